@@ -1,0 +1,1 @@
+"""Everything a broker takes from the world: time, chance, disk, network and threads."""

@@ -1,0 +1,102 @@
+"""What a broker may ask of its machine.
+
+Broker code reaches the outside through a `Host` and nothing else, so that a simulated one can
+stand in. Disk and network failures are `OSError`.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import PurePath
+from random import Random
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+Bytes = bytes | bytearray | memoryview
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+class Clock(Protocol):
+    def monotonic_ms(self) -> int: ...
+
+    def wall_ms(self) -> int: ...
+
+    def call_later(self, delay_ms: int, callback: Callable[[], object]) -> Timer: ...
+
+    async def sleep(self, delay_ms: int) -> None: ...
+
+    def timeout(self, limit_ms: int) -> AbstractAsyncContextManager[object]:
+        """Cancel the enclosed block after the limit, and raise `TimeoutError`."""
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+class File(Closeable, Protocol):
+    def size(self) -> int: ...
+
+    def read(self, position: int, size: int) -> bytes:
+        """Fewer bytes come back only at the end of the file."""
+
+    def write(self, position: int, data: Bytes) -> None:
+        """Write everything or raise; after an error any prefix may be in the file."""
+
+    def truncate(self, size: int) -> None: ...
+
+
+class Disk(Protocol):
+    """A file system. Power loss may undo whatever `sync` has not covered."""
+
+    def open(self, path: PurePath, *, create: bool = False) -> File: ...
+
+    def exists(self, path: PurePath) -> bool: ...
+
+    def list(self, directory: PurePath) -> list[str]:
+        """The names in a directory, sorted."""
+
+    def make_directory(self, path: PurePath) -> None:
+        """Create the directory and any missing parents; it may exist already."""
+
+    def rename(self, source: PurePath, target: PurePath) -> None: ...
+
+    def remove(self, path: PurePath) -> None:
+        """Remove a file, or a directory with all it holds; it may be gone already."""
+
+    def sync(self, path: PurePath) -> None:
+        """Make a file's content, or a directory's names, durable. Slow: call it from a worker."""
+
+    def lock(self, path: PurePath) -> Closeable:
+        """Hold a lock until it is closed or the process ends; `BlockingIOError` if it is taken."""
+
+
+class Listener(Closeable, Protocol):
+    @property
+    def port(self) -> int: ...
+
+
+class Network(Protocol):
+    async def listen(
+        self, host: str, port: int, accept: Callable[[], asyncio.BufferedProtocol]
+    ) -> Listener: ...
+
+    async def connect(self, host: str, port: int, protocol: asyncio.BufferedProtocol) -> None:
+        """Raises `ConnectionRefusedError` only when the peer says that nothing listens there."""
+
+
+class Workers(Protocol):
+    async def run(self, work: Callable[[], T]) -> T:
+        """Run blocking work off the event loop. Cancelling the wait does not stop the work."""
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    clock: Clock
+    random: Random
+    disk: Disk
+    network: Network
+    workers: Workers

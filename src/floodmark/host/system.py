@@ -1,0 +1,139 @@
+"""The real machine behind `Host`."""
+
+import asyncio
+import fcntl
+import os
+import random
+import shutil
+import socket
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import PurePath
+
+from floodmark.host.interface import Bytes, Closeable, File, Host, Listener, T, Timer
+
+
+def system_host() -> Host:
+    return Host(SystemClock(), random.Random(), SystemDisk(), SystemNetwork(), ThreadWorkers())
+
+
+class SystemClock:
+    def monotonic_ms(self) -> int:
+        return time.monotonic_ns() // 1_000_000
+
+    def wall_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def call_later(self, delay_ms: int, callback: Callable[[], object]) -> Timer:
+        return asyncio.get_running_loop().call_later(delay_ms / 1000, callback)
+
+    async def sleep(self, delay_ms: int) -> None:
+        await asyncio.sleep(delay_ms / 1000)
+
+    def timeout(self, limit_ms: int) -> AbstractAsyncContextManager[object]:
+        return asyncio.timeout(limit_ms / 1000)
+
+
+class SystemFile:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def read(self, position: int, size: int) -> bytes:
+        return os.pread(self.descriptor, size, position)
+
+    def write(self, position: int, data: Bytes) -> None:
+        written = os.pwrite(self.descriptor, data, position)
+        while written < len(data):
+            written += os.pwrite(self.descriptor, memoryview(data)[written:], position + written)
+
+    def truncate(self, size: int) -> None:
+        os.ftruncate(self.descriptor, size)
+
+    def close(self) -> None:
+        # The number will be reused: a late call must fail, not reach another file.
+        descriptor, self.descriptor = self.descriptor, -1
+        os.close(descriptor)
+
+
+class SystemDisk:
+    def open(self, path: PurePath, *, create: bool = False) -> File:
+        return SystemFile(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o644))
+
+    def exists(self, path: PurePath) -> bool:
+        return os.path.exists(path)
+
+    def list(self, directory: PurePath) -> list[str]:
+        return sorted(os.listdir(directory))
+
+    def make_directory(self, path: PurePath) -> None:
+        os.makedirs(path, exist_ok=True)
+
+    def rename(self, source: PurePath, target: PurePath) -> None:
+        os.replace(source, target)
+
+    def remove(self, path: PurePath) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.isdir(path):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)
+
+    def sync(self, path: PurePath) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            # On macOS a plain fsync stops at the drive's cache.
+            if hasattr(fcntl, "F_FULLFSYNC"):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            else:
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def lock(self, path: PurePath) -> Closeable:
+        file = SystemFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o644))
+        try:
+            fcntl.flock(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            file.close()
+            raise
+        return file
+
+
+class SystemListener:
+    def __init__(self, server: asyncio.Server) -> None:
+        self._server = server
+        self.port: int = server.sockets[0].getsockname()[1]
+
+    def close(self) -> None:
+        self._server.close()
+
+
+class SystemNetwork:
+    async def listen(
+        self, host: str, port: int, accept: Callable[[], asyncio.BufferedProtocol]
+    ) -> Listener:
+        loop = asyncio.get_running_loop()
+        return SystemListener(await loop.create_server(accept, host, port, backlog=1024))
+
+    async def connect(self, host: str, port: int, protocol: asyncio.BufferedProtocol) -> None:
+        loop = asyncio.get_running_loop()
+        # asyncio folds the failures of a name's several addresses into one plain OSError, which
+        # would hide a refusal.
+        failures: list[OSError] = []
+        for *_, address in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+            try:
+                await loop.create_connection(lambda: protocol, str(address[0]), port)
+            except OSError as failure:
+                failures.append(failure)
+            else:
+                return
+        raise next((f for f in failures if isinstance(f, ConnectionRefusedError)), failures[0])
+
+
+class ThreadWorkers:
+    async def run(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(None, work)

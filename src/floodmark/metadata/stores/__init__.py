@@ -1,0 +1,1 @@
+"""Where the metadata log and the sessions are kept."""
