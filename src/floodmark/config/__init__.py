@@ -1,0 +1,1 @@
+"""Settings: their definitions, their checks, and where their values come from."""

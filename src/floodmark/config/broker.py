@@ -1,0 +1,155 @@
+"""One broker's settings, checked against each other and typed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Self
+
+from floodmark.config.broker_settings import BROKER_SETTINGS, normalise
+from floodmark.config.foreign import check_foreign_key, check_kraft_role, is_known
+from floodmark.config.listeners import Endpoint, parse_listeners
+from floodmark.config.setting import SettingError, split_list
+from floodmark.config.topic import BROKER_NAME_OF
+
+__all__ = ["BROKER_SETTINGS", "BrokerConfig", "Endpoint"]
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerConfig:
+    broker_id: int
+    rack: str | None
+    log_dir: PurePath
+    listeners: tuple[Endpoint, ...]
+    advertised_listeners: tuple[Endpoint, ...]  # Only those given; the broker fills in the rest.
+    inter_broker_listener: str
+    zookeeper_connect: str | None
+    metadata_store: str | None
+    session_timeout_ms: int
+    replica_lag_time_max_ms: int
+    replica_fetch_wait_max_ms: int
+    replica_fetch_max_bytes: int
+    replica_fetch_response_max_bytes: int
+    fetch_max_bytes: int
+    socket_request_max_bytes: int
+    num_partitions: int
+    default_replication_factor: int
+    auto_create_topics: bool
+    delete_topic_enable: bool
+    auto_leader_rebalance: bool
+    leader_imbalance_check_interval_seconds: int
+    controlled_shutdown: bool
+    producer_id_expiration_ms: int
+    high_watermark_checkpoint_interval_ms: int
+    saved_tails_max_bytes: int
+    saved_tails_max_ms: int
+    metadata_snapshot_entries: int
+    topic_defaults: dict[str, str]  # By topic key; only those given to this broker.
+    given: dict[str, str]  # By main broker key, in canonical form.
+    warnings: tuple[str, ...]
+
+    @property
+    def standalone(self) -> bool:
+        return self.zookeeper_connect is None and self.metadata_store is None
+
+    @classmethod
+    def parse(cls, values: Mapping[str, str]) -> Self:
+        values = normalise(values)
+        given = {key: value for key, value in values.items() if key in BROKER_SETTINGS}
+        foreign = {key: value for key, value in values.items() if key not in BROKER_SETTINGS}
+        for key, value in foreign.items():
+            check_foreign_key(key, value)
+        text = _with_defaults(given)
+        check_kraft_role(foreign, standalone=_is_standalone(given))
+        _check_consistent(text)
+        listeners = parse_listeners(text)
+        return cls(
+            broker_id=int(text["broker.id"]),
+            rack=text["broker.rack"] or None,
+            log_dir=_one_directory(text["log.dirs"]),
+            listeners=listeners.bound,
+            advertised_listeners=listeners.advertised,
+            inter_broker_listener=listeners.inter_broker,
+            zookeeper_connect=text["zookeeper.connect"].replace(" ", "") or None,
+            metadata_store=text["metadata.store"] or None,
+            session_timeout_ms=int(text["zookeeper.session.timeout.ms"]),
+            replica_lag_time_max_ms=int(text["replica.lag.time.max.ms"]),
+            replica_fetch_wait_max_ms=int(text["replica.fetch.wait.max.ms"]),
+            replica_fetch_max_bytes=int(text["replica.fetch.max.bytes"]),
+            replica_fetch_response_max_bytes=int(text["replica.fetch.response.max.bytes"]),
+            fetch_max_bytes=int(text["fetch.max.bytes"]),
+            socket_request_max_bytes=int(text["socket.request.max.bytes"]),
+            num_partitions=int(text["num.partitions"]),
+            default_replication_factor=int(text["default.replication.factor"]),
+            auto_create_topics=text["auto.create.topics.enable"] == "true",
+            delete_topic_enable=text["delete.topic.enable"] == "true",
+            auto_leader_rebalance=text["auto.leader.rebalance.enable"] == "true",
+            leader_imbalance_check_interval_seconds=int(
+                text["leader.imbalance.check.interval.seconds"]
+            ),
+            controlled_shutdown=text["controlled.shutdown.enable"] == "true",
+            producer_id_expiration_ms=int(text["producer.id.expiration.ms"]),
+            high_watermark_checkpoint_interval_ms=int(
+                text["replica.high.watermark.checkpoint.interval.ms"]
+            ),
+            saved_tails_max_bytes=int(text["floodmark.saved.tails.max.bytes"]),
+            saved_tails_max_ms=int(text["floodmark.saved.tails.max.ms"]),
+            metadata_snapshot_entries=int(text["floodmark.metadata.snapshot.entries"]),
+            topic_defaults={
+                key: given[name] for key, name in BROKER_NAME_OF.items() if name in given
+            },
+            given=given,
+            warnings=_warnings(given, list(foreign), listeners.dropped),
+        )
+
+
+def _is_standalone(given: Mapping[str, str]) -> bool:
+    return not (given.get("zookeeper.connect") or given.get("metadata.store"))
+
+
+def _with_defaults(given: dict[str, str]) -> dict[str, str]:
+    defaults = {name: setting.default or "" for name, setting in BROKER_SETTINGS.items()}
+    if _is_standalone(given):
+        defaults["default.replication.factor"] = "1"
+    lag_ms = int((defaults | given)["replica.lag.time.max.ms"])
+    wait_ms = int(defaults["replica.fetch.wait.max.ms"])
+    defaults["replica.fetch.wait.max.ms"] = str(min(wait_ms, lag_ms // 2))
+    return defaults | given
+
+
+def _check_consistent(text: Mapping[str, str]) -> None:
+    if text["zookeeper.connect"] and text["metadata.store"]:
+        raise SettingError(
+            "zookeeper.connect and metadata.store are both set, but a cluster keeps its metadata "
+            "in one place. Remove one of them."
+        )
+    wait_ms, lag_ms = text["replica.fetch.wait.max.ms"], text["replica.lag.time.max.ms"]
+    if int(wait_ms) >= int(lag_ms):
+        raise SettingError(
+            f"replica.fetch.wait.max.ms={wait_ms} is not below replica.lag.time.max.ms={lag_ms}, "
+            "so idle followers would drop out of sync. Lower the first or raise the second."
+        )
+
+
+def _one_directory(text: str) -> PurePath:
+    directories = split_list(text)
+    if len(directories) != 1:
+        raise SettingError(
+            f"log.dirs names {len(directories)} directories, but a Floodmark broker keeps its "
+            "data in exactly one. Name one directory, without a comma in its path."
+        )
+    return PurePath(directories[0])
+
+
+def _warnings(
+    given: Mapping[str, str], foreign: list[str], dropped: tuple[str, ...]
+) -> tuple[str, ...]:
+    inert = [key for key, value in given.items() if not BROKER_SETTINGS[key].honours(value)]
+    inert += [key for key in foreign if is_known(key)]
+    subjects = {
+        "These Kafka settings have no effect on Floodmark": inert,
+        "These are not broker settings, and are ignored": [k for k in foreign if not is_known(k)],
+        "Floodmark has no controller process, so these listeners stay closed": list(dropped),
+    }
+    return tuple(
+        f"{lead}: {', '.join(sorted(names))}." for lead, names in subjects.items() if names
+    )

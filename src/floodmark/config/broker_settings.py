@@ -1,0 +1,232 @@
+"""The definitions of the broker's settings, and the other names that some of them go by."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from floodmark.config.setting import (
+    INT_MAX,
+    LONG_MAX,
+    Boolean,
+    ListOf,
+    Setting,
+    SettingError,
+    Text,
+    Whole,
+)
+from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS
+
+_HOST = r"(?:\[[0-9A-Za-z:.%]+\]|[0-9A-Za-z._-]+)"
+_SERVER = rf"{_HOST}(?::[0-9]{{1,5}})?"
+_LISTENERS = ListOf(Text("NAME://HOST:PORT", rf"[0-9A-Za-z_-]+://{_HOST}?:[0-9]{{1,5}}"))
+_LISTENER_NAME = Text("the name of a listener", r"[0-9A-Za-z_-]*")
+_PATH = Text("a path")
+
+_DEFINITIONS = (
+    Setting("broker.id", Whole(0), "1", "This broker's number, unique in its cluster."),
+    Setting("broker.rack", Text("a name"), None, "Replicas are spread across racks."),
+    Setting(
+        "log.dirs",
+        _PATH,
+        "floodmark-data/standalone",
+        "The one directory that holds this broker's data.",
+    ),
+    Setting(
+        "listeners",
+        _LISTENERS,
+        "PLAINTEXT://127.0.0.1:9092",
+        "Where to accept connections, all in plain text. An empty host means every interface, "
+        "and port 0 any free port.",
+    ),
+    Setting(
+        "advertised.listeners",
+        _LISTENERS,
+        None,
+        "The addresses that clients and other brokers are told to use, where they differ from "
+        "listeners.",
+    ),
+    Setting(
+        "inter.broker.listener.name",
+        _LISTENER_NAME,
+        None,
+        "The listener that brokers use among themselves. The first one, unless given.",
+    ),
+    Setting(
+        "listener.security.protocol.map",
+        ListOf(Text("NAME:PROTOCOL", r"[0-9A-Za-z_-]+ *: *[A-Za-z_]+")),
+        None,
+        "Each listener's protocol. A listener in use must be PLAINTEXT.",
+    ),
+    Setting(
+        "controller.listener.names",
+        ListOf(_LISTENER_NAME),
+        None,
+        "Listeners to leave closed: Floodmark has no controller process.",
+    ),
+    Setting(
+        "zookeeper.connect",
+        Text("HOST:PORT,HOST:PORT/optional/path", rf"(?:{_SERVER}(?: *, *{_SERVER})*(?:/\S*)?)?"),
+        None,
+        "Keep the cluster's metadata in this ZooKeeper. For brokers on several machines.",
+    ),
+    Setting(
+        "metadata.store",
+        _PATH,
+        None,
+        "Keep the cluster's metadata in this SQLite file. For brokers on one machine.",
+    ),
+    Setting(
+        "zookeeper.session.timeout.ms",
+        Whole(100),
+        "6000",
+        "A broker that is silent for this long loses its leaderships and leaves every ISR. "
+        "Applies to either store.",
+    ),
+    Setting(
+        "replica.lag.time.max.ms",
+        Whole(10, LONG_MAX),
+        "10000",
+        "A follower that has not caught up for this long leaves the ISR.",
+    ),
+    Setting(
+        "replica.fetch.wait.max.ms",
+        Whole(0),
+        "500",
+        "How long a follower's fetch waits for new records. Must be below "
+        "replica.lag.time.max.ms; the default shrinks to half of that.",
+    ),
+    Setting(
+        "replica.fetch.max.bytes",
+        Whole(0),
+        str(2**20),
+        "What a follower asks for from each partition. A larger batch still gets through.",
+    ),
+    Setting(
+        "replica.fetch.response.max.bytes",
+        Whole(0),
+        str(10 * 2**20),
+        "What a follower asks for in one fetch, over all partitions.",
+    ),
+    Setting(
+        "replica.high.watermark.checkpoint.interval.ms",
+        Whole(1, LONG_MAX),
+        "5000",
+        "How often high watermarks are saved to disk.",
+    ),
+    Setting(
+        "fetch.max.bytes",
+        Whole(1024),
+        str(55 * 2**20),
+        "The most that one fetch returns. A larger first batch still gets through.",
+    ),
+    Setting(
+        "socket.request.max.bytes",
+        Whole(1),
+        str(100 * 2**20),
+        "A larger request closes its connection.",
+    ),
+    Setting("num.partitions", Whole(1), "1", "Partitions of a new topic, unless it says."),
+    Setting(
+        "default.replication.factor",
+        Whole(1, 32767),
+        "3",
+        "Replicas of each partition of a new topic, unless it says. The default is 1 on a "
+        "standalone broker.",
+    ),
+    Setting(
+        "auto.create.topics.enable",
+        Boolean(),
+        "true",
+        "Create a topic when a client that allows it first asks for it.",
+    ),
+    Setting("delete.topic.enable", Boolean(), "true", "Allow topics to be deleted."),
+    Setting(
+        "auto.leader.rebalance.enable",
+        Boolean(),
+        "true",
+        "Give leadership back to a partition's first replica once it is in sync.",
+    ),
+    Setting(
+        "leader.imbalance.check.interval.seconds",
+        Whole(1, LONG_MAX),
+        "10",
+        "How often to look for leadership to give back.",
+    ),
+    Setting(
+        "controlled.shutdown.enable", Boolean(), "true", "Hand leadership over before stopping."
+    ),
+    Setting(
+        "producer.id.expiration.ms",
+        Whole(1),
+        "86400000",
+        "Forget an idempotent producer that has not written for this long.",
+    ),
+    Setting(
+        "floodmark.saved.tails.max.bytes",
+        Whole(0, LONG_MAX),
+        str(2**30),
+        "How much to keep of the records that were cut from this broker's logs.",
+    ),
+    Setting(
+        "floodmark.saved.tails.max.ms",
+        Whole(0, LONG_MAX),
+        "604800000",
+        "How long to keep records that were cut from a log.",
+    ),
+    Setting(
+        "floodmark.metadata.snapshot.entries",
+        Whole(1),
+        "1000",
+        "Save a snapshot of the metadata, and trim its log, after this many entries.",
+    ),
+)
+
+BROKER_SETTINGS: dict[str, Setting] = {setting.name: setting for setting in _DEFINITIONS} | {
+    name: replace(TOPIC_SETTINGS[key], name=name) for key, name in BROKER_NAME_OF.items()
+}
+
+
+class Alias(NamedTuple):
+    of: str
+    unit_ms: int = 1
+    # Kafka lets some names stand beside the main one, which then wins. Others must agree with it.
+    yields: bool = False
+
+
+ALIASES = {
+    "node.id": Alias("broker.id"),
+    "replication.factor": Alias("default.replication.factor"),
+    "broker.session.timeout.ms": Alias("zookeeper.session.timeout.ms"),
+    "log.dir": Alias("log.dirs", yields=True),
+    "log.flush.scheduler.interval.ms": Alias("log.flush.interval.ms", yields=True),
+    "log.roll.hours": Alias("log.roll.ms", 3_600_000, yields=True),
+    "log.roll.jitter.hours": Alias("log.roll.jitter.ms", 3_600_000, yields=True),
+    "log.retention.minutes": Alias("log.retention.ms", 60_000, yields=True),
+    "log.retention.hours": Alias("log.retention.ms", 3_600_000, yields=True),
+}
+
+
+def normalise(values: Mapping[str, str]) -> dict[str, str]:
+    """Give our settings their main names and canonical values. Other keys pass through."""
+    result = {
+        key: BROKER_SETTINGS[key].canonical(text) if key in BROKER_SETTINGS else text
+        for key, text in values.items()
+        if key not in ALIASES
+    }
+    for name, alias in ALIASES.items():
+        if name in values:
+            value = _alias_value(name, alias, values[name])
+            if result.setdefault(alias.of, value) != value and not alias.yields:
+                raise SettingError(
+                    f"{name}={value} and {alias.of}={result[alias.of]} disagree, and they are "
+                    "the same setting. Keep one of them."
+                )
+    return result
+
+
+def _alias_value(name: str, alias: Alias, text: str) -> str:
+    setting = replace(BROKER_SETTINGS[alias.of], name=name)
+    if alias.unit_ms == 1:
+        return setting.canonical(text)
+    count = int(replace(setting, kind=Whole(-1, INT_MAX)).canonical(text))
+    return setting.canonical(str(max(-1, count * alias.unit_ms)))  # -1 means "no limit".

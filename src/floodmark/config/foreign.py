@@ -1,0 +1,102 @@
+"""Keys that are not ours: Kafka's that change nothing here, those we must refuse, and mistakes.
+
+No message here shows a value, because any of these keys may hold a secret.
+"""
+
+from collections.abc import Mapping
+
+from floodmark.config.broker_settings import ALIASES, BROKER_SETTINGS
+from floodmark.config.setting import SettingError, closest, split_list
+from floodmark.config.topic import BROKER_NAME_OF
+
+# Key: (the value that asks for nothing, what would be missing if the key were ignored).
+REFUSED = {
+    "authorizer.class.name": ("", "check what clients may do"),
+    "create.topic.policy.class.name": ("", "run a Java policy on new topics"),
+    "alter.config.policy.class.name": ("", "run a Java policy on changes of settings"),
+    "security.inter.broker.protocol": ("plaintext", "encrypt or authenticate between brokers"),
+    "zookeeper.set.acl": ("false", "protect its ZooKeeper nodes with ACLs"),
+    "zookeeper.ssl.client.enable": ("false", "reach ZooKeeper over TLS"),
+    "remote.log.storage.system.enable": ("false", "copy logs to remote storage"),
+}
+
+# Of Apache Kafka 2 to 4. The TLS and SASL keys do nothing in Kafka either without a secure
+# listener, and such a listener is refused.
+_INERT_FAMILIES = """
+    add.partitions.to.txn. alter.log.dirs. config.providers confluent. controller. delegation.token.
+    group. internal. kafka.metrics. listener.name. log.cleaner. max.connection metadata.log.
+    metadata.max. metrics. offsets. password.encoder. quota. remote. replication.quota. sasl. share.
+    socket.connection. ssl. transaction. unstable. zookeeper.ssl.
+"""
+_INERT_NAMES = """
+    allow.everyone.if.no.acl.found background.threads broker.heartbeat.interval.ms
+    broker.id.generation.enable client.quota.callback.class
+    connection.failed.authentication.delay.ms connections.max.idle.ms connections.max.reauth.ms
+    control.plane.listener.name controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
+    cordoned.log.dirs delete.records.purgatory.purge.interval.requests early.start.listeners
+    fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
+    initial.broker.registration.timeout.ms inter.broker.protocol.version
+    leader.imbalance.per.broker.percentage log.dir.failure.timeout.ms
+    log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
+    log.initial.task.delay.ms log.message.downconversion.enable log.message.format.version
+    log.message.timestamp.difference.max.ms log.retention.check.interval.ms
+    max.incremental.fetch.session.cache.slots max.request.partition.size.limit metric.reporters
+    num.io.threads num.network.threads num.recovery.threads.per.data.dir
+    num.replica.alter.log.dirs.threads num.replica.fetchers offset.metadata.max.bytes
+    principal.builder.class process.roles producer.id.expiration.check.interval.ms
+    producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests
+    replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class
+    replica.socket.receive.buffer.bytes replica.socket.timeout.ms request.timeout.ms
+    reserved.broker.max.id security.providers server.max.startup.time.ms socket.listen.backlog.size
+    socket.receive.buffer.bytes socket.send.buffer.bytes super.users telemetry.max.bytes
+    transactional.id.expiration.ms unclean.leader.election.interval.ms zookeeper.clientCnxnSocket
+    zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests
+    zookeeper.metadata.migration.enable zookeeper.sync.time.ms
+"""
+_FAMILIES = tuple(_INERT_FAMILIES.split())
+_KNOWN = dict.fromkeys([*BROKER_SETTINGS, *ALIASES, *REFUSED, *_INERT_NAMES.split()])
+_QUORUM_KEYS = ("controller.quorum.voters", "controller.quorum.bootstrap.servers")
+
+
+def is_known(key: str) -> bool:
+    """Whether Floodmark or Apache Kafka has such a broker setting."""
+    if key in _KNOWN:
+        return True
+    # A family must not swallow the misspelling of a key that matters.
+    return key.startswith(_FAMILIES) and not closest(key, REFUSED, similarity=0.93)
+
+
+def intended_key(unknown: str) -> str | None:
+    """The broker setting that was probably meant."""
+    return BROKER_NAME_OF.get(unknown) or closest(unknown, _KNOWN, similarity=0.85)
+
+
+def check_foreign_key(key: str, text: str) -> None:
+    if key in REFUSED:
+        harmless, missing = REFUSED[key]
+        if text.strip().lower() not in ("", harmless):
+            raise SettingError(
+                f"{key} is set, but Floodmark cannot {missing}, and will not pretend to. "
+                "Remove the setting to run without that."
+            )
+    elif not is_known(key) and (guess := intended_key(key)):
+        raise SettingError(f"There is no broker setting {key!r}. Did you mean {guess}?")
+
+
+def check_kraft_role(values: Mapping[str, str], *, standalone: bool) -> None:
+    """A node of a KRaft cluster must not quietly turn into a cluster of its own."""
+    roles = split_list(values.get("process.roles", "").lower())
+    if roles == ["controller"]:
+        raise SettingError(
+            "process.roles makes this node a controller only, and Floodmark has no controller "
+            "process. Start the brokers alone, with zookeeper.connect or metadata.store."
+        )
+    signs = [key for key in _QUORUM_KEYS if len(split_list(values.get(key, ""))) > 1]
+    if roles == ["broker"]:
+        signs.append("process.roles")
+    if standalone and signs:
+        raise SettingError(
+            f"{signs[0]} shows a cluster of several nodes, but Floodmark has no controller "
+            "quorum, so this broker would be a cluster of its own. Give all brokers the same "
+            "zookeeper.connect, or on one machine the same metadata.store."
+        )
