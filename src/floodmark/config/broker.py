@@ -45,6 +45,7 @@ class BrokerConfig:
     metadata_snapshot_entries: int
     topic_defaults: dict[str, str]  # By topic key; only those given to this broker.
     given: dict[str, str]  # By main broker key, in canonical form.
+    in_force: dict[str, str]  # The same, with defaults filled in.
     warnings: tuple[str, ...]
 
     @property
@@ -98,6 +99,7 @@ class BrokerConfig:
                 key: given[name] for key, name in BROKER_NAME_OF.items() if name in given
             },
             given=given,
+            in_force=text,
             warnings=_warnings(given, list(foreign), listeners.dropped),
         )
 

@@ -37,10 +37,12 @@ def parse_listeners(values: Mapping[str, str]) -> Listeners:
     _check_plaintext(bound, values["listener.security.protocol.map"])
     _check_distinct_ports(bound)
     names = [endpoint.name for endpoint in bound]
+    # Without a host, an entry that repeats its listener's port says nothing.
+    redundant = [Endpoint(name, "", port) for name, _, port in bound]
     advertised = tuple(
         endpoint
         for endpoint in _endpoints("advertised.listeners", values)
-        if endpoint.name not in controllers
+        if endpoint.name not in controllers and endpoint not in redundant
     )
     for endpoint in advertised:
         _check_named("advertised.listeners", endpoint.name, names)

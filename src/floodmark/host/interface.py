@@ -80,6 +80,8 @@ class Listener(Closeable, Protocol):
 
 
 class Network(Protocol):
+    def host_name(self) -> str: ...
+
     async def listen(
         self, host: str, port: int, accept: Callable[[], asyncio.BufferedProtocol]
     ) -> Listener: ...

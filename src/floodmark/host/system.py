@@ -113,6 +113,9 @@ class SystemListener:
 
 
 class SystemNetwork:
+    def host_name(self) -> str:
+        return socket.gethostname()
+
     async def listen(
         self, host: str, port: int, accept: Callable[[], asyncio.BufferedProtocol]
     ) -> Listener:

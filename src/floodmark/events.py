@@ -1,0 +1,174 @@
+"""What a broker reports about itself. Logs and checks read the same typed events."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Literal
+
+import msgspec
+
+Level = Literal["info", "warning", "error"]
+
+
+class Event(msgspec.Struct, frozen=True, tag=True):
+    level: ClassVar[Level] = "info"
+    template: ClassVar[str]
+
+    def describe(self) -> str:
+        fields = msgspec.structs.asdict(self).items()
+        return self.template.format_map({name: _spell(value) for name, value in fields})
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value)) or "none"
+    return str(value)
+
+
+EventSink = Callable[[Event], None]
+
+
+def name_brokers(ids: Sequence[int]) -> str:
+    return f"broker{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids))}"
+
+
+class Registered(Event, frozen=True):
+    template = "joined cluster {cluster_id} with broker epoch {epoch} ({how})"
+    cluster_id: str
+    epoch: int
+    how: str
+
+
+class Serving(Event, frozen=True):
+    template = "serving on {addresses}"
+    addresses: tuple[str, ...]
+
+
+class Stopping(Event, frozen=True):
+    template = "stopping: handing leadership over"
+
+
+class Stopped(Event, frozen=True):
+    template = "stopped cleanly"
+
+
+class AwaitingSession(Event, frozen=True):
+    template = "another process at {address} holds this broker id; waiting for its session to end"
+    address: str
+
+
+class FencedPeer(Event, frozen=True):
+    level = "warning"
+    template = "fenced broker {broker}: {reason}"
+    broker: int
+    reason: str
+
+
+class DefaultChanged(Event, frozen=True):
+    level = "warning"
+    template = (
+        "this broker's settings changed the whole cluster's default {name} from {old} to {new}; "
+        "give every broker the same value"
+    )
+    name: str
+    old: str
+    new: str
+
+
+class SettingsWithoutEffect(Event, frozen=True):
+    level = "warning"
+    template = "{resource}: stored, but without effect in Floodmark: {names}"
+    resource: str
+    names: tuple[str, ...]
+
+
+class StoreLost(Event, frozen=True):
+    level = "warning"
+    template = "metadata changes are on hold, and will be retried: {reason}"
+    reason: str
+
+
+class StoreBack(Event, frozen=True):
+    template = "the metadata store answers again"
+
+
+class BecameLeader(Event, frozen=True):
+    template = "{partition}: leading in epoch {epoch} from offset {offset}, ISR {isr} ({cause})"
+    partition: str
+    epoch: int
+    offset: int
+    isr: tuple[int, ...]
+    cause: str
+
+
+class LossPossible(Event, frozen=True):
+    level = "warning"
+    template = "{partition}: committed records from offset {offset} on may be lost ({cause})"
+    partition: str
+    offset: int
+    cause: str
+
+
+class BecameFollower(Event, frozen=True):
+    template = "{partition}: following broker {leader} in epoch {epoch} ({cause})"
+    partition: str
+    leader: int
+    epoch: int
+    cause: str
+
+
+class WentOffline(Event, frozen=True):
+    level = "warning"
+    template = "{partition}: no leader in epoch {epoch} ({cause})"
+    partition: str
+    epoch: int
+    cause: str
+
+
+class IsrChanged(Event, frozen=True):
+    template = "{partition}: ISR went from {old} to {new} ({cause})"
+    partition: str
+    old: tuple[int, ...]
+    new: tuple[int, ...]
+    cause: str
+
+
+class FetchFailed(Event, frozen=True):
+    level = "warning"
+    template = "cannot copy from broker {leader}, and will retry: {reason}"
+    leader: int
+    reason: str
+
+
+class TailCut(Event, frozen=True):
+    level = "warning"
+    template = "{partition}: cut {size} bytes from offset {offset} on ({cause}); saved in {path}"
+    partition: str
+    offset: int
+    size: int
+    cause: str
+    path: str
+
+
+class TailExpired(Event, frozen=True):
+    template = "removed the saved tail {path}, which passed its size or age limit"
+    path: str
+
+
+class LogSetAside(Event, frozen=True):
+    level = "warning"
+    template = "{folder} belongs to no partition of this broker; moved to {path}"
+    folder: str
+    path: str
+
+
+class ConnectionDropped(Event, frozen=True):
+    level = "warning"
+    template = "closed the connection from {peer}: {reason}"
+    peer: str
+    reason: str
+
+
+class HandlerCrashed(Event, frozen=True):
+    level = "error"
+    template = "a bug in Floodmark broke a request from {peer}:\n{trace}"
+    peer: str
+    trace: str

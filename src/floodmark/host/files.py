@@ -1,0 +1,35 @@
+"""Whole small files on a `Disk`."""
+
+from contextlib import closing
+from pathlib import PurePath
+
+from floodmark.host.interface import Disk
+
+
+def read_file(disk: Disk, path: PurePath) -> bytes | None:
+    try:
+        with closing(disk.open(path)) as file:
+            return file.read(0, file.size())
+    except FileNotFoundError:
+        return None
+
+
+def file_size(disk: Disk, path: PurePath) -> int:
+    with closing(disk.open(path)) as file:
+        return file.size()
+
+
+def write_file(disk: Disk, path: PurePath, data: bytes) -> None:
+    """Fast, but a crash may leave anything."""
+    with closing(disk.open(path, create=True)) as file:
+        file.write(0, data)
+        file.truncate(len(data))
+
+
+def replace_file(disk: Disk, path: PurePath, data: bytes) -> None:
+    """Durable on return; a crash before that leaves the old content or the new."""
+    draft = path.with_name(path.name + ".tmp")
+    write_file(disk, draft, data)
+    disk.sync(draft)
+    disk.rename(draft, path)
+    disk.sync(path.parent)

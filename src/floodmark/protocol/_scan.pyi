@@ -1,0 +1,3 @@
+def scan(
+    data: memoryview, count: int, base_timestamp: int, require_keys: bool, /
+) -> tuple[int, int, int]: ...

@@ -1,0 +1,205 @@
+"""A v2 record batch as a whole: its header, its checksum, and what a producer may send.
+
+     0  base offset        int64      27  base timestamp   int64
+     8  length of the rest int32      35  max timestamp    int64
+    12  leader epoch       int32      43  producer id      int64
+    16  magic              int8       51  producer epoch   int16
+    17  CRC-32C            uint32     53  base sequence    int32
+    21  attributes         int16      57  record count     int32
+    23  last offset delta  int32      61  records, compressed together or not at all
+
+The checksum covers everything from the attributes on, so a leader sets offset and epoch for free.
+"""
+
+import struct
+
+from fastcrc import crc32
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from floodmark.protocol.compression import Compression, decompress
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.scan import NATIVE as NATIVE
+from floodmark.protocol.scan import Fault, scan
+
+Bytes = bytes | bytearray | memoryview
+
+HEADER_BYTES = 61
+MAGIC = 2
+
+_HEADER = struct.Struct(">qiibIhiqqqhii")
+_START = struct.Struct(">qii")
+_CRC = struct.Struct(">I")
+_LENGTH_AT = 8
+_LENGTH_END = 12
+_MAGIC_AT = 16
+_CRC_AT = 17
+_CRC_END = 21
+
+_COMPRESSION_BITS = 0x07
+_LOG_APPEND_TIME_BIT = 0x08
+_TRANSACTIONAL_BIT = 0x10
+_CONTROL_BIT = 0x20
+
+_FAULTS = {
+    Fault.MALFORMED: "Record {index} of the batch is malformed.",
+    Fault.WRONG_OFFSET: "Record {index} of the batch must have the offset delta {index}.",
+    Fault.MISSING_KEY: "Record {index} of the batch has no key, which a compacted topic requires.",
+    Fault.TOO_FEW: "The batch claims {count} records but holds {index}.",
+    Fault.TOO_MANY: "The batch goes on after the {count} records that it claims.",
+}
+
+
+class BatchHeader(Struct, gc=False):
+    base_offset: int
+    size: int  # Of the whole batch, unlike the length on the wire.
+    leader_epoch: int
+    magic: int
+    crc: int
+    attributes: int
+    last_offset_delta: int
+    base_timestamp: int
+    max_timestamp: int
+    producer_id: int
+    producer_epoch: int
+    base_sequence: int
+    record_count: int
+
+    @property
+    def last_offset(self) -> int:
+        return self.base_offset + self.last_offset_delta
+
+    @property
+    def next_offset(self) -> int:
+        return self.base_offset + self.last_offset_delta + 1
+
+    @property
+    def compression(self) -> int:
+        return self.attributes & _COMPRESSION_BITS
+
+    @property
+    def has_log_append_time(self) -> bool:
+        """Whether the max timestamp stands for that of every record."""
+        return bool(self.attributes & _LOG_APPEND_TIME_BIT)
+
+    @property
+    def is_transactional(self) -> bool:
+        return bool(self.attributes & _TRANSACTIONAL_BIT)
+
+    @property
+    def is_control(self) -> bool:
+        return bool(self.attributes & _CONTROL_BIT)
+
+
+def read_header(data: Bytes, position: int = 0) -> BatchHeader:
+    """The caller makes sure that `HEADER_BYTES` are there. Nothing is checked."""
+    header = BatchHeader(*_HEADER.unpack_from(data, position))
+    header.size += _LENGTH_END
+    return header
+
+
+def is_intact(batch: Bytes, header: BatchHeader) -> bool:
+    return header.magic == MAGIC and header.size == len(batch) and header.crc == _checksum(batch)
+
+
+def stamp(
+    batch: bytearray | memoryview, header: BatchHeader, base_offset: int, leader_epoch: int
+) -> None:
+    """Give a batch its place in the log."""
+    _START.pack_into(batch, 0, base_offset, header.size - _LENGTH_END, leader_epoch)
+    header.base_offset = base_offset
+    header.leader_epoch = leader_epoch
+
+
+def seal(batch: bytearray | memoryview, header: BatchHeader) -> None:
+    """Write the header into the batch, and a new checksum into both."""
+    base_offset, size, *rest = astuple(header)
+    _HEADER.pack_into(batch, 0, base_offset, size - _LENGTH_END, *rest)
+    header.crc = _checksum(batch)
+    _CRC.pack_into(batch, _CRC_AT, header.crc)
+
+
+def validate_produced(
+    batch: memoryview, *, max_bytes: int, require_keys: bool, allow_zstd: bool
+) -> BatchHeader:
+    """Check the records field of a Produce request, in Kafka's order and with its error codes.
+
+    Corrects the batch in place if its header misstates the records' time.
+    """
+    header = _sole_header(batch)
+    if header.compression == Compression.ZSTD and not allow_zstd:
+        raise ApiError(
+            ErrorCode.UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later."
+        )
+    if header.base_offset != 0:
+        raise _invalid(f"A produced batch must have the base offset 0, not {header.base_offset}.")
+    if header.size > max_bytes:
+        raise ApiError(
+            ErrorCode.MESSAGE_TOO_LARGE,
+            f"The batch has {header.size} bytes, but max.message.bytes is {max_bytes}.",
+        )
+    if header.crc != _checksum(batch):
+        raise ApiError(ErrorCode.CORRUPT_MESSAGE, "The batch does not match its checksum.")
+    _check_claims(header)
+
+    records = decompress(header.compression, batch[HEADER_BYTES:])
+    fault, index, max_timestamp = scan(
+        records, header.record_count, header.base_timestamp, require_keys
+    )
+    if fault:
+        raise _invalid(_FAULTS[Fault(fault)].format(index=index, count=header.record_count))
+    # Sarama has sent -1 here, and lookups by time and retention both rely on this field.
+    if header.max_timestamp != max_timestamp:
+        header.max_timestamp = max_timestamp
+        seal(batch, header)
+    return header
+
+
+def _sole_header(batch: memoryview) -> BatchHeader:
+    """The header of the one v2 batch that these bytes must be."""
+    if len(batch) >= HEADER_BYTES:
+        header = read_header(batch)
+        if header.magic == MAGIC and header.size == len(batch):
+            return header
+    if len(batch) <= _MAGIC_AT:
+        raise _invalid(f"{len(batch)} bytes are too few for a record batch.")
+    size = _LENGTH_END + int.from_bytes(batch[_LENGTH_AT:_LENGTH_END], signed=True)
+    magic = batch[_MAGIC_AT]
+    if magic < MAGIC:
+        raise _invalid(f"Message format v{magic} is not supported. Use a client for Kafka 0.11+.")
+    if magic > MAGIC:
+        raise ApiError(ErrorCode.CORRUPT_MESSAGE, f"There is no message format v{magic}.")
+    if size < HEADER_BYTES:
+        raise ApiError(ErrorCode.CORRUPT_MESSAGE, f"No batch is as small as {size} bytes.")
+    raise _invalid(
+        f"A partition's records must be exactly one batch, but the first has {size} bytes "
+        f"and {len(batch)} were sent."
+    )
+
+
+def _check_claims(header: BatchHeader) -> None:
+    if header.record_count <= 0:
+        raise _invalid(f"A batch needs a record, but this one claims {header.record_count}.")
+    if header.last_offset_delta != header.record_count - 1:
+        raise _invalid(
+            f"The batch claims {header.record_count} records "
+            f"but {header.last_offset_delta + 1} offsets."
+        )
+    if header.is_control:
+        raise _invalid("Only a broker may write a control batch.")
+    if header.is_transactional:
+        raise ApiError(
+            ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "Floodmark has no transactions yet."
+        )
+    if header.producer_id >= 0 and header.base_sequence < 0:
+        raise _invalid(f"The batch has the producer id {header.producer_id} but no sequence.")
+    if header.has_log_append_time:
+        raise ApiError(ErrorCode.INVALID_TIMESTAMP, "Only a broker may set the log append time.")
+
+
+def _checksum(batch: Bytes) -> int:
+    return crc32.iscsi(memoryview(batch)[_CRC_END:])
+
+
+def _invalid(message: str) -> ApiError:
+    return ApiError(ErrorCode.INVALID_RECORD, message)

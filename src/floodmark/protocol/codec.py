@@ -1,0 +1,24 @@
+"""The reader and the writer for each version of a message, compiled on first use."""
+
+from functools import cache
+
+from msgspec import Struct
+
+from floodmark.protocol.errors import MalformedMessageError
+from floodmark.protocol.layout import layout_of
+from floodmark.protocol.reader import Reader, compile_reader
+from floodmark.protocol.writer import Chunks, Writer, compile_writer
+
+__all__ = ["Chunks", "MalformedMessageError", "reader_for", "writer_for"]
+
+
+@cache
+def reader_for(message: type[Struct], version: int, flexible: bool) -> Reader:
+    title = f"{message.__name__} v{version}"
+    return compile_reader(layout_of(message, version), flexible=flexible, title=title)
+
+
+@cache
+def writer_for(message: type[Struct], version: int, flexible: bool) -> Writer:
+    title = f"{message.__name__} v{version}"
+    return compile_writer(layout_of(message, version), flexible=flexible, title=title)

@@ -1,0 +1,88 @@
+"""The four codecs that may wrap the records of a batch."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+from floodmark.protocol.errors import ApiError, ErrorCode
+
+# A megabyte of zstd can hold many gigabytes of zeros.
+MAX_DECOMPRESSED_BYTES = 128 * 1024 * 1024
+
+# Java and kafka-python frame snappy as the xerial library does: this magic and two version
+# numbers, then blocks behind their sizes. librdkafka sends one bare block.
+_XERIAL_MAGIC = b"\x82SNAPPY\x00"
+_XERIAL_HEADER_BYTES = 16
+_XERIAL_SIZE_BYTES = 4
+
+
+class Compression(IntEnum):
+    NONE = 0
+    GZIP = 1
+    SNAPPY = 2
+    LZ4 = 3
+    ZSTD = 4
+
+
+def compress(codec: int, data: bytes | bytearray) -> memoryview:
+    import cramjam
+
+    match Compression(codec):
+        case Compression.NONE:
+            return memoryview(data)
+        case Compression.GZIP:
+            return memoryview(cramjam.gzip.compress(data))
+        case Compression.SNAPPY:
+            return memoryview(cramjam.snappy.compress_raw(data))
+        case Compression.LZ4:
+            # Java reads only frames of independent blocks.
+            compressor = cramjam.lz4.Compressor(block_linked=False)
+            compressor.compress(bytes(data))
+            return memoryview(compressor.finish())
+        case Compression.ZSTD:
+            return memoryview(cramjam.zstd.compress(data))
+
+
+def decompress(codec: int, data: memoryview) -> memoryview:
+    if not codec:
+        return data
+    import cramjam  # Only brokers that meet a compressed batch pay for loading it.
+
+    limit = MAX_DECOMPRESSED_BYTES
+    try:
+        match codec:
+            case Compression.GZIP:
+                return memoryview(cramjam.gzip.decompress(data, max_output_size=limit))
+            case Compression.SNAPPY:
+                plain = bytearray()
+                for block in _snappy_blocks(data):
+                    room = limit - len(plain)
+                    plain += cramjam.snappy.decompress_raw(block, max_output_size=room)
+                return memoryview(plain)
+            case Compression.LZ4:
+                return memoryview(cramjam.lz4.decompress(data, max_output_size=limit))
+            case Compression.ZSTD:
+                return memoryview(cramjam.zstd.decompress(data, max_output_size=limit))
+    except cramjam.OutputLimitExceededError:
+        raise ApiError(
+            ErrorCode.MESSAGE_TOO_LARGE,
+            f"The batch decompresses to more than {limit} bytes. Send smaller batches.",
+        ) from None
+    except (cramjam.DecompressionError, ValueError) as error:
+        raise ApiError(
+            ErrorCode.INVALID_RECORD,
+            f"The records are not valid {Compression(codec).name.lower()}: {error}",
+        ) from None
+    raise ApiError(ErrorCode.INVALID_RECORD, f"There is no compression codec {codec}.")
+
+
+def _snappy_blocks(data: memoryview) -> Iterator[memoryview]:
+    if data[: len(_XERIAL_MAGIC)] != _XERIAL_MAGIC:
+        yield data
+        return
+    position = _XERIAL_HEADER_BYTES
+    while position < len(data):
+        start = position + _XERIAL_SIZE_BYTES
+        position = start + int.from_bytes(data[position:start])
+        if position > len(data):
+            raise ValueError("a block is cut short")
+        yield data[start:position]

@@ -1,0 +1,118 @@
+"""Works out from a message's annotations what one version of it puts on the wire."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from msgspec import NODEFAULT, Struct, structs
+
+from floodmark.protocol.schema import Fixed, Wire, ZeroCopy
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """Bytes behind their length."""
+
+    python_type: type[str] | type[bytes] | type[memoryview]
+    nullable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    element: "Shape"
+    nullable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    struct: type[Struct]
+    fields: tuple["Field", ...]
+    nullable: bool
+
+    def in_line(self) -> list["Field"]:
+        return [field for field in self.fields if field.on_wire and field.tag is None]
+
+    def tagged(self) -> list[tuple[int, "Field"]]:
+        by_tag = {f.tag: f for f in self.fields if f.on_wire and f.tag is not None}
+        return sorted(by_tag.items())
+
+
+Shape = Fixed | Blob | Array | Group
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    name: str
+    shape: Shape
+    default: object
+    on_wire: bool
+    tag: int | None
+    lacks_null: bool  # Its type allows `None`, but this version has no way to say it.
+
+
+def layout_of(struct: type[Struct], version: int, *, nullable: bool = False) -> Group:
+    return Group(struct, tuple(_fields(struct, version)), nullable)
+
+
+def _fields(struct: type[Struct], version: int) -> Iterator[Field]:
+    for name, hint, default in _declarations(struct):
+        base, marks, optional = _unwrap(hint)
+        wire = next((mark for mark in marks if isinstance(mark, Wire)), Wire())
+        on_wire = wire.since <= version <= wire.until
+        if default is NODEFAULT and (wire.tag is not None or not on_wire):
+            raise TypeError(f"{struct.__qualname__}.{name} can be absent, so it needs a default")
+        # For a tagged struct, None stands for a missing tag rather than a null.
+        optional = optional and not (wire.tag is not None and _is_struct(base))
+        nullable = optional and version >= wire.nullable_since
+        shape = _shape(base, marks, nullable, version)
+        yield Field(name, shape, default, on_wire, wire.tag, lacks_null=optional and not nullable)
+
+
+@cache
+def _declarations(struct: type[Struct]) -> list[tuple[str, Any, object]]:
+    hints = get_type_hints(struct, include_extras=True)
+    return [
+        (
+            f.name,
+            hints[f.name],
+            f.default if f.default_factory is NODEFAULT else f.default_factory(),
+        )
+        for f in structs.fields(struct)
+    ]
+
+
+def _unwrap(hint: Any) -> tuple[Any, list[object], bool]:
+    """The bare type, the marks that annotate it, and whether it allows None."""
+    if get_origin(hint) is Annotated:
+        base, marks, optional = _unwrap(hint.__origin__)
+        return base, [*marks, *hint.__metadata__], optional
+    if get_origin(hint) in (Union, UnionType):
+        base, marks, _ = _unwrap(next(arg for arg in get_args(hint) if arg is not NoneType))
+        return base, marks, NoneType in get_args(hint)
+    return hint, [], False
+
+
+def _shape(base: Any, marks: list[object], nullable: bool, version: int) -> Shape:
+    if ZeroCopy() in marks:
+        return Blob(memoryview, nullable)
+    fixed = next((mark for mark in marks if isinstance(mark, Fixed)), _PLAIN_TYPES.get(base))
+    if fixed is not None:
+        if nullable:
+            raise TypeError(f"The protocol has no null {base.__name__} of a fixed size")
+        return fixed
+    if base in (str, bytes):
+        return Blob(base, nullable)
+    if get_origin(base) is list:
+        return Array(_shape(*_unwrap(get_args(base)[0]), version), nullable)
+    if _is_struct(base):
+        return layout_of(base, version, nullable=nullable)
+    raise TypeError(f"{base!r} has no wire form; see floodmark.protocol.schema")
+
+
+def _is_struct(base: Any) -> bool:
+    return isinstance(base, type) and issubclass(base, Struct)
+
+
+_PLAIN_TYPES = {bool: Fixed("?"), float: Fixed("d")}

@@ -1,0 +1,169 @@
+"""Compiles a layout into one flat function that reads it.
+
+Work is bounded by the bytes that are there and by a budget of elements. No length is checked
+against the frame as it is read: a slice past the end allocates nothing, and the next read or the
+final check fails.
+"""
+
+import struct
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+from floodmark.protocol import varint
+from floodmark.protocol.errors import MalformedMessageError
+from floodmark.protocol.layout import Array, Blob, Group, Shape
+from floodmark.protocol.schema import Fixed
+from floodmark.protocol.source import FunctionSource
+
+# One byte on the wire can become a hundred in memory, so a limit on bytes alone is not enough.
+MAX_ELEMENTS = 1_000_000
+MAX_STRING_BYTES = 2**15 - 1
+
+# Takes a frame and a position; returns the message and the position after it.
+Reader = Callable[[memoryview, int], tuple[Any, int]]
+
+
+def compile_reader(layout: Group, *, flexible: bool, title: str) -> Reader:
+    source = FunctionSource(
+        "data, at",
+        Malformed=MalformedMessageError,
+        StructError=struct.error,
+        unpack_from=struct.unpack_from,
+        read_varint=varint.read_unsigned,
+    )
+    with source.block("try:"):
+        source.add(f"budget = {MAX_ELEMENTS}")
+        _Emitter(source, flexible).read(layout, "message")
+        source.add("if at > len(data): raise IndexError")
+    with source.block("except (IndexError, StructError):"):
+        source.add(f"raise Malformed({title!r} ' is cut short') from None")
+    with source.block("except ValueError as error:"):
+        source.add(f"raise Malformed({title!r} f' is malformed: {{error}}') from None")
+    source.add("return message, at")
+    reader: Reader = source.compile(f"read {title}")
+    return reader
+
+
+class _Emitter:
+    def __init__(self, source: FunctionSource, flexible: bool) -> None:
+        self._source = source
+        self._flexible = flexible
+
+    def read(self, shape: Shape, target: str) -> None:
+        if isinstance(shape, Fixed):
+            self._unpack(shape.code, [target])
+            return
+        self._length(shape)
+        if not shape.nullable:
+            if not isinstance(shape, Group):
+                self._refuse("size < 0", "a null or negative length where a value is required")
+            self._content(shape, target)
+            return
+        with self._source.block("if size < 0:"):
+            self._refuse("size != -1", "a negative length")
+            self._source.add(f"{target} = None")
+        with self._source.block("else:"):
+            self._content(shape, target)
+
+    def _length(self, shape: Blob | Array | Group) -> None:
+        if isinstance(shape, Group):
+            if shape.nullable:
+                self._unpack("b", ["size"])
+        elif self._flexible:
+            self._varint("size")
+            self._source.add("size -= 1")
+        else:
+            is_text = isinstance(shape, Blob) and shape.python_type is str
+            self._unpack("h" if is_text else "i", ["size"])
+
+    def _content(self, shape: Blob | Array | Group, target: str) -> None:
+        if isinstance(shape, Blob):
+            self._blob(shape, target)
+        elif isinstance(shape, Array):
+            self._array(shape.element, target)
+        else:
+            self._group(shape, target)
+
+    def _blob(self, blob: Blob, target: str) -> None:
+        value = "data[at:at + size]"
+        if blob.python_type is str:
+            if self._flexible:
+                self._refuse(f"size > {MAX_STRING_BYTES}", "a string is too long")
+            value = f"str({value}, 'utf-8')"
+        elif blob.python_type is bytes:
+            value = f"{value}.tobytes()"
+        self._source.add(f"{target} = {value}", "at += size")
+
+    def _array(self, element: Shape, target: str) -> None:
+        source = self._source
+        self._spend("size")
+        if isinstance(element, Fixed) and len(element.code) == 1:
+            source.add(
+                f"{target} = [*unpack_from(f'>{{size}}{element.code}', data, at)] if size else []",
+                f"at += size * {struct.calcsize('>' + element.code)}",
+            )
+            return
+        item = source.variable("item")
+        source.add(f"{target} = []")
+        with source.block("for _ in range(size):"):
+            self.read(element, item)
+            source.add(f"{target}.append({item})")
+
+    def _group(self, group: Group, target: str) -> None:
+        source = self._source
+        values = {
+            field.name: source.variable(field.name) if field.on_wire else repr(field.default)
+            for field in group.fields
+        }
+        for is_fixed, run in groupby(group.in_line(), lambda f: isinstance(f.shape, Fixed)):
+            fields = list(run)
+            if is_fixed:
+                codes = "".join(f.shape.code for f in fields if isinstance(f.shape, Fixed))
+                self._unpack(codes, [values[field.name] for field in fields])
+            else:
+                for field in fields:
+                    self.read(field.shape, values[field.name])
+        for _, field in group.tagged():
+            source.add(f"{values[field.name]} = {field.default!r}")
+        if self._flexible:
+            self._tags(group, values)
+        constructor = source.constant(group.struct.__name__, group.struct)
+        source.add(f"{target} = {constructor}({', '.join(values.values())})")
+
+    def _tags(self, group: Group, values: dict[str, str]) -> None:
+        source = self._source
+        tag, end = source.variable("tag"), source.variable("end")
+        with source.block("if not data[at]:"):
+            source.add("at += 1")
+        with source.block("else:"):
+            self._varint("size")
+            self._spend("size")
+            with source.block("for _ in range(size):"):
+                self._varint(tag)
+                self._varint(end)
+                source.add(f"{end} += at")
+                for number, field in group.tagged():
+                    with source.block(f"if {tag} == {number}:"):
+                        self.read(field.shape, values[field.name])
+                        self._refuse(f"at > {end}", "a tagged field overruns its size")
+                source.add(f"at = {end}")
+
+    def _unpack(self, codes: str, targets: list[str]) -> None:
+        layout = struct.Struct(">" + codes)
+        unpack = self._source.constant("unpack", layout.unpack_from)
+        self._source.add(f"{', '.join(targets)}, = {unpack}(data, at)", f"at += {layout.size}")
+
+    def _varint(self, target: str) -> None:
+        self._source.add(
+            f"{target} = data[at]",
+            f"if {target} < 0x80: at += 1",
+            f"else: {target}, at = read_varint(data, at)",
+        )
+
+    def _spend(self, elements: str) -> None:
+        self._source.add(f"budget -= {elements}")
+        self._refuse("budget < 0", f"more than {MAX_ELEMENTS:,} elements")
+
+    def _refuse(self, condition: str, reason: str) -> None:
+        self._source.add(f"if {condition}: raise ValueError({reason!r})")

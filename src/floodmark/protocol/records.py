@@ -1,0 +1,150 @@
+"""Opens and builds batches record by record, for tools and lookups. Not for the hot path.
+
+`scan.py` describes the layout of a record.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, Bytes, read_header, seal
+from floodmark.protocol.compression import compress, decompress
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.scan import wrap_int64
+from floodmark.protocol.varint import read_signed, signed
+
+
+class Record(Struct):
+    offset: int = 0
+    timestamp: int = -1
+    key: bytes | None = None
+    value: bytes | None = None
+    headers: list[tuple[str, bytes | None]] = []
+
+
+def split_batches(data: Bytes) -> Iterator[tuple[BatchHeader, memoryview]]:
+    """Each whole batch, unchecked and uncopied. A fetch may end in part of one."""
+    view = memoryview(data)
+    position = 0
+    while position + HEADER_BYTES <= len(view):
+        header = read_header(view, position)
+        if header.size < HEADER_BYTES:
+            raise ApiError(
+                ErrorCode.CORRUPT_MESSAGE,
+                f"The batch at byte {position} claims {header.size} bytes, less than its header.",
+            )
+        end = position + header.size
+        if end > len(view):
+            return
+        yield header, view[position:end]
+        position = end
+
+
+def read_records(batch: Bytes) -> Iterator[Record]:
+    """Raises `ApiError` on reaching a record that cannot be read. Ignores the checksum."""
+    header = read_header(batch)
+    data = decompress(header.compression, memoryview(batch)[HEADER_BYTES : header.size])
+    position = 0
+    for index in range(header.record_count):
+        try:
+            body, position = _read_sized(data, position)
+            record = _read_record(body or data[:0], header)
+        except (IndexError, ValueError):
+            raise ApiError(
+                ErrorCode.CORRUPT_MESSAGE,
+                f"Record {index} of the batch at offset {header.base_offset} is malformed.",
+            ) from None
+        yield record
+
+
+def build_batch(
+    records: Sequence[Record],
+    *,
+    producer_id: int = -1,
+    producer_epoch: int = -1,
+    base_sequence: int = -1,
+    compression: int = 0,
+) -> bytearray:
+    """A batch as a producer sends it: the records are numbered from 0, whatever their offsets."""
+    if not records:
+        raise ValueError("A batch needs at least one record")
+    base_timestamp = records[0].timestamp
+    data = bytearray()
+    for index, record in enumerate(records):
+        _write_sized(data, _record_body(record, index, record.timestamp - base_timestamp))
+    batch = bytearray(HEADER_BYTES) + compress(compression, data)
+    header = BatchHeader(
+        base_offset=0,
+        size=len(batch),
+        leader_epoch=-1,
+        magic=MAGIC,
+        crc=0,
+        attributes=compression,
+        last_offset_delta=len(records) - 1,
+        base_timestamp=base_timestamp,
+        max_timestamp=max(record.timestamp for record in records),
+        producer_id=producer_id,
+        producer_epoch=producer_epoch,
+        base_sequence=base_sequence,
+        record_count=len(records),
+    )
+    seal(batch, header)
+    return batch
+
+
+def _read_record(body: memoryview, header: BatchHeader) -> Record:
+    timestamp_delta, position = read_signed(body, 1, 64)
+    offset_delta, position = read_signed(body, position)
+    key, position = _read_sized(body, position)
+    value, position = _read_sized(body, position)
+    header_count, position = read_signed(body, position)
+    headers = []
+    for _ in range(header_count):
+        name, position = _read_sized(body, position)
+        content, position = _read_sized(body, position)
+        if name is None:
+            raise ValueError("null header key")
+        # Brokers do not check that a header's key is UTF-8, so a log may hold one that is not.
+        headers.append((str(name, "utf-8", "replace"), _copy(content)))
+    if header_count < 0 or position != len(body):
+        raise ValueError("wrong record length")
+    timestamp = wrap_int64(header.base_timestamp + timestamp_delta)
+    return Record(
+        header.base_offset + offset_delta,
+        header.max_timestamp if header.has_log_append_time else timestamp,
+        _copy(key),
+        _copy(value),
+        headers,
+    )
+
+
+def _record_body(record: Record, offset_delta: int, timestamp_delta: int) -> bytearray:
+    body = bytearray(1) + signed(timestamp_delta) + signed(offset_delta)
+    _write_sized(body, record.key)
+    _write_sized(body, record.value)
+    body += signed(len(record.headers))
+    for name, content in record.headers:
+        _write_sized(body, name.encode())
+        _write_sized(body, content)
+    return body
+
+
+def _read_sized(data: memoryview, position: int) -> tuple[memoryview | None, int]:
+    length, position = read_signed(data, position)
+    if length == -1:
+        return None, position
+    if not 0 <= length <= len(data) - position:
+        raise ValueError("length out of bounds")
+    return data[position : position + length], position + length
+
+
+def _write_sized(out: bytearray, content: Bytes | None) -> None:
+    if content is None:
+        out += signed(-1)
+    else:
+        out += signed(len(content))
+        out += content
+
+
+def _copy(view: memoryview | None) -> bytes | None:
+    return None if view is None else view.tobytes()

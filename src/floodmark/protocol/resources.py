@@ -1,0 +1,27 @@
+"""The numbers by which admin requests say what they are about."""
+
+from enum import IntEnum
+
+
+class ResourceType(IntEnum):
+    TOPIC = 2
+    BROKER = 4
+
+
+class ElectionType(IntEnum):
+    PREFERRED = 0
+    UNCLEAN = 1
+
+
+class ConfigOperation(IntEnum):
+    SET = 0
+    DELETE = 1
+    APPEND = 2
+    SUBTRACT = 3
+
+
+class ConfigSource(IntEnum):
+    TOPIC = 1
+    ALTERED_DEFAULT = 3
+    BROKER_FILE = 4
+    BUILT_IN = 5

@@ -1,0 +1,72 @@
+"""How an API and the wire layout of its messages are declared.
+
+A message is a `msgspec.Struct` at module level, or nested in one, whose annotations are its layout:
+
+    class LagResponse(Struct):
+        class Replica(Struct):
+            broker_id: Int32 = -1
+            reason: str | None = None
+            lag_ms: Annotated[Int64, Wire(since=1)] = -1
+
+        replicas: list[LagResponse.Replica] = []
+
+    LAG = Api(10000, "Lag", LagRequest, LagResponse, max_version=1)
+
+Fields go on the wire in order. A field is one of the aliases below, `bool`, `float`, `str`,
+`bytes`, another struct or a list of these; `| None` makes it nullable. A field that some version
+lacks, or that is tagged, needs a default.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Generic, TypeVar
+
+from msgspec import Struct
+
+Req = TypeVar("Req", bound=Struct)
+Resp = TypeVar("Resp", bound=Struct)
+
+NEVER = 2**15  # Above every version.
+ZERO_UUID = bytes(16)
+
+
+@dataclass(frozen=True, slots=True)
+class Fixed:
+    """A value of constant size, by its code in the `struct` module."""
+
+    code: str
+
+
+@dataclass(frozen=True, slots=True)
+class ZeroCopy:
+    """Bytes that are too large to copy: read as a view, and written as a chunk of their own."""
+
+
+Int8 = Annotated[int, Fixed("b")]
+Int16 = Annotated[int, Fixed("h")]
+Uint16 = Annotated[int, Fixed("H")]
+Int32 = Annotated[int, Fixed("i")]
+Int64 = Annotated[int, Fixed("q")]
+Uuid = Annotated[bytes, Fixed("16s")]
+Records = Annotated[bytes | memoryview | None, ZeroCopy()]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wire:
+    """The versions that have a field, ends included, and how they carry it."""
+
+    since: int = 0
+    until: int = NEVER
+    nullable_since: int = 0  # Earlier versions refuse a null, and write `None` as empty.
+    tag: int | None = None  # Left out while it has its default, which for a struct is `None`.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Api(Generic[Req, Resp]):
+    key: int
+    name: str
+    request: type[Req]
+    response: type[Resp]
+    _: KW_ONLY
+    min_version: int = 0
+    max_version: int = 0
+    flexible_since: int = 0  # The first version with varint lengths and tagged fields.
