@@ -1,0 +1,46 @@
+"""`<offset>.checkpoint`: everything derived from a log up to that offset.
+
+It is written only after those records are fsynced, so opening a log checks just the batches after
+its newest checkpoint. The file is a CRC-32 (4 bytes, big-endian), then MessagePack. Losing one
+costs only time.
+"""
+
+import zlib
+from pathlib import PurePath
+
+import msgspec
+
+from floodmark.host.files import read_file, replace_file
+from floodmark.host.interface import Disk
+from floodmark.log.producers import Producer
+from floodmark.log.segment import SegmentSummary, segment_path
+
+SUFFIX = ".checkpoint"
+KEPT = 3  # A cut below the newest falls back on an older one.
+
+
+class Checkpoint(msgspec.Struct):
+    end_offset: int
+    segments: list[SegmentSummary]
+    epochs: list[tuple[int, int]]
+    producers: dict[int, Producer]
+
+
+def numbered_files(disk: Disk, directory: PurePath, suffix: str) -> list[int]:
+    stems = (name.removesuffix(suffix) for name in disk.list(directory) if name.endswith(suffix))
+    return [int(stem) for stem in stems if len(stem) == 20 and stem.isdecimal()]
+
+
+def save_checkpoint(disk: Disk, directory: PurePath, checkpoint: Checkpoint) -> None:
+    body = msgspec.msgpack.encode(checkpoint)
+    path = segment_path(directory, checkpoint.end_offset, SUFFIX)
+    replace_file(disk, path, zlib.crc32(body).to_bytes(4) + body)
+    for offset in numbered_files(disk, directory, SUFFIX)[:-KEPT]:
+        disk.remove(segment_path(directory, offset, SUFFIX))
+
+
+def load_checkpoint(disk: Disk, directory: PurePath, offset: int) -> Checkpoint | None:
+    data = read_file(disk, segment_path(directory, offset, SUFFIX)) or b""
+    if len(data) <= 4 or zlib.crc32(data[4:]).to_bytes(4) != data[:4]:
+        return None
+    return msgspec.msgpack.decode(data[4:], type=Checkpoint)

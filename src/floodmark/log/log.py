@@ -1,0 +1,127 @@
+"""One replica's log: a run of segments, with the epochs and producers derived from them.
+
+Appends and reads go to the page cache and run on the event loop. Whatever waits for the disk is in
+`flush` and `recovery`, and runs in a worker. A log only grows: cutting one makes a new `Log`.
+"""
+
+from bisect import bisect_right
+from operator import attrgetter
+from pathlib import PurePath
+from typing import NamedTuple
+
+from floodmark.config.topic import TopicConfig
+from floodmark.host.interface import Bytes, Disk
+from floodmark.log.checkpoint import Checkpoint
+from floodmark.log.epochs import EpochTable
+from floodmark.log.producers import Producers
+from floodmark.log.segment import Segment, SegmentSummary, segment_path
+from floodmark.protocol.batch import BatchHeader
+
+OPEN_OLD_SEGMENTS = 4
+# Bounds what a restart must check when batches are tiny; a segment bounds it when they are large.
+CHECKPOINT_BATCHES = 200_000
+_MAX_OFFSETS_PER_SEGMENT = 2**31 - 1  # The indexes hold relative offsets as int32.
+
+
+class Slice(NamedTuple):
+    """Whole batches of one segment."""
+
+    segment: Segment
+    position: int
+    size: int
+    more: bool  # Readable batches follow, so waiting would add nothing to this slice.
+
+    def read(self) -> bytes:
+        return self.segment.file.read(self.position, self.size) if self.size else b""
+
+
+class Log:
+    def __init__(
+        self, disk: Disk, directory: PurePath, config: TopicConfig, start: Checkpoint
+    ) -> None:
+        self.disk = disk
+        self.directory = directory
+        self.config = config
+        self.segments = [Segment(disk, directory, summary) for summary in start.segments]
+        self.epochs = EpochTable(start.epochs)
+        self.producers = Producers(start.producers)
+        self.end_offset = start.end_offset
+        self.durable_offset = start.end_offset
+        self.batches_since_checkpoint = 0
+        self.rolled_since_checkpoint = False
+        self._open_old: dict[int, Segment] = {}  # Least recently used first.
+
+    @property
+    def start_offset(self) -> int:
+        return self.segments[0].base_offset
+
+    @property
+    def needs_checkpoint(self) -> bool:
+        return self.rolled_since_checkpoint or self.batches_since_checkpoint >= CHECKPOINT_BATCHES
+
+    def append(self, batch: Bytes, header: BatchHeader) -> None:
+        assert header.base_offset == self.end_offset
+        assert header.leader_epoch >= self.epochs.last_epoch
+        if self._must_roll(header):
+            self.disk.open(segment_path(self.directory, self.end_offset), create=True).close()
+            self.add_segment()
+        self.segments[-1].append(batch)
+        self.note(header)
+
+    def note(self, header: BatchHeader) -> None:
+        """Account for a batch that lies in the file, right after the last one."""
+        self.segments[-1].note(header, self.config.index_interval_bytes)
+        self.epochs.note(header.leader_epoch, header.base_offset)
+        if header.producer_id >= 0:
+            self.producers.note(header)
+        self.end_offset = header.next_offset
+        self.batches_since_checkpoint += 1
+
+    def add_segment(self) -> None:
+        self._keep_open(self.segments[-1])
+        self.segments.append(Segment(self.disk, self.directory, SegmentSummary(self.end_offset)))
+        self.rolled_since_checkpoint = True
+
+    def _must_roll(self, header: BatchHeader) -> bool:
+        # Only the batches decide, never this broker's clock, so replicas roll at the same offsets.
+        active = self.segments[-1].summary
+        return active.size > 0 and (
+            active.size + header.size > self.config.segment_bytes
+            or 0 <= active.first_timestamp < header.max_timestamp - self.config.segment_ms
+            or header.last_offset - active.base_offset > _MAX_OFFSETS_PER_SEGMENT
+        )
+
+    def locate(self, offset: int, *, below: int, max_bytes: int, at_least_one: bool) -> Slice:
+        """The batches from the one that holds `offset`, which must be in the log or at its end."""
+        if offset >= below:
+            return Slice(self.segments[-1], 0, 0, more=False)
+        number = self.segment_number(offset)
+        segment = self.use(self.segments[number])
+        start, first_size = segment.find(offset)
+        is_last = number == len(self.segments) - 1
+        segment_end = self.end_offset if is_last else self.segments[number + 1].base_offset
+        end = segment.summary.size if below >= segment_end else segment.find(below)[0]
+        if end - start <= max_bytes:
+            return Slice(segment, start, end - start, more=below > segment_end)
+        if first_size > max_bytes:
+            return Slice(segment, start, first_size if at_least_one else 0, more=True)
+        return Slice(segment, start, segment.boundary_before(start + max_bytes) - start, more=True)
+
+    def segment_number(self, offset: int) -> int:
+        return bisect_right(self.segments, offset, key=attrgetter("base_offset")) - 1
+
+    def use(self, segment: Segment) -> Segment:
+        """Call before reading a segment, so that only a few stay open."""
+        if segment is not self.segments[-1]:
+            self._keep_open(segment)
+        return segment
+
+    def _keep_open(self, segment: Segment) -> None:
+        self._open_old.pop(segment.base_offset, None)
+        self._open_old[segment.base_offset] = segment
+        if len(self._open_old) > OPEN_OLD_SEGMENTS:
+            self._open_old.pop(next(iter(self._open_old))).release()
+
+    def close(self) -> None:
+        for segment in self.segments:
+            segment.release()

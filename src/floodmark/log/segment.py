@@ -1,0 +1,137 @@
+"""One `<base offset>.log` file: record batches exactly as on the wire, and its indexes."""
+
+import errno
+import zlib
+from collections.abc import Iterator
+from pathlib import PurePath
+
+import msgspec
+
+from floodmark.host.files import read_file, write_file
+from floodmark.host.interface import Bytes, Disk, File
+from floodmark.log.index import SegmentIndex
+from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, read_header
+
+_SCAN_BYTES = 4096 + HEADER_BYTES  # Reaches from one index entry to the next in one read.
+_REBUILT_INDEX_INTERVAL = 4096
+
+
+class SegmentSummary(msgspec.Struct, array_like=True):
+    """All that must be known of a segment without opening it."""
+
+    base_offset: int
+    size: int = 0
+    first_timestamp: int = -1
+    max_timestamp: int = -1
+    max_timestamp_offset: int = -1  # The last offset of the first batch that has it.
+    # Bytes of the two index files that describe these batches, and their checksum.
+    saved_index: tuple[int, int, int] = (0, 0, 0)
+
+
+def segment_path(directory: PurePath, base_offset: int, suffix: str = ".log") -> PurePath:
+    return directory / f"{base_offset:020}{suffix}"
+
+
+class Segment:
+    """Opens its file and loads its index on first use; `release` gives both back."""
+
+    def __init__(self, disk: Disk, directory: PurePath, summary: SegmentSummary) -> None:
+        self.summary = summary
+        self.base_offset = summary.base_offset
+        self.path = segment_path(directory, summary.base_offset)
+        self.checkpointed_size = summary.size
+        self._disk = disk
+        self._file: File | None = None
+        self._index: SegmentIndex | None = None
+
+    @property
+    def file(self) -> File:
+        if self._file is None:
+            self._file = self._disk.open(self.path)
+        return self._file
+
+    @property
+    def index(self) -> SegmentIndex:
+        if self._index is None:
+            self._index = self._load_index() or self._rebuild_index()
+        return self._index
+
+    def release(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+        if self.checkpointed_size == self.summary.size:
+            self._index = None
+
+    def append(self, batch: Bytes) -> None:
+        """Write a batch. It counts once `note` has been called."""
+        self.file.write(self.summary.size, batch)
+
+    def note(self, header: BatchHeader, index_interval: int) -> None:
+        _account(self.summary, self.index, header, index_interval)
+
+    def headers(self, position: int) -> Iterator[tuple[int, BatchHeader]]:
+        window, start = b"", position
+        while position < self.summary.size:
+            if position + HEADER_BYTES > start + len(window):
+                window, start = self.file.read(position, _SCAN_BYTES), position
+            header = read_header(window, position - start) if len(window) >= HEADER_BYTES else None
+            if header is None or not HEADER_BYTES <= header.size <= self.summary.size - position:
+                raise OSError(errno.EIO, f"damaged batch at byte {position}", str(self.path))
+            yield position, header
+            position += header.size
+
+    def find(self, offset: int) -> tuple[int, int]:
+        """The position and size of the batch that holds the offset; past the end, of nothing."""
+        start = self.index.position_before_offset(offset - self.base_offset)
+        for position, header in self.headers(start):
+            if header.last_offset >= offset:
+                return position, header.size
+        return self.summary.size, 0
+
+    def boundary_before(self, limit: int) -> int:
+        """The last position, up to the limit, that lies between two batches."""
+        for position, header in self.headers(self.index.position_before(limit)):
+            if position + header.size > limit:
+                return position
+        return self.summary.size
+
+    def save_index(self, index: SegmentIndex, lengths: tuple[int, int]) -> tuple[int, int, int]:
+        offsets, times = index.encode(lengths)
+        write_file(self._disk, self.path.with_suffix(".index"), offsets)
+        write_file(self._disk, self.path.with_suffix(".timeindex"), times)
+        return len(offsets), len(times), zlib.crc32(offsets + times)
+
+    def _load_index(self) -> SegmentIndex | None:
+        offset_bytes, time_bytes, _ = self.summary.saved_index
+        offsets = (read_file(self._disk, self.path.with_suffix(".index")) or b"")[:offset_bytes]
+        times = (read_file(self._disk, self.path.with_suffix(".timeindex")) or b"")[:time_bytes]
+        if (len(offsets), len(times), zlib.crc32(offsets + times)) != self.summary.saved_index:
+            return None
+        return SegmentIndex.decode(offsets, times)
+
+    def _rebuild_index(self) -> SegmentIndex:
+        summary, index = SegmentSummary(self.base_offset), SegmentIndex()
+        for _, header in self.headers(0):
+            _account(summary, index, header, _REBUILT_INDEX_INTERVAL)
+        self.checkpointed_size = -1  # So that the next checkpoint saves it.
+        return index
+
+
+def _account(
+    summary: SegmentSummary, index: SegmentIndex, header: BatchHeader, interval: int
+) -> None:
+    position = summary.size
+    if position == 0:
+        summary.first_timestamp = header.max_timestamp
+    if header.max_timestamp > summary.max_timestamp:
+        summary.max_timestamp = header.max_timestamp
+        summary.max_timestamp_offset = header.last_offset
+    if position - index.last_position > interval:
+        index.add(
+            header.last_offset - summary.base_offset,
+            position,
+            summary.max_timestamp,
+            summary.max_timestamp_offset - summary.base_offset,
+        )
+    summary.size += header.size
