@@ -1,0 +1,82 @@
+"""Decisions that change settings at run time: a topic's own, and the cluster's defaults."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from floodmark.config.broker_settings import BROKER_SETTINGS
+from floodmark.config.setting import Setting, SettingError, closest, quoted, split_list
+from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS, topic_setting
+from floodmark.metadata.image import Image
+from floodmark.metadata.records import SetDefaults, SetTopicConfig
+from floodmark.metadata.topics import find_topic
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.resources import ConfigOperation
+
+TOPIC_KEY_OF = {broker_name: key for key, broker_name in BROKER_NAME_OF.items()}
+
+
+class Edit(NamedTuple):
+    name: str
+    value: str | None
+    operation: int = ConfigOperation.SET
+
+
+def new_topic_config(edits: Sequence[Edit]) -> dict[str, str]:
+    return _edited({}, edits, topic_setting)
+
+
+def alter_topic(image: Image, name: str, edits: Sequence[Edit], *, replace: bool) -> SetTopicConfig:
+    topic = find_topic(image, name)
+    return SetTopicConfig(topic.id, _edited({} if replace else topic.config, edits, topic_setting))
+
+
+def alter_defaults(image: Image, edits: Sequence[Edit], *, replace: bool) -> SetDefaults:
+    """Edits go by the broker settings' names; the image keeps them under the topic settings'."""
+    return SetDefaults(_edited({} if replace else image.altered_defaults, edits, _default_setting))
+
+
+def _default_setting(name: str) -> Setting:
+    if name in TOPIC_KEY_OF:
+        return TOPIC_SETTINGS[TOPIC_KEY_OF[name]]
+    if name in BROKER_SETTINGS:
+        raise ApiError(
+            ErrorCode.INVALID_REQUEST,
+            f"{name} cannot change at run time. Set it in each broker's settings, and restart it.",
+        )
+    guess = BROKER_NAME_OF.get(name) or closest(name, TOPIC_KEY_OF, similarity=0.75)
+    cure = f"Did you mean {guess}?" if guess else "Only the defaults of topic settings can."
+    raise SettingError(f"{quoted(name)} is no broker setting that can change at run time. {cure}")
+
+
+def _edited(
+    old: Mapping[str, str], edits: Sequence[Edit], find: Callable[[str], Setting]
+) -> dict[str, str]:
+    if len({edit.name for edit in edits}) != len(edits):
+        raise ApiError(ErrorCode.INVALID_REQUEST, "A setting is named twice. Name each once.")
+    config = dict(old)
+    try:
+        for edit in edits:
+            setting = find(edit.name)
+            if edit.operation == ConfigOperation.DELETE:
+                config.pop(setting.name, None)
+            else:
+                current = config.get(setting.name, setting.default or "")
+                config[setting.name] = setting.canonical(_new_text(setting, current, edit))
+    except SettingError as error:
+        raise ApiError(ErrorCode.INVALID_CONFIG, str(error)) from None
+    return config
+
+
+def _new_text(setting: Setting, current: str, edit: Edit) -> str:
+    if edit.value is None:
+        raise SettingError(f"{edit.name} cannot be null. Give it a value, or delete it.")
+    if edit.operation == ConfigOperation.SET:
+        return edit.value
+    if edit.operation not in (ConfigOperation.APPEND, ConfigOperation.SUBTRACT):
+        raise ApiError(ErrorCode.INVALID_REQUEST, f"There is no operation {edit.operation}.")
+    if not setting.is_list:
+        raise SettingError(f"{edit.name} is not a list, so it can only be set or deleted.")
+    if edit.operation == ConfigOperation.APPEND:
+        return f"{current},{edit.value}"
+    unwanted = split_list(setting.canonical(edit.value))
+    return ",".join(item for item in split_list(current) if item not in unwanted)

@@ -1,0 +1,52 @@
+"""Decisions on elections that someone asks for."""
+
+from floodmark.metadata.image import Image
+from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
+from floodmark.metadata.records import ElectBestLog, Record, RequestLeader
+from floodmark.metadata.recovery import choose_leader
+from floodmark.protocol.errors import ApiError, ErrorCode
+
+MAX_PARTITIONS_PER_ENTRY = 500
+
+
+def request_preferred_leader(image: Image, topic: Topic, index: int) -> list[Record]:
+    """Only asks: the leader itself hands over, once its successor has caught up."""
+    state = topic.partitions[index]
+    preferred = state.replicas[0]
+    if state.leader == preferred:
+        raise ApiError(ErrorCode.ELECTION_NOT_NEEDED, "The preferred replica already leads.")
+    if not _can_take_over(image, state):
+        raise ApiError(
+            ErrorCode.PREFERRED_LEADER_NOT_AVAILABLE,
+            f"The preferred replica, broker {preferred}, is not in sync. Wait until it is.",
+        )
+    return [] if state.wanted_leader == preferred else [RequestLeader(topic.id, index, preferred)]
+
+
+def request_preferred_leaders(image: Image) -> list[Record]:
+    wanted: list[Record] = [
+        RequestLeader(topic.id, index, state.replicas[0])
+        for topic, index, state in image.partitions()
+        if state.replicas[0] not in (state.leader, state.wanted_leader)
+        and _can_take_over(image, state)
+    ]
+    return wanted[:MAX_PARTITIONS_PER_ENTRY]
+
+
+def force_election(image: Image, topic: Topic, index: int, *, wall_ms: int) -> list[Record]:
+    """Gives no record while running replicas have yet to report their logs."""
+    state = topic.partitions[index]
+    if state.leader != NO_LEADER:
+        raise ApiError(ErrorCode.ELECTION_NOT_NEEDED, "The partition has a leader.")
+    if not any(image.is_running(replica) for replica in state.replicas):
+        raise ApiError(
+            ErrorCode.ELIGIBLE_LEADERS_NOT_AVAILABLE,
+            f"No replica is running. Start one of the brokers {list(state.replicas)}.",
+        )
+    choice = choose_leader(image, state, allow_unclean=True)
+    return [ElectBestLog(topic.id, index, choice.leader, choice.unclean, wall_ms)] if choice else []
+
+
+def _can_take_over(image: Image, state: PartitionState) -> bool:
+    preferred = state.replicas[0]
+    return preferred in state.isr and not image.brokers[preferred].stopping

@@ -1,0 +1,223 @@
+"""The cluster as of one position in the metadata log, and how a record changes it."""
+
+from collections.abc import Callable, Iterator
+from typing import assert_never
+
+import msgspec
+from msgspec.structs import replace
+
+from floodmark.metadata import records, transitions
+from floodmark.metadata.model import NO_LEADER, BrokerInfo, PartitionState, Topic
+
+# A broker that missed more deletions than this sets the logs aside instead of removing them.
+MAX_REMEMBERED_DELETIONS = 1000
+
+Touched = dict[bytes, None]  # Ids of the topics that changed, in order.
+
+
+class _Snapshot(msgspec.Struct):
+    format: int
+    position: int
+    cluster_id: str
+    brokers: list[BrokerInfo]
+    topics: list[Topic]
+    published_defaults: dict[str, str]
+    altered_defaults: dict[str, str]
+    deleted_topics: list[bytes]
+
+
+class Image:
+    def __init__(self) -> None:
+        self.position = 0
+        self.cluster_id = ""
+        self.brokers: dict[int, BrokerInfo] = {}
+        self.topics: dict[bytes, Topic] = {}
+        self.topics_by_name: dict[str, Topic] = {}
+        self.partition_count = 0
+        self.published_defaults: dict[str, str] = {}  # By the last broker to start.
+        self.altered_defaults: dict[str, str] = {}  # At run time; these win.
+        self.deleted_topics: list[bytes] = []
+
+    def is_running(self, broker: int) -> bool:
+        return broker in self.brokers and not self.brokers[broker].fenced
+
+    def running_brokers(self) -> list[BrokerInfo]:
+        return [info for _, info in sorted(self.brokers.items()) if not info.fenced]
+
+    @property
+    def controller(self) -> int:
+        """Who does the recurring duties. It has no special powers."""
+        running = self.running_brokers()
+        return min(running, key=lambda info: info.stopping).id if running else -1
+
+    def config_layers(self, topic: Topic) -> tuple[dict[str, str], ...]:
+        return topic.config, self.altered_defaults, self.published_defaults
+
+    def min_isr(self, topic: Topic, state: PartitionState) -> int:
+        name = "min.insync.replicas"
+        wanted = next(layer[name] for layer in self.config_layers(topic) if name in layer)
+        return min(int(wanted), len(state.replicas))
+
+    def partitions(self) -> Iterator[tuple[Topic, int, PartitionState]]:
+        for topic in self.topics.values():
+            for index, state in enumerate(topic.partitions):
+                yield topic, index, state
+
+    def apply(self, entry: records.Entry, touched: Touched) -> None:
+        self.position += 1
+        self.cluster_id = entry.cluster_id
+        for record in entry.records:
+            self._apply(record, touched)
+
+    def _apply(self, record: records.Record, touched: Touched) -> None:
+        match record:
+            case records.RegisterBroker():
+                self._register(record, touched)
+            case records.FenceBroker():
+                self._fence(record.broker, record.reason, touched)
+            case records.BrokerStopping():
+                self.brokers[record.broker] = replace(self.brokers[record.broker], stopping=True)
+            case records.SetDefaults():
+                self.altered_defaults = record.config
+                self._reconfigure(list(self.topics.values()), touched)
+            case records.CreateTopic():
+                topic = Topic(record.topic, record.name, record.config, [])
+                self.topics[topic.id] = self.topics_by_name[topic.name] = topic
+                self._add_partitions(topic, record.assignments, touched)
+            case records.AddPartitions():
+                self._add_partitions(self.topics[record.topic], record.assignments, touched)
+            case records.SetTopicConfig():
+                self.topics[record.topic].config = record.config
+                self._reconfigure([self.topics[record.topic]], touched)
+            case records.DeleteTopic():
+                topic = self.topics.pop(record.topic)
+                del self.topics_by_name[topic.name]
+                self.partition_count -= len(topic.partitions)
+                self.deleted_topics = [*self.deleted_topics, topic.id][-MAX_REMEMBERED_DELETIONS:]
+                touched[topic.id] = None
+            case _:
+                topic = self.topics[record.topic]
+                state = topic.partitions[record.partition]
+                topic.partitions[record.partition] = self._changed(topic, state, record)
+                touched[topic.id] = None
+
+    def _changed(
+        self, topic: Topic, state: PartitionState, record: records.PartitionRecord
+    ) -> PartitionState:
+        min_isr = self.min_isr(topic, state)
+        match record:
+            case records.ChangeIsr():
+                return replace(transitions.with_isr(state, record.isr, min_isr), cause=record.cause)
+            case records.RequestLeader():
+                return replace(state, wanted_leader=record.leader)
+            case records.HandOver():
+                cause = f"broker {state.leader} handed over"
+                return replace(transitions.with_leader(state, record.leader), cause=cause)
+            case records.ReportLog():
+                return replace(state, reports=(*state.reports, record.report))
+            case records.ElectBestLog():
+                cause = (
+                    "unclean election"
+                    if record.unclean
+                    else "the most complete log after unclean restarts"
+                )
+                elected = transitions.after_best_log_election(state, record, min_isr)
+                return replace(elected, cause=cause)
+            case _:
+                assert_never(record)
+
+    def _add_partitions(
+        self, topic: Topic, assignments: list[tuple[int, ...]], touched: Touched
+    ) -> None:
+        topic.partitions += [transitions.new_partition(r, self.brokers) for r in assignments]
+        self.partition_count += len(assignments)
+        touched[topic.id] = None
+
+    def _reconfigure(self, topics: list[Topic], touched: Touched) -> None:
+        for topic in topics:
+            # A lower minimum can let records commit, which ends the claims of those outside.
+            topic.partitions = [
+                transitions.with_isr(state, state.isr, self.min_isr(topic, state))
+                for state in topic.partitions
+            ]
+            touched[topic.id] = None
+
+    def _fence(self, broker: int, reason: str, touched: Touched) -> None:
+        self.brokers[broker] = replace(self.brokers[broker], fenced=reason)
+
+        def fence(topic: Topic, _: int, state: PartitionState) -> PartitionState:
+            min_isr = self.min_isr(topic, state)
+            return transitions.after_fencing(state, broker, self.brokers, min_isr)
+
+        self._change_replicas_of(broker, fence, f"broker {broker}: {reason}", touched)
+
+    def _register(self, record: records.RegisterBroker, touched: Touched) -> None:
+        broker = record.broker
+        if self.is_running(broker):
+            self._fence(broker, "it restarted", touched)
+        self.brokers[broker] = BrokerInfo(
+            broker,
+            self.position,
+            record.incarnation,
+            record.directory_id,
+            record.listeners,
+            record.peer_listener,
+            record.rack,
+        )
+        damaged = frozenset(record.damaged)
+
+        def admit(topic: Topic, index: int, state: PartitionState) -> PartitionState:
+            if not record.clean or (topic.id, index) in damaged:
+                state = transitions.after_unclean_restart(state, broker)
+            if state.leader != NO_LEADER:
+                return state
+            min_isr = self.min_isr(topic, state)
+            return transitions.elect_complete(state, self.brokers, min_isr) or state
+
+        self._change_replicas_of(broker, admit, f"broker {broker} returned", touched)
+        if record.defaults != self.published_defaults:
+            self.published_defaults = record.defaults
+            self._reconfigure(list(self.topics.values()), touched)
+
+    def _change_replicas_of(
+        self,
+        broker: int,
+        change: Callable[[Topic, int, PartitionState], PartitionState],
+        cause: str,
+        touched: Touched,
+    ) -> None:
+        for topic, index, old in self.partitions():
+            if broker in old.replicas and (new := change(topic, index, old)) != old:
+                if (new.leader_epoch, new.isr) != (old.leader_epoch, old.isr):
+                    new = replace(new, cause=cause)
+                topic.partitions[index] = new
+                touched[topic.id] = None
+
+    def to_snapshot(self) -> bytes:
+        return msgspec.json.encode(
+            _Snapshot(
+                records.FORMAT_VERSION,
+                self.position,
+                self.cluster_id,
+                list(self.brokers.values()),
+                list(self.topics.values()),
+                self.published_defaults,
+                self.altered_defaults,
+                self.deleted_topics,
+            )
+        )
+
+    @classmethod
+    def from_snapshot(cls, data: bytes) -> "Image":
+        snapshot = records.decode_stored(data, _Snapshot)
+        image = cls()
+        image.position = snapshot.position
+        image.cluster_id = snapshot.cluster_id
+        image.brokers = {info.id: info for info in snapshot.brokers}
+        image.topics = {topic.id: topic for topic in snapshot.topics}
+        image.topics_by_name = {topic.name: topic for topic in snapshot.topics}
+        image.partition_count = sum(len(topic.partitions) for topic in snapshot.topics)
+        image.published_defaults = snapshot.published_defaults
+        image.altered_defaults = snapshot.altered_defaults
+        image.deleted_topics = snapshot.deleted_topics
+        return image

@@ -1,0 +1,74 @@
+"""The values that make up the cluster image. Snapshots store them, so they are a stored format."""
+
+import msgspec
+
+from floodmark.config.listeners import format_address
+
+NO_LEADER = -1
+
+
+class Address(msgspec.Struct, frozen=True):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return format_address(self.host, self.port)
+
+
+class BrokerInfo(msgspec.Struct, frozen=True):
+    id: int
+    epoch: int  # The position of the entry that registered it.
+    incarnation: str  # One run of the process; also the name of its session.
+    directory_id: str
+    listeners: dict[str, Address]
+    peer_listener: str
+    rack: str | None
+    fenced: str = ""  # Why it is fenced; empty while it is not.
+    stopping: bool = False
+
+    @property
+    def peer_address(self) -> Address:
+        return self.listeners[self.peer_listener]
+
+
+class LogReport(msgspec.Struct, frozen=True):
+    """What one replica of a leaderless partition holds."""
+
+    broker: int
+    epoch_ends: tuple[tuple[int, int], ...]  # (leader epoch, end offset) of its newest epochs.
+
+    @property
+    def tip(self) -> tuple[int, int]:
+        return self.epoch_ends[-1] if self.epoch_ends else (-1, 0)
+
+
+class LossMark(msgspec.Struct, frozen=True):
+    """An election whose winner was not known to hold every committed record."""
+
+    leader_epoch: int
+    leader: int
+    end_offset: int
+    unclean: bool
+    time_ms: int
+
+
+class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
+    replicas: tuple[int, ...]  # The first is the preferred leader.
+    leader: int
+    leader_epoch: int
+    isr: tuple[int, ...]  # Never holds a fenced broker, so it may be empty.
+    # Left the ISR while it was below its minimum. Nothing commits then, so they are complete.
+    eligible: tuple[int, ...] = ()
+    # Were complete, then restarted uncleanly: they may have lost the end of their log.
+    candidates: tuple[int, ...] = ()
+    reports: tuple[LogReport, ...] = ()  # From this leaderless epoch and these broker epochs only.
+    wanted_leader: int = NO_LEADER  # The leader is asked to hand over to this ISR member.
+    loss_marks: tuple[LossMark, ...] = ()
+    cause: str = ""  # Of the last change of leader or ISR.
+
+
+class Topic(msgspec.Struct):
+    id: bytes
+    name: str
+    config: dict[str, str]
+    partitions: list[PartitionState]

@@ -1,0 +1,136 @@
+"""The records of the metadata log, and how an entry is stored: one JSON object.
+
+A record's effect, in `image` and `transitions`, is part of this format: every broker must derive
+the same image from the same entries. Change either only under a new `FORMAT_VERSION`.
+"""
+
+from typing import TypeVar
+
+import msgspec
+
+from floodmark.errors import FloodmarkError
+from floodmark.metadata.model import Address, LogReport
+
+FORMAT_VERSION = 1
+
+T = TypeVar("T")
+
+
+class _Record(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class RegisterBroker(_Record, frozen=True):
+    broker: int
+    incarnation: str
+    directory_id: str
+    listeners: dict[str, Address]
+    peer_listener: str
+    rack: str | None
+    defaults: dict[str, str]  # Become the cluster's.
+    clean: bool  # It holds all that it held under its last registration...
+    damaged: tuple[tuple[bytes, int], ...] = ()  # ...apart from these partitions.
+
+
+class FenceBroker(_Record, frozen=True):
+    broker: int
+    reason: str
+
+
+class BrokerStopping(_Record, frozen=True):
+    broker: int
+
+
+class SetDefaults(_Record, frozen=True):
+    config: dict[str, str]
+
+
+class CreateTopic(_Record, frozen=True):
+    topic: bytes
+    name: str
+    config: dict[str, str]
+    assignments: list[tuple[int, ...]]
+
+
+class AddPartitions(_Record, frozen=True):
+    topic: bytes
+    assignments: list[tuple[int, ...]]
+
+
+class SetTopicConfig(_Record, frozen=True):
+    topic: bytes
+    config: dict[str, str]
+
+
+class DeleteTopic(_Record, frozen=True):
+    topic: bytes
+
+
+class _PartitionRecord(_Record, frozen=True):
+    topic: bytes
+    partition: int
+
+
+class ChangeIsr(_PartitionRecord, frozen=True):
+    isr: tuple[int, ...]
+    cause: str
+
+
+class RequestLeader(_PartitionRecord, frozen=True):
+    leader: int
+
+
+class HandOver(_PartitionRecord, frozen=True):
+    leader: int
+
+
+class ReportLog(_PartitionRecord, frozen=True):
+    report: LogReport
+
+
+class ElectBestLog(_PartitionRecord, frozen=True):
+    leader: int
+    unclean: bool  # A replica that might hold more was not waited for.
+    time_ms: int
+
+
+PartitionRecord = ChangeIsr | RequestLeader | HandOver | ReportLog | ElectBestLog
+Record = (
+    RegisterBroker
+    | FenceBroker
+    | BrokerStopping
+    | SetDefaults
+    | CreateTopic
+    | AddPartitions
+    | SetTopicConfig
+    | DeleteTopic
+    | PartitionRecord
+)
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """Records that take effect together. The first entry gives the cluster its id."""
+
+    format: int
+    cluster_id: str
+    id: str  # Lets the writer recognise its entry after a lost reply.
+    records: list[Record]
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def decode_stored(data: bytes, shape: type[T]) -> T:
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).format
+        if version > FORMAT_VERSION:
+            raise FloodmarkError(
+                f"The cluster's metadata has format {version}, and this Floodmark reads up to "
+                f"{FORMAT_VERSION}. Upgrade Floodmark."
+            )
+        return msgspec.json.decode(data, type=shape)
+    except msgspec.DecodeError as error:
+        raise FloodmarkError(
+            f"The cluster's metadata is damaged ({error}). Restore the store from a backup."
+        ) from error

@@ -1,0 +1,58 @@
+"""Choosing a leader when no running replica is known to be complete.
+
+Each running replica reports its log to the metadata log, and the choice is made from the reports.
+"""
+
+from typing import NamedTuple
+
+from floodmark.events import name_brokers
+from floodmark.metadata.image import Image
+from floodmark.metadata.model import LogReport, PartitionState
+
+
+class Choice(NamedTuple):
+    leader: int
+    unclean: bool
+
+
+def choose_leader(image: Image, state: PartitionState, *, allow_unclean: bool) -> Choice | None:
+    if not state.reports or _unreported(image, state):
+        return None
+    unclean = bool(_absent(image, state))
+    if unclean and not allow_unclean:
+        return None
+    return Choice(most_complete(state).broker, unclean)
+
+
+def most_complete(state: PartitionState) -> LogReport:
+    reports = sorted(state.reports, key=lambda report: state.replicas.index(report.broker))
+    candidates = [report for report in reports if report.broker in state.candidates]
+    best = max(candidates or reports, key=lambda report: report.tip)
+    # A replica that left the ISR earlier can hold a newer epoch that never committed, so its tip
+    # proves nothing. It wins only by holding all that the best candidate holds, and more.
+    longer = [report for report in reports if report.tip > best.tip and _contains(report, best)]
+    return max(longer, key=lambda report: report.tip, default=best)
+
+
+def why_offline(image: Image, state: PartitionState) -> str:
+    if absent := _absent(image, state):
+        return (
+            f"waiting for {name_brokers(absent)}, which may hold committed records that no running "
+            "replica has; an unclean election gives those up"
+        )
+    return "the replicas are comparing their logs to elect the most complete"
+
+
+def _contains(report: LogReport, other: LogReport) -> bool:
+    # One leader wrote each epoch, so two logs that share a record share all before it.
+    epoch, end = other.tip
+    return end == 0 or dict(report.epoch_ends).get(epoch, -1) >= end
+
+
+def _absent(image: Image, state: PartitionState) -> list[int]:
+    return sorted(r for r in (*state.eligible, *state.candidates) if not image.is_running(r))
+
+
+def _unreported(image: Image, state: PartitionState) -> list[int]:
+    reported = [report.broker for report in state.reports]
+    return [r for r in state.replicas if image.is_running(r) and r not in reported]

@@ -1,0 +1,167 @@
+"""The metadata log in ZooKeeper, for brokers on several machines. Under `<path>/floodmark`:
+
+head                        the layout version; its node version is the log's end
+log/<position>              one entry
+snapshot                    which snapshot counts: "<position> <writer> <parts>"
+parts/<position>-<writer>-<number>
+sessions/<name>             ephemeral
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from kazoo.exceptions import BadVersionError, NodeExistsError, NoNodeError
+
+from floodmark.errors import FloodmarkError
+from floodmark.metadata.stores.interface import (
+    MAX_ENTRIES_PER_READ,
+    MAX_ENTRY_BYTES,
+    Snapshot,
+    StoreUnavailableError,
+    TrimmedError,
+)
+from floodmark.metadata.stores.zookeeper_link import Link
+
+LAYOUT_VERSION = 1
+_LAYOUT = str(LAYOUT_VERSION).encode()
+
+
+class ZooKeeperStore:
+    def __init__(self, connect: str, session_timeout_ms: int) -> None:
+        self.location = f"ZooKeeper at {connect}"
+        servers, _, path = connect.partition("/")
+        self._root = "/".join(["", *filter(None, path.split("/")), "floodmark"])
+        self._head = f"{self._root}/head"
+        self._pointer = f"{self._root}/snapshot"
+        self._link = Link(servers, session_timeout_ms)
+        self._zk = self._link.client
+        self._call = self._link.call
+        self._on_growth: Callable[..., None]
+
+    async def open(self, on_growth: Callable[[], None]) -> None:
+        self._on_growth = self._link.on_loop(on_growth)
+        try:
+            await self._link.connect()
+            for folder in ("log", "parts", "sessions"):
+                await self._call(self._zk.ensure_path_async, f"{self._root}/{folder}")
+            for path, data in ((self._pointer, b""), (self._head, _LAYOUT)):
+                with suppress(NodeExistsError):
+                    await self._call(self._zk.create_async, path, data)
+            layout, _ = await self._call(self._zk.get_async, self._head, self._on_growth)
+        except StoreUnavailableError as error:
+            raise FloodmarkError(
+                f"Cannot use {self.location}: {error}. Start ZooKeeper, or correct "
+                "zookeeper.connect."
+            ) from None
+        if layout != _LAYOUT:
+            raise FloodmarkError(
+                f"{self.location} holds metadata in a layout that this Floodmark does not read. "
+                "Upgrade Floodmark."
+            )
+
+    async def append(self, position: int, entry: bytes) -> bool:
+        transaction = self._zk.transaction()
+        transaction.set_data(self._head, _LAYOUT, version=position - 1)
+        transaction.create(self._entry(position), entry)
+        results = await self._call(transaction.commit_async)
+        if isinstance(results[0], BadVersionError):
+            return False
+        if any(isinstance(result, Exception) for result in results):
+            raise StoreUnavailableError(f"it refused entry {position}: {results}")
+        return True
+
+    async def read(self, position: int) -> list[bytes]:
+        await self._sync()
+        try:
+            _, head = await self._call(self._zk.get_async, self._head, self._on_growth)
+        except NoNodeError:
+            raise StoreUnavailableError(f"{self._head} is gone; restore its data") from None
+        positions = range(position, head.version + 1)[:MAX_ENTRIES_PER_READ]
+        try:
+            found = await self._link.call_each(self._zk.get_async, map(self._entry, positions))
+        except NoNodeError:
+            raise TrimmedError from None
+        return [data for data, _ in found]
+
+    def _entry(self, position: int) -> str:
+        return f"{self._root}/log/{position}"
+
+    async def _sync(self) -> None:
+        """The server that we talk to may lag behind the ensemble's leader."""
+        await self._call(self._zk.sync_async, self._root)
+
+    async def save_snapshot(self, snapshot: Snapshot, *, trim_through: int) -> None:
+        writer = os.urandom(8).hex()
+        starts = range(0, len(snapshot.data), MAX_ENTRY_BYTES)
+        try:
+            for number, start in enumerate(starts):
+                path = f"{self._root}/parts/{snapshot.position}-{writer}-{number}"
+                await self._call(
+                    self._zk.create_async, path, snapshot.data[start : start + MAX_ENTRY_BYTES]
+                )
+            kept = await self._point_at(snapshot.position, writer, len(starts))
+            await self._clean_up(*kept, trim_through)
+        except NoNodeError:
+            raise StoreUnavailableError(f"nodes under {self._root} are gone") from None
+
+    async def _point_at(self, position: int, writer: str, parts: int) -> tuple[int, str]:
+        """The pointer is written last and only moves forward. Returns where it then points."""
+        while True:
+            data, stat = await self._call(self._zk.get_async, self._pointer)
+            if data:
+                kept_position, kept_writer, _ = data.decode().split()
+                if int(kept_position) >= position:
+                    return int(kept_position), kept_writer
+            with suppress(BadVersionError):
+                pointer = f"{position} {writer} {parts}".encode()
+                await self._call(self._zk.set_async, self._pointer, pointer, stat.version)
+                return position, writer
+
+    async def _clean_up(self, kept_position: int, kept_writer: str, trim_through: int) -> None:
+        doomed = []
+        for name in await self._call(self._zk.get_children_async, f"{self._root}/parts"):
+            position, writer, _ = name.split("-")
+            # A later one may still be being written. These can never be pointed at again.
+            if int(position) <= kept_position and writer != kept_writer:
+                doomed.append(f"{self._root}/parts/{name}")
+        entries = await self._call(self._zk.get_children_async, f"{self._root}/log")
+        doomed += [self._entry(p) for p in sorted(map(int, entries)) if p <= trim_through]
+        for path in doomed:
+            with suppress(NoNodeError):
+                await self._call(self._zk.delete_async, path)
+
+    async def load_snapshot(self) -> Snapshot | None:
+        await self._sync()
+        try:
+            data, _ = await self._call(self._zk.get_async, self._pointer)
+            if not data:
+                return None
+            position, writer, count = data.decode().split()
+            stem = f"{self._root}/parts/{position}-{writer}"
+            parts = [await self._call(self._zk.get_async, f"{stem}-{n}") for n in range(int(count))]
+        except NoNodeError:
+            raise StoreUnavailableError("its snapshot was replaced while it was read") from None
+        return Snapshot(int(position), b"".join(part for part, _ in parts))
+
+    async def renew_session(self, name: str) -> int:
+        path = f"{self._root}/sessions/{name}"
+        await self._sync()
+        try:
+            if await self._call(self._zk.exists_async, path) is None:
+                await self._call(self._zk.create_async, path, b"", None, True)
+        except (NoNodeError, NodeExistsError):
+            raise StoreUnavailableError(f"{path} could not be created") from None
+        return self._link.session_timeout_ms
+
+    async def list_sessions(self) -> frozenset[str]:
+        await self._sync()
+        try:
+            return frozenset(
+                await self._call(self._zk.get_children_async, f"{self._root}/sessions")
+            )
+        except NoNodeError:
+            raise StoreUnavailableError(f"nodes under {self._root} are gone") from None
+
+    async def close(self) -> None:
+        await self._link.close()

@@ -1,0 +1,154 @@
+"""Decisions that create, grow and find topics. A refusal is an `ApiError` with Kafka's code."""
+
+import re
+from collections.abc import Sequence
+
+from floodmark.metadata.image import Image
+from floodmark.metadata.model import PartitionState, Topic
+from floodmark.metadata.placement import place
+from floodmark.metadata.records import AddPartitions, CreateTopic
+from floodmark.protocol.errors import ApiError, ErrorCode
+
+MAX_NAME_LENGTH = 249
+MAX_PARTITIONS_PER_TOPIC = 10_000
+MAX_PARTITIONS = 200_000
+
+_NAME = re.compile(rf"[A-Za-z0-9._-]{{1,{MAX_NAME_LENGTH}}}")
+
+Assignments = Sequence[Sequence[int]]
+
+
+def find_topic(image: Image, name_or_id: str | bytes) -> Topic:
+    if isinstance(name_or_id, bytes):
+        if topic := image.topics.get(name_or_id):
+            return topic
+        raise ApiError(ErrorCode.UNKNOWN_TOPIC_ID, "No topic has this id.")
+    if topic := image.topics_by_name.get(name_or_id):
+        return topic
+    raise ApiError(
+        ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+        f"Topic {name_or_id[:MAX_NAME_LENGTH]!r} does not exist.",
+    )
+
+
+def find_partition(topic: Topic, index: int) -> PartitionState:
+    if 0 <= index < len(topic.partitions):
+        return topic.partitions[index]
+    raise ApiError(
+        ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+        f"Topic {topic.name!r} has partitions 0 to {len(topic.partitions) - 1}, not {index}.",
+    )
+
+
+def is_legal_name(name: str) -> bool:
+    return name not in (".", "..") and bool(_NAME.fullmatch(name))
+
+
+def check_name(name: str) -> None:
+    if not is_legal_name(name):
+        raise ApiError(
+            ErrorCode.INVALID_TOPIC_EXCEPTION,
+            f"{name[:MAX_NAME_LENGTH]!r} is not a legal topic name. Use 1 to {MAX_NAME_LENGTH} "
+            "ASCII letters, digits, '.', '_' and '-', but not '.' or '..' alone.",
+        )
+
+
+def create_topic(
+    image: Image,
+    topic_id: bytes,
+    name: str,
+    *,
+    partitions: int,
+    factor: int,
+    assignments: Assignments | None = None,
+    config: dict[str, str],
+) -> CreateTopic:
+    """`assignments`, when given, stand in for `partitions` and `factor`."""
+    check_name(name)
+    if name in image.topics_by_name:
+        raise ApiError(ErrorCode.TOPIC_ALREADY_EXISTS, f"Topic '{name}' already exists.")
+    _check_collision(image, name)
+    if assignments:
+        partitions, factor = len(assignments), len(assignments[0])
+    if partitions < 1:
+        raise ApiError(
+            ErrorCode.INVALID_PARTITIONS, f"A topic needs at least 1 partition, not {partitions}."
+        )
+    _check_room(image, total=partitions, added=partitions)
+    return CreateTopic(topic_id, name, config, _assign(image, partitions, factor, assignments))
+
+
+def add_partitions(
+    image: Image, name: str, *, total: int, assignments: Assignments | None
+) -> AddPartitions:
+    topic = find_topic(image, name)
+    added = total - len(topic.partitions)
+    if added < 1:
+        raise ApiError(
+            ErrorCode.INVALID_PARTITIONS,
+            f"Topic '{name}' already has {len(topic.partitions)} partition(s), and the number can "
+            f"only grow. Ask for more than that, not {total}.",
+        )
+    if assignments is not None and len(assignments) != added:
+        raise _bad_assignment(f"{added} partition(s) are new, but {len(assignments)} are assigned")
+    _check_room(image, total=total, added=added)
+    factor = len(topic.partitions[0].replicas)
+    return AddPartitions(topic.id, _assign(image, added, factor, assignments))
+
+
+def _check_collision(image: Image, name: str) -> None:
+    if "." not in name and "_" not in name:
+        return
+    folded = name.replace(".", "_")
+    for other in image.topics_by_name:
+        if len(other) == len(name) and other.replace(".", "_") == folded:
+            raise ApiError(
+                ErrorCode.INVALID_TOPIC_EXCEPTION,
+                f"Topic '{name}' collides with existing topic '{other}': metric names do not tell "
+                "'.' from '_'. Choose another name.",
+            )
+
+
+def _check_room(image: Image, *, total: int, added: int) -> None:
+    if total > MAX_PARTITIONS_PER_TOPIC or image.partition_count + added > MAX_PARTITIONS:
+        raise ApiError(
+            ErrorCode.POLICY_VIOLATION,
+            f"A topic may have {MAX_PARTITIONS_PER_TOPIC} partitions and a cluster "
+            f"{MAX_PARTITIONS}; this would make {total} and {image.partition_count + added}. "
+            "Ask for fewer.",
+        )
+
+
+def _assign(
+    image: Image, partitions: int, factor: int, assignments: Assignments | None
+) -> list[tuple[int, ...]]:
+    if assignments:
+        for replicas in assignments:
+            _check_replicas(image, replicas, factor)
+        return [tuple(replicas) for replicas in assignments]
+    brokers = list(image.brokers.values())
+    if not 1 <= factor <= len(brokers):
+        raise ApiError(
+            ErrorCode.INVALID_REPLICATION_FACTOR,
+            f"A replication factor of {factor} cannot be met: each replica needs a broker of its "
+            f"own, and the cluster has {len(brokers)}. Use a factor from 1 to {len(brokers)}, or "
+            "start more brokers.",
+        )
+    if not image.running_brokers():
+        raise ApiError(ErrorCode.INVALID_REPLICATION_FACTOR, "Every broker is fenced. Try again.")
+    return place(brokers, partitions=partitions, factor=factor, turn=image.partition_count)
+
+
+def _check_replicas(image: Image, replicas: Sequence[int], factor: int) -> None:
+    if not replicas or len(replicas) != factor:
+        raise _bad_assignment("every partition needs the same number of replicas, at least 1")
+    if len(set(replicas)) != len(replicas):
+        raise _bad_assignment("a partition's replicas must be on different brokers")
+    if unknown := [broker for broker in replicas if broker not in image.brokers]:
+        raise _bad_assignment(f"broker {unknown[0]} is not among {sorted(image.brokers)}")
+    if not any(image.is_running(broker) for broker in replicas):
+        raise _bad_assignment(f"one of the brokers {list(replicas)} must be running")
+
+
+def _bad_assignment(reason: str) -> ApiError:
+    return ApiError(ErrorCode.INVALID_REPLICA_ASSIGNMENT, f"Invalid replica assignment: {reason}.")

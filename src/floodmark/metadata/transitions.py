@@ -1,0 +1,98 @@
+"""How one partition's leader, ISR and eligible replicas change.
+
+These functions keep one promise: every member of the ISR and every eligible replica holds all
+committed records. They are pure, and part of the stored format (see `records`).
+"""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from floodmark.metadata.model import NO_LEADER, BrokerInfo, LossMark, PartitionState
+from floodmark.metadata.records import ElectBestLog
+
+MAX_LOSS_MARKS = 16
+
+Brokers = Mapping[int, BrokerInfo]
+
+
+def new_partition(replicas: tuple[int, ...], brokers: Brokers) -> PartitionState:
+    isr = tuple(r for r in replicas if not brokers[r].fenced)
+    return PartitionState(replicas, _pick(isr, brokers), 0, isr, cause="created")
+
+
+def with_isr(state: PartitionState, isr: tuple[int, ...], min_isr: int) -> PartitionState:
+    isr = tuple(r for r in state.replicas if r in isr)
+    wanted = state.wanted_leader if state.wanted_leader in isr else NO_LEADER
+    if len(isr) >= min_isr:
+        # Records can commit again, so whoever is outside the ISR stops being complete.
+        return replace(state, isr=isr, eligible=(), candidates=(), wanted_leader=wanted)
+    eligible = tuple(
+        r for r in state.replicas if r not in isr and (r in state.isr or r in state.eligible)
+    )
+    candidates = _without(state.candidates, *isr)
+    return replace(state, isr=isr, eligible=eligible, candidates=candidates, wanted_leader=wanted)
+
+
+def with_leader(state: PartitionState, leader: int) -> PartitionState:
+    return replace(
+        state,
+        leader=leader,
+        leader_epoch=state.leader_epoch + 1,
+        reports=(),
+        wanted_leader=NO_LEADER,
+    )
+
+
+def after_fencing(
+    state: PartitionState, broker: int, brokers: Brokers, min_isr: int
+) -> PartitionState:
+    # Its report described a log that may not survive until it returns.
+    state = replace(state, reports=tuple(r for r in state.reports if r.broker != broker))
+    if broker not in state.isr:
+        return state
+    state = with_isr(state, _without(state.isr, broker), min_isr)
+    if state.leader != broker:
+        return state
+    return elect_complete(state, brokers, min_isr) or with_leader(state, NO_LEADER)
+
+
+def after_unclean_restart(state: PartitionState, broker: int) -> PartitionState:
+    """The broker is already fenced, so it is not in the ISR."""
+    if broker not in state.eligible:
+        return state
+    eligible = _without(state.eligible, broker)
+    return replace(state, eligible=eligible, candidates=(*state.candidates, broker))
+
+
+def elect_complete(state: PartitionState, brokers: Brokers, min_isr: int) -> PartitionState | None:
+    """Elect a running replica that is known to hold every committed record, if there is one."""
+    if state.isr:
+        return with_leader(state, _pick(state.isr, brokers))
+    if running := tuple(r for r in state.eligible if not brokers[r].fenced):
+        leader = _pick(running, brokers)
+        return with_leader(with_isr(state, (leader,), min_isr), leader)
+    return None
+
+
+def after_best_log_election(
+    state: PartitionState, record: ElectBestLog, min_isr: int
+) -> PartitionState:
+    _, end_offset = next(r for r in state.reports if r.broker == record.leader).tip
+    mark = LossMark(
+        state.leader_epoch + 1, record.leader, end_offset, record.unclean, record.time_ms
+    )
+    state = replace(state, loss_marks=(*state.loss_marks, mark)[-MAX_LOSS_MARKS:])
+    if record.unclean:
+        # History forks here: being complete in the old one counts for nothing. Otherwise the
+        # candidates stay, since the winner may lose its log again before anyone has copied it.
+        state = replace(state, eligible=(), candidates=())
+    return with_leader(with_isr(state, (record.leader,), min_isr), record.leader)
+
+
+def _pick(choices: tuple[int, ...], brokers: Brokers) -> int:
+    return next((r for r in choices if not brokers[r].stopping), choices[0])
+
+
+def _without(ids: tuple[int, ...], *unwanted: int) -> tuple[int, ...]:
+    return tuple(r for r in ids if r not in unwanted)
