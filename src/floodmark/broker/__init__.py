@@ -1,0 +1,1 @@
+"""One broker: its wiring, its place in the cluster, and its connections."""

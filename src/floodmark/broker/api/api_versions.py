@@ -1,0 +1,24 @@
+"""ApiVersions. v3 names the client's software."""
+
+from floodmark.broker.call import HANDLERS, Call, handles
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.extensions import FIRST_KEY, SOFTWARE_NAME
+from floodmark.protocol.generated import API_VERSIONS, ApiVersionsRequest, ApiVersionsResponse
+
+
+@handles(API_VERSIONS, before_serving=True)
+def api_versions(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse:
+    is_ours = request.client_software_name == SOFTWARE_NAME
+    keys = [key for key in sorted(HANDLERS) if is_ours or key < FIRST_KEY]
+    return ApiVersionsResponse(api_keys=[_range(key) for key in keys])
+
+
+def refuse_version(call: Call) -> None:
+    """The connection stays open, so that a client newer than us can ask again."""
+    call.version = 0
+    call.reply(ApiVersionsResponse(ErrorCode.UNSUPPORTED_VERSION, [_range(API_VERSIONS.key)]))
+
+
+def _range(key: int) -> ApiVersionsResponse.ApiVersion:
+    api = HANDLERS[key].api
+    return ApiVersionsResponse.ApiVersion(key, api.min_version, api.max_version)

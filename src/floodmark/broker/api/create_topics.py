@@ -1,0 +1,82 @@
+"""CreateTopics. v5 returns the new topic's settings; v7, its id."""
+
+from collections import Counter
+
+from floodmark.broker.call import Call, handles
+from floodmark.broker.services import Services
+from floodmark.broker.settings import topic_settings
+from floodmark.metadata.configs import Edit, new_topic_config
+from floodmark.metadata.image import Image
+from floodmark.metadata.records import CreateTopic
+from floodmark.metadata.topics import create_topic
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import CREATE_TOPICS, CreateTopicsRequest, CreateTopicsResponse
+from floodmark.protocol.ids import new_id
+from floodmark.protocol.schema import ZERO_UUID
+
+Wanted = CreateTopicsRequest.CreatableTopic
+Result = CreateTopicsResponse.CreatableTopicResult
+
+_DEFAULT = -1
+
+
+@handles(CREATE_TOPICS)
+async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse:
+    broker, response = call.broker, CreateTopicsResponse()
+    deadline_ms = broker.deadline(request.timeout_ms)
+    times_named = Counter(topic.name for topic in request.topics)
+    for wanted in {topic.name: topic for topic in request.topics}.values():
+        try:
+            if times_named[wanted.name] > 1:
+                raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this topic twice.")
+            result = await _create(broker, wanted, deadline_ms, dry_run=request.validate_only)
+        except ApiError as error:
+            result = Result(wanted.name, error_code=error.code, error_message=error.message)
+        response.topics.append(result)
+    return response
+
+
+async def _create(broker: Services, wanted: Wanted, deadline_ms: int, *, dry_run: bool) -> Result:
+    config = new_topic_config([Edit(each.name, each.value) for each in wanted.configs])
+    assignments = _assignments(wanted)
+    partitions, factor = wanted.num_partitions, wanted.replication_factor
+
+    def decide(image: Image) -> CreateTopic:
+        return create_topic(
+            image,
+            new_id(broker.context.host.random),
+            wanted.name,
+            partitions=broker.config.num_partitions if partitions == _DEFAULT else partitions,
+            factor=broker.config.default_replication_factor if factor == _DEFAULT else factor,
+            assignments=assignments,
+            config=config,
+        )
+
+    record = await broker.change_one(decide, deadline_ms, dry_run=dry_run)
+    if not dry_run:
+        broker.note_inert_settings(f"topic {wanted.name}", config)
+    return Result(
+        wanted.name,
+        ZERO_UUID if dry_run else record.topic,
+        error_message=None,
+        num_partitions=len(record.assignments),
+        replication_factor=len(record.assignments[0]),
+        configs=[
+            CreateTopicsResponse.CreatableTopicConfigs(setting.name, top.value, False, top.source)
+            for setting, (top, *_), _ in topic_settings(broker.image, broker.config, config)
+        ],
+    )
+
+
+def _assignments(wanted: Wanted) -> list[list[int]]:
+    if wanted.assignments and (wanted.num_partitions, wanted.replication_factor) != (-1, -1):
+        raise ApiError(
+            ErrorCode.INVALID_REQUEST,
+            "A replica assignment sets the partition count and the factor. Leave both at -1.",
+        )
+    ordered = sorted(wanted.assignments, key=lambda each: each.partition_index)
+    if [each.partition_index for each in ordered] != list(range(len(ordered))):
+        raise ApiError(
+            ErrorCode.INVALID_REPLICA_ASSIGNMENT, "Number the partitions from 0, each once."
+        )
+    return [each.broker_ids for each in ordered]

@@ -1,0 +1,49 @@
+"""DeleteTopics. v6 may name a topic by id."""
+
+from collections import Counter
+
+from floodmark.broker.call import Call, handles
+from floodmark.metadata.image import Image
+from floodmark.metadata.records import DeleteTopic
+from floodmark.metadata.topics import find_topic
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import DELETE_TOPICS, DeleteTopicsRequest, DeleteTopicsResponse
+from floodmark.protocol.schema import ZERO_UUID
+
+Result = DeleteTopicsResponse.DeletableTopicResult
+
+_DISABLED_ERROR_SINCE = 3
+
+
+@handles(DELETE_TOPICS)
+async def delete_topics(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse:
+    response, deadline_ms = DeleteTopicsResponse(), call.broker.deadline(request.timeout_ms)
+    wanted: list[tuple[str | None, bytes]] = [(name, ZERO_UUID) for name in request.topic_names]
+    wanted += [(topic.name, topic.topic_id) for topic in request.topics]
+    for (name, topic_id), times_named in Counter(wanted).items():
+        result = Result(name, topic_id)
+        try:
+            if times_named > 1 or (name is None) == (topic_id == ZERO_UUID):
+                raise ApiError(ErrorCode.INVALID_REQUEST, "Name a topic once, by name or by id.")
+            await _delete(call, result, deadline_ms)
+        except ApiError as error:
+            result.error_code, result.error_message = error.code, error.message
+        response.responses.append(result)
+    return response
+
+
+async def _delete(call: Call, result: Result, deadline_ms: int) -> None:
+    if not call.broker.config.delete_topic_enable:
+        is_old = call.version < _DISABLED_ERROR_SINCE
+        raise ApiError(
+            ErrorCode.INVALID_REQUEST if is_old else ErrorCode.TOPIC_DELETION_DISABLED,
+            "This broker does not delete topics. Start it with delete.topic.enable=true.",
+        )
+    key = result.topic_id if result.name is None else result.name
+
+    def decide(image: Image) -> DeleteTopic:
+        topic = find_topic(image, key)
+        result.name, result.topic_id = topic.name, topic.id
+        return DeleteTopic(topic.id)
+
+    await call.broker.change_one(decide, deadline_ms)

@@ -1,0 +1,71 @@
+"""DescribeConfigs, of a topic, of this broker, or of the defaults altered at run time."""
+
+from floodmark.broker import settings
+from floodmark.broker.call import Call, handles
+from floodmark.broker.services import Services
+from floodmark.config.setting import quoted
+from floodmark.metadata.topics import check_name, find_topic
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import (
+    DESCRIBE_CONFIGS,
+    DescribeConfigsRequest,
+    DescribeConfigsResponse,
+)
+from floodmark.protocol.resources import ResourceType
+
+MAX_RESOURCES = 10_000  # A few bytes of request make kilobytes of reply.
+
+
+@handles(DESCRIBE_CONFIGS)
+async def describe_configs(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
+    await call.broker.refresh()
+    response = DescribeConfigsResponse()
+    for number, resource in enumerate(request.resources):
+        kind, name = resource.resource_type, resource.resource_name
+        result = DescribeConfigsResponse.DescribeConfigsResult(0, None, kind, name)
+        keys = frozenset(resource.configuration_keys or ())
+        try:
+            if number >= MAX_RESOURCES:
+                raise ApiError(ErrorCode.INVALID_REQUEST, f"Ask for {MAX_RESOURCES} at most.")
+            result.configs = [
+                _entry(request, found)
+                for found in _settings(call.broker, kind, name)
+                if not keys or found.setting.name in keys
+            ]
+        except ApiError as error:
+            result.error_code, result.error_message = error.code, error.message
+        response.results.append(result)
+    return response
+
+
+def _settings(broker: Services, kind: int, name: str) -> list[settings.InForce]:
+    image, config = broker.image, broker.config
+    if kind == ResourceType.TOPIC:
+        check_name(name)
+        return settings.topic_settings(image, config, find_topic(image, name).config)
+    if kind != ResourceType.BROKER:
+        raise ApiError(ErrorCode.INVALID_REQUEST, "Only topics and brokers have settings.")
+    if not name:
+        return settings.altered_defaults(image)
+    if name != str(config.broker_id):
+        raise ApiError(
+            ErrorCode.INVALID_REQUEST,
+            f"This is broker {config.broker_id}, not {quoted(name)}. Ask each about itself.",
+        )
+    return settings.broker_settings(image, config)
+
+
+def _entry(
+    request: DescribeConfigsRequest, found: settings.InForce
+) -> DescribeConfigsResponse.DescribeConfigsResourceResult:
+    setting, layers, read_only = found
+    shown = layers if request.include_synonyms else []
+    return DescribeConfigsResponse.DescribeConfigsResourceResult(
+        setting.name,
+        layers[0].value,
+        read_only,
+        layers[0].source,
+        synonyms=[DescribeConfigsResponse.DescribeConfigsSynonym(*layer) for layer in shown],
+        config_type=setting.kind.wire_type,
+        documentation=setting.doc if request.include_documentation else None,
+    )

@@ -1,0 +1,49 @@
+"""ListOffsets. v5 can say that a new leader is unsure of its end; v7 to v11 add special times."""
+
+from collections import Counter
+
+from floodmark.broker.call import Call, handles
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest, ListOffsetsResponse
+from floodmark.replication.offsets import find_offset
+
+Result = ListOffsetsResponse.ListOffsetsPartitionResponse
+
+_NOT_AVAILABLE_SINCE = 5
+_SPECIAL_TIME_SINCE = {-1: 1, -2: 1, -3: 7, -4: 8, -5: 9, -6: 11}
+
+
+@handles(LIST_OFFSETS)
+def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
+    times_asked = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
+    return ListOffsetsResponse(
+        topics=[
+            ListOffsetsResponse.ListOffsetsTopicResponse(
+                topic.name,
+                [
+                    _look_up(call, topic.name, wanted)
+                    if times_asked[topic.name, wanted.partition_index] == 1
+                    else Result(wanted.partition_index, ErrorCode.INVALID_REQUEST)
+                    for wanted in topic.partitions
+                ],
+            )
+            for topic in request.topics
+        ]
+    )
+
+
+def _look_up(call: Call, topic: str, wanted: ListOffsetsRequest.ListOffsetsPartition) -> Result:
+    index, time = wanted.partition_index, wanted.timestamp
+    if time < 0 and call.version < _SPECIAL_TIME_SINCE.get(time, call.version + 1):
+        return Result(index, ErrorCode.UNSUPPORTED_VERSION)
+    leader = call.leader(topic, index, wanted.current_leader_epoch)
+    if isinstance(leader, ApiError):
+        return Result(index, leader.code)
+    try:
+        found = find_offset(leader, time)
+    except ApiError as error:
+        too_new = (
+            error.code == ErrorCode.OFFSET_NOT_AVAILABLE and call.version < _NOT_AVAILABLE_SINCE
+        )
+        return Result(index, ErrorCode.LEADER_NOT_AVAILABLE if too_new else error.code)
+    return Result(index, ErrorCode.NONE, *found) if found else Result(index)

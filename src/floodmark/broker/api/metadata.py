@@ -1,0 +1,118 @@
+"""Metadata, which also creates topics on first use. v10 adds topic ids; v12 looks them up."""
+
+from floodmark.broker.call import Call, Node, handles
+from floodmark.broker.services import Services
+from floodmark.metadata import topics
+from floodmark.metadata.image import Image
+from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
+from floodmark.metadata.records import Record
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import METADATA, MetadataRequest, MetadataResponse
+from floodmark.protocol.ids import new_id
+from floodmark.protocol.schema import ZERO_UUID
+
+# There are no ACLs, so everyone may do all that Kafka defines. One bit for each operation.
+ALL_TOPIC_OPERATIONS = 0b0_1101_1111_1000
+ALL_CLUSTER_OPERATIONS = 0b1_1111_1010_0000
+
+AUTO_CREATE_WAIT_MS = 2000
+MAX_AUTO_CREATED = 100  # For one request. Clients ask again for the rest.
+_LISTENER_ERROR_SINCE = 6
+
+
+@handles(METADATA)
+async def metadata(call: Call, request: MetadataRequest) -> MetadataResponse:
+    broker = call.broker
+    await broker.refresh()
+    wanted: list[str | bytes]
+    refusals: dict[str | bytes, ErrorCode] = {}
+    if request.topics is None or (call.version == 0 and not request.topics):
+        wanted = list(broker.image.topics_by_name)
+    else:
+        asked = (t.topic_id if t.topic_id != ZERO_UUID else t.name or "" for t in request.topics)
+        wanted = list(dict.fromkeys(asked))
+        if request.allow_auto_topic_creation and broker.config.auto_create_topics:
+            refusals = await _create_missing(broker, wanted)
+
+    me = broker.config.broker_id
+    # Java discards a reply without brokers.
+    nodes = call.nodes() or {me: call.nodes(fenced_too=True)[me]}
+    response = MetadataResponse(
+        brokers=[MetadataResponse.MetadataResponseBroker(*node) for node in nodes.values()],
+        cluster_id=broker.image.cluster_id,
+        controller_id=broker.image.controller,
+        topics=[_describe(call, nodes, key, refusals.get(key)) for key in wanted],
+    )
+    if request.include_cluster_authorized_operations:
+        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS
+    if request.include_topic_authorized_operations:
+        for topic in response.topics:
+            topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS
+    return response
+
+
+async def _create_missing(
+    broker: Services, wanted: list[str | bytes]
+) -> dict[str | bytes, ErrorCode]:
+    known = broker.image.topics_by_name
+    missing = [name for name in wanted if isinstance(name, str) and name not in known]
+    refusals: dict[str | bytes, ErrorCode] = dict.fromkeys(missing, ErrorCode.LEADER_NOT_AVAILABLE)
+    deadline_ms = broker.deadline(AUTO_CREATE_WAIT_MS)
+    for name in filter(topics.is_legal_name, missing[:MAX_AUTO_CREATED]):
+        try:
+            await _create(broker, name, deadline_ms)
+        except ApiError as error:
+            if error.code == ErrorCode.REQUEST_TIMED_OUT:
+                break
+            refusals[name] = error.code
+    return refusals
+
+
+async def _create(broker: Services, name: str, deadline_ms: int) -> None:
+    def decide(image: Image) -> list[Record]:
+        if name in image.topics_by_name:
+            return []
+        record = topics.create_topic(
+            image,
+            new_id(broker.context.host.random),
+            name,
+            partitions=broker.config.num_partitions,
+            factor=broker.config.default_replication_factor,
+            config={},
+        )
+        return [record]
+
+    await broker.change(decide, deadline_ms)
+
+
+def _describe(
+    call: Call, nodes: dict[int, Node], key: str | bytes, refusal: ErrorCode | None
+) -> MetadataResponse.MetadataResponseTopic:
+    try:
+        topic: Topic = topics.find_topic(call.broker.image, key)
+    except ApiError as error:
+        if isinstance(key, bytes):
+            return MetadataResponse.MetadataResponseTopic(error.code, None, key)
+        if not topics.is_legal_name(key):
+            refusal = ErrorCode.INVALID_TOPIC_EXCEPTION
+        return MetadataResponse.MetadataResponseTopic(refusal or error.code, key)
+    partitions = [_partition(call, nodes, *each) for each in enumerate(topic.partitions)]
+    return MetadataResponse.MetadataResponseTopic(0, topic.name, topic.id, False, partitions)
+
+
+def _partition(
+    call: Call, nodes: dict[int, Node], index: int, state: PartitionState
+) -> MetadataResponse.MetadataResponsePartition:
+    error = ErrorCode.NONE
+    if state.leader not in nodes:
+        lacks_listener = state.leader != NO_LEADER and call.version >= _LISTENER_ERROR_SINCE
+        error = ErrorCode.LISTENER_NOT_FOUND if lacks_listener else ErrorCode.LEADER_NOT_AVAILABLE
+    return MetadataResponse.MetadataResponsePartition(
+        error,
+        index,
+        NO_LEADER if error else state.leader,
+        state.leader_epoch,
+        list(state.replicas),
+        list(state.isr),
+        [replica for replica in state.replicas if replica not in nodes],
+    )

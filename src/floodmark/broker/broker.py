@@ -1,0 +1,170 @@
+"""A broker's life: the order in which it starts, and in which it stops."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from floodmark import events
+from floodmark.broker.listeners import Listeners
+from floodmark.broker.membership import Membership
+from floodmark.broker.peers import PeerWatch
+from floodmark.broker.services import Services
+from floodmark.config.broker import BrokerConfig
+from floodmark.errors import FloodmarkError
+from floodmark.host.interface import Host
+from floodmark.host.tasks import Tasks
+from floodmark.log.directory import DataDirectory
+from floodmark.metadata.elections import request_preferred_leaders
+from floodmark.metadata.image import Touched
+from floodmark.metadata.journal import Journal, OutcomeUnknownError
+from floodmark.metadata.stores.interface import MetadataStore, StoreUnavailableError
+from floodmark.protocol.ids import id_text, new_id
+from floodmark.replication.context import Context
+from floodmark.replication.manager import ReplicaManager
+from floodmark.replication.startup import find_logs
+from floodmark.replication.storage import Storage
+
+HANDOVER_LIMIT_MS = 4000
+LEAVE_LIMIT_MS = 2000
+
+
+class Broker:
+    def __init__(
+        self, config: BrokerConfig, host: Host, store: MetadataStore, emit: events.EventSink
+    ) -> None:
+        self._store = store
+        self._journal = Journal(
+            host,
+            store,
+            emit,
+            snapshot_entries=config.metadata_snapshot_entries,
+            on_change=self._image_changed,
+        )
+        self._context = Context(config, host, self._journal, Tasks(self._fail), emit, self._fail)
+        self._membership = Membership(self._context, store)
+        self._peers = PeerWatch(self._context, self._membership)
+        self.services = Services(self._context, self._membership)
+        self._listeners = Listeners(self.services)
+        self._ending = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    async def run(self) -> None:
+        """Serve until `stop` is called, or raise what made that impossible."""
+        starting = self._context.tasks.spawn(self._start())
+        try:
+            await self._ending.wait()
+            starting.cancel()
+            if self._failure is None and self.services.serving.is_set():
+                await self._stop_cleanly()
+        except OSError as error:
+            self._fail(error)
+        finally:
+            self._listeners.close()
+            await self._context.tasks.cancel()
+            await self._store.close()
+        if self._failure is not None:
+            raise self._explained(self._failure)
+
+    def stop(self) -> None:
+        self._ending.set()
+
+    async def _start(self) -> None:
+        context, membership, journal = self._context, self._membership, self._journal
+        config, host, spawn = context.config, context.host, context.tasks.spawn
+        claim = partial(
+            DataDirectory,
+            host,
+            config.log_dir,
+            broker_id=config.broker_id,
+            new_id=id_text(new_id(host.random)),
+        )
+        directory = await host.workers.run(claim)
+        membership.listeners = await self._listeners.open()
+        await journal.open()
+        await journal.catch_up()
+        directory.check_cluster(journal.image.cluster_id, self._store.location)
+        await membership.renew()
+        for duty in (membership.keep_session, journal.follow, journal.save_snapshots):
+            spawn(duty())
+        storage = Storage(context, directory)
+        found = await find_logs(context, storage)
+        await membership.join(directory, found)
+        await host.workers.run(partial(directory.join_cluster, journal.image.cluster_id))
+
+        membership.check_registration()
+        self.services.replicas = ReplicaManager(context, storage, found)
+        self.services.replicas.start()
+        self.services.serving.set()
+        self._peers.update()
+        spawn(membership.watch_sessions())
+        if config.auto_leader_rebalance:
+            spawn(self._return_preferred_leaders())
+        context.emit(events.Serving(tuple(map(str, membership.listeners.values()))))
+
+    def _image_changed(self, touched: Touched) -> None:
+        if not self.services.serving.is_set() or self._failure is not None:
+            return
+        try:
+            self._membership.check_registration()
+            self.services.replicas.update(touched)
+            self._peers.update()
+        except Exception as error:
+            # Replicas that missed a change must not go on, whoever happened to be reading.
+            self._fail(error)
+
+    async def _return_preferred_leaders(self) -> None:
+        config = self._context.config
+        while True:
+            await self._context.host.clock.sleep(
+                config.leader_imbalance_check_interval_seconds * 1000
+            )
+            with suppress(OutcomeUnknownError):
+                while (
+                    self._journal.image.controller == config.broker_id
+                    and await self._journal.propose(request_preferred_leaders)
+                ):
+                    pass
+
+    async def _stop_cleanly(self) -> None:
+        context, replicas = self._context, self.services.replicas
+        context.emit(events.Stopping())
+        context.stopping = True
+        if context.config.controlled_shutdown:
+            with suppress(TimeoutError):
+                async with context.host.clock.timeout(HANDOVER_LIMIT_MS):
+                    await self._hand_over()
+        with suppress(TimeoutError):
+            async with context.host.clock.timeout(LEAVE_LIMIT_MS):
+                await self._membership.leave()
+        replicas.halt()
+        self._listeners.close()
+        await replicas.close_logs()
+        # After a disk error nothing may be vouched for, even if a later fsync succeeded.
+        if self._failure is None:
+            await replicas.mark_clean_stop(self._membership.incarnation)
+            context.emit(events.Stopped())
+
+    async def _hand_over(self) -> None:
+        await self._membership.announce_stop()
+        while leaders := [each for each in self.services.replicas.leaders() if not each.is_drained]:
+            for leader in leaders:
+                leader.check()
+            await self._context.host.clock.sleep(10)
+
+    def _fail(self, failure: BaseException) -> None:
+        if self._failure is None:
+            self._failure = failure
+            self._ending.set()
+            if self.services.serving.is_set():
+                self.services.replicas.halt()
+
+    def _explained(self, failure: BaseException) -> BaseException:
+        if isinstance(failure, StoreUnavailableError):
+            return FloodmarkError(f"Cannot start without the {self._store.location}: {failure}")
+        if isinstance(failure, OSError):
+            return FloodmarkError(
+                f"The data directory {self._context.config.log_dir} failed: {failure}. The broker "
+                "has stopped, so that other replicas take over. Free space, fix the permissions or "
+                "repair the disk, and start it again."
+            )
+        return failure

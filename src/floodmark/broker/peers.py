@@ -1,0 +1,76 @@
+"""Noticing a crashed broker at once, without waiting for its session to end.
+
+Each broker keeps an idle connection to every other. Losing it and then being refused, or finding
+another process there, is what a crash looks like.
+"""
+
+import asyncio
+from contextlib import closing
+
+from floodmark.broker.membership import Membership
+from floodmark.client.connection import Connection
+from floodmark.metadata.model import BrokerInfo
+from floodmark.protocol.extensions import IDENTIFY, IdentifyRequest
+from floodmark.replication.context import Context
+
+FIRST_RETRY_MS = 5
+MAX_RETRY_MS = 2000
+MAX_DOUBLINGS = 7
+
+
+class PeerWatch:
+    def __init__(self, context: Context, membership: Membership) -> None:
+        self._context = context
+        self._membership = membership
+        self._watches: dict[int, tuple[int, asyncio.Task[object]]] = {}  # With the broker epoch.
+        self._accusations: dict[int, tuple[str, int]] = {}  # How often, against which process.
+
+    def update(self) -> None:
+        for info in self._context.journal.image.brokers.values():
+            watch = self._watches.get(info.id)
+            if watch is not None and (info.fenced or watch[0] != info.epoch):
+                self._watches.pop(info.id)[1].cancel()
+            if info.id not in (self._context.config.broker_id, *self._watches) and not info.fenced:
+                self._watches[info.id] = info.epoch, self._context.tasks.spawn(self._watch(info))
+
+    async def _watch(self, peer: BrokerInfo) -> None:
+        incarnation, count = self._accusations.get(peer.id, ("", 0))
+        count = count if incarnation == peer.incarnation else 0
+        if count:
+            # It outlived our accusation. Something like a firewall must not make the cluster flap.
+            doubt_ms = self._context.config.session_timeout_ms << min(count - 1, MAX_DOUBLINGS)
+            await self._context.host.clock.sleep(doubt_ms)
+        reason = await self._await_crash(peer)
+        self._accusations[peer.id] = peer.incarnation, count + 1
+        # A task of its own, since this one is cancelled as soon as the peer is fenced.
+        self._context.tasks.spawn(self._membership.fence(peer, reason))
+
+    async def _await_crash(self, peer: BrokerInfo) -> str:
+        config, address = self._context.config, peer.peer_address
+        timeout_ms = config.session_timeout_ms
+        was_connected, retry_ms = False, FIRST_RETRY_MS
+        while True:
+            try:
+                connection = await Connection.open(
+                    self._context.host,
+                    address.host,
+                    address.port,
+                    client_id=f"broker-{config.broker_id}-watch",
+                    timeout_ms=timeout_ms,
+                )
+                with closing(connection):
+                    who = await connection.request(
+                        IDENTIFY, IdentifyRequest(), timeout_ms=timeout_ms
+                    )
+                    if who.incarnation == peer.incarnation:
+                        was_connected, retry_ms = True, FIRST_RETRY_MS
+                        await connection.wait_closed()
+                    elif was_connected:
+                        return "another process answers at its address"
+            except ConnectionRefusedError:
+                if was_connected:
+                    return "its process is gone"
+            except OSError:
+                pass
+            await self._context.host.clock.sleep(retry_ms)
+            retry_ms = min(retry_ms * 2, MAX_RETRY_MS)

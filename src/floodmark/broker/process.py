@@ -1,0 +1,80 @@
+"""A broker as a process of a real machine: its store, its signals and its log on stderr."""
+
+import asyncio
+import gc
+import resource
+import signal
+import socket
+import sys
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from floodmark.broker.broker import Broker
+from floodmark.config.broker import BrokerConfig
+from floodmark.events import Event, Level, Serving
+from floodmark.host.system import system_host
+from floodmark.metadata.stores.interface import MetadataStore
+
+_WANTED_OPEN_FILES = 1 << 18
+
+
+def run_broker(config: BrokerConfig, *, lifeline: socket.socket | None = None) -> None:
+    """Run until a signal says to stop, or until the supervisor's end of `lifeline` closes.
+
+    An empty line on the lifeline says that the broker serves.
+    """
+    for warning in config.warnings:
+        _log(config, "warning", warning)
+    _allow_open_files()
+    gc.freeze()  # Modules never become garbage, and scanning them would add to every pause.
+    asyncio.run(_run(config, lifeline))
+
+
+async def _run(config: BrokerConfig, lifeline: socket.socket | None) -> None:
+    def emit(event: Event) -> None:
+        _log(config, event.level, event.describe())
+        if lifeline and isinstance(event, Serving):
+            with suppress(OSError):
+                lifeline.sendall(b"\n")
+
+    broker = Broker(config, system_host(), _store(config), emit)
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, broker.stop)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        loop.add_signal_handler(signal.SIGHUP, broker.stop)
+    if lifeline is not None:
+
+        def orphaned() -> None:
+            loop.remove_reader(lifeline)
+            broker.stop()
+
+        loop.add_reader(lifeline, orphaned)
+    await broker.run()
+
+
+def _store(config: BrokerConfig) -> MetadataStore:
+    if config.zookeeper_connect:
+        from floodmark.metadata.stores.zookeeper import ZooKeeperStore
+
+        return ZooKeeperStore(config.zookeeper_connect, config.session_timeout_ms)
+    from floodmark.metadata.stores.sqlite import SqliteStore
+
+    path = Path(config.metadata_store or config.log_dir / "metadata.db")
+    return SqliteStore(path, config.session_timeout_ms)
+
+
+def _allow_open_files() -> None:
+    # Each partition keeps a file open, and the usual soft limit is 1024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_OPEN_FILES)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _log(config: BrokerConfig, level: Level, text: str) -> None:
+    time = datetime.now().isoformat(sep=" ", timespec="milliseconds")
+    # A full disk or a closed terminal must not keep the broker from handing over.
+    with suppress(OSError):
+        print(f"{time} {level.upper():7} broker {config.broker_id}: {text}", file=sys.stderr)

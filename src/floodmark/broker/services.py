@@ -1,0 +1,98 @@
+"""What request handlers may use."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from floodmark.broker.membership import Membership
+from floodmark.config.topic import without_effect
+from floodmark.events import SettingsWithoutEffect
+from floodmark.metadata.image import Image
+from floodmark.metadata.journal import Decision, OutcomeUnknownError
+from floodmark.metadata.records import Record
+from floodmark.metadata.stores.interface import StoreUnavailableError
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.replication.context import Context
+from floodmark.replication.manager import ReplicaManager
+
+REFRESH_LIMIT_MS = 500
+DEFAULT_ADMIN_WAIT_MS = 10_000
+MAX_ADMIN_WAIT_MS = 300_000
+_PRODUCER_IDS_PER_EPOCH = 1 << 32
+
+R = TypeVar("R", bound=Record)
+
+
+class Services:
+    replicas: ReplicaManager  # Set before `serving` is.
+
+    def __init__(self, context: Context, membership: Membership) -> None:
+        self.context = context
+        self.config = context.config
+        self.clock = context.host.clock
+        self.membership = membership
+        self.serving = asyncio.Event()
+        self._producer_ids_issued = 0
+
+    @property
+    def image(self) -> Image:
+        return self.context.journal.image
+
+    async def refresh(self) -> None:
+        """Learn what other brokers already know, if that is quick; else go on with what we have."""
+        journal = self.context.journal
+        with suppress(TimeoutError, StoreUnavailableError):
+            async with self.clock.timeout(REFRESH_LIMIT_MS):
+                if not journal.is_stalled(REFRESH_LIMIT_MS):
+                    await journal.catch_up()
+
+    async def await_new_logs(self) -> None:
+        with suppress(TimeoutError):
+            async with self.clock.timeout(REFRESH_LIMIT_MS):
+                await self.replicas.wait_for_folders()
+
+    def deadline(self, timeout_ms: int = 0) -> int:
+        wait_ms = min(timeout_ms, MAX_ADMIN_WAIT_MS) if timeout_ms > 0 else DEFAULT_ADMIN_WAIT_MS
+        return self.clock.monotonic_ms() + wait_ms
+
+    async def change(self, decide: Decision, deadline_ms: int) -> None:
+        """Make a client's change to the metadata, or raise `ApiError`."""
+        journal = self.context.journal
+        try:
+            async with self.clock.timeout(deadline_ms - self.clock.monotonic_ms()):
+                await journal.propose(decide)
+        except (TimeoutError, OutcomeUnknownError):
+            raise ApiError(
+                ErrorCode.REQUEST_TIMED_OUT,
+                f"The metadata store did not confirm the change in time"
+                f"{f' ({journal.trouble})' if journal.trouble else ''}. It may still take effect: "
+                "check, then try again.",
+            ) from None
+
+    async def change_one(
+        self, decide: Callable[[Image], R], deadline_ms: int, *, dry_run: bool = False
+    ) -> R:
+        """Returns the record that took effect, or that would have."""
+        if dry_run:
+            await self.refresh()
+            return decide(self.image)
+        latest: list[R] = []
+
+        def remember(image: Image) -> list[R]:
+            latest[:] = [decide(image)]
+            return latest
+
+        await self.change(remember, deadline_ms)
+        return latest[0]
+
+    def note_inert_settings(self, resource: str, config: Mapping[str, str]) -> None:
+        if names := without_effect(config):
+            self.context.emit(SettingsWithoutEffect(resource, tuple(names)))
+
+    def new_producer_id(self) -> int:
+        # No other process has this broker epoch, so ids need no store and outlast its outages.
+        self._producer_ids_issued += 1
+        assert self._producer_ids_issued < _PRODUCER_IDS_PER_EPOCH
+        epoch = self.image.brokers[self.config.broker_id].epoch
+        return epoch * _PRODUCER_IDS_PER_EPOCH + self._producer_ids_issued

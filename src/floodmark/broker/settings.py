@@ -1,0 +1,65 @@
+"""The settings in force, each with the places that give it a value, as clients are shown them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
+from floodmark.config.setting import Setting
+from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS
+from floodmark.metadata.configs import TOPIC_KEY_OF
+from floodmark.metadata.image import Image
+from floodmark.protocol.resources import ConfigSource
+
+
+class Layer(NamedTuple):
+    name: str
+    value: str | None
+    source: ConfigSource
+
+
+class InForce(NamedTuple):
+    setting: Setting
+    layers: list[Layer]  # The first wins.
+    read_only: bool = False
+
+
+def topic_settings(image: Image, config: BrokerConfig, own: Mapping[str, str]) -> list[InForce]:
+    return [
+        InForce(
+            setting,
+            ([Layer(key, own[key], ConfigSource.TOPIC)] if key in own else [])
+            + _default_layers(image, config, key),
+        )
+        for key, setting in TOPIC_SETTINGS.items()
+    ]
+
+
+def broker_settings(image: Image, config: BrokerConfig) -> list[InForce]:
+    found = []
+    for name, setting in BROKER_SETTINGS.items():
+        if name in TOPIC_KEY_OF:
+            found.append(InForce(setting, _default_layers(image, config, TOPIC_KEY_OF[name])))
+        else:
+            source = ConfigSource.BROKER_FILE if name in config.given else ConfigSource.BUILT_IN
+            layer = Layer(name, config.in_force[name] or None, source)
+            found.append(InForce(setting, [layer], read_only=True))
+    return found
+
+
+def altered_defaults(image: Image) -> list[InForce]:
+    named = {BROKER_NAME_OF[key]: value for key, value in image.altered_defaults.items()}
+    return [
+        InForce(BROKER_SETTINGS[name], [Layer(name, value, ConfigSource.ALTERED_DEFAULT)])
+        for name, value in named.items()
+    ]
+
+
+def _default_layers(image: Image, config: BrokerConfig, key: str) -> list[Layer]:
+    name, built_in = BROKER_NAME_OF.get(key, key), TOPIC_SETTINGS[key].default
+    layers = []
+    if key in image.altered_defaults:
+        layers.append(Layer(name, image.altered_defaults[key], ConfigSource.ALTERED_DEFAULT))
+    started_with = image.published_defaults.get(key, config.topic_defaults.get(key, built_in))
+    if started_with != built_in or key in config.topic_defaults:
+        layers.append(Layer(name, started_with, ConfigSource.BROKER_FILE))
+    return [*layers, Layer(name, built_in, ConfigSource.BUILT_IN)]

@@ -1,0 +1,24 @@
+"""What the replicas of one broker share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from floodmark.config.broker import BrokerConfig
+from floodmark.events import EventSink
+from floodmark.host.interface import Host
+from floodmark.host.tasks import Tasks
+from floodmark.metadata.journal import Journal
+from floodmark.replication.progress import NEVER
+
+
+@dataclass(slots=True)
+class Context:
+    config: BrokerConfig
+    host: Host
+    journal: Journal
+    tasks: Tasks
+    emit: EventSink
+    fail: Callable[[BaseException], None]  # Ends the broker.
+    # Until then this broker's session holds, so nobody has fenced it for silence.
+    lease_until_ms: int = NEVER
+    stopping: bool = False

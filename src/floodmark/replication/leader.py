@@ -1,0 +1,273 @@
+"""One partition for one leader epoch: it takes writes, commits them and proposes ISR changes.
+
+A `Leader` ends with its epoch, and every request waiting on it ends too, so nothing that waits here
+can outlive the log it was told about. Nothing here awaits.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from floodmark.events import name_brokers
+from floodmark.log.log import Log
+from floodmark.metadata.model import NO_LEADER, PartitionState
+from floodmark.metadata.records import ChangeIsr, HandOver, Record
+from floodmark.protocol.batch import BatchHeader, stamp
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.replication.context import Context
+from floodmark.replication.handover import SETTLE_MS, Handover
+from floodmark.replication.progress import Progress
+
+ALL = -1
+
+WriteDone = Callable[[ErrorCode], None]
+Watchers = dict[Callable[[], None], None]
+
+
+class Leader:
+    def __init__(
+        self,
+        context: Context,
+        key: tuple[bytes, int],
+        log: Log,
+        state: PartitionState,
+        *,
+        min_isr: int,
+        high_watermark: int,
+        on_append: Callable[[], None],
+        on_wish: Callable[[], None],
+    ) -> None:
+        """`on_wish` asks for `decide` to be called."""
+        self.log = log
+        self.state = state
+        self.epoch = state.leader_epoch
+        self.progress = Progress(
+            state,
+            min_isr=min_isr,
+            max_lag_ms=context.config.replica_lag_time_max_ms,
+            epoch_start=log.end_offset,
+            high_watermark=high_watermark,
+            now_ms=context.host.clock.monotonic_ms(),
+        )
+        self.handover = Handover()
+        self.resigned = False
+        self.append_watchers: Watchers = {}
+        self.commit_watchers: Watchers = {}
+        self._context = context
+        self._now = context.host.clock.monotonic_ms
+        self._key = key
+        self._on_append = on_append
+        self._on_wish = on_wish
+        # Each waits for the offset that it maps to, in order of arrival.
+        self._awaiting_commit: OrderedDict[WriteDone, int] = OrderedDict()
+        self._awaiting_flush: OrderedDict[WriteDone, int] = OrderedDict()
+
+    def update(self, state: PartitionState, min_isr: int) -> None:
+        self.state = state
+        self.progress.isr, self.progress.min_isr = state.isr, min_isr
+        if not self.progress.has_min_isr:
+            _end_all(self._awaiting_commit, ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
+        self.advance()
+        self.check()
+
+    def resign(self) -> None:
+        self.resigned = True
+        for writes in (self._awaiting_commit, self._awaiting_flush):
+            _end_all(writes, ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        _notify(self.append_watchers)
+        _notify(self.commit_watchers)
+
+    # Writes
+
+    def admit(self, acks: int) -> int:
+        """Refuse a write before anything is appended, or say which `acks` it must wait for."""
+        now_ms = self._now()
+        if self.resigned or self._context.stopping or self.handover.is_paused(now_ms):
+            raise ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, "Leadership is being handed over.")
+        if now_ms >= self._context.lease_until_ms and not self.may_write_without_session(now_ms):
+            raise ApiError(
+                ErrorCode.NOT_LEADER_OR_FOLLOWER,
+                "This broker has lost its session, and may have been replaced as leader.",
+            )
+        if acks == 1 and self.handover.in_doubt:
+            acks = ALL
+        if acks == ALL and not self.progress.has_min_isr:
+            raise ApiError(
+                ErrorCode.NOT_ENOUGH_REPLICAS,
+                f"{len(self.progress.isr)} replica(s) are in sync, and min.insync.replicas asks "
+                f"for {self.progress.min_isr}. Bring a follower back, or lower the setting.",
+            )
+        return acks
+
+    def may_write_without_session(self, now_ms: int) -> bool:
+        """True while no other replica can have been elected, as far as a leader can tell."""
+        if len(self.state.replicas) == 1:
+            return True
+        if self.log.config.unclean_leader_election or len(self.state.isr) == 1:
+            return False
+        config = self._context.config
+        quiet_ms = max(config.session_timeout_ms // 2, 3 * config.replica_fetch_wait_max_ms)
+        return self.progress.isr_follows_since(now_ms - quiet_ms)
+
+    def append(self, batch: memoryview, header: BatchHeader) -> int:
+        """Returns the batch's base offset; for a retry, the one that it got the first time."""
+        log = self.log
+        if header.producer_id >= 0:
+            earlier = log.producers.check(header, log_is_new=log.end_offset == 0)
+            if earlier is not None:
+                return earlier
+        stamp(batch, header, log.end_offset, self.epoch)
+        try:
+            log.append(batch, header)
+        except OSError as error:
+            raise self.storage_failed(error) from error
+        self._on_append()
+        _notify(self.append_watchers)
+        self.advance()
+        return header.base_offset
+
+    def storage_failed(self, error: OSError) -> ApiError:
+        self._context.fail(error)
+        return ApiError(ErrorCode.KAFKA_STORAGE_ERROR, f"The leader's disk failed: {error}")
+
+    def await_write(self, end_offset: int, acks: int, done: WriteDone) -> bool:
+        """Have `done` called when the write may be acknowledged. False if it may be already."""
+        if acks == ALL and end_offset > self.progress.high_watermark:
+            self._awaiting_commit[done] = end_offset
+        elif acks == 1 and end_offset > self.safe_end:
+            self._awaiting_flush[done] = end_offset
+        else:
+            return False
+        return True
+
+    def forget_write(self, done: WriteDone) -> None:
+        self._awaiting_commit.pop(done, None)
+        self._awaiting_flush.pop(done, None)
+
+    @property
+    def safe_end(self) -> int:
+        """How much of its own log the leader may count."""
+        log = self.log
+        return log.durable_offset if log.config.flush_messages == 1 else log.end_offset
+
+    def advance(self) -> None:
+        if self.resigned:
+            return
+        safe_end = self.safe_end
+        if self._awaiting_flush:
+            _end_reached(self._awaiting_flush, safe_end)
+        if self.progress.advance(safe_end):
+            _end_reached(self._awaiting_commit, self.progress.high_watermark)
+            _notify(self.commit_watchers)
+
+    # Reads
+
+    def divergence(self, last_epoch: int, offset: int) -> tuple[int, int] | None:
+        """If a log that ends so has left this one: the (epoch, end offset) to go back to."""
+        if last_epoch < 0:
+            return None
+        epoch, end = self.log.epochs.end_of(last_epoch, self.log.end_offset)
+        return (epoch, end) if epoch < last_epoch or end < offset else None
+
+    def end_of_epoch(self, epoch: int) -> tuple[int, int]:
+        if epoch == self.epoch:
+            return epoch, self.log.end_offset
+        if not 0 <= epoch < self.epoch:
+            return -1, -1
+        return self.log.epochs.end_of(epoch, self.log.end_offset)
+
+    @property
+    def knows_latest_offset(self) -> bool:
+        """Until then, the old leader may have told clients of a later end than ours."""
+        return self.progress.high_watermark >= self.progress.epoch_start
+
+    # Followers
+
+    def note_fetch(self, broker: int, broker_epoch: int, offset: int) -> None:
+        """Only for a fetch that names this epoch and has not diverged."""
+        now_ms = self._now()
+        self.progress.note_fetch(
+            broker, broker_epoch, offset, leader_end=self.log.end_offset, now_ms=now_ms
+        )
+        self.advance()
+        if self._may_join(broker, now_ms) or self._ready_successor(now_ms) is not None:
+            self._on_wish()
+
+    def _may_join(self, broker: int, now_ms: int) -> bool:
+        info = self._context.journal.image.brokers[broker]
+        return not (info.fenced or info.stopping) and self.progress.may_join(
+            broker, info.epoch, leader_end=self.log.end_offset, now_ms=now_ms
+        )
+
+    def check(self) -> None:
+        """Call now and then: looks for what only the passing of time shows."""
+        now_ms = self._now()
+        wanted = self.state.wanted_leader != NO_LEADER or self._context.stopping
+        if wanted and not self.resigned and self.handover.try_pause(now_ms):
+            self._context.host.clock.call_later(SETTLE_MS, self.check)
+        laggards = self.progress.laggards(leader_end=self.log.end_offset, now_ms=now_ms)
+        if laggards or self._ready_successor(now_ms) is not None:
+            self._on_wish()
+
+    def _successors(self) -> list[int]:
+        if not self._context.stopping:
+            return [self.state.wanted_leader] if self.state.wanted_leader != NO_LEADER else []
+        brokers = self._context.journal.image.brokers
+        return [b for b in self.state.isr if b != self.state.leader and not brokers[b].stopping]
+
+    def _ready_successor(self, now_ms: int) -> int | None:
+        if not (self._context.stopping or self.handover.is_paused(now_ms)):
+            return None
+        if self._awaiting_commit and not self.handover.has_settled(now_ms):
+            return None
+        return next(filter(self._has_whole_log, self._successors()), None)
+
+    def _has_whole_log(self, broker: int) -> bool:
+        return self.progress.followers[broker].end_offset == self.log.end_offset
+
+    @property
+    def is_drained(self) -> bool:
+        """A stopping leader has nobody to hand over to, and nothing that its ISR lacks."""
+        in_sync = (broker for broker in self.state.isr if broker != self.state.leader)
+        return not self._successors() and all(map(self._has_whole_log, in_sync))
+
+    def decide(self) -> list[Record]:
+        """What to propose now. It replaces any earlier proposal, which must be known to be dead."""
+        now_ms = self._now()
+        progress = self.progress
+        successor = self._ready_successor(now_ms)
+        self.handover.in_doubt = successor is not None
+        if successor is not None:
+            progress.joining = ()
+            return [HandOver(*self._key, successor)]
+        progress.joining = tuple(b for b in progress.followers if self._may_join(b, now_ms))
+        laggards = progress.laggards(leader_end=self.log.end_offset, now_ms=now_ms)
+        causes = [
+            f"{name_brokers(brokers)} {what}"
+            for brokers, what in ((progress.joining, "caught up"), (laggards, "fell behind"))
+            if brokers
+        ]
+        isr = (*(broker for broker in progress.isr if broker not in laggards), *progress.joining)
+        return [ChangeIsr(*self._key, isr, "; ".join(causes))] if causes else []
+
+    def settle(self) -> None:
+        """The image now shows what came of the last proposal."""
+        self.progress.joining = ()
+        self.handover.in_doubt = False
+        self.advance()
+
+
+def _end_reached(writes: OrderedDict[WriteDone, int], offset: int) -> None:
+    while writes and next(iter(writes.values())) <= offset:
+        done, _ = writes.popitem(last=False)
+        done(ErrorCode.NONE)
+
+
+def _end_all(writes: OrderedDict[WriteDone, int], error: ErrorCode) -> None:
+    while writes:
+        done, _ = writes.popitem(last=False)
+        done(error)
+
+
+def _notify(watchers: Watchers) -> None:
+    for watcher in list(watchers):
+        watcher()

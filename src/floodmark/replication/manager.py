@@ -1,0 +1,225 @@
+"""Keeps this broker's replicas in step with the image."""
+
+import asyncio
+from collections.abc import Coroutine
+from functools import partial
+from typing import Any
+
+from floodmark.config.topic import TopicConfig
+from floodmark.log.directory import CleanStop, Folder, HighWatermark
+from floodmark.metadata.image import Touched
+from floodmark.metadata.model import Topic
+from floodmark.metadata.topics import find_partition, find_topic
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.replication.context import Context
+from floodmark.replication.fetcher import Fetcher
+from floodmark.replication.leader import Leader
+from floodmark.replication.proposer import Proposer
+from floodmark.replication.replica import Replica
+from floodmark.replication.startup import Found
+from floodmark.replication.storage import Storage
+
+MAX_CHECK_INTERVAL_MS = 500
+MAX_EXPIRY_INTERVAL_MS = 600_000
+
+
+class ReplicaManager:
+    def __init__(self, context: Context, storage: Storage, found: Found) -> None:
+        self.by_topic: dict[bytes, dict[int, Replica]] = {}
+        self._context = context
+        self._storage = storage
+        self._found = found
+        self._proposer = Proposer(context)
+        self._fetchers: dict[int, Fetcher] = {}
+        self._fetching: dict[Replica, Fetcher] = {}
+        self._offline: dict[Replica, None] = {}
+        # Folders come and go in order: a topic created again has the same folder names.
+        self._folder_lock = asyncio.Lock()
+        self._saving_marks = asyncio.Lock()
+        self._final_ends: list[tuple[bytes, int, int]] = []
+        self._halted = False
+
+    def start(self) -> None:
+        """Call once registered: what the image said of this broker before that no longer holds."""
+        found, spawn = self._found, self._context.tasks.spawn
+        topics = self._context.journal.image.topics
+        for (topic_id, index), log in found.logs.items():
+            if topic_id not in topics:
+                found.unknown.append(Folder(log.directory, topic_id, index))
+        for folder in found.unknown:
+            spawn(self._in_turn(self._storage.discard(folder)))
+        self.update(dict.fromkeys(topics))
+        for duty in (self._proposer.run, self._check_leaders, self._save_marks, self._expire):
+            spawn(duty())
+
+    def replicas(self) -> list[Replica]:
+        return [replica for topic in self.by_topic.values() for replica in topic.values()]
+
+    def leaders(self) -> list[Leader]:
+        return [replica.leader for replica in self.replicas() if replica.leader]
+
+    def leader(self, name_or_id: str | bytes, index: int, epoch: int = -1) -> Leader:
+        """`epoch` is the leader epoch that the asker believes in; -1 skips the check."""
+        topic = find_topic(self._context.journal.image, name_or_id)
+        state = find_partition(topic, index)
+        replica = self.by_topic.get(topic.id, {}).get(index)
+        if replica is not None:
+            check_epoch(epoch, state.leader_epoch)
+        if replica is None or replica.leader is None:
+            raise ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        return replica.leader
+
+    def update(self, touched: Touched) -> None:
+        if self._halted:
+            return
+        image = self._context.journal.image
+        for topic_id in touched:
+            if topic_id not in image.topics:
+                for replica in self.by_topic.pop(topic_id, {}).values():
+                    replica.halt()
+                    self._context.tasks.spawn(self._in_turn(self._remove(replica)))
+        for topic_id in touched:
+            if topic := image.topics.get(topic_id):
+                self._update_topic(topic)
+        # Any change can end a wait: a broker that has not reported may have been fenced.
+        for replica in self._offline:
+            self._proposer.wish(replica)
+
+    def _update_topic(self, topic: Topic) -> None:
+        image, broker = self._context.journal.image, self._context.config
+        config = TopicConfig.resolve(*image.config_layers(topic), broker.topic_defaults)
+        replicas = self.by_topic.setdefault(topic.id, {})
+        for index, state in enumerate(topic.partitions):
+            replica = replicas.get(index)
+            if replica is not None:
+                if replica.state is not state or replica.config != config:
+                    replica.update(state, config, image.min_isr(topic, state))
+            elif broker.broker_id in state.replicas:
+                replicas[index] = self._add(topic, index, config)
+
+    def _add(self, topic: Topic, index: int, config: TopicConfig) -> Replica:
+        key, state = (topic.id, index), topic.partitions[index]
+        replica = Replica(
+            self._context,
+            self._storage,
+            Folder(self._storage.directory.path / f"{topic.name}-{index}", *key),
+            key,
+            on_wish=self._proposer.wish,
+            on_change=self._route,
+        )
+        replica.update(state, config, self._context.journal.image.min_isr(topic, state))
+        if log := self._found.logs.pop(key, None):
+            replica.attach(log, self._found.high_watermarks.pop(key, 0))
+        else:
+            self._context.tasks.spawn(self._in_turn(self._create(topic.name, replica)))
+        return replica
+
+    async def _in_turn(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            async with self._folder_lock:
+                if not self._halted:
+                    await work
+        finally:
+            work.close()
+
+    async def _create(self, topic: str, replica: Replica) -> None:
+        replica.attach(await self._storage.create(topic, replica.key, replica.config), 0)
+
+    async def _remove(self, replica: Replica) -> None:
+        await replica.close(flush=False)
+        await self._storage.discard(replica.folder)
+
+    async def wait_for_folders(self) -> None:
+        """Returns once the logs that the image has called for so far exist."""
+        await asyncio.sleep(0)  # Lets work that was only just spawned get in line.
+        async with self._folder_lock:
+            pass
+
+    def _route(self, replica: Replica) -> None:
+        source = replica.source
+        fetcher = None if source is None else self._fetcher(source)
+        if (old := self._fetching.pop(replica, None)) and old is not fetcher:
+            old.drop(replica)
+        if fetcher:
+            self._fetching[replica] = fetcher
+            fetcher.follow(replica)
+        if replica.is_offline and replica.key[0] in self.by_topic:
+            self._offline[replica] = None
+            self._proposer.wish(replica)
+        else:
+            self._offline.pop(replica, None)
+
+    def _fetcher(self, leader: int) -> Fetcher:
+        if leader not in self._fetchers:
+            self._fetchers[leader] = Fetcher(self._context, leader)
+            self._context.tasks.spawn(self._fetchers[leader].run())
+        return self._fetchers[leader]
+
+    async def _check_leaders(self) -> None:
+        clock = self._context.host.clock
+        lag_ms = self._context.config.replica_lag_time_max_ms
+        interval_ms = max(min(MAX_CHECK_INTERVAL_MS, lag_ms // 4), 1)
+        while True:
+            due_ms = clock.monotonic_ms() + interval_ms
+            await clock.sleep(interval_ms)
+            now_ms = clock.monotonic_ms()
+            for leader in self.leaders():
+                if now_ms - due_ms > interval_ms:
+                    leader.progress.forgive(now_ms - due_ms, now_ms)
+                leader.check()
+
+    def _high_watermarks(self) -> list[HighWatermark]:
+        return [
+            HighWatermark(*replica.key, offset, replica.log.epochs.epoch_at(offset - 1))
+            for replica in self.replicas()
+            if replica.log and (offset := replica.high_watermark)
+        ]
+
+    async def _save_marks(self) -> None:
+        # Only so that a leader that restarts below its minimum ISR can show what was committed.
+        host, saved = self._context.host, None
+        while True:
+            await host.clock.sleep(self._context.config.high_watermark_checkpoint_interval_ms)
+            async with self._saving_marks:
+                if not self._halted and (marks := self._high_watermarks()) != saved:
+                    write = self._storage.directory.write_high_watermarks
+                    await host.workers.run(partial(write, marks))
+                    saved = marks
+
+    async def _expire(self) -> None:
+        limit_ms = self._context.config.producer_id_expiration_ms
+        interval_ms = min(limit_ms, MAX_EXPIRY_INTERVAL_MS)
+        while True:
+            await self._storage.expire_tails()
+            await self._context.host.clock.sleep(interval_ms)
+            for replica in self.replicas():
+                if replica.log:
+                    replica.log.producers.age(interval_ms, limit_ms=limit_ms)
+
+    def halt(self) -> None:
+        self._halted = True
+        for replica in self.replicas():
+            replica.halt()
+
+    async def close_logs(self) -> None:
+        """Call after `halt`."""
+        await self.wait_for_folders()
+        async with self._saving_marks:
+            write = self._storage.directory.write_high_watermarks
+            await self._context.host.workers.run(partial(write, self._high_watermarks()))
+        for replica in self.replicas():
+            if log := await replica.close(flush=True):
+                self._final_ends.append((*replica.key, log.end_offset))
+
+    async def mark_clean_stop(self, incarnation: str) -> None:
+        """Call after `close_logs`, when everything that the marker vouches for is durable."""
+        write = self._storage.directory.write_clean_stop
+        await self._context.host.workers.run(
+            partial(write, CleanStop(incarnation, self._final_ends))
+        )
+
+
+def check_epoch(believed: int, actual: int) -> None:
+    if believed != -1 and believed != actual:
+        stale = believed < actual
+        raise ApiError(ErrorCode.FENCED_LEADER_EPOCH if stale else ErrorCode.UNKNOWN_LEADER_EPOCH)

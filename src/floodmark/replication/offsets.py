@@ -1,0 +1,41 @@
+"""Finding an offset by time, among the committed records of a partition."""
+
+from typing import NamedTuple
+
+from floodmark.log import search
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.replication.leader import Leader
+
+LATEST = -1
+EARLIEST = -2
+MAX_TIMESTAMP = -3
+EARLIEST_LOCAL = -4  # Lower times ask about tiered storage, which holds nothing.
+
+
+class Found(NamedTuple):
+    timestamp: int
+    offset: int
+    leader_epoch: int
+
+
+def find_offset(leader: Leader, time: int) -> Found | None:
+    log, committed = leader.log, leader.progress.high_watermark
+    if time in (EARLIEST, EARLIEST_LOCAL):
+        is_empty = log.start_offset == log.end_offset
+        epoch = leader.epoch if is_empty else log.epochs.epoch_at(log.start_offset)
+        return Found(-1, log.start_offset, epoch)
+    if time < EARLIEST_LOCAL:
+        return None
+    try:
+        record = search.first_at_or_after(log, time, below=committed) if time >= 0 else None
+        if record is None and not leader.knows_latest_offset:
+            raise ApiError(ErrorCode.OFFSET_NOT_AVAILABLE)
+        if time == MAX_TIMESTAMP:
+            record = search.newest(log, below=committed)
+    except OSError as error:
+        raise leader.storage_failed(error) from error
+    if time == LATEST:
+        return Found(-1, committed, leader.epoch)
+    if record is None:
+        return None
+    return Found(record.timestamp, record.offset, log.epochs.epoch_at(record.offset))

@@ -1,0 +1,127 @@
+"""Serving a fetch: what each partition gives, and the wait until there is enough."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from floodmark.host.interface import Clock, Timer
+from floodmark.log.log import Slice
+from floodmark.protocol.errors import ErrorCode
+from floodmark.replication.leader import Leader, Watchers
+
+
+@dataclass(slots=True)
+class Read:
+    """One partition of a fetch."""
+
+    leader: Leader | None
+    offset: int
+    last_epoch: int
+    max_bytes: int
+    error: ErrorCode = ErrorCode.NONE
+    diverging: tuple[int, int] | None = None
+    slice: Slice | None = None
+
+    def records(self) -> bytes:
+        try:
+            return self.slice.read() if self.slice else b""
+        except OSError as error:
+            assert self.leader is not None
+            self.error = self.leader.storage_failed(error).code
+            return b""
+
+
+class Fetch:
+    """A follower reads to the end of the log; anyone else, to the high watermark."""
+
+    def __init__(self, reads: list[Read], *, min_bytes: int, max_bytes: int) -> None:
+        self._reads = reads
+        self._min_bytes = min_bytes
+        self._max_bytes = max_bytes
+        self._for_follower = False
+        self._watched: list[Watchers] = []
+        self._timer: Timer | None = None
+        self._done: Callable[[], None] | None = None
+        self._look_again_due = False
+        for read in reads:
+            if leader := read.leader:
+                read.diverging = leader.divergence(read.last_epoch, read.offset)
+                in_range = leader.log.start_offset <= read.offset <= leader.log.end_offset
+                if read.diverging is None and not in_range:
+                    read.error = ErrorCode.OFFSET_OUT_OF_RANGE
+
+    def count_for(self, follower: int, broker_epoch: int, *, registered_epoch: int) -> None:
+        """Take the offsets asked for as proof of what this follower holds."""
+        self._for_follower = True
+        for read in self._reads:
+            if read.leader is None or read.error:
+                continue
+            if follower not in read.leader.progress.followers:
+                read.error = ErrorCode.UNKNOWN_LEADER_EPOCH
+            elif broker_epoch < registered_epoch:
+                read.error = ErrorCode.STALE_BROKER_EPOCH
+            elif read.diverging is None:  # A forked log's end says nothing of ours.
+                read.leader.note_fetch(follower, broker_epoch, read.offset)
+
+    def plan(self) -> bool:
+        """Choose what each partition gives. True if there is no reason to wait for more."""
+        total, ready = 0, not self._reads
+        for read in self._reads:
+            leader, read.slice = read.leader, None
+            if leader is not None and leader.resigned:
+                read.error = ErrorCode.NOT_LEADER_OR_FOLLOWER
+            if leader is None or read.error or read.diverging:
+                ready = True
+                continue
+            log = leader.log
+            try:
+                read.slice = found = log.locate(
+                    read.offset,
+                    below=log.end_offset if self._for_follower else leader.progress.high_watermark,
+                    max_bytes=min(read.max_bytes, self._max_bytes - total),
+                    at_least_one=total == 0,
+                )
+            except OSError as error:
+                read.error, ready = leader.storage_failed(error).code, True
+                continue
+            total += found.size
+            ready = ready or found.more
+        return ready or total >= self._min_bytes
+
+    def wait(self, clock: Clock, max_wait_ms: int, done: Callable[[], None]) -> None:
+        """Call `done` once, right after a `plan`, unless cancelled."""
+        self._done = done
+        self._timer = clock.call_later(max_wait_ms, self._time_is_up)
+        for read in self._reads:
+            if leader := read.leader:
+                watchers = leader.append_watchers if self._for_follower else leader.commit_watchers
+                watchers[self._changed] = None
+                self._watched.append(watchers)
+
+    def cancel(self) -> None:
+        self._done = None
+        if self._timer:
+            self._timer.cancel()
+        for watchers in self._watched:
+            watchers.pop(self._changed, None)
+
+    def _changed(self) -> None:
+        # Later, so that the writes which arrived together leave together.
+        if not self._look_again_due:
+            self._look_again_due = True
+            asyncio.get_running_loop().call_soon(self._look_again)
+
+    def _look_again(self) -> None:
+        self._look_again_due = False
+        if self._done and self.plan():
+            self._finish()
+
+    def _time_is_up(self) -> None:
+        self.plan()
+        self._finish()
+
+    def _finish(self) -> None:
+        done = self._done
+        self.cancel()
+        if done:
+            done()

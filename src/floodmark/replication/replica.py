@@ -1,0 +1,250 @@
+"""One partition's replica on this broker: its role, and the disk work that a role needs.
+
+Disk work runs in a worker, one job at a time. While the log is being created or cut, `log` is None
+and the replica neither leads, fetches nor reports; it takes up its latest role afterwards.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from floodmark import events
+from floodmark.config.topic import TopicConfig
+from floodmark.errors import FloodmarkError
+from floodmark.host.interface import Timer
+from floodmark.log.directory import Folder
+from floodmark.log.flush import Flush
+from floodmark.log.log import Log
+from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
+from floodmark.metadata.records import ElectBestLog, Record, ReportLog
+from floodmark.metadata.recovery import choose_leader
+from floodmark.protocol.batch import is_intact
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.records import split_batches
+from floodmark.replication.context import Context
+from floodmark.replication.leader import Leader
+from floodmark.replication.storage import Storage
+
+REPORTED_EPOCHS = 16
+_FLUSH_NEVER_MS = 1 << 40  # Decades; no timer is set from here on.
+
+
+class Replica:
+    def __init__(
+        self,
+        context: Context,
+        storage: Storage,
+        folder: Folder,
+        key: tuple[bytes, int],
+        *,
+        on_wish: Callable[["Replica"], None],
+        on_change: Callable[["Replica"], None],
+    ) -> None:
+        """`on_wish` asks for `decide` to be called; `on_change` says that `source` may differ."""
+        self.key = key
+        self.folder = folder
+        self.name = folder.path.name
+        self.log: Log | None = None
+        self.leader: Leader | None = None
+        self.state = PartitionState((), NO_LEADER, -1, ())
+        self.config = TopicConfig.resolve()
+        self.flushing: asyncio.Task[object] | None = None
+        self._context = context
+        self._storage = storage
+        self._me = context.config.broker_id
+        self._on_wish = on_wish
+        self._on_change = on_change
+        self._min_isr = 1
+        self._high_watermark = 0  # While not leading.
+        self._announced_epoch = -1
+        self._halted = False
+        self._disk = asyncio.Lock()
+        self._flush_timer: Timer | None = None
+        self._flush_overdue = False
+
+    @property
+    def high_watermark(self) -> int:
+        return self.leader.progress.high_watermark if self.leader else self._high_watermark
+
+    @property
+    def is_offline(self) -> bool:
+        return self.state.leader == NO_LEADER
+
+    # Roles
+
+    def update(self, state: PartitionState, config: TopicConfig, min_isr: int) -> None:
+        if (state, config, min_isr) == (self.state, self.config, self._min_isr):
+            return
+        old, self.state, self.config, self._min_isr = self.state, state, config, min_isr
+        if self.leader and state.leader_epoch != self.leader.epoch:
+            self._step_down(self.leader)
+        if self.leader and state.isr != old.isr:
+            self._context.emit(events.IsrChanged(self.name, old.isr, state.isr, state.cause))
+        self._take_role()
+
+    def attach(self, log: Log, high_watermark: int) -> None:
+        self.log = log
+        self._high_watermark = min(high_watermark, log.end_offset)
+        self._take_role()
+
+    def halt(self) -> None:
+        """Stop for good; from here on the log does not grow."""
+        self._halted = True
+        if self.leader:
+            self._step_down(self.leader)
+        if self._flush_timer:
+            self._flush_timer.cancel()
+        self._on_change(self)
+
+    def _step_down(self, leader: Leader) -> None:
+        self._high_watermark, self.leader = leader.progress.high_watermark, None
+        leader.resign()
+
+    def _take_role(self) -> None:
+        log, state = self.log, self.state
+        if self._halted or log is None:
+            return
+        if log.epochs.last_epoch > state.leader_epoch:
+            raise FloodmarkError(
+                f"{log.directory} holds leader epoch {log.epochs.last_epoch}, but the metadata "
+                f"store has reached only {state.leader_epoch}. Restore the store's latest data; "
+                "or, if other replicas are whole, move that folder away."
+            )
+        log.config = self.config
+        if state.leader_epoch != self._announced_epoch:
+            self._announce(log)
+        if state.leader == self._me:
+            self.leader = self.leader or Leader(
+                self._context,
+                self.key,
+                log,
+                state,
+                min_isr=self._min_isr,
+                high_watermark=self._high_watermark,
+                on_append=self._consider_flush,
+                on_wish=partial(self._on_wish, self),
+            )
+            self.leader.update(state, self._min_isr)
+        self._consider_flush()
+        self._on_change(self)
+
+    def _announce(self, log: Log) -> None:
+        state, emit = self.state, self._context.emit
+        self._announced_epoch = epoch = state.leader_epoch
+        if state.leader == NO_LEADER:
+            emit(events.WentOffline(self.name, epoch, state.cause))
+        elif state.leader != self._me:
+            emit(events.BecameFollower(self.name, state.leader, epoch, state.cause))
+        else:
+            emit(events.BecameLeader(self.name, epoch, log.end_offset, state.isr, state.cause))
+            if state.loss_marks and state.loss_marks[-1].leader_epoch == epoch:
+                emit(events.LossPossible(self.name, log.end_offset, state.cause))
+
+    def decide(self) -> list[Record]:
+        if self.leader:
+            return self.leader.decide()
+        image, state, log = self._context.journal.image, self.state, self.log
+        if self._halted or log is None or not self.is_offline or not image.is_running(self._me):
+            return []
+        if all(report.broker != self._me for report in state.reports):
+            ends = log.epochs.newest_ends(REPORTED_EPOCHS, log.end_offset)
+            return [ReportLog(*self.key, LogReport(self._me, ends))]
+        choice = choose_leader(image, state, allow_unclean=self.config.unclean_leader_election)
+        # Every replica reaches the same choice, so only the winner need write it down.
+        if choice is None or choice.leader != self._me:
+            return []
+        return [ElectBestLog(*self.key, *choice, self._context.host.clock.wall_ms())]
+
+    # Following
+
+    @property
+    def source(self) -> int | None:
+        """The broker to fetch from now."""
+        log = self.log
+        if self._halted or log is None or self.state.leader in (self._me, NO_LEADER):
+            return None
+        return self.state.leader
+
+    @property
+    def owes_flush(self) -> bool:
+        """A fetch tells the leader that all before it is safe here, so it must wait."""
+        log = self.log
+        return bool(log and log.config.flush_messages == 1 and log.durable_offset < log.end_offset)
+
+    def copy(self, log: Log, batches: memoryview, leader_high_watermark: int) -> None:
+        for header, batch in split_batches(batches):
+            if (
+                header.base_offset != log.end_offset
+                or not log.epochs.last_epoch <= header.leader_epoch <= self.state.leader_epoch
+                or not is_intact(batch, header)
+            ):
+                raise ApiError(
+                    ErrorCode.CORRUPT_MESSAGE, f"its batch at offset {log.end_offset} is damaged"
+                )
+            log.append(batch, header)
+            self._consider_flush()
+        self._high_watermark = max(self._high_watermark, min(leader_high_watermark, log.end_offset))
+
+    def cut_to_match(self, log: Log, leader_epoch: int, leader_end: int) -> None:
+        """The leader's greatest epoch up to our last one ends at `leader_end`."""
+        # We may lack that epoch, or have less of it: then the next fetch goes further back.
+        _, own_end = log.epochs.end_of(leader_epoch, log.end_offset)
+        offset = min(own_end, leader_end)
+        assert offset < log.end_offset
+        first_epoch = log.epochs.epoch_at(offset)
+        forked = any(mark.leader_epoch > first_epoch for mark in self.state.loss_marks)
+        cause = "may hold committed records" if forked else "never committed"
+        self.log = None
+        self._high_watermark = min(self._high_watermark, offset)
+        self._on_change(self)
+        self._context.tasks.spawn(self._cut(log, offset, cause))
+
+    async def _cut(self, log: Log, offset: int, cause: str) -> None:
+        async with self._disk:
+            self.attach(
+                await self._storage.cut(self.folder, log, offset, cause), self.high_watermark
+            )
+
+    # Flushing
+
+    def _consider_flush(self) -> None:
+        log = self.log
+        if log is None or self.flushing or self._halted:
+            return
+        unflushed = log.end_offset - log.durable_offset
+        if unflushed >= log.config.flush_messages or log.needs_checkpoint or self._flush_overdue:
+            self.flushing = self._context.tasks.spawn(self._flush())
+        elif unflushed and log.config.flush_ms < _FLUSH_NEVER_MS and self._flush_timer is None:
+            clock = self._context.host.clock
+            self._flush_timer = clock.call_later(log.config.flush_ms, self._flush_time_is_up)
+
+    def _flush_time_is_up(self) -> None:
+        self._flush_timer, self._flush_overdue = None, True
+        self._consider_flush()
+
+    async def _flush(self) -> None:
+        async with self._disk:
+            self._flush_overdue = False
+            if log := self.log:
+                # Whatever is appended meanwhile shares the next fsync. A failed one is never
+                # retried: the kernel may have dropped the pages, and would then report success.
+                flush = Flush(log, checkpoint=log.needs_checkpoint)
+                await self._context.host.workers.run(flush.run)
+                flush.finish()
+        self.flushing = None
+        if self.leader:
+            self.leader.advance()
+        self._consider_flush()
+        self._on_change(self)
+
+    async def close(self, *, flush: bool) -> Log | None:
+        """Call after `halt`. Waits for disk work that is under way."""
+        # A cut that was only just ordered has not reached the lock yet.
+        await asyncio.sleep(0)
+        async with self._disk:
+            log, self.log = self.log, None
+            if log and flush and (log.batches_since_checkpoint or log.needs_checkpoint):
+                await self._context.host.workers.run(Flush(log, checkpoint=True).run)
+            if log:
+                log.close()
+            return log
