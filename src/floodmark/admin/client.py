@@ -1,0 +1,136 @@
+"""Connections to the brokers of one cluster."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from floodmark.client.connection import Connection
+from floodmark.config.setting import quoted, split_list
+from floodmark.errors import FloodmarkError, describe_os_error
+from floodmark.host.interface import Host
+from floodmark.metadata.model import Address
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.generated import METADATA, MetadataRequest, MetadataResponse
+from floodmark.protocol.schema import Api, Req, Resp
+
+DEFAULT_PORT = 9092
+CONNECT_TIMEOUT_MS = 3000
+_REPLY_MARGIN_MS = 2000  # Lets a broker say that it ran out of time before we do.
+
+
+class UnreachableError(FloodmarkError):
+    """A broker gave no answer."""
+
+
+class RefusedError(FloodmarkError):
+    """A broker answered with an error code."""
+
+    def __init__(self, code: int, message: str | None, subject: str) -> None:
+        super().__init__(message or f"{subject}: the cluster answered {error_name(code)}.")
+        self.code = code
+
+
+def error_name(code: int) -> str:
+    return ErrorCode(code).name if code in list(ErrorCode) else f"error {code}"
+
+
+def check(code: int, message: str | None, subject: str) -> None:
+    if code:
+        raise RefusedError(code, message, subject)
+
+
+def parse_servers(text: str) -> list[Address]:
+    servers = []
+    for item in split_list(text) or [text]:
+        match = re.fullmatch(r"(?:\w+://)?(?:\[([\w:.%]+)\]|([\w.-]+))(?::([0-9]{1,5}))?", item)
+        if not match or not 0 < int(match[3] or DEFAULT_PORT) < 65536:
+            raise FloodmarkError(f"{quoted(item)} is not an address. Write HOST:PORT,HOST:PORT.")
+        servers.append(Address(match[1] or match[2], int(match[3] or DEFAULT_PORT)))
+    return servers
+
+
+@dataclass(frozen=True)
+class Target:
+    servers: list[Address]
+    client_id: str = "floodmark"
+    timeout_ms: int = 30_000
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.servers))
+
+
+class Admin:
+    def __init__(self, host: Host, target: Target) -> None:
+        self.host = host
+        self.target = target
+        self._connections: dict[Address, Connection] = {}
+        self._brokers: dict[int, Address] = {}
+        self._seeds = list(target.servers)  # The one that last answered comes first.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for connection in self._connections.values():
+            connection.close()
+
+    async def metadata(
+        self, topics: list[str] | None, *, auto_create: bool = False
+    ) -> MetadataResponse:
+        """`None` asks for every topic."""
+        named = [MetadataRequest.MetadataRequestTopic(name=name) for name in topics or ()]
+        reply = await self.ask(
+            METADATA, MetadataRequest(None if topics is None else named, auto_create)
+        )
+        self._brokers = {each.node_id: Address(each.host, each.port) for each in reply.brokers}
+        return reply
+
+    async def ask(
+        self,
+        api: Api[Req, Resp],
+        request: Req,
+        *,
+        broker: int | None = None,
+        timeout_ms: int | None = None,
+    ) -> Resp:
+        """Ask any broker, or one that the last `metadata` listed. Never sends twice."""
+        connection = await self.connect(broker)
+        limit_ms = timeout_ms or self.target.timeout_ms + _REPLY_MARGIN_MS
+        try:
+            return await connection.request(api, request, timeout_ms=limit_ms)
+        except OSError as error:
+            raise UnreachableError(f"No answer to {api.name}: {error}.") from None
+
+    async def connect(self, broker: int | None = None) -> Connection:
+        if broker is None:
+            choices = list(dict.fromkeys([*self._seeds, *self._brokers.values()]))
+        elif broker in self._brokers:
+            choices = [self._brokers[broker]]
+        else:
+            raise UnreachableError(f"Broker {broker} is not running.")
+        failures = []
+        for address in choices:
+            try:
+                connection = await self._open(address)
+            except OSError as error:
+                failures.append(f"{address} ({describe_os_error(error)})")
+                continue
+            if broker is None:
+                self._seeds = list(dict.fromkeys([address, *self._seeds]))
+            return connection
+        raise UnreachableError(
+            f"Cannot reach {', '.join(failures)}. Start a cluster with `floodmark up`, or name a "
+            "running one with --bootstrap-server."
+        )
+
+    async def _open(self, address: Address) -> Connection:
+        connection = self._connections.get(address)
+        if connection is None or connection.is_closed:
+            connection = self._connections[address] = await Connection.open(
+                self.host,
+                address.host,
+                address.port,
+                client_id=self.target.client_id,
+                timeout_ms=min(CONNECT_TIMEOUT_MS, self.target.timeout_ms),
+            )
+        return connection

@@ -1,0 +1,135 @@
+"""The cluster as a whole: its brokers, its health, and elections."""
+
+from msgspec import Struct
+
+from floodmark.admin.client import Admin, UnreachableError, check, error_name
+from floodmark.admin.topics import check_listed
+from floodmark.errors import FloodmarkError
+from floodmark.metadata.model import Address
+from floodmark.protocol import generated as wire
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.resources import ElectionType
+
+POLL_MS = 50
+
+
+class BrokerView(Struct):
+    id: int
+    address: str
+    rack: str | None
+    running: bool
+    leaders: int
+    replicas: int
+
+
+class ClusterView(Struct):
+    cluster_id: str
+    controller: int
+    brokers: list[BrokerView]
+    topics: int
+    partitions: int
+    offline: list[str]
+    under_replicated: list[str]
+
+
+class Election(Struct):
+    topic: str
+    partition: int
+    leader: int | None
+    elected: bool
+    error: str | None
+
+
+async def describe_cluster(admin: Admin) -> ClusterView:
+    metadata = await admin.metadata(None)
+    request = wire.DescribeClusterRequest(include_fenced_brokers=True)
+    cluster = await admin.ask(wire.DESCRIBE_CLUSTER, request)
+    check(cluster.error_code, cluster.error_message, "The cluster")
+    partitions = {f"{t.name}-{p.partition_index}": p for t in metadata.topics for p in t.partitions}
+    brokers = [
+        BrokerView(
+            each.broker_id,
+            str(Address(each.host, each.port)),
+            each.rack,
+            running=not each.is_fenced,
+            leaders=sum(p.leader_id == each.broker_id for p in partitions.values()),
+            replicas=sum(each.broker_id in p.replica_nodes for p in partitions.values()),
+        )
+        for each in sorted(cluster.brokers, key=lambda each: each.broker_id)
+    ]
+    return ClusterView(
+        cluster.cluster_id,
+        cluster.controller_id,
+        brokers,
+        topics=len(metadata.topics),
+        partitions=len(partitions),
+        offline=[name for name, p in partitions.items() if p.leader_id < 0],
+        under_replicated=[
+            name for name, p in partitions.items() if len(p.isr_nodes) < len(p.replica_nodes)
+        ],
+    )
+
+
+async def wait_for_cluster(
+    admin: Admin, *, brokers: int, in_sync: bool, timeout_ms: int
+) -> ClusterView:
+    """Until so many brokers run and every partition has a leader, and a whole ISR if asked."""
+    lack = f"No answer came from {admin.target}."
+    try:
+        async with admin.host.clock.timeout(timeout_ms):
+            while True:
+                try:
+                    view = await describe_cluster(admin)
+                    if not (lack := _lack(view, brokers, in_sync)):
+                        return view
+                except UnreachableError as error:
+                    lack = str(error)
+                await admin.host.clock.sleep(POLL_MS)
+    except TimeoutError:
+        raise FloodmarkError(f"Not ready after {timeout_ms / 1000:g} s. {lack}") from None
+
+
+def _lack(view: ClusterView, brokers: int, in_sync: bool) -> str:
+    running = sum(broker.running for broker in view.brokers)
+    if running < brokers:
+        return f"{running} of {brokers} brokers are running."
+    cure = "`floodmark topic describe` says why."
+    if view.offline:
+        return f"{len(view.offline)} partition(s) have no leader, such as {view.offline[0]}. {cure}"
+    if in_sync and (behind := view.under_replicated):
+        return f"{len(behind)} partition(s) have replicas out of sync, such as {behind[0]}. {cure}"
+    return ""
+
+
+async def elect_leaders(
+    admin: Admin, *, topic: str | None, partition: int | None, unclean: bool
+) -> list[Election]:
+    wanted = None
+    if topic is not None:
+        (listed,) = (await admin.metadata([topic])).topics
+        check_listed(listed)
+        indexes = range(len(listed.partitions)) if partition is None else [partition]
+        wanted = [wire.ElectLeadersRequest.TopicPartitions(topic, list(indexes))]
+    kind = ElectionType.UNCLEAN if unclean else ElectionType.PREFERRED
+    request = wire.ElectLeadersRequest(kind, wanted, admin.target.timeout_ms)
+    reply = await admin.ask(wire.ELECT_LEADERS, request)
+    check(reply.error_code, None, "The election")
+    leaders = {
+        (each.name, p.partition_index): p.leader_id
+        for each in (await admin.metadata(None if topic is None else [topic])).topics
+        for p in each.partitions
+        if p.leader_id >= 0
+    }
+    return [
+        Election(
+            each.topic,
+            result.partition_id,
+            leaders.get((each.topic, result.partition_id)),
+            elected=not result.error_code,
+            error=None
+            if result.error_code in (ErrorCode.NONE, ErrorCode.ELECTION_NOT_NEEDED)
+            else result.error_message or error_name(result.error_code),
+        )
+        for each in reply.replica_election_results
+        for result in each.partition_result
+    ]

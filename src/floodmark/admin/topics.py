@@ -1,0 +1,81 @@
+"""Creating, changing and deleting topics."""
+
+from collections.abc import Mapping, Sequence
+
+from floodmark.admin.client import Admin, RefusedError, check
+from floodmark.config.setting import quoted
+from floodmark.protocol import generated as wire
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.resources import ConfigOperation, ResourceType
+
+
+async def create_topic(
+    admin: Admin,
+    name: str,
+    *,
+    partitions: int | None = None,
+    factor: int | None = None,
+    assignments: Sequence[Sequence[int]] = (),
+    config: Mapping[str, str] | None = None,
+) -> wire.CreateTopicsResponse.CreatableTopicResult:
+    shapes = wire.CreateTopicsRequest
+    topic = shapes.CreatableTopic(
+        name,
+        partitions or -1,
+        factor or -1,
+        [shapes.CreatableReplicaAssignment(i, list(ids)) for i, ids in enumerate(assignments)],
+        [shapes.CreatableTopicConfig(*pair) for pair in (config or {}).items()],
+    )
+    reply = await admin.ask(wire.CREATE_TOPICS, shapes([topic], admin.target.timeout_ms))
+    (result,) = reply.topics
+    _check(result.error_code, result.error_message, name)
+    return result
+
+
+async def delete_topic(admin: Admin, name: str) -> None:
+    shapes = wire.DeleteTopicsRequest
+    request = shapes([shapes.DeleteTopicState(name)], [name], admin.target.timeout_ms)
+    (result,) = (await admin.ask(wire.DELETE_TOPICS, request)).responses
+    _check(result.error_code, result.error_message, name)
+
+
+async def grow_topic(admin: Admin, name: str, total: int, *, dry_run: bool = False) -> None:
+    shapes = wire.CreatePartitionsRequest
+    topic = shapes.CreatePartitionsTopic(name, total, None)
+    request = shapes([topic], admin.target.timeout_ms, dry_run)
+    (result,) = (await admin.ask(wire.CREATE_PARTITIONS, request)).results
+    _check(result.error_code, result.error_message, name)
+
+
+async def alter_topic(admin: Admin, name: str, changes: Mapping[str, str | None]) -> None:
+    """`None` puts a setting back to its default."""
+    shapes = wire.IncrementalAlterConfigsRequest
+    edits = [
+        shapes.AlterableConfig(
+            key, ConfigOperation.DELETE if value is None else ConfigOperation.SET, value
+        )
+        for key, value in changes.items()
+    ]
+    request = shapes([shapes.AlterConfigsResource(ResourceType.TOPIC, name, edits)])
+    (result,) = (await admin.ask(wire.INCREMENTAL_ALTER_CONFIGS, request)).responses
+    _check(result.error_code, result.error_message, name)
+
+
+def check_listed(topic: wire.MetadataResponse.MetadataResponseTopic) -> None:
+    """Metadata carries no messages, so its errors get theirs here."""
+    name = topic.name or ""
+    messages = {
+        ErrorCode.INVALID_TOPIC_EXCEPTION: f"{quoted(name)} is not a legal topic name. Use ASCII "
+        "letters, digits, '.', '_' and '-'.",
+        ErrorCode.INVALID_REPLICATION_FACTOR: f"Topic {quoted(name)} does not exist, and the "
+        "cluster has too few brokers for its default replication factor. Create it with "
+        "`floodmark topic create --replication-factor N`.",
+    }
+    _check(topic.error_code, dict[int, str](messages.items()).get(topic.error_code), name)
+
+
+def _check(code: int, message: str | None, name: str) -> None:
+    if code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION:
+        cure = "`floodmark topic list` shows those that do."
+        raise RefusedError(code, f"Topic {quoted(name)} does not exist. {cure}", name)
+    check(code, message, f"Topic {quoted(name)}")

@@ -1,0 +1,22 @@
+"""floodmark broker"""
+
+from pathlib import Path
+
+import click
+
+from floodmark.cli.options import override_option
+from floodmark.config.sources import load_broker_config
+
+
+@click.command()
+@click.argument("properties", required=False, type=click.Path(path_type=Path))
+@override_option
+def broker(properties: Path | None, overrides: dict[str, str]) -> None:
+    """Run one broker, until SIGTERM or Ctrl-C.
+
+    Settings come from PROPERTIES, then KAFKA_* variables, then --override. Without
+    zookeeper.connect or metadata.store the broker is a cluster of its own.
+    """
+    from floodmark.broker.process import run_broker
+
+    run_broker(load_broker_config(properties, overrides))

@@ -1,0 +1,100 @@
+"""floodmark cluster describe|wait|elect"""
+
+import click
+
+from floodmark.admin.cluster import describe_cluster, elect_leaders, wait_for_cluster
+from floodmark.cli.options import INT32_MAX, SECONDS, TEXT, confirm, json_option, yes_option
+from floodmark.cli.output import print_json, print_table, say
+from floodmark.cli.remote import Remote, talks_to_cluster
+
+_NAMED_AT_MOST = 10
+
+
+@click.group()
+def cluster() -> None:
+    """Inspect the cluster, wait for it, and move leadership."""
+
+
+@cluster.command()
+@json_option
+@talks_to_cluster()
+def describe(remote: Remote, as_json: bool) -> None:
+    """Show the brokers, and the partitions that are in trouble."""
+    view = remote.run(describe_cluster)
+    if as_json:
+        print_json(view)
+        return
+    say(f"Cluster {view.cluster_id}: {view.topics} topic(s), {view.partitions} partition(s)")
+    print_table(
+        ["BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS"],
+        [
+            [b.id, b.address, b.rack, "up" if b.running else "down", b.leaders, b.replicas]
+            for b in view.brokers
+        ],
+    )
+    for trouble, names in (("Offline", view.offline), ("Under-replicated", view.under_replicated)):
+        if names:
+            more = ", ..." if len(names) > _NAMED_AT_MOST else ""
+            say(f"{trouble} ({len(names)}): {', '.join(names[:_NAMED_AT_MOST])}{more}")
+
+
+@cluster.command()
+@click.option(
+    "--brokers", type=click.IntRange(1), default=1, metavar="N", help="Until this many are running."
+)
+@click.option("--in-sync", is_flag=True, help="Also until every replica is in sync.")
+@click.option("--timeout", type=SECONDS, default=60, show_default=True, metavar="SECONDS")
+@json_option
+@talks_to_cluster()
+def wait(remote: Remote, brokers: int, in_sync: bool, timeout: float, as_json: bool) -> None:
+    """Wait until the cluster answers and every partition has a leader."""
+    view = remote.run(
+        lambda admin: wait_for_cluster(
+            admin, brokers=brokers, in_sync=in_sync, timeout_ms=int(timeout * 1000)
+        )
+    )
+    if as_json:
+        print_json(view)
+    else:
+        say(f"Ready: {sum(broker.running for broker in view.brokers)} broker(s) are running.")
+
+
+@cluster.command()
+@click.option("--topic", type=TEXT, help="[default: every topic]")
+@click.option("--partition", type=click.IntRange(0, INT32_MAX), metavar="N")
+@click.option(
+    "--unclean",
+    is_flag=True,
+    help="Give offline partitions the best replica that is up. This can lose committed records.",
+)
+@yes_option
+@json_option
+@talks_to_cluster()
+def elect(
+    remote: Remote,
+    topic: str | None,
+    partition: int | None,
+    unclean: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Give leadership back to each partition's first replica."""
+    if partition is not None and topic is None:
+        raise click.UsageError("--partition needs --topic.")
+    if unclean:
+        confirm("Committed records that only stopped brokers hold will be lost. Go on?", yes=yes)
+    elections = remote.run(
+        lambda admin: elect_leaders(admin, topic=topic, partition=partition, unclean=unclean)
+    )
+    if as_json:
+        print_json(elections)
+    elif not any(each.elected or each.error for each in elections):
+        say("No election is needed.")
+    else:
+        for each in elections:
+            if each.elected or each.error:
+                say(
+                    f"{each.topic}-{each.partition}: {each.error or f'broker {each.leader} leads.'}"
+                )
+    if any(each.error for each in elections):
+        raise click.exceptions.Exit(1)

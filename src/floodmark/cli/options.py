@@ -1,0 +1,51 @@
+"""Options that several commands share."""
+
+import click
+
+from floodmark.config.setting import SettingError
+from floodmark.config.sources import parse_pairs
+
+MAX_TEXT_BYTES = 2**15 - 1
+
+
+def text(value: str) -> str:
+    """The type of an argument that goes on the wire."""
+    if not value.isprintable() or len(value.encode()) > MAX_TEXT_BYTES:
+        raise click.BadParameter(f"Use printable text of up to {MAX_TEXT_BYTES} bytes.")
+    return value
+
+
+TEXT = click.types.convert_type(text)
+INT32_MAX = 2**31 - 1
+SECONDS = click.FloatRange(0.001, 1_000_000)
+
+
+def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    try:
+        return parse_pairs(param.opts[0], values)
+    except SettingError as error:
+        raise click.UsageError(str(error)) from None
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+override_option = click.option(
+    "--override",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs,
+    help="A broker setting. May be repeated.",
+)
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    if yes:
+        return
+    try:
+        agreed = click.confirm(question, err=True)
+    except click.Abort:
+        agreed = False
+        click.echo(err=True)
+    if not agreed:
+        raise click.ClickException("Nothing was changed. Answer y, or pass --yes.")

@@ -1,0 +1,200 @@
+"""floodmark produce"""
+
+import os
+import select
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from floodmark.admin.client import Admin
+from floodmark.admin.topics import check_listed
+from floodmark.cli.librdkafka import MAX_RECORD_BYTES, new_client
+from floodmark.cli.options import INT32_MAX, SECONDS, TEXT
+from floodmark.cli.output import note
+from floodmark.cli.remote import Remote, talks_to_cluster
+from floodmark.errors import FloodmarkError
+from floodmark.protocol.errors import ErrorCode
+
+if TYPE_CHECKING:
+    from confluent_kafka import KafkaError, Message
+
+_READ_BYTES = 256 * 1024
+_POLL_S = 0.1
+_QUEUE_KIB = 96 * 1024
+_CREATION_TRIES = 20
+
+
+@click.command()
+@click.argument("topic", type=TEXT)
+@click.option("--partition", type=click.IntRange(0, INT32_MAX), metavar="N")
+@click.option("--key-separator", metavar="TEXT", help="Split each line into a key and a value.")
+@click.option(
+    "--acks",
+    type=click.Choice(["all", "1", "0"], case_sensitive=False),
+    help="With all, retries neither double nor reorder records.  [default: all]",
+)
+@click.option(
+    "--compression",
+    type=click.Choice(["none", "gzip", "snappy", "lz4", "zstd"], case_sensitive=False),
+)
+@click.option(
+    "--timeout",
+    type=SECONDS,
+    metavar="SECONDS",
+    help="Give up on a record after this long.  [default: 60]",
+)
+@talks_to_cluster(passes_settings_on=True)
+def produce(
+    remote: Remote,
+    topic: str,
+    partition: int | None,
+    key_separator: str | None,
+    acks: str | None,
+    compression: str | None,
+    timeout: float | None,
+) -> None:
+    """Write each line of standard input as a record.
+
+    Only the newline is removed, so `consume` gives the same bytes back.
+    """
+    if key_separator == "":
+        raise click.UsageError("--key-separator cannot be empty.")
+    flags = {
+        "acks": acks,
+        "compression.type": compression,
+        "delivery.timeout.ms": timeout and max(int(timeout * 1000), 100),
+    }
+    sender = _Sender(remote, topic, partition, {k: v for k, v in flags.items() if v is not None})
+    remote.run(lambda admin: _check_target(admin, topic, partition))
+    if sys.stdin.isatty():
+        note("Type one record a line. Ctrl-D ends.")
+    try:
+        for lines in _read_lines():
+            sender.send(lines, os.fsencode(key_separator or ""))
+    finally:
+        sender.finish()
+    note(f"Wrote {sender.sent} record(s) to {topic}.")
+
+
+async def _check_target(admin: Admin, topic: str, partition: int | None) -> None:
+    # Apache Kafka calls a topic unknown while it is creating it.
+    passing = (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.LEADER_NOT_AVAILABLE)
+    for _ in range(_CREATION_TRIES):
+        (listed,) = (await admin.metadata([topic], auto_create=True)).topics
+        if listed.error_code not in passing:
+            break
+        await admin.host.clock.sleep(100)
+    check_listed(listed)
+    if partition is not None and partition >= len(listed.partitions):
+        raise FloodmarkError(
+            f"Topic {topic} has partitions 0 to {len(listed.partitions) - 1}, not {partition}."
+        )
+
+
+def _read_lines() -> Iterator[list[bytes]]:
+    """Yields nothing now and then while the input is quiet, so that failures show at once."""
+    source, rest = sys.stdin.fileno(), bytearray()
+    while True:
+        if not select.select([source], [], [], _POLL_S)[0]:
+            yield []
+            continue
+        chunk = os.read(source, _READ_BYTES)
+        if not chunk:
+            break
+        *lines, last = chunk.split(b"\n")
+        if lines:
+            lines[0], rest = bytes(rest) + lines[0], bytearray()
+            yield lines
+        rest += last
+        if len(rest) > MAX_RECORD_BYTES:
+            raise FloodmarkError(f"A line is longer than {MAX_RECORD_BYTES} bytes. Split it.")
+    if rest:
+        yield [bytes(rest)]
+
+
+class _Sender:
+    def __init__(
+        self, remote: Remote, topic: str, partition: int | None, flags: dict[str, Any]
+    ) -> None:
+        from confluent_kafka import Producer
+
+        self.sent = 0
+        self._topic = topic
+        self._partition = -1 if partition is None else partition
+        self._failures = 0
+        self._first_failure = ""
+        acks = str(flags.get("acks") or remote.client_settings.get("acks", "all"))
+        defaults = {
+            "acks": "all",
+            "enable.idempotence": acks in ("all", "-1"),
+            "delivery.timeout.ms": 60_000,
+            # A frozen leader must be given up on well before its records time out.
+            "request.timeout.ms": 10_000,
+            "socket.timeout.ms": 12_000,
+            "message.max.bytes": MAX_RECORD_BYTES + _READ_BYTES * 2,  # The topic's limit decides.
+            "queue.buffering.max.kbytes": _QUEUE_KIB,
+            "partitioner": "murmur2_random",  # A key goes where Kafka's own producer sends it.
+        }
+        reports = {"delivery.report.only.error": True, "on_delivery": self._failed}
+        self._producer = new_client(Producer, remote, defaults=defaults, fixed=flags | reports)
+
+    def send(self, lines: list[bytes], separator: bytes) -> None:
+        from confluent_kafka import KafkaException
+
+        key = None
+        for value in lines:
+            if separator:
+                key, found, value = value.partition(separator)
+                if not found:
+                    raise FloodmarkError(
+                        f"Line {self.sent + 1} has no key separator, so only the lines before it "
+                        "were written."
+                    )
+            while True:
+                try:
+                    self._producer.produce(self._topic, value, key, self._partition)
+                    break
+                except BufferError:
+                    self._poll(0.005)
+                except KafkaException as error:
+                    raise FloodmarkError(
+                        f"Line {self.sent + 1} was not sent: {error.args[0].str()}."
+                    ) from None
+            self.sent += 1
+        self._poll(0)
+
+    def _poll(self, timeout_s: float) -> None:
+        self._producer.poll(timeout_s)
+        if self._failures:
+            raise self._verdict()
+
+    def finish(self) -> None:
+        while self._producer.flush(_POLL_S):
+            if self._failures:
+                self._producer.purge(in_queue=True, in_flight=False, blocking=False)
+        if self._failures:
+            raise self._verdict()
+
+    def _failed(self, error: "KafkaError | None", message: "Message") -> None:
+        if error is not None:
+            self._failures += 1
+            self._first_failure = self._first_failure or _explain(error, message)
+
+    def _verdict(self) -> FloodmarkError:
+        return FloodmarkError(
+            f"{self._failures} of {self.sent} record(s) were not acknowledged, and no more were "
+            f"read. {self._first_failure}"
+        )
+
+
+def _explain(error: "KafkaError", message: "Message") -> str:
+    value = message.value() or b""
+    cure = (
+        "Raise the topic's max.message.bytes, or shorten the line."
+        if error.code() == ErrorCode.MESSAGE_TOO_LARGE
+        else f"`floodmark topic describe {message.topic()}` shows whether enough replicas are up."
+    )
+    start = value[:40].decode(errors="replace")
+    return f"The first has {len(value)} bytes and starts {start!r}: {error.str()}. {cure}"

@@ -1,0 +1,256 @@
+"""floodmark topic create|list|describe|alter|delete"""
+
+import re
+from collections.abc import Callable, Mapping
+
+import click
+
+from floodmark.admin import topics
+from floodmark.admin.client import Admin, RefusedError
+from floodmark.admin.describe import TopicView, describe_topics
+from floodmark.cli.options import INT32_MAX, TEXT, confirm, json_option, pairs, yes_option
+from floodmark.cli.output import print_json, print_table, say, warn
+from floodmark.cli.remote import Remote, talks_to_cluster
+from floodmark.config.topic import without_effect
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.extensions import IDENTIFY
+
+_COUNT = click.IntRange(1, INT32_MAX)
+
+
+@click.group()
+def topic() -> None:
+    """Create, inspect, change and delete topics."""
+
+
+def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option(
+            "--config",
+            type=TEXT,
+            multiple=True,
+            metavar="KEY=VALUE",
+            callback=pairs,
+            help="A topic setting. May be repeated.",
+        ),
+        click.option(
+            "--unclean/--no-unclean", default=None, help="Set unclean.leader.election.enable."
+        ),
+        click.option(
+            "--min-insync-replicas", type=_COUNT, metavar="N", help="Set min.insync.replicas."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def _settings(config: dict[str, str], min_isr: int | None, unclean: bool | None) -> dict[str, str]:
+    for key, value in (
+        ("min.insync.replicas", min_isr),
+        ("unclean.leader.election.enable", unclean),
+    ):
+        text = str(value).lower()
+        if value is not None and config.setdefault(key, text).lower() != text:
+            raise click.UsageError(f"{key} is given twice, with different values. Keep one.")
+    return config
+
+
+def _assignments(ctx: click.Context, param: click.Parameter, text: str | None) -> list[list[int]]:
+    if text is None:
+        return []
+    if not re.fullmatch(r"[0-9]{1,9}([:,][0-9]{1,9})*", text.replace(" ", "")):
+        raise click.BadParameter("Write broker ids as 1:2:3,2:3:1, with commas between partitions.")
+    return [[int(broker) for broker in partition.split(":")] for partition in text.split(",")]
+
+
+async def _warn_of_surprises(admin: Admin, name: str, settings: Mapping[str, str]) -> None:
+    if (await admin.connect()).supports(IDENTIFY) and (inert := without_effect(settings)):
+        warn(f"Stored, but without effect in Floodmark: {', '.join(inert)}.")
+    if wanted := int(settings.get("min.insync.replicas", 0)):
+        (listed,) = (await admin.metadata([name])).topics
+        factor = min((len(each.replica_nodes) for each in listed.partitions), default=wanted)
+        if wanted > factor:
+            warn(f"min.insync.replicas={wanted} acts as {factor}, the replication factor.")
+
+
+@topic.command()
+@click.argument("name", type=TEXT)
+@click.option("--partitions", type=_COUNT, metavar="N", help="[default: the broker's]")
+@click.option(
+    "--replication-factor",
+    type=click.IntRange(1, 32767),
+    metavar="N",
+    help="[default: the broker's]",
+)
+@click.option(
+    "--replica-assignment",
+    metavar="1:2:3,...",
+    callback=_assignments,
+    help="Each partition's brokers, the preferred leader first.",
+)
+@_setting_options
+@click.option("--if-not-exists", is_flag=True, help="Succeed if the topic exists already.")
+@talks_to_cluster()
+def create(
+    remote: Remote,
+    name: str,
+    partitions: int | None,
+    replication_factor: int | None,
+    replica_assignment: list[list[int]],
+    config: dict[str, str],
+    unclean: bool | None,
+    min_insync_replicas: int | None,
+    if_not_exists: bool,
+) -> None:
+    """Create a topic."""
+    if replica_assignment and (partitions or replication_factor):
+        raise click.UsageError(
+            "--replica-assignment sets the partitions and the factor. Omit them."
+        )
+    settings = _settings(config, min_insync_replicas, unclean)
+
+    async def work(admin: Admin) -> None:
+        made = await topics.create_topic(
+            admin,
+            name,
+            partitions=partitions,
+            factor=replication_factor,
+            assignments=replica_assignment,
+            config=settings,
+        )
+        say(
+            f"Created topic {name}: {made.num_partitions} partition(s), replication factor "
+            f"{made.replication_factor}."
+        )
+        await _warn_of_surprises(admin, name, settings)
+
+    try:
+        remote.run(work)
+    except RefusedError as error:
+        if not (if_not_exists and error.code == ErrorCode.TOPIC_ALREADY_EXISTS):
+            raise
+        say(f"Topic {name} exists already.")
+
+
+@topic.command("list")
+@json_option
+@talks_to_cluster()
+def list_topics(remote: Remote, as_json: bool) -> None:
+    """Print the names of the topics."""
+    names = sorted(
+        each.name or "" for each in remote.run(lambda admin: admin.metadata(None)).topics
+    )
+    if as_json:
+        print_json(names)
+    else:
+        for name in names:
+            say(name)
+
+
+@topic.command()
+@click.argument("names", nargs=-1, type=TEXT)
+@json_option
+@talks_to_cluster()
+def describe(remote: Remote, names: tuple[str, ...], as_json: bool) -> None:
+    """Show the leaders, ISRs and offsets of some topics, or of all."""
+    views = remote.run(lambda admin: describe_topics(admin, list(names) or None))
+    if as_json:
+        print_json(views)
+        return
+    if not views:
+        say("There are no topics.")
+    for number, view in enumerate(views):
+        if number:
+            say()
+        _print_topic(view)
+
+
+def _print_topic(view: TopicView) -> None:
+    say(
+        f"Topic {view.name}: {len(view.partitions)} partition(s), replication factor "
+        f"{view.replication_factor}, min in sync {view.min_insync_replicas}, unclean election "
+        f"{'on' if view.unclean_leader_election else 'off'}"
+    )
+    if view.config:
+        say("Settings: " + " ".join(f"{key}={value}" for key, value in sorted(view.config.items())))
+    headings = ["PARTITION", "LEADER", "EPOCH", "REPLICAS", "ISR", "HIGH-WATERMARK", "END-OFFSETS"]
+    rows = [
+        [
+            *(each.partition, each.leader, each.leader_epoch, each.replicas, each.isr),
+            each.high_watermark,
+            [f"{r.broker}:{r.end_offset}" for r in each.replica_states if r.end_offset is not None],
+        ]
+        for each in view.partitions
+    ]
+    shown = len(headings) if any(row[-1] for row in rows) else -1
+    print_table(headings[:shown], [row[:shown] for row in rows])
+    for each in view.partitions:
+        name = f"{view.name}-{each.partition}"
+        if each.leader is None:
+            say(f"{name} is offline: {each.offline_reason or 'it has no leader'}.")
+        elif len(each.isr) < min(view.min_insync_replicas or 0, len(each.replicas)):
+            say(f"{name} is below min in sync: acks=all is refused, other writes stay unreadable.")
+        for replica in each.replica_states:
+            if replica.reason:
+                say(f"{name} on broker {replica.broker} is out of sync: {replica.reason}.")
+
+
+@topic.command()
+@click.argument("name", type=TEXT)
+@click.option("--partitions", type=_COUNT, metavar="N", help="Grow to this many.")
+@_setting_options
+@click.option(
+    "--delete-config",
+    type=TEXT,
+    multiple=True,
+    metavar="KEY",
+    help="Put a setting back to its default. May be repeated.",
+)
+@talks_to_cluster()
+def alter(
+    remote: Remote,
+    name: str,
+    partitions: int | None,
+    config: dict[str, str],
+    unclean: bool | None,
+    min_insync_replicas: int | None,
+    delete_config: tuple[str, ...],
+) -> None:
+    """Change a topic's settings, or add partitions."""
+    settings = _settings(config, min_insync_replicas, unclean)
+    if both := [key for key in delete_config if key in settings]:
+        raise click.UsageError(f"{both[0]} is both set and deleted. Keep one.")
+    changes: dict[str, str | None] = {**dict.fromkeys(delete_config), **settings}
+    if not changes and not partitions:
+        raise click.UsageError("Say what to change, such as --config KEY=VALUE or --partitions N.")
+
+    async def work(admin: Admin) -> None:
+        if partitions and changes:  # So that a refusal of either leaves both undone.
+            await topics.grow_topic(admin, name, partitions, dry_run=True)
+        if changes:
+            await topics.alter_topic(admin, name, changes)
+        if partitions:
+            await topics.grow_topic(admin, name, partitions)
+        say(f"Altered topic {name}.")
+        await _warn_of_surprises(admin, name, settings)
+
+    remote.run(work)
+
+
+@topic.command()
+@click.argument("name", type=TEXT)
+@click.option("--if-exists", is_flag=True, help="Succeed if there is no such topic.")
+@yes_option
+@talks_to_cluster()
+def delete(remote: Remote, name: str, if_exists: bool, yes: bool) -> None:
+    """Delete a topic and all its records."""
+    try:
+        topics.check_listed(remote.run(lambda admin: admin.metadata([name])).topics[0])
+        confirm(f"Delete topic {name} and all its records?", yes=yes)
+        remote.run(lambda admin: topics.delete_topic(admin, name))
+    except RefusedError as error:
+        if not (if_exists and error.code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION):
+            raise
+        say(f"Topic {name} does not exist.")
+    else:
+        say(f"Deleted topic {name}.")

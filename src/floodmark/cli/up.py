@@ -1,0 +1,177 @@
+"""floodmark up"""
+
+import select
+import shlex
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from floodmark.cli.options import TEXT, override_option
+from floodmark.cli.output import note, print_table, say, warn
+from floodmark.config.sources import layer, read_environment
+from floodmark.errors import FloodmarkError
+from floodmark.local.plan import LOOPBACK, MANAGED, Plan, brokers_with_data, plan_cluster
+from floodmark.local.supervisor import Supervisor
+
+DEFAULT_BROKERS = 3
+MAX_BROKERS = 64
+
+
+def _topics(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, int | None]:
+    if not values:
+        return {}
+    from floodmark.metadata.topics import MAX_PARTITIONS_PER_TOPIC, check_name
+    from floodmark.protocol.errors import ApiError
+
+    counts = click.IntRange(1, MAX_PARTITIONS_PER_TOPIC)
+    topics = {}
+    for value in values:
+        name, colon, count = value.partition(":")
+        try:
+            check_name(name)
+        except ApiError as error:
+            raise click.BadParameter(error.message) from None
+        topics[name] = counts(count, param, ctx) if colon else None
+    return topics
+
+
+@click.command()
+@click.option(
+    "--brokers",
+    type=click.IntRange(1, MAX_BROKERS),
+    help=f"How many.  [default: as many as --data holds, or {DEFAULT_BROKERS}]",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=9092,
+    show_default=True,
+    help="The first broker's; the others follow it. 0 takes any free ports.",
+)
+@click.option(
+    "--host", type=TEXT, default=LOOPBACK, show_default=True, metavar="ADDR", help="Listen here."
+)
+@click.option("--advertise", type=TEXT, metavar="HOST", help="The name that clients reach it by.")
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    default="floodmark-data",
+    show_default=True,
+    metavar="DIR",
+    help="Where everything is kept, across restarts too.",
+)
+@click.option("--zookeeper", metavar="HOSTS", help="Keep metadata there instead of in SQLite.")
+@click.option(
+    "--topic",
+    "topics",
+    multiple=True,
+    metavar="NAME[:PARTITIONS]",
+    callback=_topics,
+    help="Create this topic unless it exists. May be repeated.",
+)
+@override_option
+def up(
+    brokers: int | None,
+    port: int,
+    host: str,
+    advertise: str | None,
+    data: Path,
+    zookeeper: str | None,
+    topics: dict[str, int | None],
+    overrides: dict[str, str],
+) -> None:
+    """Run a cluster on this machine, until SIGTERM or Ctrl-C."""
+    plan = plan_cluster(
+        data,
+        brokers=brokers or brokers_with_data(data) or DEFAULT_BROKERS,
+        port=port,
+        host=host,
+        advertise=advertise,
+        zookeeper=zookeeper,
+        overrides=_from_environment() | layer("--override", overrides),
+    )
+    for warning in plan.warnings:
+        warn(warning)
+    _interrupt_on_signals()
+    with suppress(KeyboardInterrupt), Supervisor(plan) as cluster:
+        cluster.start()
+        if topics:
+            _create_topics(plan, topics)
+        _welcome(cluster, next(iter(topics), "demo"))
+        _report_ends(cluster)
+
+
+def _from_environment() -> dict[str, str]:
+    values, warnings = read_environment()
+    for warning in warnings:
+        warn(warning)
+    for key in [key for key in values if key in MANAGED]:
+        del values[key]
+        warn(f"{key} in the environment has no effect on a whole cluster: {MANAGED[key]}.")
+    return values
+
+
+def _interrupt_on_signals() -> None:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+
+
+def _create_topics(plan: Plan, topics: dict[str, int | None]) -> None:
+    from floodmark.admin.client import Admin, Target, parse_servers
+    from floodmark.admin.topics import create_topic
+    from floodmark.cli.remote import Remote
+
+    async def create(admin: Admin) -> None:
+        for listed in (await admin.metadata(list(topics))).topics:
+            name, existing = listed.name or "", len(listed.partitions)
+            if not existing:
+                await create_topic(admin, name, partitions=topics[name])
+            elif topics[name] not in (None, existing):
+                warn(f"Topic {name} exists with {existing} partition(s), and is left as it is.")
+
+    try:
+        Remote(Target(parse_servers(plan.brokers[0].local_address)), {}).run(create)
+    except FloodmarkError as error:
+        raise FloodmarkError(f"--topic failed. {error}") from None
+
+
+def _welcome(cluster: Supervisor, topic: str) -> None:
+    plan = cluster.plan
+    first = plan.brokers[0]
+    where = "" if first.address == f"{LOOPBACK}:9092" else f" -b {plan.bootstrap_servers}"
+    say(f"Floodmark is ready. Bootstrap servers: {plan.bootstrap_servers}")
+    say()
+    print_table(
+        ["BROKER", "PORT", "PID", "LOG"],
+        [
+            [each.id, each.port, cluster.processes[each.id].pid, each.log_file]
+            for each in plan.brokers
+        ],
+    )
+    say()
+    say("Try, in another terminal:")
+    say(f"  echo hello | floodmark produce {topic}{where}")
+    say(f"  floodmark consume {topic}{where}")
+    say(f"  floodmark topic describe {topic}{where}")
+    if len(plan.brokers) > 1:
+        say(f"  kill -9 {cluster.processes[first.id].pid}    # then describe it again")
+    say()
+    say(f"Ctrl-C stops the cluster. Its data stays in {plan.data}.")
+
+
+def _report_ends(cluster: Supervisor) -> None:
+    running = {process.lifeline: process for process in cluster.processes.values()}
+    while True:
+        for lifeline in select.select(list(running), [], [])[0]:
+            process = running.pop(lifeline)
+            note(f"Broker {process.plan.id} (pid {process.pid}) is down. {process.await_end()}")
+            note(
+                f"Bring it back with: floodmark broker {shlex.quote(str(process.plan.properties))}"
+            )

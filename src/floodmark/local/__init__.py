@@ -1,0 +1,1 @@
+"""Running a cluster of broker processes on this machine."""

@@ -1,0 +1,164 @@
+"""The settings of each broker of a local cluster, checked before anything is started or written."""
+
+import errno
+import socket
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
+from floodmark.config.listeners import ALL_INTERFACES, format_address
+from floodmark.config.setting import SettingError
+from floodmark.config.sources import layer
+from floodmark.errors import FloodmarkError, describe_os_error
+
+LOOPBACK = "127.0.0.1"
+
+# These differ from broker to broker, or must fit together, so the plan sets them.
+MANAGED = {
+    "broker.id": "brokers are numbered from 1",
+    "log.dirs": "use --data",
+    "metadata.store": "use --data",
+    "zookeeper.connect": "use --zookeeper",
+    "listeners": "use --host and --port",
+    "advertised.listeners": "use --advertise",
+    "inter.broker.listener.name": "use --host and --advertise",
+}
+
+
+@dataclass(frozen=True)
+class BrokerPlan:
+    id: int
+    port: int
+    address: str  # For clients.
+    local_address: str  # For clients on this machine.
+    settings: dict[str, str]
+    log_dir: Path
+    properties: Path
+    log_file: Path
+
+
+@dataclass(frozen=True)
+class Plan:
+    data: Path
+    brokers: list[BrokerPlan]
+    warnings: tuple[str, ...]
+
+    @property
+    def bootstrap_servers(self) -> str:
+        return ",".join(broker.address for broker in self.brokers)
+
+
+def brokers_with_data(data: Path) -> int:
+    count = 0
+    while (data / f"broker-{count + 1}" / "floodmark.json").exists():
+        count += 1
+    return count
+
+
+def plan_cluster(
+    data: Path,
+    *,
+    brokers: int,
+    port: int,
+    host: str = LOOPBACK,
+    advertise: str | None = None,
+    zookeeper: str | None = None,
+    overrides: Mapping[str, str] | None = None,
+) -> Plan:
+    """Port 0 takes any free ports; otherwise they are consecutive."""
+    data = data.absolute()
+    _check_folder(data)
+    shared = layer("--override", overrides or {})
+    if taken := next((key for key in shared if key in MANAGED), None):
+        raise SettingError(f"{taken} cannot be overridden for a whole cluster: {MANAGED[taken]}.")
+    warnings = _fit_factor(shared, brokers)
+    if (known := brokers_with_data(data)) > brokers:
+        warnings.append(f"{data} holds the data of {known} brokers; only {brokers} will run.")
+    shared |= (
+        {"zookeeper.connect": zookeeper}
+        if zookeeper
+        else {"metadata.store": str(data / "metadata.db")}
+    )
+    host = host.strip("[]")
+    plans = [
+        _plan_broker(data, number, host, each, advertise, shared)
+        for number, each in enumerate(_claim_ports(host, port, brokers), start=1)
+    ]
+    return Plan(data, plans, (*BrokerConfig.parse(plans[0].settings).warnings, *warnings))
+
+
+def _check_folder(data: Path) -> None:
+    if data.exists() and not data.is_dir():
+        raise FloodmarkError(f"{data} is a file. Give --data a directory.")
+    owners = {"meta.properties": "an Apache Kafka broker", "floodmark.json": "a single broker"}
+    for marker, owner in owners.items():
+        if (data / marker).exists():
+            raise FloodmarkError(
+                f"{data} is the data directory of {owner}, not of a local cluster. Give --data "
+                "another directory."
+            )
+
+
+def _fit_factor(settings: dict[str, str], brokers: int) -> list[str]:
+    key = "default.replication.factor"
+    was_given, factor = key in settings, int(settings.get(key) or BROKER_SETTINGS[key].default or 1)
+    if factor <= brokers:
+        return []
+    settings[key] = str(brokers)
+    return [f"{key} is lowered from {factor} to {brokers}, to fit."] if was_given else []
+
+
+def _claim_ports(host: str, first: int, count: int) -> list[int]:
+    if first + count > 65536:
+        raise FloodmarkError(f"{count} ports from {first} on do not exist. Give a lower --port.")
+    with ExitStack() as held:
+        return [_try_port(held, host, first and first + index) for index in range(count)]
+
+
+def _try_port(held: ExitStack, host: str, port: int) -> int:
+    try:
+        probe = held.enter_context(
+            socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        )
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind((host, port))
+    except OSError as error:
+        cause = (
+            "the port is already in use. Stop what is using it, or choose other ports with --port"
+            if error.errno == errno.EADDRINUSE
+            else f"{describe_os_error(error)}. Give --host an address of this machine, and --port "
+            "one that this user may open"
+        )
+        raise FloodmarkError(f"Cannot listen on {format_address(host, port)}: {cause}.") from None
+    return int(probe.getsockname()[1])
+
+
+def _plan_broker(
+    data: Path, number: int, host: str, port: int, advertise: str | None, shared: dict[str, str]
+) -> BrokerPlan:
+    everywhere = host in ALL_INTERFACES
+    local = ("::1" if ":" in host else LOOPBACK) if everywhere else host
+    shown = (advertise or "").strip("[]") or (socket.gethostname() if everywhere else host)
+    log_dir = data / f"broker-{number}"
+    settings = {
+        "broker.id": str(number),
+        "log.dirs": str(log_dir),
+        "listeners": f"PLAINTEXT://{format_address(host, port)}",
+    }
+    if shown != host:
+        # Brokers may not be able to reach each other by the name that clients use.
+        settings["listeners"] += f",PEERS://{LOOPBACK}:0"
+        settings["advertised.listeners"] = f"PLAINTEXT://{format_address(shown, port)}"
+        settings["inter.broker.listener.name"] = "PEERS"
+    return BrokerPlan(
+        number,
+        port,
+        format_address(shown, port),
+        format_address(local, port),
+        settings | shared,
+        log_dir,
+        log_dir.with_suffix(".properties"),
+        log_dir.with_suffix(".log"),
+    )
