@@ -12,6 +12,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+CHECKOUT = Path(__file__).resolve().parents[2]
+
 # Below the ephemeral ports of Linux and macOS, so no outgoing connection takes one in the meantime.
 PORTS = range(20_000, 32_000)
 POLL_INTERVAL_S = 0.02

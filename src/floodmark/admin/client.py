@@ -1,13 +1,16 @@
 """Connections to the brokers of one cluster."""
 
+import asyncio
 import re
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Self, TypeVar
 
 from floodmark.client.connection import Connection
 from floodmark.config.setting import quoted, split_list
 from floodmark.errors import FloodmarkError, describe_os_error
 from floodmark.host.interface import Host
+from floodmark.host.system import system_host
 from floodmark.metadata.model import Address
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import METADATA, MetadataRequest, MetadataResponse
@@ -16,6 +19,8 @@ from floodmark.protocol.schema import Api, Req, Resp
 DEFAULT_PORT = 9092
 CONNECT_TIMEOUT_MS = 3000
 _REPLY_MARGIN_MS = 2000  # Lets a broker say that it ran out of time before we do.
+
+T = TypeVar("T")
 
 
 class UnreachableError(FloodmarkError):
@@ -54,9 +59,19 @@ class Target:
     servers: list[Address]
     client_id: str = "floodmark"
     timeout_ms: int = 30_000
+    client_settings: dict[str, str] = field(default_factory=dict)  # For librdkafka.
 
     def __str__(self) -> str:
         return ",".join(map(str, self.servers))
+
+    def run(self, work: Callable[["Admin"], Awaitable[T]]) -> T:
+        """For callers without an event loop."""
+
+        async def connected() -> T:
+            with Admin(system_host(), self) as admin:
+                return await work(admin)
+
+        return asyncio.run(connected())
 
 
 class Admin:

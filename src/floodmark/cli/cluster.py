@@ -2,10 +2,11 @@
 
 import click
 
+from floodmark.admin.client import Target
 from floodmark.admin.cluster import describe_cluster, elect_leaders, wait_for_cluster
 from floodmark.cli.options import INT32_MAX, SECONDS, TEXT, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table, say
-from floodmark.cli.remote import Remote, talks_to_cluster
+from floodmark.cli.remote import talks_to_cluster
 
 _NAMED_AT_MOST = 10
 
@@ -18,9 +19,9 @@ def cluster() -> None:
 @cluster.command()
 @json_option
 @talks_to_cluster()
-def describe(remote: Remote, as_json: bool) -> None:
+def describe(target: Target, as_json: bool) -> None:
     """Show the brokers, and the partitions that are in trouble."""
-    view = remote.run(describe_cluster)
+    view = target.run(describe_cluster)
     if as_json:
         print_json(view)
         return
@@ -46,9 +47,9 @@ def describe(remote: Remote, as_json: bool) -> None:
 @click.option("--timeout", type=SECONDS, default=60, show_default=True, metavar="SECONDS")
 @json_option
 @talks_to_cluster()
-def wait(remote: Remote, brokers: int, in_sync: bool, timeout: float, as_json: bool) -> None:
+def wait(target: Target, brokers: int, in_sync: bool, timeout: float, as_json: bool) -> None:
     """Wait until the cluster answers and every partition has a leader."""
-    view = remote.run(
+    view = target.run(
         lambda admin: wait_for_cluster(
             admin, brokers=brokers, in_sync=in_sync, timeout_ms=int(timeout * 1000)
         )
@@ -71,7 +72,7 @@ def wait(remote: Remote, brokers: int, in_sync: bool, timeout: float, as_json: b
 @json_option
 @talks_to_cluster()
 def elect(
-    remote: Remote,
+    target: Target,
     topic: str | None,
     partition: int | None,
     unclean: bool,
@@ -83,7 +84,7 @@ def elect(
         raise click.UsageError("--partition needs --topic.")
     if unclean:
         confirm("Committed records that only stopped brokers hold will be lost. Go on?", yes=yes)
-    elections = remote.run(
+    elections = target.run(
         lambda admin: elect_leaders(admin, topic=topic, partition=partition, unclean=unclean)
     )
     if as_json:

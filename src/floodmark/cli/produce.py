@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from floodmark.admin.client import Admin
+from floodmark.admin.client import Admin, Target
+from floodmark.admin.librdkafka import PRODUCER_DEFAULTS, new_client
 from floodmark.admin.topics import check_listed
-from floodmark.cli.librdkafka import MAX_RECORD_BYTES, new_client
 from floodmark.cli.options import INT32_MAX, SECONDS, TEXT
 from floodmark.cli.output import note
-from floodmark.cli.remote import Remote, talks_to_cluster
+from floodmark.cli.remote import talks_to_cluster
 from floodmark.errors import FloodmarkError
 from floodmark.protocol.errors import ErrorCode
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError, Message
 
+MAX_RECORD_BYTES = 64 * 2**20
 _READ_BYTES = 256 * 1024
 _POLL_S = 0.1
 _QUEUE_KIB = 96 * 1024
@@ -47,7 +48,7 @@ _CREATION_TRIES = 20
 )
 @talks_to_cluster(passes_settings_on=True)
 def produce(
-    remote: Remote,
+    target: Target,
     topic: str,
     partition: int | None,
     key_separator: str | None,
@@ -66,8 +67,8 @@ def produce(
         "compression.type": compression,
         "delivery.timeout.ms": timeout and max(int(timeout * 1000), 100),
     }
-    sender = _Sender(remote, topic, partition, {k: v for k, v in flags.items() if v is not None})
-    remote.run(lambda admin: _check_target(admin, topic, partition))
+    sender = _Sender(target, topic, partition, {k: v for k, v in flags.items() if v is not None})
+    target.run(lambda admin: _check_target(admin, topic, partition))
     if sys.stdin.isatty():
         note("Type one record a line. Ctrl-D ends.")
     try:
@@ -116,7 +117,7 @@ def _read_lines() -> Iterator[list[bytes]]:
 
 class _Sender:
     def __init__(
-        self, remote: Remote, topic: str, partition: int | None, flags: dict[str, Any]
+        self, target: Target, topic: str, partition: int | None, flags: dict[str, Any]
     ) -> None:
         from confluent_kafka import Producer
 
@@ -125,20 +126,17 @@ class _Sender:
         self._partition = -1 if partition is None else partition
         self._failures = 0
         self._first_failure = ""
-        acks = str(flags.get("acks") or remote.client_settings.get("acks", "all"))
+        acks = str(flags.get("acks") or target.client_settings.get("acks", "all"))
         defaults = {
-            "acks": "all",
+            **PRODUCER_DEFAULTS,
             "enable.idempotence": acks in ("all", "-1"),
             "delivery.timeout.ms": 60_000,
-            # A frozen leader must be given up on well before its records time out.
-            "request.timeout.ms": 10_000,
-            "socket.timeout.ms": 12_000,
             "message.max.bytes": MAX_RECORD_BYTES + _READ_BYTES * 2,  # The topic's limit decides.
             "queue.buffering.max.kbytes": _QUEUE_KIB,
             "partitioner": "murmur2_random",  # A key goes where Kafka's own producer sends it.
         }
         reports = {"delivery.report.only.error": True, "on_delivery": self._failed}
-        self._producer = new_client(Producer, remote, defaults=defaults, fixed=flags | reports)
+        self._producer = new_client(Producer, target, defaults=defaults, fixed=flags | reports)
 
     def send(self, lines: list[bytes], separator: bytes) -> None:
         from confluent_kafka import KafkaException

@@ -1,46 +1,28 @@
 """The cluster that a command talks to."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from floodmark.admin.client import Admin, Target, parse_servers
+from floodmark.admin.client import Target, parse_servers
 from floodmark.cli.output import warn
 from floodmark.config.setting import Setting, Text, Whole
 from floodmark.config.sources import read_properties
 from floodmark.errors import FloodmarkError
-from floodmark.host.system import system_host
 
 DEFAULT_SERVER = "127.0.0.1:9092"
 _CLIENT_ID = Setting("client.id", Text("up to 255 characters", r"[^\ud800-\udfff]{0,255}"), "", "")
 _TIMEOUT = Setting("request.timeout.ms", Whole(1), "", "")
 _ADMIN_KEYS = ("bootstrap.servers", "security.protocol", _CLIENT_ID.name, _TIMEOUT.name)
 
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Remote:
-    target: Target
-    client_settings: dict[str, str]  # From --command-config.
-
-    def run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
-        async def connected() -> T:
-            with Admin(system_host(), self.target) as admin:
-                return await work(admin)
-
-        return asyncio.run(connected())
-
 
 def talks_to_cluster(
     *, passes_settings_on: bool = False
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Adds the options that name a cluster, and gives the command a `Remote` first."""
+    """Adds the options that name a cluster, and gives the command a `Target` first."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @click.option(
@@ -61,7 +43,7 @@ def talks_to_cluster(
             unused = [key for key in settings if key not in _ADMIN_KEYS]
             if unused and not passes_settings_on:
                 warn(f"These settings have no effect on this command: {', '.join(unused)}.")
-            command(Remote(_target(bootstrap_server, settings), settings), **rest)
+            command(_target(bootstrap_server, settings), **rest)
 
         return run
 
@@ -81,4 +63,5 @@ def _target(servers: str | None, settings: dict[str, str]) -> Target:
         parse_servers(servers),
         _CLIENT_ID.canonical(settings.get(_CLIENT_ID.name, Target.client_id)),
         int(_TIMEOUT.canonical(settings.get(_TIMEOUT.name, str(Target.timeout_ms)))),
+        settings,
     )

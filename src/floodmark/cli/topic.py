@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 import click
 
 from floodmark.admin import topics
-from floodmark.admin.client import Admin, RefusedError
+from floodmark.admin.client import Admin, RefusedError, Target
 from floodmark.admin.describe import TopicView, describe_topics
 from floodmark.cli.options import INT32_MAX, TEXT, confirm, json_option, pairs, yes_option
 from floodmark.cli.output import print_json, print_table, say, warn
-from floodmark.cli.remote import Remote, talks_to_cluster
+from floodmark.cli.remote import talks_to_cluster
 from floodmark.config.topic import without_effect
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import IDENTIFY
@@ -92,7 +92,7 @@ async def _warn_of_surprises(admin: Admin, name: str, settings: Mapping[str, str
 @click.option("--if-not-exists", is_flag=True, help="Succeed if the topic exists already.")
 @talks_to_cluster()
 def create(
-    remote: Remote,
+    target: Target,
     name: str,
     partitions: int | None,
     replication_factor: int | None,
@@ -125,7 +125,7 @@ def create(
         await _warn_of_surprises(admin, name, settings)
 
     try:
-        remote.run(work)
+        target.run(work)
     except RefusedError as error:
         if not (if_not_exists and error.code == ErrorCode.TOPIC_ALREADY_EXISTS):
             raise
@@ -135,10 +135,10 @@ def create(
 @topic.command("list")
 @json_option
 @talks_to_cluster()
-def list_topics(remote: Remote, as_json: bool) -> None:
+def list_topics(target: Target, as_json: bool) -> None:
     """Print the names of the topics."""
     names = sorted(
-        each.name or "" for each in remote.run(lambda admin: admin.metadata(None)).topics
+        each.name or "" for each in target.run(lambda admin: admin.metadata(None)).topics
     )
     if as_json:
         print_json(names)
@@ -151,9 +151,9 @@ def list_topics(remote: Remote, as_json: bool) -> None:
 @click.argument("names", nargs=-1, type=TEXT)
 @json_option
 @talks_to_cluster()
-def describe(remote: Remote, names: tuple[str, ...], as_json: bool) -> None:
+def describe(target: Target, names: tuple[str, ...], as_json: bool) -> None:
     """Show the leaders, ISRs and offsets of some topics, or of all."""
-    views = remote.run(lambda admin: describe_topics(admin, list(names) or None))
+    views = target.run(lambda admin: describe_topics(admin, list(names) or None))
     if as_json:
         print_json(views)
         return
@@ -208,7 +208,7 @@ def _print_topic(view: TopicView) -> None:
 )
 @talks_to_cluster()
 def alter(
-    remote: Remote,
+    target: Target,
     name: str,
     partitions: int | None,
     config: dict[str, str],
@@ -234,7 +234,7 @@ def alter(
         say(f"Altered topic {name}.")
         await _warn_of_surprises(admin, name, settings)
 
-    remote.run(work)
+    target.run(work)
 
 
 @topic.command()
@@ -242,12 +242,12 @@ def alter(
 @click.option("--if-exists", is_flag=True, help="Succeed if there is no such topic.")
 @yes_option
 @talks_to_cluster()
-def delete(remote: Remote, name: str, if_exists: bool, yes: bool) -> None:
+def delete(target: Target, name: str, if_exists: bool, yes: bool) -> None:
     """Delete a topic and all its records."""
     try:
-        topics.check_listed(remote.run(lambda admin: admin.metadata([name])).topics[0])
+        topics.check_listed(target.run(lambda admin: admin.metadata([name])).topics[0])
         confirm(f"Delete topic {name} and all its records?", yes=yes)
-        remote.run(lambda admin: topics.delete_topic(admin, name))
+        target.run(lambda admin: topics.delete_topic(admin, name))
     except RefusedError as error:
         if not (if_exists and error.code == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION):
             raise

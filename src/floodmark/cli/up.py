@@ -126,7 +126,6 @@ def _interrupt_on_signals() -> None:
 def _create_topics(plan: Plan, topics: dict[str, int | None]) -> None:
     from floodmark.admin.client import Admin, Target, parse_servers
     from floodmark.admin.topics import create_topic
-    from floodmark.cli.remote import Remote
 
     async def create(admin: Admin) -> None:
         for listed in (await admin.metadata(list(topics))).topics:
@@ -137,7 +136,7 @@ def _create_topics(plan: Plan, topics: dict[str, int | None]) -> None:
                 warn(f"Topic {name} exists with {existing} partition(s), and is left as it is.")
 
     try:
-        Remote(Target(parse_servers(plan.brokers[0].local_address)), {}).run(create)
+        Target(parse_servers(plan.brokers[0].local_address)).run(create)
     except FloodmarkError as error:
         raise FloodmarkError(f"--topic failed. {error}") from None
 

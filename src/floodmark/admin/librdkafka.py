@@ -1,14 +1,12 @@
-"""What `produce` and `consume` share in their use of confluent-kafka."""
+"""Producers and consumers for the tools, from confluent-kafka."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from floodmark.cli.remote import Remote
+from floodmark.admin.client import Target
 from floodmark.errors import FloodmarkError
 
 T = TypeVar("T")
-
-MAX_RECORD_BYTES = 64 * 2**20
 
 _SHARED = {
     "log_level": 0,  # It logs every lost connection, which it then repairs.
@@ -16,12 +14,18 @@ _SHARED = {
     "reconnect.backoff.max.ms": 500,
     "retry.backoff.ms": 20,
     "retry.backoff.max.ms": 500,
+    # A frozen leader must be given up on well before its records time out.
+    "socket.timeout.ms": 12_000,
 }
+PRODUCER_DEFAULTS = {"acks": "all", "request.timeout.ms": 10_000}
+CONSUMER_DEFAULTS = {"isolation.level": "read_uncommitted", "fetch.queue.backoff.ms": 5}
+# librdkafka wants a group even for assigned partitions. It is never joined.
+WITHOUT_GROUP = {"group.id": "floodmark-tools", "enable.auto.commit": False}
 
 
 def new_client(
     kind: Callable[[dict[str, Any]], T],
-    remote: Remote,
+    target: Target,
     *,
     defaults: Mapping[str, object],
     fixed: Mapping[str, object],
@@ -29,9 +33,9 @@ def new_client(
     """The user's settings lie above `defaults` and below `fixed`."""
     from confluent_kafka import KafkaException
 
-    where = {"bootstrap.servers": str(remote.target), "client.id": remote.target.client_id}
+    where = {"bootstrap.servers": str(target), "client.id": target.client_id}
     try:
-        return kind({**_SHARED, **defaults, **remote.client_settings, **fixed, **where})
+        return kind({**_SHARED, **defaults, **target.client_settings, **fixed, **where})
     except KafkaException as error:
         raise FloodmarkError(
             f"librdkafka refuses the client settings: {error.args[0].str()}. Correct "

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Most tests wait for other processes, so a few workers pay even on two cores.
+WORKERS ?= 3
+
+.PHONY: up test lint bench
+
+up: .venv/runs
+	$(BIN)/floodmark up $(ARGS)
+
+test: .venv/tests
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
+
+lint: .venv/tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/tests
+	$(BIN)/python -m bench.compare $(ARGS)
+
+BUILD_INPUTS := pyproject.toml setup.py src/floodmark/protocol/_scan.c
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/runs: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install -q --disable-pip-version-check -e .
+	touch $@
+
+.venv/tests: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[dev]'
+	touch $@ .venv/runs

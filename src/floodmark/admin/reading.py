@@ -1,0 +1,102 @@
+"""Reading a stretch of each partition of a topic, through changes of leader."""
+
+import time
+from collections.abc import Generator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from floodmark.admin.client import Admin, Target, UnreachableError
+from floodmark.admin.librdkafka import CONSUMER_DEFAULTS, WITHOUT_GROUP, new_client
+from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
+from floodmark.admin.topics import check_listed
+from floodmark.errors import FloodmarkError
+
+if TYPE_CHECKING:
+    from confluent_kafka import Message
+
+_POLL_S = 0.05
+_POLL_RECORDS = 2000
+NO_END = 2**63
+
+
+@dataclass
+class Span:
+    start: int
+    end: int
+
+
+async def find_spans(
+    admin: Admin, topic: str, partition: int | None, start: int, timeout_s: float
+) -> dict[int, Span]:
+    deadline = time.monotonic() + timeout_s
+    metadata = await admin.metadata([topic])
+    while True:
+        (listed,) = metadata.topics
+        check_listed(listed)
+        count = len(listed.partitions)
+        if partition is not None and partition >= count:
+            raise FloodmarkError(f"Topic {topic} has partitions 0 to {count - 1}, not {partition}.")
+        firsts = await list_offsets(admin, metadata, EARLIEST, timeout_ms=2000)
+        ends = await list_offsets(admin, metadata, LATEST, timeout_ms=2000)
+        keys = [(topic, index) for index in range(count) if partition in (None, index)]
+        silent = [key[1] for key in keys if key not in firsts or key not in ends]
+        if not silent:
+            return {key[1]: _span(key, start, firsts[key], ends[key]) for key in keys}
+        if time.monotonic() > deadline:
+            raise _unreadable(topic, silent, timeout_s)
+        await admin.host.clock.sleep(50)
+        with suppress(UnreachableError):
+            metadata = await admin.metadata([topic])
+
+
+def _span(key: tuple[str, int], start: int, first: int, end: int) -> Span:
+    start = {EARLIEST: first, LATEST: end}.get(start, start)
+    if not first <= start <= end:
+        raise FloodmarkError(
+            f"{key[0]}-{key[1]} has no offset {start}. Give --from one from {first} to {end}."
+        )
+    return Span(start, end)
+
+
+def read_spans(
+    target: Target, topic: str, spans: dict[int, Span], timeout_s: float
+) -> "Generator[list[Message], None, None]":
+    from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+    ends = {index: span.end for index, span in spans.items() if span.start < span.end}
+    fixed = {**WITHOUT_GROUP, "enable.partition.eof": True, "auto.offset.reset": "error"}
+    with closing(new_client(Consumer, target, defaults=CONSUMER_DEFAULTS, fixed=fixed)) as consumer:
+        consumer.assign([TopicPartition(topic, index, spans[index].start) for index in ends])
+        deadline = time.monotonic() + timeout_s
+        while ends:
+            records, failure = [], None
+            for message in consumer.consume(_POLL_RECORDS, _POLL_S):
+                index, offset, error = (
+                    message.partition() or 0,
+                    message.offset() or 0,
+                    message.error(),
+                )
+                if error is None:
+                    if offset < ends.get(index, 0):
+                        records.append(message)
+                    offset += 1
+                elif error.code() != KafkaError._PARTITION_EOF:
+                    failure = error
+                    break
+                if offset >= ends.get(index, NO_END):
+                    del ends[index]
+            if records:
+                yield records
+                deadline = time.monotonic() + timeout_s
+            if failure is not None:
+                raise FloodmarkError(f"Cannot go on reading {topic}: {failure.str()}.")
+            if ends and time.monotonic() > deadline:
+                raise _unreadable(topic, list(ends), timeout_s)
+
+
+def _unreadable(topic: str, partitions: list[int], timeout_s: float) -> FloodmarkError:
+    return FloodmarkError(
+        f"{topic}-{partitions[0]} could not be read for {timeout_s:g} s. "
+        f"`floodmark topic describe {topic}` says why."
+    )

@@ -1,0 +1,143 @@
+"""floodmark verify"""
+
+import signal
+import time
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import click
+
+from floodmark.admin.client import Target
+from floodmark.cli.options import SECONDS, TEXT, json_option
+from floodmark.cli.output import note, print_json, print_table, say, warn
+from floodmark.cli.remote import talks_to_cluster
+
+if TYPE_CHECKING:
+    from floodmark.lab.verify import Report
+    from floodmark.lab.workload import Workload
+
+MAX_RECORDS = 100_000_000  # Each takes 24 bytes of memory.
+_PROGRESS_S = 2
+_SHOWN_ANOMALIES = 50
+
+
+@click.command()
+@click.option("--topic", type=TEXT, help="Write to this existing topic.  [default: one of its own]")
+@click.option("--duration", type=SECONDS, default=60, show_default=True, metavar="SECONDS")
+@click.option(
+    "--rate",
+    type=click.IntRange(1, 1_000_000),
+    default=1000,
+    show_default=True,
+    help="Records a second.",
+)
+@click.option("--consumers", type=click.IntRange(0, 32), default=3, show_default=True)
+@click.option(
+    "--timeout",
+    type=SECONDS,
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for the cluster to come back at the end.",
+)
+@json_option
+@talks_to_cluster(passes_settings_on=True)
+def verify(
+    target: Target,
+    topic: str | None,
+    duration: float,
+    rate: int,
+    consumers: int,
+    timeout: float,
+    as_json: bool,
+) -> None:
+    """Write and read while you break a cluster, then check that nothing was lost.
+
+    Works on any Kafka-compatible cluster. Ctrl-C ends the writing early, and still checks.
+    """
+    from floodmark.lab import verify as checker
+
+    if duration * rate > MAX_RECORDS:
+        raise click.UsageError(f"That is over {MAX_RECORDS:,} records. Lower --rate or --duration.")
+    pace = _Pace(duration)
+    with nullcontext(topic) if topic is not None else checker.own_topic(target, warn) as name:
+        note(f"Writing to {name} for {duration:g} s. Break the cluster now.")
+        report = checker.verify(
+            target,
+            name,
+            go_on=pace.go_on,
+            on_read_back=pace.end,
+            consumers=consumers,
+            rate=rate,
+            timeout_s=timeout,
+        )
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+    if report.anomalies:
+        raise click.exceptions.Exit(1)
+
+
+class _Pace:
+    def __init__(self, duration_s: float) -> None:
+        self._duration_s = duration_s
+        self._began: float | None = None
+        self._next_note_s = _PROGRESS_S
+
+    def go_on(self, workload: "Workload") -> bool:
+        if self._began is None:
+            self._began = time.monotonic()
+            _on_signals(self._cut_short)
+        elapsed_s = time.monotonic() - self._began
+        if elapsed_s >= self._next_note_s:
+            self._next_note_s += _PROGRESS_S
+            acknowledged = sum(history.acknowledged for history in workload.histories.values())
+            note(
+                f"{elapsed_s:5.0f} s  {acknowledged} acknowledged, {workload.unanswered} waiting, "
+                f"longest gap {workload.longest_gap_s:.1f} s"
+            )
+        return elapsed_s < self._duration_s
+
+    def _cut_short(self, *_: object) -> None:
+        self._duration_s = 0
+
+    def end(self) -> None:
+        _on_signals(signal.default_int_handler)
+        note("Reading everything back.")
+
+
+def _on_signals(handler: "signal._HANDLER") -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
+
+
+def _print_report(report: "Report") -> None:
+    from floodmark.lab.history import MEANINGS
+
+    say(
+        f"{report.acknowledged} acknowledged: {report.lost} lost, {report.duplicated} duplicated, "
+        f"{report.reordered} reordered, {report.divergent} divergent."
+    )
+    say(f"Longest gap in writes: {report.longest_write_gap_s:.2f} s.")
+    if report.unknown:
+        say(f"{report.unknown} write(s) had an unknown outcome, which is no fault.")
+    if report.expired:
+        say(f"{report.expired} record(s) were removed by retention before they could be checked.")
+    if not report.anomalies:
+        say("No anomaly.")
+        return
+    print_table(
+        ["ANOMALY", "PARTITION", "OFFSETS", "MEANING"],
+        [
+            [
+                each.kind,
+                each.partition,
+                f"{each.first_offset}-{each.last_offset}",
+                MEANINGS[each.kind],
+            ]
+            for each in report.anomalies[:_SHOWN_ANOMALIES]
+        ],
+    )
+    if len(report.anomalies) > _SHOWN_ANOMALIES:
+        say(f"There are {len(report.anomalies) - _SHOWN_ANOMALIES} more; --json lists them all.")

@@ -1,0 +1,59 @@
+"""The package as users get it: outside the checkout, in an environment of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.clients import CLIENTS
+from tests.support.commands import running, succeed
+from tests.support.programs import CHECKOUT, free_ports, require_program
+
+VALUES = [b"value %d" % number for number in range(50)]
+
+
+def call(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A git repository of the working tree, with nothing built in it."""
+    git, copy = require_program("git"), tmp_path / "source"
+    leave_out = shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")
+    shutil.copytree(CHECKOUT / "src", copy / "src", ignore=leave_out)
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
+        shutil.copy(CHECKOUT / name, copy)
+    who = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
+    for step in (["init"], ["add", "."], [*who, "commit", "-m", "copy"]):
+        call(git, *step, cwd=copy)
+    return copy
+
+
+@pytest.mark.parametrize("route", ["wheel", "git URL without a compiler"])
+def test_installed_package_serves_every_client(tmp_path, source, route):
+    environment = tmp_path / "environment"
+    call(sys.executable, "-m", "venv", "--without-pip", environment)
+    python = environment / "bin/python"
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
+    if route == "wheel":
+        require_program("cc")
+        call(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source)
+        call(*install, *(tmp_path / "dist").glob("*.whl"))
+    else:
+        call(*install, f"git+file://{source}", env=os.environ | {"CC": "/no/such/compiler"})
+    ask = "from floodmark.protocol import scan; print(scan.NATIVE, scan.__file__)"
+    native, where = call(python, "-c", ask, cwd=tmp_path).split()
+    assert (native, where.startswith(str(environment))) == (str(route == "wheel"), True)
+
+    port = free_ports(3)[0]
+    program, server = [environment / "bin/floodmark"], f"127.0.0.1:{port}"
+    with running(tmp_path / "up.log", "up", "--port", port, program=program, cwd=tmp_path) as up:
+        up.wait_for("is ready")
+        for client, round_trip in CLIENTS.items():
+            assert round_trip(server, client, VALUES) == VALUES
+        assert succeed("consume", "kcat", "-b", server, program=program).splitlines() == VALUES

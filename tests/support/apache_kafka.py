@@ -1,0 +1,151 @@
+"""Real Apache Kafka from Maven: the oracle for tests, and the rival in benchmarks."""
+
+import fcntl
+import random
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from floodmark.admin.client import Target, parse_servers
+from floodmark.admin.cluster import wait_for_cluster
+from floodmark.protocol.ids import id_text, new_id
+from tests.support.inspection import Inspection
+from tests.support.programs import CHECKOUT, free_ports, require_program
+
+VERSION = "4.3.1"
+HOME = CHECKOUT / ".cache" / f"kafka-{VERSION}"
+# Starts in half the time. Benchmarks use the options that Kafka's own scripts do.
+QUICK_JVM = ("-Xmx400m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+
+_DEPENDENCIES = "".join(
+    f"<dependency><groupId>org.apache.kafka</groupId><artifactId>{name}</artifactId>"
+    f"<version>{VERSION}</version></dependency>"
+    for name in ("kafka_2.13", "kafka-tools")
+)
+_POM = (
+    "<project><modelVersion>4.0.0</modelVersion><groupId>floodmark</groupId>"
+    "<artifactId>oracle</artifactId><version>1</version>"
+    f"<dependencies>{_DEPENDENCIES}</dependencies></project>"
+)
+
+
+def libs():
+    HOME.mkdir(parents=True, exist_ok=True)
+    with (HOME / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (HOME / "libs").exists():
+            (HOME / "pom.xml").write_text(_POM)
+            goal = ["dependency:copy-dependencies", "-DoutputDirectory=partial"]
+            subprocess.run([require_program("mvn"), "-q", "-B", *goal], cwd=HOME, check=True)
+            (HOME / "partial").rename(HOME / "libs")
+    return HOME / "libs"
+
+
+def jar(name):
+    return libs() / f"{name}-{VERSION}.jar"
+
+
+def java(main, *arguments, jvm=QUICK_JVM):
+    return [require_program("java"), *jvm, "-cp", f"{libs()}/*", str(main), *map(str, arguments)]
+
+
+def tool(name, *arguments, stdin=""):
+    """Run a class of org.apache.kafka.tools, and return what it printed."""
+    command = java(f"org.apache.kafka.tools.{name}", *arguments)
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+class KafkaCluster(Inspection):
+    """Brokers numbered from 1, on loopback.
+
+    The first few are also the controllers, unless `separate_controller` adds a process for that,
+    so that every broker can be killed.
+    """
+
+    def __init__(self, data, *, brokers=3, settings=None, jvm=QUICK_JVM, separate_controller=False):
+        self.data = Path(data)
+        self.ids = list(range(1, brokers + 1))
+        self.ports = dict(zip(self.ids, free_ports(brokers), strict=True))
+        self.bootstrap = ",".join(f"127.0.0.1:{port}" for port in self.ports.values())
+        self.target = Target(parse_servers(self.bootstrap))
+        self.processes = {}
+        voters = [0] if separate_controller else self.ids[:3]
+        self._voters = dict(zip(voters, free_ports(len(voters)), strict=True))
+        self._nodes = sorted({*voters, *self.ids})
+        self._settings = settings or {}
+        self._jvm = jvm
+
+    def __enter__(self):
+        cluster_id = id_text(new_id(random.Random()))
+        formatting = [
+            subprocess.Popen(
+                java("kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", self._write(id)),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
+            for id in self._nodes
+        ]
+        assert [process.wait() for process in formatting] == [0] * len(formatting)
+        try:
+            self.start(*self._nodes)
+            count = len(self.ids)
+            self.target.run(
+                lambda admin: wait_for_cluster(
+                    admin, brokers=count, in_sync=False, timeout_ms=120_000
+                )
+            )
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill(*self.processes)
+
+    def _write(self, id):
+        listeners = {"PLAINTEXT": self.ports.get(id), "CONTROLLER": self._voters.get(id)}
+        roles = {"broker": id in self.ports, "controller": id in self._voters}
+        factor = min(3, len(self.ids))
+        settings = {
+            "node.id": id,
+            "process.roles": ",".join(role for role, has in roles.items() if has),
+            "listeners": ",".join(f"{n}://127.0.0.1:{p}" for n, p in listeners.items() if p),
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": ",".join(
+                f"{voter}@127.0.0.1:{port}" for voter, port in self._voters.items()
+            ),
+            "log.dirs": self.data / f"node-{id}",
+            "default.replication.factor": factor,
+            "offsets.topic.replication.factor": factor,
+            "min.insync.replicas": min(2, factor),
+        } | self._settings
+        self.data.mkdir(parents=True, exist_ok=True)
+        path = self.data / f"node-{id}.properties"
+        path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        return path
+
+    def start(self, *ids):
+        for id in ids:
+            command = java("kafka.Kafka", self.data / f"node-{id}.properties", jvm=self._jvm)
+            with (self.data / f"node-{id}.log").open("ab") as log:
+                self.processes[id] = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def pid(self, id):
+        return self.processes[id].pid
+
+    def stop(self, *ids):
+        for id in ids:
+            self.processes[id].send_signal(signal.SIGTERM)
+        for id in ids:
+            with suppress(subprocess.TimeoutExpired):
+                self.processes[id].wait(60)
+        self.kill(*ids)
+
+    def kill(self, *ids):
+        for id in ids:
+            self.processes[id].kill()
+        for id in ids:
+            self.processes[id].wait()

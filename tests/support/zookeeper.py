@@ -1,0 +1,64 @@
+"""A real ZooKeeper server for a test."""
+
+import os
+import socket
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support.programs import free_ports, require, require_program, wait_until
+
+JAR = Path(os.environ.get("ZOOKEEPER_JAR", "/usr/share/java/zookeeper.jar"))
+TICK_MS = 500  # Allows sessions from 1 s to 10 s.
+
+
+def server_command(main, data, settings):
+    require("ZooKeeper", JAR.exists(), "install Debian's zookeeper, or set ZOOKEEPER_JAR")
+    data.mkdir(parents=True, exist_ok=True)
+    settings = {
+        "tickTime": TICK_MS,
+        "dataDir": data,
+        "maxClientCnxns": 0,
+        "admin.enableServer": "false",
+        "preAllocSize": 1024,
+    } | settings
+    (data / "zoo.cfg").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    jvm = [require_program("java"), "-Xmx200m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+    return [*jvm, "-cp", str(JAR), f"org.apache.zookeeper.server.{main}", str(data / "zoo.cfg")]
+
+
+def is_serving(host, port):
+    with suppress(OSError), socket.create_connection((host, port), timeout=1) as probe:
+        probe.sendall(b"srvr")
+        return b"Mode:" in probe.makefile("rb").read()
+    return False
+
+
+class ZooKeeper:
+    def __init__(self, data):
+        (self._port,) = free_ports(1)
+        self.address = f"127.0.0.1:{self._port}"
+        where = {"clientPortAddress": "127.0.0.1", "clientPort": self._port}
+        self._command = server_command("ZooKeeperServerMain", data, where)
+        self._log = data / "server.log"
+        self._process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        with self._log.open("ab") as log:
+            self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
+        wait_until(lambda: is_serving("127.0.0.1", self._port), "ZooKeeper to serve", 60)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def fresh_path(self):
+        """A connect string that no other cluster uses."""
+        return f"{self.address}/tests/{os.urandom(6).hex()}"
