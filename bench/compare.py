@@ -28,11 +28,16 @@ CLIENT = {
     "acks": "all",
     "enable.idempotence": True,
     "linger.ms": 5,
+    "log_level": 3,
     "queue.buffering.max.kbytes": 65536,
     "delivery.report.only.error": True,
 }
 # What kafka-server-start.sh passes.
-KAFKA_JVM = ["-Xms1g", "-Xmx1g", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:MaxInlineLevel=15", "-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"]
+KAFKA_JVM = (
+    *("-Xms1g", "-Xmx1g", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"),
+    *("-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"),
+    "-XX:MaxInlineLevel=15",
+)
 # Floodmark frees a deleted topic's page cache at once, so let Kafka do so too.
 KAFKA_SETTINGS = {"log.segment.delete.delay.ms": 0, "log.initial.task.delay.ms": 0}
 

@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import sys
+
 import click
 
 from floodmark.config.setting import SettingError
@@ -46,6 +48,7 @@ def confirm(question: str, *, yes: bool) -> None:
         agreed = click.confirm(question, err=True)
     except click.Abort:
         agreed = False
-        click.echo(err=True)
+    if not sys.stdin.isatty():
+        click.echo(err=True)  # No typed answer has ended the line.
     if not agreed:
         raise click.ClickException("Nothing was changed. Answer y, or pass --yes.")

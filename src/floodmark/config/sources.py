@@ -66,6 +66,12 @@ def read_properties(path: Path) -> dict[str, str]:
     return values
 
 
+def write_properties(path: Path, values: Mapping[str, str]) -> None:
+    import javaproperties
+
+    path.write_text(javaproperties.dumps(values, timestamp=False), encoding="ascii")
+
+
 def read_environment(environ: Mapping[str, str] = os.environ) -> Environment:
     """The settings among the KAFKA_* variables, named as in Kafka's container image.
 

@@ -1,24 +1,25 @@
-"""A supervised broker: `python -m floodmark.local.child PROPERTIES LIFELINE_DESCRIPTOR`.
+"""A supervised broker: `python -m floodmark.local.child LIFELINE_DESCRIPTOR`.
 
-If the broker fails, the last thing on the lifeline is the reason.
+Its settings come as JSON on standard input, since loading the reader of properties files would add
+a fifth to its start. If the broker fails, the last thing on the lifeline is the reason.
 """
 
+import json
 import socket
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from floodmark.broker.process import run_broker
-from floodmark.config.sources import load_broker_config
+from floodmark.config.broker import BrokerConfig
 from floodmark.errors import FloodmarkError
 
 
-def main(properties: str, descriptor: str) -> None:
+def main(descriptor: str) -> None:
     with socket.socket(fileno=int(descriptor)) as lifeline:
         try:
-            # The supervisor has put the environment's settings in the file, and shown warnings.
-            config = load_broker_config(Path(properties), {}, environ={})
+            config = BrokerConfig.parse(json.load(sys.stdin))
+            # The supervisor has shown the warnings, once for all brokers.
             run_broker(replace(config, warnings=()), lifeline=lifeline)
         except FloodmarkError as error:
             with suppress(OSError):

@@ -1,17 +1,18 @@
 """Starts, signals and stops the processes of a local cluster. None outlives this one for long."""
 
 import fcntl
+import json
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import Self
 
-import javaproperties
-
+from floodmark.config.sources import write_properties
 from floodmark.errors import FloodmarkError
 from floodmark.local.plan import BrokerPlan, Plan
 
@@ -30,11 +31,13 @@ class BrokerProcess:
             log.replace(log.with_suffix(".log.old"))
         # However this process ends, the system closes its end, and the broker stops.
         self.lifeline, theirs = socket.socketpair()
-        with theirs, log.open("ab") as output:
+        with theirs, log.open("ab") as output, tempfile.TemporaryFile("w+") as settings:
+            json.dump(plan.settings, settings)
+            settings.seek(0)
             module = [sys.executable, "-P", "-m", "floodmark.local.child"]
             self._process = subprocess.Popen(
-                [*module, plan.properties, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
+                [*module, str(theirs.fileno())],
+                stdin=settings,
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno()],
@@ -107,9 +110,9 @@ class Supervisor:
         """Start these brokers, or all, and wait until they serve."""
         plans = [each for each in self.plan.brokers if each.id in ids or not ids]
         for plan in plans:
-            settings = javaproperties.dumps(plan.settings, timestamp=False)
-            plan.properties.write_text(settings, encoding="ascii")
             self.processes[plan.id] = BrokerProcess(plan)
+        for plan in plans:
+            write_properties(plan.properties, plan.settings)  # For starting it by hand.
         for plan in plans:
             self.processes[plan.id].await_ready()
 

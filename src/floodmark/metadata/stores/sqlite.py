@@ -51,7 +51,7 @@ class SqliteStore:
         self._writes, self._reads, self._beats = (ThreadPoolExecutor(1) for _ in range(3))
         self._writer: sqlite3.Connection
         self._reader: sqlite3.Connection
-        self._is_open = False
+        self._closers: list[tuple[ThreadPoolExecutor, Callable[[], None]]] = []
 
     async def open(self, on_growth: Callable[[], None]) -> None:
         try:
@@ -62,7 +62,11 @@ class SqliteStore:
                 f"Cannot use the {self.location}: {error}. Check metadata.store, and that this "
                 "user may write to its folder."
             ) from None
-        self._is_open = True
+        self._closers = [
+            (self._writes, self._writer.close),
+            (self._reads, self._reader.close),
+            (self._beats, self._sessions.end),
+        ]
         self._doorbell.listen(on_growth)
 
     def _connect(self) -> sqlite3.Connection:
@@ -154,12 +158,9 @@ class SqliteStore:
 
     async def close(self) -> None:
         self._doorbell.close()
-        steps = [(self._beats, self._sessions.end)]
-        if self._is_open:
-            steps += [(self._reads, self._reader.close), (self._writes, self._writer.close)]
-        for thread, step in steps:
+        while self._closers:
             with suppress(StoreUnavailableError):
-                await self._run(thread, step)
+                await self._run(*self._closers.pop())
         for thread in (self._writes, self._reads, self._beats):
             thread.shutdown(wait=False, cancel_futures=True)
 

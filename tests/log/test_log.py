@@ -1,0 +1,155 @@
+"""A log on a real disk, held against a plain list of its batches."""
+
+import random
+
+import pytest
+
+from floodmark.config.topic import TopicConfig
+from floodmark.host.system import SystemDisk
+from floodmark.log import search
+from floodmark.log.flush import Flush
+from floodmark.log.recovery import cut_log, open_log
+from floodmark.protocol.batch import read_header, stamp
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.records import Record, build_batch, read_records
+from tests.support.wire import batch_of
+
+CONFIG = TopicConfig.resolve({"segment.bytes": "3000", "index.interval.bytes": "300"})
+
+
+class Model:
+    def __init__(self, directory, seed=0):
+        self.directory = directory
+        self.chance = random.Random(seed)
+        self.batches = []
+        self.saved = []
+        self.epoch = 0
+        self.log = open_log(SystemDisk(), directory, CONFIG, self.save)
+
+    def save(self, offset, pieces):
+        self.saved.append((offset, b"".join(path.read_bytes()[at:] for path, at in pieces)))
+
+    def append(self, count):
+        chance = self.chance
+        for _ in range(count):
+            self.epoch += chance.random() < 0.1
+            records = [
+                Record(
+                    timestamp=chance.randrange(10_000), value=chance.randbytes(chance.randrange(90))
+                )
+                for _ in range(chance.randint(1, 4))
+            ]
+            batch = build_batch(
+                records, producer_id=chance.randrange(3), producer_epoch=0, base_sequence=0
+            )
+            header = read_header(batch)
+            stamp(batch, header, self.log.end_offset, self.epoch)
+            self.log.append(batch, header)
+            self.batches.append(bytes(batch))
+
+    def checkpoint(self):
+        flush = Flush(self.log, checkpoint=True)
+        flush.run()
+        flush.finish()
+
+    def reopen(self):
+        self.log.close()
+        self.log = open_log(SystemDisk(), self.directory, CONFIG, self.save)
+
+    def cut(self):
+        index = self.chance.randrange(len(self.batches))
+        header = read_header(self.batches[index])
+        self.log = cut_log(self.log, header.last_offset, self.save)
+        assert self.saved[-1] == (header.base_offset, b"".join(self.batches[index:]))
+        del self.batches[index:]
+
+    def check(self):
+        log, headers = self.log, [read_header(batch) for batch in self.batches]
+        assert log.end_offset == (headers[-1].next_offset if headers else 0)
+        files = sorted(self.directory.glob("*.log"))
+        assert b"".join(path.read_bytes() for path in files) == b"".join(self.batches)
+        for batch, header in zip(self.batches, headers, strict=True):
+            found = log.locate(
+                header.last_offset, below=log.end_offset, max_bytes=1, at_least_one=True
+            )
+            assert found.read() == batch
+            assert log.epochs.epoch_at(header.base_offset) == header.leader_epoch
+        for producer in range(3):
+            offsets = [h.base_offset for h in headers if h.producer_id == producer][-5:]
+            known = log.producers.by_id.get(producer)
+            assert [offset for *_, offset in (known.batches if known else [])] == offsets
+        if headers:
+            below = self.chance.choice(headers).next_offset
+            records = [r for batch in self.batches for r in read_records(batch) if r.offset < below]
+            for time in self.chance.sample(range(11_000), 10):
+                expected = next((r for r in records if r.timestamp >= time), None)
+                assert search.first_at_or_after(log, time, below=below) == expected
+            assert search.newest(log, below=below) == max(records, key=lambda r: r.timestamp)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_appends_cuts_and_restarts_in_any_order(tmp_path, seed):
+    model = Model(tmp_path, seed)
+    for _ in range(30):
+        model.append(model.chance.randint(1, 20))
+        model.chance.choice([model.checkpoint, model.checkpoint, model.reopen, model.cut])()
+        model.check()
+
+
+@pytest.mark.parametrize("suffix", ["index", "timeindex", "checkpoint"])
+@pytest.mark.parametrize("damage", [None, b"", b"garbage" * 9])
+def test_derived_files_are_rebuilt(tmp_path, suffix, damage):
+    model = Model(tmp_path)
+    model.append(60)
+    model.checkpoint()
+    paths = list(tmp_path.glob(f"*.{suffix}"))
+    assert paths
+    for path in paths:
+        path.unlink() if damage is None else path.write_bytes(damage)
+    model.reopen()
+    model.check()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_torn_write_leaves_the_batches_before_it_and_saves_the_rest(tmp_path, seed):
+    model = Model(tmp_path, seed)
+    model.append(40)
+    path = model.chance.choice(sorted(tmp_path.glob("*.log")))
+    data = path.read_bytes()
+    at = model.chance.randrange(len(data))
+    torn = data[:at] + (b"" if seed % 2 else b"\xfe" * 64 + data[at + 64 :])
+    path.write_bytes(torn)
+    position = at + sum(p.stat().st_size for p in tmp_path.glob("*.log") if p < path)
+    while sum(map(len, model.batches)) > position:
+        model.batches.pop()
+    model.reopen()
+    model.check()
+    assert [offset for offset, _ in model.saved] == [model.log.end_offset]
+    model.append(5)
+    model.check()
+
+
+def test_sequences(tmp_path):
+    log = Model(tmp_path).log
+
+    def offer(sequence, epoch=0, producer=1):
+        batch = batch_of(
+            b"a", b"b", producer_id=producer, producer_epoch=epoch, base_sequence=sequence
+        )
+        header = read_header(batch)
+        try:
+            earlier = log.producers.check(header, log_is_new=log.end_offset == 0)
+        except ApiError as error:
+            return error.code
+        if earlier is None:
+            stamp(batch, header, log.end_offset, 0)
+            log.append(batch, header)
+        return "new" if earlier is None else f"at {earlier}"
+
+    gap = ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER
+    assert [offer(2), offer(0), offer(0), offer(4), offer(2)] == [gap, "new", "at 0", gap, "new"]
+    assert [offer(4, epoch=1), offer(0, epoch=1)] == [gap, "new"]
+    assert offer(4) == ErrorCode.INVALID_PRODUCER_EPOCH
+    assert [offer(2**31 - 1, producer=2), offer(1, producer=2)] == ["new", "new"]
+    log.producers.age(11, limit_ms=10)
+    assert offer(50) == "new"

@@ -1,0 +1,211 @@
+"""The contract that every metadata store keeps."""
+
+import asyncio
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from floodmark.errors import FloodmarkError
+from floodmark.metadata.stores.interface import (
+    MAX_ENTRIES_PER_READ,
+    MAX_ENTRY_BYTES,
+    Snapshot,
+    StoreUnavailableError,
+    TrimmedError,
+)
+from floodmark.metadata.stores.sqlite import SqliteStore
+from floodmark.metadata.stores.zookeeper import ZooKeeperStore
+from tests.support.zookeeper import TICK_MS
+
+SESSION_MS = 2000
+
+
+@pytest.fixture
+def place(store, tmp_path):
+    return (ZooKeeperStore, store) if store else (SqliteStore, tmp_path / "metadata.db")
+
+
+def run_with(make, story, count=2):
+    async def main():
+        stores = [make() for _ in range(count)]
+        try:
+            for store in stores:
+                store.grown = asyncio.Event()
+            await asyncio.gather(*(store.open(store.grown.set) for store in stores))
+            async with asyncio.timeout(120):
+                await story(*stores)
+        finally:
+            for store in stores:
+                await store.close()
+
+    return main()
+
+
+@pytest.fixture
+def play(place):
+    kind, where = place
+    return lambda story, count=2: asyncio.run(
+        run_with(lambda: kind(where, SESSION_MS), story, count)
+    )
+
+
+async def until_sessions(store, expected):
+    while await store.list_sessions() != expected:
+        await asyncio.sleep(0.05)
+
+
+def test_an_append_lands_only_at_the_end(play):
+    async def story(a, b):
+        assert await a.read(1) == []
+        assert not await a.append(2, b"early")
+        assert await a.append(1, b"one")
+        assert not await b.append(1, b"late")
+        assert await b.append(2, bytes(MAX_ENTRY_BYTES))
+        assert await a.read(1) == [b"one", bytes(MAX_ENTRY_BYTES)]
+        assert await a.read(3) == []
+
+    play(story)
+
+
+def test_one_of_many_racing_writers_wins(play):
+    async def story(*stores):
+        for position in range(1, 20):
+            won = await asyncio.gather(
+                *(s.append(position, b"%d" % n) for n, s in enumerate(stores))
+            )
+            assert won.count(True) == 1
+            assert await stores[0].read(position) == [b"%d" % won.index(True)]
+
+    play(story, 4)
+
+
+def test_a_long_log_is_read_in_pieces(play):
+    async def story(a, b):
+        entries = [b"%d" % number for number in range(MAX_ENTRIES_PER_READ + 3)]
+        for position, entry in enumerate(entries, start=1):
+            await a.append(position, entry)
+        assert await b.read(1) == entries[:-3]
+        assert await b.read(MAX_ENTRIES_PER_READ + 1) == entries[-3:]
+
+    play(story)
+
+
+def test_readers_hear_of_growth(play):
+    async def story(a, b):
+        for position in (1, 2):
+            assert await b.read(position) == []
+            b.grown.clear()
+            await a.append(position, b"x")
+            await b.grown.wait()
+
+    play(story)
+
+
+def test_snapshots_move_only_forward_and_trimmed_positions_stay_taken(play):
+    async def story(a, b):
+        assert await a.load_snapshot() is None
+        for position in range(1, 7):
+            await a.append(position, b"%d" % position)
+        large = Snapshot(5, os.urandom(3 * MAX_ENTRY_BYTES + 1))
+        await a.save_snapshot(large, trim_through=3)
+        await b.save_snapshot(Snapshot(2, b"older"), trim_through=2)
+        assert await b.load_snapshot() == large
+        assert await b.read(4) == [b"4", b"5", b"6"]
+        with pytest.raises(TrimmedError):
+            await b.read(3)
+        await asyncio.gather(
+            *(s.save_snapshot(Snapshot(6, b"all"), trim_through=6) for s in (a, b))
+        )
+        assert await a.load_snapshot() == Snapshot(6, b"all")
+        with pytest.raises(TrimmedError):
+            await b.read(6)
+        assert not await b.append(1, b"stale")
+        assert not await b.append(6, b"stale")
+        assert await b.append(7, b"next")
+
+    play(story)
+
+
+def test_a_session_is_listed_until_it_is_closed(play):
+    async def story(a, b):
+        assert await a.renew_session("a-1") == SESSION_MS
+        await b.renew_session("b-1")
+        await b.renew_session("b-1")
+        assert await a.list_sessions() == {"a-1", "b-1"}
+        await b.close()
+        await until_sessions(a, {"a-1"})
+
+    play(story)
+
+
+HOLDER = """
+import asyncio, contextlib, pathlib, sys
+from {kind.__module__} import {kind.__name__} as Store, StoreUnavailableError
+async def hold():
+    where = sys.argv[1]
+    store = Store(pathlib.Path(where) if where.endswith(".db") else where, {timeout})
+    await store.open(lambda: None)
+    for _ in range(1200):
+        with contextlib.suppress(StoreUnavailableError):
+            await store.renew_session("held")
+        await asyncio.sleep(0.1)
+asyncio.run(hold())
+"""
+
+
+def test_a_session_lapses_while_its_process_is_frozen_or_dead(place):
+    kind, where = place
+    code = HOLDER.format(kind=kind, timeout=SESSION_MS)
+
+    async def story(watcher):
+        await until_sessions(watcher, {"held"})
+        for number, sessions in ((signal.SIGSTOP, set()), (signal.SIGCONT, {"held"}), (9, set())):
+            holder.send_signal(number)
+            await until_sessions(watcher, sessions)
+
+    with subprocess.Popen([sys.executable, "-c", code, where]) as holder:
+        try:
+            asyncio.run(run_with(lambda: kind(where, SESSION_MS), story, 1))
+        finally:
+            holder.kill()
+
+
+def test_zookeeper_reports_the_timeout_that_it_granted(zookeeper):
+    async def story(store):
+        assert await store.renew_session("a") == 20 * TICK_MS
+
+    asyncio.run(run_with(lambda: ZooKeeperStore(zookeeper.fresh_path(), 600_000), story, 1))
+
+
+def test_a_frozen_sqlite_writer_holds_up_only_other_writers(tmp_path):
+    async def story(store):
+        await store.append(1, b"one")
+        with closing(sqlite3.connect(tmp_path / "m.db", isolation_level=None)) as frozen:
+            frozen.execute("BEGIN IMMEDIATE")
+            writing = asyncio.ensure_future(store.append(2, b"two"))
+            await store.renew_session("a")
+            assert (await store.list_sessions(), await store.read(1)) == ({"a"}, [b"one"])
+            with pytest.raises(StoreUnavailableError, match="frozen broker"):
+                await writing
+        assert await store.append(2, b"two")
+
+    asyncio.run(run_with(lambda: SqliteStore(tmp_path / "m.db", 60_000), story, 1))
+
+
+@pytest.mark.parametrize(
+    ("statement", "complaint"),
+    [("CREATE TABLE orders (id)", "another program's"), ("PRAGMA user_version = 99", "Upgrade")],
+)
+def test_a_foreign_or_newer_sqlite_file_is_left_alone(tmp_path, statement, complaint):
+    path = tmp_path / "m.db"
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute(statement)
+    before = path.read_bytes()
+    with pytest.raises(FloodmarkError, match=complaint):
+        asyncio.run(run_with(lambda: SqliteStore(path, SESSION_MS), None, 1))
+    assert path.read_bytes() == before
