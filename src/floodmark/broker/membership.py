@@ -88,7 +88,7 @@ class Membership:
 
     async def _await_free_id(self, directory: DataDirectory) -> BrokerInfo | None:
         """Returns the registration that may be replaced."""
-        deadline_ms = None
+        sightings = 0  # Not a deadline, which would also pass while this process is frozen.
         while True:
             await self._journal.catch_up()
             last = self._journal.image.brokers.get(self._id)
@@ -97,10 +97,10 @@ class Membership:
                 return last
             if last.incarnation not in await self._store.list_sessions():
                 return last
-            if deadline_ms is None:
+            sightings += 1
+            if sightings == 1:
                 self._context.emit(events.AwaitingSession(str(last.peer_address)))
-                deadline_ms = self._clock.monotonic_ms() + self._timeout_ms * 3 // 2
-            elif self._clock.monotonic_ms() > deadline_ms:
+            elif sightings > BEATS_PER_SESSION * 3 // 2:
                 raise FloodmarkError(
                     f"Broker id {self._id} is in use by the running broker at {last.peer_address}. "
                     "Give this one another broker.id, or stop that one."

@@ -1,0 +1,1 @@
+"""The guarantees, held against what really lies on the simulated disks."""

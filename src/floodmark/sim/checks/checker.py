@@ -1,0 +1,200 @@
+"""Follows the metadata log and every replica, and holds them to each partition's truth."""
+
+from collections.abc import Callable
+from functools import partial
+
+from floodmark.config.topic import TopicConfig
+from floodmark.log.log import Log
+from floodmark.metadata.image import Image, Touched
+from floodmark.metadata.records import Entry, RegisterBroker, decode_stored
+from floodmark.replication.leader import Leader
+from floodmark.replication.replica import Replica
+from floodmark.sim.checks.copies import Copy, segment_files, shared_length
+from floodmark.sim.checks.guarantees import Guarantee, Report
+from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.world.machine import Machine, Run
+from floodmark.sim.world.scheduler import MS, Scheduler
+from floodmark.sim.world.trace import Trace
+
+Key = tuple[bytes, int]
+
+
+class Checker:
+    def __init__(
+        self, machines: dict[int, Machine], scheduler: Scheduler, trace: Trace, report: Report
+    ) -> None:
+        self.image = Image()  # As of the store's last entry, whatever the brokers have read.
+        self.partitions: dict[Key, PartitionTruth] = {}
+        self.asked_to_stop: dict[str, None] = {}  # Incarnations.
+        self._machines = machines
+        self._scheduler = scheduler
+        self._trace = trace
+        self._report = report
+        self._leading_runs: dict[tuple[Key, int], str] = {}
+
+    def is_registered(self, broker: int) -> bool:
+        """Whether the process that the metadata knows by this id is alive."""
+        run = self._machines[broker].run
+        return run is not None and run.incarnation == self.image.brokers[broker].incarnation
+
+    def live_partitions(self) -> list[tuple[Key, PartitionTruth]]:
+        return [(key, truth) for key, truth in self.partitions.items() if not truth.is_deleted]
+
+    # The metadata log
+
+    def saw_entry(self, data: bytes) -> None:
+        entry, image = decode_stored(data, Entry), self.image
+        crashed = [
+            r.broker for r in entry.records if isinstance(r, RegisterBroker) and self._crashed(r)
+        ]
+        touched: Touched = {}
+        image.apply(entry, touched)
+        for (topic_id, _), truth in self.partitions.items():
+            truth.is_deleted = topic_id not in image.topics
+        for topic, index, state in image.partitions():
+            min_isr = image.min_isr(topic, state)
+            if (topic.id, index) not in self.partitions:
+                self.partitions[topic.id, index] = PartitionTruth(
+                    f"{topic.name}-{index}",
+                    state,
+                    min_isr,
+                    report=self._report,
+                    trace=self._trace,
+                    is_registered=self.is_registered,
+                )
+            truth = self.partitions[topic.id, index]
+            flushes = TopicConfig.resolve(*image.config_layers(topic)).flush_messages == 1
+            truth.store(state, min_isr=min_isr, flushes=flushes)
+            for broker in crashed:
+                if broker in (*state.isr, *state.eligible):
+                    truth.broke(
+                        Guarantee.UNCLEAN_RESTART, f"broker {broker} crashed and is trusted"
+                    )
+
+    def _crashed(self, record: RegisterBroker) -> bool:
+        last = self.image.brokers.get(record.broker)
+        return (
+            last is not None
+            and last.incarnation != record.incarnation
+            and last.incarnation not in self.asked_to_stop
+        )
+
+    # The replicas
+
+    def look_at(self, machine: Machine) -> None:
+        run = machine.run
+        if run is None or self._machines[machine.id] is not machine:
+            return
+        for replica in run.replicas:
+            truth = self.partitions[replica.key]
+            copy = truth.copies.get(machine.id)
+            if copy is None:
+                copy = truth.copies[machine.id] = Copy(replica.folder.path)
+            if replica.log is None:
+                self._note_cut(truth, copy, replica)
+                continue
+            self._read(machine, run, truth, replica.log)
+            visible = copy.below(replica.high_watermark)
+            if replica.high_watermark > copy.end_offset:
+                truth.broke(Guarantee.COMMITTED_READS, f"broker {machine.id} ends below its mark")
+            if replica.leader and replica.leader is not copy.leader:
+                copy.leader = replica.leader
+                self._watch(machine, run, replica.key, replica.leader)
+            elif not replica.leader and visible and not visible[-1].was_committed:
+                truth.broke(
+                    Guarantee.LOG_MATCHING, f"broker {machine.id} takes {visible[-1]} as committed"
+                )
+
+    def _note_cut(self, truth: PartitionTruth, copy: Copy, replica: Replica) -> None:
+        # A follower of a deposed leader may cut what others commit later, and that does no harm.
+        if copy.log is not None and replica.state.leader_epoch == truth.stored.leader_epoch:
+            copy.cut_must_keep = copy.batches[: shared_length(copy.batches, truth.committed)]
+        copy.log = None
+
+    def _read(self, machine: Machine, run: Run, truth: PartitionTruth, log: Log) -> None:
+        copy = truth.copies[machine.id]
+        if log is copy.log:
+            if log.end_offset != copy.end_offset:
+                truth.extend(machine.id, copy.unread(machine.files, log))
+            return
+        must_keep, copy.cut_must_keep = copy.cut_must_keep, []
+        copy.log, copy.batches = log, []
+        truth.extend(machine.id, copy.unread(machine.files, log))
+        if (length := shared_length(copy.batches, must_keep)) < len(must_keep):
+            truth.broke(
+                Guarantee.SAFE_TRUNCATION,
+                f"broker {machine.id} cut the committed {must_keep[length]}",
+            )
+        self._check_derived(machine.id, run, truth, log)
+        truth.check_candidates()
+
+    def _check_derived(self, broker: int, run: Run, truth: PartitionTruth, log: Log) -> None:
+        expiry = run.broker.services.config.producer_id_expiration_ms * MS
+        may_expire = expiry < 2 * self._scheduler.now
+        if wrong := truth.copies[broker].wrong_derived_state(log, producers_expire=may_expire):
+            truth.broke(Guarantee.DERIVED_STATE, f"on broker {broker}, {wrong}")
+
+    def _watch(self, machine: Machine, run: Run, key: Key, leader: Leader) -> None:
+        truth = self.partitions[key]
+        if self._leading_runs.setdefault((key, leader.epoch), run.incarnation) != run.incarnation:
+            truth.broke(Guarantee.ONE_LEADER, f"two processes led in epoch {leader.epoch}")
+        truth.commit(machine.id, leader.epoch, leader.progress.high_watermark)
+        leader.commit_watchers[partial(self._saw_commit, machine, run, key, leader)] = None
+
+    def _saw_commit(self, machine: Machine, run: Run, key: Key, leader: Leader) -> None:
+        if leader.resigned or machine.run is not run:
+            return
+        truth, image = self.partitions[key], run.broker.services.image
+        self._read(machine, run, truth, leader.log)
+        truth.commit(machine.id, leader.epoch, leader.progress.high_watermark)
+        if truth.is_deleted:
+            return
+        if leader.epoch != truth.stored.leader_epoch:
+            self._trace.count("commit by a deposed leader")
+            return
+        isr = leader.state.isr
+        if len(isr) < image.min_isr(image.topics[key[0]], leader.state):
+            truth.broke(Guarantee.COMMIT_SET, f"broker {machine.id} committed with the ISR {isr}")
+        truth.check_commit_set(machine.id)
+
+    def harm_disk(self, machine: Machine, harm: Callable[[], object], *, synced_too: bool) -> None:
+        if self._machines[machine.id] is not machine:
+            return
+        held = [(t, c) for t in self.partitions.values() if (c := t.copies.get(machine.id))]
+        for _, copy in held:
+            copy.forget_what_is_gone(machine.files)  # By a cut that the process did not finish.
+            copy.log, copy.cut_must_keep = None, []
+        harm()
+        for truth, copy in held:
+            if copy.forget_what_is_gone(machine.files):
+                truth.budget.spend(machine.id, synced_too=synced_too)
+
+    # After the faults
+
+    def unhealed(self) -> str:
+        """What still keeps the cluster from being whole."""
+        for broker, machine in self._machines.items():
+            if not (machine.run and self.image.is_running(broker) and self.is_registered(broker)):
+                return f"broker {broker} is not running"
+        for _, truth in self.live_partitions():
+            state = truth.stored
+            if state.isr != state.replicas:
+                return f"{truth.name} has leader {state.leader} and the ISR {state.isr}"
+            for broker in state.replicas:
+                copy = truth.copies.get(broker)
+                if copy is None or copy.log is None or copy.batches != truth.committed:
+                    return f"{truth.name} on broker {broker} is not what was committed"
+        return ""
+
+    def check_files(self) -> None:
+        for _, truth in self.live_partitions():
+            contents = []
+            for broker in truth.stored.replicas:
+                machine, copy = self._machines[broker], truth.copies[broker]
+                assert machine.run is not None and copy.log is not None
+                self._check_derived(broker, machine.run, truth, copy.log)
+                if wrong := copy.wrong_index(copy.log):
+                    truth.broke(Guarantee.DERIVED_STATE, f"on broker {broker}, {wrong}")
+                contents.append(segment_files(machine.files, copy.folder))
+            if any(content != contents[0] for content in contents):
+                truth.broke(Guarantee.LOG_MATCHING, "its replicas' files are not identical")

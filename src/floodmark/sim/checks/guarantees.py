@@ -1,0 +1,29 @@
+"""The guarantees that a run is held to, by the names that failures give."""
+
+from enum import StrEnum
+from typing import Protocol
+
+
+class Guarantee(StrEnum):
+    DURABILITY = "durability"
+    ONE_VALUE = "one value per offset"
+    LOG_MATCHING = "log matching"
+    COMPLETE_CANDIDATES = "complete candidates"
+    SAFE_TRUNCATION = "safe truncation"
+    COMMIT_SET = "commit set"
+    ONE_LEADER = "one leader per epoch"
+    COMMITTED_READS = "committed reads"
+    MONOTONIC_END = "monotonic end"
+    FENCING = "fencing"
+    UNCLEAN_RESTART = "unclean restart"
+    DERIVED_STATE = "derived state"
+    IDEMPOTENCE = "idempotence"
+    REAL_TIME_ORDER = "real-time order"
+    HONEST_REFUSAL = "honest refusal"
+    RECOVERY = "recovery"
+    NO_CRASH = "no crash"
+    EXPECTATION = "expectation"  # Of a scenario.
+
+
+class Report(Protocol):
+    def __call__(self, broken: Guarantee, detail: str) -> None: ...

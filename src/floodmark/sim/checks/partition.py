@@ -1,0 +1,178 @@
+"""The true history of one partition, and the guarantees that replicas must keep about it."""
+
+from collections.abc import Callable
+
+from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
+from floodmark.protocol.records import split_batches
+from floodmark.replication.replica import REPORTED_EPOCHS
+from floodmark.sim.checks.budget import Budget
+from floodmark.sim.checks.copies import Batch, Copy, shared_length
+from floodmark.sim.checks.guarantees import Guarantee, Report
+from floodmark.sim.world.trace import Trace
+
+
+class PartitionTruth:
+    def __init__(
+        self,
+        name: str,
+        state: PartitionState,
+        min_isr: int,
+        *,
+        report: Report,
+        trace: Trace,
+        is_registered: Callable[[int], bool],
+    ) -> None:
+        self.name = name
+        self.stored = state
+        self.min_isr = min_isr
+        self.is_deleted = False
+        self.budget = Budget(min_isr)
+        self.copies: dict[int, Copy] = {}
+        self.committed: list[Batch] = []
+        self.by_checksum: dict[int, list[Batch]] = {}
+        self.refused: dict[int, None] = {}  # Checksums of writes that must be in no log.
+        self.leaders: dict[int, int] = {}  # As stored, by epoch.
+        # The last election that was allowed to lose records. Earlier leaders promise nothing.
+        self.fork_epoch = -1
+        self._report = report
+        self._trace = trace
+        self._is_registered = is_registered
+        self._batches: dict[tuple[int, int], Batch] = {}
+        self._next_sequence: dict[int, int] = {}
+
+    def broke(self, guarantee: Guarantee, detail: str) -> None:
+        self._report(guarantee, f"{self.name}: {detail}")
+
+    def extend(self, broker: int, data: bytes) -> None:
+        batches = self.copies[broker].batches
+        for header, content in split_batches(data):
+            previous = batches[-1] if batches else None
+            key = header.leader_epoch, header.base_offset
+            batch = self._batches.get(key)
+            if batch is None:
+                batch = self._batches[key] = Batch(header, bytes(content), previous)
+                self.by_checksum.setdefault(header.crc, []).append(batch)
+                if self.leaders.get(header.leader_epoch) != broker:
+                    self.broke(Guarantee.ONE_LEADER, f"broker {broker} wrote {batch} as no leader")
+                if header.crc in self.refused:
+                    self.broke(Guarantee.HONEST_REFUSAL, f"a refused write is at {batch}")
+            elif batch.data != content:
+                self.broke(Guarantee.ONE_LEADER, f"two different records were written at {batch}")
+            elif batch.previous is not previous:
+                self.broke(
+                    Guarantee.LOG_MATCHING, f"broker {broker} has another log before {batch}"
+                )
+            if previous and previous.header.leader_epoch > header.leader_epoch:
+                self.broke(Guarantee.LOG_MATCHING, f"broker {broker} has {batch} after {previous}")
+            batches.append(batch)
+
+    def missing(self, broker: int) -> Batch | None:
+        """The first committed batch that the broker lacks."""
+        held = self.copies[broker].batches if broker in self.copies else []
+        length = shared_length(held, self.committed)
+        return self.committed[length] if length < len(self.committed) else None
+
+    def commit(self, broker: int, epoch: int, high_watermark: int) -> None:
+        visible = self.copies[broker].below(high_watermark)
+        for batch in reversed(visible):
+            if batch.was_committed:
+                break
+            batch.was_committed = True
+        if epoch < self.fork_epoch:
+            return
+        length = shared_length(visible, self.committed)
+        if length < min(len(visible), len(self.committed)):
+            self.broke(
+                Guarantee.ONE_VALUE,
+                f"broker {broker} committed {visible[length]} over {self.committed[length]}",
+            )
+            return
+        for batch in visible[length:]:
+            self._check_sequence(batch)
+            self.committed.append(batch)
+        self.check_candidates()
+
+    def _check_sequence(self, batch: Batch) -> None:
+        header = batch.header
+        if header.producer_id < 0:
+            return
+        # A loss can take a producer's first batches, and it then goes on where it was.
+        first = header.base_sequence if self.fork_epoch >= 0 else 0
+        expected = self._next_sequence.get(header.producer_id, first)
+        if header.base_sequence != expected:
+            self.broke(
+                Guarantee.IDEMPOTENCE,
+                f"{batch} committed with sequence {header.base_sequence}, not {expected}",
+            )
+        self._next_sequence[header.producer_id] = header.base_sequence + header.record_count
+
+    def check_commit_set(self, broker: int) -> None:
+        for member in (*self.stored.isr, *self.stored.eligible):
+            if member not in self.budget.damaged and (batch := self.missing(member)):
+                self.broke(
+                    Guarantee.COMMIT_SET, f"broker {broker} committed {batch} without {member}"
+                )
+
+    def check_candidates(self) -> None:
+        if self.is_deleted:
+            return
+        for member in (*self.stored.isr, *self.stored.eligible):
+            if (batch := self.missing(member)) and self._is_registered(member):
+                leads = member == self.stored.leader
+                self.broke(
+                    Guarantee.DURABILITY if leads else Guarantee.COMPLETE_CANDIDATES,
+                    f"broker {member} {'leads' if leads else 'could be elected'}, and lacks the "
+                    f"committed {batch}",
+                )
+
+    def store(self, state: PartitionState, *, min_isr: int, flushes: bool) -> None:
+        old, self.stored, self.min_isr = self.stored, state, min_isr
+        if state.leader_epoch < old.leader_epoch or (
+            self.leaders.setdefault(state.leader_epoch, state.leader) != state.leader
+        ):
+            self.broke(Guarantee.ONE_LEADER, f"epoch {state.leader_epoch} was issued again")
+        self.budget.configure(min_isr=min_isr, flushes=flushes)
+        if state.loss_marks != old.loss_marks:
+            report = next(each for each in old.reports if each.broker == state.leader)
+            self._elect_best_log(report, unclean=state.loss_marks[-1].unclean)
+        elif not old.isr and state.isr and state is not old:
+            self._trace.count("election of an eligible replica")
+        if state.leader == NO_LEADER != old.leader:
+            self._trace.count("partition offline")
+        elif 0 < len(state.isr) < min_isr <= len(old.isr):
+            self._trace.count("ISR below its minimum")
+        if any(member not in old.isr for member in state.isr) and old.isr:
+            whole = (b for b in state.isr if self._is_registered(b) and not self.missing(b))
+            self.budget.restore(whole, min_isr=min_isr)
+        self.check_candidates()
+
+    def _elect_best_log(self, winner: LogReport, *, unclean: bool) -> None:
+        self._trace.count("unclean election" if unclean else "election of the most complete log")
+        kept = len(self.committed)
+        while kept and not _holds(winner, self.committed[kept - 1]):
+            kept -= 1
+        if not (unclean or self.budget.is_exceeded):
+            if self.budget.damaged:
+                self._trace.count("recovery within the fault budget")
+            if kept < len(self.committed):
+                self.broke(
+                    Guarantee.DURABILITY,
+                    f"broker {winner.broker} won without the committed {self.committed[kept]}, "
+                    f"though only {list(self.budget.damaged)} had lost data",
+                )
+            return
+        if kept < len(self.committed):
+            self._trace.count("reported loss beyond the fault budget")
+        self.fork_epoch = self.stored.leader_epoch
+        del self.committed[kept:]
+        self._next_sequence = {
+            batch.header.producer_id: batch.header.base_sequence + batch.header.record_count
+            for batch in self.committed
+        }
+
+
+def _holds(report: LogReport, batch: Batch) -> bool:
+    ends, epoch = report.epoch_ends, batch.header.leader_epoch
+    if len(ends) == REPORTED_EPOCHS and epoch < ends[0][0]:
+        epoch = ends[0][0]  # Older than the report tells. The winner's real log is checked too.
+    return dict(ends).get(epoch, 0) > batch.header.last_offset

@@ -1,0 +1,77 @@
+"""A simulated client's requests, over the real connection code."""
+
+from contextlib import suppress
+
+from floodmark.client.connection import Connection
+from floodmark.host.interface import Host
+from floodmark.protocol import generated as wire
+from floodmark.protocol.schema import Api, Req, Resp
+from floodmark.replication.offsets import LATEST
+from floodmark.sim.checks.checker import Key
+from floodmark.sim.world.machine import PORT
+
+CONNECT_TIMEOUT_MS = 1500
+
+
+class Client:
+    """Any request may raise `OSError`."""
+
+    def __init__(self, host: Host, brokers: list[int], *, timeout_ms: int) -> None:
+        self.host = host
+        self.brokers = brokers
+        self.timeout_ms = timeout_ms
+        self.leaders: dict[Key, tuple[int, int]] = {}  # With their epochs, as last heard.
+        self.names: dict[bytes, str] = {}
+        self._connections: dict[int, Connection] = {}
+
+    async def connect(self, broker: int) -> Connection:
+        connection = self._connections.get(broker)
+        if connection is None or connection.is_closed:
+            connection = self._connections[broker] = await Connection.open(
+                self.host, f"broker-{broker}", PORT, client_id="sim", timeout_ms=CONNECT_TIMEOUT_MS
+            )
+        return connection
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()
+
+    async def ask(self, api: Api[Req, Resp], request: Req, broker: int | None = None) -> Resp:
+        connection = await self.connect(broker or self.host.random.choice(self.brokers))
+        return await connection.request(api, request, timeout_ms=self.timeout_ms)
+
+    async def refresh(self) -> None:
+        """Asks any broker, and believes it even if it is cut off and behind."""
+        with suppress(OSError):
+            topics = (await self.ask(wire.METADATA, wire.MetadataRequest(None))).topics
+            self.names = {topic.topic_id: topic.name or "" for topic in topics}
+            self.leaders = {
+                (topic.topic_id, each.partition_index): (each.leader_id, each.leader_epoch)
+                for topic in topics
+                for each in topic.partitions
+            }
+
+    async def fetch(
+        self, broker: int, key: Key, offset: int, *, epoch: int = -1, wait_ms: int = 0
+    ) -> wire.FetchResponse.PartitionData:
+        shapes, max_bytes = wire.FetchRequest, self.host.random.choice([300, 1 << 20, 1 << 20])
+        wanted = shapes.FetchPartition(key[1], epoch, offset, partition_max_bytes=max_bytes)
+        topics = [shapes.FetchTopic(topic_id=key[0], partitions=[wanted])]
+        request = shapes(max_wait_ms=wait_ms, min_bytes=1, topics=topics)
+        return (await self.ask(wire.FETCH, request, broker)).responses[0].partitions[0]
+
+    async def latest(
+        self, broker: int, topic: str, partition: int, epoch: int = -1
+    ) -> wire.ListOffsetsResponse.ListOffsetsPartitionResponse:
+        shapes = wire.ListOffsetsRequest
+        topics = [
+            shapes.ListOffsetsTopic(topic, [shapes.ListOffsetsPartition(partition, epoch, LATEST)])
+        ]
+        reply = await self.ask(wire.LIST_OFFSETS, shapes(-1, topics=topics), broker)
+        return reply.topics[0].partitions[0]
+
+
+def produce_request(key: Key, batch: bytes, *, acks: int, timeout_ms: int) -> wire.ProduceRequest:
+    shapes = wire.ProduceRequest
+    data = [shapes.PartitionProduceData(key[1], batch)]
+    return shapes(None, acks, timeout_ms, [shapes.TopicProduceData("", key[0], data)])

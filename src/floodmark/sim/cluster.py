@@ -1,0 +1,200 @@
+"""A simulated cluster with its checks: what random runs and scenarios both act on."""
+
+import asyncio
+import traceback
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import closing, contextmanager, suppress
+from random import Random
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from floodmark import events
+from floodmark.admin.client import Admin, Target
+from floodmark.errors import FloodmarkError
+from floodmark.metadata.model import Address
+from floodmark.sim.checks.answers import Answers
+from floodmark.sim.checks.checker import Checker
+from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.client import Client
+from floodmark.sim.world.machine import PORT, Machine
+from floodmark.sim.world.network import Wires
+from floodmark.sim.world.process import Process
+from floodmark.sim.world.scheduler import MS, SECOND, LivelockError, Scheduler
+from floodmark.sim.world.store import Store
+from floodmark.sim.world.trace import Trace
+
+RECOVERY_LIMIT = 120 * SECOND
+
+T = TypeVar("T")
+
+# The store is away, or still lists the session of the process from before a wipe.
+_REFUSALS_TO_START = ("Cannot start without", "Broker id")
+_RARE_EVENTS = {
+    "torn or damaged": "damaged tail cut at start",
+    "never committed": "uncommitted tail cut",
+    "may hold committed records": "forked tail cut",
+}
+
+
+class Violation(Struct):
+    guarantee: Guarantee
+    detail: str
+    time_s: float
+    moments: int  # How many the trace had by then.
+
+
+class Cluster:
+    def __init__(self, seed: int) -> None:
+        self.chance = Random(seed)
+        self.scheduler = Scheduler()
+        self.trace = Trace(self.scheduler)
+        self.wires = Wires(self.scheduler, self.chance, self.trace)
+        self.machines: dict[int, Machine] = {}
+        self.checker = Checker(self.machines, self.scheduler, self.trace, self.report)
+        self.answers = Answers(self.checker, self.report)
+        self.store = Store(self.wires, self.checker.saw_entry)
+        self.violation: Violation | None = None
+        self.on_event: Callable[[Machine, events.Event], None] = lambda machine, event: None
+        self.replaced: list[Machine] = []  # By copies of themselves.
+        self.clients = Process(self.wires, "client", lambda error: self.saw_bug("a client", error))
+
+    def machine(self, id: int) -> Machine:
+        if id not in self.machines:
+            self.machines[id] = Machine(self.store, self, id)
+        return self.machines[id]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            yield
+        except LivelockError:
+            self.report(Guarantee.RECOVERY, "a process spins while no time passes")
+        finally:
+            machines = [*self.machines.values(), *self.replaced]
+            for process in (self.clients, *(each.run.process for each in machines if each.run)):
+                process.end()
+            self.scheduler.finish()
+
+    def report(self, broken: Guarantee, detail: str) -> None:
+        """The first violation ends the run: the rest would be its echoes."""
+        if self.violation is None:
+            time_s = self.scheduler.now / SECOND
+            self.violation = Violation(broken, detail, time_s, len(self.trace.moments))
+            self.scheduler.interrupted = True
+
+    # What machines tell
+
+    def saw_event(self, machine: Machine, event: events.Event) -> None:
+        if isinstance(event, events.HandlerCrashed):
+            self.report(Guarantee.NO_CRASH, f"{machine.name}: {event.trace}")
+            return
+        self.trace.note(machine.name, event)
+        match event:
+            case events.Stopping() if machine.run:
+                self.checker.asked_to_stop[machine.run.incarnation] = None
+            case events.TailCut():
+                self.trace.count(_RARE_EVENTS[event.cause])
+            case events.FencedPeer() if self.checker.is_registered(event.broker):
+                self.trace.count("live broker fenced")
+            case events.BecameLeader() if "handed over" in event.cause:
+                self.trace.count("handover")
+            case events.IsrChanged() if "fell behind" in event.cause:
+                self.trace.count("laggard left the ISR")
+        self.on_event(machine, event)
+
+    def saw_exit(self, machine: Machine, failure: BaseException | None) -> None:
+        if failure is None:
+            return
+        assert machine.run is not None
+        has_cause = (
+            machine.run.had_disk_error
+            or machine in self.replaced
+            or str(failure).startswith(_REFUSALS_TO_START)
+        )
+        if isinstance(failure, FloodmarkError) and has_cause:
+            self.trace.note(machine.name, f"exits: {str(failure).partition('. ')[0]}")
+            if machine.run.had_disk_error:
+                self.trace.count("broker stopped by its disk")
+        else:
+            self.saw_bug(machine.name, failure)
+
+    def look_at(self, machine: Machine) -> None:
+        self.checker.look_at(machine)
+
+    def harm_disk(self, machine: Machine, harm: Callable[[], object], *, synced_too: bool) -> None:
+        self.checker.harm_disk(machine, harm, synced_too=synced_too)
+
+    def saw_bug(self, who: str, error: BaseException) -> None:
+        self.report(Guarantee.NO_CRASH, f"{who}: {''.join(traceback.format_exception(error))}")
+
+    # Clients
+
+    def client(self, timeout_ms: int = 10_000) -> Client:
+        return Client(self.clients.host, list(self.machines), timeout_ms=timeout_ms)
+
+    def admin(self, brokers: list[int]) -> Admin:
+        servers = [Address(self.machines[id].name, PORT) for id in brokers]
+        return Admin(self.clients.host, Target(servers, timeout_ms=5000))
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        def finished(task: asyncio.Task[T]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self.saw_bug("a client", error)
+
+        task = self.clients.loop.create_task(work)
+        task.add_done_callback(finished)
+        return task
+
+    def complete(self, work: Coroutine[Any, Any, T]) -> T | None:
+        """Run until a client's work is done. None if the run ended first."""
+        task = self.spawn(work)
+        self.scheduler.run_until(task.done, limit=RECOVERY_LIMIT, step=5 * MS)
+        return task.result() if task.done() and not task.exception() else None
+
+    # The end of a run
+
+    def heal(self) -> None:
+        for faults in (self.wires.cuts, self.wires.firewalls, self.wires.delays):
+            faults.clear()
+        self.wires.retransmit()
+        self.store.is_down, self.store.lost_reply_odds = False, 0
+        for machine in self.machines.values():
+            self.store.release(machine.name)
+            machine.repair_disk()
+            machine.disk_latency = MS
+            machine.resume()
+
+    def check_recovery(self) -> None:
+        """With every fault gone, the cluster must become whole and serve all that is committed."""
+        self.trace.note("", "all faults end")
+        self.heal()
+
+        def is_whole() -> bool:
+            for machine in self.machines.values():
+                machine.start()
+            return not self.checker.unhealed() and bool(self.complete(self._reads_everything()))
+
+        def is_still_whole() -> bool:
+            return is_whole() and not self.checker.unhealed()
+
+        if self.scheduler.run_until(is_still_whole, limit=RECOVERY_LIMIT, step=250 * MS):
+            self.checker.check_files()
+        else:
+            lack = self.checker.unhealed() or "committed records cannot be read"
+            self.report(
+                Guarantee.RECOVERY, f"{RECOVERY_LIMIT // SECOND} s after the faults, {lack}"
+            )
+
+    async def _reads_everything(self) -> bool:
+        client = self.client()
+        with suppress(OSError), closing(client):
+            for key, truth in self.checker.live_partitions():
+                leader, offset = truth.stored.leader, 0
+                while truth.committed and offset < truth.committed[-1].header.next_offset:
+                    data = await client.fetch(leader, key, offset)
+                    if not data.records:
+                        return False
+                    offset = self.answers.fetched(key, leader, -1, offset, bytes(data.records))
+            return True
+        return False

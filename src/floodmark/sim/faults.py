@@ -1,0 +1,229 @@
+"""Every fault that a random run can inject. Each returns what ends it."""
+
+import errno
+from collections.abc import Callable
+from typing import TypeVar
+
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.world.machine import Machine
+from floodmark.sim.world.network import Route
+from floodmark.sim.world.scheduler import MS, SECOND
+from floodmark.sim.world.store import STORE
+
+Undo = Callable[[], object]
+Fault = Callable[[Cluster, Machine], Undo]
+
+FAULTS: dict[str, Fault] = {}
+
+T = TypeVar("T")
+
+
+def _fault(inject: Fault) -> Fault:
+    FAULTS[inject.__name__.replace("_", " ")] = inject
+    return inject
+
+
+def _nothing() -> None:
+    pass
+
+
+def _others(cluster: Cluster, machine: Machine) -> list[str]:
+    return [other.name for other in cluster.machines.values() if other is not machine]
+
+
+def _some(cluster: Cluster, names: list[str]) -> list[str]:
+    chosen = cluster.chance.sample(names, cluster.chance.randint(1, len(names))) if names else []
+    cluster.trace.note("", f"  towards {', '.join(chosen)}")
+    return chosen
+
+
+def both_ways(name: str, others: list[str]) -> list[Route]:
+    return [route for other in others for route in ((name, other), (other, name))]
+
+
+def _set_routes(cluster: Cluster, table: dict[Route, T], routes: list[Route], value: T) -> Undo:
+    table |= dict.fromkeys(routes, value)
+
+    def undo() -> None:
+        for route in routes:
+            table.pop(route, None)
+        cluster.wires.retransmit()
+
+    return undo
+
+
+def _set(target: object, name: str, value: object, normal: object) -> Undo:
+    setattr(target, name, value)
+    return lambda: setattr(target, name, normal)
+
+
+# Processes and machines
+
+
+@_fault
+def crash(cluster: Cluster, machine: Machine) -> Undo:
+    machine.crash()
+    return machine.start
+
+
+@_fault
+def clean_stop(cluster: Cluster, machine: Machine) -> Undo:
+    machine.stop()
+    return machine.start
+
+
+@_fault
+def power_loss(cluster: Cluster, machine: Machine) -> Undo:
+    machine.cut_power(cluster.chance.choice([None, cluster.chance]))
+    return machine.start
+
+
+@_fault
+def crash_during_disk_work(cluster: Cluster, machine: Machine) -> Undo:
+    def strike() -> None:
+        name = cluster.chance.choice(["crash", "power loss"])
+        cluster.trace.note(machine.name, f"FAULT: {name} in the middle of disk work")
+        cluster.trace.count("crash between two disk changes")
+        cluster.scheduler.after(
+            cluster.chance.randint(1, 3 * SECOND), FAULTS[name](cluster, machine)
+        )
+
+    machine.light_fuse(cluster.chance.randrange(12), strike)
+    return _nothing
+
+
+@_fault
+def pause(cluster: Cluster, machine: Machine) -> Undo:
+    machine.pause()
+    return machine.resume
+
+
+@_fault
+def suspend(cluster: Cluster, machine: Machine) -> Undo:
+    """A pause that the monotonic clock does not count, as in a closed laptop."""
+    run, began = machine.run, cluster.scheduler.now
+    if run is None or run.process.loop.paused:
+        return _nothing
+    machine.pause()
+
+    def wake() -> None:
+        if run.process.loop.paused:
+            run.process.clock.monotonic_shift_ms -= (cluster.scheduler.now - began) // MS
+        machine.resume()
+
+    return wake
+
+
+@_fault
+def clock_jump(cluster: Cluster, machine: Machine) -> Undo:
+    if machine.run:
+        machine.run.process.clock.wall_shift_ms += cluster.chance.randint(-(10**9), 10**9)
+        machine.run.process.clock.monotonic_shift_ms += cluster.chance.randint(0, 20_000)
+    return _nothing
+
+
+@_fault
+def clock_drift(cluster: Cluster, machine: Machine) -> Undo:
+    run = machine.run
+    if run is None:
+        return _nothing
+    run.process.clock.set_rate(cluster.chance.choice([0.3, 0.9, 1.1, 3]))
+    return lambda: run.process.clock.set_rate(1)
+
+
+# Disks
+
+
+@_fault
+def wiped_disk(cluster: Cluster, machine: Machine) -> Undo:
+    machine.wipe()
+    return machine.start
+
+
+@_fault
+def slow_disk(cluster: Cluster, machine: Machine) -> Undo:
+    return _set(machine, "disk_latency", cluster.chance.choice([50 * MS, 3 * SECOND]), MS)
+
+
+@_fault
+def full_disk(cluster: Cluster, machine: Machine) -> Undo:
+    return _set(machine, "disk_errno", errno.ENOSPC, 0)
+
+
+@_fault
+def failing_disk(cluster: Cluster, machine: Machine) -> Undo:
+    machine.fail_disk_once(cluster.chance.randrange(8))
+    return _nothing
+
+
+# The network
+
+
+@_fault
+def isolation(cluster: Cluster, machine: Machine) -> Undo:
+    routes = both_ways(machine.name, [*_others(cluster, machine), STORE])
+    return _set_routes(cluster, cluster.wires.cuts, routes, None)
+
+
+@_fault
+def partition(cluster: Cluster, machine: Machine) -> Undo:
+    routes = both_ways(machine.name, _some(cluster, [*_others(cluster, machine), STORE, "client"]))
+    return _set_routes(cluster, cluster.wires.cuts, routes, None)
+
+
+@_fault
+def one_way_partition(cluster: Cluster, machine: Machine) -> Undo:
+    routes = both_ways(machine.name, _some(cluster, [*_others(cluster, machine), STORE, "client"]))
+    return _set_routes(cluster, cluster.wires.cuts, routes[cluster.chance.randrange(2) :: 2], None)
+
+
+@_fault
+def delay(cluster: Cluster, machine: Machine) -> Undo:
+    routes = both_ways(machine.name, _some(cluster, [*_others(cluster, machine), "client"]))
+    length = cluster.chance.choice([30 * MS, 400 * MS, 2 * SECOND])
+    return _set_routes(cluster, cluster.wires.delays, routes, length)
+
+
+@_fault
+def reset(cluster: Cluster, machine: Machine) -> Undo:
+    cluster.wires.reset(lambda route: route[0] == machine.name)
+    return _nothing
+
+
+@_fault
+def wrong_fencing(cluster: Cluster, machine: Machine) -> Undo:
+    """A firewall makes a live broker look crashed."""
+    routes = [(other, machine.name) for other in _some(cluster, _others(cluster, machine))]
+    cluster.wires.reset(routes.__contains__)
+    return _set_routes(cluster, cluster.wires.firewalls, routes, None)
+
+
+# The metadata store
+
+
+@_fault
+def session_expiry(cluster: Cluster, machine: Machine) -> Undo:
+    machine.expire_session()
+    return _nothing
+
+
+@_fault
+def store_down(cluster: Cluster, machine: Machine) -> Undo:
+    return _set(cluster.store, "is_down", True, False)
+
+
+@_fault
+def store_lag(cluster: Cluster, machine: Machine) -> Undo:
+    length = cluster.chance.choice([200 * MS, 1500 * MS, 5 * SECOND])
+    return _set_routes(cluster, cluster.wires.delays, both_ways(machine.name, [STORE]), length)
+
+
+@_fault
+def store_loses_replies(cluster: Cluster, machine: Machine) -> Undo:
+    return _set(cluster.store, "lost_reply_odds", 0.7, 0)
+
+
+@_fault
+def stuck_appends(cluster: Cluster, machine: Machine) -> Undo:
+    cluster.store.stuck.setdefault(machine.name, [])
+    return lambda: cluster.store.release(machine.name)

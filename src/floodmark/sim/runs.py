@@ -1,0 +1,124 @@
+"""Random runs: one from its seed, and many on all cores."""
+
+import gc
+import os
+import signal
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+from msgspec import Struct
+
+from floodmark.admin.topics import create_topic
+from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.faults import FAULTS
+from floodmark.sim.nemesis import Nemesis
+from floodmark.sim.shape import LASTING_TOPIC, SAFE_OPERATIONS, UNCLEAN_OPERATIONS, pick_shape
+from floodmark.sim.workload import Workload
+from floodmark.sim.world.scheduler import MS, SECOND
+
+SHORT_TIMELINE = 30
+_SEEDS_IN_FLIGHT = 1000
+
+FAULT_COUNTS = (*FAULTS, *SAFE_OPERATIONS, *UNCLEAN_OPERATIONS)
+RARE_STATES = (
+    "acknowledged write",
+    "retry recognised",
+    "handover",
+    "laggard left the ISR",
+    "ISR below its minimum",
+    "ISR shrank under a waiting write",
+    "partition offline",
+    "election of an eligible replica",
+    "election of the most complete log",
+    "recovery within the fault budget",
+    "unclean election",
+    "reported loss beyond the fault budget",
+    "new leader unsure of its end",
+    "commit by a deposed leader",
+    "live broker fenced",
+    "uncommitted tail cut",
+    "forked tail cut",
+    "torn write",
+    "damaged tail cut at start",
+    "crash between two disk changes",
+    "broker stopped by its disk",
+    "reply to an append was lost",
+    "append landed after its writer gave up",
+    "reader fell behind a snapshot",
+)
+
+
+class Failure(Struct):
+    guarantee: Guarantee
+    detail: str
+    time_s: float
+
+
+class Outcome(Struct):
+    seed: int
+    setup: str
+    digest: str
+    cluster_time_s: float
+    counts: dict[str, int]
+    failure: Failure | None
+    timeline: list[str]  # Unless all of it is asked for, only what led up to a failure.
+
+
+def outcome_of(cluster: Cluster, seed: int, setup: str, *, whole_timeline: bool) -> Outcome:
+    violation, moments = cluster.violation, cluster.trace.moments
+    if violation:
+        moments = moments[: violation.moments]
+    if not whole_timeline:
+        moments = moments[-SHORT_TIMELINE:] if violation else []
+    return Outcome(
+        seed,
+        setup,
+        cluster.trace.digest,
+        cluster.scheduler.now / SECOND,
+        dict(cluster.trace.counts),
+        Failure(violation.guarantee, violation.detail, violation.time_s) if violation else None,
+        list(map(str, moments)),
+    )
+
+
+def run_seed(
+    seed: int, overrides: Mapping[str, str] | None = None, *, whole_timeline: bool = False
+) -> Outcome:
+    cluster = Cluster(seed)
+    shape = pick_shape(cluster.chance, list(FAULTS), overrides or {})
+    cluster.wires.latency = cluster.chance.choice([200, MS, 5 * MS])
+    with cluster.running():
+        for id in range(1, shape.brokers + 1):
+            cluster.machine(id).settings = shape.settings
+            cluster.machine(id).start()
+        cluster.scheduler.run_for(SECOND)
+        with cluster.admin([1]) as admin:
+            cluster.complete(create_topic(admin, LASTING_TOPIC, partitions=shape.partitions))
+        if cluster.violation is None:
+            workload = Workload(cluster, shape)
+            nemesis = Nemesis(cluster, shape, workload)
+            cluster.scheduler.run_for(shape.duration_s * SECOND)
+            nemesis.stop()
+            workload.stop()
+            cluster.check_recovery()
+    return outcome_of(cluster, seed, str(shape), whole_timeline=whole_timeline)
+
+
+def run_seeds(seeds: range, overrides: Mapping[str, str]) -> Iterator[Outcome]:
+    """In the order of the seeds."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    pool = ProcessPoolExecutor(min(cores or 1, len(seeds)), initializer=_prepare_worker)
+    try:
+        for start in range(0, len(seeds), _SEEDS_IN_FLIGHT):
+            some = seeds[start : start + _SEEDS_IN_FLIGHT]
+            yield from pool.map(partial(run_seed, overrides=overrides), some)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends the pool.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)

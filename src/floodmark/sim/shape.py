@@ -1,0 +1,79 @@
+"""What a seed picks before its run: the cluster, its settings, the clients and the faults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from random import Random
+
+from floodmark.replication.leader import ALL
+
+LASTING_TOPIC = "t"
+PASSING_TOPIC = "u"  # Created and deleted again and again.
+
+SAFE_OPERATIONS = (
+    "create or delete a topic",
+    "add a partition",
+    "change min.insync.replicas",
+    "elect preferred leaders",
+)
+UNCLEAN_OPERATIONS = ("switch unclean election", "force an election")
+_OPERATION_THAT_CHANGES = {
+    "min.insync.replicas": ("change min.insync.replicas",),
+    "unclean.leader.election.enable": UNCLEAN_OPERATIONS,
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    brokers: int
+    partitions: int
+    settings: dict[str, str]
+    producers: list[tuple[int, bool]]  # Their acks, and whether they are idempotent.
+    think_ms: int
+    operations: list[str]
+    faults: list[str]
+    ambush_odds: float  # That a delicate moment is met with a fault at once.
+    duration_s: int
+
+    def __str__(self) -> str:
+        settings = " ".join(f"{key}={value}" for key, value in self.settings.items())
+        return f"{self.brokers} broker(s), {settings}"
+
+
+def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) -> Shape:
+    """Each seed switches on only some faults, so that no fault always hides another."""
+    pick = chance.choice
+    factor = int(overrides.get("default.replication.factor") or pick([1, 2, 2, *[3] * 9, 4]))
+    brokers = factor + (chance.random() < 0.15)
+    allows_loss = chance.random() < 0.2
+    lag_ms = int(overrides.get("replica.lag.time.max.ms") or pick([4000, 10_000, 10_000]))
+    settings = {
+        "default.replication.factor": factor,
+        "min.insync.replicas": min(pick([1, 1, 2, 2, 2, 2, 3]), factor),
+        "unclean.leader.election.enable": str(allows_loss and pick([True, False])).lower(),
+        "zookeeper.session.timeout.ms": pick([6000, 6000, 9000]),
+        "replica.lag.time.max.ms": lag_ms,
+        "replica.fetch.wait.max.ms": min(pick([500, 1500, 1900, 1900]), lag_ms // 2),
+        "replica.fetch.max.bytes": pick([1, 400, 1 << 20, 1 << 20]),
+        "log.segment.bytes": pick([1024, 4096, 1 << 30]),
+        "log.index.interval.bytes": pick([0, 200, 4096]),
+        "leader.imbalance.check.interval.seconds": pick([5, 10, 300]),
+        "floodmark.metadata.snapshot.entries": pick([4, 20, 1000]),
+    }
+    flush = pick([None, None, None, ("messages", 1), ("messages", 1), ("messages", 7), ("ms", 900)])
+    if flush:
+        settings[f"log.flush.interval.{flush[0]}"] = flush[1]
+    # What the user fixed, the operator leaves alone.
+    fixed = [name for key in overrides for name in _OPERATION_THAT_CHANGES.get(key, ())]
+    operations = [*SAFE_OPERATIONS, *(UNCLEAN_OPERATIONS if allows_loss else ())]
+    others = [(ALL, True), (ALL, False), (1, False), (1, False), (0, False)]
+    return Shape(
+        brokers,
+        partitions=pick([1, 1, 1, 2, 3]),
+        settings={key: str(value) for key, value in settings.items()} | dict(overrides),
+        producers=[(ALL, True), *chance.sample(others, pick([1, 1, 2]))],
+        think_ms=pick([3000, 8000, 15_000]),
+        operations=[name for name in operations if chance.random() < 0.4 and name not in fixed],
+        faults=chance.sample(faults, pick([2, 3, 5, 8, len(faults)])),
+        ambush_odds=pick([0, 0.05, 0.2, 0.4]),
+        duration_s=chance.randint(110, 140),
+    )

@@ -1,0 +1,99 @@
+"""What a scenario can expect, each as the text that it is compared with."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+
+from floodmark.admin.client import error_name
+from floodmark.metadata.model import NO_LEADER
+from floodmark.protocol.records import read_records, split_batches
+from floodmark.sim.story.script import StepError
+from floodmark.sim.story.stage import TOPIC, UNKNOWN, Stage
+
+# Each is given what follows the dot in its name, as in log.2, or nothing.
+FACTS: dict[str, Callable[[Stage, str], str]] = {
+    "leader": lambda stage, _: _listed({stage.truth.stored.leader} - {NO_LEADER}),
+    "epoch": lambda stage, _: str(stage.truth.stored.leader_epoch),
+    "isr": lambda stage, _: _listed(sorted(stage.truth.stored.isr)),
+    "eligible": lambda stage, _: _listed(sorted(stage.truth.stored.eligible)),
+    "candidates": lambda stage, _: _listed(sorted(stage.truth.stored.candidates)),
+    "loss-marks": lambda stage, _: str(len(stage.truth.stored.loss_marks)),
+    "registered": lambda stage, _: _listed(
+        info.id for info in stage.cluster.checker.image.running_brokers()
+    ),
+    "processes": lambda stage, _: str(
+        sum(bool(m.run) for m in (*stage.cluster.machines.values(), *stage.cluster.replaced))
+    ),
+}
+
+
+def _fact(tell: Callable[[Stage, str], str]) -> Callable[[Stage, str], str]:
+    FACTS[tell.__name__] = tell
+    return tell
+
+
+def _listed(items: Iterable[object]) -> str:
+    return ",".join(map(str, items)) or "none"
+
+
+def _values(data: bytes) -> list[str]:
+    records = (record for _, batch in split_batches(data) for record in read_records(batch))
+    return [(record.value or b"").decode() for record in records]
+
+
+@_fact
+def result(stage: Stage, write: str) -> str:
+    name = write or stage.last
+    if name not in stage.results:
+        raise StepError(f"nothing called {name!r} has been produced")
+    return stage.results[name]
+
+
+@_fact
+def log(stage: Stage, broker: str) -> str:
+    copy = stage.truth.copies.get(stage.addressee(broker))
+    return _listed(_values(b"".join(batch.data for batch in copy.batches)) if copy else [])
+
+
+@_fact
+def said(stage: Stage, broker: str) -> str:
+    """All that a broker has logged. It need only contain what is expected."""
+    name = stage.cluster.machines[stage.addressee(broker)].name
+    return "\n".join(str(each) for each in stage.cluster.trace.moments if each.who == name)
+
+
+@_fact
+def read(stage: Stage, via: str) -> str:
+    cluster, key, broker = stage.cluster, stage.key, stage.addressee(via)
+
+    async def consume() -> str:
+        values: list[str] = []
+        try:
+            with closing(cluster.client(1000)) as client:
+                while records := bytes(
+                    (data := await client.fetch(broker, key, len(values))).records or b""
+                ):
+                    cluster.answers.fetched(key, broker, -1, len(values), records)
+                    values += _values(records)
+        except OSError:
+            return UNKNOWN
+        return error_name(data.error_code) if data.error_code else _listed(values)
+
+    return cluster.complete(consume()) or UNKNOWN
+
+
+@_fact
+def latest(stage: Stage, via: str) -> str:
+    cluster, key, broker = stage.cluster, stage.key, stage.addressee(via)
+
+    async def ask() -> str:
+        try:
+            with closing(cluster.client(1000)) as client:
+                end = await client.latest(broker, TOPIC, 0)
+        except OSError:
+            return UNKNOWN
+        if end.error_code:
+            return error_name(end.error_code)
+        cluster.answers.told_latest(key, -1, end.leader_epoch, end.offset)
+        return str(end.offset)
+
+    return cluster.complete(ask()) or UNKNOWN

@@ -1,0 +1,262 @@
+"""What each step of a scenario does. Its parameters are the step's words and options."""
+
+import errno
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+
+from floodmark.admin import topics
+from floodmark.admin.cluster import elect_leaders
+from floodmark.config.broker import BrokerConfig
+from floodmark.config.broker_settings import normalise
+from floodmark.config.setting import quoted
+from floodmark.protocol.records import Record, build_batch
+from floodmark.replication.leader import ALL
+from floodmark.sim.faults import both_ways
+from floodmark.sim.story.script import StepError, broker_ids, duration, whole
+from floodmark.sim.story.stage import TOPIC, Stage
+from floodmark.sim.world.disk import ProcessDisk
+from floodmark.sim.world.machine import DATA, Machine
+from floodmark.sim.world.network import Route
+from floodmark.sim.world.scheduler import MS
+from floodmark.sim.world.store import STORE
+
+STEPS: dict[str, Callable[..., None]] = {}
+
+
+def _step(act: Callable[..., None]) -> Callable[..., None]:
+    STEPS[act.__name__.strip("_").replace("_", "-")] = act
+    return act
+
+
+def _for_each(name: str, act: Callable[[Machine], object]) -> None:
+    def step(stage: Stage, brokers: str, /) -> None:
+        for machine in stage.machines(brokers):
+            act(machine)
+
+    STEPS[name] = step
+
+
+_for_each("stop", Machine.stop)
+_for_each("wipe", Machine.wipe)
+_for_each("pause", Machine.pause)
+_for_each("resume", Machine.resume)
+_for_each("expire", Machine.expire_session)
+_for_each("write-back", lambda machine: machine.files.write_back())
+_for_each("fill-disk", lambda machine: setattr(machine, "disk_errno", errno.ENOSPC))
+
+
+def _after_changes(machine: Machine, after: str | None, act: Callable[[], object]) -> None:
+    if after is None:
+        act()
+    else:
+        machine.light_fuse(whole(after), act)
+
+
+@_step
+def crash(stage: Stage, brokers: str, /, *, after: str | None = None) -> None:
+    for machine in stage.machines(brokers):
+        _after_changes(machine, after, machine.crash)
+
+
+@_step
+def power_cut(stage: Stage, brokers: str, /, *, after: str | None = None) -> None:
+    for machine in stage.machines(brokers):
+        _after_changes(machine, after, partial(machine.cut_power, None))
+
+
+@_step
+def fail_disk(stage: Stage, brokers: str, /, *, after: str = "0") -> None:
+    for machine in stage.machines(brokers):
+        machine.fail_disk_once(whole(after))
+
+
+@_step
+def slow_disk(stage: Stage, brokers: str, time: str, /) -> None:
+    for machine in stage.machines(brokers):
+        machine.disk_latency = duration(time)
+
+
+@_step
+def jump_clock(stage: Stage, brokers: str, time: str, /) -> None:
+    for machine in stage.machines(brokers):
+        if machine.run:
+            machine.run.process.clock.monotonic_shift_ms += duration(time) // MS
+
+
+@_step
+def damage(stage: Stage, brokers: str, what: str, /) -> None:
+    """To a stopped broker's copy of the partition."""
+    folder = DATA / f"{TOPIC}-0"
+
+    def harm(machine: Machine) -> None:
+        disk = ProcessDisk(machine.files, lambda: 0)
+        if what.lower() == "folder":
+            disk.remove(folder)
+        elif disk.exists(folder):
+            file = disk.open(folder / max(n for n in disk.list(folder) if n.endswith(".log")))
+            file.write(max(file.size() - 2, 0), b"\xff")
+        machine.files.write_back()
+
+    _one_of(what, "folder", "tail")
+    for machine in stage.machines(brokers):
+        if machine.run:
+            raise StepError(f"broker {machine.id} is running; stop it first")
+        stage.cluster.harm_disk(machine, partial(harm, machine), synced_too=True)
+
+
+def _one_of(text: str, *choices: str) -> str:
+    if text.lower() not in choices:
+        raise StepError(f"{quoted(text)} is none of {', '.join(choices)}")
+    return text.lower()
+
+
+@_step
+def set_(stage: Stage, brokers: str = "", /, **settings: str) -> None:
+    BrokerConfig.parse(settings)
+    for id in broker_ids(brokers) if brokers else [None]:
+        table = stage.settings if id is None else stage.own_settings.setdefault(id, {})
+        table |= normalise(settings)
+
+
+@_step
+def start(stage: Stage, brokers: str, /) -> None:
+    for id in broker_ids(brokers):
+        machine = stage.cluster.machine(id)
+        machine.settings = stage.settings | stage.own_settings.get(id, {}) | stage.overrides
+        machine.start()
+
+
+@_step
+def clone(stage: Stage, broker: str, /) -> None:
+    """Start a second machine from a copy of a broker's disk. The number then means the copy."""
+    cluster, (original, *_) = stage.cluster, stage.machines(broker)
+    copy = Machine(cluster.store, cluster, original.id, f"copy-{len(cluster.replaced) + 1}")
+    copy.files, copy.settings = deepcopy(original.files), original.settings
+    cluster.replaced.append(original)
+    cluster.machines[copy.id] = copy
+    copy.start()
+
+
+@_step
+def create(stage: Stage, replicas: str, /, *, via: str | None = None, **config: str) -> None:
+    placed = [broker_ids(replicas)]
+    stage.command(via, lambda a: topics.create_topic(a, TOPIC, assignments=placed, config=config))
+
+
+@_step
+def alter(stage: Stage, /, *, via: str | None = None, **config: str) -> None:
+    stage.command(via, lambda admin: topics.alter_topic(admin, TOPIC, config))
+
+
+@_step
+def delete(stage: Stage, /, *, via: str | None = None) -> None:
+    stage.command(via, lambda admin: topics.delete_topic(admin, TOPIC))
+
+
+@_step
+def elect(stage: Stage, kind: str, /, *, via: str | None = None) -> None:
+    unclean = _one_of(kind, "preferred", "unclean") == "unclean"
+    stage.command(via, lambda a: elect_leaders(a, topic=TOPIC, partition=0, unclean=unclean))
+
+
+@_step
+def produce(
+    stage: Stage,
+    values: str,
+    /,
+    *,
+    acks: str = "all",
+    via: str | None = None,
+    sequence: str | None = None,
+) -> None:
+    """One batch. With a sequence, it is from an idempotent producer."""
+    names = values.split(",")
+    records = [Record(timestamp=0, value=name.encode()) for name in names]
+    producer = -1 if sequence is None else 0
+    batch = build_batch(
+        records,
+        producer_id=producer,
+        producer_epoch=producer,
+        base_sequence=-1 if sequence is None else whole(sequence),
+    )
+    level = ALL if _one_of(acks, "all", "1", "0") == "all" else int(acks)
+    stage.write(names[0].lower(), bytes(batch), level, via)
+
+
+def _places(stage: Stage, text: str) -> list[str]:
+    parts = text.lower().split(",")
+    return [part if part in (STORE, "client") else stage.machines(part)[0].name for part in parts]
+
+
+def _routes(stage: Stage, these: str, those: str, way: str = "both") -> list[Route]:
+    routes = [r for one in _places(stage, these) for r in both_ways(one, _places(stage, those))]
+    return routes if _one_of(way, "both", "one") == "both" else routes[::2]
+
+
+@_step
+def cut(stage: Stage, these: str, those: str, /, *, way: str = "both") -> None:
+    stage.cluster.wires.cuts |= dict.fromkeys(_routes(stage, these, those, way))
+
+
+@_step
+def isolate(stage: Stage, brokers: str, /) -> None:
+    """From the other brokers and the store, but not from clients or each other."""
+    inside = stage.machines(brokers)
+    outside = [str(id) for id, each in stage.cluster.machines.items() if each not in inside]
+    cut(stage, brokers, ",".join([*outside, STORE]))
+
+
+@_step
+def delay(stage: Stage, these: str, those: str, time: str, /) -> None:
+    stage.cluster.wires.delays |= dict.fromkeys(_routes(stage, these, those), duration(time))
+
+
+@_step
+def firewall(stage: Stage, these: str, those: str, /) -> None:
+    routes = dict.fromkeys(_routes(stage, these, those, "one"))
+    stage.cluster.wires.firewalls |= routes
+    stage.cluster.wires.reset(routes.__contains__)
+
+
+@_step
+def heal(stage: Stage, these: str = "", those: str = "", /, *, way: str = "both") -> None:
+    if not these:
+        stage.cluster.heal()
+        return
+    if not those:
+        raise StepError("name both ends, or none to heal everything")
+    wires = stage.cluster.wires
+    for route in _routes(stage, these, those, way):
+        for faults in (wires.cuts, wires.firewalls, wires.delays):
+            faults.pop(route, None)
+    wires.retransmit()
+
+
+@_step
+def store(stage: Stage, state: str, /) -> None:
+    state = _one_of(state, "up", "down", "loses-replies")
+    stage.cluster.store.is_down = state == "down"
+    stage.cluster.store.lost_reply_odds = state == "loses-replies"
+
+
+@_step
+def hold_appends(stage: Stage, brokers: str, /) -> None:
+    for machine in stage.machines(brokers):
+        stage.cluster.store.stuck.setdefault(machine.name, [])
+
+
+@_step
+def release_appends(stage: Stage, brokers: str, /) -> None:
+    for machine in stage.machines(brokers):
+        stage.cluster.store.release(machine.name)
+
+
+@_step
+def advance(stage: Stage, time: str, /) -> None:
+    stage.cluster.scheduler.run_for(duration(time))
+
+
+@_step
+def expect(stage: Stage, /) -> None:
+    pass

@@ -1,0 +1,246 @@
+"""Random clients: producers of every kind, consumers, and an operator."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from floodmark.admin import topics
+from floodmark.admin.client import Admin
+from floodmark.admin.cluster import elect_leaders
+from floodmark.errors import FloodmarkError
+from floodmark.host.tasks import Wakeup
+from floodmark.protocol import generated as wire
+from floodmark.protocol.batch import BatchHeader, read_header
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.records import Record, build_batch
+from floodmark.replication.leader import ALL
+from floodmark.sim.checks.answers import Floor
+from floodmark.sim.checks.checker import Key
+from floodmark.sim.client import Client, produce_request
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.shape import PASSING_TOPIC, Shape
+
+MAX_TRIES = 12
+MAX_PARTITIONS = 4
+
+# After any other error, and after silence, the write may be in the log.
+NOT_APPENDED = (
+    ErrorCode.NOT_ENOUGH_REPLICAS,
+    ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
+    ErrorCode.MESSAGE_TOO_LARGE,
+    ErrorCode.UNKNOWN_TOPIC_ID,
+)
+
+
+@dataclass
+class _Write:
+    batch: bytes
+    header: BatchHeader
+    floor: Floor
+    may_have_landed: bool = False
+
+
+class Workload:
+    def __init__(self, cluster: Cluster, shape: Shape) -> None:
+        self._cluster = cluster
+        self._shape = shape
+        self._chance = cluster.chance
+        self._clock = cluster.clients.clock
+        self._wakeups: list[Wakeup] = []
+        self._written = 0
+        clients = [self._produce(acks, idempotent) for acks, idempotent in shape.producers]
+        clients += [self._consume(), self._ask_for_ends()]
+        clients += [self._operate()] if shape.operations else []
+        self._tasks = [cluster.spawn(client) for client in clients]
+
+    def stir(self) -> None:
+        """Make the clients act now, so that a fault finds requests under way."""
+        for wakeup in self._wakeups:
+            wakeup.ring()
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _pauses(self) -> Callable[[], Awaitable[None]]:
+        wakeup = Wakeup(self._clock)
+        self._wakeups.append(wakeup)
+        return lambda: wakeup.wait(self._chance.randint(1, self._shape.think_ms))
+
+    async def _pick(self, client: Client) -> Key:
+        while not (led := [key for key, (leader, _) in client.leaders.items() if leader >= 0]):
+            await self._back_off(client, 3)
+        return self._chance.choice(led)
+
+    async def _back_off(self, client: Client, failures: int) -> None:
+        await self._clock.sleep(self._chance.randint(1, min(20 * 4**failures, 3000)))
+        await client.refresh()
+
+    # Producers
+
+    async def _produce(self, acks: int, idempotent: bool) -> None:
+        client, pause = self._cluster.client(self._chance.choice([2000, 15_000])), self._pauses()
+        while True:
+            producer = await self._new_producer_id(client) if idempotent else -1
+            sequences: dict[Key, int] = {}
+            while True:
+                await pause()
+                if self._chance.random() < 0.1:
+                    await client.refresh()
+                key = await self._pick(client)
+                # A broker accepts any first sequence, so the first batch must travel alone.
+                count = self._chance.randint(1, 3) if key in sequences else 1
+                writes = [self._new_write(key, producer, sequences) for _ in range(count)]
+                if not await self._deliver(client, key, writes, acks):
+                    break
+
+    async def _new_producer_id(self, client: Client) -> int:
+        while True:
+            with suppress(OSError):
+                reply = await client.ask(wire.INIT_PRODUCER_ID, wire.InitProducerIdRequest(None))
+                self._cluster.answers.given_producer_id(reply.producer_id)
+                return reply.producer_id
+            await self._clock.sleep(self._chance.randint(1, 1000))
+
+    def _new_write(self, key: Key, producer: int, sequences: dict[Key, int]) -> _Write:
+        self._written += 1
+        value, sequence = b"write %d" % self._written, sequences.get(key, 0)
+        records = [Record(0, self._clock.wall_ms(), None, value)] * self._chance.randint(1, 3)
+        sequences[key] = sequence + len(records)
+        batch = build_batch(
+            records,
+            producer_id=producer,
+            producer_epoch=min(producer, 0),
+            base_sequence=sequence if producer >= 0 else -1,
+        )
+        return _Write(bytes(batch), read_header(batch), self._cluster.answers.floor(key))
+
+    async def _deliver(self, client: Client, key: Key, writes: list[_Write], acks: int) -> bool:
+        """False if the producer gave up, and must start afresh."""
+        for failures in range(self._chance.randint(2, MAX_TRIES)):
+            if key not in client.leaders:
+                break
+            with suppress(OSError):
+                if client.leaders[key][0] >= 0 and not await self._send(client, key, writes, acks):
+                    break
+            if not writes:
+                return True
+            await self._back_off(client, failures)
+        for write in writes:
+            if not write.may_have_landed:
+                self._cluster.answers.refused(key, write.header)
+        return False
+
+    async def _send(self, client: Client, key: Key, writes: list[_Write], acks: int) -> bool:
+        """Removes those that succeed. False if trying again cannot help."""
+        connection, version = await client.connect(client.leaders[key][0]), wire.PRODUCE.max_version
+        sent = []
+        for write in list(writes):
+            timeout_ms = client.timeout_ms
+            request = produce_request(key, write.batch, acks=acks, timeout_ms=timeout_ms * 3 // 4)
+            is_retry, write.may_have_landed = write.may_have_landed, True
+            if acks == 0:
+                connection.send_unanswered(wire.PRODUCE, version, request)
+                writes.remove(write)
+            else:
+                copies = len(
+                    self._cluster.checker.partitions[key].by_checksum.get(write.header.crc, ())
+                )
+                reply = connection.send(wire.PRODUCE, version, request, timeout_ms=timeout_ms)
+                sent.append((write, is_retry, copies, reply))
+        for write, is_retry, copies, reply in sent:
+            result = (await reply).responses[0].partition_responses[0]
+            if result.error_code in NOT_APPENDED:
+                write.may_have_landed = is_retry
+                if (
+                    result.error_code == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER
+                    and write is writes[0]
+                ):
+                    return False
+            elif result.error_code == ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND:
+                self._cluster.trace.count("ISR shrank under a waiting write")
+            elif not result.error_code:
+                writes.remove(write)
+                self._acknowledged(key, write, result.base_offset, acks, copies)
+        return True
+
+    def _acknowledged(self, key: Key, write: _Write, offset: int, acks: int, copies: int) -> None:
+        cluster = self._cluster
+        cluster.trace.count("acknowledged write")
+        if copies == len(cluster.checker.partitions[key].by_checksum.get(write.header.crc, ())):
+            cluster.trace.count("retry recognised")
+        if acks == ALL:
+            cluster.answers.acknowledged(key, write.header, offset, write.floor)
+
+    # Readers
+
+    async def _consume(self) -> None:
+        client, pause = self._cluster.client(), self._pauses()
+        offsets: dict[Key, int] = {}
+        while True:
+            await pause()
+            key = await self._pick(client)
+            (leader, epoch), offset = client.leaders[key], offsets.get(key, 0)
+            with suppress(OSError):
+                data = await client.fetch(leader, key, offset, epoch=epoch, wait_ms=1000)
+                if not data.error_code:
+                    records = bytes(data.records or b"")
+                    offsets[key] = self._cluster.answers.fetched(
+                        key, leader, epoch, offset, records
+                    )
+                    continue
+                if data.error_code == ErrorCode.OFFSET_OUT_OF_RANGE:
+                    del offsets[key]
+            await client.refresh()
+
+    async def _ask_for_ends(self) -> None:
+        client, pause = self._cluster.client(), self._pauses()
+        while True:
+            await pause()
+            key = await self._pick(client)
+            (leader, epoch), name = client.leaders[key], client.names[key[0]]
+            # This request has no topic id, so it cannot tell a topic from its namesake.
+            if name != PASSING_TOPIC:
+                with suppress(OSError):
+                    end = await client.latest(leader, name, key[1], epoch)
+                    if not end.error_code:
+                        self._cluster.answers.told_latest(key, epoch, end.leader_epoch, end.offset)
+                        continue
+                    if end.error_code == ErrorCode.OFFSET_NOT_AVAILABLE:
+                        self._cluster.trace.count("new leader unsure of its end")
+            await client.refresh()
+
+    # The operator
+
+    async def _operate(self) -> None:
+        cluster, chance = self._cluster, self._chance
+        while True:
+            await self._clock.sleep(chance.randint(1, 16_000))
+            broker = chance.choice(list(cluster.machines))
+            with cluster.admin([broker]) as admin, suppress(FloodmarkError):
+                await self._change_something(admin)
+
+    async def _change_something(self, admin: Admin) -> None:
+        cluster, chance, shape = self._cluster, self._chance, self._shape
+        known = cluster.checker.image.topics_by_name
+        name = chance.choice(list(known))
+        action = chance.choice(shape.operations)
+        cluster.trace.note("operator", f"{action}, with {name} in mind")
+        cluster.trace.count(action)
+        match action:
+            case "create or delete a topic" if PASSING_TOPIC in known:
+                await topics.delete_topic(admin, PASSING_TOPIC)
+            case "create or delete a topic":
+                await topics.create_topic(admin, PASSING_TOPIC, partitions=1)
+            case "add a partition" if cluster.checker.image.partition_count < MAX_PARTITIONS:
+                await topics.grow_topic(admin, name, len(known[name].partitions) + 1)
+            case "change min.insync.replicas":
+                await topics.alter_topic(
+                    admin, name, {"min.insync.replicas": str(chance.randint(1, 3))}
+                )
+            case "switch unclean election":
+                value = chance.choice(["true", "false"])
+                await topics.alter_topic(admin, name, {"unclean.leader.election.enable": value})
+            case "elect preferred leaders" | "force an election":
+                unclean = action == "force an election"
+                await elect_leaders(admin, topic=name, partition=None, unclean=unclean)

@@ -1,0 +1,262 @@
+"""A file system in memory that promises no more than POSIX does.
+
+After power loss, each file keeps what was fsynced and any part of its later writes, perhaps torn or
+with holes. Each change of a name that no directory fsync covered may be undone by itself. A failed
+fsync forgets the writes that it should have saved, so that a second one would succeed.
+"""
+
+import errno
+import os
+from collections.abc import Callable, Iterator
+from pathlib import PurePath
+from random import Random
+from typing import NamedTuple
+
+from floodmark.host.interface import Bytes
+
+
+class Inode:
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.durable = bytearray()
+        self.unsynced: list[tuple[int, bytes | None]] = []  # Without bytes, a truncation.
+        self.forgot_writes = False
+
+    def change(self, position: int, data: bytes | None) -> None:
+        _apply(self.data, position, data)
+        self.unsynced.append((position, data))
+
+    def sync(self) -> None:
+        for change in self.unsynced:
+            _apply(self.durable, *change)
+        self.unsynced = []
+
+    def reload(self) -> None:
+        self.data, self.forgot_writes = bytearray(self.durable), False
+        for change in self.unsynced:
+            _apply(self.data, *change)
+
+
+def _apply(content: bytearray, position: int, data: bytes | None) -> None:
+    content += bytes(max(position - len(content), 0))
+    content[position : None if data is None else position + len(data)] = data or b""
+
+
+class Directory:
+    def __init__(self) -> None:
+        self.names: dict[str, Inode | Directory] = {}
+        self.durable: dict[str, Inode | Directory] = {}
+
+
+Place = tuple[Directory, str]
+
+
+class _Move(NamedTuple):
+    """A creation has no source, and a removal no target."""
+
+    node: Inode | Directory
+    source: Place | None
+    target: Place | None
+
+
+class FileSystem:
+    def __init__(self) -> None:
+        self._root = Directory()
+        self._moves: list[_Move] = []  # Not yet durable.
+
+    def find(self, path: PurePath) -> Inode | Directory | None:
+        node: Inode | Directory | None = self._root
+        for name in path.parts[1:]:
+            node = node.names.get(name) if isinstance(node, Directory) else None
+        return node
+
+    def move(self, node: Inode | Directory, source: Place | None, target: Place | None) -> None:
+        if source:
+            del source[0].names[source[1]]
+        if target:
+            target[0].names[target[1]] = node
+        self._moves.append(_Move(node, source, target))
+
+    def sync_directory(self, directory: Directory) -> None:
+        self._keep_moves(lambda m: any(p and p[0] is directory for p in (m.source, m.target)))
+
+    def _keep_moves(self, chosen: Callable[[_Move], bool]) -> None:
+        kept: list[_Move] = []
+        others: list[_Move] = []
+        for move in reversed(self._moves):
+            # A file cannot have moved on from a place that it never reached.
+            needed = chosen(move) or any(later.node is move.node for later in kept)
+            (kept if needed else others).append(move)
+        self._moves = others[::-1]
+        for node, source, target in reversed(kept):
+            if source and source[0].durable.get(source[1]) is node:
+                del source[0].durable[source[1]]
+            if target:
+                target[0].durable[target[1]] = node
+
+    def write_back(self) -> None:
+        """As the kernel does by itself now and then."""
+        self._keep_moves(lambda _: True)
+        for inode in self._inodes(self._root):
+            inode.sync()
+
+    def drop_forgotten_writes(self) -> None:
+        for inode in self._inodes(self._root):
+            if inode.forgot_writes:
+                inode.reload()
+
+    def lose_power(self, chance: Random | None) -> bool:
+        """Without `chance`, all that may be lost is. True if a write was torn or left a hole."""
+        self._keep_moves(lambda _: chance is not None and chance.random() < 0.5)
+        self._moves, torn = [], False
+        self._restore_names(self._root)
+        for inode in self._inodes(self._root):
+            if chance is not None and inode.unsynced and chance.random() < 0.5:
+                torn |= _keep_some(inode, chance)
+            inode.unsynced = []
+            inode.reload()
+        return torn
+
+    def _restore_names(self, directory: Directory) -> None:
+        directory.names = dict(directory.durable)
+        for node in directory.names.values():
+            if isinstance(node, Directory):
+                self._restore_names(node)
+
+    def _inodes(self, directory: Directory) -> Iterator[Inode]:
+        for node in directory.names.values():
+            if isinstance(node, Directory):
+                yield from self._inodes(node)
+            else:
+                yield node
+
+
+def _keep_some(inode: Inode, chance: Random) -> bool:
+    kept = inode.unsynced[: chance.randint(1, len(inode.unsynced))]
+    victim = chance.randrange(len(kept))
+    position, data = kept[victim]
+    torn = bool(data) and chance.random() < 0.6
+    if data and torn:
+        kept[victim] = position, data[: chance.randrange(len(data))]
+    inode.unsynced = kept
+    inode.sync()
+    return torn
+
+
+def _error(code: int, path: PurePath) -> OSError:
+    return OSError(code, os.strerror(code), str(path))
+
+
+class ProcessDisk:
+    """One process's access to a file system."""
+
+    def __init__(self, files: FileSystem, before_change: Callable[[], int]) -> None:
+        """`before_change` gives the errno that the change is to fail with, or 0."""
+        self.files = files
+        self.is_cut_off = False
+        self._before_change = before_change
+
+    def fault(self) -> int:
+        code = 0 if self.is_cut_off else self._before_change()
+        return errno.EIO if self.is_cut_off else code
+
+    def _changing(self, path: PurePath) -> None:
+        if code := self.fault():
+            raise _error(code, path)
+
+    def _existing(self, path: PurePath) -> Inode | Directory:
+        node = self.files.find(path)
+        if node is None:
+            raise _error(errno.ENOENT, path)
+        return node
+
+    def _directory(self, path: PurePath) -> Directory:
+        node = self._existing(path)
+        if not isinstance(node, Directory):
+            raise _error(errno.ENOTDIR, path)
+        return node
+
+    def _place(self, path: PurePath) -> Place:
+        return self._directory(path.parent), path.name
+
+    def open(self, path: PurePath, *, create: bool = False) -> "OpenFile":
+        if create and not self.exists(path):
+            self._changing(path)
+            self.files.move(Inode(), None, self._place(path))
+        node = self._existing(path)
+        if isinstance(node, Directory):
+            raise _error(errno.EISDIR, path)
+        return OpenFile(self, path, node)
+
+    def exists(self, path: PurePath) -> bool:
+        return self.files.find(path) is not None
+
+    def list(self, directory: PurePath) -> list[str]:
+        return sorted(self._directory(directory).names)
+
+    def make_directory(self, path: PurePath) -> None:
+        if not self.exists(path):
+            self.make_directory(path.parent)
+            self._changing(path)
+            self.files.move(Directory(), None, self._place(path))
+
+    def rename(self, source: PurePath, target: PurePath) -> None:
+        node, old = self._existing(source), self.files.find(target)
+        if isinstance(old, Directory) and old.names:
+            raise _error(errno.ENOTEMPTY, target)
+        self._changing(source)
+        self.files.move(node, self._place(source), self._place(target))
+
+    def remove(self, path: PurePath) -> None:
+        if node := self.files.find(path):
+            for name in self.list(path) if isinstance(node, Directory) else ():
+                self.remove(path / name)
+            self._changing(path)
+            self.files.move(node, self._place(path), None)
+
+    def sync(self, path: PurePath) -> None:
+        node = self._existing(path)
+        if code := self.fault():
+            if isinstance(node, Inode) and not self.is_cut_off:
+                node.unsynced, node.forgot_writes = [], True
+            raise _error(code, path)
+        if isinstance(node, Inode):
+            node.sync()
+        else:
+            self.files.sync_directory(node)
+
+    def lock(self, path: PurePath) -> "OpenFile":
+        return self.open(path, create=True)  # A machine runs one process at a time.
+
+
+class OpenFile:
+    def __init__(self, disk: ProcessDisk, path: PurePath, inode: Inode) -> None:
+        self._disk = disk
+        self._path = path
+        self._open: Inode | None = inode
+
+    @property
+    def _inode(self) -> Inode:
+        assert self._open is not None, f"{self._path} is used after it was closed"
+        return self._open
+
+    def size(self) -> int:
+        return len(self._inode.data)
+
+    def read(self, position: int, size: int) -> bytes:
+        return bytes(self._inode.data[position : position + size])
+
+    def write(self, position: int, data: Bytes) -> None:
+        code = self._disk.fault()
+        if data and not self._disk.is_cut_off:
+            self._inode.change(position, bytes(data[: len(data) // 2] if code else data))
+        if code:
+            raise _error(code, self._path)
+
+    def truncate(self, size: int) -> None:
+        if code := self._disk.fault():
+            raise _error(code, self._path)
+        self._inode.change(size, None)
+
+    def close(self) -> None:
+        self._open = None

@@ -1,0 +1,182 @@
+"""A machine that runs the real broker, and what can be done to it."""
+
+import asyncio
+import errno
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import PurePath
+from random import Random
+from typing import Protocol
+
+from floodmark.broker.broker import Broker
+from floodmark.config.broker import BrokerConfig
+from floodmark.events import Event
+from floodmark.replication.replica import Replica
+from floodmark.sim.world.disk import FileSystem
+from floodmark.sim.world.process import Process
+from floodmark.sim.world.scheduler import MS
+from floodmark.sim.world.store import Store, StoreClient
+
+PORT = 9092
+DATA = PurePath("/data")
+
+
+class Observer(Protocol):
+    def saw_event(self, machine: "Machine", event: Event) -> None: ...
+
+    def look_at(self, machine: "Machine") -> None:
+        """Its logs or roles may have changed."""
+
+    def saw_exit(self, machine: "Machine", failure: BaseException | None) -> None: ...
+
+    def saw_bug(self, who: str, error: BaseException) -> None: ...
+
+    def harm_disk(
+        self, machine: "Machine", harm: Callable[[], object], *, synced_too: bool
+    ) -> None:
+        """Run `harm`, and take note of what it destroys."""
+
+
+@dataclass
+class Run:
+    """One life of a broker."""
+
+    process: Process
+    broker: Broker
+    store: StoreClient
+    had_disk_error: bool = False
+
+    @property
+    def incarnation(self) -> str:
+        return self.broker.services.membership.incarnation
+
+    @property
+    def replicas(self) -> list[Replica]:
+        services = self.broker.services
+        return services.replicas.replicas() if services.serving.is_set() else []
+
+
+class Machine:
+    def __init__(self, store: Store, observer: Observer, id: int, name: str = "") -> None:
+        self.id = id
+        self.name = name or f"broker-{id}"
+        self.files = FileSystem()
+        self.run: Run | None = None
+        self.settings: dict[str, str] = {}
+        self.disk_latency = MS
+        self.disk_errno = 0  # Every change fails with it.
+        self._fuse: tuple[int, Callable[[], object]] | None = None
+        self._store = store
+        self._wires = store.wires
+        self._observer = observer
+
+    def start(self) -> None:
+        if self.run:
+            return
+        own = {
+            "broker.id": str(self.id),
+            "listeners": f"PLAINTEXT://{self.name}:{PORT}",
+            "log.dirs": str(DATA),
+            "metadata.store": "simulated",
+        }
+        config = BrokerConfig.parse(self.settings | own)
+        self._wires.dark.pop(self.name, None)
+        self._wires.retransmit()
+        process = Process(
+            self._wires,
+            self.name,
+            lambda error: self._observer.saw_bug(self.name, error),
+            files=self.files,
+            before_disk_change=self._before_disk_change,
+            disk_delay=lambda: int(self.disk_latency * self._wires.chance.random()),
+            after_disk_work=self._show,
+        )
+
+        def emit(event: Event) -> None:
+            if process.is_alive:
+                process.loop.after_callback = self._show
+                self._observer.saw_event(self, event)
+
+        def exited(task: asyncio.Task[None]) -> None:
+            failure = None if task.cancelled() else task.exception()
+            if process.is_alive:
+                self._observer.saw_exit(self, failure)
+                self.crash()
+
+        store = StoreClient(self._store, self.name, process.loop, config.session_timeout_ms)
+        self.run = Run(process, Broker(config, process.host, store, emit), store)
+        process.loop.create_task(self.run.broker.run()).add_done_callback(exited)
+
+    def _show(self) -> None:
+        if self.run:
+            self._observer.look_at(self)
+
+    def light_fuse(self, changes: int, action: Callable[[], object]) -> None:
+        """Act in the middle of disk work: just before the change after so many more."""
+        self._fuse = changes, action
+
+    def fail_disk_once(self, changes: int) -> None:
+        """One error, after which the disk seems well again."""
+
+        def fail() -> None:
+            self.disk_errno = errno.EIO
+            self.light_fuse(0, self.repair_disk)
+
+        self.light_fuse(changes, fail)
+
+    def repair_disk(self) -> None:
+        self.disk_errno, self._fuse = 0, None
+
+    def _before_disk_change(self) -> int:
+        run = self.run
+        assert run is not None
+        run.process.loop.after_callback = self._show
+        if self._fuse:
+            changes, action = self._fuse
+            self._fuse = (changes - 1, action) if changes else None
+            if not changes:
+                action()
+        run.had_disk_error |= bool(self.disk_errno)
+        return self.disk_errno
+
+    def stop(self) -> None:
+        """As SIGTERM does."""
+        if self.run:
+            self.run.process.loop.call_soon(self.run.broker.stop)
+
+    def crash(self, *, silently: bool = False) -> None:
+        self._show()
+        if run := self.run:
+            self.run = None
+            run.store.cut_off()
+            run.process.end(silently=silently)
+            self._observer.harm_disk(self, self.files.drop_forgotten_writes, synced_too=False)
+
+    def cut_power(self, chance: Random | None) -> None:
+        self.crash(silently=True)
+        self._wires.dark[self.name] = None
+
+        def harm() -> None:
+            if self.files.lose_power(chance):
+                self._wires.trace.count("torn write")
+
+        self._observer.harm_disk(self, harm, synced_too=False)
+
+    def wipe(self) -> None:
+        self.crash()
+        self._observer.harm_disk(
+            self, lambda: setattr(self, "files", FileSystem()), synced_too=True
+        )
+
+    def pause(self) -> None:
+        if self.run:
+            self.run.process.loop.paused = True
+
+    def resume(self) -> None:
+        if self.run and self.run.process.loop.paused:
+            self.run.process.loop.paused = False
+            self.run.process.loop.wake()
+
+    def expire_session(self) -> None:
+        if self.run:
+            self.run.store.end_session()

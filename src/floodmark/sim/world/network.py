@@ -1,0 +1,218 @@
+"""TCP between named machines: in order and without loss, until a connection is reset.
+
+A cut holds bytes back in one direction until it heals, as retransmission would.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from random import Random
+from typing import Any
+
+from floodmark.host.interface import Bytes
+from floodmark.sim.world.scheduler import MS, Loop, Scheduler, settle
+from floodmark.sim.world.trace import Trace
+
+Route = tuple[str, str]
+_SYN_RETRY = 1000 * MS
+
+
+class _Signal(Enum):
+    END = 1
+    RESET = 2
+
+
+@dataclass
+class _Listener:
+    sockets: "Sockets"
+    port: int
+    accept: Callable[[], asyncio.BufferedProtocol]
+
+    def close(self) -> None:
+        listeners, key = self.sockets.wires.listeners, (self.sockets.name, self.port)
+        if listeners.get(key) is self:
+            del listeners[key]
+
+
+@dataclass
+class Wires:
+    scheduler: Scheduler
+    chance: Random
+    trace: Trace
+    latency: int = MS
+    cuts: dict[Route, None] = field(default_factory=dict)
+    firewalls: dict[Route, None] = field(default_factory=dict)  # Refuse new connections.
+    delays: dict[Route, int] = field(default_factory=dict)
+    dark: dict[str, None] = field(default_factory=dict)  # Machines without power.
+    listeners: dict[tuple[str, int], _Listener] = field(default_factory=dict)
+    open_ends: "dict[End, None]" = field(default_factory=dict)
+    held: "dict[End, None]" = field(default_factory=dict)
+
+    def is_cut(self, route: Route) -> bool:
+        return route in self.cuts or route[1] in self.dark
+
+    def delay(self, route: Route) -> int:
+        return int((self.latency + self.delays.get(route, 0)) * (0.2 + self.chance.random()))
+
+    def retransmit(self) -> None:
+        """Call when a cut has healed."""
+        held, self.held = self.held, {}
+        for end in held:
+            self.scheduler.after(self.delay(end.route), end.deliver)
+
+    def reset(self, chosen: Callable[[Route], bool]) -> None:
+        for end in list(self.open_ends):
+            if chosen(end.route) or chosen(end.peer.route):
+                end.outbox.clear()
+                end.receive(_Signal.RESET)
+
+
+class End(asyncio.Transport):
+    """One end of a connection."""
+
+    peer: "End"
+
+    def __init__(self, sockets: "Sockets", other: str, protocol: asyncio.BufferedProtocol) -> None:
+        super().__init__({"peername": (other, 0)})
+        self.sockets = sockets
+        self.route = (sockets.name, other)
+        self.outbox: deque[tuple[int, bytes | _Signal]] = deque()  # With the time of arrival.
+        self._wires = sockets.wires
+        self._protocol = protocol
+        self._inbox: deque[bytes | _Signal] = deque()
+        self._reading = True
+        self._closed = False
+        self._wires.open_ends[self] = None
+
+    def write(self, data: Bytes) -> None:
+        if self._closed:
+            return
+        data = bytes(data)
+        self._wires.trace.absorb(data)
+        if self._wires.chance.random() < 0.02:
+            split = self._wires.chance.randrange(len(data))
+            self._send(data[:split])
+            data = data[split:]
+        self._send(data)
+
+    def _send(self, item: bytes | _Signal) -> None:
+        scheduler, delay = self._wires.scheduler, self._wires.delay(self.route)
+        self.outbox.append((scheduler.now + delay, item))
+        scheduler.after(delay, self.deliver)
+
+    def deliver(self) -> None:
+        wires, outbox = self._wires, self.outbox
+        if outbox and wires.is_cut(self.route):
+            wires.held[self] = None
+            return
+        while outbox and outbox[0][0] <= wires.scheduler.now:
+            self.peer.receive(outbox.popleft()[1])
+
+    def receive(self, item: bytes | _Signal) -> None:
+        if not self._closed:
+            self._inbox.append(item)
+            self.sockets.loop.call_soon(self._read)
+        elif isinstance(item, bytes):
+            self._send(_Signal.RESET)
+
+    def _read(self) -> None:
+        if not self._inbox or self._closed or not self._reading:
+            return
+        item = self._inbox.popleft()
+        if item is _Signal.RESET:
+            self._end(None, ConnectionResetError("the connection was reset"))
+        elif item is _Signal.END:
+            if not self._protocol.eof_received():
+                self.close()
+        else:
+            while self._inbox and isinstance(following := self._inbox[0], bytes):
+                item += following
+                self._inbox.popleft()
+            space = memoryview(self._protocol.get_buffer(-1))
+            size = min(len(item), len(space))
+            space[:size] = item[:size]
+            if size < len(item):
+                self._inbox.appendleft(item[size:])
+            self._protocol.buffer_updated(size)
+        if self._inbox:
+            self.sockets.loop.call_soon(self._read)
+
+    def pause_reading(self) -> None:
+        self._reading = False
+
+    def resume_reading(self) -> None:
+        self._reading = True
+        self.sockets.loop.call_soon(self._read)
+
+    def is_closing(self) -> bool:
+        return self._closed
+
+    def close(self) -> None:
+        self._end(_Signal.END)
+
+    def abort(self) -> None:
+        self._end(_Signal.END)
+
+    def vanish(self) -> None:
+        self.outbox.clear()
+        self._end(None)
+
+    def _end(self, signal: _Signal | None, error: OSError | None = None) -> None:
+        if not self._closed:
+            self._closed = True
+            del self._wires.open_ends[self]
+            if signal:
+                self._send(signal)
+            self.sockets.loop.call_soon(self._protocol.connection_lost, error)
+
+
+class Sockets:
+    """One process's access to the network."""
+
+    def __init__(self, wires: Wires, name: str, loop: Loop) -> None:
+        self.wires = wires
+        self.name = name
+        self.loop = loop
+        self._is_cut_off = False
+
+    def host_name(self) -> str:
+        return self.name
+
+    async def listen(
+        self, host: str, port: int, accept: Callable[[], asyncio.BufferedProtocol]
+    ) -> _Listener:
+        listener = _Listener(self, port, accept)
+        if not self._is_cut_off:
+            self.wires.listeners[self.name, port] = listener
+        return listener
+
+    async def connect(self, host: str, port: int, protocol: asyncio.BufferedProtocol) -> None:
+        wires, route = self.wires, (self.name, host)
+        await self._pass(wires.delay(route))
+        while self._is_cut_off or wires.is_cut(route) or wires.is_cut((host, self.name)):
+            await self._pass(_SYN_RETRY)
+        listener = wires.listeners.get((host, port))
+        if listener is None or route in wires.firewalls:
+            raise ConnectionRefusedError(f"{host}:{port} refused the connection")
+        accepted = listener.accept()
+        ours, theirs = End(self, host, protocol), End(listener.sockets, self.name, accepted)
+        ours.peer, theirs.peer = theirs, ours
+        listener.sockets.loop.call_soon(accepted.connection_made, theirs)
+        protocol.connection_made(ours)
+
+    def _pass(self, delay: int) -> asyncio.Future[Any]:
+        passed = self.loop.create_future()
+        self.loop.after(delay, settle, passed)
+        return passed
+
+    def cut_off(self, *, silently: bool) -> None:
+        """A kernel closes a dead process's connections; a machine without power does not."""
+        self._is_cut_off = True
+        for listener in list(self.wires.listeners.values()):
+            if listener.sockets is self:
+                listener.close()
+        for end in list(self.wires.open_ends):
+            if end.sockets is self:
+                end.vanish() if silently else end.close()

@@ -1,0 +1,101 @@
+"""A simulated process: its loop, and the `Host` through which it sees the world."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from random import Random
+from typing import cast
+
+from floodmark.host.interface import Host, T
+from floodmark.sim.world.disk import FileSystem, ProcessDisk
+from floodmark.sim.world.network import Sockets, Wires
+from floodmark.sim.world.scheduler import MS, SECOND, Handle, Loop, Scheduler, settle
+
+EPOCH_MS = 1_700_000_000_000
+
+
+class Clock:
+    def __init__(self, scheduler: Scheduler, loop: Loop) -> None:
+        self.monotonic_shift_ms = 0
+        self.wall_shift_ms = 0
+        self._scheduler = scheduler
+        self._loop = loop
+        self._tick: float = MS  # The true length of one of its milliseconds.
+
+    def set_rate(self, rate: float) -> None:
+        before = self.monotonic_ms()
+        self._tick = MS / rate
+        leap = self.monotonic_ms() - before
+        self.monotonic_shift_ms -= leap
+        self.wall_shift_ms -= leap
+
+    def monotonic_ms(self) -> int:
+        return int(self._scheduler.now / self._tick) + self.monotonic_shift_ms
+
+    def wall_ms(self) -> int:
+        return EPOCH_MS + int(self._scheduler.now / self._tick) + self.wall_shift_ms
+
+    def call_later(self, delay_ms: int, callback: Callable[[], object]) -> Handle:
+        return self._loop.after(int(delay_ms * self._tick) + 1, callback)
+
+    async def sleep(self, delay_ms: int) -> None:
+        woken = self._loop.create_future()
+        self._loop.after(int(delay_ms * self._tick) + 1, settle, woken)
+        await woken
+
+    def timeout(self, limit_ms: int) -> AbstractAsyncContextManager[object]:
+        return asyncio.timeout(limit_ms * self._tick / SECOND)
+
+
+class Workers:
+    def __init__(self, loop: Loop, delay: Callable[[], int], on_done: Callable[[], None]) -> None:
+        self._loop = loop
+        self._on_done = on_done
+        self._delay = delay
+
+    async def run(self, work: Callable[[], T]) -> T:
+        done = self._loop.create_future()
+
+        def perform() -> None:
+            try:
+                result: object = work()
+            except Exception as error:
+                result = error
+            delay = self._delay()
+            self._loop.after(delay, settle, done, result)
+            self._loop.after(delay, self._on_done)
+
+        self._loop.after(self._delay(), perform)
+        return cast(T, await done)
+
+
+class Process:
+    def __init__(
+        self,
+        wires: Wires,
+        name: str,
+        on_error: Callable[[BaseException], None],
+        *,
+        files: FileSystem | None = None,
+        before_disk_change: Callable[[], int] = lambda: 0,
+        disk_delay: Callable[[], int] = lambda: 0,
+        after_disk_work: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.is_alive = True
+        self.loop = Loop(wires.scheduler, lambda error: on_error(error) if self.is_alive else None)
+        self.clock = Clock(wires.scheduler, self.loop)
+        self._scheduler = wires.scheduler
+        self._disk = ProcessDisk(files or FileSystem(), before_disk_change)
+        self._sockets = Sockets(wires, name, self.loop)
+        random, workers = (
+            Random(wires.chance.getrandbits(64)),
+            Workers(self.loop, disk_delay, after_disk_work),
+        )
+        self.host = Host(self.clock, random, self._disk, self._sockets, workers)
+
+    def end(self, *, silently: bool = False) -> None:
+        """Disk and network go first, or the tasks' cleanup would make a crash a clean stop."""
+        self.is_alive = False
+        self._disk.is_cut_off = self.loop.paused = True
+        self._sockets.cut_off(silently=silently)
+        self._scheduler.after(0, self.loop.unwind)

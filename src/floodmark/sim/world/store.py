@@ -1,0 +1,152 @@
+"""A metadata store that can be down, slow or cut off, lose replies, and land appends late."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
+
+from floodmark.metadata.stores.interface import (
+    MAX_ENTRIES_PER_READ,
+    Snapshot,
+    StoreUnavailableError,
+    TrimmedError,
+)
+from floodmark.sim.world.network import Wires
+from floodmark.sim.world.scheduler import MS, SECOND, Loop, settle
+
+STORE = "store"  # Its name on the network.
+CALL_LIMIT = 3 * SECOND
+
+T = TypeVar("T")
+
+
+@dataclass
+class Store:
+    wires: Wires
+    on_append: Callable[[bytes], None] = lambda entry: None
+    on_send: Callable[[str, bytes], None] = lambda machine, entry: None
+    is_down: bool = False
+    lost_reply_odds: float = 0
+    # The machines whose appends are stuck on their way, with those appends.
+    stuck: dict[str, list[Callable[[], None]]] = field(default_factory=dict)
+    head: int = 0
+    entries: dict[int, bytes] = field(default_factory=dict)
+    snapshot: Snapshot | None = None
+    lapses: dict[str, int] = field(default_factory=dict)
+    clients: "dict[StoreClient, None]" = field(default_factory=dict)
+
+    def append(self, position: int, entry: bytes) -> bool:
+        if position != self.head + 1:
+            return False
+        self.head, self.entries[position] = position, entry
+        self.wires.trace.absorb(entry)
+        self.on_append(entry)
+        for client in self.clients:
+            client.hint()
+        return True
+
+    def read(self, position: int) -> list[bytes]:
+        if position <= self.head and position not in self.entries:
+            self.wires.trace.count("reader fell behind a snapshot")
+            raise TrimmedError
+        return [self.entries[p] for p in range(position, self.head + 1)[:MAX_ENTRIES_PER_READ]]
+
+    def save_snapshot(self, snapshot: Snapshot, trim_through: int) -> None:
+        if self.snapshot is None or snapshot.position > self.snapshot.position:
+            self.snapshot = snapshot
+        self.entries = {p: entry for p, entry in self.entries.items() if p > trim_through}
+
+    def release(self, machine: str) -> None:
+        for arrive in self.stuck.pop(machine, ()):
+            arrive()
+
+
+class StoreClient:
+    location = "simulated store"
+
+    def __init__(self, store: Store, machine: str, loop: Loop, session_timeout_ms: int) -> None:
+        self._store = store
+        self._wires = store.wires
+        self._machine = machine
+        self._loop = loop
+        self._timeout_ms = session_timeout_ms
+        self._session = ""
+        self._is_cut_off = False
+        self._on_growth: Callable[[], None] = lambda: None
+
+    def hint(self) -> None:
+        route = (STORE, self._machine)
+        if not self._wires.is_cut(route):
+            self._loop.after(self._wires.delay(route), self._on_growth)
+
+    async def open(self, on_growth: Callable[[], None]) -> None:
+        self._on_growth = on_growth
+        self._store.clients[self] = None
+
+    async def append(self, position: int, entry: bytes) -> bool:
+        if not self._is_cut_off:
+            self._store.on_send(self._machine, entry)
+        return await self._call(lambda: self._store.append(position, entry), is_append=True)
+
+    async def read(self, position: int) -> list[bytes]:
+        return await self._call(lambda: self._store.read(position))
+
+    async def save_snapshot(self, snapshot: Snapshot, *, trim_through: int) -> None:
+        await self._call(lambda: self._store.save_snapshot(snapshot, trim_through))
+
+    async def load_snapshot(self) -> Snapshot | None:
+        return await self._call(lambda: self._store.snapshot)
+
+    async def renew_session(self, name: str) -> int:
+        self._session = name
+
+        def renew() -> int:
+            self._store.lapses[name] = self._wires.scheduler.now + self._timeout_ms * MS
+            return self._timeout_ms
+
+        return await self._call(renew)
+
+    async def list_sessions(self) -> frozenset[str]:
+        lapses, scheduler = self._store.lapses, self._wires.scheduler
+        return await self._call(lambda: frozenset(s for s in lapses if lapses[s] > scheduler.now))
+
+    async def close(self) -> None:
+        if not (self._is_cut_off or self._store.is_down):
+            self.end_session()
+        self.cut_off()
+
+    def end_session(self) -> None:
+        self._store.lapses.pop(self._session, None)
+
+    def cut_off(self) -> None:
+        self._is_cut_off = True
+        self._store.clients.pop(self, None)
+
+    async def _call(self, work: Callable[[], T], *, is_append: bool = False) -> T:
+        store, wires, loop = self._store, self._wires, self._loop
+        there, back = (self._machine, STORE), (STORE, self._machine)
+        reply = loop.create_future()
+
+        def arrive() -> None:
+            if is_append and self._machine in store.stuck:
+                store.stuck[self._machine].append(arrive)
+                return
+            if store.is_down or wires.is_cut(there):
+                return
+            try:
+                result: object = work()
+            except TrimmedError as error:
+                result = error
+            if is_append and result is True and reply.done():
+                wires.trace.count("append landed after its writer gave up")
+            if is_append and wires.chance.random() < store.lost_reply_odds:
+                wires.trace.count("reply to an append was lost")
+            elif not wires.is_cut(back):
+                loop.after(wires.delay(back), settle, reply, result)
+
+        if not self._is_cut_off:
+            wires.scheduler.after(wires.delay(there), arrive)
+        limit = loop.after(CALL_LIMIT, lambda: settle(reply, StoreUnavailableError("no answer")))
+        try:
+            return cast(T, await reply)
+        finally:
+            limit.cancel()

@@ -1,0 +1,41 @@
+"""What happened in a run: a timeline for people, counts, and a digest of everything."""
+
+import hashlib
+from collections import Counter
+from typing import NamedTuple
+
+from floodmark.events import Event
+from floodmark.sim.world.scheduler import SECOND, Scheduler
+
+
+class Moment(NamedTuple):
+    time: int
+    who: str
+    what: Event | str
+
+    def __str__(self) -> str:
+        text = self.what if isinstance(self.what, str) else self.what.describe()
+        return f"{self.time / SECOND:8.3f}  {self.who:9} {text}"
+
+
+class Trace:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.moments: list[Moment] = []
+        self.counts: Counter[str] = Counter()
+        self._scheduler = scheduler
+        self._hash = hashlib.sha256()
+
+    def note(self, who: str, what: Event | str) -> None:
+        self.moments.append(moment := Moment(self._scheduler.now, who, what))
+        self._hash.update(str(moment).encode())
+
+    def absorb(self, data: bytes) -> None:
+        """For the digest alone: every byte that is sent or stored as metadata."""
+        self._hash.update(self._scheduler.now.to_bytes(8) + data)
+
+    def count(self, name: str) -> None:
+        self.counts[name] += 1
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()

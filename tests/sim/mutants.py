@@ -1,0 +1,222 @@
+"""Safety rules, and the edit that takes each out of the broker.
+
+`python -m tests.sim.mutants` prints how many random seeds it takes to catch each.
+"""
+
+import inspect
+import sys
+import textwrap
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from floodmark.broker.membership import Membership
+from floodmark.log import recovery as log_recovery
+from floodmark.log.producers import Producers
+from floodmark.metadata import recovery, transitions
+from floodmark.metadata.image import Image
+from floodmark.metadata.journal import Journal
+from floodmark.replication import manager, offsets, startup
+from floodmark.replication.fetcher import _Asked
+from floodmark.replication.leader import Leader
+from floodmark.replication.progress import Progress
+from floodmark.replication.reads import Fetch
+from floodmark.replication.replica import Replica
+from floodmark.sim.runs import run_seed
+from floodmark.sim.world.store import Store
+
+SEARCH_LIMIT = 3000
+
+
+class Edit(NamedTuple):
+    function: object
+    old: str
+    new: str
+
+
+@contextmanager
+def without(rule):
+    """Swaps the functions' code, which reaches every name that they were imported under."""
+    with ExitStack() as stack:
+        edited = {}
+        for function, old, new in RULES[rule]:
+            function = getattr(function, "fget", function)
+            source = edited.get(function) or textwrap.dedent(inspect.getsource(function))
+            assert source.count(old) == 1, f"{function.__qualname__} no longer says {old!r}"
+            edited[function] = source.replace(old, new).removeprefix("@property\n")
+        for function, source in edited.items():
+            scope = {}
+            exec(source, function.__globals__, scope)
+            stack.callback(setattr, function, "__code__", function.__code__)
+            function.__code__ = scope[function.__name__].__code__
+        yield
+
+
+RULES = {
+    "cut by epoch, never to the high watermark": [
+        Edit(
+            startup.find_logs,
+            "    return found",
+            """
+    from floodmark.log.directory import Folder
+    for key, log in found.logs.items():
+        if (mark := found.high_watermarks.get(key, 0)) < log.end_offset:
+            folder = Folder(log.directory, *key)
+            found.logs[key] = await storage.cut(folder, log, mark, "never committed")
+    return found""",
+        ),
+    ],
+    "a log that ends in an epoch the leader lacks has forked": [
+        Edit(Leader.divergence, "epoch < last_epoch or end < offset", "end < offset"),
+    ],
+    "a forked fetch does not count": [
+        Edit(Fetch.count_for, "elif read.diverging is None:", "else:"),
+    ],
+    "requests name the leader's epoch": [Edit(manager.check_epoch, "believed != -1", "False")],
+    "a reply from the old leader is ignored": [
+        Edit(_Asked.still_holds, "replica.state.leader_epoch == self.epoch", "True"),
+        Edit(_Asked.still_holds, "replica.source is not None", "True"),
+        Edit(manager.ReplicaManager._route, "old.drop(replica)", "pass"),
+    ],
+    "waiting writes fail when the leader steps down": [
+        Edit(
+            Leader.resign,
+            "_end_all(writes, ErrorCode.NOT_LEADER_OR_FOLLOWER)",
+            "pass",
+        ),
+        Edit(
+            Replica._step_down,
+            "leader.resign()",
+            "leader.resign(); self.left_waiting = leader._awaiting_commit",
+        ),
+        Edit(
+            Replica.copy,
+            "    for header, batch in",
+            """    for done, end in list(getattr(self, "left_waiting", {}).items()):
+        if end <= leader_high_watermark:
+            del self.left_waiting[done]
+            done(ErrorCode.NONE)
+    for header, batch in""",
+        ),
+    ],
+    "a proposed newcomer is waited for": [
+        Edit(Progress.must_wait_for, " or broker in self.joining", ""),
+    ],
+    "a laggard is waited for until its removal is stored": [
+        Edit(
+            Leader.decide, "    return [ChangeIsr", "    progress.isr = isr\n    return [ChangeIsr"
+        ),
+    ],
+    "joining takes more than reaching the high watermark": [
+        Edit(Progress.holds_all_committed, ", self.epoch_start)", ", 0)"),
+        Edit(
+            Progress.may_join, "not self.lags(broker, leader_end=leader_end, now_ms=now_ms)", "True"
+        ),
+    ],
+    "a new leader withholds the end offset": [
+        Edit(offsets.find_offset, "not leader.knows_latest_offset", "False"),
+    ],
+    "only the incarnation that caught up may join": [
+        Edit(Progress.is_same_incarnation, "follower.broker_epoch == broker_epoch", "True"),
+    ],
+    "nothing commits below min ISR": [Edit(Progress.advance, "not self.has_min_isr", "False")],
+    "an unclean restart ends eligibility": [
+        Edit(transitions.after_unclean_restart, "broker not in state.eligible", "True"),
+    ],
+    "recovery waits for every candidate": [
+        Edit(recovery._absent, "(*state.eligible, *state.candidates)", "state.eligible"),
+    ],
+    "a retry is recognised": [Edit(Producers.check, "return base_offset", "return None")],
+    "recovery checks checksums": [
+        Edit(log_recovery._scan_active_segment, "not is_intact(", "False and is_intact("),
+    ],
+    "a newer epoch must contain the best candidate's log": [
+        Edit(recovery.most_complete, " and _contains(report, best)", ""),
+    ],
+    "min ISR comes from the metadata log": [
+        Edit(
+            Replica.update,
+            "    if (state,",
+            "    own = self._context.config.topic_defaults.get('min.insync.replicas', min_isr)\n"
+            "    min_isr = min(int(own), len(state.replicas))\n    if (state,",
+        ),
+    ],
+    "registering ends the old incarnation's roles": [
+        Edit(Image._register, "self.is_running(broker)", "False"),
+    ],
+    "candidates are remembered after recovery": [
+        Edit(transitions.after_best_log_election, "if record.unclean:", "if True:"),
+    ],
+    "a report ends with its broker's registration": [
+        Edit(transitions.after_fencing, " if r.broker != broker", ""),
+    ],
+    "a log is fsynced when it is opened or cut": [
+        Edit(log_recovery.open_log, "disk.sync(segment.path)", "pass"),
+    ],
+    "an append that timed out may still land": [
+        Edit(Journal._fill, "await self._host.clock.sleep(RETRY_MS)", "return True"),
+    ],
+    "a trimmed position cannot be used again": [
+        Edit(Store.append, "position != self.head + 1", "position in self.entries"),
+    ],
+    "a reader behind the snapshot loads it": [
+        Edit(Journal._read_to_end, "self._adopt(await self._store.load_snapshot())", "return"),
+    ],
+    "the leader counts only what it has fsynced": [
+        Edit(Leader.safe_end, "log.config.flush_messages == 1", "False"),
+    ],
+    "a follower fsyncs before it fetches again": [
+        Edit(Replica.owes_flush, "log.config.flush_messages == 1", "False"),
+    ],
+    "a marker vouches only for the last registered process": [
+        Edit(startup.Found.vouch, " or marker.incarnation != last.incarnation", ""),
+    ],
+    "a marker vouches only for logs that end where it says": [
+        Edit(startup.Found.vouch, "!= end", "< 0"),
+    ],
+    "the same process registers as clean": [
+        Edit(Membership._register_again, "clean=True", "clean=False"),
+    ],
+    "any later lossy election marks a tail": [
+        Edit(Replica.cut_to_match, "> first_epoch", "== self.state.leader_epoch"),
+    ],
+    "writes wait while a handover is in doubt": [
+        Edit(Leader.admit, "acks == 1 and self.handover.in_doubt", "False"),
+    ],
+    "with unclean election, writes end with the session": [
+        Edit(Leader.may_write_without_session, "self.log.config.unclean_leader_election or ", ""),
+    ],
+    "every broker fences": [
+        Edit(
+            Membership.watch_sessions,
+            "elif self._trusts_silence():",
+            "elif self._trusts_silence() and self._journal.image.controller == self._id:",
+        ),
+    ],
+    "a replaced broker exits": [
+        Edit(Membership.check_registration, "if me is None:", "if me is None:\n        return"),
+    ],
+}
+
+# Those that random seeds must catch, with a seed that did. If a change of the code makes that seed
+# miss, the test searches again.
+CAUGHT_BY_SEED = {}
+
+
+def catch(rule, seeds):
+    """The outcome of the first of these seeds that fails without the rule."""
+    with without(rule):
+        return next((outcome for outcome in map(run_seed, seeds) if outcome.failure), None)
+
+
+def _describe(rule):
+    outcome = catch(rule, range(SEARCH_LIMIT))
+    if outcome is None:
+        return f"not caught   {rule}"
+    return f"{outcome.seed + 1:4} seed(s) {rule}: {outcome.failure.guarantee}"
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor() as pool:
+        for line in pool.map(_describe, sys.argv[1:] or CAUGHT_BY_SEED):
+            print(line, flush=True)
