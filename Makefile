@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait for other processes, so a few workers pay even on two cores.
 WORKERS ?= 3
 
-.PHONY: up test lint bench
+.PHONY: up test lint bench mutants soak
 
 up: .venv/runs
 	$(BIN)/floodmark up $(ARGS)
@@ -19,6 +19,12 @@ lint: .venv/tests
 
 bench: .venv/tests
 	$(BIN)/python -m bench.compare $(ARGS)
+
+mutants: .venv/tests
+	$(BIN)/python -m tests.sim.mutants
+
+soak: .venv/tests
+	$(BIN)/python -m soak $(ARGS)
 
 BUILD_INPUTS := pyproject.toml setup.py src/floodmark/protocol/_scan.c
 

@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -20,6 +21,9 @@ from floodmark.metadata.stores.interface import (
 )
 from floodmark.metadata.stores.sqlite import SqliteStore
 from floodmark.metadata.stores.zookeeper import ZooKeeperStore
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.world.scheduler import SECOND
+from floodmark.sim.world.store import StoreClient
 from tests.support.zookeeper import TICK_MS
 
 SESSION_MS = 2000
@@ -46,12 +50,30 @@ def run_with(make, story, count=2):
     return main()
 
 
-@pytest.fixture
-def play(place):
-    kind, where = place
-    return lambda story, count=2: asyncio.run(
-        run_with(lambda: kind(where, SESSION_MS), story, count)
-    )
+def play_simulated(story, count=2):
+    world = Cluster(seed=0)
+
+    def make():
+        return StoreClient(world.store, "client", world.clients.loop, SESSION_MS)
+
+    world.store.on_append = lambda entry: None
+    with world.running():
+        task = world.spawn(run_with(make, story, count))
+        world.scheduler.run_until(task.done, limit=600 * SECOND, step=SECOND)
+        task.result()
+
+
+@pytest.fixture(params=["sqlite", "zookeeper", "simulated"])
+def play(request, tmp_path):
+    if request.param == "simulated":
+        return play_simulated
+    if request.param == "sqlite":
+        make = partial(SqliteStore, tmp_path / "metadata.db", SESSION_MS)
+    else:
+        make = partial(
+            ZooKeeperStore, request.getfixturevalue("zookeeper").fresh_path(), SESSION_MS
+        )
+    return lambda story, count=2: asyncio.run(run_with(make, story, count))
 
 
 async def until_sessions(store, expected):

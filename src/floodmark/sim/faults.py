@@ -41,7 +41,7 @@ def both_ways(name: str, others: list[str]) -> list[Route]:
     return [route for other in others for route in ((name, other), (other, name))]
 
 
-def _set_routes(cluster: Cluster, table: dict[Route, T], routes: list[Route], value: T) -> Undo:
+def set_routes(cluster: Cluster, table: dict[Route, T], routes: list[Route], value: T) -> Undo:
     table |= dict.fromkeys(routes, value)
 
     def undo() -> None:
@@ -57,25 +57,38 @@ def _set(target: object, name: str, value: object, normal: object) -> Undo:
     return lambda: setattr(target, name, normal)
 
 
+def _restart(cluster: Cluster, machine: Machine) -> Undo:
+    """Sometimes a broker is back before its network is."""
+
+    def start() -> None:
+        if machine.run is None and cluster.chance.random() < 0.3:
+            cluster.trace.note(machine.name, "FAULT: starts cut off from its peers")
+            heal = loss_of_peers(cluster, machine)
+            cluster.scheduler.after(cluster.chance.randint(1, 10 * SECOND), heal)
+        machine.start()
+
+    return start
+
+
 # Processes and machines
 
 
 @_fault
 def crash(cluster: Cluster, machine: Machine) -> Undo:
     machine.crash()
-    return machine.start
+    return _restart(cluster, machine)
 
 
 @_fault
 def clean_stop(cluster: Cluster, machine: Machine) -> Undo:
     machine.stop()
-    return machine.start
+    return _restart(cluster, machine)
 
 
 @_fault
 def power_loss(cluster: Cluster, machine: Machine) -> Undo:
     machine.cut_power(cluster.chance.choice([None, cluster.chance]))
-    return machine.start
+    return _restart(cluster, machine)
 
 
 @_fault
@@ -137,12 +150,14 @@ def clock_drift(cluster: Cluster, machine: Machine) -> Undo:
 @_fault
 def wiped_disk(cluster: Cluster, machine: Machine) -> Undo:
     machine.wipe()
-    return machine.start
+    return _restart(cluster, machine)
 
 
 @_fault
 def slow_disk(cluster: Cluster, machine: Machine) -> Undo:
-    return _set(machine, "disk_latency", cluster.chance.choice([50 * MS, 3 * SECOND]), MS)
+    return _set(
+        machine, "disk_latency", cluster.chance.choice([50 * MS, 3 * SECOND]), machine.disk_latency
+    )
 
 
 @_fault
@@ -162,26 +177,32 @@ def failing_disk(cluster: Cluster, machine: Machine) -> Undo:
 @_fault
 def isolation(cluster: Cluster, machine: Machine) -> Undo:
     routes = both_ways(machine.name, [*_others(cluster, machine), STORE])
-    return _set_routes(cluster, cluster.wires.cuts, routes, None)
+    return set_routes(cluster, cluster.wires.cuts, routes, None)
 
 
 @_fault
 def partition(cluster: Cluster, machine: Machine) -> Undo:
     routes = both_ways(machine.name, _some(cluster, [*_others(cluster, machine), STORE, "client"]))
-    return _set_routes(cluster, cluster.wires.cuts, routes, None)
+    return set_routes(cluster, cluster.wires.cuts, routes, None)
+
+
+@_fault
+def loss_of_peers(cluster: Cluster, machine: Machine) -> Undo:
+    routes = both_ways(machine.name, _others(cluster, machine))
+    return set_routes(cluster, cluster.wires.cuts, routes, None)
 
 
 @_fault
 def one_way_partition(cluster: Cluster, machine: Machine) -> Undo:
     routes = both_ways(machine.name, _some(cluster, [*_others(cluster, machine), STORE, "client"]))
-    return _set_routes(cluster, cluster.wires.cuts, routes[cluster.chance.randrange(2) :: 2], None)
+    return set_routes(cluster, cluster.wires.cuts, routes[cluster.chance.randrange(2) :: 2], None)
 
 
 @_fault
 def delay(cluster: Cluster, machine: Machine) -> Undo:
     routes = both_ways(machine.name, _some(cluster, [*_others(cluster, machine), "client"]))
     length = cluster.chance.choice([30 * MS, 400 * MS, 2 * SECOND])
-    return _set_routes(cluster, cluster.wires.delays, routes, length)
+    return set_routes(cluster, cluster.wires.delays, routes, length)
 
 
 @_fault
@@ -195,7 +216,7 @@ def wrong_fencing(cluster: Cluster, machine: Machine) -> Undo:
     """A firewall makes a live broker look crashed."""
     routes = [(other, machine.name) for other in _some(cluster, _others(cluster, machine))]
     cluster.wires.reset(routes.__contains__)
-    return _set_routes(cluster, cluster.wires.firewalls, routes, None)
+    return set_routes(cluster, cluster.wires.firewalls, routes, None)
 
 
 # The metadata store
@@ -215,7 +236,7 @@ def store_down(cluster: Cluster, machine: Machine) -> Undo:
 @_fault
 def store_lag(cluster: Cluster, machine: Machine) -> Undo:
     length = cluster.chance.choice([200 * MS, 1500 * MS, 5 * SECOND])
-    return _set_routes(cluster, cluster.wires.delays, both_ways(machine.name, [STORE]), length)
+    return set_routes(cluster, cluster.wires.delays, both_ways(machine.name, [STORE]), length)
 
 
 @_fault

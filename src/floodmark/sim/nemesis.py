@@ -6,13 +6,14 @@ leader, a cut, a restart, a proposal on its way.
 
 from floodmark import events
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.faults import FAULTS, Undo
+from floodmark.sim.faults import FAULTS, Undo, both_ways, set_routes
 from floodmark.sim.shape import Shape
 from floodmark.sim.workload import Workload
 from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.scheduler import MS, SECOND
 
 MAX_AMBUSHES = 25  # Each can cause the next.
+_DEPOSING = ("crash", "clean stop", "session expiry", "wrong fencing", "isolation")
 _DELICATE = (events.BecameLeader, events.TailCut, events.Registered, events.WentOffline)
 
 
@@ -24,6 +25,7 @@ class Nemesis:
         self._shape = shape
         self._workload = workload
         self._ambushes = 0
+        self._links_left = 0
         self._active: dict[Undo, None] = {}
         self._has_stopped = False
         cluster.on_event = self._saw_event
@@ -50,22 +52,56 @@ class Nemesis:
                 machine.start()  # It may have stopped by itself.
             elif chance.random() < 0.1:
                 machine.files.write_back()
-        many = chance.random() < 0.2
-        victims = (
-            chance.sample(machines, chance.randint(1, len(machines))) if many else [self._victim()]
-        )
-        name = chance.choice(self._shape.faults)
-        self._workload.stir()
-        for machine in victims:
-            self._after(self._span(4 * MS, 30 * MS), self._strike, name, machine)
+        if chance.random() < self._shape.chain_odds:
+            self._cluster.trace.count("chain of quick elections")
+            self._links_left = chance.randint(2, 5)
+            self._depose(self._victim())
+        else:
+            many = chance.random() < 0.25
+            count = chance.randint(min(2, len(machines)), len(machines))
+            self._attack(chance.sample(machines, count) if many else [self._victim()], 30 * MS)
         self._next_round()
 
     def _victim(self) -> Machine:
         machines = self._cluster.machines
         _, truth = self._chance.choice(self._cluster.checker.live_partitions())
-        if truth.stored.leader in machines and self._chance.random() < 0.4:
+        if truth.stored.leader in machines and self._chance.random() < 0.5:
             return machines[truth.stored.leader]
         return self._chance.choice(list(machines.values()))
+
+    def _poke(self) -> None:
+        if not self._has_stopped:
+            self._workload.poke(self._chance.choice(self._cluster.checker.live_partitions())[0])
+
+    def _attack(self, victims: list[Machine], within: int) -> None:
+        self._workload.stir()
+        self._poke()
+        for _ in range(self._chance.choice([1, 1, 2])):
+            name = self._chance.choice(self._shape.faults)
+            for machine in victims:
+                self._after(self._span(4 * MS, within), self._strike, name, machine)
+
+    def _depose(self, leader: Machine) -> None:
+        """Let it write what no other replica gets, then end it. Its successor is next."""
+        if self._has_stopped:
+            return
+        others = [each for each in self._cluster.machines.values() if each is not leader]
+        routes = both_ways(leader.name, [each.name for each in others])
+        self._cluster.trace.note(leader.name, "FAULT: cut off from its peers, about to be deposed")
+        heal = set_routes(self._cluster, self._cluster.wires.cuts, routes, None)
+        for _ in range(self._chance.randint(1, 3)):
+            self._after(self._span(20 * MS), self._poke)
+
+        def end() -> None:
+            # Before the heal, or what it wrote would still get out.
+            self._cluster.wires.reset(routes.__contains__)
+            self._strike(self._chance.choice(_DEPOSING), leader)
+            if self._chance.random() < 0.5:
+                heal()
+
+        self._after(60 * MS, end)
+        self._active[heal] = None
+        self._after(60 * MS + self._span(2 * SECOND, 10 * SECOND), self._end, heal)
 
     def _strike(self, name: str, machine: Machine) -> None:
         if self._has_stopped:
@@ -88,7 +124,10 @@ class Nemesis:
             undo()
 
     def _saw_event(self, machine: Machine, event: events.Event) -> None:
-        if isinstance(event, _DELICATE):
+        if isinstance(event, events.BecameLeader) and self._links_left > 0:
+            self._links_left -= 1
+            self._after(0, self._depose, machine)
+        elif isinstance(event, _DELICATE):
             self._ambush(machine)
 
     def _saw_proposal(self, name: str, entry: bytes) -> None:
@@ -97,7 +136,5 @@ class Nemesis:
     def _ambush(self, machine: Machine) -> None:
         if self._ambushes < MAX_AMBUSHES and self._chance.random() < self._shape.ambush_odds:
             self._ambushes += 1
-            self._workload.stir()
             victim = machine if self._chance.random() < 0.7 else self._victim()
-            name = self._chance.choice(self._shape.faults)
-            self._after(self._span(MS, 10 * MS, 200 * MS), self._strike, name, victim)
+            self._after(0, self._attack, [victim], self._chance.choice([MS, 200 * MS]))

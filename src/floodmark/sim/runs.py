@@ -24,6 +24,7 @@ _SEEDS_IN_FLIGHT = 1000
 FAULT_COUNTS = (*FAULTS, *SAFE_OPERATIONS, *UNCLEAN_OPERATIONS)
 RARE_STATES = (
     "acknowledged write",
+    "chain of quick elections",
     "retry recognised",
     "handover",
     "laggard left the ISR",
@@ -92,6 +93,7 @@ def run_seed(
     with cluster.running():
         for id in range(1, shape.brokers + 1):
             cluster.machine(id).settings = shape.settings
+            cluster.machine(id).disk_latency = cluster.chance.choice([MS, MS, 20 * MS])
             cluster.machine(id).start()
         cluster.scheduler.run_for(SECOND)
         with cluster.admin([1]) as admin:

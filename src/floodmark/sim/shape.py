@@ -13,10 +13,12 @@ SAFE_OPERATIONS = (
     "create or delete a topic",
     "add a partition",
     "change min.insync.replicas",
+    "change flush.messages",
     "elect preferred leaders",
 )
 UNCLEAN_OPERATIONS = ("switch unclean election", "force an election")
 _OPERATION_THAT_CHANGES = {
+    "log.flush.interval.messages": ("change flush.messages",),
     "min.insync.replicas": ("change min.insync.replicas",),
     "unclean.leader.election.enable": UNCLEAN_OPERATIONS,
 }
@@ -32,6 +34,7 @@ class Shape:
     operations: list[str]
     faults: list[str]
     ambush_odds: float  # That a delicate moment is met with a fault at once.
+    chain_odds: float  # That a round starts a chain of quick elections.
     duration_s: int
 
     def __str__(self) -> str:
@@ -75,5 +78,6 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         operations=[name for name in operations if chance.random() < 0.4 and name not in fixed],
         faults=chance.sample(faults, pick([2, 3, 5, 8, len(faults)])),
         ambush_odds=pick([0, 0.05, 0.2, 0.4]),
+        chain_odds=pick([0, 0, 0.15, 0.4]),
         duration_s=chance.randint(110, 140),
     )

@@ -1,7 +1,7 @@
 """Random clients: producers of every kind, consumers, and an operator."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from floodmark.admin import topics
@@ -57,6 +57,19 @@ class Workload:
         """Make the clients act now, so that a fault finds requests under way."""
         for wakeup in self._wakeups:
             wakeup.ring()
+
+    def poke(self, key: Key) -> None:
+        """One write, straight to the true leader, which other clients may take long to find."""
+        truth = self._cluster.checker.partitions[key]
+
+        async def write() -> None:
+            with suppress(OSError), closing(self._cluster.client(15_000)) as client:
+                client.leaders[key] = leader
+                await self._send(client, key, [self._new_write(key, -1, {})], acks)
+
+        leader, acks = (truth.stored.leader, -1), self._chance.choice([1, ALL])
+        if truth.stored.leader >= 0:
+            self._tasks.append(self._cluster.spawn(write()))
 
     def stop(self) -> None:
         for task in self._tasks:
@@ -238,6 +251,8 @@ class Workload:
                 await topics.alter_topic(
                     admin, name, {"min.insync.replicas": str(chance.randint(1, 3))}
                 )
+            case "change flush.messages":
+                await topics.alter_topic(admin, name, {"flush.messages": chance.choice(["1", "9"])})
             case "switch unclean election":
                 value = chance.choice(["true", "false"])
                 await topics.alter_topic(admin, name, {"unclean.leader.election.enable": value})

@@ -66,6 +66,8 @@ def parse_line(number: int, line: str) -> Step | None:
     given, expected = tokens[1:arrow], tokens[arrow + 1 :]
     if loose := [token for token in expected if "=" not in token]:
         raise StepError(f"{quoted(loose[0])} is no expectation; write NAME=VALUE")
+    if arrow < len(tokens) and not expected:
+        raise StepError("nothing is expected; write NAME=VALUE")
     words = [token for token in given if "=" not in token]
     text = " ".join(line.split())
     return Step(number, text, tokens[0].lower(), words, _pairs(given), _pairs(expected))

@@ -163,6 +163,11 @@ class Loop:
     ) -> Handle:
         return self.after(round(when * SECOND) - self._scheduler.now, callback, *arguments)
 
+    def call_later(
+        self, delay: float, callback: Callable[..., object], *arguments: object
+    ) -> Handle:
+        return self.after(round(delay * SECOND), callback, *arguments)
+
     def time(self) -> float:
         return self._scheduler.now / SECOND
 

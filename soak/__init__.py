@@ -1,0 +1,1 @@
+"""`floodmark verify` against real brokers and a ZooKeeper ensemble, under random faults."""

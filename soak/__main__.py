@@ -1,0 +1,168 @@
+"""Three brokers and three ZooKeeper servers, each on a host of its own, are killed, paused and cut
+off from each other at random while `floodmark verify` writes and reads. Exits as `verify` does."""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from soak.network import Network
+from tests.support.commands import FLOODMARK
+from tests.support.zookeeper import JAR, server_command
+
+BROKERS = [f"broker{id}" for id in (1, 2, 3)]
+KEEPERS = [f"keeper{id}" for id in (1, 2, 3)]
+SERVERS = BROKERS + KEEPERS
+
+
+class Site:
+    def __init__(self, network, folder):
+        self.network = network
+        self.folder = folder
+        self.bootstrap = ",".join(f"{network.addresses[host]}:9092" for host in BROKERS)
+        self.processes = {}
+        self.commands = {host: self._keeper(host) for host in KEEPERS}
+        self.commands |= {host: self._broker(host) for host in BROKERS}
+
+    def _keeper(self, host):
+        members = {f"server.{h[-1]}": f"{self.network.addresses[h]}:2888:3888" for h in KEEPERS}
+        settings = {"clientPort": 2181, "initLimit": 20, "syncLimit": 6, **members}
+        command = server_command("quorum.QuorumPeerMain", self.folder / host, settings)
+        (self.folder / host / "myid").write_text(host[-1])
+        return command
+
+    def _broker(self, host):
+        settings = {
+            "broker.id": host[-1],
+            "listeners": f"PLAINTEXT://{self.network.addresses[host]}:9092",
+            "log.dirs": self.folder / host,
+            "zookeeper.connect": ",".join(self.network.addresses[each] for each in KEEPERS),
+            "log.segment.bytes": 4 << 20,
+            "floodmark.metadata.snapshot.entries": 40,
+        }
+        return [*FLOODMARK, "broker", *(f"--override={key}={v}" for key, v in settings.items())]
+
+    def start_stopped(self):
+        for host, command in self.commands.items():
+            if host not in self.processes or self.processes[host].poll() is not None:
+                with (self.folder / f"{host}.log").open("ab") as log:
+                    started = subprocess.Popen(
+                        self.network.on(host, *command), stdout=log, stderr=log
+                    )
+                self.processes[host] = started
+
+    def send(self, hosts, number):
+        for host in hosts:
+            self.processes[host].send_signal(number)
+
+    def heal(self):
+        for host in SERVERS:
+            self.network.block(host, [])
+        self.send(self.processes, signal.SIGCONT)
+        self.start_stopped()
+
+    def floodmark(self, *arguments):
+        return self.network.on("client", *FLOODMARK, *arguments, "-b", self.bootstrap)
+
+    def await_health(self):
+        wait = self.floodmark("cluster", "wait", "--brokers", 3, "--in-sync", "--timeout", 10)
+        for _ in range(12):
+            self.heal()
+            if subprocess.run(wait, capture_output=True).returncode == 0:
+                return
+        sys.exit("The cluster did not become healthy.")
+
+    def replicas_are_identical(self):
+        def segments(host):
+            root = self.folder / host
+            return {path.relative_to(root): path.read_bytes() for path in root.glob("soak-*/*.log")}
+
+        first = segments(BROKERS[0])
+        return bool(first) and all(segments(host) == first for host in BROKERS[1:])
+
+    def end(self):
+        self.send(self.processes, signal.SIGKILL)
+        for process in self.processes.values():
+            process.wait()
+
+
+def inject(site, chance):
+    pool = chance.choice([BROKERS, BROKERS, BROKERS, KEEPERS, SERVERS])
+    hosts = chance.sample(pool, chance.choice([1, 1, 1, 2, 3]))
+    others = [host for host in SERVERS if host not in hosts]
+    signals = {"kill": signal.SIGKILL, "stop": signal.SIGTERM, "pause": signal.SIGSTOP}
+    fault = chance.choice([*signals, "kill", "isolate", "partition", "one-way partition"])
+    if fault in signals:
+        site.send(hosts, signals[fault])
+        return fault, ", ".join(hosts)
+    if fault != "isolate":
+        others = chance.sample(others, chance.randint(1, len(others)))
+    for host in hosts:
+        site.network.block(host, others)
+    for host in others if fault != "one-way partition" else ():
+        site.network.block(host, hosts)
+    return fault, f"{', '.join(hosts)} from {', '.join(others)}"
+
+
+def soak(site, chance, seconds):
+    site.await_health()
+    subprocess.run(site.floodmark("topic", "create", "soak", "--partitions", 6), check=True)
+    command = site.floodmark(
+        "verify", "--topic", "soak", "--duration", seconds, "--timeout", 180, "--json"
+    )
+    faults, began = Counter(), time.monotonic()
+    with (
+        (site.folder / "report.json").open("w") as report,
+        (site.folder / "verify.log").open("w") as log,
+    ):
+        verify = site.processes["client"] = subprocess.Popen(command, stdout=report, stderr=log)
+    while time.monotonic() - began < seconds and verify.poll() is None:
+        time.sleep(chance.uniform(0, 8))
+        for _ in range(chance.choice([1, 1, 2])):
+            fault, whom = inject(site, chance)
+            faults[fault] += 1
+            print(f"{time.monotonic() - began:6.0f} s  {fault}: {whom}", flush=True)
+            time.sleep(chance.choice([0.2, 3, 8, 14]))
+        site.heal()
+    site.await_health()
+    with suppress(subprocess.TimeoutExpired):
+        verify.wait(600)
+    print(json.dumps(faults), (site.folder / "report.json").read_text(), sep="\n")
+    crashed = [h for h in BROKERS if "Traceback" in (site.folder / f"{h}.log").read_text()]
+    identical = site.replicas_are_identical()
+    print(f"Replicas byte-identical: {identical}. Brokers with a traceback: {crashed}.")
+    return verify.returncode == 0 and identical and not crashed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the faults")
+    options = parser.parse_args()
+    if os.geteuid() or not JAR.exists() or not all(map(shutil.which, ("ip", "nft", "java"))):
+        sys.exit("The soak needs root, and Debian's packages iproute2, nftables and zookeeper.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder = Path(tempfile.mkdtemp(prefix="floodmark-soak-"))
+    print(f"Seed {options.seed}. Logs and data are in {folder}, and stay there if it fails.")
+    with Network([*SERVERS, "client"]) as network:
+        site = Site(network, folder)
+        try:
+            passed = soak(site, random.Random(options.seed), options.minutes * 60)
+        finally:
+            site.end()
+    if not passed:
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

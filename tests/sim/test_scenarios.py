@@ -1,0 +1,91 @@
+import pytest
+
+from floodmark.errors import FloodmarkError
+from floodmark.sim.story.player import play
+from floodmark.sim.story.script import built_in_names, load
+from tests.sim.mutants import without
+
+RULE_OF = {
+    "restart-keeps-the-tail": "cut by epoch, never to the high watermark",
+    "back-to-back-elections": "a log that ends in an epoch the leader lacks has forked",
+    "forked-fetch-does-not-count": "a forked fetch does not count",
+    "reply-from-the-old-leader": "a reply from the old leader is ignored",
+    "write-outlives-its-leader": "waiting writes fail when the leader steps down",
+    "unconfirmed-shrink": "a laggard is waited for until its removal is stored",
+    "joining-below-the-epoch-start": "joining takes more than reaching the high watermark",
+    "end-never-goes-back": "a new leader withholds the end offset",
+    "dead-incarnation": "only the incarnation that caught up may join",
+    "lone-leader": "nothing commits below min ISR",
+    "last-replica-standing": "an unclean restart ends eligibility",
+    "power-loss-everywhere": "recovery waits for every candidate",
+    "torn-write": "recovery checks checksums",
+    "retry-after-failover": "a retry is recognised",
+    "newest-epoch-is-not-best": "a newer epoch must contain the best candidate's log",
+    "brokers-disagree": "min ISR comes from the metadata log",
+    "half-a-registration": "registering ends the old incarnation's roles",
+    "recovery-winner-loses-power": "candidates are remembered after recovery",
+    "stale-log-report": "a report ends with its broker's registration",
+    "cut-undone-by-power-loss": "a log is fsynced when it is opened or cut",
+    "page-cache-after-a-crash": "a log is fsynced when it is opened or cut",
+    "leader-counts-only-fsynced": "the leader counts only what it has fsynced",
+    "follower-counts-only-fsynced": "a follower fsyncs before it fetches again",
+    "clean-stop-after-a-crash": "a marker vouches only for the last registered process",
+    "folder-removed-after-a-clean-stop": "a marker vouches only for logs that end where it says",
+    "wrong-fencing-is-no-loss": "the same process registers as clean",
+    "tail-after-two-elections": "any later lossy election marks a tail",
+    "handover-lands-late": "writes wait while a handover is in doubt",
+    "two-leaders-at-once": "with unclean election, writes end with the session",
+    "frozen-lowest-id": "every broker fences",
+    "copied-data-directory": "a replaced broker exits",
+}
+MORE_RULES = [
+    ("not-found-is-not-failed", "an append that timed out may still land"),
+    ("not-found-is-not-failed", "a proposed newcomer is waited for"),
+    ("behind-the-snapshot", "a trimmed position cannot be used again"),
+    ("behind-the-snapshot", "a reader behind the snapshot loads it"),
+]
+
+
+@pytest.mark.parametrize("name", built_in_names())
+def test_scenario(name):
+    for seed in range(3):
+        outcome = play(name, load(name), seed=seed)
+        assert outcome.failure is None, "\n".join(outcome.timeline)
+
+
+@pytest.mark.parametrize(("name", "rule"), [*RULE_OF.items(), *MORE_RULES])
+def test_scenario_fails_without_its_rule(name, rule):
+    with without(rule):
+        assert play(name, load(name)).failure
+
+
+def test_a_scenario_as_people_type_it(tmp_path):
+    clean = "start 1,2\ncreate 1,2\nproduce a,b -> result=0 isr=1,2\n"
+    typed = "\ufeff# it's mine\r\n\r\n  START 1, 2\r\nCreate\t1 ,2 # x\r\n"
+    typed += "produce a, b->Result = 0 ISR=1, 2"
+    (tmp_path / "typed").write_text(typed, newline="")
+    first, second = play("clean", clean), play("typed", load(str(tmp_path / "typed")))
+    assert (second.failure, second.counts) == (None, first.counts)
+
+
+def test_an_unmet_expectation_names_its_line():
+    failure = play("story", "start 1\ncreate 1\n\nexpect leader=2").failure
+    assert failure.detail == "line 4: leader is 1, not 2"
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("crsh 1", "did you mean crash"),
+        ("crash", r"write crash BROKERS \[after=...\]"),
+        ("crash 7", "never been started"),
+        ("advance 5", "such as 7s"),
+        ("expect leeder=1", "did you mean leader"),
+        ("expect", "nothing is expected"),
+        ("produce a", "no topic"),
+        ("set min.insync.replicas=x", "whole number"),
+    ],
+)
+def test_a_bad_line_is_explained(line, complaint):
+    with pytest.raises(FloodmarkError, match=f"Line 2 of story: .*{complaint}"):
+        play("story", f"start 1\n{line}")
