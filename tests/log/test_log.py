@@ -11,7 +11,7 @@ from floodmark.log.flush import Flush
 from floodmark.log.recovery import cut_log, open_log
 from floodmark.protocol.batch import read_header, stamp
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.records import Record, build_batch, read_records
+from floodmark.protocol.records import Record, build_batch, outline_records
 from tests.support.wire import batch_of
 
 CONFIG = TopicConfig.resolve({"segment.bytes": "3000", "index.interval.bytes": "300"})
@@ -80,7 +80,9 @@ class Model:
             assert [offset for *_, offset in (known.batches if known else [])] == offsets
         if headers:
             below = self.chance.choice(headers).next_offset
-            records = [r for batch in self.batches for r in read_records(batch) if r.offset < below]
+            records = [
+                r for batch in self.batches for r in outline_records(batch) if r.offset < below
+            ]
             for time in self.chance.sample(range(11_000), 10):
                 expected = next((r for r in records if r.timestamp >= time), None)
                 assert search.first_at_or_after(log, time, below=below) == expected

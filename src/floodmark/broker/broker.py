@@ -1,6 +1,7 @@
 """A broker's life: the order in which it starts, and in which it stops."""
 
 import asyncio
+import errno
 from contextlib import suppress
 from functools import partial
 
@@ -161,6 +162,11 @@ class Broker:
     def _explained(self, failure: BaseException) -> BaseException:
         if isinstance(failure, StoreUnavailableError):
             return FloodmarkError(f"Cannot start without the {self._store.location}: {failure}")
+        if isinstance(failure, OSError) and failure.errno in (errno.EMFILE, errno.ENFILE):
+            return FloodmarkError(
+                "The broker has run out of open files: each partition takes up to five. Raise the "
+                "limit (ulimit -n), and start it again."
+            )
         if isinstance(failure, OSError):
             return FloodmarkError(
                 f"The data directory {self._context.config.log_dir} failed: {failure}. The broker "

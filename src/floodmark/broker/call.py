@@ -53,6 +53,7 @@ class Call:
     version: int
     correlation_id: int
     refreshed: bool = False
+    awaits_new_logs: bool = True  # When it is refreshed.
     chunks: list[Bytes] | None = None  # The reply, once there is one.
     # Later requests wait for this one's reply, unless a handler has done all its effects.
     holds_back_later: bool = True

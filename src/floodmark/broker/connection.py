@@ -4,9 +4,11 @@ A client that sends faster than it is served, or does not read, is simply not re
 """
 
 import asyncio
+import socket
 import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from inspect import iscoroutine
 from typing import cast
 
@@ -48,6 +50,12 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
         self._peer = ":".join(map(str, (transport.get_extra_info("peername") or ("?",))[:2]))
         self._registry[self] = None
+        if len(self._registry) > (limit := self.services.config.max_connections):
+            self.drop(f"{limit} connections are open already; raise max.connections or ulimit -n")
+        elif endpoint := transport.get_extra_info("socket"):
+            # Or the connection of a peer that vanished would stay for ever.
+            with suppress(OSError):
+                endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._abandon_calls()
@@ -108,6 +116,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._in_pump = False
         if self._closed:
             return
+        self._frames.shrink()
         if self._leaving:
             if not self._has_work_left():
                 self.close()
@@ -165,7 +174,8 @@ class ClientConnection(asyncio.BufferedProtocol):
     async def _serve_refreshed(self, handler: Handler, call: Call, frame: memoryview) -> None:
         await self.services.serving.wait()
         await self.services.refresh()
-        await self.services.await_new_logs()
+        if call.awaits_new_logs:
+            await self.services.await_new_logs()
         if not self._closed:
             call.refreshed = True
             self._serve(handler, call, frame)

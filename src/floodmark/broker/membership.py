@@ -126,6 +126,7 @@ class Membership:
             defaults,
             clean,
             damaged,
+            directory.ignores_case,
         )
         shared_defaults: dict[str, str] = {}
 
@@ -161,6 +162,7 @@ class Membership:
                 me.rack,
                 image.published_defaults,
                 clean=True,
+                ignores_case=me.ignores_case,
             )
         ]
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -26,7 +27,8 @@ def run_broker(config: BrokerConfig, *, lifeline: socket.socket | None = None) -
     """
     for warning in config.warnings:
         _log(config, "warning", warning)
-    _allow_open_files()
+    # Connections must never take the files that logs need.
+    config = replace(config, max_connections=min(config.max_connections, _allow_open_files() // 2))
     gc.freeze()  # Modules never become garbage, and scanning them would add to every pause.
     asyncio.run(_run(config, lifeline))
 
@@ -65,12 +67,14 @@ def _store(config: BrokerConfig) -> MetadataStore:
     return SqliteStore(path, config.session_timeout_ms)
 
 
-def _allow_open_files() -> None:
+def _allow_open_files() -> int:
     # Each partition keeps a file open, and the usual soft limit is 1024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_OPEN_FILES)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return wanted if allowed == resource.RLIM_INFINITY else allowed
 
 
 def _log(config: BrokerConfig, level: Level, text: str) -> None:

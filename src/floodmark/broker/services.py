@@ -52,6 +52,10 @@ class Services:
             async with self.clock.timeout(REFRESH_LIMIT_MS):
                 await self.replicas.wait_for_folders()
 
+    async def let_others_run(self) -> None:
+        """For each turn of a loop whose length a client chooses."""
+        await asyncio.sleep(0)
+
     def deadline(self, timeout_ms: int = 0) -> int:
         wait_ms = min(timeout_ms, MAX_ADMIN_WAIT_MS) if timeout_ms > 0 else DEFAULT_ADMIN_WAIT_MS
         return self.clock.monotonic_ms() + wait_ms

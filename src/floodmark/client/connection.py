@@ -137,6 +137,7 @@ class Connection(asyncio.BufferedProtocol):
         try:
             while (frame := self._frames.pop()) is not None:
                 self._deliver(frame)
+            self._frames.shrink()
         except MalformedMessageError as error:
             self._fail(ConnectionError, f"{self.peer} sent a malformed reply: {error}")
 

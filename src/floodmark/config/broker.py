@@ -31,6 +31,7 @@ class BrokerConfig:
     replica_fetch_response_max_bytes: int
     fetch_max_bytes: int
     socket_request_max_bytes: int
+    max_connections: int
     num_partitions: int
     default_replication_factor: int
     auto_create_topics: bool
@@ -79,6 +80,7 @@ class BrokerConfig:
             replica_fetch_response_max_bytes=int(text["replica.fetch.response.max.bytes"]),
             fetch_max_bytes=int(text["fetch.max.bytes"]),
             socket_request_max_bytes=int(text["socket.request.max.bytes"]),
+            max_connections=int(text["max.connections"]),
             num_partitions=int(text["num.partitions"]),
             default_replication_factor=int(text["default.replication.factor"]),
             auto_create_topics=text["auto.create.topics.enable"] == "true",

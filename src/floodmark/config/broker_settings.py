@@ -16,7 +16,7 @@ from floodmark.config.setting import (
 )
 from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS
 
-_HOST = r"(?:\[[0-9A-Za-z:.%]+\]|[0-9A-Za-z._-]+)"
+_HOST = r"(?:\[[0-9A-Za-z:.%]+\]|[0-9A-Za-z_-]{1,63}(?:\.[0-9A-Za-z_-]{1,63})*\.?)"
 _SERVER = rf"{_HOST}(?::[0-9]{{1,5}})?"
 _LISTENERS = ListOf(Text("NAME://HOST:PORT", rf"[0-9A-Za-z_-]+://{_HOST}?:[0-9]{{1,5}}"))
 _LISTENER_NAME = Text("the name of a listener", r"[0-9A-Za-z_-]*")
@@ -124,6 +124,12 @@ _DEFINITIONS = (
         Whole(1),
         str(100 * 2**20),
         "A larger request closes its connection.",
+    ),
+    Setting(
+        "max.connections",
+        Whole(1),
+        "10000",
+        "Further connections are closed at once. Lowered to half of the limit on open files.",
     ),
     Setting("num.partitions", Whole(1), "1", "Partitions of a new topic, unless it says."),
     Setting(

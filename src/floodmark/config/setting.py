@@ -9,6 +9,7 @@ from floodmark.errors import FloodmarkError
 
 INT_MAX = 2**31 - 1
 LONG_MAX = 2**63 - 1
+MAX_VALUE_BYTES = 2**15 - 1  # What DescribeConfigs can carry.
 
 # Kafka's ConfigType numbers, as DescribeConfigs reports them.
 _BOOLEAN, _STRING, _INT, _LONG, _DOUBLE, _LIST = 1, 2, 3, 5, 6, 7
@@ -122,6 +123,8 @@ class Setting:
         value = self.kind.canonical(text.strip())
         if value is None:
             raise SettingError(f"{self.name} cannot be {quoted(text)}. Use {self.kind.expected}.")
+        if len(value.encode(errors="replace")) > MAX_VALUE_BYTES:
+            raise SettingError(f"{self.name} is longer than {MAX_VALUE_BYTES} bytes. Shorten it.")
         return value
 
     def honours(self, value: str) -> bool:

@@ -2,12 +2,14 @@
 
 import asyncio
 import fcntl
+import ipaddress
 import os
 import random
 import shutil
 import socket
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import PurePath
 
@@ -127,9 +129,9 @@ class SystemNetwork:
         # asyncio folds the failures of a name's several addresses into one plain OSError, which
         # would hide a refusal.
         failures: list[OSError] = []
-        for *_, address in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        for address in await _addresses(host):
             try:
-                await loop.create_connection(lambda: protocol, str(address[0]), port)
+                await loop.create_connection(lambda: protocol, address, port)
             except OSError as failure:
                 failures.append(failure)
             else:
@@ -137,6 +139,19 @@ class SystemNetwork:
         raise next((f for f in failures if isinstance(f, ConnectionRefusedError)), failures[0])
 
 
+async def _addresses(host: str) -> list[str]:
+    with suppress(ValueError):
+        return [str(ipaddress.ip_address(host))]  # So that it never waits behind slow lookups.
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except ValueError:
+        raise OSError(f"{host!r} is not a host name") from None
+    return [str(address[0]) for *_, address in found]
+
+
 class ThreadWorkers:
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor()  # Not the loop's own, which name lookups can fill.
+
     async def run(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(None, work)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)

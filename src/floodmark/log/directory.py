@@ -74,6 +74,7 @@ class DataDirectory:
                 "another directory."
             ) from None
         self.identity = self._claim(broker_id, new_id)
+        self.ignores_case = disk.exists(path / _IDENTITY.upper())
         disk.remove(path / "trash")
         for name in ("cut", "stray", "trash"):
             disk.make_directory(path / name)
@@ -162,8 +163,8 @@ class DataDirectory:
         path = self.path / f"{topic}-{partition}"
         if self._disk.exists(path):
             raise FloodmarkError(
-                f"{path} exists already. If this file system ignores letter case, two topics may "
-                "differ only by it: delete one. Otherwise start the broker again."
+                f"{path} exists already. Start the broker again. If two topics differ only in "
+                "letter case, it needs a file system that tells them apart."
             )
         draft = self.path / "trash" / f"new-{id_text(topic_id)}-{partition}"
         self._disk.make_directory(draft)

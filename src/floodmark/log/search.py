@@ -2,10 +2,10 @@
 
 from floodmark.log.log import Log
 from floodmark.log.segment import Segment
-from floodmark.protocol.records import Record, read_records
+from floodmark.protocol.records import Outline, outline_records
 
 
-def first_at_or_after(log: Log, timestamp: int, *, below: int) -> Record | None:
+def first_at_or_after(log: Log, timestamp: int, *, below: int) -> Outline | None:
     for segment in log.segments:
         if segment.summary.max_timestamp < timestamp:
             continue
@@ -14,12 +14,12 @@ def first_at_or_after(log: Log, timestamp: int, *, below: int) -> Record | None:
             if header.base_offset >= below:
                 return None
             if header.max_timestamp >= timestamp:
-                records = read_records(memoryview(segment.file.read(position, header.size)))
+                records = outline_records(memoryview(segment.file.read(position, header.size)))
                 return next((record for record in records if record.timestamp >= timestamp), None)
     return None
 
 
-def newest(log: Log, *, below: int) -> Record | None:
+def newest(log: Log, *, below: int) -> Outline | None:
     """The first record with the greatest timestamp."""
     timestamp = max(_max_timestamp(log, segment, below) for segment in log.segments)
     return first_at_or_after(log, timestamp, below=below) if timestamp >= 0 else None

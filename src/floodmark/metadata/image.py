@@ -163,6 +163,7 @@ class Image:
             record.listeners,
             record.peer_listener,
             record.rack,
+            record.ignores_case,
         )
         damaged = frozenset(record.damaged)
 

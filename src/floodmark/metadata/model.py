@@ -23,6 +23,7 @@ class BrokerInfo(msgspec.Struct, frozen=True):
     listeners: dict[str, Address]
     peer_listener: str
     rack: str | None
+    ignores_case: bool = False  # Its file system does.
     fenced: str = ""  # Why it is fenced; empty while it is not.
     stopping: bool = False
 

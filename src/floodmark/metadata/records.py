@@ -30,6 +30,7 @@ class RegisterBroker(_Record, frozen=True):
     defaults: dict[str, str]  # Become the cluster's.
     clean: bool  # It holds all that it held under its last registration...
     damaged: tuple[tuple[bytes, int], ...] = ()  # ...apart from these partitions.
+    ignores_case: bool = False
 
 
 class FenceBroker(_Record, frozen=True):

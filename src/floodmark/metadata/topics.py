@@ -97,6 +97,14 @@ def add_partitions(
 
 
 def _check_collision(image: Image, name: str) -> None:
+    if any(broker.ignores_case for broker in image.brokers.values()):
+        for other in image.topics_by_name:
+            if other.lower() == name.lower():
+                raise ApiError(
+                    ErrorCode.INVALID_TOPIC_EXCEPTION,
+                    f"Topic '{name}' collides with existing topic '{other}': a broker's file "
+                    "system ignores letter case. Choose another name.",
+                )
     if "." not in name and "_" not in name:
         return
     folded = name.replace(".", "_")

@@ -17,7 +17,7 @@ from fastcrc import crc32
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from floodmark.protocol.compression import Compression, decompress
+from floodmark.protocol.compression import Allowance, Compression, decompress
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.scan import NATIVE as NATIVE
 from floodmark.protocol.scan import Fault, scan
@@ -120,7 +120,12 @@ def seal(batch: bytearray | memoryview, header: BatchHeader) -> None:
 
 
 def validate_produced(
-    batch: memoryview, *, max_bytes: int, require_keys: bool, allow_zstd: bool
+    batch: memoryview,
+    *,
+    max_bytes: int,
+    require_keys: bool,
+    allow_zstd: bool,
+    allowance: Allowance | None = None,
 ) -> BatchHeader:
     """Check the records field of a Produce request, in Kafka's order and with its error codes.
 
@@ -142,7 +147,7 @@ def validate_produced(
         raise ApiError(ErrorCode.CORRUPT_MESSAGE, "The batch does not match its checksum.")
     _check_claims(header)
 
-    records = decompress(header.compression, batch[HEADER_BYTES:])
+    records = decompress(header.compression, batch[HEADER_BYTES:], allowance)
     fault, index, max_timestamp = scan(
         records, header.record_count, header.base_timestamp, require_keys
     )

@@ -23,6 +23,15 @@ class Compression(IntEnum):
     ZSTD = 4
 
 
+class Allowance:
+    """What all the batches of one request may decompress to, together."""
+
+    __slots__ = ("remaining",)
+
+    def __init__(self) -> None:
+        self.remaining = MAX_DECOMPRESSED_BYTES
+
+
 def compress(codec: int, data: bytes | bytearray) -> memoryview:
     import cramjam
 
@@ -42,12 +51,19 @@ def compress(codec: int, data: bytes | bytearray) -> memoryview:
             return memoryview(cramjam.zstd.compress(data))
 
 
-def decompress(codec: int, data: memoryview) -> memoryview:
+def decompress(codec: int, data: memoryview, allowance: Allowance | None = None) -> memoryview:
     if not codec:
         return data
+    allowance = allowance or Allowance()
+    limit, allowance.remaining = allowance.remaining, 0  # A failure may have cost as much.
+    plain = _decompress(codec, data, limit)
+    allowance.remaining = limit - len(plain)
+    return plain
+
+
+def _decompress(codec: int, data: memoryview, limit: int) -> memoryview:
     import cramjam  # Only brokers that meet a compressed batch pay for loading it.
 
-    limit = MAX_DECOMPRESSED_BYTES
     try:
         match codec:
             case Compression.GZIP:
@@ -65,7 +81,7 @@ def decompress(codec: int, data: memoryview) -> memoryview:
     except cramjam.OutputLimitExceededError:
         raise ApiError(
             ErrorCode.MESSAGE_TOO_LARGE,
-            f"The batch decompresses to more than {limit} bytes. Send smaller batches.",
+            f"The request decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes. Send less.",
         ) from None
     except (cramjam.DecompressionError, ValueError) as error:
         raise ApiError(

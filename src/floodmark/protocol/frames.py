@@ -30,13 +30,16 @@ class FrameBuffer:
         unread, capacity = self._end - self._start, len(self._view)
         if unread == capacity:
             self._move_to(max(min(capacity * 4, self._needed + _READ_AHEAD_BYTES), capacity + 4096))
-        elif capacity > _MAX_IDLE_BYTES and not unread:
-            self._move_to(_INITIAL_BYTES)
         elif self._start:
             self._view[:unread] = self._view[self._start : self._end]
             self._start, self._end = 0, unread
         # Whatever is read beyond this frame must be moved to the front later, so keep that short.
         return self._view[self._end : max(self._needed, self._end) + _READ_AHEAD_BYTES]
+
+    def shrink(self) -> None:
+        """Give back what an unusually large frame took. Frames in use stay valid."""
+        if self._start == self._end and len(self._view) > _MAX_IDLE_BYTES:
+            self._move_to(_INITIAL_BYTES)
 
     def _move_to(self, capacity: int) -> None:
         unread = self._view[self._start : self._end]

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -20,6 +21,16 @@ class Record(Struct):
     key: bytes | None = None
     value: bytes | None = None
     headers: list[tuple[str, bytes | None]] = []
+
+
+class Outline(NamedTuple):
+    """A record without its value and headers, which can be large or many."""
+
+    offset: int
+    timestamp: int
+    key: memoryview | None
+    is_tombstone: bool
+    encoded: memoryview
 
 
 def split_batches(data: Bytes) -> Iterator[tuple[BatchHeader, memoryview]]:
@@ -55,6 +66,32 @@ def read_records(batch: Bytes) -> Iterator[Record]:
                 f"Record {index} of the batch at offset {header.base_offset} is malformed.",
             ) from None
         yield record
+
+
+def outline_records(batch: Bytes) -> Iterator[Outline]:
+    """For a batch that has been validated."""
+    header = read_header(batch)
+    data = decompress(header.compression, memoryview(batch)[HEADER_BYTES : header.size])
+    end = 0
+    for _ in range(header.record_count):
+        length, body = read_signed(data, start := end)
+        end = body + length
+        timestamp_delta, position = read_signed(data, body + 1, 64)
+        offset_delta, position = read_signed(data, position)
+        key, position = _read_sized(data, position)
+        yield Outline(
+            header.base_offset + offset_delta,
+            _timestamp(header, timestamp_delta),
+            key,
+            read_signed(data, position)[0] < 0,
+            data[start:end],
+        )
+
+
+def _timestamp(header: BatchHeader, delta: int) -> int:
+    if header.has_log_append_time:
+        return header.max_timestamp
+    return wrap_int64(header.base_timestamp + delta)
 
 
 def build_batch(
@@ -108,10 +145,9 @@ def _read_record(body: memoryview, header: BatchHeader) -> Record:
         headers.append((str(name, "utf-8", "replace"), _copy(content)))
     if header_count < 0 or position != len(body):
         raise ValueError("wrong record length")
-    timestamp = wrap_int64(header.base_timestamp + timestamp_delta)
     return Record(
         header.base_offset + offset_delta,
-        header.max_timestamp if header.has_log_append_time else timestamp,
+        _timestamp(header, timestamp_delta),
         _copy(key),
         _copy(value),
         headers,

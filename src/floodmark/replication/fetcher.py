@@ -15,8 +15,9 @@ from floodmark.replication.replica import Replica
 
 FIRST_BACKOFF_MS = 10
 MAX_BACKOFF_MS = 1000
-# The first fetch after new records comes back soon, with the high watermark that they caused.
-HIGH_WATERMARK_WAIT_MS = 20
+# After new records, a fetch comes back soon with the high watermark that they caused. After new
+# partitions too, since more may follow.
+BRIEF_WAIT_MS = 20
 
 # One side has not read the latest metadata yet.
 _PASSING_ERRORS = (
@@ -61,7 +62,8 @@ class Fetcher:
         self._in_flight: dict[tuple[bytes, int], _Asked] = {}
         self._connection: Connection | None = None
         self._wakeup = Wakeup(self._clock)
-        self._copied_records = False
+        self._expects_more = False
+        self._wait_ms = 0  # Of the fetch that is out.
         self._trouble = ""
 
     def follow(self, replica: Replica) -> None:
@@ -72,7 +74,10 @@ class Fetcher:
         self._replicas[replica] = _Backoff(epoch)
         self._wakeup.ring()
         asked = self._in_flight.get(replica.key)
-        if self._connection and self._in_flight and not (asked and asked.still_holds()):
+        if asked and asked.still_holds():
+            return
+        self._expects_more = True
+        if self._connection and self._in_flight and self._wait_ms > BRIEF_WAIT_MS:
             # The fetch that is out may wait long, and this partition's writes would wait with it.
             self._in_flight = {}
             self._connection.close()
@@ -125,8 +130,8 @@ class Fetcher:
     def _next_request(self) -> FetchRequest:
         config, now_ms = self._context.config, self._clock.monotonic_ms()
         wait_ms = config.replica_fetch_wait_max_ms
-        if self._copied_records:
-            wait_ms = min(wait_ms, HIGH_WATERMARK_WAIT_MS)
+        if self._expects_more:
+            wait_ms = min(wait_ms, BRIEF_WAIT_MS)
         topics: list[FetchRequest.FetchTopic] = []
         for replica, backoff in self._replicas.items():
             log = replica.log
@@ -149,6 +154,7 @@ class Fetcher:
                     partition_max_bytes=config.replica_fetch_max_bytes,
                 )
             )
+        self._wait_ms, self._expects_more = wait_ms, False
         me = self._context.journal.image.brokers[config.broker_id]
         return FetchRequest(
             replica_state=FetchRequest.ReplicaState(me.id, me.epoch),
@@ -160,7 +166,6 @@ class Fetcher:
 
     async def _take(self, response: FetchResponse) -> None:
         in_flight, self._in_flight = self._in_flight, {}
-        self._copied_records = False
         for topic in response.responses:
             for data in topic.partitions:
                 asked = in_flight.get((topic.topic_id, data.partition_index))
@@ -190,7 +195,7 @@ class Fetcher:
             return
         backoff.delay_ms = 0
         if data.records:
-            self._copied_records, self._trouble = True, ""
+            self._expects_more, self._trouble = True, ""
             # To the back of the queue, or busy partitions could fill every reply.
             self._replicas[replica] = self._replicas.pop(replica)
 

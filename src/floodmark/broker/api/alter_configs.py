@@ -61,6 +61,7 @@ async def _alter_all(
     change = partial(broker.change_one, deadline_ms=broker.deadline(), dry_run=dry_run)
     times_named = Counter(resource for resource, _ in wanted)
     for (kind, name), edits in wanted:
+        await broker.let_others_run()
         try:
             if times_named[kind, name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this resource twice.")

@@ -26,6 +26,7 @@ async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopic
     deadline_ms = broker.deadline(request.timeout_ms)
     times_named = Counter(topic.name for topic in request.topics)
     for wanted in {topic.name: topic for topic in request.topics}.values():
+        await broker.let_others_run()
         try:
             if times_named[wanted.name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this topic twice.")

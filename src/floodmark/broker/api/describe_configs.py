@@ -20,7 +20,9 @@ MAX_RESOURCES = 10_000  # A few bytes of request make kilobytes of reply.
 async def describe_configs(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
     await call.broker.refresh()
     response = DescribeConfigsResponse()
-    for number, resource in enumerate(request.resources):
+    distinct = {(each.resource_type, each.resource_name): each for each in request.resources}
+    for number, resource in enumerate(distinct.values()):
+        await call.broker.let_others_run()
         kind, name = resource.resource_type, resource.resource_name
         result = DescribeConfigsResponse.DescribeConfigsResult(0, None, kind, name)
         keys = frozenset(resource.configuration_keys or ())

@@ -23,6 +23,7 @@ def fetch(call: Call, request: FetchRequest) -> FetchResponse | None:
     broker = call.broker
     asker = request.replica_state or FetchRequest.ReplicaState(request.replica_id)
     is_follower = asker.replica_id >= 0
+    call.awaits_new_logs = not is_follower  # Commits on its other partitions would wait too.
     reads = [
         _read(call, _key(call, topic), wanted, is_follower)
         for topic in request.topics

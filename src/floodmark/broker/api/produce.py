@@ -10,6 +10,7 @@ from functools import partial
 from floodmark.broker.call import Call, handles
 from floodmark.host.interface import Timer
 from floodmark.protocol.batch import validate_produced
+from floodmark.protocol.compression import Allowance
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import PRODUCE, ProduceRequest, ProduceResponse
 from floodmark.replication.leader import ALL, Leader
@@ -44,9 +45,10 @@ def _refusal(call: Call, request: ProduceRequest) -> ApiError | None:
 class _Write:
     """One request, from its appends to its reply."""
 
-    __slots__ = ("_call", "_failure", "_request", "_response", "_timer", "_waiting")
+    __slots__ = ("_allowance", "_call", "_failure", "_request", "_response", "_timer", "_waiting")
 
     def __init__(self, call: Call, request: ProduceRequest) -> None:
+        self._allowance = Allowance()
         self._call = call
         self._request = request
         self._response = ProduceResponse()
@@ -83,6 +85,7 @@ class _Write:
                 max_bytes=config.max_message_bytes,
                 require_keys=config.compact,
                 allow_zstd=self._call.version >= _ZSTD_SINCE,
+                allowance=self._allowance,
             )
             result.base_offset = leader.append(batch, header)
         except ApiError as error:
