@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait for other processes, so a few workers pay even on two cores.
 WORKERS ?= 3
 
-.PHONY: up test lint bench mutants soak
+.PHONY: up test lint bench compat mutants soak
 
 up: .venv/runs
 	$(BIN)/floodmark up $(ARGS)
@@ -19,6 +19,10 @@ lint: .venv/tests
 
 bench: .venv/tests
 	$(BIN)/python -m bench.compare $(ARGS)
+	$(BIN)/python -m bench.growth
+
+compat: .venv/tests
+	$(BIN)/pytest -q -n 2 compat $(ARGS)
 
 mutants: .venv/tests
 	$(BIN)/python -m tests.sim.mutants

@@ -34,6 +34,18 @@ APIS = [
     "IncrementalAlterConfigs",
     "DescribeCluster",
     "ElectLeaders",
+    "JoinGroup",
+    "SyncGroup",
+    "Heartbeat",
+    "LeaveGroup",
+    "OffsetCommit",
+    "OffsetFetch",
+    "ListGroups",
+    "DescribeGroups",
+    "DeleteGroups",
+    "OffsetDelete",
+    "DeleteRecords",
+    "DescribeLogDirs",
 ]
 # Kafka 4 dropped Produce v0-2 but still advertises them, or older librdkafka stops compressing.
 MIN_VERSION_OVERRIDES = {"Produce": 0}

@@ -148,6 +148,41 @@ class TailCut(Event, frozen=True):
     path: str
 
 
+class StartMoved(Event, frozen=True):
+    template = "{partition}: now starts at offset {offset}; removed {segments} segment(s)"
+    partition: str
+    offset: int
+    segments: int
+
+
+class StartedAfresh(Event, frozen=True):
+    level = "warning"
+    template = "{partition}: copying afresh from offset {offset}, since {reason}"
+    partition: str
+    offset: int
+    reason: str
+
+
+class Compacted(Event, frozen=True):
+    template = "{partition}: compacted below offset {offset}, from {before} to {after} bytes"
+    partition: str
+    offset: int
+    before: int
+    after: int
+
+
+class GroupChanged(Event, frozen=True):
+    template = "group {group!r}: {what}"
+    group: str
+    what: str
+
+
+class CoordinatorTrouble(Event, frozen=True):
+    level = "warning"
+    template = "consumer groups: {reason}"
+    reason: str
+
+
 class TailExpired(Event, frozen=True):
     template = "removed the saved tail {path}, which passed its size or age limit"
     path: str

@@ -11,6 +11,9 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from floodmark.broker.membership import Membership
+from floodmark.groups.group import Group
+from floodmark.groups.shard import Shard
+from floodmark.log import compaction, retention
 from floodmark.log import recovery as log_recovery
 from floodmark.log.producers import Producers
 from floodmark.metadata import recovery, transitions
@@ -192,6 +195,32 @@ RULES = {
             "elif self._trusts_silence():",
             "elif self._trusts_silence() and self._journal.image.controller == self._id:",
         ),
+    ],
+    "a replica that missed tombstones starts afresh": [
+        Edit(Replica.must_start_afresh, "max(log.end_offset, self._fits_purge) < purged", "False"),
+    ],
+    "compaction stays below the high watermark": [
+        Edit(compaction.plan_cleaning, "min(committed, log.durable_offset)", "log.end_offset"),
+    ],
+    "compaction keeps a producer's last batches": [
+        Edit(
+            compaction.Cleaning.survey, "header.producer_id in self._log.producers.by_id", "False"
+        ),
+    ],
+    "retention stays below the high watermark": [
+        Edit(retention.retained_from, "end > committed or ", ""),
+        Edit(Replica.move_start, "min(offset, self.high_watermark)", "offset"),
+    ],
+    "only a current member commits": [
+        Edit(Group.check_committer, "self.current(member_id, instance_id, generation)", "pass"),
+    ],
+    "a commit is acknowledged only when it is replicated": [
+        Edit(
+            Shard.write, "read_header(batch))", "read_header(batch)); write.answer(ErrorCode.NONE)"
+        ),
+    ],
+    "a new coordinator reads its whole log": [
+        Edit(Shard._load, "self._apply(", "record.offset + 1 < log.end_offset and self._apply("),
     ],
     "a replaced broker exits": [
         Edit(Membership.check_registration, "if me is None:", "if me is None:\n        return"),

@@ -35,6 +35,10 @@ RULE_OF = {
     "tail-after-two-elections": "any later lossy election marks a tail",
     "handover-lands-late": "writes wait while a handover is in doubt",
     "two-leaders-at-once": "with unclean election, writes end with the session",
+    "missed-tombstone": "a replica that missed tombstones starts afresh",
+    "uncommitted-value-displaces-nothing": "compaction stays below the high watermark",
+    "retry-after-compaction": "compaction keeps a producer's last batches",
+    "retention-waits-for-commit": "retention stays below the high watermark",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }
@@ -57,6 +61,15 @@ def test_scenario(name):
 def test_scenario_fails_without_its_rule(name, rule):
     with without(rule):
         assert play(name, load(name)).failure
+
+
+@pytest.mark.parametrize("fault", ["crash", "power-cut"])
+def test_compaction_survives_a_fault_at_every_one_of_its_steps(fault):
+    story = load("crash-while-compacting").replace("power-cut", fault).replace("-> processes=0", "")
+    story = story.replace("start 1\nadvance", "heal\nstart 1\nadvance")
+    for changes in range(60):
+        outcome = play("story", story.replace("after=12", f"after={changes}"))
+        assert outcome.failure is None, "\n".join(outcome.timeline)
 
 
 def test_a_scenario_as_people_type_it(tmp_path):

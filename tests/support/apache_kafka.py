@@ -52,7 +52,10 @@ def java(main, *arguments, jvm=QUICK_JVM):
 
 def tool(name, *arguments, stdin=""):
     """Run a class of org.apache.kafka.tools, and return what it printed."""
-    command = java(f"org.apache.kafka.tools.{name}", *arguments)
+    return run(java(f"org.apache.kafka.tools.{name}", *arguments), stdin)
+
+
+def run(command, stdin=""):
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -121,6 +124,7 @@ class KafkaCluster(Inspection):
             "default.replication.factor": factor,
             "offsets.topic.replication.factor": factor,
             "min.insync.replicas": min(2, factor),
+            "log.initial.task.delay.ms": 10**9,  # Tests write ancient timestamps.
         } | self._settings
         self.data.mkdir(parents=True, exist_ok=True)
         path = self.data / f"node-{id}.properties"

@@ -11,7 +11,9 @@ from tests.support.programs import free_ports, wait_until
 
 class Cluster(Supervisor, Inspection):
     def __init__(self, data, *, brokers=3, settings=None, zookeeper=None):
-        overrides = {key: str(value) for key, value in (settings or {}).items()}
+        # Tests write ancient timestamps, and those that want retention ask for it.
+        settings = {"log.retention.check.interval.ms": 10**9} | (settings or {})
+        overrides = {key: str(value) for key, value in settings.items()}
         port = free_ports(brokers)[0]
         super().__init__(
             plan_cluster(data, brokers=brokers, port=port, zookeeper=zookeeper, overrides=overrides)

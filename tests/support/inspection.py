@@ -1,6 +1,7 @@
 """Asking a running cluster, Floodmark or Apache Kafka, about itself."""
 
 from floodmark.admin.client import Target, parse_servers
+from floodmark.admin.groups import describe_group
 from floodmark.admin.topics import alter_topic, create_topic
 from floodmark.errors import FloodmarkError
 from tests.support.programs import wait_until
@@ -25,6 +26,9 @@ class Inspection:
 
     def alter_topic(self, name, changes, via=None):
         self.via(via).run(lambda admin: alter_topic(admin, name, changes))
+
+    def group(self, name):
+        return self.target.run(lambda admin: describe_group(admin, name))
 
     def partitions(self, topic, via=None):
         return self.via(via).run(lambda admin: admin.metadata([topic])).topics[0].partitions

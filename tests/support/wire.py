@@ -84,9 +84,11 @@ class Wire:
 
     def values(self, topic):
         """Everything that a consumer may read."""
-        values = []
-        while found := values_in((data := self.fetch(topic, len(values))).records):
-            values += found
+        values, offset = [], self.offset(topic, -2).offset
+        while (data := self.fetch(topic, offset)).records:
+            for header, batch in split_batches(data.records):
+                values += [each.value for each in read_records(batch) if each.offset >= offset]
+                offset = header.next_offset
         assert data.error_code == 0
         return values
 

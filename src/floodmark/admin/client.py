@@ -14,7 +14,7 @@ from floodmark.host.system import system_host
 from floodmark.metadata.model import Address
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import METADATA, MetadataRequest, MetadataResponse
-from floodmark.protocol.schema import Api, Req, Resp
+from floodmark.protocol.schema import NEVER, Api, Req, Resp
 
 DEFAULT_PORT = 9092
 CONNECT_TIMEOUT_MS = 3000
@@ -107,12 +107,13 @@ class Admin:
         *,
         broker: int | None = None,
         timeout_ms: int | None = None,
+        newest: int = NEVER,
     ) -> Resp:
         """Ask any broker, or one that the last `metadata` listed. Never sends twice."""
         connection = await self.connect(broker)
         limit_ms = timeout_ms or self.target.timeout_ms + _REPLY_MARGIN_MS
         try:
-            return await connection.request(api, request, timeout_ms=limit_ms)
+            return await connection.request(api, request, timeout_ms=limit_ms, newest=newest)
         except OSError as error:
             raise UnreachableError(f"No answer to {api.name}: {error}.") from None
 

@@ -2,12 +2,32 @@
 
 from contextlib import suppress
 
-from floodmark.admin.client import Admin, UnreachableError
-from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest, MetadataResponse
+from floodmark.admin.client import Admin, UnreachableError, check
+from floodmark.admin.topics import check_listed
+from floodmark.protocol.generated import (
+    DELETE_RECORDS,
+    LIST_OFFSETS,
+    DeleteRecordsRequest,
+    ListOffsetsRequest,
+    MetadataResponse,
+)
 
 LATEST = -1
 EARLIEST = -2
 _CONSUMER = -1
+
+
+async def delete_records(admin: Admin, topic: str, partition: int, *, offset: int) -> int:
+    """Below the offset; `LATEST` deletes all that is committed. Returns the new start."""
+    (listed,) = (await admin.metadata([topic])).topics
+    check_listed(listed)
+    leader = next((p.leader_id for p in listed.partitions if p.partition_index == partition), -1)
+    shapes = DeleteRecordsRequest
+    wanted = [shapes.DeleteRecordsTopic(topic, [shapes.DeleteRecordsPartition(partition, offset)])]
+    reply = await admin.ask(DELETE_RECORDS, shapes(wanted, admin.target.timeout_ms), broker=leader)
+    (result,) = reply.topics[0].partitions
+    check(result.error_code, None, f"{topic}-{partition}")
+    return result.low_watermark
 
 
 async def list_offsets(

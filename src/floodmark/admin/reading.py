@@ -15,8 +15,8 @@ from floodmark.errors import FloodmarkError
 if TYPE_CHECKING:
     from confluent_kafka import Message
 
-_POLL_S = 0.05
-_POLL_RECORDS = 2000
+POLL_S = 0.05
+POLL_RECORDS = 2000
 NO_END = 2**63
 
 
@@ -60,7 +60,7 @@ def _span(key: tuple[str, int], start: int, first: int, end: int) -> Span:
 
 
 def read_spans(
-    target: Target, topic: str, spans: dict[int, Span], timeout_s: float
+    target: Target, topic: str, spans: dict[int, Span], timeout_s: float, limit: int = NO_END
 ) -> "Generator[list[Message], None, None]":
     from confluent_kafka import Consumer, KafkaError, TopicPartition
 
@@ -69,9 +69,9 @@ def read_spans(
     with closing(new_client(Consumer, target, defaults=CONSUMER_DEFAULTS, fixed=fixed)) as consumer:
         consumer.assign([TopicPartition(topic, index, spans[index].start) for index in ends])
         deadline = time.monotonic() + timeout_s
-        while ends:
+        while ends and limit:
             records, failure = [], None
-            for message in consumer.consume(_POLL_RECORDS, _POLL_S):
+            for message in consumer.consume(min(limit, POLL_RECORDS), POLL_S):
                 index, offset, error = (
                     message.partition() or 0,
                     message.offset() or 0,
@@ -88,6 +88,7 @@ def read_spans(
                     del ends[index]
             if records:
                 yield records
+                limit -= len(records)
                 deadline = time.monotonic() + timeout_s
             if failure is not None:
                 raise FloodmarkError(f"Cannot go on reading {topic}: {failure.str()}.")

@@ -12,6 +12,7 @@ from floodmark.broker.peers import PeerWatch
 from floodmark.broker.services import Services
 from floodmark.config.broker import BrokerConfig
 from floodmark.errors import FloodmarkError
+from floodmark.groups.coordinator import Coordinator
 from floodmark.host.interface import Host
 from floodmark.host.tasks import Tasks
 from floodmark.log.directory import DataDirectory
@@ -95,6 +96,8 @@ class Broker:
         membership.check_registration()
         self.services.replicas = ReplicaManager(context, storage, found)
         self.services.replicas.start()
+        self.services.groups = Coordinator(context, self.services.replicas)
+        spawn(self.services.groups.expire_offsets())
         self.services.serving.set()
         self._peers.update()
         spawn(membership.watch_sessions())
@@ -108,6 +111,7 @@ class Broker:
         try:
             self._membership.check_registration()
             self.services.replicas.update(touched)
+            self.services.groups.update()
             self._peers.update()
         except Exception as error:
             # Replicas that missed a change must not go on, whoever happened to be reading.

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple, Protocol
 from msgspec import Struct
 
 from floodmark.broker.services import Services
+from floodmark.groups.group import Group
+from floodmark.groups.shard import Shard
 from floodmark.host.interface import Bytes
+from floodmark.metadata.model import Topic
 from floodmark.metadata.topics import find_partition, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.schema import Api, Req, Resp
@@ -20,6 +23,7 @@ _PERHAPS_BEHIND = (
     ErrorCode.UNKNOWN_TOPIC_ID,
     ErrorCode.UNKNOWN_LEADER_EPOCH,
     ErrorCode.NOT_LEADER_OR_FOLLOWER,
+    ErrorCode.NOT_COORDINATOR,
 )
 
 
@@ -39,6 +43,7 @@ class Line(Protocol):
 
     services: Services
     listener: str
+    peer: str
 
     def call_finished(self) -> None: ...
 
@@ -52,6 +57,7 @@ class Call:
     api: Api[Any, Any]
     version: int
     correlation_id: int
+    client_id: str = ""
     refreshed: bool = False
     awaits_new_logs: bool = True  # When it is refreshed.
     chunks: list[Bytes] | None = None  # The reply, once there is one.
@@ -73,9 +79,39 @@ class Call:
         try:
             return self.broker.replicas.leader(topic, partition, epoch)
         except ApiError as error:
-            if error.code in _PERHAPS_BEHIND and not self.refreshed:
-                raise RefreshFirst from None
-            return error.with_traceback(None)
+            return self.unless_behind(error)
+
+    def group(self, id: str, *, absent: ErrorCode = ErrorCode.UNKNOWN_MEMBER_ID) -> Group:
+        """Raises `ApiError` or `RefreshFirst`."""
+        if not id:
+            raise ApiError(ErrorCode.INVALID_GROUP_ID)
+        if entry := self.shard(id).entries.get(id):
+            return entry.group
+        raise ApiError(absent)
+
+    def shard(self, group: str) -> Shard:
+        """Raises `ApiError` or `RefreshFirst`."""
+        try:
+            return self.broker.groups.shard(group)
+        except ApiError as error:
+            raise self.unless_behind(error) from None
+
+    def partition_of(self, topic: str | bytes, partition: int) -> Topic | ApiError:
+        """The topic, if it has such a partition. May raise `RefreshFirst`."""
+        try:
+            find_partition(found := find_topic(self.broker.image, topic), partition)
+        except ApiError as error:
+            return self.unless_behind(error)
+        return found
+
+    def reply_later(self) -> None:
+        """The request has had its effect, and the client may leave before its reply."""
+        self.on_abandon = lambda: None
+
+    def unless_behind(self, error: ApiError) -> ApiError:
+        if error.code in _PERHAPS_BEHIND and not self.refreshed:
+            raise RefreshFirst from None
+        return error.with_traceback(None)
 
     def nodes(self, *, fenced_too: bool = False) -> dict[int, Node]:
         """The brokers as this client can reach them."""

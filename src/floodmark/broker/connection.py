@@ -39,7 +39,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._registry = registry
         self._frames = FrameBuffer(services.config.socket_request_max_bytes)
         self._calls: deque[Call] = deque()
-        self._peer = ""
+        self.peer = ""
         self._closed = False
         self._leaving = False
         self._in_pump = False
@@ -48,7 +48,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._peer = ":".join(map(str, (transport.get_extra_info("peername") or ("?",))[:2]))
+        self.peer = ":".join(map(str, (transport.get_extra_info("peername") or ("?",))[:2]))
         self._registry[self] = None
         if len(self._registry) > (limit := self.services.config.max_connections):
             self.drop(f"{limit} connections are open already; raise max.connections or ulimit -n")
@@ -68,7 +68,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def drop(self, reason: str) -> None:
         if not self._closed:
-            self.services.context.emit(ConnectionDropped(self._peer, reason))
+            self.services.context.emit(ConnectionDropped(self.peer, reason))
             self.close()
 
     def _abandon_calls(self) -> None:
@@ -160,7 +160,8 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._spawn(lambda: self._serve_refreshed(handler, call, kept))
 
     def _serve(self, handler: Handler, call: Call, frame: memoryview) -> None:
-        _, request = decode_request(handler.api, frame)
+        header, request = decode_request(handler.api, frame)
+        call.client_id = header.client_id or ""
         result = handler.serve(call, request)
         if iscoroutine(result):
 
@@ -195,7 +196,7 @@ class ClientConnection(asyncio.BufferedProtocol):
             self.drop(f"malformed request: {error}")
         else:
             trace = "".join(traceback.format_exception(error))
-            self.services.context.emit(HandlerCrashed(self._peer, trace))
+            self.services.context.emit(HandlerCrashed(self.peer, trace))
             self.close()
 
     def call_finished(self) -> None:

@@ -7,12 +7,15 @@ from typing import TypeVar
 
 from floodmark.broker.membership import Membership
 from floodmark.config.topic import without_effect
-from floodmark.events import SettingsWithoutEffect
+from floodmark.events import Event, SettingsWithoutEffect
+from floodmark.groups.coordinator import Coordinator
 from floodmark.metadata.image import Image
 from floodmark.metadata.journal import Decision, OutcomeUnknownError
 from floodmark.metadata.records import Record
 from floodmark.metadata.stores.interface import StoreUnavailableError
+from floodmark.metadata.topics import create_by_default
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.ids import new_id
 from floodmark.replication.context import Context
 from floodmark.replication.manager import ReplicaManager
 
@@ -25,7 +28,9 @@ R = TypeVar("R", bound=Record)
 
 
 class Services:
-    replicas: ReplicaManager  # Set before `serving` is.
+    # Set before `serving` is.
+    replicas: ReplicaManager
+    groups: Coordinator
 
     def __init__(self, context: Context, membership: Membership) -> None:
         self.context = context
@@ -34,6 +39,7 @@ class Services:
         self.membership = membership
         self.serving = asyncio.Event()
         self._producer_ids_issued = 0
+        self._last_noted: Event | None = None
 
     @property
     def image(self) -> Image:
@@ -89,6 +95,20 @@ class Services:
 
         await self.change(remember, deadline_ms)
         return latest[0]
+
+    async def ensure_topic(self, name: str, deadline_ms: int) -> None:
+        def decide(image: Image) -> list[Record]:
+            if name in image.topics_by_name:
+                return []
+            return [create_by_default(image, new_id(self.context.host.random), name, self.config)]
+
+        await self.change(decide, deadline_ms)
+
+    def note_once(self, event: Event) -> None:
+        """For trouble that every retry of a client would report again."""
+        if event != self._last_noted:
+            self.context.emit(event)
+        self._last_noted = event
 
     def note_inert_settings(self, resource: str, config: Mapping[str, str]) -> None:
         if names := without_effect(config):

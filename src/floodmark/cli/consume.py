@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -11,8 +12,10 @@ import click
 import msgspec
 
 from floodmark.admin.client import Target
+from floodmark.admin.membership import read_as_member
 from floodmark.admin.offsets import EARLIEST, LATEST
 from floodmark.admin.reading import NO_END, Span, find_spans, read_spans
+from floodmark.admin.topics import check_listed
 from floodmark.cli.options import INT32_MAX, SECONDS, TEXT, json_option
 from floodmark.cli.output import printable
 from floodmark.cli.remote import talks_to_cluster
@@ -39,6 +42,11 @@ def _start(ctx: click.Context, param: click.Parameter, text: str) -> int:
     metavar="beginning|end|OFFSET",
     callback=_start,
 )
+@click.option(
+    "--group",
+    type=TEXT,
+    help="Join this group, go on from its offsets, and commit what is printed.",
+)
 @click.option("-f", "--follow", is_flag=True, help="Go on waiting for new records.")
 @click.option("-n", "--max-messages", type=click.IntRange(1), metavar="N", help="Stop after N.")
 @click.option("--key-separator", metavar="TEXT", help="Print each key and this before its value.")
@@ -57,6 +65,7 @@ def consume(
     topic: str,
     partition: int | None,
     start: int,
+    group: str | None,
     follow: bool,
     max_messages: int | None,
     key_separator: str | None,
@@ -64,21 +73,37 @@ def consume(
     as_json: bool,
 ) -> None:
     """Print a topic's records, one a line, up to where it ends now."""
-    spans = target.run(lambda admin: find_spans(admin, topic, partition, start, timeout))
-    if follow:
-        spans = {index: Span(span.start, NO_END) for index, span in spans.items()}
+    remaining = max_messages or NO_END
+    if group is None:
+        spans = target.run(lambda admin: find_spans(admin, topic, partition, start, timeout))
+        if follow:
+            spans = {index: Span(span.start, NO_END) for index, span in spans.items()}
+        reading = read_spans(target, topic, spans, float("inf") if follow else timeout, remaining)
+    elif partition is not None or start >= 0 or not group:
+        raise click.UsageError(
+            "--group needs a name, and chooses partitions and offsets itself. "
+            "`floodmark group reset` moves it."
+        )
+    else:
+        check_listed(target.run(lambda admin: admin.metadata([topic])).topics[0])
+        reading = read_as_member(
+            target,
+            topic,
+            group,
+            from_end=start == LATEST,
+            limit=remaining,
+            timeout_s=None if follow else timeout,
+        )
     render = _as_json if as_json else _as_line(os.fsencode(key_separator or ""))
-    output, remaining = sys.stdout.buffer, max_messages or NO_END
-    reading = read_spans(target, topic, spans, float("inf") if follow else timeout)
+    output = sys.stdout.buffer
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it leaves its group.
     with suppress(*([KeyboardInterrupt] if follow else [])), closing(reading):
         for messages in reading:
-            lines = [render(message) for message in messages[:remaining]]
+            lines = list(map(render, messages))
             if output.isatty():
                 lines = [printable(line.decode(errors="replace")).encode() for line in lines]
             output.write(b"\n".join([*lines, b""]))
             output.flush()
-            if not (remaining := remaining - len(lines)):
-                break
 
 
 def _as_line(separator: bytes) -> "Callable[[Message], bytes]":

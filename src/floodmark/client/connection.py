@@ -14,7 +14,7 @@ from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import SOFTWARE_NAME
 from floodmark.protocol.frames import FrameBuffer
 from floodmark.protocol.generated import API_VERSIONS, ApiVersionsRequest
-from floodmark.protocol.schema import Api, Req, Resp
+from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.protocol.wire import decode_response, encode_request
 
 MAX_RESPONSE_BYTES = 1 << 30
@@ -75,12 +75,14 @@ class Connection(asyncio.BufferedProtocol):
     def supports(self, api: Api[Any, Any]) -> bool:
         return self.version(api) is not None
 
-    async def request(self, api: Api[Req, Resp], message: Req, *, timeout_ms: int) -> Resp:
+    async def request(
+        self, api: Api[Req, Resp], message: Req, *, timeout_ms: int, newest: int = NEVER
+    ) -> Resp:
         """Records in the reply point into the receive buffer: use them before the next await."""
         version = self.version(api)
         if version is None:
             raise ConnectionError(f"{self.peer} does not support {api.name}")
-        return await self.send(api, version, message, timeout_ms=timeout_ms)
+        return await self.send(api, min(version, newest), message, timeout_ms=timeout_ms)
 
     def send(
         self, api: Api[Req, Resp], version: int, message: Req, *, timeout_ms: int

@@ -41,6 +41,21 @@ class BrokerConfig:
     controlled_shutdown: bool
     producer_id_expiration_ms: int
     high_watermark_checkpoint_interval_ms: int
+    retention_check_interval_ms: int
+    cleaner_backoff_ms: int
+    cleaner_buffer_bytes: int
+    offsets_partitions: int
+    offsets_segment_bytes: int
+    offsets_commit_timeout_ms: int
+    offsets_retention_minutes: int
+    offsets_retention_check_interval_ms: int
+    offset_metadata_max_bytes: int
+    group_initial_delay_ms: int
+    group_min_session_ms: int
+    group_max_session_ms: int
+    group_max_size: int
+    cleaner_enable: bool
+    offsets_factor: int | None
     saved_tails_max_bytes: int
     saved_tails_max_ms: int
     metadata_snapshot_entries: int
@@ -94,6 +109,21 @@ class BrokerConfig:
             high_watermark_checkpoint_interval_ms=int(
                 text["replica.high.watermark.checkpoint.interval.ms"]
             ),
+            retention_check_interval_ms=int(text["log.retention.check.interval.ms"]),
+            cleaner_backoff_ms=int(text["log.cleaner.backoff.ms"]),
+            cleaner_buffer_bytes=int(text["log.cleaner.dedupe.buffer.size"]),
+            offsets_partitions=int(text["offsets.topic.num.partitions"]),
+            offsets_segment_bytes=int(text["offsets.topic.segment.bytes"]),
+            offsets_commit_timeout_ms=int(text["offsets.commit.timeout.ms"]),
+            offsets_retention_minutes=int(text["offsets.retention.minutes"]),
+            offsets_retention_check_interval_ms=int(text["offsets.retention.check.interval.ms"]),
+            offset_metadata_max_bytes=int(text["offset.metadata.max.bytes"]),
+            group_initial_delay_ms=int(text["group.initial.rebalance.delay.ms"]),
+            group_min_session_ms=int(text["group.min.session.timeout.ms"]),
+            group_max_session_ms=int(text["group.max.session.timeout.ms"]),
+            group_max_size=int(text["group.max.size"]),
+            cleaner_enable=text["log.cleaner.enable"] == "true",
+            offsets_factor=int(text["offsets.topic.replication.factor"] or 0) or None,
             saved_tails_max_bytes=int(text["floodmark.saved.tails.max.bytes"]),
             saved_tails_max_ms=int(text["floodmark.saved.tails.max.ms"]),
             metadata_snapshot_entries=int(text["floodmark.metadata.snapshot.entries"]),

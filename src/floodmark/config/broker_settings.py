@@ -168,6 +168,85 @@ _DEFINITIONS = (
         "Forget an idempotent producer that has not written for this long.",
     ),
     Setting(
+        "log.retention.check.interval.ms",
+        Whole(1, LONG_MAX),
+        "30000",
+        "How often to look for segments to delete.",
+    ),
+    Setting(
+        "log.cleaner.backoff.ms",
+        Whole(1, LONG_MAX),
+        "15000",
+        "How often to look for partitions to compact.",
+    ),
+    Setting(
+        "log.cleaner.dedupe.buffer.size",
+        Whole(1, LONG_MAX),
+        "134217728",
+        "The memory that compaction may use, at 120 bytes a key. More keys take more passes.",
+    ),
+    Setting(
+        "offsets.topic.num.partitions",
+        Whole(1, 10_000),
+        "8",
+        "Partitions of __consumer_offsets, when it is created.",
+    ),
+    Setting(
+        "offsets.topic.segment.bytes",
+        Whole(1024),
+        "16777216",
+        "Its segment size, which bounds what a new coordinator reads beyond the live offsets.",
+    ),
+    Setting(
+        "offsets.commit.timeout.ms",
+        Whole(1),
+        "5000",
+        "How long a coordinator waits for its write to commit.",
+    ),
+    Setting(
+        "offsets.retention.minutes",
+        Whole(1),
+        "10080",
+        "Offsets expire this long after their group emptied, or after a commit for a topic that"
+        " it does not subscribe to.",
+    ),
+    Setting(
+        "offsets.retention.check.interval.ms",
+        Whole(1, LONG_MAX),
+        "600000",
+        "How often to look for expired offsets.",
+    ),
+    Setting(
+        "offset.metadata.max.bytes", Whole(0), "4096", "The longest text that a commit may carry."
+    ),
+    Setting(
+        "group.initial.rebalance.delay.ms",
+        Whole(0),
+        "0",
+        "How long an empty group waits for more members to join.",
+    ),
+    Setting(
+        "group.min.session.timeout.ms",
+        Whole(0),
+        "6000",
+        "The shortest session that a member may ask for.",
+    ),
+    Setting(
+        "group.max.session.timeout.ms",
+        Whole(0),
+        "1800000",
+        "The longest session that a member may ask for.",
+    ),
+    Setting("group.max.size", Whole(1), "10000", "The most members that a group may have."),
+    Setting("log.cleaner.enable", Boolean(), "true", "Compact the topics that ask for it."),
+    Setting(
+        "offsets.topic.replication.factor",
+        Whole(1, 32767),
+        None,
+        "Replicas of __consumer_offsets. Unless given, 3; or fewer, if both the cluster and "
+        "default.replication.factor are smaller.",
+    ),
+    Setting(
         "floodmark.saved.tails.max.bytes",
         Whole(0, LONG_MAX),
         str(2**30),

@@ -39,10 +39,10 @@ _INERT_NAMES = """
     leader.imbalance.per.broker.percentage log.dir.failure.timeout.ms
     log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
     log.initial.task.delay.ms log.message.downconversion.enable log.message.format.version
-    log.message.timestamp.difference.max.ms log.retention.check.interval.ms
+    log.message.timestamp.difference.max.ms
     max.incremental.fetch.session.cache.slots max.request.partition.size.limit metric.reporters
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
-    num.replica.alter.log.dirs.threads num.replica.fetchers offset.metadata.max.bytes
+    num.replica.alter.log.dirs.threads num.replica.fetchers
     principal.builder.class process.roles producer.id.expiration.check.interval.ms
     producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests
     replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class

@@ -23,10 +23,7 @@ from floodmark.config.setting import (
 _NEVER = str(LONG_MAX)
 _DAY_MS = 86_400_000
 
-_NO_DELETION = "nothing is deleted by age or size yet"
-_NO_COMPACTION = "nothing is compacted yet"
-_NO_RECOMPRESSION = "batches are stored as the producer compressed them"
-_NO_STAMPING = "records keep the producer's timestamps, unchecked"
+_LEVEL = "For batches that the broker compresses."
 _NO_TIERS = "there is no tiered storage"
 _NO_THROTTLE = "replication is not throttled"
 
@@ -37,11 +34,10 @@ def _long(lowest: int) -> Whole:
     return Whole(lowest, LONG_MAX)
 
 
-def _inert(name: str, kind: Kind, default: object, why: str, honoured: object = None) -> Setting:
-    """A key that is stored and reported only. Unless told, its default asks for nothing."""
-    harmless = str(default if honoured is None else honoured)
+def _inert(name: str, kind: Kind, default: object, why: str) -> Setting:
+    """A key that is stored and reported only. Its default asks for nothing."""
     doc = f"Accepted without effect: {why}."
-    return Setting(name, kind, str(default), doc, effective=False, honoured=(harmless,))
+    return Setting(name, kind, str(default), doc, effective=False, honoured=(str(default),))
 
 
 _DEFINITIONS = (
@@ -84,30 +80,68 @@ _DEFINITIONS = (
         "cleanup.policy",
         ListOf(Choice("delete", "compact")),
         "delete",
-        "With compact, records must have keys. Nothing is compacted or deleted yet.",
-        honoured=("delete", ""),
+        "With delete, old segments go by age or size. With compact, only the last record of each "
+        "key is kept, and records must have keys.",
     ),
-    _inert("retention.ms", _long(-1), 7 * _DAY_MS, _NO_DELETION, honoured=-1),
-    _inert("retention.bytes", _long(-LONG_MAX - 1), -1, _NO_DELETION),
-    _inert("file.delete.delay.ms", _long(0), 60_000, _NO_DELETION),
-    _inert("delete.retention.ms", _long(0), _DAY_MS, _NO_COMPACTION),
-    _inert("min.compaction.lag.ms", _long(0), 0, _NO_COMPACTION),
-    _inert("max.compaction.lag.ms", _long(1), _NEVER, _NO_COMPACTION),
-    _inert("min.cleanable.dirty.ratio", Ratio(), 0.5, _NO_COMPACTION),
-    _inert(
+    Setting(
+        "retention.ms",
+        _long(-1),
+        str(7 * _DAY_MS),
+        "Delete a segment once its newest record is this old. -1 keeps it.",
+    ),
+    Setting(
+        "retention.bytes",
+        _long(-LONG_MAX - 1),
+        "-1",
+        "Delete a partition's oldest segment while this much would remain. -1 is no limit.",
+    ),
+    Setting(
+        "delete.retention.ms",
+        _long(0),
+        str(_DAY_MS),
+        "How long a tombstone stays after compaction first reaches it.",
+    ),
+    Setting("min.compaction.lag.ms", _long(0), "0", "Younger records are not compacted."),
+    Setting(
+        "max.compaction.lag.ms",
+        _long(1),
+        _NEVER,
+        "Older records are compacted, however small their share, in the newest segment too.",
+    ),
+    Setting(
+        "min.cleanable.dirty.ratio",
+        Ratio(),
+        "0.5",
+        "Compact a partition once this share of it has not been compacted.",
+    ),
+    Setting(
         "compression.type",
         Choice("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
         "producer",
-        _NO_RECOMPRESSION,
+        "Store batches with this codec, or as the producer sent them.",
     ),
-    _inert("compression.gzip.level", Whole(-1, 9), -1, _NO_RECOMPRESSION),
-    _inert("compression.lz4.level", Whole(1, 17), 9, _NO_RECOMPRESSION),
-    _inert("compression.zstd.level", Whole(-131_072, 22), 3, _NO_RECOMPRESSION),
-    _inert(
-        "message.timestamp.type", Choice("CreateTime", "LogAppendTime"), "CreateTime", _NO_STAMPING
+    Setting("compression.gzip.level", Whole(-1, 9), "-1", _LEVEL),
+    Setting("compression.lz4.level", Whole(1, 17), "9", _LEVEL),
+    Setting("compression.zstd.level", Whole(-131_072, 22), "3", _LEVEL),
+    Setting(
+        "message.timestamp.type",
+        Choice("CreateTime", "LogAppendTime"),
+        "CreateTime",
+        "Keep the producer's timestamps, or put the leader's time in their place.",
     ),
-    _inert("message.timestamp.before.max.ms", _long(0), _NEVER, _NO_STAMPING),
-    _inert("message.timestamp.after.max.ms", _long(0), 3_600_000, _NO_STAMPING, honoured=_NEVER),
+    Setting(
+        "message.timestamp.before.max.ms",
+        _long(0),
+        _NEVER,
+        "With CreateTime, refuse records that lie further in the past.",
+    ),
+    Setting(
+        "message.timestamp.after.max.ms",
+        _long(0),
+        "3600000",
+        "With CreateTime, refuse records that lie further in the future.",
+    ),
+    _inert("file.delete.delay.ms", _long(0), 60_000, "files are deleted at once"),
     _inert("segment.index.bytes", Whole(4), 10 * 2**20, "an index grows with its segment"),
     _inert("segment.jitter.ms", _long(0), 0, "segments roll without jitter"),
     _inert("preallocate", Boolean(), "false", "segment files grow as they are written"),
@@ -195,6 +229,18 @@ class TopicConfig:
     segment_ms: int
     index_interval_bytes: int
     compact: bool
+    delete: bool
+    retention_ms: int
+    retention_bytes: int
+    delete_retention_ms: int
+    min_compaction_lag_ms: int
+    max_compaction_lag_ms: int
+    min_cleanable_dirty_ratio: float
+    compression: str | None  # The codec's name; None leaves batches as they are.
+    compression_level: int | None
+    log_append_time: bool
+    timestamp_before_max_ms: int
+    timestamp_after_max_ms: int
 
     @classmethod
     def resolve(cls, *layers: Mapping[str, str]) -> Self:
@@ -202,6 +248,8 @@ class TopicConfig:
         values = dict(_DEFAULTS)
         for layer in reversed(layers):
             values.update(layer)
+        codec = values["compression.type"]
+        level = values.get(f"compression.{codec}.level")
         return cls(
             min_insync_replicas=int(values["min.insync.replicas"]),
             unclean_leader_election=values["unclean.leader.election.enable"] == "true",
@@ -212,4 +260,16 @@ class TopicConfig:
             segment_ms=int(values["segment.ms"]),
             index_interval_bytes=int(values["index.interval.bytes"]),
             compact="compact" in split_list(values["cleanup.policy"]),
+            delete="delete" in split_list(values["cleanup.policy"]),
+            retention_ms=int(values["retention.ms"]),
+            retention_bytes=int(values["retention.bytes"]),
+            delete_retention_ms=int(values["delete.retention.ms"]),
+            min_compaction_lag_ms=int(values["min.compaction.lag.ms"]),
+            max_compaction_lag_ms=int(values["max.compaction.lag.ms"]),
+            min_cleanable_dirty_ratio=float(values["min.cleanable.dirty.ratio"]),
+            compression={"producer": None, "uncompressed": "NONE"}.get(codec, codec.upper()),
+            compression_level=None if level is None else int(level),
+            log_append_time=values["message.timestamp.type"] == "LogAppendTime",
+            timestamp_before_max_ms=int(values["message.timestamp.before.max.ms"]),
+            timestamp_after_max_ms=int(values["message.timestamp.after.max.ms"]),
         )

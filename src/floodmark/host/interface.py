@@ -70,6 +70,9 @@ class Disk(Protocol):
     def sync(self, path: PurePath) -> None:
         """Make a file's content, or a directory's names, durable. Slow: call it from a worker."""
 
+    def space(self, path: PurePath) -> tuple[int, int]:
+        """The total and the usable bytes of the file system."""
+
     def lock(self, path: PurePath) -> Closeable:
         """Hold a lock until it is closed or the process ends; `BlockingIOError` if it is taken."""
 

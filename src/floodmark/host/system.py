@@ -95,6 +95,10 @@ class SystemDisk:
         finally:
             os.close(descriptor)
 
+    def space(self, path: PurePath) -> tuple[int, int]:
+        total, _, usable = shutil.disk_usage(path)
+        return total, usable
+
     def lock(self, path: PurePath) -> Closeable:
         file = SystemFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o644))
         try:

@@ -73,7 +73,7 @@ def plan_cluster(
     shared = layer("--override", overrides or {})
     if taken := next((key for key in shared if key in MANAGED), None):
         raise SettingError(f"{taken} cannot be overridden for a whole cluster: {MANAGED[taken]}.")
-    warnings = _fit_factor(shared, brokers)
+    warnings = _fit_factors(shared, brokers)
     if (known := brokers_with_data(data)) > brokers:
         warnings.append(f"{data} holds the data of {known} brokers; only {brokers} will run.")
     shared |= (
@@ -101,13 +101,14 @@ def _check_folder(data: Path) -> None:
             )
 
 
-def _fit_factor(settings: dict[str, str], brokers: int) -> list[str]:
-    key = "default.replication.factor"
-    was_given, factor = key in settings, int(settings.get(key) or BROKER_SETTINGS[key].default or 1)
-    if factor <= brokers:
-        return []
-    settings[key] = str(brokers)
-    return [f"{key} is lowered from {factor} to {brokers}, to fit."] if was_given else []
+def _fit_factors(settings: dict[str, str], brokers: int) -> list[str]:
+    topics, offsets = "default.replication.factor", "offsets.topic.replication.factor"
+    too_high = [key for key in (topics, offsets) if int(settings.get(key, 0)) > brokers]
+    warnings = [f"{key} is lowered from {settings[key]} to {brokers}, to fit." for key in too_high]
+    if topics not in settings and int(BROKER_SETTINGS[topics].default or 1) > brokers:
+        too_high.append(topics)
+    settings |= dict.fromkeys(too_high, str(brokers))
+    return warnings
 
 
 def _claim_ports(host: str, first: int, count: int) -> list[int]:

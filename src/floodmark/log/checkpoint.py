@@ -39,6 +39,13 @@ def save_checkpoint(disk: Disk, directory: PurePath, checkpoint: Checkpoint) -> 
         disk.remove(segment_path(directory, offset, SUFFIX))
 
 
+def remove_checkpoints(disk: Disk, directory: PurePath) -> None:
+    """Durably, before a segment that they describe is rewritten."""
+    for offset in numbered_files(disk, directory, SUFFIX):
+        disk.remove(segment_path(directory, offset, SUFFIX))
+    disk.sync(directory)
+
+
 def load_checkpoint(disk: Disk, directory: PurePath, offset: int) -> Checkpoint | None:
     data = read_file(disk, segment_path(directory, offset, SUFFIX)) or b""
     if len(data) <= 4 or zlib.crc32(data[4:]).to_bytes(4) != data[:4]:

@@ -16,7 +16,7 @@ class Flush:
     def __init__(self, log: Log, *, checkpoint: bool) -> None:
         self._log = log
         self._end_offset = log.end_offset
-        unsynced = log.segments[log.segment_number(max(log.durable_offset - 1, log.start_offset)) :]
+        unsynced = log.segments[max(log.segment_number(log.durable_offset - 1), 0) :]
         self._paths = [segment.path for segment in unsynced]
         if len(unsynced) > 1:
             self._paths.append(log.directory)  # A new segment's name must survive too.
@@ -24,7 +24,7 @@ class Flush:
 
     def _capture(self) -> Checkpoint:
         log = self._log
-        log.batches_since_checkpoint, log.rolled_since_checkpoint = 0, False
+        log.batches_since_checkpoint, log.checkpoint_is_stale = 0, False
         summaries = [copy(segment.summary) for segment in log.segments]
         self._indexes = [
             (segment, summary, segment.index, segment.index.lengths())

@@ -1,7 +1,7 @@
 """One replica's log: a run of segments, with the epochs and producers derived from them.
 
 Appends and reads go to the page cache and run on the event loop. Whatever waits for the disk is in
-`flush` and `recovery`, and runs in a worker. A log only grows: cutting one makes a new `Log`.
+`flush` and `recovery`, and runs in a worker. Cutting a log's end makes a new `Log`.
 """
 
 from bisect import bisect_right
@@ -13,6 +13,7 @@ from floodmark.config.topic import TopicConfig
 from floodmark.host.interface import Bytes, Disk
 from floodmark.log.checkpoint import Checkpoint
 from floodmark.log.epochs import EpochTable
+from floodmark.log.origin import Origin
 from floodmark.log.producers import Producers
 from floodmark.log.segment import Segment, SegmentSummary, segment_path
 from floodmark.protocol.batch import BatchHeader
@@ -20,7 +21,7 @@ from floodmark.protocol.batch import BatchHeader
 OPEN_OLD_SEGMENTS = 4
 # Bounds what a restart must check when batches are tiny; a segment bounds it when they are large.
 CHECKPOINT_BATCHES = 200_000
-_MAX_OFFSETS_PER_SEGMENT = 2**31 - 1  # The indexes hold relative offsets as int32.
+MAX_OFFSETS_PER_SEGMENT = 2**31 - 1  # The indexes hold relative offsets as int32.
 
 
 class Slice(NamedTuple):
@@ -37,7 +38,12 @@ class Slice(NamedTuple):
 
 class Log:
     def __init__(
-        self, disk: Disk, directory: PurePath, config: TopicConfig, start: Checkpoint
+        self,
+        disk: Disk,
+        directory: PurePath,
+        config: TopicConfig,
+        start: Checkpoint,
+        origin: Origin,
     ) -> None:
         self.disk = disk
         self.directory = directory
@@ -45,26 +51,31 @@ class Log:
         self.segments = [Segment(disk, directory, summary) for summary in start.segments]
         self.epochs = EpochTable(start.epochs)
         self.producers = Producers(start.producers)
+        self.origin = origin  # As it is on disk.
+        self.start_offset = origin.start_offset
         self.end_offset = start.end_offset
         self.durable_offset = start.end_offset
         self.batches_since_checkpoint = 0
-        self.rolled_since_checkpoint = False
+        self.checkpoint_is_stale = False
         self._open_old: dict[int, Segment] = {}  # Least recently used first.
 
     @property
-    def start_offset(self) -> int:
-        return self.segments[0].base_offset
+    def size(self) -> int:
+        return sum(segment.summary.size for segment in self.segments)
+
+    def segments_with_ends(self) -> list[tuple[Segment, int]]:
+        ends = [*(segment.base_offset for segment in self.segments[1:]), self.end_offset]
+        return list(zip(self.segments, ends, strict=True))
 
     @property
     def needs_checkpoint(self) -> bool:
-        return self.rolled_since_checkpoint or self.batches_since_checkpoint >= CHECKPOINT_BATCHES
+        return self.checkpoint_is_stale or self.batches_since_checkpoint >= CHECKPOINT_BATCHES
 
     def append(self, batch: Bytes, header: BatchHeader) -> None:
         assert header.base_offset == self.end_offset
         assert header.leader_epoch >= self.epochs.last_epoch
         if self._must_roll(header):
-            self.disk.open(segment_path(self.directory, self.end_offset), create=True).close()
-            self.add_segment()
+            self.roll()
         self.segments[-1].append(batch)
         self.note(header)
 
@@ -77,10 +88,35 @@ class Log:
         self.end_offset = header.next_offset
         self.batches_since_checkpoint += 1
 
+    def roll(self) -> None:
+        self.disk.open(segment_path(self.directory, self.end_offset), create=True).close()
+        self.add_segment()
+
+    def swap(self, group: list[Segment], draft: Segment) -> None:
+        """Put a compacted segment in the place of those that it was made from."""
+        self.disk.rename(draft.path, group[0].path)
+        draft.path = group[0].path
+        first = self.segment_number(draft.base_offset)
+        self._retire(group)
+        self.segments[first : first + len(group)] = [draft]
+
+    def drop_below(self, base: int) -> list[int]:
+        """Returns the base offsets of the segments whose files are now to be removed."""
+        count = self.segment_number(base)
+        dropped, self.segments = self.segments[:count], self.segments[count:]
+        self._retire(dropped)
+        self.durable_offset = max(self.durable_offset, base)
+        return [segment.base_offset for segment in dropped]
+
+    def _retire(self, segments: list[Segment]) -> None:
+        for segment in segments:
+            self._open_old.pop(segment.base_offset, None)
+            segment.release()
+
     def add_segment(self) -> None:
         self._keep_open(self.segments[-1])
         self.segments.append(Segment(self.disk, self.directory, SegmentSummary(self.end_offset)))
-        self.rolled_since_checkpoint = True
+        self.checkpoint_is_stale = True
 
     def _must_roll(self, header: BatchHeader) -> bool:
         # Only the batches decide, never this broker's clock, so replicas roll at the same offsets.
@@ -88,7 +124,7 @@ class Log:
         return active.size > 0 and (
             active.size + header.size > self.config.segment_bytes
             or 0 <= active.first_timestamp < header.max_timestamp - self.config.segment_ms
-            or header.last_offset - active.base_offset > _MAX_OFFSETS_PER_SEGMENT
+            or header.last_offset - active.base_offset > MAX_OFFSETS_PER_SEGMENT
         )
 
     def locate(self, offset: int, *, below: int, max_bytes: int, at_least_one: bool) -> Slice:

@@ -6,15 +6,19 @@ crash at any step leaves a prefix of the old log.
 
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from pathlib import PurePath
+
+from msgspec.structs import replace
 
 from floodmark.config.topic import TopicConfig
 from floodmark.host.files import file_size
 from floodmark.host.interface import Disk
 from floodmark.log import checkpoint
-from floodmark.log.checkpoint import Checkpoint, load_checkpoint, numbered_files
+from floodmark.log.checkpoint import Checkpoint, load_checkpoint, numbered_files, remove_checkpoints
 from floodmark.log.log import Log
-from floodmark.log.segment import SegmentSummary, segment_path
+from floodmark.log.origin import Origin, load_origin, save_origin
+from floodmark.log.segment import SegmentSummary, remove_segments, segment_path
 from floodmark.protocol.batch import HEADER_BYTES, is_intact, read_header
 
 _READ_BYTES = 1 << 20
@@ -25,16 +29,22 @@ SaveTail = Callable[[int, list[tuple[PurePath, int]]], None]
 
 def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged: SaveTail) -> Log:
     """Keep the longest run of whole, consecutive batches. All of it is durable on return."""
-    disk.open(segment_path(directory, 0), create=True).close()
+    origin = load_origin(disk, directory)
+    if origin.starting_afresh:
+        origin = _clear(disk, directory, origin)
+    disk.open(segment_path(directory, origin.first_base), create=True).close()
     bases = numbered_files(disk, directory, ".log")
     sizes = {base: file_size(disk, segment_path(directory, base)) for base in bases}
-    log = Log(disk, directory, config, _usable_checkpoint(disk, directory, sizes))
+    log = Log(disk, directory, config, _usable_checkpoint(disk, directory, origin, sizes), origin)
     checked_from = len(log.segments) - 1
     _scan(log, sizes)
     if len(log.segments) > 1 and log.segments[-1].summary.size == 0:
         log.segments.pop().release()  # Other replicas may not roll here.
-    last = log.segments[-1].summary
-    rest = [(last.base_offset, last.size), *((b, 0) for b in bases if b > last.base_offset)]
+    last, used = log.segments[-1].summary, {segment.base_offset for segment in log.segments}
+    # Left by retention or compaction that a crash interrupted.
+    remove_segments(disk, directory, (b for b in bases if b < log.end_offset and b not in used))
+    later = [base for base in bases if base >= log.end_offset and base not in used]
+    rest = [(last.base_offset, last.size), *((base, 0) for base in later)]
     if any(sizes[base] > position for base, position in rest):
         save_damaged(log.end_offset, [(segment_path(directory, b), at) for b, at in rest])
     _drop(disk, directory, rest)
@@ -42,6 +52,7 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
     for segment in log.segments[checked_from:]:
         disk.sync(segment.path)
     disk.sync(directory)
+    _fit_origin(log)
     log.durable_offset = log.end_offset
     log.close()
     return log
@@ -50,6 +61,12 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
 def cut_log(log: Log, offset: int, save: SaveTail) -> Log:
     """Remove the batch that holds `offset` and all after it. `log` must not be used again."""
     disk, directory = log.disk, log.directory
+    origin = log.origin
+    # What was deleted there was deleted for the sake of records that the cut takes back.
+    is_too_deep = offset < max(log.start_offset, origin.cleaned_through, origin.purged_through)
+    offset = max(offset, log.segments[0].base_offset)
+    if offset >= log.end_offset:
+        return restart_log(log, Origin(), save)
     number = log.segment_number(offset)
     segment = log.segments[number]
     position, _ = segment.find(offset)
@@ -58,6 +75,8 @@ def cut_log(log: Log, offset: int, save: SaveTail) -> Log:
     rest += [(later.base_offset, 0) for later in log.segments[number + 1 :]]
     log.close()
     save(header.base_offset, [(segment_path(directory, base), at) for base, at in rest])
+    if is_too_deep:
+        return restart_log(log, Origin(), save)
     for covered in numbered_files(disk, directory, checkpoint.SUFFIX):
         if covered > header.base_offset:
             disk.remove(segment_path(directory, covered, checkpoint.SUFFIX))
@@ -65,14 +84,47 @@ def cut_log(log: Log, offset: int, save: SaveTail) -> Log:
     return open_log(disk, directory, log.config, save)
 
 
-def _usable_checkpoint(disk: Disk, directory: PurePath, sizes: dict[int, int]) -> Checkpoint:
+def restart_log(log: Log, origin: Origin, save: SaveTail) -> Log:
+    """Replace it with an empty log that begins at the origin. `log` must not be used again."""
+    log.close()
+    save_origin(log.disk, log.directory, replace(origin, starting_afresh=True))
+    return open_log(log.disk, log.directory, log.config, save)
+
+
+def _clear(disk: Disk, directory: PurePath, origin: Origin) -> Origin:
+    remove_segments(disk, directory, numbered_files(disk, directory, ".log"))
+    remove_checkpoints(disk, directory)
+    save_origin(disk, directory, origin := replace(origin, starting_afresh=False))
+    return origin
+
+
+def _fit_origin(log: Log) -> None:
+    """Power loss or damage can leave a log shorter than its origin assumes."""
+    origin, end = log.origin, log.end_offset
+    if max(origin.start_offset, origin.cleaned_through) > end:
+        log.start_offset = min(origin.start_offset, end)
+        log.origin = replace(
+            origin,
+            start_offset=log.start_offset,
+            cleaned_through=min(origin.cleaned_through, end),
+            tombstones_seen=tuple((min(at, end), since) for at, since in origin.tombstones_seen),
+        )
+        save_origin(log.disk, log.directory, log.origin)
+
+
+def _usable_checkpoint(
+    disk: Disk, directory: PurePath, origin: Origin, sizes: dict[int, int]
+) -> Checkpoint:
     for offset in reversed(numbered_files(disk, directory, checkpoint.SUFFIX)):
         found = load_checkpoint(disk, directory, offset)
-        if found is not None and _fits(found, sizes):
-            return found
+        if found is not None:
+            found.segments = [s for s in found.segments if s.base_offset >= origin.first_base]
+            if found.segments and _fits(found, sizes):
+                return found
         # Once the log has grown again, it would seem to fit.
         disk.remove(segment_path(directory, offset, checkpoint.SUFFIX))
-    return Checkpoint(0, [SegmentSummary(0)], [], {})
+    base = origin.first_base
+    return Checkpoint(base, [SegmentSummary(base)], list(origin.epochs), deepcopy(origin.producers))
 
 
 def _fits(found: Checkpoint, sizes: dict[int, int]) -> bool:
@@ -120,9 +172,7 @@ def _scan_active_segment(log: Log, size: int) -> bool:
 
 def _drop(disk: Disk, directory: PurePath, rest: list[tuple[int, int]]) -> None:
     (kept_base, kept_size), *later = rest
-    for base, _ in reversed(later):
-        for suffix in (".index", ".timeindex", ".log"):
-            disk.remove(segment_path(directory, base, suffix))
+    remove_segments(disk, directory, (base for base, _ in reversed(later)))
     with closing(disk.open(segment_path(directory, kept_base))) as file:
         if file.size() > kept_size:
             file.truncate(kept_size)

@@ -13,16 +13,28 @@ def first_at_or_after(log: Log, timestamp: int, *, below: int) -> Outline | None
         for position, header in segment.headers(start):
             if header.base_offset >= below:
                 return None
-            if header.max_timestamp >= timestamp:
-                records = outline_records(memoryview(segment.file.read(position, header.size)))
-                return next((record for record in records if record.timestamp >= timestamp), None)
+            if header.max_timestamp >= timestamp and header.next_offset > log.start_offset:
+                for record in outline_records(segment.file.read(position, header.size)):
+                    if record.timestamp >= timestamp and record.offset >= log.start_offset:
+                        return record
     return None
 
 
 def newest(log: Log, *, below: int) -> Outline | None:
     """The first record with the greatest timestamp."""
     timestamp = max(_max_timestamp(log, segment, below) for segment in log.segments)
-    return first_at_or_after(log, timestamp, below=below) if timestamp >= 0 else None
+    if timestamp < 0:
+        return None
+    if found := first_at_or_after(log, timestamp, below=below):
+        return found
+    # The record that had it is deleted, so the indexes cannot tell.
+    batches = [
+        (header.max_timestamp, -header.base_offset)
+        for segment in log.segments
+        for _, header in log.use(segment).headers(0)
+        if header.record_count and log.start_offset <= header.last_offset < below
+    ]
+    return first_at_or_after(log, max(batches)[0], below=below) if batches else None
 
 
 def _max_timestamp(log: Log, segment: Segment, below: int) -> int:

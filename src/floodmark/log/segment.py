@@ -2,7 +2,7 @@
 
 import errno
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
 import msgspec
@@ -32,6 +32,12 @@ def segment_path(directory: PurePath, base_offset: int, suffix: str = ".log") ->
     return directory / f"{base_offset:020}{suffix}"
 
 
+def remove_segments(disk: Disk, directory: PurePath, bases: Iterable[int]) -> None:
+    for base in bases:
+        for suffix in (".index", ".timeindex", ".log"):
+            disk.remove(segment_path(directory, base, suffix))
+
+
 class Segment:
     """Opens its file and loads its index on first use; `release` gives both back."""
 
@@ -43,6 +49,17 @@ class Segment:
         self._disk = disk
         self._file: File | None = None
         self._index: SegmentIndex | None = None
+        # For a segment without timestamps: a size, and when it was first seen with it.
+        self.unstamped_since = -1, 0
+
+    @classmethod
+    def draft(cls, disk: Disk, path: PurePath, summary: SegmentSummary) -> "Segment":
+        """An empty one that is not part of a log yet."""
+        segment = cls(disk, path.parent, summary)
+        disk.remove(path)
+        segment.path, segment._file = path, disk.open(path, create=True)
+        segment._index, segment.checkpointed_size = SegmentIndex(), -1
+        return segment
 
     @property
     def file(self) -> File:

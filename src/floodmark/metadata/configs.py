@@ -22,6 +22,8 @@ class Edit(NamedTuple):
 
 
 def new_topic_config(edits: Sequence[Edit]) -> dict[str, str]:
+    if any(edit.value is None for edit in edits):
+        raise ApiError(ErrorCode.INVALID_CONFIG, "A setting cannot be null. Leave it out.")
     return _edited({}, edits, topic_setting)
 
 
@@ -69,7 +71,7 @@ def _edited(
 
 def _new_text(setting: Setting, current: str, edit: Edit) -> str:
     if edit.value is None:
-        raise SettingError(f"{edit.name} cannot be null. Give it a value, or delete it.")
+        raise ApiError(ErrorCode.INVALID_REQUEST, f"{edit.name} needs a value, or deleting.")
     if edit.operation == ConfigOperation.SET:
         return edit.value
     if edit.operation not in (ConfigOperation.APPEND, ConfigOperation.SUBTRACT):

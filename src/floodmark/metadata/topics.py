@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from floodmark.config.broker import BrokerConfig
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import PartitionState, Topic
 from floodmark.metadata.placement import place
 from floodmark.metadata.records import AddPartitions, CreateTopic
 from floodmark.protocol.errors import ApiError, ErrorCode
 
+OFFSETS_TOPIC = "__consumer_offsets"
 MAX_NAME_LENGTH = 249
 MAX_PARTITIONS_PER_TOPIC = 10_000
 MAX_PARTITIONS = 200_000
@@ -78,10 +80,34 @@ def create_topic(
     return CreateTopic(topic_id, name, config, _assign(image, partitions, factor, assignments))
 
 
+def create_by_default(
+    image: Image, topic_id: bytes, name: str, config: BrokerConfig
+) -> CreateTopic:
+    """A topic that is created because someone first needs it."""
+    partitions, factor, settings = config.num_partitions, config.default_replication_factor, {}
+    if name == OFFSETS_TOPIC:
+        partitions = config.offsets_partitions
+        factor = config.offsets_factor or min(3, max(factor, len(image.brokers)))
+        settings = {
+            "cleanup.policy": "compact",
+            "compression.type": "producer",
+            "segment.bytes": str(config.offsets_segment_bytes),
+        }
+    return create_topic(
+        image, topic_id, name, partitions=partitions, factor=factor, config=settings
+    )
+
+
 def add_partitions(
     image: Image, name: str, *, total: int, assignments: Assignments | None
 ) -> AddPartitions:
     topic = find_topic(image, name)
+    if name == OFFSETS_TOPIC:
+        raise ApiError(
+            ErrorCode.INVALID_TOPIC_EXCEPTION,
+            f"{name} cannot grow: groups would be looked for in other partitions, and lose their "
+            "offsets.",
+        )
     added = total - len(topic.partitions)
     if added < 1:
         raise ApiError(

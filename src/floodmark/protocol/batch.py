@@ -15,9 +15,9 @@ import struct
 
 from fastcrc import crc32
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from floodmark.protocol.compression import Allowance, Compression, decompress
+from floodmark.protocol.compression import Allowance, Compression, compress, decompress
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.scan import NATIVE as NATIVE
 from floodmark.protocol.scan import Fault, scan
@@ -117,6 +117,30 @@ def seal(batch: bytearray | memoryview, header: BatchHeader) -> None:
     _HEADER.pack_into(batch, 0, base_offset, size - _LENGTH_END, *rest)
     header.crc = _checksum(batch)
     _CRC.pack_into(batch, _CRC_AT, header.crc)
+
+
+def set_append_time(batch: memoryview, header: BatchHeader, time_ms: int) -> None:
+    header.attributes |= _LOG_APPEND_TIME_BIT
+    header.max_timestamp = time_ms
+    seal(batch, header)
+
+
+def with_records(
+    header: BatchHeader, records: Bytes, codec: int, level: int | None = None
+) -> bytearray:
+    """A batch of these plain records. The header is changed to match it."""
+    batch = bytearray(HEADER_BYTES) + (compress(codec, records, level) if codec else records)
+    header.size, header.attributes = len(batch), header.attributes & ~_COMPRESSION_BITS | codec
+    seal(batch, header)
+    return batch
+
+
+def filler(span: BatchHeader) -> bytearray:
+    """A batch of no records and no producer, with the offsets, epoch and time of `span`."""
+    nobody = {"producer_id": -1, "producer_epoch": -1, "base_sequence": -1}
+    return with_records(
+        replace(span, attributes=0, base_timestamp=-1, record_count=0, **nobody), b"", 0
+    )
 
 
 def validate_produced(

@@ -32,23 +32,25 @@ class Allowance:
         self.remaining = MAX_DECOMPRESSED_BYTES
 
 
-def compress(codec: int, data: bytes | bytearray) -> memoryview:
+def compress(
+    codec: int, data: bytes | bytearray | memoryview, level: int | None = None
+) -> memoryview:
     import cramjam
 
     match Compression(codec):
         case Compression.NONE:
             return memoryview(data)
         case Compression.GZIP:
-            return memoryview(cramjam.gzip.compress(data))
+            return memoryview(cramjam.gzip.compress(data, level=None if level == -1 else level))
         case Compression.SNAPPY:
             return memoryview(cramjam.snappy.compress_raw(data))
         case Compression.LZ4:
             # Java reads only frames of independent blocks.
-            compressor = cramjam.lz4.Compressor(block_linked=False)
+            compressor = cramjam.lz4.Compressor(level=level, block_linked=False)
             compressor.compress(bytes(data))
             return memoryview(compressor.finish())
         case Compression.ZSTD:
-            return memoryview(cramjam.zstd.compress(data))
+            return memoryview(cramjam.zstd.compress(data, level=level))
 
 
 def decompress(codec: int, data: memoryview, allowance: Allowance | None = None) -> memoryview:

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from floodmark.protocol.schema import (
+    NEVER,
     ZERO_UUID,
     Api,
     Int8,
@@ -735,5 +736,467 @@ ELECT_LEADERS: Api[ElectLeadersRequest, ElectLeadersResponse] = Api(
     ElectLeadersResponse,
     min_version=0,
     max_version=2,
+    flexible_since=2,
+)
+
+
+class JoinGroupRequest(Struct):
+    class JoinGroupRequestProtocol(Struct):
+        name: str = ""
+        metadata: bytes = b""
+
+    group_id: str = ""
+    session_timeout_ms: Int32 = 0
+    rebalance_timeout_ms: Annotated[Int32, Wire(since=1)] = -1
+    member_id: str = ""
+    group_instance_id: Annotated[str | None, Wire(since=5)] = None
+    protocol_type: str = ""
+    protocols: list[JoinGroupRequest.JoinGroupRequestProtocol] = []
+    reason: Annotated[str | None, Wire(since=8)] = None
+
+
+class JoinGroupResponse(Struct):
+    class JoinGroupResponseMember(Struct):
+        member_id: str = ""
+        group_instance_id: Annotated[str | None, Wire(since=5)] = None
+        metadata: bytes = b""
+
+    throttle_time_ms: Annotated[Int32, Wire(since=2)] = 0
+    error_code: Int16 = 0
+    generation_id: Int32 = -1
+    protocol_type: Annotated[str | None, Wire(since=7)] = None
+    protocol_name: Annotated[str | None, Wire(nullable_since=7)] = ""
+    leader: str = ""
+    skip_assignment: Annotated[bool, Wire(since=9)] = False
+    member_id: str = ""
+    members: list[JoinGroupResponse.JoinGroupResponseMember] = []
+
+
+JOIN_GROUP: Api[JoinGroupRequest, JoinGroupResponse] = Api(
+    11,
+    "JoinGroup",
+    JoinGroupRequest,
+    JoinGroupResponse,
+    min_version=0,
+    max_version=9,
+    flexible_since=6,
+)
+
+
+class SyncGroupRequest(Struct):
+    class SyncGroupRequestAssignment(Struct):
+        member_id: str = ""
+        assignment: bytes = b""
+
+    group_id: str = ""
+    generation_id: Int32 = 0
+    member_id: str = ""
+    group_instance_id: Annotated[str | None, Wire(since=3)] = None
+    protocol_type: Annotated[str | None, Wire(since=5)] = None
+    protocol_name: Annotated[str | None, Wire(since=5)] = None
+    assignments: list[SyncGroupRequest.SyncGroupRequestAssignment] = []
+
+
+class SyncGroupResponse(Struct):
+    throttle_time_ms: Annotated[Int32, Wire(since=1)] = 0
+    error_code: Int16 = 0
+    protocol_type: Annotated[str | None, Wire(since=5)] = None
+    protocol_name: Annotated[str | None, Wire(since=5)] = None
+    assignment: bytes = b""
+
+
+SYNC_GROUP: Api[SyncGroupRequest, SyncGroupResponse] = Api(
+    14,
+    "SyncGroup",
+    SyncGroupRequest,
+    SyncGroupResponse,
+    min_version=0,
+    max_version=5,
+    flexible_since=4,
+)
+
+
+class HeartbeatRequest(Struct):
+    group_id: str = ""
+    generation_id: Int32 = 0
+    member_id: str = ""
+    group_instance_id: Annotated[str | None, Wire(since=3)] = None
+
+
+class HeartbeatResponse(Struct):
+    throttle_time_ms: Annotated[Int32, Wire(since=1)] = 0
+    error_code: Int16 = 0
+
+
+HEARTBEAT: Api[HeartbeatRequest, HeartbeatResponse] = Api(
+    12,
+    "Heartbeat",
+    HeartbeatRequest,
+    HeartbeatResponse,
+    min_version=0,
+    max_version=4,
+    flexible_since=4,
+)
+
+
+class LeaveGroupRequest(Struct):
+    class MemberIdentity(Struct):
+        member_id: Annotated[str, Wire(since=3)] = ""
+        group_instance_id: Annotated[str | None, Wire(since=3)] = None
+        reason: Annotated[str | None, Wire(since=5)] = None
+
+    group_id: str = ""
+    member_id: Annotated[str, Wire(until=2)] = ""
+    members: Annotated[list[LeaveGroupRequest.MemberIdentity], Wire(since=3)] = []
+
+
+class LeaveGroupResponse(Struct):
+    class MemberResponse(Struct):
+        member_id: Annotated[str, Wire(since=3)] = ""
+        group_instance_id: Annotated[str | None, Wire(since=3)] = ""
+        error_code: Annotated[Int16, Wire(since=3)] = 0
+
+    throttle_time_ms: Annotated[Int32, Wire(since=1)] = 0
+    error_code: Int16 = 0
+    members: Annotated[list[LeaveGroupResponse.MemberResponse], Wire(since=3)] = []
+
+
+LEAVE_GROUP: Api[LeaveGroupRequest, LeaveGroupResponse] = Api(
+    13,
+    "LeaveGroup",
+    LeaveGroupRequest,
+    LeaveGroupResponse,
+    min_version=0,
+    max_version=5,
+    flexible_since=4,
+)
+
+
+class OffsetCommitRequest(Struct):
+    class OffsetCommitRequestPartition(Struct):
+        partition_index: Int32 = 0
+        committed_offset: Int64 = 0
+        committed_leader_epoch: Annotated[Int32, Wire(since=6)] = -1
+        committed_metadata: str | None = ""
+
+    class OffsetCommitRequestTopic(Struct):
+        name: Annotated[str, Wire(until=9)] = ""
+        topic_id: Annotated[Uuid, Wire(since=10)] = ZERO_UUID
+        partitions: list[OffsetCommitRequest.OffsetCommitRequestPartition] = []
+
+    group_id: str = ""
+    generation_id_or_member_epoch: Int32 = -1
+    member_id: str = ""
+    group_instance_id: Annotated[str | None, Wire(since=7)] = None
+    retention_time_ms: Annotated[Int64, Wire(until=4)] = -1
+    topics: list[OffsetCommitRequest.OffsetCommitRequestTopic] = []
+
+
+class OffsetCommitResponse(Struct):
+    class OffsetCommitResponsePartition(Struct):
+        partition_index: Int32 = 0
+        error_code: Int16 = 0
+
+    class OffsetCommitResponseTopic(Struct):
+        name: Annotated[str, Wire(until=9)] = ""
+        topic_id: Annotated[Uuid, Wire(since=10)] = ZERO_UUID
+        partitions: list[OffsetCommitResponse.OffsetCommitResponsePartition] = []
+
+    throttle_time_ms: Annotated[Int32, Wire(since=3)] = 0
+    topics: list[OffsetCommitResponse.OffsetCommitResponseTopic] = []
+
+
+OFFSET_COMMIT: Api[OffsetCommitRequest, OffsetCommitResponse] = Api(
+    8,
+    "OffsetCommit",
+    OffsetCommitRequest,
+    OffsetCommitResponse,
+    min_version=2,
+    max_version=10,
+    flexible_since=8,
+)
+
+
+class OffsetFetchRequest(Struct):
+    class OffsetFetchRequestTopic(Struct):
+        name: Annotated[str, Wire(until=7)] = ""
+        partition_indexes: Annotated[list[Int32], Wire(until=7)] = []
+
+    class OffsetFetchRequestTopics(Struct):
+        name: Annotated[str, Wire(since=8, until=9)] = ""
+        topic_id: Annotated[Uuid, Wire(since=10)] = ZERO_UUID
+        partition_indexes: Annotated[list[Int32], Wire(since=8)] = []
+
+    class OffsetFetchRequestGroup(Struct):
+        group_id: Annotated[str, Wire(since=8)] = ""
+        member_id: Annotated[str | None, Wire(since=9)] = None
+        member_epoch: Annotated[Int32, Wire(since=9)] = -1
+        topics: Annotated[
+            list[OffsetFetchRequest.OffsetFetchRequestTopics] | None, Wire(since=8)
+        ] = []
+
+    group_id: Annotated[str, Wire(until=7)] = ""
+    topics: Annotated[
+        list[OffsetFetchRequest.OffsetFetchRequestTopic] | None, Wire(until=7, nullable_since=2)
+    ] = []
+    groups: Annotated[list[OffsetFetchRequest.OffsetFetchRequestGroup], Wire(since=8)] = []
+    require_stable: Annotated[bool, Wire(since=7)] = False
+
+
+class OffsetFetchResponse(Struct):
+    class OffsetFetchResponsePartition(Struct):
+        partition_index: Annotated[Int32, Wire(until=7)] = 0
+        committed_offset: Annotated[Int64, Wire(until=7)] = 0
+        committed_leader_epoch: Annotated[Int32, Wire(since=5, until=7)] = -1
+        metadata: Annotated[str | None, Wire(until=7)] = ""
+        error_code: Annotated[Int16, Wire(until=7)] = 0
+
+    class OffsetFetchResponseTopic(Struct):
+        name: Annotated[str, Wire(until=7)] = ""
+        partitions: Annotated[
+            list[OffsetFetchResponse.OffsetFetchResponsePartition], Wire(until=7)
+        ] = []
+
+    class OffsetFetchResponsePartitions(Struct):
+        partition_index: Annotated[Int32, Wire(since=8)] = 0
+        committed_offset: Annotated[Int64, Wire(since=8)] = 0
+        committed_leader_epoch: Annotated[Int32, Wire(since=8)] = -1
+        metadata: Annotated[str | None, Wire(since=8)] = ""
+        error_code: Annotated[Int16, Wire(since=8)] = 0
+
+    class OffsetFetchResponseTopics(Struct):
+        name: Annotated[str, Wire(since=8, until=9)] = ""
+        topic_id: Annotated[Uuid, Wire(since=10)] = ZERO_UUID
+        partitions: Annotated[
+            list[OffsetFetchResponse.OffsetFetchResponsePartitions], Wire(since=8)
+        ] = []
+
+    class OffsetFetchResponseGroup(Struct):
+        group_id: Annotated[str, Wire(since=8)] = ""
+        topics: Annotated[list[OffsetFetchResponse.OffsetFetchResponseTopics], Wire(since=8)] = []
+        error_code: Annotated[Int16, Wire(since=8)] = 0
+
+    throttle_time_ms: Annotated[Int32, Wire(since=3)] = 0
+    topics: Annotated[list[OffsetFetchResponse.OffsetFetchResponseTopic], Wire(until=7)] = []
+    error_code: Annotated[Int16, Wire(since=2, until=7)] = 0
+    groups: Annotated[list[OffsetFetchResponse.OffsetFetchResponseGroup], Wire(since=8)] = []
+
+
+OFFSET_FETCH: Api[OffsetFetchRequest, OffsetFetchResponse] = Api(
+    9,
+    "OffsetFetch",
+    OffsetFetchRequest,
+    OffsetFetchResponse,
+    min_version=1,
+    max_version=10,
+    flexible_since=6,
+)
+
+
+class ListGroupsRequest(Struct):
+    states_filter: Annotated[list[str], Wire(since=4)] = []
+    types_filter: Annotated[list[str], Wire(since=5)] = []
+
+
+class ListGroupsResponse(Struct):
+    class ListedGroup(Struct):
+        group_id: str = ""
+        protocol_type: str = ""
+        group_state: Annotated[str, Wire(since=4)] = ""
+        group_type: Annotated[str, Wire(since=5)] = ""
+
+    throttle_time_ms: Annotated[Int32, Wire(since=1)] = 0
+    error_code: Int16 = 0
+    groups: list[ListGroupsResponse.ListedGroup] = []
+
+
+LIST_GROUPS: Api[ListGroupsRequest, ListGroupsResponse] = Api(
+    16,
+    "ListGroups",
+    ListGroupsRequest,
+    ListGroupsResponse,
+    min_version=0,
+    max_version=5,
+    flexible_since=3,
+)
+
+
+class DescribeGroupsRequest(Struct):
+    groups: list[str] = []
+    include_authorized_operations: Annotated[bool, Wire(since=3)] = False
+
+
+class DescribeGroupsResponse(Struct):
+    class DescribedGroupMember(Struct):
+        member_id: str = ""
+        group_instance_id: Annotated[str | None, Wire(since=4)] = None
+        client_id: str = ""
+        client_host: str = ""
+        member_metadata: bytes = b""
+        member_assignment: bytes = b""
+
+    class DescribedGroup(Struct):
+        error_code: Int16 = 0
+        error_message: Annotated[str | None, Wire(since=6)] = None
+        group_id: str = ""
+        group_state: str = ""
+        protocol_type: str = ""
+        protocol_data: str = ""
+        members: list[DescribeGroupsResponse.DescribedGroupMember] = []
+        authorized_operations: Annotated[Int32, Wire(since=3)] = -2147483648
+
+    throttle_time_ms: Annotated[Int32, Wire(since=1)] = 0
+    groups: list[DescribeGroupsResponse.DescribedGroup] = []
+
+
+DESCRIBE_GROUPS: Api[DescribeGroupsRequest, DescribeGroupsResponse] = Api(
+    15,
+    "DescribeGroups",
+    DescribeGroupsRequest,
+    DescribeGroupsResponse,
+    min_version=0,
+    max_version=6,
+    flexible_since=5,
+)
+
+
+class DeleteGroupsRequest(Struct):
+    groups_names: list[str] = []
+
+
+class DeleteGroupsResponse(Struct):
+    class DeletableGroupResult(Struct):
+        group_id: str = ""
+        error_code: Int16 = 0
+
+    throttle_time_ms: Int32 = 0
+    results: list[DeleteGroupsResponse.DeletableGroupResult] = []
+
+
+DELETE_GROUPS: Api[DeleteGroupsRequest, DeleteGroupsResponse] = Api(
+    42,
+    "DeleteGroups",
+    DeleteGroupsRequest,
+    DeleteGroupsResponse,
+    min_version=0,
+    max_version=2,
+    flexible_since=2,
+)
+
+
+class OffsetDeleteRequest(Struct):
+    class OffsetDeleteRequestPartition(Struct):
+        partition_index: Int32 = 0
+
+    class OffsetDeleteRequestTopic(Struct):
+        name: str = ""
+        partitions: list[OffsetDeleteRequest.OffsetDeleteRequestPartition] = []
+
+    group_id: str = ""
+    topics: list[OffsetDeleteRequest.OffsetDeleteRequestTopic] = []
+
+
+class OffsetDeleteResponse(Struct):
+    class OffsetDeleteResponsePartition(Struct):
+        partition_index: Int32 = 0
+        error_code: Int16 = 0
+
+    class OffsetDeleteResponseTopic(Struct):
+        name: str = ""
+        partitions: list[OffsetDeleteResponse.OffsetDeleteResponsePartition] = []
+
+    error_code: Int16 = 0
+    throttle_time_ms: Int32 = 0
+    topics: list[OffsetDeleteResponse.OffsetDeleteResponseTopic] = []
+
+
+OFFSET_DELETE: Api[OffsetDeleteRequest, OffsetDeleteResponse] = Api(
+    47,
+    "OffsetDelete",
+    OffsetDeleteRequest,
+    OffsetDeleteResponse,
+    min_version=0,
+    max_version=0,
+    flexible_since=NEVER,
+)
+
+
+class DeleteRecordsRequest(Struct):
+    class DeleteRecordsPartition(Struct):
+        partition_index: Int32 = 0
+        offset: Int64 = 0
+
+    class DeleteRecordsTopic(Struct):
+        name: str = ""
+        partitions: list[DeleteRecordsRequest.DeleteRecordsPartition] = []
+
+    topics: list[DeleteRecordsRequest.DeleteRecordsTopic] = []
+    timeout_ms: Int32 = 0
+
+
+class DeleteRecordsResponse(Struct):
+    class DeleteRecordsPartitionResult(Struct):
+        partition_index: Int32 = 0
+        low_watermark: Int64 = 0
+        error_code: Int16 = 0
+
+    class DeleteRecordsTopicResult(Struct):
+        name: str = ""
+        partitions: list[DeleteRecordsResponse.DeleteRecordsPartitionResult] = []
+
+    throttle_time_ms: Int32 = 0
+    topics: list[DeleteRecordsResponse.DeleteRecordsTopicResult] = []
+
+
+DELETE_RECORDS: Api[DeleteRecordsRequest, DeleteRecordsResponse] = Api(
+    21,
+    "DeleteRecords",
+    DeleteRecordsRequest,
+    DeleteRecordsResponse,
+    min_version=0,
+    max_version=2,
+    flexible_since=2,
+)
+
+
+class DescribeLogDirsRequest(Struct):
+    class DescribableLogDirTopic(Struct):
+        topic: str = ""
+        partitions: list[Int32] = []
+
+    topics: list[DescribeLogDirsRequest.DescribableLogDirTopic] | None = []
+
+
+class DescribeLogDirsResponse(Struct):
+    class DescribeLogDirsPartition(Struct):
+        partition_index: Int32 = 0
+        partition_size: Int64 = 0
+        offset_lag: Int64 = 0
+        is_future_key: bool = False
+
+    class DescribeLogDirsTopic(Struct):
+        name: str = ""
+        partitions: list[DescribeLogDirsResponse.DescribeLogDirsPartition] = []
+
+    class DescribeLogDirsResult(Struct):
+        error_code: Int16 = 0
+        log_dir: str = ""
+        topics: list[DescribeLogDirsResponse.DescribeLogDirsTopic] = []
+        total_bytes: Annotated[Int64, Wire(since=4)] = -1
+        usable_bytes: Annotated[Int64, Wire(since=4)] = -1
+        is_cordoned: Annotated[bool, Wire(since=5)] = False
+
+    throttle_time_ms: Int32 = 0
+    error_code: Annotated[Int16, Wire(since=3)] = 0
+    results: list[DescribeLogDirsResponse.DescribeLogDirsResult] = []
+
+
+DESCRIBE_LOG_DIRS: Api[DescribeLogDirsRequest, DescribeLogDirsResponse] = Api(
+    35,
+    "DescribeLogDirs",
+    DescribeLogDirsRequest,
+    DescribeLogDirsResponse,
+    min_version=1,
+    max_version=5,
     flexible_since=2,
 )

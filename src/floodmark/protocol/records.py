@@ -8,8 +8,15 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, Bytes, read_header, seal
-from floodmark.protocol.compression import compress, decompress
+from floodmark.protocol.batch import (
+    HEADER_BYTES,
+    MAGIC,
+    BatchHeader,
+    Bytes,
+    read_header,
+    with_records,
+)
+from floodmark.protocol.compression import decompress
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.scan import wrap_int64
 from floodmark.protocol.varint import read_signed, signed
@@ -109,14 +116,13 @@ def build_batch(
     data = bytearray()
     for index, record in enumerate(records):
         _write_sized(data, _record_body(record, index, record.timestamp - base_timestamp))
-    batch = bytearray(HEADER_BYTES) + compress(compression, data)
     header = BatchHeader(
         base_offset=0,
-        size=len(batch),
+        size=0,
         leader_epoch=-1,
         magic=MAGIC,
         crc=0,
-        attributes=compression,
+        attributes=0,
         last_offset_delta=len(records) - 1,
         base_timestamp=base_timestamp,
         max_timestamp=max(record.timestamp for record in records),
@@ -125,8 +131,7 @@ def build_batch(
         base_sequence=base_sequence,
         record_count=len(records),
     )
-    seal(batch, header)
-    return batch
+    return with_records(header, data, compression)
 
 
 def _read_record(body: memoryview, header: BatchHeader) -> Record:

@@ -19,6 +19,8 @@ MAX_BACKOFF_MS = 1000
 # partitions too, since more may follow.
 BRIEF_WAIT_MS = 20
 
+_NOTHING_DELETED = FetchResponse.SnapshotId(end_offset=0)
+
 # One side has not read the latest metadata yet.
 _PASSING_ERRORS = (
     ErrorCode.NOT_LEADER_OR_FOLLOWER,
@@ -151,6 +153,7 @@ class Fetcher:
                     current_leader_epoch=epoch,
                     fetch_offset=log.end_offset,
                     last_fetched_epoch=log.epochs.last_epoch,
+                    log_start_offset=log.origin.start_offset,
                     partition_max_bytes=config.replica_fetch_max_bytes,
                 )
             )
@@ -186,7 +189,12 @@ class Fetcher:
                 # Nothing else in this reply applies to a log that has not been cut yet.
                 replica.cut_to_match(asked.log, diverging.epoch, diverging.end_offset)
                 return
+            lacks = data.snapshot_id or _NOTHING_DELETED
+            first_base = data.log_start_offset if data.snapshot_id else 0
+            if replica.must_start_afresh(asked.log, first_base, lacks.epoch, lacks.end_offset):
+                return
             replica.copy(asked.log, memoryview(data.records or b""), data.high_watermark)
+            replica.move_start(data.log_start_offset)
         except ApiError as error:
             backoff.delay_ms = _longer(backoff.delay_ms)
             backoff.until_ms = self._clock.monotonic_ms() + backoff.delay_ms

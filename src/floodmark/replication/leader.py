@@ -182,15 +182,29 @@ class Leader:
 
     # Followers
 
-    def note_fetch(self, broker: int, broker_epoch: int, offset: int) -> None:
+    def note_fetch(self, broker: int, broker_epoch: int, offset: int, start: int) -> None:
         """Only for a fetch that names this epoch and has not diverged."""
         now_ms = self._now()
         self.progress.note_fetch(
             broker, broker_epoch, offset, leader_end=self.log.end_offset, now_ms=now_ms
         )
+        self.progress.followers[broker].start_offset = start
         self.advance()
         if self._may_join(broker, now_ms) or self._ready_successor(now_ms) is not None:
             self._on_wish()
+
+    @property
+    def has_follower_catching_up(self) -> bool:
+        since_ms = self._now() - self._context.config.replica_lag_time_max_ms
+        followers = self.progress.followers.items()
+        return any(b not in self.state.isr and f.fetched_ms > since_ms for b, f in followers)
+
+    @property
+    def low_watermark(self) -> int:
+        """Below it, no running replica will ever serve a record again."""
+        image, followers = self._context.journal.image, self.progress.followers.items()
+        starts = (follower.start_offset for b, follower in followers if image.is_running(b))
+        return min([self.log.origin.start_offset, *starts])
 
     def _may_join(self, broker: int, now_ms: int) -> bool:
         info = self._context.journal.image.brokers[broker]

@@ -18,6 +18,7 @@ from floodmark.replication.proposer import Proposer
 from floodmark.replication.replica import Replica
 from floodmark.replication.startup import Found
 from floodmark.replication.storage import Storage
+from floodmark.replication.upkeep import Upkeep
 
 MAX_CHECK_INTERVAL_MS = 500
 MAX_EXPIRY_INTERVAL_MS = 600_000
@@ -51,6 +52,10 @@ class ReplicaManager:
         self.update(dict.fromkeys(topics))
         for duty in (self._proposer.run, self._check_leaders, self._save_marks, self._expire):
             spawn(duty())
+        upkeep = Upkeep(self._context, self._storage, self.replicas)
+        spawn(upkeep.enforce_retention())
+        if self._context.config.cleaner_enable:
+            spawn(upkeep.compact())
 
     def replicas(self) -> list[Replica]:
         return [replica for topic in self.by_topic.values() for replica in topic.values()]

@@ -16,6 +16,7 @@ class Follower:
     """What fetches made in this leader epoch have shown."""
 
     end_offset: int = -1
+    start_offset: int = -1
     broker_epoch: int = -1
     caught_up_ms: int = NEVER  # When the leader last ended where this follower has now reached.
     fetched_ms: int = NEVER

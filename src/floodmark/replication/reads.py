@@ -18,9 +18,24 @@ class Read:
     offset: int
     last_epoch: int
     max_bytes: int
+    follower_start: int | None  # Where its log starts, if a follower asks.
     error: ErrorCode = ErrorCode.NONE
     diverging: tuple[int, int] | None = None
     slice: Slice | None = None
+
+    @property
+    def deleted_ahead(self) -> tuple[int, int, int] | None:
+        """For a follower that has yet to pass records that this log lacks: where this log's first
+        segment begins, the epoch before that, and below which offset tombstones may be missing."""
+        if self.leader is None or self.follower_start is None:
+            return None
+        log = self.leader.log
+        base, purged = log.segments[0].base_offset, log.origin.purged_through
+        return (
+            (base, log.epochs.epoch_at(base - 1), purged)
+            if self.offset < max(base, purged)
+            else None
+        )
 
     def records(self) -> bytes:
         try:
@@ -46,8 +61,7 @@ class Fetch:
         for read in reads:
             if leader := read.leader:
                 read.diverging = leader.divergence(read.last_epoch, read.offset)
-                in_range = leader.log.start_offset <= read.offset <= leader.log.end_offset
-                if read.diverging is None and not in_range:
+                if read.diverging is None and not 0 <= read.offset <= leader.log.end_offset:
                     read.error = ErrorCode.OFFSET_OUT_OF_RANGE
 
     def count_for(self, follower: int, broker_epoch: int, *, registered_epoch: int) -> None:
@@ -61,7 +75,9 @@ class Fetch:
             elif broker_epoch < registered_epoch:
                 read.error = ErrorCode.STALE_BROKER_EPOCH
             elif read.diverging is None:  # A forked log's end says nothing of ours.
-                read.leader.note_fetch(follower, broker_epoch, read.offset)
+                read.leader.note_fetch(
+                    follower, broker_epoch, read.offset, read.follower_start or 0
+                )
 
     def plan(self) -> bool:
         """Choose what each partition gives. True if there is no reason to wait for more."""
@@ -74,6 +90,13 @@ class Fetch:
                 ready = True
                 continue
             log = leader.log
+            # A follower copies whole segments, the hidden start of the first one too.
+            if read.offset < (
+                log.segments[0].base_offset if self._for_follower else log.start_offset
+            ):
+                read.error = ErrorCode.NONE if self._for_follower else ErrorCode.OFFSET_OUT_OF_RANGE
+                ready = True
+                continue
             try:
                 read.slice = found = log.locate(
                     read.offset,

@@ -5,7 +5,7 @@ and the replica neither leads, fetches nor reports; it takes up its latest role 
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from floodmark import events
@@ -15,10 +15,11 @@ from floodmark.host.interface import Timer
 from floodmark.log.directory import Folder
 from floodmark.log.flush import Flush
 from floodmark.log.log import Log
+from floodmark.log.origin import Origin
 from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
 from floodmark.metadata.records import ElectBestLog, Record, ReportLog
 from floodmark.metadata.recovery import choose_leader
-from floodmark.protocol.batch import is_intact
+from floodmark.protocol.batch import BatchHeader, filler, is_intact, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import split_batches
 from floodmark.replication.context import Context
@@ -27,6 +28,13 @@ from floodmark.replication.storage import Storage
 
 REPORTED_EPOCHS = 16
 _FLUSH_NEVER_MS = 1 << 40  # Decades; no timer is set from here on.
+
+
+def _rest_of_filler(header: BatchHeader, offset: int) -> tuple[memoryview, BatchHeader]:
+    """Compaction has merged batches that this replica holds with some that it does not."""
+    header.base_offset, header.last_offset_delta = offset, header.last_offset - offset
+    batch = memoryview(filler(header))
+    return batch, read_header(batch)
 
 
 class Replica:
@@ -58,9 +66,16 @@ class Replica:
         self._high_watermark = 0  # While not leading.
         self._announced_epoch = -1
         self._halted = False
-        self._disk = asyncio.Lock()
+        self.disk = asyncio.Lock()
         self._flush_timer: Timer | None = None
         self._flush_overdue = False
+        self._trimming = False
+        # While copying a compacted log: what it has so far fits a leader that purged up to here.
+        self._fits_purge = 0
+
+    @property
+    def live_log(self) -> Log | None:
+        return None if self._halted else self.log
 
     @property
     def high_watermark(self) -> int:
@@ -84,7 +99,7 @@ class Replica:
 
     def attach(self, log: Log, high_watermark: int) -> None:
         self.log = log
-        self._high_watermark = min(high_watermark, log.end_offset)
+        self._high_watermark = min(max(high_watermark, log.start_offset), log.end_offset)
         self._take_role()
 
     def halt(self) -> None:
@@ -121,11 +136,11 @@ class Replica:
                 state,
                 min_isr=self._min_isr,
                 high_watermark=self._high_watermark,
-                on_append=self._consider_flush,
+                on_append=self.consider_flush,
                 on_wish=partial(self._on_wish, self),
             )
             self.leader.update(state, self._min_isr)
-        self._consider_flush()
+        self.consider_flush()
         self._on_change(self)
 
     def _announce(self, log: Log) -> None:
@@ -174,6 +189,11 @@ class Replica:
     def copy(self, log: Log, batches: memoryview, leader_high_watermark: int) -> None:
         for header, batch in split_batches(batches):
             if (
+                not header.record_count
+                and header.base_offset < log.end_offset <= header.last_offset
+            ):
+                batch, header = _rest_of_filler(header, log.end_offset)
+            if (
                 header.base_offset != log.end_offset
                 or not log.epochs.last_epoch <= header.leader_epoch <= self.state.leader_epoch
                 or not is_intact(batch, header)
@@ -182,8 +202,25 @@ class Replica:
                     ErrorCode.CORRUPT_MESSAGE, f"its batch at offset {log.end_offset} is damaged"
                 )
             log.append(batch, header)
-            self._consider_flush()
+            self.consider_flush()
         self._high_watermark = max(self._high_watermark, min(leader_high_watermark, log.end_offset))
+
+    def must_start_afresh(self, log: Log, first_base: int, epoch: int, purged: int) -> bool:
+        """Given where the leader's log begins, and below which offset it may lack tombstones."""
+        self._fits_purge = min(self._fits_purge, purged)
+        if log.end_offset < first_base:
+            reason = "the leader has deleted the records that come next"
+        elif max(log.end_offset, self._fits_purge) < purged:
+            # Going on would keep values whose deletion it can no longer learn of.
+            reason = "the leader has removed tombstones that this replica never got"
+        else:
+            return False
+        self._context.emit(events.StartedAfresh(self.name, first_base, reason))
+        epochs = ((epoch, first_base - 1),) if epoch >= 0 else ()
+        origin = Origin(first_base, first_base, epochs, purged_through=purged)
+        self._rebuild(0, partial(self._storage.restart, self.folder, log, origin))
+        self._fits_purge = purged
+        return True
 
     def cut_to_match(self, log: Log, leader_epoch: int, leader_end: int) -> None:
         """The leader's greatest epoch up to our last one ends at `leader_end`."""
@@ -194,20 +231,40 @@ class Replica:
         first_epoch = log.epochs.epoch_at(offset)
         forked = any(mark.leader_epoch > first_epoch for mark in self.state.loss_marks)
         cause = "may hold committed records" if forked else "never committed"
-        self.log = None
-        self._high_watermark = min(self._high_watermark, offset)
-        self._on_change(self)
-        self._context.tasks.spawn(self._cut(log, offset, cause))
+        self._rebuild(offset, partial(self._storage.cut, self.folder, log, offset, cause))
 
-    async def _cut(self, log: Log, offset: int, cause: str) -> None:
-        async with self._disk:
-            self.attach(
-                await self._storage.cut(self.folder, log, offset, cause), self.high_watermark
-            )
+    def _rebuild(self, kept: int, work: Callable[[], Awaitable[Log]]) -> None:
+        async def rebuild() -> None:
+            async with self.disk:
+                self.attach(await work(), self.high_watermark)
+
+        self.log, self._fits_purge = None, 0
+        self._high_watermark = min(self._high_watermark, kept)
+        self._on_change(self)
+        self._context.tasks.spawn(rebuild())
+
+    # Deleting
+
+    def move_start(self, offset: int) -> None:
+        """Hide the committed records below the offset now, and free their space soon."""
+        if (log := self.live_log) and (
+            offset := min(offset, self.high_watermark)
+        ) > log.start_offset:
+            log.start_offset = offset
+            if not self._trimming:
+                self._trimming = True
+                self._context.tasks.spawn(self._trim())
+
+    async def _trim(self) -> None:
+        async with self.disk:
+            self._trimming = False
+            if (log := self.live_log) and log.start_offset > log.origin.start_offset:
+                await self._storage.trim(log)
+        self.consider_flush()
 
     # Flushing
 
-    def _consider_flush(self) -> None:
+    def consider_flush(self) -> None:
         log = self.log
         if log is None or self.flushing or self._halted:
             return
@@ -220,10 +277,10 @@ class Replica:
 
     def _flush_time_is_up(self) -> None:
         self._flush_timer, self._flush_overdue = None, True
-        self._consider_flush()
+        self.consider_flush()
 
     async def _flush(self) -> None:
-        async with self._disk:
+        async with self.disk:
             self._flush_overdue = False
             if log := self.log:
                 # Whatever is appended meanwhile shares the next fsync. A failed one is never
@@ -234,14 +291,14 @@ class Replica:
         self.flushing = None
         if self.leader:
             self.leader.advance()
-        self._consider_flush()
+        self.consider_flush()
         self._on_change(self)
 
     async def close(self, *, flush: bool) -> Log | None:
         """Call after `halt`. Waits for disk work that is under way."""
         # A cut that was only just ordered has not reached the lock yet.
         await asyncio.sleep(0)
-        async with self._disk:
+        async with self.disk:
             log, self.log = self.log, None
             if log and flush and (log.batches_since_checkpoint or log.needs_checkpoint):
                 await self._context.host.workers.run(Flush(log, checkpoint=True).run)

@@ -9,7 +9,10 @@ from floodmark import events
 from floodmark.config.topic import TopicConfig
 from floodmark.log.directory import DataDirectory, Folder
 from floodmark.log.log import Log
-from floodmark.log.recovery import SaveTail, cut_log, open_log
+from floodmark.log.origin import Origin, save_origin
+from floodmark.log.recovery import SaveTail, cut_log, open_log, restart_log
+from floodmark.log.retention import origin_at_start
+from floodmark.log.segment import remove_segments
 from floodmark.log.tails import Tail
 from floodmark.protocol.ids import id_text
 from floodmark.replication.context import Context
@@ -32,6 +35,23 @@ class Storage:
 
     async def cut(self, folder: Folder, log: Log, offset: int, cause: str) -> Log:
         return await self._saving_tails(folder, cause, partial(cut_log, log, offset))
+
+    async def restart(self, folder: Folder, log: Log, origin: Origin) -> Log:
+        return await self._saving_tails(
+            folder, "torn or damaged", partial(restart_log, log, origin)
+        )
+
+    async def trim(self, log: Log) -> None:
+        """Make the log's start durable, and remove the segments below it."""
+        if log.start_offset == log.end_offset and log.segments[-1].summary.size:
+            log.roll()
+        origin = origin_at_start(log)
+        await self._run(partial(save_origin, log.disk, log.directory, origin))
+        log.origin = origin
+        if dropped := log.drop_below(origin.first_base):
+            await self._run(partial(remove_segments, log.disk, log.directory, dropped))
+            name = log.directory.name
+            self._context.emit(events.StartMoved(name, origin.start_offset, len(dropped)))
 
     async def discard(self, folder: Folder) -> None:
         """Only the cluster's word that the topic was deleted lets records be erased."""

@@ -48,6 +48,7 @@ class Client:
             self.leaders = {
                 (topic.topic_id, each.partition_index): (each.leader_id, each.leader_epoch)
                 for topic in topics
+                if not topic.is_internal
                 for each in topic.partitions
             }
 

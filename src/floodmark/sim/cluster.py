@@ -95,6 +95,13 @@ class Cluster:
                 self.checker.asked_to_stop[machine.run.incarnation] = None
             case events.TailCut():
                 self.trace.count(_RARE_EVENTS[event.cause])
+            case events.StartedAfresh():
+                missed = "tombstones" if "tombstones" in event.reason else "deleted records"
+                self.trace.count(f"replica started afresh for {missed}")
+            case events.StartMoved():
+                self.trace.count("segments deleted")
+            case events.Compacted():
+                self.trace.count("log compacted")
             case events.FencedPeer() if self.checker.is_registered(event.broker):
                 self.trace.count("live broker fenced")
             case events.BecameLeader() if "handed over" in event.cause:
@@ -190,7 +197,7 @@ class Cluster:
         client = self.client()
         with suppress(OSError), closing(client):
             for key, truth in self.checker.live_partitions():
-                leader, offset = truth.stored.leader, 0
+                leader, offset = truth.stored.leader, truth.deleted_below
                 while truth.committed and offset < truth.committed[-1].header.next_offset:
                     data = await client.fetch(leader, key, offset)
                     if not data.records:

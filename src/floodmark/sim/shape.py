@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
 
+from floodmark.config.setting import INT_MAX, LONG_MAX
 from floodmark.replication.leader import ALL
 
 LASTING_TOPIC = "t"
@@ -14,6 +15,7 @@ SAFE_OPERATIONS = (
     "add a partition",
     "change min.insync.replicas",
     "change flush.messages",
+    "delete records",
     "elect preferred leaders",
 )
 UNCLEAN_OPERATIONS = ("switch unclean election", "force an election")
@@ -24,12 +26,35 @@ _OPERATION_THAT_CHANGES = {
 }
 
 
+# Clocks jump by days, which must neither refuse writes nor expire the group's offsets.
+_ALWAYS: dict[str, object] = {
+    "log.message.timestamp.after.max.ms": LONG_MAX,
+    "offsets.retention.minutes": INT_MAX,
+    "offsets.topic.num.partitions": 1,
+    "offsets.topic.segment.bytes": 1024,
+}
+_RETENTION: dict[str, object] = {
+    "log.segment.bytes": 1024,
+    "log.retention.check.interval.ms": 3000,
+    "log.retention.ms": 10_000,
+    "log.retention.bytes": 1500,
+}
+_COMPACTION: dict[str, object] = {
+    "log.cleanup.policy": "compact",
+    "log.segment.bytes": 1024,
+    "log.cleaner.backoff.ms": 2000,
+    "log.cleaner.delete.retention.ms": 1000,
+    "log.cleaner.max.compaction.lag.ms": 4000,
+}
+
+
 @dataclass(frozen=True)
 class Shape:
     brokers: int
     partitions: int
     settings: dict[str, str]
     producers: list[tuple[int, bool]]  # Their acks, and whether they are idempotent.
+    members: list[str | None]  # Of the consumer group: their instance ids, if they are static.
     think_ms: int
     operations: list[str]
     faults: list[str]
@@ -38,7 +63,9 @@ class Shape:
     duration_s: int
 
     def __str__(self) -> str:
-        settings = " ".join(f"{key}={value}" for key, value in self.settings.items())
+        settings = " ".join(
+            f"{key}={value}" for key, value in self.settings.items() if key not in _ALWAYS
+        )
         return f"{self.brokers} broker(s), {settings}"
 
 
@@ -49,7 +76,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
     brokers = factor + (chance.random() < 0.15)
     allows_loss = chance.random() < 0.2
     lag_ms = int(overrides.get("replica.lag.time.max.ms") or pick([4000, 10_000, 10_000]))
-    settings = {
+    settings: dict[str, object] = {
         "default.replication.factor": factor,
         "min.insync.replicas": min(pick([1, 1, 2, 2, 2, 2, 3]), factor),
         "unclean.leader.election.enable": str(allows_loss and pick([True, False])).lower(),
@@ -65,6 +92,10 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
     flush = pick([None, None, None, ("messages", 1), ("messages", 1), ("messages", 7), ("ms", 900)])
     if flush:
         settings[f"log.flush.interval.{flush[0]}"] = flush[1]
+    settings |= _ALWAYS | pick([{}, {}, _RETENTION, _COMPACTION, _COMPACTION])
+    if "log.cleanup.policy" in settings:
+        settings["log.cleanup.policy"] = pick(["compact", "compact", "compact,delete"])
+        settings["log.cleaner.dedupe.buffer.size"] = pick([360, 1 << 20, 1 << 20])
     # What the user fixed, the operator leaves alone.
     fixed = [name for key in overrides for name in _OPERATION_THAT_CHANGES.get(key, ())]
     operations = [*SAFE_OPERATIONS, *(UNCLEAN_OPERATIONS if allows_loss else ())]
@@ -74,6 +105,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         partitions=pick([1, 1, 1, 2, 3]),
         settings={key: str(value) for key, value in settings.items()} | dict(overrides),
         producers=[(ALL, True), *chance.sample(others, pick([1, 1, 2]))],
+        members=pick([[], [], [None, None], [None, "static"]]),
         think_ms=pick([3000, 8000, 15_000]),
         operations=[name for name in operations if chance.random() < 0.4 and name not in fixed],
         faults=chance.sample(faults, pick([2, 3, 5, 8, len(faults)])),

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from floodmark.admin import topics
 from floodmark.admin.client import Admin
 from floodmark.admin.cluster import elect_leaders
+from floodmark.admin.offsets import delete_records
 from floodmark.errors import FloodmarkError
 from floodmark.host.tasks import Wakeup
+from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader, read_header
 from floodmark.protocol.errors import ErrorCode
@@ -18,10 +20,12 @@ from floodmark.sim.checks.answers import Floor
 from floodmark.sim.checks.checker import Key
 from floodmark.sim.client import Client, produce_request
 from floodmark.sim.cluster import Cluster
+from floodmark.sim.members import Members
 from floodmark.sim.shape import PASSING_TOPIC, Shape
 
 MAX_TRIES = 12
 MAX_PARTITIONS = 4
+KEYS = 25
 
 # After any other error, and after silence, the write may be in the log.
 NOT_APPENDED = (
@@ -51,6 +55,9 @@ class Workload:
         clients = [self._produce(acks, idempotent) for acks, idempotent in shape.producers]
         clients += [self._consume(), self._ask_for_ends()]
         clients += [self._operate()] if shape.operations else []
+        if shape.members:
+            group = Members(cluster)
+            clients += [group.watch(), *map(group.take_part, shape.members)]
         self._tasks = [cluster.spawn(client) for client in clients]
 
     def stir(self) -> None:
@@ -68,7 +75,7 @@ class Workload:
                 await self._send(client, key, [self._new_write(key, -1, {})], acks)
 
         leader, acks = (truth.stored.leader, -1), self._chance.choice([1, ALL])
-        if truth.stored.leader >= 0:
+        if truth.stored.leader >= 0 and not truth.name.startswith(OFFSETS_TOPIC):
             self._tasks.append(self._cluster.spawn(write()))
 
     def stop(self) -> None:
@@ -117,8 +124,17 @@ class Workload:
 
     def _new_write(self, key: Key, producer: int, sequences: dict[Key, int]) -> _Write:
         self._written += 1
-        value, sequence = b"write %d" % self._written, sequences.get(key, 0)
-        records = [Record(0, self._clock.wall_ms(), None, value)] * self._chance.randint(1, 3)
+        # The header makes each batch unique, even one that has only tombstones.
+        chance, sequence, mark = self._chance, sequences.get(key, 0), b"%d" % self._written
+        records = [
+            Record(
+                timestamp=self._clock.wall_ms(),
+                key=b"key %d" % chance.randrange(KEYS),
+                value=None if chance.random() < 0.3 else mark,
+                headers=[("write", mark)],
+            )
+            for _ in range(chance.randint(1, 3))
+        ]
         sequences[key] = sequence + len(records)
         batch = build_batch(
             records,
@@ -203,7 +219,7 @@ class Workload:
                     )
                     continue
                 if data.error_code == ErrorCode.OFFSET_OUT_OF_RANGE:
-                    del offsets[key]
+                    offsets[key] = self._cluster.checker.partitions[key].deleted_below
             await client.refresh()
 
     async def _ask_for_ends(self) -> None:
@@ -245,7 +261,9 @@ class Workload:
                 await topics.delete_topic(admin, PASSING_TOPIC)
             case "create or delete a topic":
                 await topics.create_topic(admin, PASSING_TOPIC, partitions=1)
-            case "add a partition" if cluster.checker.image.partition_count < MAX_PARTITIONS:
+            case "add a partition" if (
+                name != OFFSETS_TOPIC and cluster.checker.image.partition_count < MAX_PARTITIONS
+            ):
                 await topics.grow_topic(admin, name, len(known[name].partitions) + 1)
             case "change min.insync.replicas":
                 await topics.alter_topic(
@@ -253,6 +271,10 @@ class Workload:
                 )
             case "change flush.messages":
                 await topics.alter_topic(admin, name, {"flush.messages": chance.choice(["1", "9"])})
+            case "delete records":
+                await delete_records(
+                    admin, name, 0, offset=chance.choice([-1, chance.randrange(99)])
+                )
             case "switch unclean election":
                 value = chance.choice(["true", "false"])
                 await topics.alter_topic(admin, name, {"unclean.leader.election.enable": value})

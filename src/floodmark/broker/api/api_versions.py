@@ -1,13 +1,21 @@
 """ApiVersions. v3 names the client's software."""
 
+import re
+
 from floodmark.broker.call import HANDLERS, Call, handles
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import FIRST_KEY, SOFTWARE_NAME
 from floodmark.protocol.generated import API_VERSIONS, ApiVersionsRequest, ApiVersionsResponse
 
+_NAMED_SINCE = 3
+_NAME = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
+
 
 @handles(API_VERSIONS, before_serving=True)
 def api_versions(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse:
+    names = (request.client_software_name, request.client_software_version)
+    if call.version >= _NAMED_SINCE and not all(map(_NAME.fullmatch, names)):
+        return ApiVersionsResponse(ErrorCode.INVALID_REQUEST)
     is_ours = request.client_software_name == SOFTWARE_NAME
     keys = [key for key in sorted(HANDLERS) if is_ours or key < FIRST_KEY]
     return ApiVersionsResponse(api_keys=[_range(key) for key in keys])

@@ -12,7 +12,6 @@ from floodmark.metadata.topics import create_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CREATE_TOPICS, CreateTopicsRequest, CreateTopicsResponse
 from floodmark.protocol.ids import new_id
-from floodmark.protocol.schema import ZERO_UUID
 
 Wanted = CreateTopicsRequest.CreatableTopic
 Result = CreateTopicsResponse.CreatableTopicResult
@@ -58,7 +57,7 @@ async def _create(broker: Services, wanted: Wanted, deadline_ms: int, *, dry_run
         broker.note_inert_settings(f"topic {wanted.name}", config)
     return Result(
         wanted.name,
-        ZERO_UUID if dry_run else record.topic,
+        record.topic,
         error_message=None,
         num_partitions=len(record.assignments),
         replication_factor=len(record.assignments[0]),

@@ -10,6 +10,7 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FETCH, FetchRequest, FetchResponse
 from floodmark.replication.reads import Fetch, Read
 
+_UNKNOWN = (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID)
 _IDS_SINCE = 13
 _READ_COMMITTED = 1
 _WITHOUT_SESSION = (0, -1)  # The session epochs of a request that is complete in itself.
@@ -49,7 +50,10 @@ def _key(call: Call, topic: FetchRequest.FetchTopic) -> str | bytes:
 def _read(
     call: Call, topic: str | bytes, wanted: FetchRequest.FetchPartition, is_follower: bool
 ) -> Read:
-    read = Read(None, wanted.fetch_offset, wanted.last_fetched_epoch, wanted.partition_max_bytes)
+    start = wanted.log_start_offset if is_follower else None
+    read = Read(
+        None, wanted.fetch_offset, wanted.last_fetched_epoch, wanted.partition_max_bytes, start
+    )
     leader = call.leader(topic, wanted.partition, wanted.current_leader_epoch)
     if isinstance(leader, ApiError):
         read.error = leader.code
@@ -70,7 +74,7 @@ def _response(call: Call, request: FetchRequest, reads: list[Read]) -> FetchResp
         partitions = []
         for wanted in topic.partitions:
             data = _partition(wanted.partition, next(remaining))
-            if request.isolation_level != _READ_COMMITTED:
+            if request.isolation_level != _READ_COMMITTED and data.error_code not in _UNKNOWN:
                 data.aborted_transactions = None
             if data.error_code in _MOVED and (
                 found := call.redirect(_key(call, topic), wanted.partition)
@@ -95,4 +99,8 @@ def _partition(index: int, read: Read) -> FetchResponse.PartitionData:
     data.records = records
     if read.diverging:
         data.diverging_epoch = FetchResponse.EpochEndOffset(*read.diverging)
+    elif deleted := read.deleted_ahead:
+        # Kafka uses this field only between controllers, also to say that records are gone.
+        data.log_start_offset, epoch, purged = deleted
+        data.snapshot_id = FetchResponse.SnapshotId(purged, epoch)
     return data

@@ -3,12 +3,9 @@
 from floodmark.broker.call import Call, Node, handles
 from floodmark.broker.services import Services
 from floodmark.metadata import topics
-from floodmark.metadata.image import Image
 from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
-from floodmark.metadata.records import Record
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import METADATA, MetadataRequest, MetadataResponse
-from floodmark.protocol.ids import new_id
 from floodmark.protocol.schema import ZERO_UUID
 
 # There are no ACLs, so everyone may do all that Kafka defines. One bit for each operation.
@@ -60,29 +57,12 @@ async def _create_missing(
     deadline_ms = broker.deadline(AUTO_CREATE_WAIT_MS)
     for name in filter(topics.is_legal_name, missing[:MAX_AUTO_CREATED]):
         try:
-            await _create(broker, name, deadline_ms)
+            await broker.ensure_topic(name, deadline_ms)
         except ApiError as error:
             if error.code == ErrorCode.REQUEST_TIMED_OUT:
                 break
             refusals[name] = error.code
     return refusals
-
-
-async def _create(broker: Services, name: str, deadline_ms: int) -> None:
-    def decide(image: Image) -> list[Record]:
-        if name in image.topics_by_name:
-            return []
-        record = topics.create_topic(
-            image,
-            new_id(broker.context.host.random),
-            name,
-            partitions=broker.config.num_partitions,
-            factor=broker.config.default_replication_factor,
-            config={},
-        )
-        return [record]
-
-    await broker.change(decide, deadline_ms)
 
 
 def _describe(
@@ -97,7 +77,9 @@ def _describe(
             refusal = ErrorCode.INVALID_TOPIC_EXCEPTION
         return MetadataResponse.MetadataResponseTopic(refusal or error.code, key)
     partitions = [_partition(call, nodes, *each) for each in enumerate(topic.partitions)]
-    return MetadataResponse.MetadataResponseTopic(0, topic.name, topic.id, False, partitions)
+    return MetadataResponse.MetadataResponseTopic(
+        0, topic.name, topic.id, topic.name == topics.OFFSETS_TOPIC, partitions
+    )
 
 
 def _partition(

@@ -9,10 +9,11 @@ from functools import partial
 
 from floodmark.broker.call import Call, handles
 from floodmark.host.interface import Timer
-from floodmark.protocol.batch import validate_produced
+from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.protocol.compression import Allowance
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import PRODUCE, ProduceRequest, ProduceResponse
+from floodmark.replication.intake import take_in
 from floodmark.replication.leader import ALL, Leader
 
 Result = ProduceResponse.PartitionProduceResponse
@@ -27,11 +28,18 @@ def produce(call: Call, request: ProduceRequest) -> None:
     refusal = _refusal(call, request)
     by_id = call.version >= _IDS_SINCE
     leaders = [
-        refusal or call.leader(topic.topic_id if by_id else topic.name, data.index)
+        refusal or _leader(call, topic.topic_id if by_id else topic.name, data.index)
         for topic in request.topic_data
         for data in topic.partition_data
     ]
     _Write(call, request).run(leaders)
+
+
+def _leader(call: Call, topic: str | bytes, partition: int) -> Leader | ApiError:
+    offsets = call.broker.image.topics_by_name.get(OFFSETS_TOPIC)
+    if topic == OFFSETS_TOPIC or (offsets and topic == offsets.id):
+        return ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, "Only coordinators write to this topic.")
+    return call.leader(topic, partition)
 
 
 def _refusal(call: Call, request: ProduceRequest) -> ApiError | None:
@@ -78,14 +86,13 @@ class _Write:
         try:
             if isinstance(leader, ApiError):
                 raise leader
-            acks, config = leader.admit(self._request.acks), leader.log.config
-            batch = memoryview(data.records or b"")
-            header = validate_produced(
-                batch,
-                max_bytes=config.max_message_bytes,
-                require_keys=config.compact,
+            acks = leader.admit(self._request.acks)
+            batch, header = take_in(
+                memoryview(data.records or b""),
+                leader.log.config,
+                self._call.broker.clock,
+                self._allowance,
                 allow_zstd=self._call.version >= _ZSTD_SINCE,
-                allowance=self._allowance,
             )
             result.base_offset = leader.append(batch, header)
         except ApiError as error:
@@ -93,6 +100,8 @@ class _Write:
             error.__traceback__ = None
             return result
         result.log_start_offset = leader.log.start_offset
+        if header.has_log_append_time:
+            result.log_append_time_ms = header.max_timestamp
         done = partial(self._done, number)
         if leader.await_write(result.base_offset + header.record_count, acks, done):
             self._waiting[number] = result, leader, done

@@ -60,7 +60,8 @@ class Answers:
             truth.broke(Guarantee.FENCING, f"broker {broker} served a fetch for epoch {epoch}")
         for header, data in split_batches(records):
             at = header.base_offset
-            if not any(batch.data == data for batch in self._committed(key, header.crc, at)):
+            originals = truth.originals(header, data)
+            if not (originals and originals[-1].was_committed):
                 truth.broke(
                     Guarantee.COMMITTED_READS, f"a consumer read the uncommitted offset {at}"
                 )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
 from floodmark.log.log import Log
 from floodmark.metadata.image import Image, Touched
@@ -53,7 +54,7 @@ class Checker:
             truth.is_deleted = topic_id not in image.topics
         for topic, index, state in image.partitions():
             min_isr = image.min_isr(topic, state)
-            if (topic.id, index) not in self.partitions:
+            if is_new := (topic.id, index) not in self.partitions:
                 self.partitions[topic.id, index] = PartitionTruth(
                     f"{topic.name}-{index}",
                     state,
@@ -63,8 +64,14 @@ class Checker:
                     is_registered=self.is_registered,
                 )
             truth = self.partitions[topic.id, index]
-            flushes = TopicConfig.resolve(*image.config_layers(topic)).flush_messages == 1
-            truth.store(state, min_isr=min_isr, flushes=flushes)
+            own = (
+                BrokerConfig.parse(next(iter(self._machines.values())).settings).topic_defaults
+                if is_new
+                else {}
+            )
+            config = TopicConfig.resolve(*image.config_layers(topic), own)
+            truth.is_compacted |= config.compact
+            truth.store(state, min_isr=min_isr, flushes=config.flush_messages == 1)
             for broker in crashed:
                 if broker in (*state.isr, *state.eligible):
                     truth.broke(
@@ -95,8 +102,11 @@ class Checker:
                 continue
             self._read(machine, run, truth, replica.log)
             visible = copy.below(replica.high_watermark)
-            if replica.high_watermark > copy.end_offset:
-                truth.broke(Guarantee.COMMITTED_READS, f"broker {machine.id} ends below its mark")
+            if not replica.log.start_offset <= replica.high_watermark <= copy.end_offset:
+                truth.broke(
+                    Guarantee.COMMITTED_READS,
+                    f"broker {machine.id}'s high watermark is outside its log",
+                )
             if replica.leader and replica.leader is not copy.leader:
                 copy.leader = replica.leader
                 self._watch(machine, run, replica.key, replica.leader)
@@ -107,18 +117,28 @@ class Checker:
 
     def _note_cut(self, truth: PartitionTruth, copy: Copy, replica: Replica) -> None:
         # A follower of a deposed leader may cut what others commit later, and that does no harm.
-        if copy.log is not None and replica.state.leader_epoch == truth.stored.leader_epoch:
+        # One that is behind a log with deletions may have to start afresh.
+        may_restart = (truth.is_compacted or truth.deleted_below) and (
+            copy.batches[-1:] != truth.committed[-1:] or truth.fork_epoch >= 0
+        )
+        if copy.log and replica.state.leader_epoch == truth.stored.leader_epoch and not may_restart:
             copy.cut_must_keep = copy.batches[: shared_length(copy.batches, truth.committed)]
         copy.log = None
 
     def _read(self, machine: Machine, run: Run, truth: PartitionTruth, log: Log) -> None:
         copy = truth.copies[machine.id]
-        if log is copy.log:
+        truth.deleted_below = max(truth.deleted_below, log.start_offset)
+        if copy.has_only_grown(log):
             if log.end_offset != copy.end_offset:
                 truth.extend(machine.id, copy.unread(machine.files, log))
             return
         must_keep, copy.cut_must_keep = copy.cut_must_keep, []
-        copy.log, copy.batches = log, []
+        base = log.segments[0].base_offset
+        copy.batches, copy.stored = truth.history_through(log.epochs.epoch_at(base - 1), base), []
+        if copy.end_offset != base or (base and not copy.batches[-1].was_committed):
+            truth.broke(
+                Guarantee.COMMITTED_READS, f"broker {machine.id} deleted uncommitted records"
+            )
         truth.extend(machine.id, copy.unread(machine.files, log))
         if (length := shared_length(copy.batches, must_keep)) < len(must_keep):
             truth.broke(
@@ -133,6 +153,10 @@ class Checker:
         may_expire = expiry < 2 * self._scheduler.now
         if wrong := truth.copies[broker].wrong_derived_state(log, producers_expire=may_expire):
             truth.broke(Guarantee.DERIVED_STATE, f"on broker {broker}, {wrong}")
+        # Until it has caught up, it may lack a value whose successor it has yet to copy.
+        is_whole = truth.is_compacted and truth.fork_epoch < 0 and not truth.missing(broker)
+        if is_whole and (wrong := truth.copies[broker].wrong_keys(log)):
+            truth.broke(Guarantee.COMPACTION, f"on broker {broker}, {wrong}")
 
     def _watch(self, machine: Machine, run: Run, key: Key, leader: Leader) -> None:
         truth = self.partitions[key]
@@ -192,9 +216,12 @@ class Checker:
             for broker in truth.stored.replicas:
                 machine, copy = self._machines[broker], truth.copies[broker]
                 assert machine.run is not None and copy.log is not None
+                self._read(machine, machine.run, truth, copy.log)
                 self._check_derived(broker, machine.run, truth, copy.log)
                 if wrong := copy.wrong_index(copy.log):
                     truth.broke(Guarantee.DERIVED_STATE, f"on broker {broker}, {wrong}")
                 contents.append(segment_files(machine.files, copy.folder))
-            if any(content != contents[0] for content in contents):
+            # Each replica compacts by itself, and one that has deleted everything rolls early.
+            has_deletions = truth.is_compacted or truth.deleted_below
+            if not has_deletions and any(content != contents[0] for content in contents):
                 truth.broke(Guarantee.LOG_MATCHING, "its replicas' files are not identical")

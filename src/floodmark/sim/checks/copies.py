@@ -1,13 +1,17 @@
 """What each replica of a partition really holds, read from its disk."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from floodmark.log.log import Log
+from floodmark.log.origin import load_origin
 from floodmark.log.producers import REMEMBERED_BATCHES
-from floodmark.protocol.batch import BatchHeader
+from floodmark.log.segment import Segment
+from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, Bytes, is_intact, read_header
+from floodmark.protocol.records import read_records
 from floodmark.replication.leader import Leader
-from floodmark.sim.world.disk import Directory, FileSystem, Inode
+from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
 
 
 @dataclass(slots=True, eq=False)
@@ -40,11 +44,37 @@ def segment_files(files: FileSystem, folder: PurePath) -> dict[str, bytes]:
     }
 
 
+def stored_end(files: FileSystem, folder: PurePath) -> int:
+    """Where the whole, consecutive batches in a folder end."""
+    origin = load_origin(ProcessDisk(files, lambda: 0), folder)
+    contents, end = segment_files(files, folder), origin.first_base
+    while not origin.starting_afresh and (data := contents.pop(f"{end:020}.log", b"")):
+        position = 0
+        while position < len(data):
+            if position + HEADER_BYTES > len(data):
+                return end
+            header = read_header(data, position)
+            batch = data[position : position + max(header.size, 0)]
+            if header.base_offset != end or not is_intact(batch, header):
+                return end
+            end, position = header.next_offset, position + header.size
+    return end
+
+
+def key_map(batches: Iterable[Bytes], start: int) -> dict[bytes | None, bytes]:
+    """What a consumer that reads from the start ends up with."""
+    latest = {r.key: r.value for batch in batches for r in read_records(batch) if r.offset >= start}
+    return {key: value for key, value in latest.items() if value is not None}
+
+
 @dataclass
 class Copy:
     folder: PurePath
+    # All that it stands for, with what retention and compaction have removed from it.
     batches: list[Batch] = field(default_factory=list)
-    log: Log | None = None  # That the batches were read from.
+    stored: list[tuple[BatchHeader, bytes]] = field(default_factory=list)  # As in its files.
+    log: Log | None = None  # That these were read from...
+    segments: list[Segment] = field(default_factory=list)  # ...when it had these.
     leader: Leader | None = None
     # How much of what was committed a cut that is under way must leave.
     cut_must_keep: list[Batch] = field(default_factory=list)
@@ -59,44 +89,56 @@ class Copy:
             length -= 1
         return self.batches[:length]
 
+    def has_only_grown(self, log: Log) -> bool:
+        return log is self.log and log.segments[: len(self.segments)] == self.segments
+
     def unread(self, files: FileSystem, log: Log) -> bytes:
-        skip, data = sum(len(batch.data) for batch in self.batches), b""
+        skip, data = sum(len(content) for _, content in self.stored), b""
         for segment in log.segments:
             size = segment.summary.size
             if skip < size and isinstance(inode := files.find(segment.path), Inode):
                 data += inode.data[skip:size]
             skip = max(skip - size, 0)
+        self.log, self.segments = log, list(log.segments)
         return data
 
     def forget_what_is_gone(self, files: FileSystem) -> bool:
-        stored, position = b"".join(segment_files(files, self.folder).values()), 0
-        for index, batch in enumerate(self.batches):
-            if not stored.startswith(batch.data, position):
-                del self.batches[index:]
-                return True
-            position += len(batch.data)
-        return False
+        end, had = stored_end(files, self.folder), self.end_offset
+        self.batches = self.below(end)
+        return self.end_offset < had
 
     def wrong_derived_state(self, log: Log, *, producers_expire: bool) -> str:
-        starts: dict[int, int] = {}
-        offsets: dict[int, list[int]] = {}
-        for header in (batch.header for batch in self.batches):
-            starts.setdefault(header.leader_epoch, header.base_offset)
-            if header.producer_id >= 0:
-                offsets.setdefault(header.producer_id, []).append(header.base_offset)
-        if log.epochs.starts != list(starts.items()):
-            return f"its epoch table is {log.epochs.starts}, and its log says {starts}"
+        last_epoch = self.batches[-1].header.leader_epoch if self.batches else -1
+        if log.epochs.last_epoch != last_epoch or any(
+            log.epochs.epoch_at(offset) != header.leader_epoch
+            for header, _ in self.stored
+            for offset in (header.base_offset, header.last_offset)
+        ):
+            return f"its epoch table, {log.epochs.starts}, disagrees with its log"
+        written: dict[int, list[int]] = {}
+        for header in (batch.header for batch in self.batches if batch.header.producer_id >= 0):
+            written.setdefault(header.producer_id, []).append(header.base_offset)
+        present = {header.base_offset for header, _ in self.stored if header.producer_id >= 0}
         known = {id: [at for *_, at in each.batches] for id, each in log.producers.by_id.items()}
-        for id in {**known, **offsets}:
-            wanted, got = offsets.get(id, [])[-REMEMBERED_BATCHES:], known.get(id, [])
-            if got != (wanted[len(wanted) - len(got) :] if producers_expire else wanted):
-                return f"it has producer {id} at offsets {got}, and its log says {wanted}"
+        for id in {**known, **written}:
+            offsets, got = written.get(id, []), set(known.get(id, []))
+            needed = (
+                set() if producers_expire else present.intersection(offsets[-REMEMBERED_BATCHES:])
+            )
+            if not needed <= got <= set(offsets):
+                return f"it has producer {id} at offsets {sorted(got)}, and its log says {offsets}"
         return ""
 
     def wrong_index(self, log: Log) -> str:
-        for batch in self.batches:
-            offset = batch.header.last_offset
-            found = log.locate(offset, below=log.end_offset, max_bytes=1, at_least_one=True)
-            if found.read() != batch.data:
-                return f"its index does not find offset {offset}"
+        for header, content in self.stored:
+            found = log.locate(
+                header.last_offset, below=log.end_offset, max_bytes=1, at_least_one=True
+            )
+            if found.read() != content:
+                return f"its index does not find offset {header.last_offset}"
         return ""
+
+    def wrong_keys(self, log: Log) -> str:
+        found = key_map((content for _, content in self.stored), log.start_offset)
+        wanted = key_map((batch.data for batch in self.batches), log.start_offset)
+        return "" if found == wanted else f"its keys read as {found}, not {wanted}"

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
-from floodmark.protocol.records import split_batches
+from floodmark.protocol.batch import BatchHeader, Bytes
+from floodmark.protocol.records import read_records, split_batches
 from floodmark.replication.replica import REPORTED_EPOCHS
 from floodmark.sim.checks.budget import Budget
 from floodmark.sim.checks.copies import Batch, Copy, shared_length
@@ -26,6 +27,8 @@ class PartitionTruth:
         self.stored = state
         self.min_isr = min_isr
         self.is_deleted = False
+        self.is_compacted = False
+        self.deleted_below = 0  # On some replica.
         self.budget = Budget(min_isr)
         self.copies: dict[int, Copy] = {}
         self.committed: list[Batch] = []
@@ -37,34 +40,62 @@ class PartitionTruth:
         self._report = report
         self._trace = trace
         self._is_registered = is_registered
-        self._batches: dict[tuple[int, int], Batch] = {}
-        self._next_sequence: dict[int, int] = {}
+        self._starts: dict[tuple[int, int], Batch] = {}  # By epoch and first offset.
+        self._batches: dict[tuple[int, int], Batch] = {}  # By epoch and end offset.
+        self._last_of: dict[int, BatchHeader] = {}  # Committed, by producer.
 
     def broke(self, guarantee: Guarantee, detail: str) -> None:
         self._report(guarantee, f"{self.name}: {detail}")
 
+    def history_through(self, epoch: int, end_offset: int) -> list[Batch]:
+        history, batch = [], self._batches.get((epoch, end_offset))
+        while batch:
+            history.append(batch)
+            batch = batch.previous
+        return history[::-1]
+
+    def originals(self, header: BatchHeader, content: Bytes) -> list[Batch]:
+        """The batches, as first appended, that this one is or is what compaction left of."""
+        last = self._batches.get((header.leader_epoch, header.next_offset))
+        if last is None or last.data == content:
+            return [last] if last else []
+        if not self.is_compacted:
+            return []
+        history = self.history_through(header.leader_epoch, header.next_offset)
+        spanned = [batch for batch in history if batch.header.base_offset >= header.base_offset]
+        written = [record for batch in spanned for record in read_records(batch.data)]
+        is_remnant = last.was_committed and all(r in written for r in read_records(content))
+        return spanned if is_remnant else []
+
     def extend(self, broker: int, data: bytes) -> None:
-        batches = self.copies[broker].batches
+        copy = self.copies[broker]
         for header, content in split_batches(data):
-            previous = batches[-1] if batches else None
-            key = header.leader_epoch, header.base_offset
-            batch = self._batches.get(key)
-            if batch is None:
-                batch = self._batches[key] = Batch(header, bytes(content), previous)
-                self.by_checksum.setdefault(header.crc, []).append(batch)
-                if self.leaders.get(header.leader_epoch) != broker:
-                    self.broke(Guarantee.ONE_LEADER, f"broker {broker} wrote {batch} as no leader")
-                if header.crc in self.refused:
-                    self.broke(Guarantee.HONEST_REFUSAL, f"a refused write is at {batch}")
-            elif batch.data != content:
-                self.broke(Guarantee.ONE_LEADER, f"two different records were written at {batch}")
-            elif batch.previous is not previous:
+            previous = copy.batches[-1] if copy.batches else None
+            batches = self.originals(header, content) or [
+                self._appended(broker, header, content, previous)
+            ]
+            if batches[0].previous is not previous:
                 self.broke(
-                    Guarantee.LOG_MATCHING, f"broker {broker} has another log before {batch}"
+                    Guarantee.LOG_MATCHING, f"broker {broker} has another log before {batches[0]}"
                 )
-            if previous and previous.header.leader_epoch > header.leader_epoch:
-                self.broke(Guarantee.LOG_MATCHING, f"broker {broker} has {batch} after {previous}")
-            batches.append(batch)
+            copy.batches += batches
+            copy.stored.append((header, bytes(content)))
+
+    def _appended(
+        self, broker: int, header: BatchHeader, content: Bytes, previous: Batch | None
+    ) -> Batch:
+        batch = Batch(header, bytes(content), previous)
+        if self._starts.setdefault((header.leader_epoch, header.base_offset), batch) is not batch:
+            self.broke(Guarantee.ONE_LEADER, f"two different records were written at {batch}")
+        if self.leaders.get(header.leader_epoch) != broker:
+            self.broke(Guarantee.ONE_LEADER, f"broker {broker} wrote {batch} as no leader")
+        if header.crc in self.refused:
+            self.broke(Guarantee.HONEST_REFUSAL, f"a refused write is at {batch}")
+        if previous and previous.header.leader_epoch > header.leader_epoch:
+            self.broke(Guarantee.LOG_MATCHING, f"broker {broker} has {batch} after {previous}")
+        self._batches[header.leader_epoch, header.next_offset] = batch
+        self.by_checksum.setdefault(header.crc, []).append(batch)
+        return batch
 
     def missing(self, broker: int) -> Batch | None:
         """The first committed batch that the broker lacks."""
@@ -96,15 +127,18 @@ class PartitionTruth:
         header = batch.header
         if header.producer_id < 0:
             return
+        last, self._last_of[header.producer_id] = self._last_of.get(header.producer_id), header
+        # A replica that copied the log after a deletion does not know the producers before it.
+        if last and last.base_offset < self.deleted_below:
+            return
         # A loss can take a producer's first batches, and it then goes on where it was.
         first = header.base_sequence if self.fork_epoch >= 0 else 0
-        expected = self._next_sequence.get(header.producer_id, first)
+        expected = last.base_sequence + last.record_count if last else first
         if header.base_sequence != expected:
             self.broke(
                 Guarantee.IDEMPOTENCE,
                 f"{batch} committed with sequence {header.base_sequence}, not {expected}",
             )
-        self._next_sequence[header.producer_id] = header.base_sequence + header.record_count
 
     def check_commit_set(self, broker: int) -> None:
         for member in (*self.stored.isr, *self.stored.eligible):
@@ -165,10 +199,7 @@ class PartitionTruth:
             self._trace.count("reported loss beyond the fault budget")
         self.fork_epoch = self.stored.leader_epoch
         del self.committed[kept:]
-        self._next_sequence = {
-            batch.header.producer_id: batch.header.base_sequence + batch.header.record_count
-            for batch in self.committed
-        }
+        self._last_of = {batch.header.producer_id: batch.header for batch in self.committed}
 
 
 def _holds(report: LogReport, batch: Batch) -> bool:

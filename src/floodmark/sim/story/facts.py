@@ -37,7 +37,10 @@ def _listed(items: Iterable[object]) -> str:
 
 def _values(data: bytes) -> list[str]:
     records = (record for _, batch in split_batches(data) for record in read_records(batch))
-    return [(record.value or b"").decode() for record in records]
+    return [
+        ":".join(part.decode() for part in (r.key, r.value or b"") if part is not None)
+        for r in records
+    ]
 
 
 @_fact
@@ -51,7 +54,9 @@ def result(stage: Stage, write: str) -> str:
 @_fact
 def log(stage: Stage, broker: str) -> str:
     copy = stage.truth.copies.get(stage.addressee(broker))
-    return _listed(_values(b"".join(batch.data for batch in copy.batches)) if copy else [])
+    stored = copy.stored if copy else []
+    held = (content for header, content in stored if copy and header.base_offset < copy.end_offset)
+    return _listed(_values(b"".join(held)))
 
 
 @_fact
@@ -67,12 +72,14 @@ def read(stage: Stage, via: str) -> str:
 
     async def consume() -> str:
         values: list[str] = []
+        copy = stage.truth.copies.get(broker)
+        offset = copy.log.start_offset if copy and copy.log else 0
         try:
             with closing(cluster.client(1000)) as client:
                 while records := bytes(
-                    (data := await client.fetch(broker, key, len(values))).records or b""
+                    (data := await client.fetch(broker, key, offset)).records or b""
                 ):
-                    cluster.answers.fetched(key, broker, -1, len(values), records)
+                    offset = cluster.answers.fetched(key, broker, -1, offset, records)
                     values += _values(records)
         except OSError:
             return UNKNOWN

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 
-from floodmark.admin import topics
+from floodmark.admin import offsets, topics
 from floodmark.admin.cluster import elect_leaders
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.broker_settings import normalise
@@ -170,9 +170,12 @@ def produce(
     via: str | None = None,
     sequence: str | None = None,
 ) -> None:
-    """One batch. With a sequence, it is from an idempotent producer."""
+    """One batch. With a sequence, it is from an idempotent producer, and a retry is identical."""
     names = values.split(",")
-    records = [Record(timestamp=0, value=name.encode()) for name in names]
+    records = [
+        _record(name, stage.cluster.clients.clock.wall_ms() if sequence is None else -1)
+        for name in names
+    ]
     producer = -1 if sequence is None else 0
     batch = build_batch(
         records,
@@ -182,6 +185,19 @@ def produce(
     )
     level = ALL if _one_of(acks, "all", "1", "0") == "all" else int(acks)
     stage.write(names[0].lower(), bytes(batch), level, via)
+
+
+def _record(text: str, timestamp: int) -> Record:
+    key, has_key, value = text.partition(":")
+    if not has_key:
+        return Record(timestamp=timestamp, value=text.encode())
+    return Record(timestamp=timestamp, key=key.encode(), value=value.encode() or None)
+
+
+@_step
+def delete_records(stage: Stage, below: str, /, *, via: str | None = None) -> None:
+    offset = whole(below)
+    stage.command(via, lambda admin: offsets.delete_records(admin, TOPIC, 0, offset=offset))
 
 
 def _places(stage: Stage, text: str) -> list[str]:

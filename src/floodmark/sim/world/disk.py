@@ -225,6 +225,9 @@ class ProcessDisk:
         else:
             self.files.sync_directory(node)
 
+    def space(self, path: PurePath) -> tuple[int, int]:
+        return -1, -1  # It has no size.
+
     def lock(self, path: PurePath) -> "OpenFile":
         return self.open(path, create=True)  # A machine runs one process at a time.
 

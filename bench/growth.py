@@ -1,0 +1,133 @@
+"""How soon a first subscriber reads, and what ten times the groups, members or keys cost."""
+
+import argparse
+import resource
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+from confluent_kafka import Consumer
+
+from floodmark.cli.output import print_table
+from floodmark.protocol import generated as api
+from floodmark.protocol.records import Record, build_batch
+from tests.support import requests as make
+from tests.support.cluster import Cluster
+from tests.support.commands import running, succeed
+from tests.support.programs import free_ports, wait_until
+
+PIPELINE = 200
+KEYS_PER_BATCH = 1000
+
+
+def first_record_s(folder):
+    """From creating the cluster's first consumer, which has `__consumer_offsets` created."""
+    server = f"127.0.0.1:{(port := free_ports(3)[0])}"
+    with running(folder / "up.log", "up", "--port", port, cwd=folder) as up:
+        up.wait_for("is ready")
+        succeed("produce", "t", "-b", server, stdin=b"first\n")
+        began = time.perf_counter()
+        settings = {"group.id": "g", "auto.offset.reset": "earliest"}
+        consumer = Consumer({"bootstrap.servers": server, **settings})
+        consumer.subscribe(["t"])
+        assert consumer.poll(30).value() == b"first"
+        elapsed = time.perf_counter() - began
+        consumer.close()
+    return elapsed
+
+
+def prepare_groups(cluster, wire):
+    topic = cluster.create_topic("t"), b""
+    wire.ask(api.FIND_COORDINATOR, api.FindCoordinatorRequest(coordinator_keys=["g"]))
+    wire.ask(api.DESCRIBE_LOG_DIRS, api.DescribeLogDirsRequest())  # Waits for the new logs.
+    return topic
+
+
+def groups(cluster, wire, count):
+    """Each commits an offset."""
+    topic = prepare_groups(cluster, wire)
+    yield
+    for start in range(0, count, PIPELINE):
+        requests = (make.commit(f"group-{n}", topic, 1) for n in range(start, start + PIPELINE))
+        for reply in [wire.send(api.OFFSET_COMMIT, request, 9) for request in requests]:
+            assert reply().topics[0].partitions[0].error_code == 0
+    assert len(wire.ask(api.LIST_GROUPS, api.ListGroupsRequest()).groups) == count
+    yield
+
+
+def members(cluster, wire, count):
+    """All join one group and get their assignments, each on its own connection."""
+    prepare_groups(cluster, wire)
+    yield
+    with ExitStack() as stack:
+        wires = [stack.enter_context(cluster.wire()) for _ in range(count)]
+        ids = [each.ask(api.JOIN_GROUP, make.join("g")).member_id for each in wires]
+        pairs = list(zip(wires, ids, strict=True))
+        joins = [each.send(api.JOIN_GROUP, make.join("g", id)) for each, id in pairs]
+        replies = [join() for join in joins]
+        syncs = [
+            each.send(api.SYNC_GROUP, make.sync("g", 1, id, {m.member_id: b"x" for m in r.members}))
+            for (each, id), r in zip(pairs, replies, strict=True)
+        ]
+        assert all(sync().assignment == b"x" for sync in syncs)
+        yield
+
+
+def keys(cluster, wire, count):
+    """Each is written twice, and the log is compacted."""
+    cluster.create_topic("t", config={"cleanup.policy": "compact"})
+    for start in [*range(0, count, KEYS_PER_BATCH)] * 2:
+        records = [
+            Record(0, 0, b"key-%d" % n, bytes(20)) for n in range(start, start + KEYS_PER_BATCH)
+        ]
+        assert wire.produce("t", build_batch(records)).error_code == 0
+    yield
+    cluster.alter_topic("t", {"max.compaction.lag.ms": "1"})
+    wait_until(lambda: f"compacted below offset {2 * count}" in cluster.log(1), "compaction", 600)
+    yield
+
+
+def cost(job, count, folder):
+    """The broker's CPU time for the job, and by how much its peak memory grew."""
+    settings = {"log.cleaner.backoff.ms": 200}
+    with Cluster(folder, brokers=1, settings=settings) as cluster, cluster.wire() as wire:
+        process, steps = psutil.Process(cluster.pid(1)), job(cluster, wire, count)
+        next(steps)
+        cpu_before, memory_before = sum(process.cpu_times()[:2]), process.memory_info().rss
+        next(steps)
+        cpu = sum(process.cpu_times()[:2]) - cpu_before
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024
+        steps.close()
+    return cpu, (peak - memory_before) / 1e6
+
+
+def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with tempfile.TemporaryDirectory() as root:
+        firsts = [first_record_s(Path(tempfile.mkdtemp(dir=root))) for _ in range(5)]
+        median = statistics.median(firsts)
+        print(
+            f"First subscriber's first record: {median:.2f} s ({min(firsts):.2f}-{max(firsts):.2f})"
+        )
+        rows = []
+        for job, count in ((groups, 5000), (members, 400), (keys, 50_000)):
+            (cpu, memory), (more_cpu, more_memory) = (
+                cost(job, n, Path(tempfile.mkdtemp(dir=root))) for n in (count, 10 * count)
+            )
+            rows.append(
+                [
+                    f"{count} -> {10 * count} {job.__name__}",
+                    f"{cpu:.2f} -> {more_cpu:.2f} ({more_cpu / cpu:.1f}x)",
+                    f"{memory:.1f} -> {more_memory:.1f} ({more_memory / memory:.1f}x)",
+                ]
+            )
+    print_table(["", "BROKER CPU, S", "ADDED MEMORY, MB"], rows)
+
+
+if __name__ == "__main__":
+    main()

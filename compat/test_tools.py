@@ -1,0 +1,106 @@
+"""Apache Kafka's own tools, unchanged."""
+
+import json
+
+import pytest
+
+from tests.support import apache_kafka
+from tests.support.commands import succeed
+
+
+@pytest.fixture
+def tool(shared):
+    return lambda name, *rest, **options: apache_kafka.tool(
+        name, "--bootstrap-server", shared.bootstrap, *rest, **options
+    )
+
+
+def test_topics(tool, name):
+    tool("TopicCommand", "--create", "--topic", name, "--partitions", 2)
+    tool("TopicCommand", "--alter", "--topic", name, "--partitions", 3)
+    assert "PartitionCount: 3" in tool("TopicCommand", "--describe", "--topic", name)
+    assert name not in tool("TopicCommand", "--describe", "--under-min-isr-partitions")
+    tool("TopicCommand", "--delete", "--topic", name)
+    assert name not in tool("TopicCommand", "--list")
+
+
+def test_configs(shared, topic):
+    def configs(*rest):
+        command = apache_kafka.java(
+            "kafka.admin.ConfigCommand", "--bootstrap-server", shared.bootstrap, *rest
+        )
+        return apache_kafka.run(command)
+
+    of_topic, defaults = ("--topic", topic), ("--entity-type", "brokers", "--entity-default")
+    configs(*of_topic, "--alter", "--add-config", "retention.ms=123456789")
+    assert "retention.ms=123456789" in configs(*of_topic, "--describe")
+    configs(*defaults, "--alter", "--add-config", "log.retention.bytes=987654321")
+    assert "log.retention.bytes=987654321" in configs("--broker", 2, "--describe", "--all")
+    assert "log.retention.bytes=987654321" in configs(*defaults, "--describe")
+    configs(*defaults, "--alter", "--delete-config", "log.retention.bytes")
+    assert topic in configs("--entity-type", "topics", "--describe")
+
+
+def test_console_and_groups(tool, topic, name):
+    def groups(*rest):
+        return tool("consumer.group.ConsumerGroupCommand", *rest)
+
+    tool("ConsoleProducer", "--topic", topic, stdin="a\nb\nc\n")
+    reading = ("--topic", topic, "--group", name, "--from-beginning", "--max-messages", 2)
+    assert tool("consumer.ConsoleConsumer", *reading) == "a\nb\n"
+    assert name in groups("--list")
+    assert groups("--describe", "--group", name).splitlines()[-1].split()[2:6] == [
+        "0",
+        "2",
+        "3",
+        "1",
+    ]
+    assert "Empty" in groups("--describe", "--group", name, "--state")
+    groups("--reset-offsets", "--group", name, "--topic", topic, "--to-earliest", "--execute")
+    assert tool("consumer.ConsoleConsumer", *reading) == "a\nb\n"
+    formatter = ("--formatter", "org.apache.kafka.tools.consumer.OffsetsMessageFormatter")
+    internal = ("--topic", "__consumer_offsets", "--from-beginning", "--timeout-ms", 8000)
+    assert f'"group":"{name}"' in tool("consumer.ConsoleConsumer", *internal, *formatter)
+    assert "Successful" in groups("--delete-offsets", "--group", name, "--topic", topic)
+    assert "successful" in groups("--delete", "--group", name)
+
+
+def test_offsets_deletion_and_log_dirs(shared, tool, topic, tmp_path):
+    succeed("produce", topic, "-b", shared.bootstrap, stdin=b"a\nb\nc\n")
+    wanted = {"version": 1, "partitions": [{"topic": topic, "partition": 0, "offset": 2}]}
+    (tmp_path / "offsets.json").write_text(json.dumps(wanted))
+    assert "low_watermark: 2" in tool(
+        "DeleteRecordsCommand", "--offset-json-file", tmp_path / "offsets.json"
+    )
+    assert tool("GetOffsetShell", "--topic", topic, "--time", "earliest") == f"{topic}:0:2\n"
+    described = json.loads(
+        tool("LogDirsCommand", "--describe", "--topic-list", topic).splitlines()[-1]
+    )
+    (segment,) = shared.directory(1).glob(f"{topic}-0/*.log")
+    sizes = [each["logDirs"][0]["partitions"][0]["size"] for each in described["brokers"]]
+    assert sizes == [segment.stat().st_size] * 3
+    assert "payload: c" in apache_kafka.tool(
+        "DumpLogSegments", "--print-data-log", "--files", segment
+    )
+
+
+def test_leader_election(start_cluster):
+    cluster = start_cluster(settings={"auto.leader.rebalance.enable": "false"})
+    cluster.create_topic("t", assignments=[[1, 2, 3]])
+    cluster.stop(1)
+    cluster.start(1)
+    cluster.wait_for_isr("t", 1, 2, 3)
+    what = ("--election-type", "preferred", "--all-topic-partitions")
+    assert "t-0" in apache_kafka.tool(
+        "LeaderElectionCommand", "--bootstrap-server", cluster.bootstrap, *what
+    )
+    assert cluster.partition("t").leader_id == 1
+
+
+def test_performance_tools(tool, topic):
+    load = ("--num-records", 20_000, "--record-size", 100, "--throughput", -1)
+    assert "20000 records sent" in tool("ProducerPerformance", "--topic", topic, *load)
+    summary = tool("ConsumerPerformance", "--topic", topic, "--num-records", 20_000).splitlines()[
+        -1
+    ]
+    assert summary.split(", ")[4] == "20000"

@@ -1,0 +1,27 @@
+"""DeleteGroups, with their offsets."""
+
+import asyncio
+
+from floodmark.broker.call import Call, handles
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import DELETE_GROUPS, DeleteGroupsRequest, DeleteGroupsResponse
+
+
+@handles(DELETE_GROUPS)
+async def delete_groups(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse:
+    await call.broker.refresh()
+    results = [
+        DeleteGroupsResponse.DeletableGroupResult(id, await _delete(call, id))
+        for id in dict.fromkeys(request.groups_names)
+    ]
+    return DeleteGroupsResponse(results=results)
+
+
+async def _delete(call: Call, id: str) -> ErrorCode:
+    await call.broker.let_others_run()
+    outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
+    try:
+        call.broker.groups.shard(id).delete_group(id, outcome.put_nowait)
+    except ApiError as error:
+        return error.code
+    return await outcome.get()

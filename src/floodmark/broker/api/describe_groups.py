@@ -1,0 +1,47 @@
+"""DescribeGroups. Before v6, a group that does not exist is called dead."""
+
+from floodmark.broker.call import Call, handles
+from floodmark.groups.group import State
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import (
+    DESCRIBE_GROUPS,
+    DescribeGroupsRequest,
+    DescribeGroupsResponse,
+)
+
+Described = DescribeGroupsResponse.DescribedGroup
+
+ALL_GROUP_OPERATIONS = 0b1101_0100_1000
+_NOT_FOUND_SINCE = 6
+
+
+@handles(DESCRIBE_GROUPS)
+def describe_groups(call: Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse:
+    groups = [_describe(call, id) for id in dict.fromkeys(request.groups)]
+    for group in groups:
+        if request.include_authorized_operations and not group.error_code:
+            group.authorized_operations = ALL_GROUP_OPERATIONS
+    return DescribeGroupsResponse(groups=groups)
+
+
+def _describe(call: Call, id: str) -> Described:
+    try:
+        entry = call.shard(id).entries.get(id)
+    except ApiError as error:
+        return Described(error.code, None, id)
+    if entry is None:
+        if call.version < _NOT_FOUND_SINCE:
+            return Described(ErrorCode.NONE, None, id, "Dead")
+        return Described(ErrorCode.GROUP_ID_NOT_FOUND, "There is no such group.", id, "Dead")
+    group = entry.group
+    # In any other state, the protocol is about to change.
+    protocol = group.protocol if group.state == State.STABLE else None
+    members = [
+        DescribeGroupsResponse.DescribedGroupMember(
+            *(member.id, member.instance_id, member.client_id, member.client_host),
+            b"" if protocol is None else member.protocols[protocol],
+            member.assignment,
+        )
+        for member in group.members.all()
+    ]
+    return Described(0, None, id, group.state, group.protocol_type, protocol or "", members)

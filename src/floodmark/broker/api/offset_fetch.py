@@ -1,0 +1,81 @@
+"""OffsetFetch. v2 can ask for all topics, v8 for several groups, v10 names topics by id."""
+
+from msgspec.structs import astuple
+
+from floodmark.broker.call import Call, handles
+from floodmark.groups.records import Commit, OffsetKey
+from floodmark.groups.shard import Shard
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import OFFSET_FETCH, OffsetFetchRequest, OffsetFetchResponse
+from floodmark.protocol.schema import ZERO_UUID
+
+Wanted = OffsetFetchRequest.OffsetFetchRequestTopics
+Topic = OffsetFetchResponse.OffsetFetchResponseTopics
+Partition = OffsetFetchResponse.OffsetFetchResponsePartitions
+
+_GROUP_ERROR_SINCE = 2
+_BATCHED_SINCE = 8
+_IDS_SINCE = 10
+_NONE = Commit(-1, -1, "", 0)
+
+
+@handles(OFFSET_FETCH)
+def offset_fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse:
+    if call.version >= _BATCHED_SINCE:
+        distinct = {each.group_id: each.topics for each in request.groups}
+        return OffsetFetchResponse(groups=[_group(call, *each) for each in distinct.items()])
+    named = request.topics
+    wanted = (
+        None if named is None else [Wanted(t.name, ZERO_UUID, t.partition_indexes) for t in named]
+    )
+    found = _group(call, request.group_id, wanted)
+    if found.error_code and call.version < _GROUP_ERROR_SINCE:
+        found.topics = [_refused(each, found.error_code) for each in wanted or ()]
+    old = OffsetFetchResponse.OffsetFetchResponsePartition
+    topics = [
+        OffsetFetchResponse.OffsetFetchResponseTopic(
+            t.name, [old(*astuple(p)) for p in t.partitions]
+        )
+        for t in found.topics
+    ]
+    return OffsetFetchResponse(topics=topics, error_code=found.error_code)
+
+
+def _group(
+    call: Call, group: str, wanted: list[Wanted] | None
+) -> OffsetFetchResponse.OffsetFetchResponseGroup:
+    try:
+        shard = call.shard(group)
+    except ApiError as error:
+        return OffsetFetchResponse.OffsetFetchResponseGroup(group, [], error.code)
+    if wanted is not None:
+        topics = [_topic(call, shard, group, each) for each in wanted]
+        return OffsetFetchResponse.OffsetFetchResponseGroup(group, topics)
+    by_name: dict[str, Topic] = {}
+    for key, commit in shard.committed(group).items():
+        topic = by_name.setdefault(key.topic, Topic(key.topic, commit.topic_id))
+        topic.partitions.append(_partition(key.partition, commit))
+    return OffsetFetchResponse.OffsetFetchResponseGroup(group, list(by_name.values()))
+
+
+def _topic(call: Call, shard: Shard, group: str, wanted: Wanted) -> Topic:
+    name = wanted.name
+    if call.version >= _IDS_SINCE:
+        topic = call.partition_of(wanted.topic_id, 0)
+        if isinstance(topic, ApiError):
+            return _refused(wanted, topic.code)
+        name = topic.name
+    partitions = [
+        _partition(index, shard.commit_of(OffsetKey(group, name, index)) or _NONE)
+        for index in dict.fromkeys(wanted.partition_indexes)
+    ]
+    return Topic(name, wanted.topic_id, partitions)
+
+
+def _partition(index: int, commit: Commit, error: int = ErrorCode.NONE) -> Partition:
+    return Partition(index, commit.offset, commit.leader_epoch, commit.metadata, error)
+
+
+def _refused(wanted: Wanted, error: int) -> Topic:
+    partitions = [_partition(index, _NONE, error) for index in wanted.partition_indexes]
+    return Topic(wanted.name, wanted.topic_id, partitions)

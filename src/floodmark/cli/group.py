@@ -1,0 +1,137 @@
+"""floodmark group list|describe|reset|delete"""
+
+import re
+from datetime import datetime
+
+import click
+
+from floodmark.admin import groups
+from floodmark.admin.client import Target
+from floodmark.admin.offsets import EARLIEST, LATEST
+from floodmark.cli.options import TEXT, confirm, json_option, yes_option
+from floodmark.cli.output import print_json, print_table, say
+from floodmark.cli.remote import talks_to_cluster
+
+
+@click.group()
+def group() -> None:
+    """Inspect consumer groups, and change their offsets."""
+
+
+@group.command("list")
+@json_option
+@talks_to_cluster()
+def list_groups(target: Target, as_json: bool) -> None:
+    """Show each group and its state."""
+    found = target.run(groups.list_groups)
+    if as_json:
+        print_json(found)
+    else:
+        rows = [[each.group, each.state, each.coordinator] for each in found]
+        print_table(["GROUP", "STATE", "COORDINATOR"], rows)
+
+
+@group.command()
+@click.argument("name", type=TEXT)
+@json_option
+@talks_to_cluster()
+def describe(target: Target, name: str, as_json: bool) -> None:
+    """Show a group's members, offsets and lag."""
+    view = target.run(lambda admin: groups.describe_group(admin, name))
+    if as_json:
+        print_json(view)
+        return
+    say(
+        f"Group {name}: {view.state}, {len(view.members)} member(s), lag {view.lag}, coordinated "
+        f"by broker {view.coordinator}"
+    )
+    print_table(
+        ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"],
+        [[o.topic, o.partition, o.committed, o.end, o.lag, o.member_id] for o in view.offsets],
+    )
+    if view.members:
+        say()
+        print_table(
+            ["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"],
+            [[m.member_id, m.instance_id, m.client_id, m.host, m.partitions] for m in view.members],
+        )
+
+
+def _destination(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, int | None]:
+    named = {"earliest": EARLIEST, "beginning": EARLIEST, "latest": LATEST, "end": LATEST}
+    if text.lower() in named:
+        return named[text.lower()], None
+    if re.fullmatch("[0-9]{1,18}", text):
+        return LATEST, int(text)
+    try:
+        return max(round(datetime.fromisoformat(text).timestamp() * 1000), 0), None
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            "Use earliest, latest, an offset, or a time such as 2030-01-31T14:00Z."
+        ) from None
+
+
+def _chosen(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, list[int]]:
+    chosen: dict[str, list[int]] = {}
+    for value in values:
+        match = re.fullmatch(r"([^:]+)(?::([0-9]{1,9}(?:,[0-9]{1,9})*))?", value)
+        if not match or match[1] in chosen:
+            raise click.BadParameter("Name each topic once, as orders or as orders:0,1.")
+        chosen[match[1]] = [int(index) for index in match[2].split(",")] if match[2] else []
+    return chosen
+
+
+@group.command()
+@click.argument("name", type=TEXT)
+@click.option(
+    "--to",
+    "destination",
+    required=True,
+    metavar="earliest|latest|OFFSET|TIME",
+    callback=_destination,
+    help="A time is in ISO 8601, and local unless it names a zone.",
+)
+@click.option(
+    "--topic",
+    "chosen",
+    type=TEXT,
+    multiple=True,
+    metavar="NAME[:PARTITIONS]",
+    callback=_chosen,
+    help="May be repeated.  [default: the topics that the group has offsets for]",
+)
+@click.option("--dry-run", is_flag=True, help="Show the new offsets, and change nothing.")
+@json_option
+@talks_to_cluster()
+def reset(
+    target: Target,
+    name: str,
+    destination: tuple[int, int | None],
+    chosen: dict[str, list[int]],
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Set the offsets of a group that has no members."""
+    time, offset = destination
+    resets = target.run(lambda a: groups.plan_reset(a, name, chosen, time=time, offset=offset))
+    if not dry_run:
+        target.run(lambda admin: groups.apply_reset(admin, name, resets))
+    if as_json:
+        print_json(resets)
+        return
+    rows = [[each.topic, each.partition, each.old_offset, each.new_offset] for each in resets]
+    print_table(["TOPIC", "PARTITION", "OLD", "NEW"], rows)
+    say("This was a dry run: nothing was changed." if dry_run else f"Reset group {name}.")
+
+
+@group.command()
+@click.argument("name", type=TEXT)
+@yes_option
+@talks_to_cluster()
+def delete(target: Target, name: str, yes: bool) -> None:
+    """Delete a group that has no members, and its offsets."""
+    confirm(f"Delete group {name} and its offsets?", yes=yes)
+    target.run(lambda admin: groups.delete_group(admin, name))
+    say(f"Deleted group {name}.")

@@ -1,0 +1,98 @@
+"""Who is in a group, and what they can agree on. Each question costs the same for any size."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from floodmark.host.interface import Timer
+from floodmark.protocol.errors import ApiError, ErrorCode
+
+
+class Joined(NamedTuple):
+    error: ErrorCode
+    member_id: str
+    generation: int = -1
+    protocol_type: str | None = None
+    protocol: str | None = None
+    leader: str = ""
+    members: tuple[tuple[str, str | None, bytes], ...] = ()  # Only the leader is told.
+    skip_assignment: bool = False
+
+
+class Synced(NamedTuple):
+    error: ErrorCode
+    protocol_type: str | None = None
+    protocol: str | None = None
+    assignment: bytes = b""
+
+
+@dataclass(slots=True, eq=False)
+class Member:
+    id: str
+    instance_id: str | None  # Given by a static member, which keeps its place across restarts.
+    client_id: str
+    client_host: str
+    rebalance_timeout_ms: int
+    session_timeout_ms: int
+    protocols: dict[str, bytes]  # In order of preference.
+    assignment: bytes = b""
+    heard_ms: int = 0
+    timer: Timer | None = None
+    awaiting_sync: Callable[[Synced], None] | None = None
+
+
+@dataclass(slots=True)
+class Roster:
+    by_id: dict[str, Member] = field(default_factory=dict)
+    by_instance: dict[str, Member] = field(default_factory=dict)
+    _support: Counter[str] = field(default_factory=Counter)
+
+    def __len__(self) -> int:
+        return len(self.by_id)
+
+    def all(self) -> list[Member]:
+        return list(self.by_id.values())
+
+    def add(self, member: Member) -> None:
+        self.by_id[member.id] = member
+        if member.instance_id is not None:
+            self.by_instance[member.instance_id] = member
+        self._support.update(member.protocols.keys())
+
+    def remove(self, member: Member) -> None:
+        del self.by_id[member.id]
+        if member.instance_id is not None:
+            del self.by_instance[member.instance_id]
+        self._withdraw(member)
+
+    def update(self, member: Member, request: Member) -> None:
+        self._withdraw(member)
+        member.protocols = request.protocols
+        member.rebalance_timeout_ms = request.rebalance_timeout_ms
+        member.session_timeout_ms = request.session_timeout_ms
+        self._support.update(member.protocols.keys())
+
+    def _withdraw(self, member: Member) -> None:
+        for name in member.protocols:
+            self._support[name] -= 1
+            if not self._support[name]:
+                del self._support[name]
+
+    def find(self, member_id: str, instance_id: str | None) -> Member:
+        member = (
+            self.by_id.get(member_id) if instance_id is None else self.by_instance.get(instance_id)
+        )
+        if member is None:
+            raise ApiError(ErrorCode.UNKNOWN_MEMBER_ID)
+        if member.id != member_id:
+            raise ApiError(ErrorCode.FENCED_INSTANCE_ID)
+        return member
+
+    def all_support(self, protocol: str) -> bool:
+        return self._support[protocol] == len(self.by_id)
+
+    def vote(self) -> str:
+        """Each member votes for its favourite among the protocols that all support."""
+        votes = Counter(next(filter(self.all_support, m.protocols)) for m in self.by_id.values())
+        return votes.most_common(1)[0][0]

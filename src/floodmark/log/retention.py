@@ -1,0 +1,46 @@
+"""Which records have outlived a topic's limits, and what must be remembered when they go."""
+
+from msgspec.structs import replace
+
+from floodmark.log.log import Log
+from floodmark.log.origin import Origin
+from floodmark.log.producers import Producer
+
+REMEMBERED_EPOCHS = 1000
+
+
+def retained_from(log: Log, *, committed: int, wall_ms: int) -> int:
+    """The offset at which the log should start. Only whole, committed segments go."""
+    config, start = log.config, log.start_offset
+    if not config.delete:
+        return start
+    size = log.size
+    for segment, end in log.segments_with_ends():
+        summary = segment.summary
+        if summary.max_timestamp < 0 and segment.unstamped_since[0] != summary.size:
+            segment.unstamped_since = summary.size, wall_ms
+        newest = summary.max_timestamp if summary.max_timestamp >= 0 else segment.unstamped_since[1]
+        size -= summary.size
+        too_old = 0 <= config.retention_ms < wall_ms - newest
+        too_much = 0 <= config.retention_bytes <= size
+        if end > committed or not (too_old or too_much or end <= start):
+            break
+        start = max(start, end)
+    return start
+
+
+def origin_at_start(log: Log) -> Origin:
+    """For when the segments wholly below the log's start are gone."""
+    base = log.segments[log.segment_number(log.start_offset)].base_offset
+    producers = {
+        id: Producer(producer.epoch, below, producer.idle_ms)
+        for id, producer in log.producers.by_id.items()
+        if (below := [batch for batch in producer.batches if batch[2] < base])
+    }
+    return replace(
+        log.origin,
+        start_offset=log.start_offset,
+        first_base=base,
+        epochs=tuple(each for each in log.epochs.starts if each[1] < base)[-REMEMBERED_EPOCHS:],
+        producers=producers,
+    )

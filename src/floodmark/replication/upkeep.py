@@ -1,0 +1,136 @@
+"""Freeing disk space: retention, which the leader decides, and compaction, which each replica does.
+
+Nothing here holds a replica's disk for longer than it takes to switch files.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import PurePath
+
+from floodmark.events import Compacted
+from floodmark.log.checkpoint import remove_checkpoints
+from floodmark.log.compaction import BYTES_PER_KEY, Cleaning, Work, is_overdue, plan_cleaning
+from floodmark.log.log import Log
+from floodmark.log.origin import Origin, save_origin
+from floodmark.log.retention import retained_from
+from floodmark.log.segment import Segment, SegmentSummary, remove_segments
+from floodmark.replication.context import Context
+from floodmark.replication.replica import Replica
+from floodmark.replication.storage import Storage
+
+
+class _Overtaken(Exception):
+    """The log was cut, trimmed or closed, so the cleaning is dropped."""
+
+
+class Upkeep:
+    def __init__(
+        self, context: Context, storage: Storage, replicas: Callable[[], list[Replica]]
+    ) -> None:
+        self._context = context
+        self._clock = context.host.clock
+        self._replicas = replicas
+        self._draft_path = storage.directory.path / "trash" / "cleaned.log"
+
+    async def enforce_retention(self) -> None:
+        while True:
+            await self._clock.sleep(self._context.config.retention_check_interval_ms)
+            for replica in self._replicas():
+                if leader := replica.leader:
+                    committed, wall_ms = replica.high_watermark, self._clock.wall_ms()
+                    replica.move_start(
+                        retained_from(leader.log, committed=committed, wall_ms=wall_ms)
+                    )
+
+    async def compact(self) -> None:
+        while True:
+            await self._clock.sleep(self._context.config.cleaner_backoff_ms)
+            for replica in self._replicas():
+                if replica.config.compact and (log := replica.live_log):
+                    try:
+                        await _Pass(self._context, replica, log, self._draft_path).run()
+                    except _Overtaken:
+                        await self._context.host.workers.run(
+                            partial(log.disk.remove, self._draft_path)
+                        )
+
+
+class _Pass:
+    def __init__(self, context: Context, replica: Replica, log: Log, draft_path: PurePath) -> None:
+        self._context = context
+        self._clock = context.host.clock
+        self._in_worker = context.host.workers.run
+        self._replica = replica
+        self._log = log
+        self._draft_path = draft_path
+        self._first_base = log.segments[0].base_offset
+
+    async def run(self) -> None:
+        log, wall_ms = self._log, self._clock.wall_ms()
+        if log.segments[-1].summary.size and is_overdue(log, log.segments[-1].summary, wall_ms):
+            log.roll()
+            self._replica.consider_flush()
+        cleaning = plan_cleaning(
+            log,
+            committed=self._replica.high_watermark,
+            wall_ms=wall_ms,
+            max_keys=max(self._context.config.cleaner_buffer_bytes // BYTES_PER_KEY, 1),
+            # A follower that is catching up would have to start over, perhaps for ever.
+            may_purge=not (self._replica.leader and self._replica.leader.has_follower_catching_up),
+        )
+        if cleaning is None:
+            return
+        size = log.size
+        await self._in_turns(cleaning.survey())
+        for group in cleaning.groups():
+            await self._replace(cleaning, group)
+        async with self._replica.disk:
+            self._check()
+            await self._save(cleaning.finished(log.origin, self._clock.wall_ms()))
+        log.checkpoint_is_stale = True
+        self._replica.consider_flush()
+        self._context.emit(
+            Compacted(self._replica.name, log.origin.cleaned_through, size, log.size)
+        )
+
+    def _check(self) -> None:
+        log = self._log
+        if self._replica.live_log is not log or log.segments[0].base_offset != self._first_base:
+            raise _Overtaken
+
+    async def _in_turns(self, work: Work) -> None:
+        with closing(work):
+            self._check()
+            for _ in work:
+                await self._clock.sleep(0)
+                self._check()
+
+    async def _save(self, origin: Origin) -> None:
+        log = self._log
+        if origin != log.origin:
+            await self._in_worker(partial(save_origin, log.disk, log.directory, origin))
+            log.origin = origin
+
+    async def _replace(self, cleaning: Cleaning, group: list[Segment]) -> None:
+        log, disk, path = self._log, self._log.disk, self._draft_path
+        draft = Segment.draft(disk, path, SegmentSummary(group[0].base_offset))
+        try:
+            await self._in_turns(cleaning.rewrite(group, draft))
+        finally:
+            draft.release()
+        if len(group) == 1 and not cleaning.has_changed_group:
+            await self._in_worker(partial(disk.remove, path))
+            return
+        await self._in_worker(partial(disk.sync, path))
+        async with self._replica.disk:
+            self._check()
+            await self._save(cleaning.before_swap(log.origin))
+            await self._in_worker(partial(remove_checkpoints, disk, log.directory))
+            self._check()
+            # On the loop, so that no read can pair the new file with the old index. From here on
+            # the other files of the group are leftovers, which recovery would remove too.
+            log.swap(group, draft)
+            await self._in_worker(partial(disk.sync, log.directory))
+            covered = [segment.base_offset for segment in group[1:]]
+            await self._in_worker(partial(remove_segments, disk, log.directory, covered))
