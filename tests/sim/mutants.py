@@ -197,7 +197,10 @@ RULES = {
         ),
     ],
     "a replica that missed tombstones starts afresh": [
-        Edit(Replica.must_start_afresh, "max(log.end_offset, self._fits_purge) < purged", "False"),
+        Edit(Replica.must_rebuild, "max(log.end_offset, self._fits_purge) < purged", "False"),
+    ],
+    "the mark of purged tombstones comes back to the log's end": [
+        Edit(Replica._lower_purge_mark, "log.origin.purged_through <= mark", "True"),
     ],
     "compaction stays below the high watermark": [
         Edit(compaction.plan_cleaning, "min(committed, log.durable_offset)", "log.end_offset"),

@@ -39,6 +39,7 @@ RULE_OF = {
     "uncommitted-value-displaces-nothing": "compaction stays below the high watermark",
     "retry-after-compaction": "compaction keeps a producer's last batches",
     "retention-waits-for-commit": "retention stays below the high watermark",
+    "elected-while-copying-afresh": "the mark of purged tombstones comes back to the log's end",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }

@@ -191,7 +191,7 @@ class Fetcher:
                 return
             lacks = data.snapshot_id or _NOTHING_DELETED
             first_base = data.log_start_offset if data.snapshot_id else 0
-            if replica.must_start_afresh(asked.log, first_base, lacks.epoch, lacks.end_offset):
+            if replica.must_rebuild(asked.log, first_base, lacks.epoch, lacks.end_offset):
                 return
             replica.copy(asked.log, memoryview(data.records or b""), data.high_watermark)
             replica.move_start(data.log_start_offset)

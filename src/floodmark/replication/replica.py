@@ -8,6 +8,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from floodmark import events
 from floodmark.config.topic import TopicConfig
 from floodmark.errors import FloodmarkError
@@ -126,6 +128,8 @@ class Replica:
                 "or, if other replicas are whole, move that folder away."
             )
         log.config = self.config
+        if state.leader == self._me and self._lower_purge_mark(log, 0):
+            return
         if state.leader_epoch != self._announced_epoch:
             self._announce(log)
         if state.leader == self._me:
@@ -205,8 +209,11 @@ class Replica:
             self.consider_flush()
         self._high_watermark = max(self._high_watermark, min(leader_high_watermark, log.end_offset))
 
-    def must_start_afresh(self, log: Log, first_base: int, epoch: int, purged: int) -> bool:
-        """Given where the leader's log begins, and below which offset it may lack tombstones."""
+    def must_rebuild(self, log: Log, first_base: int, epoch: int, purged: int) -> bool:
+        """Given where the leader's log begins, and below which offset it may lack tombstones.
+
+        True if the log is now being changed, so that the fetch must be made again.
+        """
         self._fits_purge = min(self._fits_purge, purged)
         if log.end_offset < first_base:
             reason = "the leader has deleted the records that come next"
@@ -214,12 +221,30 @@ class Replica:
             # Going on would keep values whose deletion it can no longer learn of.
             reason = "the leader has removed tombstones that this replica never got"
         else:
-            return False
+            return self._lower_purge_mark(log, purged)
         self._context.emit(events.StartedAfresh(self.name, first_base, reason))
         epochs = ((epoch, first_base - 1),) if epoch >= 0 else ()
         origin = Origin(first_base, first_base, epochs, purged_through=purged)
         self._rebuild(0, partial(self._storage.restart, self.folder, log, origin))
         self._fits_purge = purged
+        return True
+
+    def _lower_purge_mark(self, log: Log, leaders_mark: int) -> bool:
+        """A copy was broken off, and what follows will have its tombstones.
+
+        Left beyond the log's end, the mark could make complete replicas start afresh.
+        """
+        mark = max(log.end_offset, leaders_mark)
+        if log.origin.purged_through <= mark:
+            return False
+
+        async def lower() -> Log:
+            await self._storage.set_origin(log, replace(log.origin, purged_through=mark))
+            return log
+
+        fits = self._fits_purge
+        self._rebuild(log.end_offset, lower)
+        self._fits_purge = fits
         return True
 
     def cut_to_match(self, log: Log, leader_epoch: int, leader_end: int) -> None:

@@ -41,13 +41,17 @@ class Storage:
             folder, "torn or damaged", partial(restart_log, log, origin)
         )
 
+    async def set_origin(self, log: Log, origin: Origin) -> None:
+        if origin != log.origin:
+            await self._run(partial(save_origin, log.disk, log.directory, origin))
+            log.origin = origin
+
     async def trim(self, log: Log) -> None:
         """Make the log's start durable, and remove the segments below it."""
         if log.start_offset == log.end_offset and log.segments[-1].summary.size:
             log.roll()
         origin = origin_at_start(log)
-        await self._run(partial(save_origin, log.disk, log.directory, origin))
-        log.origin = origin
+        await self.set_origin(log, origin)
         if dropped := log.drop_below(origin.first_base):
             await self._run(partial(remove_segments, log.disk, log.directory, dropped))
             name = log.directory.name

@@ -6,13 +6,11 @@ Nothing here holds a replica's disk for longer than it takes to switch files.
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from pathlib import PurePath
 
 from floodmark.events import Compacted
 from floodmark.log.checkpoint import remove_checkpoints
 from floodmark.log.compaction import BYTES_PER_KEY, Cleaning, Work, is_overdue, plan_cleaning
 from floodmark.log.log import Log
-from floodmark.log.origin import Origin, save_origin
 from floodmark.log.retention import retained_from
 from floodmark.log.segment import Segment, SegmentSummary, remove_segments
 from floodmark.replication.context import Context
@@ -31,7 +29,7 @@ class Upkeep:
         self._context = context
         self._clock = context.host.clock
         self._replicas = replicas
-        self._draft_path = storage.directory.path / "trash" / "cleaned.log"
+        self._storage = storage
 
     async def enforce_retention(self) -> None:
         while True:
@@ -48,25 +46,27 @@ class Upkeep:
             await self._clock.sleep(self._context.config.cleaner_backoff_ms)
             for replica in self._replicas():
                 if replica.config.compact and (log := replica.live_log):
-                    try:
-                        await _Pass(self._context, replica, log, self._draft_path).run()
-                    except _Overtaken:
-                        await self._context.host.workers.run(
-                            partial(log.disk.remove, self._draft_path)
-                        )
+                    await _Pass(self._context, replica, log, self._storage).run()
 
 
 class _Pass:
-    def __init__(self, context: Context, replica: Replica, log: Log, draft_path: PurePath) -> None:
+    def __init__(self, context: Context, replica: Replica, log: Log, storage: Storage) -> None:
         self._context = context
         self._clock = context.host.clock
         self._in_worker = context.host.workers.run
         self._replica = replica
         self._log = log
-        self._draft_path = draft_path
+        self._storage = storage
+        self._draft_path = storage.directory.path / "trash" / "cleaned.log"
         self._first_base = log.segments[0].base_offset
 
     async def run(self) -> None:
+        try:
+            await self._clean()
+        except _Overtaken:
+            await self._in_worker(partial(self._log.disk.remove, self._draft_path))
+
+    async def _clean(self) -> None:
         log, wall_ms = self._log, self._clock.wall_ms()
         if log.segments[-1].summary.size and is_overdue(log, log.segments[-1].summary, wall_ms):
             log.roll()
@@ -87,7 +87,9 @@ class _Pass:
             await self._replace(cleaning, group)
         async with self._replica.disk:
             self._check()
-            await self._save(cleaning.finished(log.origin, self._clock.wall_ms()))
+            await self._storage.set_origin(
+                log, cleaning.finished(log.origin, self._clock.wall_ms())
+            )
         log.checkpoint_is_stale = True
         self._replica.consider_flush()
         self._context.emit(
@@ -96,7 +98,8 @@ class _Pass:
 
     def _check(self) -> None:
         log = self._log
-        if self._replica.live_log is not log or log.segments[0].base_offset != self._first_base:
+        is_current = self._replica.live_log is log and log.config.compact
+        if not is_current or log.segments[0].base_offset != self._first_base:
             raise _Overtaken
 
     async def _in_turns(self, work: Work) -> None:
@@ -105,12 +108,6 @@ class _Pass:
             for _ in work:
                 await self._clock.sleep(0)
                 self._check()
-
-    async def _save(self, origin: Origin) -> None:
-        log = self._log
-        if origin != log.origin:
-            await self._in_worker(partial(save_origin, log.disk, log.directory, origin))
-            log.origin = origin
 
     async def _replace(self, cleaning: Cleaning, group: list[Segment]) -> None:
         log, disk, path = self._log, self._log.disk, self._draft_path
@@ -125,7 +122,7 @@ class _Pass:
         await self._in_worker(partial(disk.sync, path))
         async with self._replica.disk:
             self._check()
-            await self._save(cleaning.before_swap(log.origin))
+            await self._storage.set_origin(log, cleaning.before_swap(log.origin))
             await self._in_worker(partial(remove_checkpoints, disk, log.directory))
             self._check()
             # On the loop, so that no read can pair the new file with the old index. From here on

@@ -38,7 +38,9 @@ def _listed(items: Iterable[object]) -> str:
 def _values(data: bytes) -> list[str]:
     records = (record for _, batch in split_batches(data) for record in read_records(batch))
     return [
-        ":".join(part.decode() for part in (r.key, r.value or b"") if part is not None)
+        ":".join(
+            part.decode(errors="replace") for part in (r.key, r.value or b"") if part is not None
+        )
         for r in records
     ]
 
