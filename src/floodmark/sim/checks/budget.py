@@ -20,6 +20,10 @@ class Budget:
         self.always_flushed &= flushes
         self.is_exceeded |= len(self.damaged) >= self._copies
 
+    def note_unclean_election(self) -> None:
+        """From here on only the winner's copy counts."""
+        self._copies = 1
+
     def spend(self, broker: int, *, synced_too: bool) -> None:
         if synced_too or not self.always_flushed:
             self.damaged[broker] = None

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import PurePath
 
 from floodmark.log.log import Log
 from floodmark.log.origin import load_origin
 from floodmark.log.producers import REMEMBERED_BATCHES
 from floodmark.log.segment import Segment
-from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, Bytes, is_intact, read_header
-from floodmark.protocol.records import read_records
+from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
+from floodmark.protocol.records import Record, read_records
 from floodmark.replication.leader import Leader
 from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
 
@@ -61,9 +62,14 @@ def stored_end(files: FileSystem, folder: PurePath) -> int:
     return end
 
 
-def key_map(batches: Iterable[Bytes], start: int) -> dict[bytes | None, bytes]:
+@lru_cache(4096)
+def records_of(batch: bytes) -> tuple[Record, ...]:
+    return tuple(read_records(batch))
+
+
+def key_map(batches: Iterable[bytes], start: int) -> dict[bytes | None, bytes]:
     """What a consumer that reads from the start ends up with."""
-    latest = {r.key: r.value for batch in batches for r in read_records(batch) if r.offset >= start}
+    latest = {r.key: r.value for batch in batches for r in records_of(batch) if r.offset >= start}
     return {key: value for key, value in latest.items() if value is not None}
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
 from floodmark.protocol.batch import BatchHeader, Bytes
-from floodmark.protocol.records import read_records, split_batches
+from floodmark.protocol.records import split_batches
 from floodmark.replication.replica import REPORTED_EPOCHS
 from floodmark.sim.checks.budget import Budget
-from floodmark.sim.checks.copies import Batch, Copy, shared_length
+from floodmark.sim.checks.copies import Batch, Copy, records_of, shared_length
 from floodmark.sim.checks.guarantees import Guarantee, Report
 from floodmark.sim.world.trace import Trace
 
@@ -47,9 +47,9 @@ class PartitionTruth:
     def broke(self, guarantee: Guarantee, detail: str) -> None:
         self._report(guarantee, f"{self.name}: {detail}")
 
-    def history_through(self, epoch: int, end_offset: int) -> list[Batch]:
+    def history_through(self, epoch: int, end_offset: int, start: int = 0) -> list[Batch]:
         history, batch = [], self._batches.get((epoch, end_offset))
-        while batch:
+        while batch and batch.header.base_offset >= start:
             history.append(batch)
             batch = batch.previous
         return history[::-1]
@@ -61,10 +61,9 @@ class PartitionTruth:
             return [last] if last else []
         if not self.is_compacted:
             return []
-        history = self.history_through(header.leader_epoch, header.next_offset)
-        spanned = [batch for batch in history if batch.header.base_offset >= header.base_offset]
-        written = [record for batch in spanned for record in read_records(batch.data)]
-        is_remnant = last.was_committed and all(r in written for r in read_records(content))
+        spanned = self.history_through(header.leader_epoch, header.next_offset, header.base_offset)
+        written = records_of(last.data) if len(spanned) == 1 else ()
+        is_remnant = last.was_committed and all(r in written for r in records_of(bytes(content)))
         return spanned if is_remnant else []
 
     def extend(self, broker: int, data: bytes) -> None:
@@ -197,6 +196,8 @@ class PartitionTruth:
             return
         if kept < len(self.committed):
             self._trace.count("reported loss beyond the fault budget")
+        if unclean:
+            self.budget.note_unclean_election()
         self.fork_epoch = self.stored.leader_epoch
         del self.committed[kept:]
         self._last_of = {batch.header.producer_id: batch.header for batch in self.committed}
