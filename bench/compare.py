@@ -153,7 +153,7 @@ def summary(values, style):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=500_000, help="in each round")
+    parser.add_argument("--records", type=int, default=300_000, help="in each round")
     parser.add_argument("--warm-up", type=int, default=8, help="rounds that do not count")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--dir", help="where the brokers keep their data")

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 from floodmark.config.broker import BrokerConfig
@@ -15,6 +16,7 @@ from floodmark.protocol import generated as api
 from floodmark.protocol.compression import MAX_DECOMPRESSED_BYTES, Compression
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.resources import ConfigOperation, ResourceType
+from tests.support import requests as make
 from tests.support.programs import wait_until
 from tests.support.wire import BY_NAME, batch_of, produce_request
 
@@ -82,3 +84,14 @@ def test_names_that_differ_in_case_collide_only_where_a_disk_ignores_it():
     assert create(False).name == "Orders"
     with pytest.raises(ApiError, match="ignores letter case"):
         create(True)
+
+
+def test_a_commit_that_would_be_huge_is_refused_before_it_is_built(start_cluster):
+    cluster, group = start_cluster(brokers=1), "g" * 30_000
+    request = make.commit(group, (cluster.create_topic("t"), b""), 1)
+    request.topics[0].partitions *= 20_000
+    with cluster.wire() as wire:
+        wire.ask(api.FIND_COORDINATOR, api.FindCoordinatorRequest(coordinator_keys=[group]))
+        results = wire.ask(api.OFFSET_COMMIT, request, 9).topics[0].partitions
+    assert {each.error_code for each in results} == {ErrorCode.INVALID_COMMIT_OFFSET_SIZE}
+    assert psutil.Process(cluster.pid(1)).memory_info().rss < 200 * 2**20

@@ -1,7 +1,7 @@
 import pytest
 
 from floodmark.protocol.records import Record, build_batch
-from tests.support.commands import fail, report, running, succeed
+from tests.support.commands import fail, report, run, running, succeed
 from tests.support.programs import wait_until
 
 NOON_MS = 1_700_049_600_000  # 2023-11-15T12:00Z
@@ -18,6 +18,9 @@ def test_a_groups_life(request, system, name, tmp_path):
     consume, reset = ("consume", name, "--group", name, *where), ("group", "reset", name, *where)
 
     assert "does not exist" in fail("group", "describe", name, *where)
+    late = ("consume", name, "--group", f"{name}-late", "--from", "end", *where)
+    assert succeed(*late) == b""
+    assert report("group", "describe", f"{name}-late", *where)["offsets"][0]["committed"] == 4
     assert succeed(*consume, "-n", 1) == b"0\n"
     assert report("group", "describe", name, *where)["lag"] == 3
     assert succeed(*consume) == b"1\n2\n3\n"
@@ -29,6 +32,7 @@ def test_a_groups_life(request, system, name, tmp_path):
     ):
         (planned,) = report(*reset, "--to", to, "--dry-run")
         assert (planned["old_offset"], planned["new_offset"]) == (4, offset)
+    assert b"nearest end" in run(*reset, "--to", 20250131, "--dry-run").stderr
     assert "not 1" in fail(*reset, "--to", 0, "--topic", f"{name}:1")
     succeed(*reset, "--to", 3)
 

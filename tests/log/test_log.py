@@ -1,14 +1,17 @@
 """A log on a real disk, held against a plain list of its batches."""
 
 import random
+from itertools import chain
 
 import pytest
 
 from floodmark.config.topic import TopicConfig
 from floodmark.host.system import SystemDisk
 from floodmark.log import search
+from floodmark.log.compaction import Cleaning
 from floodmark.log.flush import Flush
 from floodmark.log.recovery import cut_log, open_log
+from floodmark.log.segment import Segment, SegmentSummary
 from floodmark.protocol.batch import read_header, stamp
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import Record, build_batch, outline_records
@@ -155,3 +158,19 @@ def test_sequences(tmp_path):
     assert [offer(2**31 - 1, producer=2), offer(1, producer=2)] == ["new", "new"]
     log.producers.age(11, limit_ms=10)
     assert offer(50) == "new"
+
+
+def test_a_cut_into_an_unfinished_compaction_starts_the_log_afresh(tmp_path):
+    log = Model(tmp_path).log
+    for key in b"abaz":
+        batch = build_batch([Record(0, 0, bytes([key]), b"value")])
+        stamp(batch, header := read_header(batch), log.end_offset, 0)
+        log.append(batch, header)
+        log.roll()
+    cleaning, group = Cleaning(log, log.segments[:-1], 0, max_keys=10), log.segments[:1]
+    draft = Segment.draft(log.disk, tmp_path / "draft", SegmentSummary(0))
+    list(chain(cleaning.survey(), cleaning.rewrite(group, draft)))
+    log.origin = cleaning.before_swap(log.origin)
+    log.swap(group, draft)
+    # Keeping offsets 0 and 1 would leave it without any value for the first key.
+    assert cut_log(log, 2, lambda *_: None).end_offset == 0

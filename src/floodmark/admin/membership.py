@@ -15,11 +15,18 @@ if TYPE_CHECKING:
 
 
 def read_as_member(
-    target: Target, topic: str, group: str, *, from_end: bool, limit: int, timeout_s: float | None
+    target: Target,
+    topic: str,
+    group: str,
+    *,
+    from_end: bool,
+    ends: dict[int, int],
+    limit: int,
+    timeout_s: float | None,
 ) -> "Generator[list[Message], None, None]":
     """Records count as read, and are committed, once the caller has come back for more.
 
-    With a timeout, it ends when all of its partitions have been read to their ends.
+    With a timeout, it ends when all of its partitions have been read up to `ends`.
     """
     from confluent_kafka import Consumer, KafkaError
 
@@ -44,17 +51,25 @@ def read_as_member(
         consumer.subscribe([topic], on_assign=assigned, on_revoke=revoked)
         progressed = time.monotonic()
         while limit and (timeout_s is None or unfinished != set()):
-            records = []
+            records, reached = [], {}
             for message in consumer.consume(min(limit, POLL_RECORDS), POLL_S):
-                if (error := message.error()) is None:
+                index, offset, error = (
+                    message.partition() or 0,
+                    message.offset() or 0,
+                    message.error(),
+                )
+                if error is None:
                     records.append(message)
                 elif error.code() != KafkaError._PARTITION_EOF:
                     raise FloodmarkError(f"Cannot go on reading {topic}: {error.str()}.")
-                elif unfinished:
-                    unfinished.discard(message.partition() or 0)
+                # An end is committed too, or a group that starts there would skip ahead next time.
+                reached[index] = offset if error else offset + 1
+                if unfinished and (error or reached[index] >= ends.get(index, 0)):
+                    unfinished.discard(index)
             if records:
                 yield records
-                _commit(consumer, records)
+            if reached:
+                _commit(consumer, topic, reached)
                 limit, progressed = limit - len(records), time.monotonic()
             elif timeout_s is not None and time.monotonic() - progressed > timeout_s:
                 raise FloodmarkError(
@@ -63,12 +78,11 @@ def read_as_member(
                 )
 
 
-def _commit(consumer: "Consumer", records: "list[Message]") -> None:
+def _commit(consumer: "Consumer", topic: str, reached: dict[int, int]) -> None:
     from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-    ends = {(each.topic() or "", each.partition() or 0): each.offset() or 0 for each in records}
     try:
-        offsets = [TopicPartition(*key, last + 1) for key, last in ends.items()]
+        offsets = [TopicPartition(topic, *each) for each in reached.items()]
         consumer.commit(offsets=offsets, asynchronous=False)
     except KafkaException as error:
         # The partition has moved to another member, which reads these records again.

@@ -15,7 +15,6 @@ from floodmark.admin.client import Target
 from floodmark.admin.membership import read_as_member
 from floodmark.admin.offsets import EARLIEST, LATEST
 from floodmark.admin.reading import NO_END, Span, find_spans, read_spans
-from floodmark.admin.topics import check_listed
 from floodmark.cli.options import INT32_MAX, SECONDS, TEXT, json_option
 from floodmark.cli.output import printable
 from floodmark.cli.remote import talks_to_cluster
@@ -45,7 +44,8 @@ def _start(ctx: click.Context, param: click.Parameter, text: str) -> int:
 @click.option(
     "--group",
     type=TEXT,
-    help="Join this group, go on from its offsets, and commit what is printed.",
+    help="Join this group, go on from its offsets, and commit what is printed. To take only some "
+    "records, use -n: all that fits into a pipe counts as printed.",
 )
 @click.option("-f", "--follow", is_flag=True, help="Go on waiting for new records.")
 @click.option("-n", "--max-messages", type=click.IntRange(1), metavar="N", help="Stop after N.")
@@ -74,23 +74,23 @@ def consume(
 ) -> None:
     """Print a topic's records, one a line, up to where it ends now."""
     remaining = max_messages or NO_END
-    if group is None:
-        spans = target.run(lambda admin: find_spans(admin, topic, partition, start, timeout))
-        if follow:
-            spans = {index: Span(span.start, NO_END) for index, span in spans.items()}
-        reading = read_spans(target, topic, spans, float("inf") if follow else timeout, remaining)
-    elif partition is not None or start >= 0 or not group:
+    if group is not None and (partition is not None or start >= 0 or not group):
         raise click.UsageError(
             "--group needs a name, and chooses partitions and offsets itself. "
             "`floodmark group reset` moves it."
         )
+    spans = target.run(lambda admin: find_spans(admin, topic, partition, start, timeout))
+    if group is None:
+        if follow:
+            spans = {index: Span(span.start, NO_END) for index, span in spans.items()}
+        reading = read_spans(target, topic, spans, float("inf") if follow else timeout, remaining)
     else:
-        check_listed(target.run(lambda admin: admin.metadata([topic])).topics[0])
         reading = read_as_member(
             target,
             topic,
             group,
             from_end=start == LATEST,
+            ends={index: span.end for index, span in spans.items()},
             limit=remaining,
             timeout_s=None if follow else timeout,
         )

@@ -9,7 +9,7 @@ from floodmark.admin import groups
 from floodmark.admin.client import Target
 from floodmark.admin.offsets import EARLIEST, LATEST
 from floodmark.cli.options import TEXT, confirm, json_option, yes_option
-from floodmark.cli.output import print_json, print_table, say
+from floodmark.cli.output import print_json, print_table, say, warn
 from floodmark.cli.remote import talks_to_cluster
 
 
@@ -116,6 +116,10 @@ def reset(
     """Set the offsets of a group that has no members."""
     time, offset = destination
     resets = target.run(lambda a: groups.plan_reset(a, name, chosen, time=time, offset=offset))
+    if offset is not None and any(each.new_offset != offset for each in resets):
+        warn(f"The offset {offset} lies outside a partition, which gets its nearest end instead.")
+    if all(each.old_offset is None for each in resets):
+        warn(f"Group {name} has no offsets for these partitions so far.")
     if not dry_run:
         target.run(lambda admin: groups.apply_reset(admin, name, resets))
     if as_json:

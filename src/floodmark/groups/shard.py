@@ -151,12 +151,16 @@ class Shard:
         if not changes:
             done(ErrorCode.NONE)
             return
-        batch = build_batch(
-            [
-                Record(0, wall_ms, records.encode(k), records.encode(v) if v else None)
-                for k, v in changes
-            ]
-        )
+        encoded, room = [], leader.log.config.max_message_bytes
+        for key, value in changes:
+            record = Record(
+                0, wall_ms, records.encode(key), records.encode(value) if value else None
+            )
+            encoded.append(record)
+            # Every key repeats the group's name, so a small request can make a huge batch.
+            if (room := room - len(record.key or b"") - len(record.value or b"")) < 0:
+                break
+        batch = build_batch(encoded)
         if error := self._refusal(len(batch)):
             done(error)
             return

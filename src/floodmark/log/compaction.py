@@ -173,8 +173,12 @@ class Cleaning:
         return True
 
     def before_swap(self, origin: Origin) -> Origin:
-        """Must be durable before a tombstone is gone, since followers are told from it."""
-        return replace(origin, purged_through=max(origin.purged_through, self._purged_through))
+        """Must be durable before any record is gone, since the pass may never finish."""
+        return replace(
+            origin,
+            displaced_through=max(origin.displaced_through, self._through),
+            purged_through=max(origin.purged_through, self._purged_through),
+        )
 
     def finished(self, origin: Origin, wall_ms: int) -> Origin:
         marks = [mark for mark in origin.tombstones_seen if mark[0] > self._purge_below]

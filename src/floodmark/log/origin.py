@@ -22,6 +22,7 @@ class Origin(msgspec.Struct, frozen=True):
     epochs: tuple[tuple[int, int], ...] = ()
     producers: dict[int, Producer] = {}
     cleaned_through: int = 0  # Below it, each key has one record.
+    displaced_through: int = 0  # Records below it may have displaced earlier ones.
     purged_through: int = 0  # Below it, tombstones may be missing.
     # (offset, wall time): the tombstones below the offset have been in cleaned data since then.
     tombstones_seen: tuple[tuple[int, int], ...] = ()

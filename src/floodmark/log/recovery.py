@@ -63,7 +63,7 @@ def cut_log(log: Log, offset: int, save: SaveTail) -> Log:
     disk, directory = log.disk, log.directory
     origin = log.origin
     # What was deleted there was deleted for the sake of records that the cut takes back.
-    is_too_deep = offset < max(log.start_offset, origin.cleaned_through, origin.purged_through)
+    is_too_deep = offset < max(log.start_offset, origin.displaced_through, origin.purged_through)
     offset = max(offset, log.segments[0].base_offset)
     if offset >= log.end_offset:
         return restart_log(log, Origin(), save)
@@ -101,12 +101,13 @@ def _clear(disk: Disk, directory: PurePath, origin: Origin) -> Origin:
 def _fit_origin(log: Log) -> None:
     """Power loss or damage can leave a log shorter than its origin assumes."""
     origin, end = log.origin, log.end_offset
-    if max(origin.start_offset, origin.cleaned_through) > end:
+    if max(origin.start_offset, origin.cleaned_through, origin.displaced_through) > end:
         log.start_offset = min(origin.start_offset, end)
         log.origin = replace(
             origin,
             start_offset=log.start_offset,
             cleaned_through=min(origin.cleaned_through, end),
+            displaced_through=min(origin.displaced_through, end),
             tombstones_seen=tuple((min(at, end), since) for at, since in origin.tombstones_seen),
         )
         save_origin(log.disk, log.directory, log.origin)
