@@ -39,7 +39,7 @@ def test_up_keeps_data_and_says_how_to_bring_a_killed_broker_back(tmp_path, port
         assert f"127.0.0.1:{port},127.0.0.1:{port + 1}," in up.output
         succeed("produce", "t", *where, stdin=b"kept\n")
         os.kill(pids[2], signal.SIGKILL)
-        hint = up.wait_for(r"Bring it back with: floodmark (.*)\n")[1]
+        hint = up.wait_for(r"Bring it back with: .*floodmark'? (broker .*)\n")[1]
         assert "killed by SIGKILL" in up.output
         wait_until(
             lambda: not report("cluster", "describe", *where)["brokers"][1]["running"], "fencing"

@@ -1,4 +1,4 @@
-"""The contract that every metadata store keeps."""
+"""The contract that every metadata store keeps, the simulated one too."""
 
 import asyncio
 import os

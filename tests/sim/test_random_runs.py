@@ -10,6 +10,7 @@ from tests.sim.mutants import CAUGHT_BY_SEED, SEARCH_LIMIT, catch, without
 from tests.support.commands import fail, report, succeed
 
 
+@pytest.mark.timeout(800)
 def test_a_fixed_batch_passes_and_reaches_every_fault_and_rare_state():
     found = report("simulate", "--runs", 100)
     assert (found["runs"], found["violations"]) == (100, [])

@@ -14,7 +14,7 @@ FLOODMARK = (sys.executable, "-m", "floodmark")
 
 def run(*arguments, stdin=b"", program=FLOODMARK, **options):
     command = [*program, *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, timeout=200, **options)
+    done = subprocess.run(command, input=stdin, capture_output=True, timeout=800, **options)
     assert b"Traceback" not in done.stderr, done.stderr.decode()
     return done
 

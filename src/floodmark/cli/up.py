@@ -2,7 +2,9 @@
 
 import select
 import shlex
+import shutil
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -141,9 +143,19 @@ def _create_topics(plan: Plan, topics: dict[str, int | None]) -> None:
         raise FloodmarkError(f"--topic failed. {error}") from None
 
 
+def _command() -> str:
+    """Under `make up`, the environment is not on the user's PATH."""
+    script = Path(sys.executable).with_name("floodmark")
+    return (
+        shlex.quote(str(script))
+        if script.exists() and not shutil.which(script.name)
+        else script.name
+    )
+
+
 def _welcome(cluster: Supervisor, topic: str) -> None:
     plan = cluster.plan
-    first = plan.brokers[0]
+    first, command = plan.brokers[0], _command()
     where = "" if first.address == f"{LOOPBACK}:9092" else f" -b {plan.bootstrap_servers}"
     say(f"Floodmark is ready. Bootstrap servers: {plan.bootstrap_servers}")
     say()
@@ -156,9 +168,9 @@ def _welcome(cluster: Supervisor, topic: str) -> None:
     )
     say()
     say("Try, in another terminal:")
-    say(f"  echo hello | floodmark produce {topic}{where}")
-    say(f"  floodmark consume {topic}{where}")
-    say(f"  floodmark topic describe {topic}{where}")
+    say(f"  echo hello | {command} produce {topic}{where}")
+    say(f"  {command} consume {topic}{where}")
+    say(f"  {command} topic describe {topic}{where}")
     if len(plan.brokers) > 1:
         say(f"  kill -9 {cluster.processes[first.id].pid}    # then describe it again")
     say()
@@ -172,5 +184,5 @@ def _report_ends(cluster: Supervisor) -> None:
             process = running.pop(lifeline)
             note(f"Broker {process.plan.id} (pid {process.pid}) is down. {process.await_end()}")
             note(
-                f"Bring it back with: floodmark broker {shlex.quote(str(process.plan.properties))}"
+                f"Bring it back with: {_command()} broker {shlex.quote(str(process.plan.properties))}"
             )

@@ -1,8 +1,10 @@
 """Random runs: one from its seed, and many on all cores."""
 
 import gc
+import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -126,7 +128,14 @@ def run_seeds(seeds: range, overrides: Mapping[str, str]) -> Iterator[Outcome]:
         pool.shutdown(cancel_futures=True)
 
 
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 def _prepare_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends the pool.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
