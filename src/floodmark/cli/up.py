@@ -183,6 +183,5 @@ def _report_ends(cluster: Supervisor) -> None:
         for lifeline in select.select(list(running), [], [])[0]:
             process = running.pop(lifeline)
             note(f"Broker {process.plan.id} (pid {process.pid}) is down. {process.await_end()}")
-            note(
-                f"Bring it back with: {_command()} broker {shlex.quote(str(process.plan.properties))}"
-            )
+            properties = shlex.quote(str(process.plan.properties))
+            note(f"Bring it back with: {_command()} broker {properties}")
