@@ -49,7 +49,7 @@ def test_kafkas_stock_file_makes_a_standalone_broker(load):
     assert config.listeners == (Endpoint("PLAINTEXT", "", 9092),)
     assert config.advertised_listeners == (Endpoint("PLAINTEXT", "localhost", 9092),)
     without_effect, closed = config.warnings
-    assert "num.io.threads" in without_effect and "log.retention" in without_effect
+    assert "num.io.threads" in without_effect and "log.retention" not in without_effect
     assert "CONTROLLER" in closed
 
 

@@ -67,7 +67,7 @@ def test_the_first_layer_with_a_key_wins():
 
 
 def test_only_values_that_ask_for_something_missing_are_without_effect():
-    met = {"retention.ms": "-1", "cleanup.policy": "delete", "flush.messages": "1"}
-    unmet = {"retention.ms": "604800000", "cleanup.policy": "compact", "compression.type": "lz4"}
+    met = {"preallocate": "false", "cleanup.policy": "compact", "flush.messages": "1"}
+    unmet = {"preallocate": "true", "segment.jitter.ms": "5", "remote.storage.enable": "true"}
     assert without_effect(met) == []
     assert without_effect(unmet) == list(unmet)

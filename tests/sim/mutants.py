@@ -232,7 +232,27 @@ RULES = {
 
 # Those that random seeds must catch, with a seed that did. If a change of the code makes that seed
 # miss, the test searches again.
-CAUGHT_BY_SEED = {}
+CAUGHT_BY_SEED = {
+    "a log that ends in an epoch the leader lacks has forked": 34,
+    "waiting writes fail when the leader steps down": 7,
+    "cut by epoch, never to the high watermark": 1,
+    "a forked fetch does not count": 11,
+    "requests name the leader's epoch": 2,
+    "a proposed newcomer is waited for": 23,
+    "a laggard is waited for until its removal is stored": 3,
+    "joining takes more than reaching the high watermark": 17,
+    "nothing commits below min ISR": 0,
+    "an unclean restart ends eligibility": 0,
+    "a retry is recognised": 1,
+    "recovery checks checksums": 0,
+    "registering ends the old incarnation's roles": 0,
+    "a replica that missed tombstones starts afresh": 8,
+    "only a current member commits": 0,
+    "a commit is acknowledged only when it is replicated": 0,
+    "a new coordinator reads its whole log": 0,
+    "only the incarnation that caught up may join": 148,
+    "a new leader withholds the end offset": 19,
+}
 
 
 def catch(rule, seeds):
