@@ -1,6 +1,7 @@
 """Floodmark and Apache Kafka in turn: three brokers each, the same client and the same settings."""
 
 import argparse
+import compileall
 import os
 import platform
 import statistics
@@ -20,7 +21,7 @@ from floodmark.protocol.scan import NATIVE
 from tests.support import apache_kafka
 from tests.support.cluster import Cluster
 from tests.support.commands import running
-from tests.support.programs import free_ports
+from tests.support.programs import CHECKOUT, free_ports
 
 RECORD_BYTES = 1024
 PARTITIONS = 3
@@ -115,6 +116,8 @@ def floodmark_start(folder):
 
 @contextmanager
 def floodmark(folder, samples, rounds):
+    # As pip does on installing. PYTHONDONTWRITEBYTECODE would have every start compile it all.
+    compileall.compile_dir(CHECKOUT / "src", quiet=1)
     samples["start"] = [floodmark_start(folder / f"start-{n}") for n in range(rounds)]
     with Cluster(folder / "cluster") as cluster:
         yield cluster
