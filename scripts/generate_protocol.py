@@ -46,6 +46,9 @@ APIS = [
     "OffsetDelete",
     "DeleteRecords",
     "DescribeLogDirs",
+    "AlterPartitionReassignments",
+    "ListPartitionReassignments",
+    "UnregisterBroker",
 ]
 # Kafka 4 dropped Produce v0-2 but still advertises them, or older librdkafka stops compressing.
 MIN_VERSION_OVERRIDES = {"Produce": 0}

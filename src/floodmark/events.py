@@ -163,6 +163,11 @@ class StartedAfresh(Event, frozen=True):
     reason: str
 
 
+class ReplicaRetired(Event, frozen=True):
+    template = "{partition}: has moved to other brokers; removing this copy"
+    partition: str
+
+
 class Compacted(Event, frozen=True):
     template = "{partition}: compacted below offset {offset}, from {before} to {after} bytes"
     partition: str

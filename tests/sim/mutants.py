@@ -16,15 +16,17 @@ from floodmark.groups.shard import Shard
 from floodmark.log import compaction, retention
 from floodmark.log import recovery as log_recovery
 from floodmark.log.producers import Producers
-from floodmark.metadata import recovery, transitions
+from floodmark.metadata import ledger, moves, recovery, transitions
 from floodmark.metadata.image import Image
 from floodmark.metadata.journal import Journal
+from floodmark.metadata.model import PartitionState
 from floodmark.replication import manager, offsets, startup
 from floodmark.replication.fetcher import _Asked
 from floodmark.replication.leader import Leader
 from floodmark.replication.progress import Progress
 from floodmark.replication.reads import Fetch
 from floodmark.replication.replica import Replica
+from floodmark.replication.storage import Storage
 from floodmark.sim.runs import run_seed
 from floodmark.sim.world.store import Store
 
@@ -134,7 +136,7 @@ RULES = {
         Edit(log_recovery._scan_active_segment, "not is_intact(", "False and is_intact("),
     ],
     "a newer epoch must contain the best candidate's log": [
-        Edit(recovery.most_complete, " and _contains(report, best)", ""),
+        Edit(recovery.most_complete, " and report.contains(best)", ""),
     ],
     "min ISR comes from the metadata log": [
         Edit(
@@ -225,6 +227,24 @@ RULES = {
     "a new coordinator reads its whole log": [
         Edit(Shard._load, "self._apply(", "record.offset + 1 < log.end_offset and self._apply("),
     ],
+    "a move waits for min ISR among those that stay": [
+        Edit(moves.has_arrived, "min(min_insync_replicas, len(target))", "1"),
+    ],
+    "a cancel keeps the copies that commits rely on": [
+        Edit(moves.cancel_move, "remaining < image.min_isr(topic, state)", "False"),
+    ],
+    "newcomers do not count towards min ISR": [
+        Edit(PartitionState.factor, "self.move.original if self.move else ", ""),
+    ],
+    "dropping a replica begins a new epoch": [
+        Edit(transitions.after_move, "if dropped else", "if False else"),
+    ],
+    "a log is searched for lost records before it goes": [
+        Edit(Storage._rescue, "disowned is None", "True"),
+    ],
+    "a tail is filed under the election that lost it": [
+        Edit(ledger.blame, "each.leader_epoch > epoch", "each.leader_epoch == epoch + 1"),
+    ],
     "a replaced broker exits": [
         Edit(Membership.check_registration, "if me is None:", "if me is None:\n        return"),
     ],
@@ -252,6 +272,7 @@ CAUGHT_BY_SEED = {
     "a new coordinator reads its whole log": 0,
     "only the incarnation that caught up may join": 148,
     "a new leader withholds the end offset": 19,
+    "a tail is filed under the election that lost it": 0,
 }
 
 

@@ -40,10 +40,16 @@ RULE_OF = {
     "retry-after-compaction": "compaction keeps a producer's last batches",
     "retention-waits-for-commit": "retention stays below the high watermark",
     "elected-while-copying-afresh": "the mark of purged tombstones comes back to the log's end",
+    "shrink-waits-for-min-isr": "a move waits for min ISR among those that stay",
+    "cancel-keeps-the-good-copy": "a cancel keeps the copies that commits rely on",
+    "growing-never-stops-writes": "newcomers do not count towards min ISR",
+    "dropped-and-added-again": "dropping a replica begins a new epoch",
+    "moved-away-with-lost-records": "a log is searched for lost records before it goes",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }
 MORE_RULES = [
+    ("tail-after-two-elections", "a tail is filed under the election that lost it"),
     ("not-found-is-not-failed", "an append that timed out may still land"),
     ("not-found-is-not-failed", "a proposed newcomer is waited for"),
     ("behind-the-snapshot", "a trimmed position cannot be used again"),

@@ -48,6 +48,25 @@ async def grow_topic(admin: Admin, name: str, total: int, *, dry_run: bool = Fal
 
 
 async def alter_topic(admin: Admin, name: str, changes: Mapping[str, str | None]) -> None:
+    await alter_settings(admin, ResourceType.TOPIC, name, changes)
+
+
+async def settings_in_force(admin: Admin, name: str) -> dict[str, str | None]:
+    shapes = wire.DescribeConfigsRequest
+    request = shapes([shapes.DescribeConfigsResource(ResourceType.TOPIC, name, None)])
+    (result,) = (await admin.ask(wire.DESCRIBE_CONFIGS, request)).results
+    _check(result.error_code, result.error_message, name)
+    return {each.name: each.value for each in result.configs}
+
+
+async def alter_settings(
+    admin: Admin,
+    kind: ResourceType,
+    name: str,
+    changes: Mapping[str, str | None],
+    *,
+    broker: int | None = None,
+) -> None:
     """`None` puts a setting back to its default."""
     shapes = wire.IncrementalAlterConfigsRequest
     edits = [
@@ -56,8 +75,8 @@ async def alter_topic(admin: Admin, name: str, changes: Mapping[str, str | None]
         )
         for key, value in changes.items()
     ]
-    request = shapes([shapes.AlterConfigsResource(ResourceType.TOPIC, name, edits)])
-    (result,) = (await admin.ask(wire.INCREMENTAL_ALTER_CONFIGS, request)).responses
+    request = shapes([shapes.AlterConfigsResource(kind, name, edits)])
+    (result,) = (await admin.ask(wire.INCREMENTAL_ALTER_CONFIGS, request, broker=broker)).responses
     _check(result.error_code, result.error_message, name)
 
 

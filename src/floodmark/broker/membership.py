@@ -127,6 +127,7 @@ class Membership:
             clean,
             damaged,
             directory.ignores_case,
+            self._context.host.disk.cache_id(),
         )
         shared_defaults: dict[str, str] = {}
 
@@ -163,6 +164,7 @@ class Membership:
                 image.published_defaults,
                 clean=True,
                 ignores_case=me.ignores_case,
+                cache_id=me.cache_id,
             )
         ]
 
@@ -173,6 +175,10 @@ class Membership:
     def check_registration(self) -> None:
         """Call on every change of the image once joined, before anything acts on it."""
         me = self.registration
+        if self._id not in self._journal.image.brokers:
+            raise FloodmarkError(
+                f"The cluster was told to forget broker {self._id}. Start it again to join anew."
+            )
         if me is None:
             raise FloodmarkError(
                 f"Another process, at {self._journal.image.brokers[self._id].peer_address}, has "
@@ -212,9 +218,10 @@ class Membership:
         self, accused: BrokerInfo, reason: str, still_sure: Callable[[], bool] = lambda: True
     ) -> None:
         def decide(image: Image) -> list[Record]:
-            current = image.brokers[accused.id]
-            stands = current.epoch == accused.epoch and not current.fenced and still_sure()
-            return [FenceBroker(accused.id, reason)] if stands else []
+            is_same = (
+                image.is_running(accused.id) and image.brokers[accused.id].epoch == accused.epoch
+            )
+            return [FenceBroker(accused.id, reason)] if is_same and still_sure() else []
 
         if await self._propose(decide):
             self._context.emit(events.FencedPeer(accused.id, reason))

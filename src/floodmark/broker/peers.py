@@ -26,11 +26,12 @@ class PeerWatch:
         self._accusations: dict[int, tuple[str, int]] = {}  # How often, against which process.
 
     def update(self) -> None:
-        for info in self._context.journal.image.brokers.values():
-            watch = self._watches.get(info.id)
-            if watch is not None and (info.fenced or watch[0] != info.epoch):
-                self._watches.pop(info.id)[1].cancel()
-            if info.id not in (self._context.config.broker_id, *self._watches) and not info.fenced:
+        running = {info.id: info for info in self._context.journal.image.running_brokers()}
+        for id, (epoch, _) in list(self._watches.items()):
+            if id not in running or running[id].epoch != epoch:
+                self._watches.pop(id)[1].cancel()
+        for info in running.values():
+            if info.id not in (self._context.config.broker_id, *self._watches):
                 self._watches[info.id] = info.epoch, self._context.tasks.spawn(self._watch(info))
 
     async def _watch(self, peer: BrokerInfo) -> None:

@@ -83,18 +83,26 @@ class Services:
     async def change_one(
         self, decide: Callable[[Image], R], deadline_ms: int, *, dry_run: bool = False
     ) -> R:
-        """Returns the record that took effect, or that would have."""
+        (record,) = await self.change_all(
+            lambda image: [decide(image)], deadline_ms, dry_run=dry_run
+        )
+        return record
+
+    async def change_all(
+        self, decide: Callable[[Image], list[R]], deadline_ms: int, *, dry_run: bool = False
+    ) -> list[R]:
+        """Returns the records that took effect, or that would have."""
         if dry_run:
             await self.refresh()
             return decide(self.image)
         latest: list[R] = []
 
         def remember(image: Image) -> list[R]:
-            latest[:] = [decide(image)]
+            latest[:] = decide(image)
             return latest
 
         await self.change(remember, deadline_ms)
-        return latest[0]
+        return latest
 
     async def ensure_topic(self, name: str, deadline_ms: int) -> None:
         def decide(image: Image) -> list[Record]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
 from floodmark.config.setting import Setting
+from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
 from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS
 from floodmark.metadata.configs import TOPIC_KEY_OF
 from floodmark.metadata.image import Image
@@ -43,7 +44,17 @@ def broker_settings(image: Image, config: BrokerConfig) -> list[InForce]:
             source = ConfigSource.BROKER_FILE if name in config.given else ConfigSource.BUILT_IN
             layer = Layer(name, config.in_force[name] or None, source)
             found.append(InForce(setting, [layer], read_only=True))
-    return found
+    return found + _throttles(image, config.broker_id, ALL_BROKERS)
+
+
+def _throttles(image: Image, *brokers: int) -> list[InForce]:
+    layers: dict[str, list[Layer]] = {}
+    for broker in brokers:
+        is_own = broker != ALL_BROKERS
+        source = ConfigSource.ALTERED_BROKER if is_own else ConfigSource.ALTERED_DEFAULT
+        for name, value in image.throttles.get(broker, {}).items():
+            layers.setdefault(name, []).append(Layer(name, value, source))
+    return [InForce(THROTTLE_SETTINGS[name], each) for name, each in layers.items()]
 
 
 def altered_defaults(image: Image) -> list[InForce]:
@@ -51,7 +62,7 @@ def altered_defaults(image: Image) -> list[InForce]:
     return [
         InForce(BROKER_SETTINGS[name], [Layer(name, value, ConfigSource.ALTERED_DEFAULT)])
         for name, value in named.items()
-    ]
+    ] + _throttles(image, ALL_BROKERS)
 
 
 def _default_layers(image: Image, config: BrokerConfig, key: str) -> list[Layer]:

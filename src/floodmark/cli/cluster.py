@@ -1,4 +1,4 @@
-"""floodmark cluster describe|wait|elect"""
+"""floodmark cluster describe|wait|elect, and the group that `placement` adds to."""
 
 import click
 
@@ -6,14 +6,15 @@ from floodmark.admin.client import Target
 from floodmark.admin.cluster import describe_cluster, elect_leaders, wait_for_cluster
 from floodmark.cli.options import INT32_MAX, SECONDS, TEXT, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table, say
+from floodmark.cli.placement import drain, forget, rebalance
 from floodmark.cli.remote import talks_to_cluster
 
 _NAMED_AT_MOST = 10
 
 
-@click.group()
+@click.group(commands=[drain, rebalance, forget])
 def cluster() -> None:
-    """Inspect the cluster, wait for it, and move leadership."""
+    """Inspect the cluster, wait for it, and move leadership and replicas."""
 
 
 @cluster.command()

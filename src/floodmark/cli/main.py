@@ -9,7 +9,10 @@ from floodmark import __version__
 from floodmark.cli.output import printable
 from floodmark.errors import FloodmarkError
 
-COMMANDS = ("up", "broker", "topic", "produce", "consume", "group", "cluster", "verify", "simulate")
+COMMANDS = (
+    *("up", "broker", "topic", "produce", "consume", "group", "cluster"),
+    *("explain", "audit", "losses", "verify", "simulate"),
+)
 
 
 class _Commands(click.Group):

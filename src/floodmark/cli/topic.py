@@ -8,10 +8,14 @@ import click
 from floodmark.admin import topics
 from floodmark.admin.client import Admin, RefusedError, Target
 from floodmark.admin.describe import TopicView, describe_topics
+from floodmark.admin.layout import plan_factor
+from floodmark.admin.moves import read_layout
+from floodmark.cli import moves
 from floodmark.cli.options import INT32_MAX, TEXT, confirm, json_option, pairs, yes_option
 from floodmark.cli.output import print_json, print_table, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.config.topic import without_effect
+from floodmark.lab.profiles import PROFILES
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import IDENTIFY
 
@@ -39,12 +43,20 @@ def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--min-insync-replicas", type=_COUNT, metavar="N", help="Set min.insync.replicas."
         ),
+        click.option("--replication-factor", type=click.IntRange(1, 32767), metavar="N"),
+        click.option(
+            "--profile",
+            type=click.Choice(list(PROFILES), case_sensitive=False),
+            help="Set the factor, min in sync and unclean election together. Other options win.",
+        ),
     ):
         command = option(command)
     return command
 
 
-def _settings(config: dict[str, str], min_isr: int | None, unclean: bool | None) -> dict[str, str]:
+def _settings(
+    config: dict[str, str], min_isr: int | None, unclean: bool | None, profile: str | None
+) -> dict[str, str]:
     for key, value in (
         ("min.insync.replicas", min_isr),
         ("unclean.leader.election.enable", unclean),
@@ -52,7 +64,17 @@ def _settings(config: dict[str, str], min_isr: int | None, unclean: bool | None)
         text = str(value).lower()
         if value is not None and config.setdefault(key, text).lower() != text:
             raise click.UsageError(f"{key} is given twice, with different values. Keep one.")
-    return config
+    return (PROFILES[profile].topic_settings if profile else {}) | config
+
+
+def _factor(given: int | None, profile: str | None) -> int | None:
+    return given or (PROFILES[profile].replication_factor if profile else None)
+
+
+def _tell_client_settings(profile: str | None) -> None:
+    if profile:
+        wanted = " ".join(f"{k}={v}" for k, v in PROFILES[profile].client_settings.items())
+        say(f"For the {profile} profile, give its producers: {wanted}")
 
 
 def _assignments(ctx: click.Context, param: click.Parameter, text: str | None) -> list[list[int]]:
@@ -63,12 +85,16 @@ def _assignments(ctx: click.Context, param: click.Parameter, text: str | None) -
     return [[int(broker) for broker in partition.split(":")] for partition in text.split(",")]
 
 
-async def _warn_of_surprises(admin: Admin, name: str, settings: Mapping[str, str]) -> None:
+async def _warn_of_surprises(
+    admin: Admin, name: str, settings: Mapping[str, str], factor: int | None = None
+) -> None:
     if (await admin.connect()).supports(IDENTIFY) and (inert := without_effect(settings)):
         warn(f"Stored, but without effect in Floodmark: {', '.join(inert)}.")
     if wanted := int(settings.get("min.insync.replicas", 0)):
         (listed,) = (await admin.metadata([name])).topics
-        factor = min((len(each.replica_nodes) for each in listed.partitions), default=wanted)
+        factor = factor or min(
+            (len(each.replica_nodes) for each in listed.partitions), default=wanted
+        )
         if wanted > factor:
             warn(f"min.insync.replicas={wanted} acts as {factor}, the replication factor.")
 
@@ -76,12 +102,6 @@ async def _warn_of_surprises(admin: Admin, name: str, settings: Mapping[str, str
 @topic.command()
 @click.argument("name", type=TEXT)
 @click.option("--partitions", type=_COUNT, metavar="N", help="[default: the broker's]")
-@click.option(
-    "--replication-factor",
-    type=click.IntRange(1, 32767),
-    metavar="N",
-    help="[default: the broker's]",
-)
 @click.option(
     "--replica-assignment",
     metavar="1:2:3,...",
@@ -100,6 +120,7 @@ def create(
     config: dict[str, str],
     unclean: bool | None,
     min_insync_replicas: int | None,
+    profile: str | None,
     if_not_exists: bool,
 ) -> None:
     """Create a topic."""
@@ -107,14 +128,14 @@ def create(
         raise click.UsageError(
             "--replica-assignment sets the partitions and the factor. Omit them."
         )
-    settings = _settings(config, min_insync_replicas, unclean)
+    settings = _settings(config, min_insync_replicas, unclean, profile)
 
     async def work(admin: Admin) -> None:
         made = await topics.create_topic(
             admin,
             name,
             partitions=partitions,
-            factor=replication_factor,
+            factor=None if replica_assignment else _factor(replication_factor, profile),
             assignments=replica_assignment,
             config=settings,
         )
@@ -122,6 +143,7 @@ def create(
             f"Created topic {name}: {made.num_partitions} partition(s), replication factor "
             f"{made.replication_factor}."
         )
+        _tell_client_settings(profile)
         await _warn_of_surprises(admin, name, settings)
 
     try:
@@ -206,6 +228,8 @@ def _print_topic(view: TopicView) -> None:
     metavar="KEY",
     help="Put a setting back to its default. May be repeated.",
 )
+@click.option("--cancel", is_flag=True, help="Cancel the topic's change of factor.")
+@moves.pace_options
 @talks_to_cluster()
 def alter(
     target: Target,
@@ -214,27 +238,59 @@ def alter(
     config: dict[str, str],
     unclean: bool | None,
     min_insync_replicas: int | None,
+    replication_factor: int | None,
+    profile: str | None,
     delete_config: tuple[str, ...],
+    cancel: bool,
+    pace: moves.Pace,
 ) -> None:
-    """Change a topic's settings, or add partitions."""
-    settings = _settings(config, min_insync_replicas, unclean)
+    """Change a topic's settings or replication factor, or add partitions, while it is in use."""
+    settings = _settings(config, min_insync_replicas, unclean, profile)
+    factor = _factor(replication_factor, profile)
     if both := [key for key in delete_config if key in settings]:
         raise click.UsageError(f"{both[0]} is both set and deleted. Keep one.")
     changes: dict[str, str | None] = {**dict.fromkeys(delete_config), **settings}
-    if not changes and not partitions:
+    if profile:
+        changes.setdefault("flush.messages", None)  # Another profile may have set it.
+    if cancel:
+        if changes or partitions or factor or pace.throttle:
+            raise click.UsageError("--cancel goes alone. Make other changes afterwards.")
+        topics.check_listed(target.run(lambda admin: admin.metadata([name])).topics[0])
+        target.run(lambda admin: moves.cancel(admin, lambda key, _: key[0] == name))
+        return
+    if not (changes or partitions or factor or pace.throttle):
         raise click.UsageError("Say what to change, such as --config KEY=VALUE or --partitions N.")
 
     async def work(admin: Admin) -> None:
-        if partitions and changes:  # So that a refusal of either leaves both undone.
+        topics.check_listed((await admin.metadata([name])).topics[0])
+        # So that a refusal of any part leaves all undone.
+        if partitions:
             await topics.grow_topic(admin, name, partitions, dry_run=True)
+        if factor:
+            plan_factor(await read_layout(admin), name, factor)
         if changes:
             await topics.alter_topic(admin, name, changes)
         if partitions:
             await topics.grow_topic(admin, name, partitions)
-        say(f"Altered topic {name}.")
-        await _warn_of_surprises(admin, name, settings)
+        is_done = not (factor or pace.throttle) or await _move(admin, name, factor, pace)
+        say(f"Altered topic {name}." if is_done else f"The replicas of {name} are being moved.")
+        _tell_client_settings(profile)
+        in_force = await topics.settings_in_force(admin, name) if factor else {}
+        minimum = {k: v for k, v in in_force.items() if k == "min.insync.replicas" and v}
+        await _warn_of_surprises(admin, name, minimum | settings, factor)
 
     target.run(work)
+
+
+async def _move(admin: Admin, name: str, factor: int | None, pace: moves.Pace) -> bool:
+    layout = await read_layout(admin)
+    targets = plan_factor(layout, name, factor) if factor else {}
+    ongoing = {key: layout.replicas[key] for key in layout.moving if key[0] == name}
+    if not (factor or ongoing):
+        warn("--throttle has no effect, since nothing is being moved.")
+        return True
+    await moves.begin(admin, layout, targets, pace)
+    return await moves.see_through(admin, ongoing | targets, pace, [name])
 
 
 @topic.command()

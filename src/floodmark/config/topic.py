@@ -19,13 +19,13 @@ from floodmark.config.setting import (
     quoted,
     split_list,
 )
+from floodmark.config.throttles import FOLLOWER_REPLICAS, LEADER_REPLICAS
 
 _NEVER = str(LONG_MAX)
 _DAY_MS = 86_400_000
 
 _LEVEL = "For batches that the broker compresses."
 _NO_TIERS = "there is no tiered storage"
-_NO_THROTTLE = "replication is not throttled"
 
 _THROTTLED = ListOf(Text("PARTITION:BROKER or *", r"\*|[0-9]+:[0-9]+"))
 
@@ -141,12 +141,24 @@ _DEFINITIONS = (
         "3600000",
         "With CreateTime, refuse records that lie further in the future.",
     ),
+    Setting(
+        LEADER_REPLICAS,
+        _THROTTLED,
+        "",
+        "As leaders, these replicas feed followers outside the ISR at their broker's "
+        "leader.replication.throttled.rate. Removed when the topic's last move ends.",
+    ),
+    Setting(
+        FOLLOWER_REPLICAS,
+        _THROTTLED,
+        "",
+        "While outside the ISR, these replicas copy at their broker's "
+        "follower.replication.throttled.rate. Removed when the topic's last move ends.",
+    ),
     _inert("file.delete.delay.ms", _long(0), 60_000, "files are deleted at once"),
     _inert("segment.index.bytes", Whole(4), 10 * 2**20, "an index grows with its segment"),
     _inert("segment.jitter.ms", _long(0), 0, "segments roll without jitter"),
     _inert("preallocate", Boolean(), "false", "segment files grow as they are written"),
-    _inert("leader.replication.throttled.replicas", _THROTTLED, "", _NO_THROTTLE),
-    _inert("follower.replication.throttled.replicas", _THROTTLED, "", _NO_THROTTLE),
     _inert("remote.storage.enable", Boolean(), "false", _NO_TIERS),
     _inert("remote.log.copy.disable", Boolean(), "false", _NO_TIERS),
     _inert("remote.log.delete.on.disable", Boolean(), "false", _NO_TIERS),
@@ -241,6 +253,8 @@ class TopicConfig:
     log_append_time: bool
     timestamp_before_max_ms: int
     timestamp_after_max_ms: int
+    throttled_leaders: frozenset[str]
+    throttled_followers: frozenset[str]
 
     @classmethod
     def resolve(cls, *layers: Mapping[str, str]) -> Self:
@@ -272,4 +286,6 @@ class TopicConfig:
             log_append_time=values["message.timestamp.type"] == "LogAppendTime",
             timestamp_before_max_ms=int(values["message.timestamp.before.max.ms"]),
             timestamp_after_max_ms=int(values["message.timestamp.after.max.ms"]),
+            throttled_leaders=frozenset(split_list(values[LEADER_REPLICAS])),
+            throttled_followers=frozenset(split_list(values[FOLLOWER_REPLICAS])),
         )

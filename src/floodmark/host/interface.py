@@ -73,6 +73,9 @@ class Disk(Protocol):
     def space(self, path: PurePath) -> tuple[int, int]:
         """The total and the usable bytes of the file system."""
 
+    def cache_id(self) -> str:
+        """The same for as long as unsynced writes are safe. Empty if that cannot be told."""
+
     def lock(self, path: PurePath) -> Closeable:
         """Hold a lock until it is closed or the process ends; `BlockingIOError` if it is taken."""
 

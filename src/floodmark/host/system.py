@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from floodmark.host.interface import Bytes, Closeable, File, Host, Listener, T, Timer
 
@@ -98,6 +98,12 @@ class SystemDisk:
     def space(self, path: PurePath) -> tuple[int, int]:
         total, _, usable = shutil.disk_usage(path)
         return total, usable
+
+    def cache_id(self) -> str:
+        try:
+            return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        except OSError:
+            return ""
 
     def lock(self, path: PurePath) -> Closeable:
         file = SystemFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o644))

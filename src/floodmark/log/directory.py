@@ -54,6 +54,10 @@ class Folder(NamedTuple):
     topic_id: bytes | None
     partition: int
 
+    @property
+    def key(self) -> tuple[bytes, int]:
+        return self.topic_id or b"", self.partition
+
 
 class DataDirectory:
     def __init__(self, host: Host, path: PurePath, *, broker_id: int, new_id: str) -> None:

@@ -1,6 +1,7 @@
 """Where each leader epoch starts in a log. Derived from the batches alone."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from operator import itemgetter
 
 NO_EPOCH = -1
@@ -28,6 +29,12 @@ class EpochTable:
     def epoch_at(self, offset: int) -> int:
         after = bisect_right(self.starts, offset, key=itemgetter(1))
         return self.starts[after - 1][0] if after else NO_EPOCH
+
+    def stretches(self, first: int, log_end: int) -> Iterator[tuple[int, int, int]]:
+        """Each epoch from the first offset on, with where it starts and ends."""
+        for epoch, start in self.starts:
+            if (end := self.end_of(epoch, log_end)[1]) > first:
+                yield epoch, max(start, first), end
 
     def newest_ends(self, count: int, log_end: int) -> tuple[tuple[int, int], ...]:
         return tuple(self.end_of(epoch, log_end) for epoch, _ in self.starts[-count:])

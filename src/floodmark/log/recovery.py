@@ -58,12 +58,15 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
     return log
 
 
+def cut_empties(log: Log, offset: int) -> bool:
+    # What was deleted there was deleted for the sake of records that the cut takes back.
+    return offset < max(log.start_offset, log.origin.displaced_through, log.origin.purged_through)
+
+
 def cut_log(log: Log, offset: int, save: SaveTail) -> Log:
     """Remove the batch that holds `offset` and all after it. `log` must not be used again."""
     disk, directory = log.disk, log.directory
-    origin = log.origin
-    # What was deleted there was deleted for the sake of records that the cut takes back.
-    is_too_deep = offset < max(log.start_offset, origin.displaced_through, origin.purged_through)
+    is_too_deep = cut_empties(log, offset)
     offset = max(offset, log.segments[0].base_offset)
     if offset >= log.end_offset:
         return restart_log(log, Origin(), save)

@@ -1,19 +1,22 @@
 """Bytes cut from logs, kept for a while so that no record goes without a trace.
 
 Each cut gets a folder, `<time>-<topic id>-<partition>-<offset>`, with the bytes as a segment file
-that Kafka's dump tool reads, and then `tail.json`, which says where they came from.
+that Kafka's dump tool reads, and then `tail.json`, which says where they came from. An empty
+file, `filed`, follows once the ledger lists them.
 """
 
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from pathlib import PurePath
 
 import msgspec
 
-from floodmark.host.files import file_size, replace_file
+from floodmark.host.files import file_size, read_file, replace_file, write_file
 from floodmark.host.interface import Clock, Disk
-from floodmark.log.segment import segment_path
+from floodmark.log.segment import Segment, SegmentSummary, segment_path
+from floodmark.protocol.batch import BatchHeader
 
+DAMAGED = "torn or damaged"  # Such a tail may not hold batches at all, so it is never filed.
 _COPY_BYTES = 1 << 20
 
 
@@ -55,8 +58,45 @@ class SavedTails:
         self._disk.sync(self._directory)
         return saved
 
+    def survey(self) -> tuple[frozenset[str], dict[str, Tail]]:
+        """The names of all, and those that the ledger has yet to hear of."""
+        names = self._disk.list(self._directory)
+        return frozenset(names), {name: tail for name in names if (tail := self._unfiled(name))}
+
+    def _unfiled(self, name: str) -> Tail | None:
+        folder = self._directory / name
+        if self._disk.exists(folder / "filed") or not self._disk.exists(folder / "tail.json"):
+            return None
+        with suppress(msgspec.DecodeError):
+            tail = msgspec.json.decode(
+                read_file(self._disk, folder / "tail.json") or b"", type=Tail
+            )
+            return None if tail.cause == DAMAGED else tail
+        return None
+
+    def mark_filed(self, name: str) -> None:
+        write_file(self._disk, self._directory / name / "filed", b"")
+
+    def headers(self, name: str, tail: Tail) -> Iterator[tuple[int, BatchHeader]]:
+        """Each batch with its position, as far as they can be read."""
+        summary = SegmentSummary(tail.first_offset, tail.size)
+        segment = Segment(self._disk, self._directory / name, summary)
+        try:
+            with suppress(OSError):
+                yield from segment.headers(0)
+        finally:
+            segment.release()
+
+    def read(self, name: str, position: int, size: int) -> bytes:
+        """Nothing if it is gone or unreadable."""
+        path = segment_path(self._directory / name, int(name.rpartition("-")[2]))
+        with suppress(OSError), closing(self._disk.open(path)) as file:
+            return file.read(position, size)
+        return b""
+
     def expire(self, *, max_bytes: int, max_age_ms: int) -> list[PurePath]:
-        """Remove the oldest tails. Size alone never removes the newest."""
+        """Remove the oldest tails. Size alone never removes the newest, and nothing removes
+        one that has yet to be filed."""
         expired = []
         total = 0
         oldest_kept = f"{self._clock.wall_ms() - max_age_ms:015}"
@@ -66,7 +106,8 @@ class SavedTails:
                 continue  # It may still be being written.
             if name >= oldest_kept:
                 total += sum(file_size(self._disk, folder / f) for f in self._disk.list(folder))
-            if name < oldest_kept or (rank > 0 and total > max_bytes):
+            is_due = name < oldest_kept or (rank > 0 and total > max_bytes)
+            if is_due and not self._unfiled(name):
                 self._disk.remove(folder)
                 expired.append(folder)
         return expired

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from floodmark.config.broker_settings import BROKER_SETTINGS
 from floodmark.config.setting import Setting, SettingError, closest, quoted, split_list
+from floodmark.config.throttles import THROTTLE_SETTINGS
 from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS, topic_setting
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import SetDefaults, SetTopicConfig
+from floodmark.metadata.records import Record, SetDefaults, SetThrottles, SetTopicConfig
 from floodmark.metadata.topics import find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.resources import ConfigOperation
@@ -32,9 +33,21 @@ def alter_topic(image: Image, name: str, edits: Sequence[Edit], *, replace: bool
     return SetTopicConfig(topic.id, _edited({} if replace else topic.config, edits, topic_setting))
 
 
-def alter_defaults(image: Image, edits: Sequence[Edit], *, replace: bool) -> SetDefaults:
-    """Edits go by the broker settings' names; the image keeps them under the topic settings'."""
-    return SetDefaults(_edited({} if replace else image.altered_defaults, edits, _default_setting))
+def alter_broker(
+    image: Image, broker: int, edits: Sequence[Edit], *, replace: bool
+) -> list[Record]:
+    """Throttles are a broker's own. All else changes the defaults of the whole cluster.
+
+    Edits go by the broker settings' names; the image keeps defaults under the topic settings'.
+    """
+    records: list[Record] = []
+    if (own := [edit for edit in edits if edit.name in THROTTLE_SETTINGS]) or replace:
+        old = {} if replace else image.throttles.get(broker, {})
+        records.append(SetThrottles(broker, _edited(old, own, THROTTLE_SETTINGS.__getitem__)))
+    if (shared := [edit for edit in edits if edit not in own]) or not own:
+        old = {} if replace else image.altered_defaults
+        records.append(SetDefaults(_edited(old, shared, _default_setting)))
+    return records
 
 
 def _default_setting(name: str) -> Setting:

@@ -6,7 +6,9 @@ from typing import assert_never
 import msgspec
 from msgspec.structs import replace
 
+from floodmark.config.throttles import ALL_BROKERS, THROTTLED_REPLICAS
 from floodmark.metadata import records, transitions
+from floodmark.metadata.ledger import Ledger, Loss, of_election
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, PartitionState, Topic
 
 # A broker that missed more deletions than this sets the logs aside instead of removing them.
@@ -24,6 +26,8 @@ class _Snapshot(msgspec.Struct):
     published_defaults: dict[str, str]
     altered_defaults: dict[str, str]
     deleted_topics: list[bytes]
+    throttles: dict[int, dict[str, str]] = {}
+    losses: list[Loss] | None = None
 
 
 class Image:
@@ -37,6 +41,8 @@ class Image:
         self.published_defaults: dict[str, str] = {}  # By the last broker to start.
         self.altered_defaults: dict[str, str] = {}  # At run time; these win.
         self.deleted_topics: list[bytes] = []
+        self.throttles: dict[int, dict[str, str]] = {}  # By broker.
+        self.ledger = Ledger()
 
     def is_running(self, broker: int) -> bool:
         return broker in self.brokers and not self.brokers[broker].fenced
@@ -54,9 +60,14 @@ class Image:
         return topic.config, self.altered_defaults, self.published_defaults
 
     def min_isr(self, topic: Topic, state: PartitionState) -> int:
-        name = "min.insync.replicas"
-        wanted = next(layer[name] for layer in self.config_layers(topic) if name in layer)
-        return min(int(wanted), len(state.replicas))
+        return min(int(self._shared_setting(topic, "min.insync.replicas")), state.factor)
+
+    def _shared_setting(self, topic: Topic, name: str) -> str:
+        return next(layer[name] for layer in self.config_layers(topic) if name in layer)
+
+    def throttle_rate(self, broker: int, name: str) -> int | None:
+        layers = (self.throttles.get(each, {}) for each in (broker, ALL_BROKERS))
+        return next((int(layer[name]) for layer in layers if name in layer), None)
 
     def partitions(self) -> Iterator[tuple[Topic, int, PartitionState]]:
         for topic in self.topics.values():
@@ -77,6 +88,20 @@ class Image:
                 self._fence(record.broker, record.reason, touched)
             case records.BrokerStopping():
                 self.brokers[record.broker] = replace(self.brokers[record.broker], stopping=True)
+            case records.ForgetBroker():
+                del self.brokers[record.broker]
+                self.throttles.pop(record.broker, None)
+                self.ledger.forget_broker(record.broker)
+            case records.SetThrottles():
+                self.throttles[record.broker] = record.config
+            case records.FilePiece():
+                self.ledger.file(record.loss, record.piece)
+            case records.SettleLoss():
+                self.ledger.settle(record.loss, record.broker)
+            case records.DropTails():
+                self.ledger.drop_tails(record.broker, record.tails)
+            case records.NoteReplay():
+                self.ledger.note_replay(record.loss, record.replay)
             case records.SetDefaults():
                 self.altered_defaults = record.config
                 self._reconfigure(list(self.topics.values()), touched)
@@ -94,11 +119,14 @@ class Image:
                 del self.topics_by_name[topic.name]
                 self.partition_count -= len(topic.partitions)
                 self.deleted_topics = [*self.deleted_topics, topic.id][-MAX_REMEMBERED_DELETIONS:]
+                self.ledger.forget_topic(topic.id)
                 touched[topic.id] = None
             case _:
                 topic = self.topics[record.topic]
                 state = topic.partitions[record.partition]
                 topic.partitions[record.partition] = self._changed(topic, state, record)
+                if state.move:
+                    _lift_idle_throttle(topic)
                 touched[topic.id] = None
 
     def _changed(
@@ -122,7 +150,14 @@ class Image:
                     else "the most complete log after unclean restarts"
                 )
                 elected = transitions.after_best_log_election(state, record, min_isr)
+                self.ledger.add(of_election(topic, record.partition, state, elected.loss_marks[-1]))
                 return replace(elected, cause=cause)
+            case records.StartMove():
+                return transitions.with_move(state, record.target)
+            case records.EndMove():
+                min_isr = self.min_isr(topic, replace(state, replicas=record.replicas, move=None))
+                cause = f"the replicas are now {','.join(map(str, record.replicas))}"
+                return replace(transitions.after_move(state, record.replicas, min_isr), cause=cause)
             case _:
                 assert_never(record)
 
@@ -153,6 +188,9 @@ class Image:
 
     def _register(self, record: records.RegisterBroker, touched: Touched) -> None:
         broker = record.broker
+        last = self.brokers.get(broker)
+        is_wiped = last is None or last.directory_id != record.directory_id
+        lost_power = last is None or not record.cache_id or last.cache_id != record.cache_id
         if self.is_running(broker):
             self._fence(broker, "it restarted", touched)
         self.brokers[broker] = BrokerInfo(
@@ -164,12 +202,16 @@ class Image:
             record.peer_listener,
             record.rack,
             record.ignores_case,
+            cache_id=record.cache_id,
         )
         damaged = frozenset(record.damaged)
 
         def admit(topic: Topic, index: int, state: PartitionState) -> PartitionState:
             if not record.clean or (topic.id, index) in damaged:
                 state = transitions.after_unclean_restart(state, broker)
+                flushes = self._shared_setting(topic, "flush.messages") == "1"
+                if is_wiped or record.clean or (lost_power and not flushes):
+                    state = transitions.after_data_loss(state, broker)
             if state.leader != NO_LEADER:
                 return state
             min_isr = self.min_isr(topic, state)
@@ -205,6 +247,8 @@ class Image:
                 self.published_defaults,
                 self.altered_defaults,
                 self.deleted_topics,
+                self.throttles,
+                list(self.ledger.losses.values()),
             )
         )
 
@@ -221,4 +265,20 @@ class Image:
         image.published_defaults = snapshot.published_defaults
         image.altered_defaults = snapshot.altered_defaults
         image.deleted_topics = snapshot.deleted_topics
+        image.throttles = snapshot.throttles
+        image.ledger = Ledger(_from_marks(image) if snapshot.losses is None else snapshot.losses)
         return image
+
+
+def _from_marks(image: Image) -> Iterator[Loss]:
+    """The ledger of a snapshot from before there was one."""
+    for topic, index, state in image.partitions():
+        for mark in state.loss_marks:
+            yield of_election(topic, index, replace(state, reports=()), mark)
+
+
+def _lift_idle_throttle(topic: Topic) -> None:
+    # Left in place, it would slow the recovery of these replicas long after anyone remembers it.
+    is_throttled = any(name in topic.config for name in THROTTLED_REPLICAS)
+    if is_throttled and not any(state.move for state in reversed(topic.partitions)):
+        topic.config = {k: v for k, v in topic.config.items() if k not in THROTTLED_REPLICAS}

@@ -26,6 +26,7 @@ class BrokerInfo(msgspec.Struct, frozen=True):
     ignores_case: bool = False  # Its file system does.
     fenced: str = ""  # Why it is fenced; empty while it is not.
     stopping: bool = False
+    cache_id: str = ""  # Changes when its machine may have lost unsynced writes.
 
     @property
     def peer_address(self) -> Address:
@@ -37,10 +38,16 @@ class LogReport(msgspec.Struct, frozen=True):
 
     broker: int
     epoch_ends: tuple[tuple[int, int], ...]  # (leader epoch, end offset) of its newest epochs.
+    known_from: int = 0  # Where the first of those begins.
 
     @property
     def tip(self) -> tuple[int, int]:
         return self.epoch_ends[-1] if self.epoch_ends else (-1, 0)
+
+    def contains(self, other: "LogReport") -> bool:
+        # One leader wrote each epoch, so two logs that share a record share all before it.
+        epoch, end = other.tip
+        return end == 0 or dict(self.epoch_ends).get(epoch, -1) >= end
 
 
 class LossMark(msgspec.Struct, frozen=True):
@@ -51,6 +58,11 @@ class LossMark(msgspec.Struct, frozen=True):
     end_offset: int
     unclean: bool
     time_ms: int
+
+
+class Move(msgspec.Struct, frozen=True):
+    original: tuple[int, ...]
+    target: tuple[int, ...]
 
 
 class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -66,6 +78,26 @@ class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
     wanted_leader: int = NO_LEADER  # The leader is asked to hand over to this ISR member.
     loss_marks: tuple[LossMark, ...] = ()
     cause: str = ""  # Of the last change of leader or ISR.
+    doubtful: tuple[int, ...] = ()  # The candidates that have lost power or their disk.
+    move: Move | None = None  # While there is one, `replicas` has the old and the new.
+
+    @property
+    def factor(self) -> int:
+        """Newcomers count once their move has ended, or growing would stop writes."""
+        return len(self.move.original if self.move else self.replicas)
+
+    @property
+    def destination(self) -> tuple[int, ...]:
+        return self.move.target if self.move else self.replicas
+
+    @property
+    def adding(self) -> tuple[int, ...]:
+        original = self.move.original if self.move else self.replicas
+        return tuple(r for r in self.destination if r not in original)
+
+    @property
+    def removing(self) -> tuple[int, ...]:
+        return tuple(r for r in self.replicas if r not in self.destination)
 
 
 class Topic(msgspec.Struct):

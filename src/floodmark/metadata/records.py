@@ -9,9 +9,10 @@ from typing import TypeVar
 import msgspec
 
 from floodmark.errors import FloodmarkError
+from floodmark.metadata.ledger import Loss, Piece, Replay
 from floodmark.metadata.model import Address, LogReport
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks moves, throttles and the ledger.
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class RegisterBroker(_Record, frozen=True):
     clean: bool  # It holds all that it held under its last registration...
     damaged: tuple[tuple[bytes, int], ...] = ()  # ...apart from these partitions.
     ignores_case: bool = False
+    cache_id: str = ""
 
 
 class FenceBroker(_Record, frozen=True):
@@ -40,6 +42,15 @@ class FenceBroker(_Record, frozen=True):
 
 class BrokerStopping(_Record, frozen=True):
     broker: int
+
+
+class ForgetBroker(_Record, frozen=True):
+    broker: int
+
+
+class SetThrottles(_Record, frozen=True):
+    broker: int  # Or ALL_BROKERS.
+    config: dict[str, str]
 
 
 class SetDefaults(_Record, frozen=True):
@@ -95,17 +106,55 @@ class ElectBestLog(_PartitionRecord, frozen=True):
     time_ms: int
 
 
-PartitionRecord = ChangeIsr | RequestLeader | HandOver | ReportLog | ElectBestLog
+class StartMove(_PartitionRecord, frozen=True):
+    target: tuple[int, ...]
+
+
+class EndMove(_PartitionRecord, frozen=True):
+    replicas: tuple[int, ...]  # The target; or the original ones, which cancels it.
+
+
+class FilePiece(_Record, frozen=True):
+    loss: Loss
+    piece: Piece
+
+
+class SettleLoss(_Record, frozen=True):
+    """The broker has filed all that it held of this loss."""
+
+    loss: str
+    broker: int
+
+
+class DropTails(_Record, frozen=True):
+    broker: int
+    tails: tuple[str, ...]
+
+
+class NoteReplay(_Record, frozen=True):
+    loss: str
+    replay: Replay
+
+
+PartitionRecord = (
+    ChangeIsr | RequestLeader | HandOver | ReportLog | ElectBestLog | StartMove | EndMove
+)
 Record = (
     RegisterBroker
     | FenceBroker
     | BrokerStopping
+    | ForgetBroker
+    | SetThrottles
     | SetDefaults
     | CreateTopic
     | AddPartitions
     | SetTopicConfig
     | DeleteTopic
     | PartitionRecord
+    | FilePiece
+    | SettleLoss
+    | DropTails
+    | NoteReplay
 )
 
 

@@ -30,7 +30,7 @@ def most_complete(state: PartitionState) -> LogReport:
     best = max(candidates or reports, key=lambda report: report.tip)
     # A replica that left the ISR earlier can hold a newer epoch that never committed, so its tip
     # proves nothing. It wins only by holding all that the best candidate holds, and more.
-    longer = [report for report in reports if report.tip > best.tip and _contains(report, best)]
+    longer = [report for report in reports if report.tip > best.tip and report.contains(best)]
     return max(longer, key=lambda report: report.tip, default=best)
 
 
@@ -41,12 +41,6 @@ def why_offline(image: Image, state: PartitionState) -> str:
             "replica has; an unclean election gives those up"
         )
     return "the replicas are comparing their logs to elect the most complete"
-
-
-def _contains(report: LogReport, other: LogReport) -> bool:
-    # One leader wrote each epoch, so two logs that share a record share all before it.
-    epoch, end = other.tip
-    return end == 0 or dict(report.epoch_ends).get(epoch, -1) >= end
 
 
 def _absent(image: Image, state: PartitionState) -> list[int]:

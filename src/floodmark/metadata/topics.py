@@ -118,7 +118,7 @@ def add_partitions(
     if assignments is not None and len(assignments) != added:
         raise _bad_assignment(f"{added} partition(s) are new, but {len(assignments)} are assigned")
     _check_room(image, total=total, added=added)
-    factor = len(topic.partitions[0].replicas)
+    factor = len(topic.partitions[0].destination)
     return AddPartitions(topic.id, _assign(image, added, factor, assignments))
 
 
@@ -158,7 +158,11 @@ def _assign(
 ) -> list[tuple[int, ...]]:
     if assignments:
         for replicas in assignments:
-            _check_replicas(image, replicas, factor)
+            if len(replicas) != factor:
+                raise _bad_assignment("every partition needs the same number of replicas")
+            check_replicas(image, replicas)
+            if not any(image.is_running(broker) for broker in replicas):
+                raise _bad_assignment(f"one of the brokers {list(replicas)} must be running")
         return [tuple(replicas) for replicas in assignments]
     brokers = list(image.brokers.values())
     if not 1 <= factor <= len(brokers):
@@ -173,15 +177,13 @@ def _assign(
     return place(brokers, partitions=partitions, factor=factor, turn=image.partition_count)
 
 
-def _check_replicas(image: Image, replicas: Sequence[int], factor: int) -> None:
-    if not replicas or len(replicas) != factor:
-        raise _bad_assignment("every partition needs the same number of replicas, at least 1")
+def check_replicas(image: Image, replicas: Sequence[int]) -> None:
+    if not replicas:
+        raise _bad_assignment("a partition needs at least 1 replica")
     if len(set(replicas)) != len(replicas):
         raise _bad_assignment("a partition's replicas must be on different brokers")
     if unknown := [broker for broker in replicas if broker not in image.brokers]:
         raise _bad_assignment(f"broker {unknown[0]} is not among {sorted(image.brokers)}")
-    if not any(image.is_running(broker) for broker in replicas):
-        raise _bad_assignment(f"one of the brokers {list(replicas)} must be running")
 
 
 def _bad_assignment(reason: str) -> ApiError:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from floodmark.metadata.model import NO_LEADER, BrokerInfo, LossMark, PartitionState
+from floodmark.metadata.model import NO_LEADER, BrokerInfo, LossMark, Move, PartitionState
 from floodmark.metadata.records import ElectBestLog
 
 MAX_LOSS_MARKS = 16
@@ -26,12 +26,20 @@ def with_isr(state: PartitionState, isr: tuple[int, ...], min_isr: int) -> Parti
     wanted = state.wanted_leader if state.wanted_leader in isr else NO_LEADER
     if len(isr) >= min_isr:
         # Records can commit again, so whoever is outside the ISR stops being complete.
-        return replace(state, isr=isr, eligible=(), candidates=(), wanted_leader=wanted)
+        return replace(
+            state, isr=isr, eligible=(), candidates=(), doubtful=(), wanted_leader=wanted
+        )
     eligible = tuple(
         r for r in state.replicas if r not in isr and (r in state.isr or r in state.eligible)
     )
-    candidates = _without(state.candidates, *isr)
-    return replace(state, isr=isr, eligible=eligible, candidates=candidates, wanted_leader=wanted)
+    return replace(
+        state,
+        isr=isr,
+        eligible=eligible,
+        candidates=_without(state.candidates, *isr),
+        doubtful=_without(state.doubtful, *isr),
+        wanted_leader=wanted,
+    )
 
 
 def with_leader(state: PartitionState, leader: int) -> PartitionState:
@@ -65,6 +73,12 @@ def after_unclean_restart(state: PartitionState, broker: int) -> PartitionState:
     return replace(state, eligible=eligible, candidates=(*state.candidates, broker))
 
 
+def after_data_loss(state: PartitionState, broker: int) -> PartitionState:
+    if broker not in state.candidates or broker in state.doubtful:
+        return state
+    return replace(state, doubtful=(*state.doubtful, broker))
+
+
 def elect_complete(state: PartitionState, brokers: Brokers, min_isr: int) -> PartitionState | None:
     """Elect a running replica that is known to hold every committed record, if there is one."""
     if state.isr:
@@ -86,8 +100,36 @@ def after_best_log_election(
     if record.unclean:
         # History forks here: being complete in the old one counts for nothing. Otherwise the
         # candidates stay, since the winner may lose its log again before anyone has copied it.
-        state = replace(state, eligible=(), candidates=())
+        state = replace(state, eligible=(), candidates=(), doubtful=())
     return with_leader(with_isr(state, (record.leader,), min_isr), record.leader)
+
+
+def with_move(state: PartitionState, target: tuple[int, ...]) -> PartitionState:
+    """Drops no replica, not even the newcomers of a move that this one replaces."""
+    original = state.move.original if state.move else state.replicas
+    replicas = (*target, *_without(state.replicas, *target))
+    only_reorders = sorted(original) == sorted(replicas) == sorted(target)
+    return replace(
+        state,
+        replicas=replicas,
+        isr=tuple(r for r in replicas if r in state.isr),
+        move=None if only_reorders else Move(original, target),
+    )
+
+
+def after_move(state: PartitionState, replicas: tuple[int, ...], min_isr: int) -> PartitionState:
+    """The leader, if there is one, is among the replicas that stay."""
+    dropped = _without(state.replicas, *replicas)
+    state = replace(
+        state,
+        replicas=replicas,
+        move=None,
+        candidates=_without(state.candidates, *dropped),
+        doubtful=_without(state.doubtful, *dropped),
+    )
+    state = with_isr(state, state.isr, min_isr)
+    # A dropped replica may be added again, empty. In a new epoch, what it once had counts no more.
+    return with_leader(state, state.leader) if dropped else state
 
 
 def _pick(choices: tuple[int, ...], brokers: Brokers) -> int:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from floodmark.protocol.schema import Api, Int32, Int64
+from floodmark.protocol.schema import Api, Int16, Int32, Int64
 
 SOFTWARE_NAME = "floodmark"
 FIRST_KEY = 10_000
@@ -50,3 +50,41 @@ class DescribeReplicasResponse(Struct):
 DESCRIBE_REPLICAS = Api(
     FIRST_KEY + 1, "DescribeReplicas", DescribeReplicasRequest, DescribeReplicasResponse
 )
+
+
+class ListLossesRequest(Struct):
+    id: str | None = None  # Or every entry.
+
+
+class ListLossesResponse(Struct):
+    losses: bytes  # JSON, as the metadata log stores them.
+
+
+LIST_LOSSES = Api(FIRST_KEY + 2, "ListLosses", ListLossesRequest, ListLossesResponse)
+
+
+class ReadTailRequest(Struct):
+    tail: str
+    position: Int64
+
+
+class ReadTailResponse(Struct):
+    error_code: Int16
+    data: bytes  # May end in the middle of a batch.
+
+
+READ_TAIL = Api(FIRST_KEY + 3, "ReadTail", ReadTailRequest, ReadTailResponse)
+
+
+class NoteReplayRequest(Struct):
+    id: str
+    replays_seen: Int32
+    replay: bytes  # JSON, as the metadata log stores it.
+
+
+class NoteReplayResponse(Struct):
+    error_code: Int16
+    error_message: str | None
+
+
+NOTE_REPLAY = Api(FIRST_KEY + 4, "NoteReplay", NoteReplayRequest, NoteReplayResponse)

@@ -1200,3 +1200,107 @@ DESCRIBE_LOG_DIRS: Api[DescribeLogDirsRequest, DescribeLogDirsResponse] = Api(
     max_version=5,
     flexible_since=2,
 )
+
+
+class AlterPartitionReassignmentsRequest(Struct):
+    class ReassignablePartition(Struct):
+        partition_index: Int32 = 0
+        replicas: list[Int32] | None = None
+
+    class ReassignableTopic(Struct):
+        name: str = ""
+        partitions: list[AlterPartitionReassignmentsRequest.ReassignablePartition] = []
+
+    timeout_ms: Int32 = 60000
+    allow_replication_factor_change: Annotated[bool, Wire(since=1)] = True
+    topics: list[AlterPartitionReassignmentsRequest.ReassignableTopic] = []
+
+
+class AlterPartitionReassignmentsResponse(Struct):
+    class ReassignablePartitionResponse(Struct):
+        partition_index: Int32 = 0
+        error_code: Int16 = 0
+        error_message: str | None = ""
+
+    class ReassignableTopicResponse(Struct):
+        name: str = ""
+        partitions: list[AlterPartitionReassignmentsResponse.ReassignablePartitionResponse] = []
+
+    throttle_time_ms: Int32 = 0
+    allow_replication_factor_change: Annotated[bool, Wire(since=1)] = True
+    error_code: Int16 = 0
+    error_message: str | None = ""
+    responses: list[AlterPartitionReassignmentsResponse.ReassignableTopicResponse] = []
+
+
+ALTER_PARTITION_REASSIGNMENTS: Api[
+    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse
+] = Api(
+    45,
+    "AlterPartitionReassignments",
+    AlterPartitionReassignmentsRequest,
+    AlterPartitionReassignmentsResponse,
+    min_version=0,
+    max_version=1,
+    flexible_since=0,
+)
+
+
+class ListPartitionReassignmentsRequest(Struct):
+    class ListPartitionReassignmentsTopics(Struct):
+        name: str = ""
+        partition_indexes: list[Int32] = []
+
+    timeout_ms: Int32 = 60000
+    topics: list[ListPartitionReassignmentsRequest.ListPartitionReassignmentsTopics] | None = None
+
+
+class ListPartitionReassignmentsResponse(Struct):
+    class OngoingPartitionReassignment(Struct):
+        partition_index: Int32 = 0
+        replicas: list[Int32] = []
+        adding_replicas: list[Int32] = []
+        removing_replicas: list[Int32] = []
+
+    class OngoingTopicReassignment(Struct):
+        name: str = ""
+        partitions: list[ListPartitionReassignmentsResponse.OngoingPartitionReassignment] = []
+
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    error_message: str | None = ""
+    topics: list[ListPartitionReassignmentsResponse.OngoingTopicReassignment] = []
+
+
+LIST_PARTITION_REASSIGNMENTS: Api[
+    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse
+] = Api(
+    46,
+    "ListPartitionReassignments",
+    ListPartitionReassignmentsRequest,
+    ListPartitionReassignmentsResponse,
+    min_version=0,
+    max_version=0,
+    flexible_since=0,
+)
+
+
+class UnregisterBrokerRequest(Struct):
+    broker_id: Int32 = 0
+
+
+class UnregisterBrokerResponse(Struct):
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    error_message: str | None = ""
+
+
+UNREGISTER_BROKER: Api[UnregisterBrokerRequest, UnregisterBrokerResponse] = Api(
+    64,
+    "UnregisterBroker",
+    UnregisterBrokerRequest,
+    UnregisterBrokerResponse,
+    min_version=0,
+    max_version=0,
+    flexible_since=0,
+)

@@ -22,6 +22,7 @@ class ConfigOperation(IntEnum):
 
 class ConfigSource(IntEnum):
     TOPIC = 1
+    ALTERED_BROKER = 2
     ALTERED_DEFAULT = 3
     BROKER_FILE = 4
     BUILT_IN = 5

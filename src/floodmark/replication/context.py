@@ -1,14 +1,16 @@
 """What the replicas of one broker share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from floodmark.config.broker import BrokerConfig
+from floodmark.config.throttles import FOLLOWER_RATE, LEADER_RATE
 from floodmark.events import EventSink
 from floodmark.host.interface import Host
 from floodmark.host.tasks import Tasks
 from floodmark.metadata.journal import Journal
 from floodmark.replication.progress import NEVER
+from floodmark.replication.throttle import Throttle
 
 
 @dataclass(slots=True)
@@ -22,3 +24,10 @@ class Context:
     # Until then this broker's session holds, so nobody has fenced it for silence.
     lease_until_ms: int = NEVER
     stopping: bool = False
+    sending: Throttle = field(init=False)
+    receiving: Throttle = field(init=False)
+
+    def __post_init__(self) -> None:
+        shared = self.host.clock, self.journal, self.config.broker_id
+        self.sending = Throttle(*shared, LEADER_RATE)
+        self.receiving = Throttle(*shared, FOLLOWER_RATE)

@@ -18,6 +18,7 @@ MAX_BACKOFF_MS = 1000
 # After new records, a fetch comes back soon with the high watermark that they caused. After new
 # partitions too, since more may follow.
 BRIEF_WAIT_MS = 20
+THROTTLED_WAIT_MS = 100
 
 _NOTHING_DELETED = FetchResponse.SnapshotId(end_offset=0)
 
@@ -142,6 +143,12 @@ class Fetcher:
             if backoff.until_ms > now_ms:
                 wait_ms = min(wait_ms, backoff.until_ms - now_ms)
                 continue
+            max_bytes = config.replica_fetch_max_bytes
+            if throttle := replica.throttle:
+                if not (allowance := throttle.allowance()):
+                    wait_ms = min(wait_ms, THROTTLED_WAIT_MS)
+                    continue
+                max_bytes = min(max_bytes, allowance)
             topic_id, index = replica.key
             epoch = replica.state.leader_epoch
             self._in_flight[replica.key] = _Asked(replica, log, epoch, log.end_offset)
@@ -154,7 +161,7 @@ class Fetcher:
                     fetch_offset=log.end_offset,
                     last_fetched_epoch=log.epochs.last_epoch,
                     log_start_offset=log.origin.start_offset,
-                    partition_max_bytes=config.replica_fetch_max_bytes,
+                    partition_max_bytes=max_bytes,
                 )
             )
         self._wait_ms, self._expects_more = wait_ms, False
@@ -203,6 +210,8 @@ class Fetcher:
             return
         backoff.delay_ms = 0
         if data.records:
+            if throttle := replica.throttle:
+                throttle.spend(len(data.records))
             self._expects_more, self._trouble = True, ""
             # To the back of the queue, or busy partitions could fill every reply.
             self._replicas[replica] = self._replicas.pop(replica)

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from floodmark.events import name_brokers
 from floodmark.log.log import Log
 from floodmark.metadata.model import NO_LEADER, PartitionState
-from floodmark.metadata.records import ChangeIsr, HandOver, Record
+from floodmark.metadata.moves import has_arrived
+from floodmark.metadata.records import ChangeIsr, EndMove, HandOver, Record
 from floodmark.protocol.batch import BatchHeader, stamp
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.context import Context
 from floodmark.replication.handover import SETTLE_MS, Handover
 from floodmark.replication.progress import Progress
+from floodmark.replication.throttle import Throttle
 
 ALL = -1
 
@@ -64,6 +66,7 @@ class Leader:
     def update(self, state: PartitionState, min_isr: int) -> None:
         self.state = state
         self.progress.isr, self.progress.min_isr = state.isr, min_isr
+        self.progress.add_newcomers(state)
         if not self.progress.has_min_isr:
             _end_all(self._awaiting_commit, ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND)
         self.advance()
@@ -190,8 +193,15 @@ class Leader:
         )
         self.progress.followers[broker].start_offset = start
         self.advance()
-        if self._may_join(broker, now_ms) or self._ready_successor(now_ms) is not None:
+        if self._may_join(broker, now_ms) or self._planned_change(now_ms):
             self._on_wish()
+
+    def throttle_for(self, follower: int) -> Throttle | None:
+        throttle, listed = self._context.sending, self.log.config.throttled_leaders
+        applies = (
+            listed and follower not in self.state.isr and throttle.covers(listed, self._key[1])
+        )
+        return throttle if applies else None
 
     @property
     def has_follower_catching_up(self) -> bool:
@@ -216,24 +226,40 @@ class Leader:
         """Call now and then: looks for what only the passing of time shows."""
         now_ms = self._now()
         wanted = self.state.wanted_leader != NO_LEADER or self._context.stopping
+        wanted = wanted or (self._has_arrived and bool(self.state.removing))
         if wanted and not self.resigned and self.handover.try_pause(now_ms):
             self._context.host.clock.call_later(SETTLE_MS, self.check)
         laggards = self.progress.laggards(leader_end=self.log.end_offset, now_ms=now_ms)
-        if laggards or self._ready_successor(now_ms) is not None:
+        if laggards or self._planned_change(now_ms):
             self._on_wish()
 
     def _successors(self) -> list[int]:
-        if not self._context.stopping:
-            return [self.state.wanted_leader] if self.state.wanted_leader != NO_LEADER else []
-        brokers = self._context.journal.image.brokers
-        return [b for b in self.state.isr if b != self.state.leader and not brokers[b].stopping]
+        state, brokers = self.state, self._context.journal.image.brokers
+        if self._context.stopping:
+            return [b for b in state.isr if b != state.leader and not brokers[b].stopping]
+        if self._has_arrived and state.leader in state.removing:
+            return [b for b in state.isr if b in state.destination and not brokers[b].stopping]
+        return [state.wanted_leader] if state.wanted_leader != NO_LEADER else []
 
-    def _ready_successor(self, now_ms: int) -> int | None:
-        if not (self._context.stopping or self.handover.is_paused(now_ms)):
-            return None
-        if self._awaiting_commit and not self.handover.has_settled(now_ms):
-            return None
-        return next(filter(self._has_whole_log, self._successors()), None)
+    @property
+    def _has_arrived(self) -> bool:
+        return has_arrived(self.state, self.log.config.min_insync_replicas)
+
+    def _planned_change(self, now_ms: int) -> HandOver | EndMove | None:
+        """One that ends this epoch waits for a pause, so that no client has to send twice."""
+        state = self.state
+        is_paused = self._context.stopping or self.handover.is_paused(now_ms)
+        is_quiet = is_paused and (not self._awaiting_commit or self.handover.has_settled(now_ms))
+        if is_quiet:
+            for successor in filter(self._has_whole_log, self._successors()):
+                return HandOver(*self._key, successor)
+        if (
+            self._has_arrived
+            and state.leader in state.destination
+            and (is_quiet or not state.removing)
+        ):
+            return EndMove(*self._key, state.destination)
+        return None
 
     def _has_whole_log(self, broker: int) -> bool:
         return self.progress.followers[broker].end_offset == self.log.end_offset
@@ -248,11 +274,11 @@ class Leader:
         """What to propose now. It replaces any earlier proposal, which must be known to be dead."""
         now_ms = self._now()
         progress = self.progress
-        successor = self._ready_successor(now_ms)
-        self.handover.in_doubt = successor is not None
-        if successor is not None:
+        planned = self._planned_change(now_ms)
+        self.handover.in_doubt = isinstance(planned, HandOver)
+        if planned:
             progress.joining = ()
-            return [HandOver(*self._key, successor)]
+            return [planned]
         progress.joining = tuple(b for b in progress.followers if self._may_join(b, now_ms))
         laggards = progress.laggards(leader_end=self.log.end_offset, now_ms=now_ms)
         causes = [

@@ -11,6 +11,7 @@ from floodmark.metadata.image import Touched
 from floodmark.metadata.model import Topic
 from floodmark.metadata.topics import find_partition, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.replication.bookkeeper import Bookkeeper
 from floodmark.replication.context import Context
 from floodmark.replication.fetcher import Fetcher
 from floodmark.replication.leader import Leader
@@ -27,7 +28,9 @@ MAX_EXPIRY_INTERVAL_MS = 600_000
 class ReplicaManager:
     def __init__(self, context: Context, storage: Storage, found: Found) -> None:
         self.by_topic: dict[bytes, dict[int, Replica]] = {}
+        self.tails = storage.directory.tails
         self._context = context
+        self._bookkeeper = Bookkeeper(context, storage, self._replica_of, self.wait_for_folders)
         self._storage = storage
         self._found = found
         self._proposer = Proposer(context)
@@ -43,15 +46,18 @@ class ReplicaManager:
     def start(self) -> None:
         """Call once registered: what the image said of this broker before that no longer holds."""
         found, spawn = self._found, self._context.tasks.spawn
-        topics = self._context.journal.image.topics
-        for (topic_id, index), log in found.logs.items():
-            if topic_id not in topics:
-                found.unknown.append(Folder(log.directory, topic_id, index))
+        topics, me = self._context.journal.image.topics, self._context.config.broker_id
+        for (topic_id, index), log in list(found.logs.items()):
+            if topic_id not in topics or me not in topics[topic_id].partitions[index].replicas:
+                del found.logs[topic_id, index]
+                folder = Folder(log.directory, topic_id, index)
+                spawn(self._in_turn(self._storage.retire(folder, log)))
         for folder in found.unknown:
             spawn(self._in_turn(self._storage.discard(folder)))
         self.update(dict.fromkeys(topics))
         for duty in (self._proposer.run, self._check_leaders, self._save_marks, self._expire):
             spawn(duty())
+        spawn(self._bookkeeper.run())
         upkeep = Upkeep(self._context, self._storage, self.replicas)
         spawn(upkeep.enforce_retention())
         if self._context.config.cleaner_enable:
@@ -59,6 +65,9 @@ class ReplicaManager:
 
     def replicas(self) -> list[Replica]:
         return [replica for topic in self.by_topic.values() for replica in topic.values()]
+
+    def _replica_of(self, key: tuple[bytes, int]) -> Replica | None:
+        return self.by_topic.get(key[0], {}).get(key[1])
 
     def leaders(self) -> list[Leader]:
         return [replica.leader for replica in self.replicas() if replica.leader]
@@ -81,14 +90,14 @@ class ReplicaManager:
         for topic_id in touched:
             if topic_id not in image.topics:
                 for replica in self.by_topic.pop(topic_id, {}).values():
-                    replica.halt()
-                    self._context.tasks.spawn(self._in_turn(self._remove(replica)))
+                    self._give_up(replica)
         for topic_id in touched:
             if topic := image.topics.get(topic_id):
                 self._update_topic(topic)
         # Any change can end a wait: a broker that has not reported may have been fenced.
         for replica in self._offline:
             self._proposer.wish(replica)
+        self._bookkeeper.notice()
 
     def _update_topic(self, topic: Topic) -> None:
         image, broker = self._context.journal.image, self._context.config
@@ -96,11 +105,13 @@ class ReplicaManager:
         replicas = self.by_topic.setdefault(topic.id, {})
         for index, state in enumerate(topic.partitions):
             replica = replicas.get(index)
-            if replica is not None:
-                if replica.state is not state or replica.config != config:
-                    replica.update(state, config, image.min_isr(topic, state))
-            elif broker.broker_id in state.replicas:
+            if broker.broker_id not in state.replicas:
+                if replica is not None:
+                    self._give_up(replicas.pop(index))
+            elif replica is None:
                 replicas[index] = self._add(topic, index, config)
+            elif replica.state is not state or replica.config != config:
+                replica.update(state, config, image.min_isr(topic, state))
 
     def _add(self, topic: Topic, index: int, config: TopicConfig) -> Replica:
         key, state = (topic.id, index), topic.partitions[index]
@@ -130,9 +141,13 @@ class ReplicaManager:
     async def _create(self, topic: str, replica: Replica) -> None:
         replica.attach(await self._storage.create(topic, replica.key, replica.config), 0)
 
+    def _give_up(self, replica: Replica) -> None:
+        replica.halt()
+        self._context.tasks.spawn(self._in_turn(self._remove(replica)))
+
     async def _remove(self, replica: Replica) -> None:
-        await replica.close(flush=False)
-        await self._storage.discard(replica.folder)
+        if log := await replica.close(flush=False):
+            await self._storage.retire(replica.folder, log)
 
     async def wait_for_folders(self) -> None:
         """Returns once the logs that the image has called for so far exist."""
@@ -148,7 +163,7 @@ class ReplicaManager:
         if fetcher:
             self._fetching[replica] = fetcher
             fetcher.follow(replica)
-        if replica.is_offline and replica.key[0] in self.by_topic:
+        if replica.is_offline:
             self._offline[replica] = None
             self._proposer.wish(replica)
         else:

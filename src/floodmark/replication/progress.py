@@ -49,6 +49,11 @@ class Progress:
         }
         self._max_lag_ms = max_lag_ms
 
+    def add_newcomers(self, state: PartitionState) -> None:
+        for broker in state.replicas:
+            if broker != state.leader and broker not in self.followers:
+                self.followers[broker] = Follower()
+
     @property
     def has_min_isr(self) -> bool:
         return len(self.isr) >= self.min_isr

@@ -8,6 +8,7 @@ from floodmark.host.interface import Clock, Timer
 from floodmark.log.log import Slice
 from floodmark.protocol.errors import ErrorCode
 from floodmark.replication.leader import Leader, Watchers
+from floodmark.replication.throttle import Throttle
 
 
 @dataclass(slots=True)
@@ -22,6 +23,7 @@ class Read:
     error: ErrorCode = ErrorCode.NONE
     diverging: tuple[int, int] | None = None
     slice: Slice | None = None
+    throttle: Throttle | None = None
 
     @property
     def deleted_ahead(self) -> tuple[int, int, int] | None:
@@ -38,6 +40,8 @@ class Read:
         )
 
     def records(self) -> bytes:
+        if self.throttle and self.slice:
+            self.throttle.spend(self.slice.size)
         try:
             return self.slice.read() if self.slice else b""
         except OSError as error:
@@ -78,6 +82,7 @@ class Fetch:
                 read.leader.note_fetch(
                     follower, broker_epoch, read.offset, read.follower_start or 0
                 )
+                read.throttle = read.leader.throttle_for(follower)
 
     def plan(self) -> bool:
         """Choose what each partition gives. True if there is no reason to wait for more."""
@@ -97,11 +102,16 @@ class Fetch:
                 read.error = ErrorCode.NONE if self._for_follower else ErrorCode.OFFSET_OUT_OF_RANGE
                 ready = True
                 continue
+            max_bytes = min(read.max_bytes, self._max_bytes - total)
+            if read.throttle:
+                if not (allowance := read.throttle.allowance()):
+                    continue
+                max_bytes = min(max_bytes, allowance)
             try:
                 read.slice = found = log.locate(
                     read.offset,
                     below=log.end_offset if self._for_follower else leader.progress.high_watermark,
-                    max_bytes=min(read.max_bytes, self._max_bytes - total),
+                    max_bytes=max_bytes,
                     at_least_one=total == 0,
                 )
             except OSError as error:

@@ -26,7 +26,8 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import split_batches
 from floodmark.replication.context import Context
 from floodmark.replication.leader import Leader
-from floodmark.replication.storage import Storage
+from floodmark.replication.storage import FORKED, Storage
+from floodmark.replication.throttle import Throttle
 
 REPORTED_EPOCHS = 16
 _FLUSH_NEVER_MS = 1 << 40  # Decades; no timer is set from here on.
@@ -85,7 +86,7 @@ class Replica:
 
     @property
     def is_offline(self) -> bool:
-        return self.state.leader == NO_LEADER
+        return self.state.leader == NO_LEADER and not self._halted
 
     # Roles
 
@@ -163,11 +164,12 @@ class Replica:
         if self.leader:
             return self.leader.decide()
         image, state, log = self._context.journal.image, self.state, self.log
-        if self._halted or log is None or not self.is_offline or not image.is_running(self._me):
+        if log is None or not self.is_offline or not image.is_running(self._me):
             return []
         if all(report.broker != self._me for report in state.reports):
             ends = log.epochs.newest_ends(REPORTED_EPOCHS, log.end_offset)
-            return [ReportLog(*self.key, LogReport(self._me, ends))]
+            known_from = log.epochs.starts[-len(ends)][1] if ends else 0
+            return [ReportLog(*self.key, LogReport(self._me, ends, known_from))]
         choice = choose_leader(image, state, allow_unclean=self.config.unclean_leader_election)
         # Every replica reaches the same choice, so only the winner need write it down.
         if choice is None or choice.leader != self._me:
@@ -183,6 +185,12 @@ class Replica:
         if self._halted or log is None or self.state.leader in (self._me, NO_LEADER):
             return None
         return self.state.leader
+
+    @property
+    def throttle(self) -> Throttle | None:
+        throttle, listed = self._context.receiving, self.config.throttled_followers
+        applies = listed and self._me not in self.state.isr and throttle.covers(listed, self.key[1])
+        return throttle if applies else None
 
     @property
     def owes_flush(self) -> bool:
@@ -255,7 +263,7 @@ class Replica:
         assert offset < log.end_offset
         first_epoch = log.epochs.epoch_at(offset)
         forked = any(mark.leader_epoch > first_epoch for mark in self.state.loss_marks)
-        cause = "may hold committed records" if forked else "never committed"
+        cause = FORKED if forked else "never committed"
         self._rebuild(offset, partial(self._storage.cut, self.folder, log, offset, cause))
 
     def _rebuild(self, kept: int, work: Callable[[], Awaitable[Log]]) -> None:

@@ -46,7 +46,6 @@ async def find_logs(context: Context, storage: Storage) -> Found:
             topic is not None
             and folder.path.name == f"{topic.name}-{folder.partition}"
             and folder.partition < len(topic.partitions)
-            and config.broker_id in topic.partitions[folder.partition].replicas
         ):
             settings = TopicConfig.resolve(*image.config_layers(topic), config.topic_defaults)
             found.logs[topic.id, folder.partition] = await storage.open(folder, settings)

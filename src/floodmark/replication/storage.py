@@ -7,15 +7,19 @@ from pathlib import PurePath
 
 from floodmark import events
 from floodmark.config.topic import TopicConfig
+from floodmark.host.tasks import Wakeup
 from floodmark.log.directory import DataDirectory, Folder
 from floodmark.log.log import Log
 from floodmark.log.origin import Origin, save_origin
-from floodmark.log.recovery import SaveTail, cut_log, open_log, restart_log
+from floodmark.log.recovery import SaveTail, cut_empties, cut_log, open_log, restart_log
 from floodmark.log.retention import origin_at_start
 from floodmark.log.segment import remove_segments
-from floodmark.log.tails import Tail
+from floodmark.log.tails import DAMAGED, Tail
+from floodmark.metadata.ledger import Key, Span, first_disowned
 from floodmark.protocol.ids import id_text
 from floodmark.replication.context import Context
+
+FORKED = "may hold committed records"
 
 
 class Storage:
@@ -24,22 +28,50 @@ class Storage:
         self._context = context
         self._run = context.host.workers.run
         self._expiring = asyncio.Lock()
+        self.tails_changed = Wakeup(context.host.clock)
 
     async def open(self, folder: Folder, config: TopicConfig) -> Log:
         opening = partial(open_log, self._context.host.disk, folder.path, config)
-        return await self._saving_tails(folder, "torn or damaged", opening)
+        return await self._saving_tails(folder, DAMAGED, opening)
 
     async def create(self, topic: str, key: tuple[bytes, int], config: TopicConfig) -> Log:
         folder = await self._run(partial(self.directory.create_folder, topic, *key))
         return await self.open(folder, config)
 
     async def cut(self, folder: Folder, log: Log, offset: int, cause: str) -> Log:
+        disowned = self.first_disowned(folder.key, log) if cut_empties(log, offset) else None
+        if disowned is not None and disowned < offset:
+            offset, cause = disowned, FORKED
         return await self._saving_tails(folder, cause, partial(cut_log, log, offset))
 
+    def first_disowned(self, key: Key, log: Log) -> int | None:
+        stretches = log.epochs.stretches(log.segments[0].base_offset, log.end_offset)
+        elections = self._context.journal.image.ledger.elections(key)
+        return first_disowned(elections, (Span(*each) for each in stretches))
+
+    async def _rescue(self, folder: Folder, log: Log) -> Log:
+        """Before a whole log goes: it may be the last to hold records that an election lost."""
+        disowned = self.first_disowned(folder.key, log)
+        return log if disowned is None else await self.cut(folder, log, disowned, FORKED)
+
+    async def retire(self, folder: Folder, log: Log) -> None:
+        """For a replica that has moved to another broker."""
+        topic = self._context.journal.image.topics.get(folder.key[0])
+        # A move that drops a replica begins a new epoch. Without one, the metadata is in doubt.
+        if (
+            topic is None
+            or log.epochs.last_epoch >= topic.partitions[folder.partition].leader_epoch
+        ):
+            log.close()
+            await self.discard(folder)
+            return
+        self._context.emit(events.ReplicaRetired(folder.path.name))
+        (await self._rescue(folder, log)).close()
+        await self._run(partial(self.directory.delete_folder, folder))
+
     async def restart(self, folder: Folder, log: Log, origin: Origin) -> Log:
-        return await self._saving_tails(
-            folder, "torn or damaged", partial(restart_log, log, origin)
-        )
+        log = await self._rescue(folder, log)
+        return await self._saving_tails(folder, DAMAGED, partial(restart_log, log, origin))
 
     async def set_origin(self, log: Log, origin: Origin) -> None:
         if origin != log.origin:
@@ -75,6 +107,7 @@ class Storage:
         async with self._expiring:
             for path in await self._run(expire):
                 self._context.emit(events.TailExpired(str(path)))
+                self.tails_changed.ring()
 
     async def _saving_tails(
         self, folder: Folder, cause: str, work: Callable[[SaveTail], Log]
@@ -91,5 +124,6 @@ class Storage:
                 events.TailCut(tail.folder, tail.first_offset, tail.size, tail.cause, tail.path)
             )
         if saved:
+            self.tails_changed.ring()
             await self.expire_tails()
         return log

@@ -98,6 +98,8 @@ class Cluster:
             case events.StartedAfresh():
                 missed = "tombstones" if "tombstones" in event.reason else "deleted records"
                 self.trace.count(f"replica started afresh for {missed}")
+            case events.ReplicaRetired():
+                self.checker.saw_retirement(machine, event.partition)
             case events.StartMoved():
                 self.trace.count("segments deleted")
             case events.Compacted():
@@ -130,6 +132,7 @@ class Cluster:
         self.checker.look_at(machine)
 
     def harm_disk(self, machine: Machine, harm: Callable[[], object], *, synced_too: bool) -> None:
+        self.checker.has_had_disk_errors |= machine.has_had_disk_error
         self.checker.harm_disk(machine, harm, synced_too=synced_too)
 
     def saw_bug(self, who: str, error: BaseException) -> None:
@@ -187,11 +190,21 @@ class Cluster:
 
         if self.scheduler.run_until(is_still_whole, limit=RECOVERY_LIMIT, step=250 * MS):
             self.checker.check_files()
+            self._check_ledger()
         else:
             lack = self.checker.unhealed() or "committed records cannot be read"
             self.report(
                 Guarantee.RECOVERY, f"{RECOVERY_LIMIT // SECOND} s after the faults, {lack}"
             )
+
+    def _check_ledger(self) -> None:
+        checker = self.checker
+        if not self.scheduler.run_until(
+            lambda: not checker.unfiled(), limit=RECOVERY_LIMIT, step=250 * MS
+        ):
+            self.report(Guarantee.LEDGER, checker.unfiled())
+        elif any(truth.thrown_away for _, truth in checker.live_partitions()):
+            self.trace.count("lost records found in the ledger")
 
     async def _reads_everything(self) -> bool:
         client = self.client()

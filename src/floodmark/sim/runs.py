@@ -49,6 +49,8 @@ RARE_STATES = (
     "live broker fenced",
     "uncommitted tail cut",
     "forked tail cut",
+    "lost records found in the ledger",
+    "replica moved away",
     "torn write",
     "damaged tail cut at start",
     "crash between two disk changes",

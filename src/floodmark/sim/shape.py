@@ -10,6 +10,7 @@ from floodmark.replication.leader import ALL
 LASTING_TOPIC = "t"
 PASSING_TOPIC = "u"  # Created and deleted again and again.
 
+MOVES = ("move replicas", "move replicas slowly", "cancel a move")
 SAFE_OPERATIONS = (
     "create or delete a topic",
     "add a partition",
@@ -17,10 +18,12 @@ SAFE_OPERATIONS = (
     "change flush.messages",
     "delete records",
     "elect preferred leaders",
+    *MOVES,
 )
 UNCLEAN_OPERATIONS = ("switch unclean election", "force an election")
 _OPERATION_THAT_CHANGES = {
     "log.flush.interval.messages": ("change flush.messages",),
+    "default.replication.factor": MOVES,
     "min.insync.replicas": ("change min.insync.replicas",),
     "unclean.leader.election.enable": UNCLEAN_OPERATIONS,
 }
@@ -100,6 +103,10 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
     fixed = [name for key in overrides for name in _OPERATION_THAT_CHANGES.get(key, ())]
     operations = [*SAFE_OPERATIONS, *(UNCLEAN_OPERATIONS if allows_loss else ())]
     others = [(ALL, True), (ALL, False), (1, False), (1, False), (0, False)]
+    chosen = [name for name in operations if name not in MOVES and chance.random() < 0.4]
+    if chance.random() < 0.3:
+        chosen += MOVES
+        brokers = min(factor + 1, max(factor, 4))
     return Shape(
         brokers,
         partitions=pick([1, 1, 1, 2, 3]),
@@ -107,7 +114,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         producers=[(ALL, True), *chance.sample(others, pick([1, 1, 2]))],
         members=pick([[], [], [None, None], [None, "static"]]),
         think_ms=pick([3000, 8000, 15_000]),
-        operations=[name for name in operations if chance.random() < 0.4 and name not in fixed],
+        operations=[name for name in chosen if name not in fixed],
         faults=chance.sample(faults, pick([2, 3, 5, 8, len(faults)])),
         ambush_odds=pick([0, 0.05, 0.2, 0.4]),
         chain_odds=pick([0, 0, 0.15, 0.4]),

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from floodmark.admin import topics
+from floodmark.admin import moves, topics
 from floodmark.admin.client import Admin
 from floodmark.admin.cluster import elect_leaders
 from floodmark.admin.offsets import delete_records
@@ -275,6 +275,17 @@ class Workload:
                 await delete_records(
                     admin, name, 0, offset=chance.choice([-1, chance.randrange(99)])
                 )
+            case "move replicas" | "move replicas slowly":
+                key = name, chance.randrange(len(known[name].partitions))
+                brokers = list(cluster.machines)
+                count = min(chance.choice([1, 2, 2, 3, 3, 3, 4]), len(brokers))
+                targets = {key: chance.sample(brokers, count)}
+                layout = await moves.read_layout(admin)
+                if action == "move replicas slowly" and key in layout.replicas:
+                    await moves.set_throttle(admin, layout, targets, chance.choice([400, 2000]))
+                await moves.reassign(admin, targets)
+            case "cancel a move":
+                await moves.reassign(admin, dict.fromkeys(await moves.ongoing_moves(admin)))
             case "switch unclean election":
                 value = chance.choice(["true", "false"])
                 await topics.alter_topic(admin, name, {"unclean.leader.election.enable": value})

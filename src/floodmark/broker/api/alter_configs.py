@@ -1,7 +1,7 @@
 """AlterConfigs replaces a resource's settings; IncrementalAlterConfigs edits them.
 
 Brokers must agree on what an election depends on, so a change to any one broker changes the default
-of the whole cluster.
+of the whole cluster. Only throttles are a broker's own.
 """
 
 from collections import Counter
@@ -11,8 +11,11 @@ from functools import partial
 from floodmark.broker.call import Call, handles
 from floodmark.broker.services import Services
 from floodmark.config.setting import quoted
-from floodmark.metadata.configs import Edit, alter_defaults, alter_topic
-from floodmark.metadata.records import SetDefaults, SetTopicConfig
+from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
+from floodmark.events import SettingsWithoutEffect
+from floodmark.metadata.configs import Edit, alter_broker, alter_topic
+from floodmark.metadata.image import Image
+from floodmark.metadata.records import Record, SetDefaults, SetThrottles, SetTopicConfig
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     ALTER_CONFIGS,
@@ -58,31 +61,39 @@ async def _alter_all(
     broker: Services, wanted: Sequence[tuple[Resource, list[Edit]]], *, replace: bool, dry_run: bool
 ) -> list[tuple[int, str | None, int, str]]:
     results: list[tuple[int, str | None, int, str]] = []
-    change = partial(broker.change_one, deadline_ms=broker.deadline(), dry_run=dry_run)
+    change = partial(broker.change_all, deadline_ms=broker.deadline(), dry_run=dry_run)
     times_named = Counter(resource for resource, _ in wanted)
     for (kind, name), edits in wanted:
         await broker.let_others_run()
         try:
             if times_named[kind, name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this resource twice.")
-            record: SetTopicConfig | SetDefaults
-            if kind == ResourceType.TOPIC:
-                record = await change(partial(alter_topic, name=name, edits=edits, replace=replace))
-            else:
-                _check_broker(broker, kind, name)
-                record = await change(partial(alter_defaults, edits=edits, replace=replace))
+            records = await change(partial(_decide, kind, name, edits, replace))
         except ApiError as error:
             results.append((error.code, error.message, kind, name))
             continue
-        if not dry_run:
-            what = f"topic {name}" if kind == ResourceType.TOPIC else "the cluster's defaults"
-            broker.note_inert_settings(what, record.config)
+        for record in () if dry_run else records:
+            _note_inert(broker, name, record)
         results.append((ErrorCode.NONE, None, kind, name))
     return results
 
 
-def _check_broker(broker: Services, kind: int, name: str) -> None:
+def _note_inert(broker: Services, name: str, record: Record) -> None:
+    match record:
+        case SetTopicConfig():
+            broker.note_inert_settings(f"topic {name}", record.config)
+        case SetDefaults():
+            broker.note_inert_settings("the cluster's defaults", record.config)
+        case SetThrottles():
+            if inert := tuple(key for key in record.config if not THROTTLE_SETTINGS[key].effective):
+                broker.context.emit(SettingsWithoutEffect("throttles", inert))
+
+
+def _decide(kind: int, name: str, edits: list[Edit], replace: bool, image: Image) -> list[Record]:
+    if kind == ResourceType.TOPIC:
+        return [alter_topic(image, name, edits, replace=replace)]
     if kind != ResourceType.BROKER:
         raise ApiError(ErrorCode.INVALID_REQUEST, "Only topics and brokers have settings.")
-    if name not in ("", *map(str, broker.image.brokers)):
+    if name not in ("", *map(str, image.brokers)):
         raise ApiError(ErrorCode.INVALID_REQUEST, f"There is no broker {quoted(name)}.")
+    return alter_broker(image, int(name or ALL_BROKERS), edits, replace=replace)

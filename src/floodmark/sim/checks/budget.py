@@ -29,6 +29,10 @@ class Budget:
             self.damaged[broker] = None
             self.is_exceeded |= len(self.damaged) >= self._copies
 
+    def forget(self, dropped: Iterable[int]) -> None:
+        for broker in dropped:
+            self.damaged.pop(broker, None)
+
     def restore(self, whole: Iterable[int], *, min_isr: int) -> None:
         """`whole` are running, in sync, and hold every committed record."""
         whole = list(whole)

@@ -12,6 +12,7 @@ from floodmark.replication.leader import Leader
 from floodmark.replication.replica import Replica
 from floodmark.sim.checks.copies import Copy, segment_files, shared_length
 from floodmark.sim.checks.guarantees import Guarantee, Report
+from floodmark.sim.checks.ledger import check_election_is_listed, unfiled
 from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.world.machine import Machine, Run
 from floodmark.sim.world.scheduler import MS, Scheduler
@@ -27,6 +28,7 @@ class Checker:
         self.image = Image()  # As of the store's last entry, whatever the brokers have read.
         self.partitions: dict[Key, PartitionTruth] = {}
         self.asked_to_stop: dict[str, None] = {}  # Incarnations.
+        self.has_had_disk_errors = False
         self._machines = machines
         self._scheduler = scheduler
         self._trace = trace
@@ -72,6 +74,8 @@ class Checker:
             config = TopicConfig.resolve(*image.config_layers(topic), own)
             truth.is_compacted |= config.compact
             truth.store(state, min_isr=min_isr, flushes=config.flush_messages == 1)
+            if truth.just_lost_records and not self.has_had_disk_errors:
+                check_election_is_listed(image.ledger, (topic.id, index), truth)
             for broker in crashed:
                 if broker in (*state.isr, *state.eligible):
                     truth.broke(
@@ -97,6 +101,8 @@ class Checker:
             copy = truth.copies.get(machine.id)
             if copy is None:
                 copy = truth.copies[machine.id] = Copy(replica.folder.path)
+            if copy.replica is not replica:
+                copy.replica, copy.log, copy.cut_must_keep = replica, None, []
             if replica.log is None:
                 self._note_cut(truth, copy, replica)
                 continue
@@ -123,7 +129,16 @@ class Checker:
         )
         if copy.log and replica.state.leader_epoch == truth.stored.leader_epoch and not may_restart:
             copy.cut_must_keep = copy.batches[: shared_length(copy.batches, truth.committed)]
+        if copy.log:
+            copy.dropping_in = replica.state.leader_epoch
         copy.log = None
+
+    def saw_retirement(self, machine: Machine, name: str) -> None:
+        assert machine.run is not None
+        for topic, index, state in machine.run.broker.services.image.partitions():
+            copy = self.partitions[topic.id, index].copies.get(machine.id)
+            if copy and name == f"{topic.name}-{index}":
+                copy.dropping_in = state.leader_epoch
 
     def _read(self, machine: Machine, run: Run, truth: PartitionTruth, log: Log) -> None:
         copy = truth.copies[machine.id]
@@ -133,13 +148,14 @@ class Checker:
                 truth.extend(machine.id, copy.unread(machine.files, log))
             return
         must_keep, copy.cut_must_keep = copy.cut_must_keep, []
-        base = log.segments[0].base_offset
+        base, lost = log.segments[0].base_offset, copy.lost_records()
         copy.batches, copy.stored = truth.history_through(log.epochs.epoch_at(base - 1), base), []
         if copy.end_offset != base or (base and not copy.batches[-1].was_committed):
             truth.broke(
                 Guarantee.COMMITTED_READS, f"broker {machine.id} deleted uncommitted records"
             )
         truth.extend(machine.id, copy.unread(machine.files, log))
+        truth.note_dropped(machine.id, lost)
         if (length := shared_length(copy.batches, must_keep)) < len(must_keep):
             truth.broke(
                 Guarantee.SAFE_TRUNCATION,
@@ -185,15 +201,31 @@ class Checker:
         if self._machines[machine.id] is not machine:
             return
         held = [(t, c) for t in self.partitions.values() if (c := t.copies.get(machine.id))]
-        for _, copy in held:
-            copy.forget_what_is_gone(machine.files)  # By a cut that the process did not finish.
+        for truth, copy in held:
+            self._note_what_is_gone(machine, truth)  # By a cut that the process did not finish.
+            if synced_too:  # Tails that it had yet to report are gone too.
+                truth.thrown_away = [each for each in truth.thrown_away if each[1] != machine.id]
             copy.log, copy.cut_must_keep = None, []
         harm()
         for truth, copy in held:
             if copy.forget_what_is_gone(machine.files):
                 truth.budget.spend(machine.id, synced_too=synced_too)
 
+    def _note_what_is_gone(self, machine: Machine, truth: PartitionTruth) -> None:
+        copy = truth.copies[machine.id]
+        lost = copy.lost_records()
+        copy.forget_what_is_gone(machine.files)
+        truth.note_dropped(machine.id, lost)
+
     # After the faults
+
+    def unfiled(self) -> str:
+        for key, truth in self.live_partitions():
+            for broker in [b for b in truth.copies if b not in truth.stored.replicas]:
+                self._note_what_is_gone(self._machines[broker], truth)
+            if lack := unfiled(self.image.ledger, key, truth):
+                return f"{truth.name}: {lack}"
+        return ""
 
     def unhealed(self) -> str:
         """What still keeps the cluster from being whole."""
@@ -204,6 +236,11 @@ class Checker:
             state = truth.stored
             if state.isr != state.replicas:
                 return f"{truth.name} has leader {state.leader} and the ISR {state.isr}"
+            if state.move:
+                return f"{truth.name} is still moving to {state.destination}"
+            for broker, left in truth.copies.items():
+                if broker not in state.replicas and self._machines[broker].files.find(left.folder):
+                    return f"{truth.name} has moved, and broker {broker} keeps its copy"
             for broker in state.replicas:
                 copy = truth.copies.get(broker)
                 if copy is None or copy.log is None or copy.batches != truth.committed:

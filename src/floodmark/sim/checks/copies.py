@@ -12,6 +12,7 @@ from floodmark.log.segment import Segment
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 from floodmark.protocol.records import Record, read_records
 from floodmark.replication.leader import Leader
+from floodmark.replication.replica import Replica
 from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
 
 
@@ -23,6 +24,7 @@ class Batch:
     data: bytes
     previous: "Batch | None"
     was_committed: bool = False
+    lost_in: int | None = None  # The epoch whose election took it out of the committed log.
 
     def __str__(self) -> str:
         return f"offset {self.header.base_offset} of epoch {self.header.leader_epoch}"
@@ -82,6 +84,8 @@ class Copy:
     log: Log | None = None  # That these were read from...
     segments: list[Segment] = field(default_factory=list)  # ...when it had these.
     leader: Leader | None = None
+    replica: Replica | None = None
+    dropping_in: int = -1  # The newest epoch that it knew of when it last chose to drop records.
     # How much of what was committed a cut that is under way must leave.
     cut_must_keep: list[Batch] = field(default_factory=list)
 
@@ -94,6 +98,17 @@ class Copy:
         while length and self.batches[length - 1].header.base_offset >= offset:
             length -= 1
         return self.batches[:length]
+
+    def lost_records(self) -> list[Batch]:
+        """Those in its files that were committed once, as far as it could know."""
+        present = {header.next_offset for header, _ in self.stored if header.record_count}
+        return [
+            batch
+            for batch in self.batches
+            if batch.lost_in is not None
+            and batch.lost_in <= self.dropping_in
+            and batch.header.next_offset in present
+        ]
 
     def has_only_grown(self, log: Log) -> bool:
         return log is self.log and log.segments[: len(self.segments)] == self.segments

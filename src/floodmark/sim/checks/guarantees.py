@@ -22,6 +22,7 @@ class Guarantee(StrEnum):
     GROUPS = "groups"
     COMPACTION = "compaction"
     HONEST_REFUSAL = "honest refusal"
+    LEDGER = "ledger"
     RECOVERY = "recovery"
     NO_CRASH = "no crash"
     EXPECTATION = "expectation"  # Of a scenario.

@@ -34,6 +34,8 @@ class PartitionTruth:
         self.committed: list[Batch] = []
         self.by_checksum: dict[int, list[Batch]] = {}
         self.refused: dict[int, None] = {}  # Checksums of writes that must be in no log.
+        self.thrown_away: list[tuple[Batch, int]] = []  # Lost records, and who cut them.
+        self.just_lost_records = False
         self.leaders: dict[int, int] = {}  # As stored, by epoch.
         # The last election that was allowed to lose records. Earlier leaders promise nothing.
         self.fork_epoch = -1
@@ -96,6 +98,10 @@ class PartitionTruth:
         self.by_checksum.setdefault(header.crc, []).append(batch)
         return batch
 
+    def note_dropped(self, broker: int, lost_before: list[Batch]) -> None:
+        held = self.copies[broker].batches
+        self.thrown_away += [(batch, broker) for batch in lost_before if batch not in held]
+
     def missing(self, broker: int) -> Batch | None:
         """The first committed batch that the broker lacks."""
         held = self.copies[broker].batches if broker in self.copies else []
@@ -108,6 +114,7 @@ class PartitionTruth:
             if batch.was_committed:
                 break
             batch.was_committed = True
+            batch.lost_in = self.fork_epoch if epoch < self.fork_epoch else None
         if epoch < self.fork_epoch:
             return
         length = shared_length(visible, self.committed)
@@ -120,6 +127,7 @@ class PartitionTruth:
         for batch in visible[length:]:
             self._check_sequence(batch)
             self.committed.append(batch)
+            batch.lost_in = None
         self.check_candidates()
 
     def _check_sequence(self, batch: Batch) -> None:
@@ -164,6 +172,10 @@ class PartitionTruth:
             self.leaders.setdefault(state.leader_epoch, state.leader) != state.leader
         ):
             self.broke(Guarantee.ONE_LEADER, f"epoch {state.leader_epoch} was issued again")
+        self.just_lost_records = False
+        if dropped := [broker for broker in old.replicas if broker not in state.replicas]:
+            self._trace.count("replica moved away")
+            self.budget.forget(dropped)
         self.budget.configure(min_isr=min_isr, flushes=flushes)
         if state.loss_marks != old.loss_marks:
             report = next(each for each in old.reports if each.broker == state.leader)
@@ -199,6 +211,9 @@ class PartitionTruth:
         if unclean:
             self.budget.note_unclean_election()
         self.fork_epoch = self.stored.leader_epoch
+        self.just_lost_records = kept < len(self.committed)
+        for batch in self.committed[kept:]:
+            batch.lost_in = self.fork_epoch
         del self.committed[kept:]
         self._last_of = {batch.header.producer_id: batch.header for batch in self.committed}
 

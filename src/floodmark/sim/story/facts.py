@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 
 from floodmark.admin.client import error_name
+from floodmark.admin.losses import view_of
 from floodmark.metadata.model import NO_LEADER
 from floodmark.protocol.records import read_records, split_batches
 from floodmark.sim.story.script import StepError
@@ -14,6 +15,7 @@ FACTS: dict[str, Callable[[Stage, str], str]] = {
     "leader": lambda stage, _: _listed({stage.truth.stored.leader} - {NO_LEADER}),
     "epoch": lambda stage, _: str(stage.truth.stored.leader_epoch),
     "isr": lambda stage, _: _listed(sorted(stage.truth.stored.isr)),
+    "replicas": lambda stage, _: _listed(stage.truth.stored.replicas),
     "eligible": lambda stage, _: _listed(sorted(stage.truth.stored.eligible)),
     "candidates": lambda stage, _: _listed(sorted(stage.truth.stored.candidates)),
     "loss-marks": lambda stage, _: str(len(stage.truth.stored.loss_marks)),
@@ -59,6 +61,17 @@ def log(stage: Stage, broker: str) -> str:
     stored = copy.stored if copy else []
     held = (content for header, content in stored if copy and header.base_offset < copy.end_offset)
     return _listed(_values(b"".join(held)))
+
+
+@_fact
+def losses(stage: Stage, which: str) -> str:
+    """Each entry as STATUS, or as FIRST-LAST once it has records. `losses.all` has them all."""
+    losses = stage.cluster.checker.image.ledger.losses.values()
+    views = (view_of(each, {}) for each in losses if each.is_serious or which == "all")
+    return _listed(
+        f"{each.first_offset}-{each.last_offset}" if each.status == "saved" else each.status
+        for each in views
+    )
 
 
 @_fact

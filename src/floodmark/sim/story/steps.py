@@ -5,7 +5,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 
-from floodmark.admin import offsets, topics
+from floodmark.admin import moves, offsets, topics
 from floodmark.admin.cluster import elect_leaders
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.broker_settings import normalise
@@ -152,6 +152,12 @@ def alter(stage: Stage, /, *, via: str | None = None, **config: str) -> None:
 @_step
 def delete(stage: Stage, /, *, via: str | None = None) -> None:
     stage.command(via, lambda admin: topics.delete_topic(admin, TOPIC))
+
+
+@_step
+def move(stage: Stage, replicas: str, /, *, via: str | None = None) -> None:
+    target = None if replicas.lower() == "back" else broker_ids(replicas)
+    stage.command(via, lambda admin: moves.reassign(admin, {(TOPIC, 0): target}))
 
 
 @_step

@@ -63,6 +63,7 @@ class FileSystem:
     def __init__(self) -> None:
         self._root = Directory()
         self._moves: list[_Move] = []  # Not yet durable.
+        self.boots = 0
 
     def find(self, path: PurePath) -> Inode | Directory | None:
         node: Inode | Directory | None = self._root
@@ -107,6 +108,7 @@ class FileSystem:
 
     def lose_power(self, chance: Random | None) -> bool:
         """Without `chance`, all that may be lost is. True if a write was torn or left a hole."""
+        self.boots += 1
         self._keep_moves(lambda _: chance is not None and chance.random() < 0.5)
         self._moves, torn = [], False
         self._restore_names(self._root)
@@ -227,6 +229,9 @@ class ProcessDisk:
 
     def space(self, path: PurePath) -> tuple[int, int]:
         return -1, -1  # It has no size.
+
+    def cache_id(self) -> str:
+        return str(self.files.boots)
 
     def lock(self, path: PurePath) -> "OpenFile":
         return self.open(path, create=True)  # A machine runs one process at a time.

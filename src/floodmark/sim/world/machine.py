@@ -65,6 +65,7 @@ class Machine:
         self.settings: dict[str, str] = {}
         self.disk_latency = MS
         self.disk_errno = 0  # Every change fails with it.
+        self.has_had_disk_error = False
         self._fuse: tuple[int, Callable[[], object]] | None = None
         self._store = store
         self._wires = store.wires
@@ -137,6 +138,7 @@ class Machine:
             if not changes:
                 action()
         run.had_disk_error |= bool(self.disk_errno)
+        self.has_had_disk_error |= run.had_disk_error
         return self.disk_errno
 
     def stop(self) -> None:

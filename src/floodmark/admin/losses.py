@@ -1,0 +1,206 @@
+"""Reading the loss ledger, and the records that it keeps. `LossView` is also the command's JSON."""
+
+from collections.abc import AsyncIterator, Iterable
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from floodmark.admin.client import Admin, UnreachableError
+from floodmark.config.setting import quoted
+from floodmark.errors import FloodmarkError
+from floodmark.events import name_brokers
+from floodmark.metadata.ledger import Loss, Piece, Span
+from floodmark.protocol.batch import BatchHeader, is_intact
+from floodmark.protocol.errors import ApiError
+from floodmark.protocol.extensions import LIST_LOSSES, READ_TAIL, ListLossesRequest, ReadTailRequest
+from floodmark.protocol.records import Record, read_records, split_batches
+
+Status = Literal["possible", "saved", "expired", "untraced", "harmless"]
+MEANINGS: dict[Status, str] = {
+    "possible": "replicas that may hold lost records are still away",
+    "saved": "its records can be exported or replayed",
+    "expired": "some of its saved records have passed their limits, or their disk is gone",
+    "untraced": "no replica held more than the new leader, but lost records may have left no trace",
+    "harmless": "a complete replica took part in the election, so nothing was lost",
+}
+
+
+class LossView(msgspec.Struct):
+    id: str
+    topic: str
+    partition: int
+    first_offset: int
+    last_offset: int | None
+    records: int
+    status: Status
+    committed: bool  # False for a tail that no consumer can have read.
+    time: str
+    cause: str
+    awaiting: list[int]
+    saved_on: list[int]
+    replayed_to: list[str]
+
+
+async def read_ledger(admin: Admin, id: str | None = None) -> list[Loss]:
+    if not (await admin.connect()).supports(LIST_LOSSES):
+        raise FloodmarkError(
+            "This cluster has no loss ledger: only Floodmark keeps the records that it discards."
+        )
+    reply = await admin.ask(LIST_LOSSES, ListLossesRequest(id))
+    return msgspec.json.decode(reply.losses, type=list[Loss])
+
+
+async def find_loss(admin: Admin, id: str) -> Loss:
+    for loss in await read_ledger(admin, id.strip().lower()):
+        return loss
+    raise FloodmarkError(
+        f"The ledger has no entry {quoted(id)}. See `floodmark losses list --all`."
+    )
+
+
+async def list_losses(admin: Admin, *, everything: bool = False) -> list[LossView]:
+    losses = [each for each in await read_ledger(admin) if everything or each.is_serious]
+    has_replays = any(each.replays for each in losses)
+    topics = (await admin.metadata(None)).topics if has_replays else []
+    names = {each.topic_id: each.name or "" for each in topics}
+    return [view_of(each, names) for each in losses]
+
+
+def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
+    spans = [piece.span for piece in loss.pieces]
+    forked_at = loss.election.winner.tip[1] if loss.election else 0
+    replayed = (topic_names.get(each.topic_id) for each in loss.replays if each.done)
+    return LossView(
+        loss.id,
+        loss.topic,
+        loss.partition,
+        first_offset=min((span.first_offset for span in spans), default=forked_at),
+        last_offset=max(span.end_offset for span in spans) - 1 if spans else None,
+        records=_count(loss.pieces),
+        status=_status(loss),
+        committed=loss.election is not None,
+        time=datetime.fromtimestamp(loss.time_ms // 1000, UTC).isoformat(),
+        cause=_cause(loss),
+        awaiting=list(loss.awaiting),
+        saved_on=sorted({piece.broker for piece in loss.pieces if piece.kept}),
+        replayed_to=sorted(set(filter(None, replayed))),
+    )
+
+
+def _status(loss: Loss) -> Status:
+    if loss.election and not loss.is_serious:
+        return "harmless"
+    if not loss.pieces:
+        return "possible" if loss.awaiting else "untraced"
+    return "expired" if without(all_spans(loss), kept_spans(loss)) else "saved"
+
+
+def _cause(loss: Loss) -> str:
+    if loss.election is None:
+        return "written by a leader that was replaced before it committed them"
+    winner = f"broker {loss.election.winner.broker}"
+    if loss.election.unclean:
+        return f"unclean election of {winner}"
+    return f"{winner} had the most complete log after unclean restarts"
+
+
+def _count(pieces: Iterable[Piece]) -> int:
+    total, counted = 0, list[Span]()
+    for piece in sorted(pieces, key=lambda piece: piece.span.first_offset - piece.span.end_offset):
+        new = without([piece.span], counted)
+        total += min(piece.records, sum(span.end_offset - span.first_offset for span in new))
+        counted += new
+    return total
+
+
+def all_spans(loss: Loss) -> list[Span]:
+    return _merged(piece.span for piece in loss.pieces)
+
+
+def kept_spans(loss: Loss) -> list[Span]:
+    return _merged(piece.span for piece in loss.pieces if piece.kept)
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for span in sorted(spans):
+        if merged and span.epoch == merged[-1].epoch and span.first_offset <= merged[-1].end_offset:
+            merged[-1] = merged[-1]._replace(end_offset=max(merged[-1].end_offset, span.end_offset))
+        else:
+            merged.append(span)
+    return merged
+
+
+def without(spans: Iterable[Span], unwanted: Iterable[Span]) -> list[Span]:
+    rest = list(spans)
+    for epoch, first, end in unwanted:
+        parts = (
+            (
+                each._replace(end_offset=min(each.end_offset, first)),
+                each._replace(first_offset=max(each.first_offset, end)),
+            )
+            if each.epoch == epoch
+            else (each,)
+            for each in rest
+        )
+        rest = [part for pair in parts for part in pair if part.first_offset < part.end_offset]
+    return rest
+
+
+def check_readable(loss: Loss) -> None:
+    if kept_spans(loss):
+        return
+    if loss.awaiting:
+        raise FloodmarkError(
+            f"No record of {loss.id} has been saved yet. Start {name_brokers(loss.awaiting)}."
+        )
+    raise FloodmarkError(f"There are no records of {loss.id}: {MEANINGS[_status(loss)]}.")
+
+
+async def read_lost(
+    admin: Admin, loss: Loss, spans: Iterable[Span]
+) -> AsyncIterator[tuple[BatchHeader, list[Record]]]:
+    """Each batch once, from whichever broker can give it."""
+    await admin.metadata([])
+    for epoch, offset, end in spans:
+        pieces = [p for p in loss.pieces if p.kept and p.span.epoch == epoch]
+        troubles: list[str] = []
+        while offset < end:
+            holders = [p for p in pieces if p.span.first_offset <= offset < p.span.end_offset]
+            if not holders:
+                raise FloodmarkError(
+                    f"The saved records from offset {offset} on cannot be read. "
+                    + " ".join(troubles or ["They have expired."])
+                )
+            piece = max(holders, key=lambda p: (p.span.end_offset, -p.broker))
+            pieces.remove(piece)
+            try:
+                async for header, batch in _batches(admin, piece):
+                    if offset <= header.last_offset and offset < end:
+                        yield header, [r for r in read_records(batch) if offset <= r.offset < end]
+                        offset = header.next_offset
+            except (UnreachableError, ApiError, _Unreadable) as error:
+                troubles.append(str(error))
+
+
+class _Unreadable(Exception):
+    pass
+
+
+async def _batches(admin: Admin, piece: Piece) -> AsyncIterator[tuple[BatchHeader, memoryview]]:
+    position, end, unread = piece.position, piece.position + piece.size, b""
+    while position < end:
+        request = ReadTailRequest(piece.tail, position)
+        reply = await admin.ask(READ_TAIL, request, broker=piece.broker)
+        if reply.error_code:
+            raise _Unreadable(f"Broker {piece.broker} no longer has its copy.")
+        unread += reply.data[: end - position]
+        position += len(reply.data)
+        used = 0
+        for header, batch in split_batches(unread):
+            if not is_intact(batch, header):
+                raise _Unreadable(f"Broker {piece.broker}'s copy is damaged.")
+            yield header, batch
+            used += header.size
+        unread = unread[used:]

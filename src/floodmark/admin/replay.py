@@ -1,0 +1,163 @@
+"""Producing lost records again, each exactly once however often it is asked for.
+
+Before it writes, a replay notes in the ledger which records it will send, where, and under which
+producer id. An attempt that was cut short is found there, and goes on after the last sequence
+number that the destination holds. Two attempts at once send identical batches, which the broker
+takes for retries.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from floodmark.admin.client import Admin, RefusedError, UnreachableError, check, error_name
+from floodmark.admin.losses import check_readable, find_loss, kept_spans, read_lost, without
+from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
+from floodmark.admin.topics import check_listed
+from floodmark.errors import FloodmarkError
+from floodmark.metadata.ledger import Loss, Replay, Span
+from floodmark.protocol import generated as wire
+from floodmark.protocol.batch import BatchHeader
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.extensions import NOTE_REPLAY, NoteReplayRequest
+from floodmark.protocol.records import build_batch, split_batches
+
+RETRY_MS = 100
+READ_BYTES = 1 << 20
+_PASSING = (
+    ErrorCode.NOT_LEADER_OR_FOLLOWER,
+    ErrorCode.NOT_ENOUGH_REPLICAS,
+    ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+    ErrorCode.REQUEST_TIMED_OUT,
+    ErrorCode.KAFKA_STORAGE_ERROR,
+    ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,  # Another attempt is ahead.
+)
+
+T = TypeVar("T")
+
+
+class Replayed(NamedTuple):
+    topic: str
+    partition: int
+    records: int  # Sent by this call.
+
+
+async def replay_loss(admin: Admin, id: str, to: str | None) -> Replayed:
+    loss = await find_loss(admin, id)
+    if not loss.replays:
+        check_readable(loss)
+    (listed,) = (await admin.metadata([to or loss.topic], auto_create=to is not None)).topics
+    check_listed(listed)
+    earlier = (each.partition for each in loss.replays if each.topic_id == listed.topic_id)
+    partition = next(earlier, loss.partition % len(listed.partitions))
+    writer = _Writer(admin, listed.name or "", listed.topic_id, partition)
+    while True:
+        replays = [each for each in loss.replays if each.topic_id == listed.topic_id]
+        # A replica that returned since the last replay may have brought more records.
+        new = without(kept_spans(loss), (span for each in replays for span in each.spans))
+        if unfinished := next((each for each in replays if not each.done), None):
+            await writer.patiently(writer.finish, loss, unfinished)
+            await _note(admin, loss, replace(unfinished, done=True))
+        elif new:
+            await _note(admin, loss, await writer.patiently(writer.begin, new))
+        else:
+            if not replays:
+                check_readable(loss)
+            return Replayed(writer.topic, partition, writer.sent)
+        loss = await find_loss(admin, id)
+
+
+async def _note(admin: Admin, loss: Loss, replay: Replay) -> None:
+    request = NoteReplayRequest(loss.id, len(loss.replays), msgspec.json.encode(replay))
+    reply = await admin.ask(NOTE_REPLAY, request)
+    check(reply.error_code, reply.error_message, "The ledger")
+
+
+class _Writer:
+    def __init__(self, admin: Admin, topic: str, topic_id: bytes, partition: int) -> None:
+        self.topic = topic
+        self.sent = 0
+        self._admin = admin
+        self._topic_id = topic_id
+        self._partition = partition
+        self._name = f"{topic}-{partition}"
+        self._leader = -1
+        self._progressed_ms = admin.host.clock.monotonic_ms()
+
+    async def patiently(self, attempt: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        clock = self._admin.host.clock
+        while True:
+            try:
+                return await attempt(*arguments)
+            except (RefusedError, UnreachableError) as error:
+                if isinstance(error, RefusedError) and error.code not in _PASSING:
+                    raise
+                if clock.monotonic_ms() - self._progressed_ms > self._admin.target.timeout_ms:
+                    raise FloodmarkError(
+                        f"Cannot write to {self._name}: {error} Run the command again when it is "
+                        "healthy; no record will be doubled."
+                    ) from None
+            await clock.sleep(RETRY_MS)
+
+    async def _ends(self) -> tuple[int, int]:
+        metadata = await self._admin.metadata([self.topic])
+        check_listed(metadata.topics[0])
+        leaders = {each.partition_index: each.leader_id for each in metadata.topics[0].partitions}
+        self._leader, key = leaders.get(self._partition, -1), (self.topic, self._partition)
+        firsts, ends = [await list_offsets(self._admin, metadata, t) for t in (EARLIEST, LATEST)]
+        if key not in firsts or key not in ends:
+            raise UnreachableError("It has no leader, or too few replicas in sync.")
+        return firsts[key], ends[key]
+
+    async def begin(self, spans: list[Span]) -> Replay:
+        _, end = await self._ends()
+        reply = await self._admin.ask(wire.INIT_PRODUCER_ID, wire.InitProducerIdRequest(None))
+        check(reply.error_code, None, "A producer id")
+        return Replay(self._topic_id, self._partition, reply.producer_id, end, tuple(spans))
+
+    async def finish(self, loss: Loss, replay: Replay) -> None:
+        written, sequence = await self._written(replay), 0
+        async for original, records in read_lost(self._admin, loss, replay.spans):
+            if fresh := records[max(written - sequence, 0) :]:
+                batch = build_batch(
+                    fresh,
+                    producer_id=replay.producer_id,
+                    producer_epoch=0,
+                    base_sequence=max(sequence, written),
+                    compression=original.compression,
+                )
+                await self._produce(bytes(batch))
+                self.sent += len(fresh)
+                self._progressed_ms = self._admin.host.clock.monotonic_ms()
+            sequence += len(records)
+
+    async def _written(self, replay: Replay) -> int:
+        first, end = await self._ends()
+        offset, written = max(first, replay.from_offset), 0
+        while offset < end and (headers := await self._fetch(offset)):
+            for header in headers:
+                if header.producer_id == replay.producer_id:
+                    written = header.base_sequence + header.last_offset_delta + 1
+            offset = headers[-1].next_offset
+        return written
+
+    async def _fetch(self, offset: int) -> list[BatchHeader]:
+        shapes = wire.FetchRequest
+        wanted = shapes.FetchPartition(self._partition, -1, offset, partition_max_bytes=READ_BYTES)
+        request = shapes(topics=[shapes.FetchTopic(topic_id=self._topic_id, partitions=[wanted])])
+        reply = await self._admin.ask(wire.FETCH, request, broker=self._leader)
+        (data,) = reply.responses[0].partitions
+        check(data.error_code, None, self._name)
+        return [header for header, _ in split_batches(data.records or b"")]
+
+    async def _produce(self, batch: bytes) -> None:
+        shapes = wire.ProduceRequest
+        data = [shapes.PartitionProduceData(self._partition, batch)]
+        topics = [shapes.TopicProduceData("", self._topic_id, data)]
+        request = shapes(None, -1, self._admin.target.timeout_ms, topics)
+        reply = await self._admin.ask(wire.PRODUCE, request, broker=self._leader)
+        (result,) = reply.responses[0].partition_responses
+        reason = result.error_message or f"{error_name(result.error_code)}."
+        check(result.error_code, f"{self._name} refuses a batch. {reason}", self._name)

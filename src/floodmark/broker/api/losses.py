@@ -1,0 +1,60 @@
+"""ListLosses, ReadTail and NoteReplay: the loss ledger, and the records that it points to."""
+
+from functools import partial
+
+import msgspec
+
+from floodmark.broker.call import Call, handles
+from floodmark.metadata.image import Image
+from floodmark.metadata.ledger import MAX_REPLAYS, Replay
+from floodmark.metadata.records import NoteReplay, Record
+from floodmark.protocol import extensions as own
+from floodmark.protocol.errors import ApiError, ErrorCode
+
+READ_BYTES = 1 << 20
+
+
+@handles(own.LIST_LOSSES)
+async def list_losses(call: Call, request: own.ListLossesRequest) -> own.ListLossesResponse:
+    await call.broker.refresh()
+    losses = call.broker.image.ledger.losses.values()
+    wanted = [each for each in losses if request.id in (None, each.id)]
+    return own.ListLossesResponse(msgspec.json.encode(wanted))
+
+
+@handles(own.READ_TAIL)
+async def read_tail(call: Call, request: own.ReadTailRequest) -> own.ReadTailResponse:
+    broker = call.broker
+    # Only a name from the ledger may become a path.
+    if request.tail in broker.image.ledger.tails_of(broker.config.broker_id):
+        read = partial(broker.replicas.tails.read, request.tail, max(request.position, 0))
+        if data := await broker.context.host.workers.run(partial(read, READ_BYTES)):
+            return own.ReadTailResponse(0, data)
+    return own.ReadTailResponse(ErrorCode.RESOURCE_NOT_FOUND, b"")
+
+
+@handles(own.NOTE_REPLAY)
+async def note_replay(call: Call, request: own.NoteReplayRequest) -> own.NoteReplayResponse:
+    try:
+        replay = msgspec.json.decode(request.replay, type=Replay)
+        await call.broker.change(partial(_note, request, replay), call.broker.deadline())
+    except msgspec.DecodeError as error:
+        return own.NoteReplayResponse(ErrorCode.INVALID_REQUEST, str(error))
+    except ApiError as error:
+        return own.NoteReplayResponse(error.code, error.message)
+    return own.NoteReplayResponse(0, None)
+
+
+def _note(request: own.NoteReplayRequest, replay: Replay, image: Image) -> list[Record]:
+    loss = image.ledger.losses.get(request.id)
+    if loss is None:
+        raise ApiError(ErrorCode.RESOURCE_NOT_FOUND, "The ledger has no such entry.")
+    if all(each.producer_id != replay.producer_id for each in loss.replays):
+        if len(loss.replays) != request.replays_seen:
+            return []  # Another command began first. The client reads again, and joins that one.
+        if len(loss.replays) >= MAX_REPLAYS:
+            raise ApiError(
+                ErrorCode.POLICY_VIOLATION,
+                f"An entry can be replayed {MAX_REPLAYS} times. Use `floodmark losses export`.",
+            )
+    return [NoteReplay(loss.id, replay)]

@@ -1,0 +1,77 @@
+"""AlterPartitionReassignments and ListPartitionReassignments. v1 can forbid a change of factor."""
+
+from functools import partial
+from itertools import islice
+
+from floodmark.broker.call import Call, handles
+from floodmark.metadata import moves
+from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
+from floodmark.metadata.image import Image
+from floodmark.metadata.records import Record
+from floodmark.protocol.errors import ApiError
+from floodmark.protocol.generated import ALTER_PARTITION_REASSIGNMENTS as ALTER
+from floodmark.protocol.generated import LIST_PARTITION_REASSIGNMENTS as LIST
+from floodmark.protocol.generated import AlterPartitionReassignmentsRequest as AlterRequest
+from floodmark.protocol.generated import AlterPartitionReassignmentsResponse as AlterResponse
+from floodmark.protocol.generated import ListPartitionReassignmentsRequest as ListRequest
+from floodmark.protocol.generated import ListPartitionReassignmentsResponse as ListResponse
+
+Partition = tuple[str, int]
+
+
+@handles(ALTER)
+async def alter_reassignments(call: Call, request: AlterRequest) -> AlterResponse:
+    may_change_factor = request.allow_replication_factor_change
+    wanted = {(t.name, p.partition_index): p.replicas for t in request.topics for p in t.partitions}
+    errors: dict[Partition, ApiError] = {}
+
+    def decide(some: list[Partition], image: Image) -> list[Record]:
+        records = []
+        for partition in some:
+            errors.pop(partition, None)
+            try:
+                if (target := wanted[partition]) is None:
+                    records += moves.cancel_move(image, *partition)
+                else:
+                    records += moves.start_move(
+                        image, *partition, target, may_change_factor=may_change_factor
+                    )
+            except ApiError as error:
+                errors[partition] = error.with_traceback(None)
+        return records
+
+    deadline_ms, remaining = call.broker.deadline(request.timeout_ms), iter(wanted)
+    while some := list(islice(remaining, MAX_PARTITIONS_PER_ENTRY)):
+        try:
+            await call.broker.change(partial(decide, some), deadline_ms)
+        except ApiError as error:
+            errors |= dict.fromkeys([*some, *remaining], error)
+
+    def result(topic: str, index: int) -> AlterResponse.ReassignablePartitionResponse:
+        error = errors.get((topic, index))
+        outcome = (error.code, error.message) if error else (0, None)
+        return AlterResponse.ReassignablePartitionResponse(index, *outcome)
+
+    responses = [
+        AlterResponse.ReassignableTopicResponse(
+            topic.name, [result(topic.name, each.partition_index) for each in topic.partitions]
+        )
+        for topic in request.topics
+    ]
+    return AlterResponse(0, may_change_factor, 0, None, responses)
+
+
+@handles(LIST)
+async def list_reassignments(call: Call, request: ListRequest) -> ListResponse:
+    await call.broker.refresh()
+    named = {(each.name, i) for each in request.topics or () for i in each.partition_indexes}
+    by_topic: dict[str, list[ListResponse.OngoingPartitionReassignment]] = {}
+    for topic, index, state in call.broker.image.partitions():
+        if state.move and (request.topics is None or (topic.name, index) in named):
+            by_topic.setdefault(topic.name, []).append(
+                ListResponse.OngoingPartitionReassignment(
+                    index, list(state.replicas), list(state.adding), list(state.removing)
+                )
+            )
+    topics = [ListResponse.OngoingTopicReassignment(*each) for each in by_topic.items()]
+    return ListResponse(error_message=None, topics=topics)

@@ -1,0 +1,24 @@
+"""UnregisterBroker, for a broker that is down and holds no replica."""
+
+from functools import partial
+
+from floodmark.broker.call import Call, handles
+from floodmark.metadata.moves import forget_broker
+from floodmark.protocol.errors import ApiError
+from floodmark.protocol.generated import (
+    UNREGISTER_BROKER,
+    UnregisterBrokerRequest,
+    UnregisterBrokerResponse,
+)
+
+
+@handles(UNREGISTER_BROKER)
+async def unregister_broker(
+    call: Call, request: UnregisterBrokerRequest
+) -> UnregisterBrokerResponse:
+    decide = partial(forget_broker, broker=request.broker_id)
+    try:
+        await call.broker.change_one(decide, call.broker.deadline())
+    except ApiError as error:
+        return UnregisterBrokerResponse(0, error.code, error.message)
+    return UnregisterBrokerResponse(error_message=None)

@@ -1,0 +1,91 @@
+"""floodmark explain"""
+
+import textwrap
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from floodmark.admin.client import Admin, Target
+from floodmark.admin.describe import describe_topics
+from floodmark.admin.moves import ongoing_moves
+from floodmark.admin.topics import settings_in_force
+from floodmark.cli.options import TEXT, json_option
+from floodmark.cli.output import print_json, say, warn
+from floodmark.cli.remote import talks_to_cluster
+from floodmark.lab import explain as explainer
+from floodmark.lab.profiles import PROFILES, Choice
+
+MAX_FACTOR = 99
+_COUNT = click.IntRange(1, MAX_FACTOR)
+_INDENT = 16
+_WIDTH = 100
+
+
+@click.command()
+@click.argument("topic", required=False, type=TEXT)
+@click.option("--profile", type=click.Choice(list(PROFILES), case_sensitive=False))
+@click.option("--replication-factor", type=_COUNT, metavar="N")
+@click.option("--min-insync-replicas", type=_COUNT, metavar="N")
+@click.option("--acks", type=click.Choice(["all", "-1", "1", "0"], case_sensitive=False))
+@click.option("--unclean/--no-unclean", default=None, help="unclean.leader.election.enable")
+@click.option("--fsync/--no-fsync", default=None, help="flush.messages=1")
+@json_option
+@talks_to_cluster()
+def explain(
+    target: Target, topic: str | None, profile: str | None, as_json: bool, **given: Any
+) -> None:
+    """Say what some settings guarantee, and how they fail.
+
+    It starts from a live TOPIC, a profile, or the defaults. The other options change that.
+    """
+    if topic is not None and profile:
+        raise click.UsageError("Name a topic or a profile, not both.")
+    if given["acks"] == "-1":
+        given["acks"] = "all"
+    if topic is None:
+        base = PROFILES[profile or "balanced"]
+    else:
+        base = target.run(lambda admin: _choice_of(admin, topic))
+    choice = replace(base, **{name: value for name, value in given.items() if value is not None})
+    if given["min_insync_replicas"] and choice.min_insync_replicas > choice.replication_factor:
+        warn(f"min.insync.replicas acts as {choice.replication_factor}, the replication factor.")
+    explanation = explainer.explain(choice)
+    print_json(explanation) if as_json else _print(explanation)
+
+
+async def _choice_of(admin: Admin, name: str) -> Choice:
+    """That of its weakest partition. The producer's acks cannot be seen from here."""
+    (view,) = await describe_topics(admin, [name])
+    moving = await ongoing_moves(admin)
+    newcomers = {index: len(move.adding) for (of, index), move in moving.items() if of == name}
+    return Choice(
+        min(len(each.replicas) - newcomers.get(each.partition, 0) for each in view.partitions),
+        view.min_insync_replicas or 1,
+        bool(view.unclean_leader_election),
+        acks="all",
+        fsync=(await settings_in_force(admin, name)).get("flush.messages") == "1",
+    )
+
+
+def _print(found: explainer.Explanation) -> None:
+    say(
+        f"Replication factor {found.replication_factor}, min in sync {found.min_insync_replicas}, "
+        f"unclean election {'on' if found.unclean_leader_election else 'off'}, acks={found.acks}"
+        + (", fsync before acknowledging" if found.fsync else "")
+    )
+    say()
+    for name, text in found.guarantees.items():
+        _paragraph(name.capitalize().ljust(_INDENT), text)
+    for story in (found.data_loss, found.writes_stop):
+        say()
+        say(f"The shortest story in which {story.title.lower()}:")
+        for number, step in enumerate(story.steps, start=1):
+            _paragraph(f"  {number}. ", step)
+
+
+def _paragraph(label: str, text: str) -> None:
+    for line in textwrap.wrap(
+        text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label)
+    ):
+        say(line)

@@ -1,0 +1,128 @@
+"""floodmark losses list|export|replay"""
+
+import base64
+import sys
+
+import click
+import msgspec
+
+from floodmark.admin import losses as ledger
+from floodmark.admin.client import Admin, Target
+from floodmark.admin.replay import replay_loss
+from floodmark.cli.options import TEXT, json_option
+from floodmark.cli.output import print_json, print_table, printable, say, warn
+from floodmark.cli.remote import talks_to_cluster
+from floodmark.events import name_brokers
+from floodmark.metadata.ledger import Loss
+from floodmark.protocol.records import Record
+
+
+@click.group()
+def losses() -> None:
+    """See, export and bring back the records that elections discarded."""
+
+
+@losses.command("list")
+@click.option("--topic", type=TEXT, help="Only this topic's.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Also tails that were never committed, such as acks=1 writes, and harmless elections.",
+)
+@json_option
+@talks_to_cluster()
+def list_losses(target: Target, topic: str | None, everything: bool, as_json: bool) -> None:
+    """Show the ledger, oldest first."""
+    listed = target.run(lambda admin: ledger.list_losses(admin, everything=everything))
+    views = [each for each in listed if topic in (None, each.topic)]
+    if as_json:
+        print_json(views)
+        return
+    if not views:
+        say("The ledger is empty." if everything else "No committed record is known to be lost.")
+        return
+    print_table(
+        ["ID", "TOPIC", "PARTITION", "OFFSETS", "RECORDS", "STATUS", "TIME", "CAUSE"],
+        [
+            [
+                *(each.id, each.topic, each.partition),
+                f"{each.first_offset}-{'?' if each.last_offset is None else each.last_offset}",
+                *(each.records, each.status, each.time, each.cause),
+            ]
+            for each in views
+        ],
+    )
+    say()
+    for status in dict.fromkeys(each.status for each in views):
+        say(f"{status}: {ledger.MEANINGS[status]}.")
+    for each in views:
+        if each.awaiting and each.status != "harmless":
+            say(f"{each.id} waits for {name_brokers(each.awaiting)}.")
+        if each.replayed_to:
+            say(f"{each.id} has been replayed to {', '.join(each.replayed_to)}.")
+
+
+@losses.command()
+@click.argument("id", type=TEXT)
+@talks_to_cluster()
+def export(target: Target, id: str) -> None:
+    """Write an entry's records as JSON Lines. Bytes that are not UTF-8 become {"base64": ...}."""
+    output = sys.stdout.buffer
+
+    async def work(admin: Admin) -> None:
+        loss = await ledger.find_loss(admin, id)
+        ledger.check_readable(loss)
+        async for header, records in ledger.read_lost(admin, loss, ledger.kept_spans(loss)):
+            lines = [_as_json(loss, header.leader_epoch, record) for record in records]
+            if output.isatty():
+                lines = [printable(line.decode()).encode() for line in lines]
+            output.write(b"\n".join([*lines, b""]))
+        output.flush()
+        _warn_if_partial(loss)
+
+    target.run(work)
+
+
+def _as_json(loss: Loss, epoch: int, record: Record) -> bytes:
+    return msgspec.json.encode(
+        {
+            "topic": loss.topic,
+            "partition": loss.partition,
+            "offset": record.offset,
+            "leader_epoch": epoch,
+            "timestamp": record.timestamp,
+            "key": _lossless(record.key),
+            "value": _lossless(record.value),
+            "headers": [[name, _lossless(value)] for name, value in record.headers],
+        }
+    )
+
+
+def _lossless(data: bytes | None) -> str | dict[str, str] | None:
+    try:
+        return None if data is None else data.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(data or b"").decode()}
+
+
+def _warn_if_partial(loss: Loss) -> None:
+    if loss.awaiting:
+        warn(f"More may be on {name_brokers(loss.awaiting)}. Run this again when all are back.")
+    for _, first, end in ledger.without(ledger.all_spans(loss), ledger.kept_spans(loss)):
+        warn(f"The saved copies of offsets {first} to {end - 1} are gone.")
+
+
+@losses.command()
+@click.argument("id", type=TEXT)
+@click.option("--to", type=TEXT, metavar="TOPIC", help="[default: the topic that lost them]")
+@talks_to_cluster()
+def replay(target: Target, id: str, to: str | None) -> None:
+    """Produce an entry's records again, at new offsets. A second run doubles nothing."""
+    done = target.run(lambda admin: replay_loss(admin, id, to))
+    where = f"{done.topic}-{done.partition}"
+    if done.records:
+        say(f"Replayed {done.records} record(s) to {where}.")
+    else:
+        say(f"Its records have been replayed to {where} already.")
+    _warn_if_partial(target.run(lambda admin: ledger.find_loss(admin, id)))

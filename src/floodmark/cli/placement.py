@@ -1,0 +1,132 @@
+"""floodmark cluster drain|rebalance|forget"""
+
+import click
+
+from floodmark.admin import moves
+from floodmark.admin.client import Admin, Target
+from floodmark.admin.cluster import describe_cluster, elect_leaders
+from floodmark.admin.layout import Assignment, Layout, copies_needed, plan_drain, plan_rebalance
+from floodmark.cli.moves import Pace, begin, cancel, pace_options, see_through, show_plan
+from floodmark.cli.options import INT32_MAX, confirm, json_option, yes_option
+from floodmark.cli.output import note, say, warn
+from floodmark.cli.remote import talks_to_cluster
+from floodmark.errors import FloodmarkError
+
+_broker_argument = click.argument("broker", type=click.IntRange(0, INT32_MAX))
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Only show the moves.")
+
+
+def _cancel_option(help: str) -> click.Option:
+    return click.Option(["--cancel", "cancelling"], is_flag=True, help=help)
+
+
+async def _layout_with(admin: Admin, broker: int) -> Layout:
+    layout = await moves.read_layout(admin)
+    known = {each.id for each in (await describe_cluster(admin)).brokers}
+    known.update(*layout.replicas.values())
+    if broker not in known:
+        raise FloodmarkError(f"There is no broker {broker}. The cluster has {sorted(known)}.")
+    return layout
+
+
+def _with_ongoing(layout: Layout, targets: Assignment) -> Assignment:
+    return {key: layout.replicas[key] for key in layout.moving if key in layout.replicas} | targets
+
+
+@click.command(params=[_cancel_option("Cancel the moves that take replicas off this broker.")])
+@_broker_argument
+@_dry_run_option
+@pace_options
+@json_option
+@talks_to_cluster()
+def drain(
+    target: Target, broker: int, dry_run: bool, cancelling: bool, pace: Pace, as_json: bool
+) -> None:
+    """Move every replica off a broker."""
+
+    async def work(admin: Admin) -> None:
+        layout = await _layout_with(admin, broker)
+        targets = plan_drain(layout, broker)
+        show_plan(layout, targets, as_json=as_json)
+        if dry_run:
+            note(f"This would copy {copies_needed(layout, targets)} replica(s).")
+            return
+        await begin(admin, layout, targets, pace)
+        is_done = await see_through(admin, _with_ongoing(layout, targets), pace)
+        (note if as_json else say)(f"Broker {broker} is {'' if is_done else 'being '}drained.")
+
+    if cancelling and not dry_run:
+        target.run(lambda admin: cancel(admin, lambda _, move: broker in move.removing))
+    else:
+        target.run(work)
+
+
+@click.command(params=[_cancel_option("Cancel every move that is under way.")])
+@_dry_run_option
+@pace_options
+@json_option
+@talks_to_cluster()
+def rebalance(target: Target, dry_run: bool, cancelling: bool, pace: Pace, as_json: bool) -> None:
+    """Spread replicas over racks, and replicas and leaders evenly over the running brokers."""
+    tell = note if as_json else say
+
+    async def work(admin: Admin) -> None:
+        layout = await moves.read_layout(admin)
+        targets = plan_rebalance(layout)
+        show_plan(layout, targets, as_json=as_json)
+        if dry_run:
+            note(f"This would copy {copies_needed(layout, targets)} replica(s).")
+            return
+        await begin(admin, layout, targets, pace)
+        if not await see_through(admin, _with_ongoing(layout, targets), pace):
+            tell("The cluster is being rebalanced.")
+            return
+        for each in await elect_leaders(admin, topic=None, partition=None, unclean=False):
+            if each.error:
+                warn(f"{each.topic}-{each.partition}: {each.error}")
+        tell("The cluster is balanced.")
+
+    if cancelling and not dry_run:
+        target.run(lambda admin: cancel(admin, lambda *_: True))
+    else:
+        target.run(work)
+
+
+@click.command()
+@_broker_argument
+@yes_option
+@talks_to_cluster()
+def forget(target: Target, broker: int, yes: bool) -> None:
+    """Give up on a broker that will never return: replace its replicas, and remove its id."""
+    layout = target.run(lambda admin: _layout_with(admin, broker))
+    if broker in layout.racks:
+        raise FloodmarkError(
+            f"Broker {broker} is running. Use `floodmark cluster drain {broker}`, stop it, and "
+            "then forget it."
+        )
+    targets = plan_drain(layout, broker, may_shrink=True)
+    offline = [key for key in _with_ongoing(layout, targets) if layout.leaders[key] < 0]
+    fewer = [key for key, replicas in targets.items() if len(replicas) < len(layout.replicas[key])]
+    harms = [
+        f"{len(keys)} partition(s), such as {keys[0][0]}-{keys[0][1]}, {harm}."
+        for keys, harm in (
+            (offline, "are offline and get an unclean election, which can lose committed records"),
+            (fewer, "keep one replica fewer, since no other broker can take it"),
+        )
+        if keys
+    ]
+    if harms:
+        confirm(f"{' '.join(harms)} Go on?", yes=yes)
+    pace = Pace(wait=True, throttle=None)
+
+    async def work(admin: Admin) -> None:
+        await begin(admin, layout, targets, pace)
+        for topic, partition in offline:
+            for each in await elect_leaders(admin, topic=topic, partition=partition, unclean=True):
+                if each.error:
+                    raise FloodmarkError(f"{topic}-{partition}: {each.error}")
+        await see_through(admin, _with_ongoing(layout, targets), pace)
+        await moves.unregister(admin, broker)
+
+    target.run(work)
+    say(f"Broker {broker} is forgotten.")
