@@ -5,6 +5,8 @@ import compileall
 import os
 import platform
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -52,7 +54,7 @@ MEASURES = {
 
 
 def brokers_of(cluster):
-    return [psutil.Process(cluster.pid(id)) for id in cluster.ids]
+    return [psutil.Process(cluster.pid(id)) for id in cluster.brokers]
 
 
 def cpu_seconds(cluster):
@@ -60,10 +62,10 @@ def cpu_seconds(cluster):
 
 
 def produce_round(cluster, topic, records):
-    cluster.create_topic(topic, partitions=PARTITIONS, factor=3)
+    cluster.create_topic(topic, partitions=PARTITIONS, replication_factor=3)
     failures = []
     report = {"on_delivery": lambda error, _: failures.append(error)}
-    producer = Producer({"bootstrap.servers": cluster.bootstrap, **CLIENT, **report})
+    producer = Producer({"bootstrap.servers": cluster.bootstrap_servers, **CLIENT, **report})
     value = os.urandom(RECORD_BYTES)
     for partition in range(PARTITIONS):  # Connections and the producer id are not measured.
         producer.produce(topic, value, partition=partition)
@@ -93,15 +95,15 @@ def produce_round(cluster, topic, records):
 
 def failover_round(cluster, topic):
     cluster.create_topic(topic, assignments=[[1, 2, 3]])
-    cluster.wait_for_isr(topic, 1, 2, 3, via=2)
-    cluster.wait_for_leader(topic, 1, via=2)
+    cluster.wait_for_isr(topic)
+    cluster.wait_for_leader(topic, broker=1)
     began = time.perf_counter()
     cluster.kill(1)
-    while cluster.partition(topic, via=2).leader_id not in (2, 3):
+    while cluster.listed(topic, via=2)[0].leader_id not in (2, 3):
         time.sleep(0.002)
     elapsed = time.perf_counter() - began
     cluster.start(1)
-    cluster.wait_for_isr(topic, 1, 2, 3, via=2)
+    cluster.wait_for_isr(topic)
     return elapsed
 
 
@@ -114,12 +116,23 @@ def floodmark_start(folder):
         return time.perf_counter() - began
 
 
+def harness_start():
+    """In a new interpreter, from before the import."""
+    script = (
+        "import time; began = time.perf_counter()\n"
+        "from floodmark.testing import Cluster\n"
+        "with Cluster(): print(time.perf_counter() - began)"
+    )
+    return float(subprocess.check_output([sys.executable, "-c", script]))
+
+
 @contextmanager
 def floodmark(folder, samples, rounds):
     # As pip does on installing. PYTHONDONTWRITEBYTECODE would have every start compile it all.
     compileall.compile_dir(CHECKOUT / "src", quiet=1)
     samples["start"] = [floodmark_start(folder / f"start-{n}") for n in range(rounds)]
-    with Cluster(folder / "cluster") as cluster:
+    samples["harness"] = [harness_start() for _ in range(rounds)]
+    with Cluster() as cluster:
         yield cluster
 
 
@@ -180,6 +193,7 @@ def main():
             for key, (title, style) in MEASURES.items()
         ],
     )
+    print(f"floodmark.testing.Cluster ready, s: {summary(ours['harness'], '{:.2f}')}")
 
 
 if __name__ == "__main__":

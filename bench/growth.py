@@ -86,14 +86,14 @@ def keys(cluster, wire, count):
         assert wire.produce("t", build_batch(records)).error_code == 0
     yield
     cluster.alter_topic("t", {"max.compaction.lag.ms": "1"})
-    wait_until(lambda: f"compacted below offset {2 * count}" in cluster.log(1), "compaction", 600)
+    wait_until(lambda: f"compacted below offset {2 * count}" in cluster.logs(1), "compaction", 600)
     yield
 
 
 def cost(job, count, folder):
     """The broker's CPU time for the job, and by how much its peak memory grew."""
     settings = {"log.cleaner.backoff.ms": 200}
-    with Cluster(folder, brokers=1, settings=settings) as cluster, cluster.wire() as wire:
+    with Cluster(brokers=1, config=settings) as cluster, cluster.wire() as wire:
         process, steps = psutil.Process(cluster.pid(1)), job(cluster, wire, count)
         next(steps)
         cpu_before, memory_before = sum(process.cpu_times()[:2]), process.memory_info().rss

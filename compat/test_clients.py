@@ -55,10 +55,10 @@ def test_resuming_after_the_coordinator_is_killed(start_cluster, client):
 
 @pytest.mark.parametrize("client", ALL)
 def test_reading_across_the_empty_batches_that_compaction_leaves(start_cluster, client):
-    cluster = start_cluster(brokers=1, settings={"log.cleaner.backoff.ms": 100})
+    cluster = start_cluster(brokers=1, config={"log.cleaner.backoff.ms": 100})
     cluster.create_topic("t", config={"cleanup.policy": "compact", "max.compaction.lag.ms": "1"})
     with cluster.wire() as wire:
         for key, value in (b"a1", b"b2", b"a3", b"c4", b"c5", b"a6"):
             wire.produce("t", build_batch([Record(0, 1000, bytes([key]), bytes([value]))]))
         wait_until(lambda: wire.values("t") == [b"2", b"5", b"6"], "compaction")
-    assert in_use(client)[1](cluster.bootstrap, "t", "g", 3) == [b"2", b"5", b"6"]
+    assert in_use(client)[1](cluster.bootstrap_servers, "t", "g", 3) == [b"2", b"5", b"6"]

@@ -11,7 +11,7 @@ from tests.support.commands import succeed
 @pytest.fixture
 def tool(shared):
     return lambda name, *rest, **options: apache_kafka.tool(
-        name, "--bootstrap-server", shared.bootstrap, *rest, **options
+        name, "--bootstrap-server", shared.bootstrap_servers, *rest, **options
     )
 
 
@@ -27,7 +27,7 @@ def test_topics(tool, name):
 def test_configs(shared, topic):
     def configs(*rest):
         command = apache_kafka.java(
-            "kafka.admin.ConfigCommand", "--bootstrap-server", shared.bootstrap, *rest
+            "kafka.admin.ConfigCommand", "--bootstrap-server", shared.bootstrap_servers, *rest
         )
         return apache_kafka.run(command)
 
@@ -66,7 +66,7 @@ def test_console_and_groups(tool, topic, name):
 
 
 def test_offsets_deletion_and_log_dirs(shared, tool, topic, tmp_path):
-    succeed("produce", topic, "-b", shared.bootstrap, stdin=b"a\nb\nc\n")
+    succeed("produce", topic, "-b", shared.bootstrap_servers, stdin=b"a\nb\nc\n")
     wanted = {"version": 1, "partitions": [{"topic": topic, "partition": 0, "offset": 2}]}
     (tmp_path / "offsets.json").write_text(json.dumps(wanted))
     assert "low_watermark: 2" in tool(
@@ -85,16 +85,16 @@ def test_offsets_deletion_and_log_dirs(shared, tool, topic, tmp_path):
 
 
 def test_leader_election(start_cluster):
-    cluster = start_cluster(settings={"auto.leader.rebalance.enable": "false"})
+    cluster = start_cluster(config={"auto.leader.rebalance.enable": "false"})
     cluster.create_topic("t", assignments=[[1, 2, 3]])
     cluster.stop(1)
     cluster.start(1)
-    cluster.wait_for_isr("t", 1, 2, 3)
+    cluster.wait_for_isr("t")
     what = ("--election-type", "preferred", "--all-topic-partitions")
     assert "t-0" in apache_kafka.tool(
-        "LeaderElectionCommand", "--bootstrap-server", cluster.bootstrap, *what
+        "LeaderElectionCommand", "--bootstrap-server", cluster.bootstrap_servers, *what
     )
-    assert cluster.partition("t").leader_id == 1
+    assert cluster.partition("t").leader == 1
 
 
 def test_performance_tools(tool, topic):

@@ -23,9 +23,9 @@ def zookeeper(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shared(tmp_path_factory):
+def shared():
     """Three brokers for tests that break nothing."""
-    with Cluster(tmp_path_factory.mktemp("shared")) as cluster:
+    with Cluster() as cluster:
         yield cluster
 
 
@@ -53,12 +53,12 @@ def wire(shared):
 
 
 @pytest.fixture
-def start_cluster(tmp_path):
+def start_cluster():
     with ExitStack() as stack:
 
         def start(**options):
-            cluster = stack.enter_context(Cluster(tmp_path / "cluster", **options))
-            stack.callback(lambda: print(cluster.logs()))  # pytest shows them beside a failure.
+            cluster = stack.enter_context(Cluster(**options))
+            stack.callback(lambda: print(cluster.timeline()))  # pytest shows them beside a failure.
             return cluster
 
         yield start

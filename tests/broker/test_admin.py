@@ -19,7 +19,7 @@ from tests.support.wire import batch_of
 
 @pytest.fixture
 def admin(shared):
-    return AdminClient({"bootstrap.servers": shared.bootstrap})
+    return AdminClient({"bootstrap.servers": shared.bootstrap_servers})
 
 
 def result(futures):
@@ -47,11 +47,11 @@ def edit(admin, kind, name, key, value, operation="SET"):
 
 def test_a_topics_life(admin, shared, name):
     result(admin.create_topics([NewTopic(name, 2)], validate_only=True))
-    assert shared.partitions(name) == []
+    assert shared.listed(name) == []
     result(admin.create_topics([NewTopic(name, 2)]))
     assert refusal(admin.create_topics([NewTopic(name)])).code() == ErrorCode.TOPIC_ALREADY_EXISTS
     result(admin.create_partitions([NewPartitions(name, 5)]))
-    assert [len(shared.partitions(name, via=id)) for id in shared.ids] == [5, 5, 5]
+    assert [len(shared.listed(name, via=id)) for id in shared.brokers] == [5, 5, 5]
     shrink = admin.create_partitions([NewPartitions(name, 4)])
     assert refusal(shrink).code() == ErrorCode.INVALID_PARTITIONS
     result(admin.delete_topics([name]))
@@ -83,7 +83,7 @@ def test_a_topics_life(admin, shared, name):
 def test_a_bad_topic_is_refused_with_the_reason(admin, shared, wanted, code, words):
     error = refusal(admin.create_topics([wanted]))
     assert (error.code(), words in error.str()) == (code, True), error
-    assert shared.partitions("a") == []
+    assert shared.listed("a") == []
 
 
 @pytest.mark.filterwarnings("ignore:alter_configs has been deprecated")
@@ -102,8 +102,8 @@ def test_topic_settings(admin, topic):
 
 
 def test_defaults_change_at_run_time_and_outlast_a_restart(start_cluster):
-    cluster = start_cluster(settings={"min.insync.replicas": 1})
-    admin = AdminClient({"bootstrap.servers": cluster.bootstrap, "log_level": 0})
+    cluster = start_cluster(config={"min.insync.replicas": 1})
+    admin = AdminClient({"bootstrap.servers": cluster.bootstrap_servers, "log_level": 0})
     cluster.create_topic("t")
     assert settings(admin, "topic", "t")["min.insync.replicas"] == ("1", 4)
     result(edit(admin, "broker", "2", "min.insync.replicas", "3"))
@@ -112,7 +112,7 @@ def test_defaults_change_at_run_time_and_outlast_a_restart(start_cluster):
     with cluster.wire(1) as wire:
         assert wire.produce("t", batch_of(b"x")).error_code == ErrorCode.NOT_ENOUGH_REPLICAS
     cluster.start(3)
-    admin = AdminClient({"bootstrap.servers": cluster.bootstrap})
+    admin = AdminClient({"bootstrap.servers": cluster.bootstrap_servers})
     assert settings(admin, "broker", "3")["min.insync.replicas"] == ("3", 3)
 
 
@@ -142,7 +142,7 @@ def test_metadata_lists(wire, topic, name):
 
 def test_a_transactional_producer_is_told_why_not(shared):
     producer = Producer(
-        {"bootstrap.servers": shared.bootstrap, "transactional.id": "x", "log_level": 0}
+        {"bootstrap.servers": shared.bootstrap_servers, "transactional.id": "x", "log_level": 0}
     )
     with pytest.raises(KafkaException, match="no transactions yet"):
         producer.init_transactions(30)

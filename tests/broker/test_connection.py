@@ -31,7 +31,7 @@ def ranges(wire, software):
 def test_advertised_ranges_are_kafkas(wire, kafka):
     with kafka.wire() as theirs:
         assert ranges(wire, "test").items() <= ranges(theirs, "test").items()
-    assert len(ranges(wire, "test")) == 28
+    assert len(ranges(wire, "test")) == 31
     assert FIRST_KEY in ranges(wire, "floodmark")
 
 
@@ -84,4 +84,4 @@ def test_no_well_formed_nonsense_breaks_a_handler(start_cluster):
                     with cluster.wire() as wire:
                         answered += isinstance(wire.ask(api, request, version), api.response)
     assert answered > 1000
-    assert "ERROR" not in cluster.log(1)
+    assert "ERROR" not in cluster.logs(1)

@@ -22,17 +22,19 @@ from tests.support.wire import BY_NAME, batch_of, produce_request
 
 
 def test_creating_a_large_topic_does_not_starve_replication(start_cluster):
-    cluster = start_cluster(settings={"replica.lag.time.max.ms": 4000})
+    cluster = start_cluster(config={"replica.lag.time.max.ms": 4000})
     cluster.create_topic("old", assignments=[[1, 2, 3]])
     cluster.create_topic("large", partitions=900)
     with cluster.wire(1) as wire:
 
         def write_and_look():
             assert wire.produce("old", batch_of(b"x")).error_code == 0
-            return all((cluster.directory(id) / "large-899").exists() for id in cluster.ids)
+            return all(
+                (cluster.data_directory(id) / "large-899").exists() for id in cluster.brokers
+            )
 
         wait_until(write_and_look, "the last partition", 200)
-    assert "old-0: ISR went" not in cluster.log(1)
+    assert "old-0: ISR went" not in cluster.logs(1)
 
 
 def test_the_batches_of_a_request_share_one_limit_on_decompression(wire, topic):
@@ -47,7 +49,7 @@ def test_the_batches_of_a_request_share_one_limit_on_decompression(wire, topic):
 
 
 def test_connections_beyond_the_limit_are_closed(start_cluster):
-    cluster = start_cluster(brokers=1, settings={"max.connections": 5})
+    cluster = start_cluster(brokers=1, config={"max.connections": 5})
     with ExitStack() as held:
         *allowed, extra = (held.enter_context(cluster.wire()) for _ in range(6))
         with pytest.raises(ConnectionResetError):

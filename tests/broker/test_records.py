@@ -13,7 +13,7 @@ from tests.support.wire import BY_NAME, batch_of, fetch_request, produce_request
 def either(request, name):
     """A connection to the leader of a new topic."""
     cluster = request.getfixturevalue(request.param)
-    cluster.create_topic(name, assignments=[cluster.ids], config={"max.message.bytes": "5000"})
+    cluster.create_topic(name, assignments=[cluster.brokers], config={"max.message.bytes": "5000"})
     with cluster.wire(1) as wire:
         wait_until(lambda: wire.offset(name, -1).offset == 0, "the leader to serve")
         yield wire
@@ -128,7 +128,7 @@ def test_a_follower_names_the_leader(shared, topic):
         ErrorCode.NOT_LEADER_OR_FOLLOWER,
         1,
     )
-    assert [node.port for node in reply.node_endpoints] == [shared.ports[1]]
+    assert [node.port for node in reply.node_endpoints] == [shared.port(1)]
 
 
 def test_what_was_sent_with_acks_0_before_leaving_is_kept(shared, wire, topic):

@@ -10,11 +10,11 @@ NOON_MS = 1_700_049_600_000  # 2023-11-15T12:00Z
 @pytest.mark.parametrize("system", ["shared", "kafka"])
 def test_a_groups_life(request, system, name, tmp_path):
     cluster = request.getfixturevalue(system)
-    cluster.create_topic(name, assignments=[cluster.ids])
+    cluster.create_topic(name, assignments=[cluster.brokers])
     records = [Record(0, NOON_MS + n * 1000, None, b"%d" % n) for n in range(4)]
     with cluster.wire(1) as wire:
         wait_until(lambda: not wire.produce(name, build_batch(records)).error_code, "a write")
-    where = ("-b", cluster.bootstrap)
+    where = ("-b", cluster.bootstrap_servers)
     consume, reset = ("consume", name, "--group", name, *where), ("group", "reset", name, *where)
 
     assert "does not exist" in fail("group", "describe", name, *where)

@@ -11,12 +11,12 @@ from tests.support.commands import FLOODMARK, fail, running, succeed
 
 def test_bytes_come_back_as_they_went_in(shared, topic):
     data = b"plain\n\ncrlf\r\n  spaces \n\xff\x00\x1b[2J\n" + b"x" * 700_000 + b"\nno newline"
-    succeed("produce", topic, "-b", shared.bootstrap, stdin=data)
-    assert succeed("consume", topic, "-b", shared.bootstrap) == data + b"\n"
+    succeed("produce", topic, "-b", shared.bootstrap_servers, stdin=data)
+    assert succeed("consume", topic, "-b", shared.bootstrap_servers) == data + b"\n"
 
 
 def test_keys_offsets_and_json(shared, topic):
-    where = (topic, "-b", shared.bootstrap)
+    where = (topic, "-b", shared.bootstrap_servers)
     assert succeed("consume", *where) == b""
     assert "Line 4" in fail(
         "produce", *where, "--key-separator", ":", stdin=b"a:1\nb:2:2\nc:3\nd\n"
@@ -26,17 +26,17 @@ def test_keys_offsets_and_json(shared, topic):
     assert (record["offset"], record["key"], record["value"]) == (2, "c", "3")
     assert "from 0 to 3" in fail("consume", *where, "--from", 4)
     assert "not 1" in fail("produce", *where, "--partition", 1)
-    assert "does not exist" in fail("consume", "absent", "-b", shared.bootstrap)
+    assert "does not exist" in fail("consume", "absent", "-b", shared.bootstrap_servers)
 
 
 def test_a_refused_record_fails_the_command(shared, topic):
-    line = fail("produce", topic, "-b", shared.bootstrap, stdin=b"y" * 2_000_000)
+    line = fail("produce", topic, "-b", shared.bootstrap_servers, stdin=b"y" * 2_000_000)
     assert "1 of 1 record(s) were not acknowledged" in line
     assert "max.message.bytes" in line
 
 
 def test_following_and_a_reader_that_leaves(shared, topic, tmp_path):
-    where = (topic, "-b", shared.bootstrap)
+    where = (topic, "-b", shared.bootstrap_servers)
     with running(tmp_path / "out", "consume", *where, "--follow") as following:
         succeed("produce", *where, stdin=b"line\n" * 100_000 + b"last\n")
         following.wait_for("last\n")
@@ -60,16 +60,16 @@ def real_text(size):
 def test_100_mb_pass_through_while_leaders_are_killed(start_cluster):
     cluster, data = start_cluster(), real_text(100 * 2**20)
     cluster.create_topic("t", assignments=[[1, 2, 3]])
-    where, half = ("t", "-b", cluster.bootstrap), len(data) // 2
+    where, half = ("t", "-b", cluster.bootstrap_servers), len(data) // 2
     with subprocess.Popen([*FLOODMARK, "produce", *where], stdin=subprocess.PIPE) as producing:
         producing.stdin.write(data[:half])
         cluster.kill(1)
         producing.stdin.write(data[half:])
     assert producing.returncode == 0
     cluster.start(1)
-    cluster.wait_for_isr("t", 1, 2, 3)
+    cluster.wait_for_isr("t")
     with subprocess.Popen([*FLOODMARK, "consume", *where], stdout=subprocess.PIPE) as consuming:
         first = consuming.stdout.read(half // 4)
-        cluster.kill(cluster.partition("t").leader_id)
+        cluster.kill(cluster.partition("t").leader)
         is_same = first + consuming.stdout.read() == data
     assert (consuming.returncode, is_same) == (0, True)

@@ -7,7 +7,7 @@ from tests.support.programs import free_ports
 @pytest.mark.parametrize("system", ["shared", "kafka"])
 def test_a_topics_life(request, system, name):
     cluster = request.getfixturevalue(system)
-    where = ("-b", cluster.bootstrap)
+    where = ("-b", cluster.bootstrap_servers)
     succeed("topic", "create", name, "--unclean", "--config", "flush.ms=9", *where)
     assert "already exists" in fail("topic", "create", name, *where)
     succeed("topic", "create", name, "--if-not-exists", *where)
@@ -24,7 +24,7 @@ def test_a_topics_life(request, system, name):
 
 
 def test_a_half_bad_alteration_changes_nothing(shared, topic):
-    where = ("-b", shared.bootstrap)
+    where = ("-b", shared.bootstrap_servers)
     before = report("topic", "describe", topic, *where)
     fail("topic", "alter", topic, "--partitions", 1, "--config", "flush.ms=1", *where)
     fail("topic", "alter", topic, "--partitions", 2, "--config", "flush.ms=x", *where)
@@ -33,7 +33,7 @@ def test_a_half_bad_alteration_changes_nothing(shared, topic):
 
 def test_settings_that_do_less_than_they_say_get_a_warning(shared, name):
     settings = ("--config", "preallocate=true", "--min-insync-replicas", 5)
-    warnings = run("topic", "create", name, *settings, "-b", shared.bootstrap).stderr
+    warnings = run("topic", "create", name, *settings, "-b", shared.bootstrap_servers).stderr
     assert b"without effect in Floodmark: preallocate" in warnings
     assert b"acts as 3" in warnings
 

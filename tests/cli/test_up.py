@@ -39,14 +39,17 @@ def test_up_keeps_data_and_says_how_to_bring_a_killed_broker_back(tmp_path, port
         assert f"127.0.0.1:{port},127.0.0.1:{port + 1}," in up.output
         succeed("produce", "t", *where, stdin=b"kept\n")
         os.kill(pids[2], signal.SIGKILL)
-        hint = up.wait_for(r"Bring it back with: .*floodmark'? (broker .*)\n")[1]
+        hint = up.wait_for(r"Bring it back with: .*floodmark'? (fault start .*)\n")[1]
         assert "killed by SIGKILL" in up.output
         wait_until(
             lambda: not report("cluster", "describe", *where)["brokers"][1]["running"], "fencing"
         )
         assert "2 of 3" in fail("cluster", "wait", "--brokers", 3, "--timeout", 2, *where)
-        with running(tmp_path / "broker.log", *shlex.split(hint)):
+        with running(tmp_path / "broker.log", "broker", tmp_path / "my dätä/broker-2.properties"):
             succeed("cluster", "wait", "--brokers", 3, "--in-sync", *where)
+            assert "started by hand" in fail("fault", "wipe", 2, "--yes", *where)
+        succeed(*shlex.split(hint))
+        succeed("cluster", "wait", "--brokers", 3, "--in-sync", *where)
     assert up.process.returncode == 0
     assert all(map(is_gone, pids.values()))
     with running(tmp_path / "up.log", *up_here) as up:
@@ -101,26 +104,29 @@ def test_an_unreachable_store(tmp_path, port):
 
 def test_a_locked_directory_and_a_duplicate_id(start_cluster, tmp_path, port):
     cluster = start_cluster(brokers=1)
-    assert "locked by another" in fail("up", "--port", port, "--data", cluster.plan.data)
-    assert "locked by another" in fail(*broker(port, cluster.directory(1)))
-    same_store = f"metadata.store={cluster.plan.data / 'metadata.db'}"
+    assert "locked by another" in fail(
+        "up", "--port", port, "--data", cluster.data_directory(1).parent
+    )
+    assert "locked by another" in fail(*broker(port, cluster.data_directory(1)))
+    same_store = f"metadata.store={cluster.data_directory(1).with_name('metadata.db')}"
     quick = "broker.session.timeout.ms=1000"
     assert "id 1 is in use" in fail(*broker(port, tmp_path / "other", same_store, quick))
-    assert cluster.processes[1].exit_status is None
+    assert cluster.pid(1)
 
 
 def test_of_two_copies_of_one_directory_only_the_later_runs(start_cluster, tmp_path, port):
     cluster = start_cluster(brokers=1)
-    shutil.copytree(cluster.directory(1), tmp_path / "copy")
-    same_store = f"metadata.store={cluster.plan.data / 'metadata.db'}"
+    shutil.copytree(cluster.data_directory(1), tmp_path / "copy")
+    same_store = f"metadata.store={cluster.data_directory(1).with_name('metadata.db')}"
     with running(tmp_path / "copy.log", *broker(port, tmp_path / "copy", same_store)):
-        assert "has registered as broker 1" in cluster.processes[1].await_end()
+        wait_until(lambda: cluster.pid(1) is None, "the first to end")
+        assert "has registered as broker 1" in cluster.logs()
 
 
 def test_foreign_directories(start_cluster, tmp_path, port):
     cluster = start_cluster(brokers=1)
     cluster.stop(1)
-    data = cluster.directory(1)
+    data = cluster.data_directory(1)
     assert "holds the data of broker 1" in fail(*broker(port, data, "broker.id=2"))
     assert "belongs to cluster" in fail(
         *broker(port, data, f"metadata.store={tmp_path / 'new.db'}")

@@ -12,12 +12,12 @@ CODECS = ["gzip", "snappy", "lz4", "zstd"]
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_client_creates_a_topic_by_writing_and_reads_it_back(shared, name, client):
-    assert CLIENTS[client](shared.bootstrap, name, VALUES) == VALUES
+    assert CLIENTS[client](shared.bootstrap_servers, name, VALUES) == VALUES
 
 
 @pytest.mark.parametrize("acks", ["0", "1"])
 def test_weaker_acks(shared, topic, acks):
-    assert with_confluent_kafka(shared.bootstrap, topic, VALUES, acks=acks) == VALUES
+    assert with_confluent_kafka(shared.bootstrap_servers, topic, VALUES, acks=acks) == VALUES
 
 
 @pytest.mark.parametrize(
@@ -26,19 +26,19 @@ def test_weaker_acks(shared, topic, acks):
     + [("java", "snappy"), ("java", "lz4"), ("kafka-python", "gzip")],
 )
 def test_compressed_batches_are_stored_as_sent(shared, topic, wire, client, codec):
-    assert CLIENTS[client](shared.bootstrap, topic, VALUES, codec) == VALUES
+    assert CLIENTS[client](shared.bootstrap_servers, topic, VALUES, codec) == VALUES
     stored = {header.compression for header, _ in split_batches(wire.fetch(topic, 0).records)}
     assert Compression[codec.upper()] in stored
 
 
 def test_kafkas_topic_tool_and_dump_tool(shared, name):
-    where = ["--bootstrap-server", shared.bootstrap, "--topic", name]
+    where = ["--bootstrap-server", shared.bootstrap_servers, "--topic", name]
     shape = ["--partitions", 2, "--config", "min.insync.replicas=3"]
     apache_kafka.tool("TopicCommand", *where, "--create", *shape)
     described = apache_kafka.tool("TopicCommand", *where, "--describe")
     assert "PartitionCount: 2\tReplicationFactor: 3\tConfigs: min.insync.replicas=3" in described
 
-    succeed("produce", name, "--partition", 0, "-b", shared.bootstrap, stdin=b"on disk\n")
+    succeed("produce", name, "--partition", 0, "-b", shared.bootstrap_servers, stdin=b"on disk\n")
     (segment,) = shared.directory(1).glob(f"{name}-0/*.log")
     dumped = apache_kafka.tool("DumpLogSegments", "--print-data-log", "--files", segment)
     assert "isvalid: true" in dumped

@@ -21,7 +21,7 @@ HOUR_MS = 3_600_000
 
 @pytest.fixture
 def cluster(start_cluster):
-    return start_cluster(settings=EAGER | {"log.cleaner.dedupe.buffer.size": 1200})
+    return start_cluster(config=EAGER | {"log.cleaner.dedupe.buffer.size": 1200})
 
 
 def create(cluster, **config):
@@ -35,8 +35,8 @@ def now_ms():
 
 def first_files(cluster):
     return [
-        min(int(path.stem) for path in cluster.directory(id).glob("t-0/*.log"))
-        for id in cluster.ids
+        min(int(path.stem) for path in cluster.data_directory(id).glob("t-0/*.log"))
+        for id in cluster.brokers
     ]
 
 
@@ -61,8 +61,8 @@ def test_retention_by_size_and_then_by_time(cluster):
         wait_until(lambda: first_files(cluster) == [10, 10, 10], "the newest segment to go too")
     cluster.kill(1, 2, 3)
     cluster.start()
-    cluster.wait_for_isr("t", 1, 2, 3)
-    with cluster.wire(cluster.partition("t").leader_id) as wire:
+    cluster.wait_for_isr("t")
+    with cluster.wire(cluster.partition("t").leader) as wire:
         assert wire.offset("t", -2).offset == 10
 
 
@@ -73,8 +73,8 @@ def test_deleted_records_stay_deleted_on_the_next_leader(cluster):
     assert cluster.target.run(lambda admin: delete_records(admin, "t", 0, offset=2)) == 2
     cluster.kill(1, 2)
     cluster.start(2)
-    cluster.wait_for_isr("t", 2, 3)
-    with cluster.wire(cluster.partition("t").leader_id) as wire:
+    cluster.wait_for_isr("t", brokers=[2, 3])
+    with cluster.wire(cluster.partition("t").leader) as wire:
         assert wire.values("t") == [b"c"]
 
 

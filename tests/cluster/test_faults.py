@@ -28,27 +28,27 @@ def assert_nothing_went_wrong(cluster, load):
 def test_kill_of_each_leader_in_turn(cluster):
     with Load(cluster, "t") as load:
         for _ in range(3):
-            leader = cluster.partition("t").leader_id
+            leader = cluster.partition("t").leader
             cluster.kill(leader)
             load.wait_for_progress()
             cluster.start(leader)
-            cluster.wait_for_isr("t", 1, 2, 3)
+            cluster.wait_for_isr("t")
         load.wait_for_progress()
     assert_nothing_went_wrong(cluster, load)
 
 
 def test_leader_frozen_past_its_session(cluster):
     with Load(cluster, "t") as load:
-        leader = cluster.partition("t").leader_id
-        others = [id for id in cluster.ids if id != leader]
+        leader = cluster.partition("t").leader
+        others = [id for id in cluster.brokers if id != leader]
         cluster.pause(leader)
-        cluster.wait_for_isr("t", *others, via=others[0])
+        cluster.wait_for_isr("t", brokers=others)
         load.wait_for_progress()
         cluster.resume(leader)
-        cluster.wait_for_isr("t", 1, 2, 3, via=others[0])
+        cluster.wait_for_isr("t")
         load.wait_for_progress()
     assert_nothing_went_wrong(cluster, load)
-    assert "it had been fenced: its session ended" in cluster.log(leader)
+    assert "it had been fenced: its session ended" in cluster.logs(leader)
 
 
 def test_everything_frozen_at_once_causes_no_election(cluster):
@@ -72,13 +72,13 @@ def test_kill_of_everything(cluster):
 
 def test_rolling_restart(cluster):
     with Load(cluster, "t") as load:
-        for id in cluster.ids:
+        for id in cluster.brokers:
             cluster.stop(id)
             load.wait_for_progress()
             cluster.start(id)
-            cluster.wait_for_isr("t", 1, 2, 3)
+            cluster.wait_for_isr("t")
     assert_nothing_went_wrong(cluster, load)
-    assert all("after a clean stop" in cluster.log(id) for id in cluster.ids)
+    assert all("after a clean stop" in cluster.logs(id) for id in cluster.brokers)
 
 
 def test_healthy_cluster_serves_while_zookeeper_is_down_for_30_s(tmp_path, start_cluster):
@@ -92,7 +92,7 @@ def test_healthy_cluster_serves_while_zookeeper_is_down_for_30_s(tmp_path, start
                 load.wait_for_progress()
         with Load(cluster, "t") as newcomer:
             zookeeper.start()
-            wait_until(lambda: "answers again" in cluster.log(1), "the store to be back")
+            wait_until(lambda: "answers again" in cluster.logs(1), "the store to be back")
             cluster.create_topic("after")
             newcomer.wait_for_progress(records=8000)
         assert newcomer.report.anomalies == []

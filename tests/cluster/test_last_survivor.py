@@ -15,7 +15,7 @@ UNCLEAN = "unclean.leader.election.enable"
 def only_the_survivor(start_cluster):
     def stage(min_isr, *, topic_config=(), settings=()):
         cluster = start_cluster(
-            settings={"broker.session.timeout.ms": 2000, "auto.leader.rebalance.enable": "false"}
+            config={"broker.session.timeout.ms": 2000, "auto.leader.rebalance.enable": "false"}
             | dict(settings)
         )
         config = {"min.insync.replicas": str(min_isr)} | dict(topic_config)
@@ -35,8 +35,10 @@ def only_the_survivor(start_cluster):
 @pytest.mark.parametrize("min_isr", [1, 2])
 def test_without_unclean_election_the_partition_waits_and_keeps_all(only_the_survivor, min_isr):
     cluster = only_the_survivor(min_isr)
-    cluster.wait_for_isr("t")
-    (partition,) = report("topic", "describe", "t", "-b", cluster.bootstrap)[0]["partitions"]
+    cluster.wait_for_offline("t")
+    (partition,) = report("topic", "describe", "t", "-b", cluster.bootstrap_servers)[0][
+        "partitions"
+    ]
     assert partition["leader"] is None
     assert "waiting for broker" in partition["offline_reason"]
     assert partition["replica_states"][2]["end_offset"] == 351
@@ -46,11 +48,12 @@ def test_without_unclean_election_the_partition_waits_and_keeps_all(only_the_sur
 
     cluster.start(1, 2)
     cluster.wait_for_identical_replicas("t")
-    assert succeed("consume", "t", "-b", cluster.bootstrap).splitlines() == OLD
+    assert succeed("consume", "t", "-b", cluster.bootstrap_servers).splitlines() == OLD
+    assert cluster.losses() == []
 
 
 def test_one_cleanly_stopped_replica_is_enough_to_end_the_wait(start_cluster):
-    cluster = start_cluster(settings={"min.insync.replicas": 1})
+    cluster = start_cluster(config={"min.insync.replicas": 1})
     cluster.create_topic("t", assignments=[[1, 2, 3]])
     with cluster.wire(1) as wire:
         wire.produce("t", batch_of(*OLD[:351]))
@@ -59,9 +62,9 @@ def test_one_cleanly_stopped_replica_is_enough_to_end_the_wait(start_cluster):
     cluster.stop(2)
     cluster.stop(1)
     cluster.start(3)
-    assert cluster.partition("t").leader_id == -1
+    assert cluster.partition("t").leader is None
     cluster.start(1)
-    assert succeed("consume", "t", "-b", cluster.bootstrap).splitlines() == OLD
+    assert succeed("consume", "t", "-b", cluster.bootstrap_servers).splitlines() == OLD
 
 
 @pytest.mark.parametrize(
@@ -77,14 +80,14 @@ def test_with_unclean_election_the_survivor_writes_another_351(
         settings={UNCLEAN: "true"} if switched_on == "for the brokers" else {},
     )
     if switched_on == "while offline":
-        cluster.wait_for_isr("t")
+        cluster.wait_for_offline("t")
         cluster.alter_topic("t", {UNCLEAN: "true"})
     elif switched_on == "by command":
-        cluster.wait_for_isr("t")
-        elect = ("cluster", "elect", "--unclean", "-b", cluster.bootstrap)
+        cluster.wait_for_offline("t")
+        elect = ("cluster", "elect", "--unclean", "-b", cluster.bootstrap_servers)
         assert "--yes" in fail(*elect)
         assert succeed(*elect, "--yes") == b"t-0: broker 3 leads.\n"
-    cluster.wait_for_leader("t", 3)
+    cluster.wait_for_leader("t", broker=3)
 
     new = [*OLD[:351], b"new 351"]
     with cluster.wire(3) as wire:
@@ -98,8 +101,10 @@ def test_with_unclean_election_the_survivor_writes_another_351(
     cluster.start(2)
     cluster.wait_for_identical_replicas("t")
 
-    assert "committed records from offset 351 on may be lost" in cluster.log(3)
+    assert "committed records from offset 351 on may be lost" in cluster.logs(3)
     for returned in (1, 2):
-        assert "from offset 351 on (may hold committed records)" in cluster.log(returned)
-        (saved,) = cluster.directory(returned).glob("cut/*/*.log")
+        assert "from offset 351 on (may hold committed records)" in cluster.logs(returned)
+        (saved,) = cluster.data_directory(returned).glob("cut/*/*.log")
         assert b"old 900" in saved.read_bytes()
+    (loss,) = cluster.wait_for_losses()
+    assert (loss.first_offset, loss.last_offset, loss.records) == (351, 900, 550)

@@ -7,7 +7,7 @@ from floodmark.config.sources import load_broker_config
 KAFKA_4_STOCK_SETTINGS = """
 process.roles=broker,controller
 node.id=1
-controller.quorum.bootstrap.servers=localhost:9093
+controller.quorum.bootstrap_servers.servers=localhost:9093
 listeners=PLAINTEXT://:9092,CONTROLLER://:9093
 inter.broker.listener.name=PLAINTEXT
 advertised.listeners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093

@@ -393,6 +393,23 @@ def a_static_member(t):
     show(t, group)
 
 
+@case
+def reassignments(t):
+    name, _ = t.topic()
+    shapes = api.AlterPartitionReassignmentsRequest
+    for topic, index, replicas in (
+        *((name, 0, each) for each in ([1], None, [], [1, 1], [7], [-1])),
+        (name, 5, [1]),
+        ("no-such-topic", 0, [1]),
+    ):
+        wanted = [shapes.ReassignableTopic(topic, [shapes.ReassignablePartition(index, replicas)])]
+        t.ask(api.ALTER_PARTITION_REASSIGNMENTS, shapes(topics=wanted))
+    listing = api.ListPartitionReassignmentsRequest
+    for topics in (None, [], [listing.ListPartitionReassignmentsTopics(name, [0, 9])]):
+        t.ask(api.LIST_PARTITION_REASSIGNMENTS, listing(topics=topics))
+    t.ask(api.UNREGISTER_BROKER, api.UnregisterBrokerRequest(7))
+
+
 def generated(t, chance):
     """A random walk over records and one member's life, with many wrong turns."""
     topic, group, pick = t.topic(partitions=2), t.group(), chance.choice

@@ -64,7 +64,7 @@ class Recorder(ExitStack):
         return name, self.await_topic(name)
 
     def await_topic(self, name):
-        self.cluster.wait_for(name, lambda each: each.leader_id == 1, "a leader")
+        self.cluster.wait_for_isr(name)
         for index in range(len(self.cluster.partitions(name))):
             wait_until(lambda i=index: self._wire.fetch(name, 0, partition=i).error_code == 0, name)
         wanted = [api.MetadataRequest.MetadataRequestTopic(name=name)]

@@ -53,7 +53,7 @@ def plays():
 def test_every_difference_is_documented(tmp_path):
     covered, used, unknown = set(), set(), []
     with (
-        Cluster(tmp_path / "floodmark", brokers=1, settings=SETTINGS) as ours,
+        Cluster(brokers=1, config=SETTINGS) as ours,
         KafkaCluster(tmp_path / "kafka", brokers=1, settings=SETTINGS) as theirs,
     ):
         for name, play, make_picker in plays():

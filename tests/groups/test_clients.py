@@ -19,7 +19,7 @@ class Member:
         self.revoked, self.read = [], []
         self.consumer = Consumer(
             {
-                "bootstrap.servers": cluster.bootstrap,
+                "bootstrap.servers": cluster.bootstrap_servers,
                 "group.id": topic,
                 "auto.offset.reset": "earliest",
                 "heartbeat.interval.ms": 200,
@@ -74,7 +74,9 @@ def test_members_carry_on_through_their_coordinators_death(start_cluster):
     before = cluster.group("t")
     cluster.kill(before.coordinator)
     for partition in (0, 1):
-        succeed("produce", "t", "--partition", partition, "-b", cluster.bootstrap, stdin=b"x\n")
+        succeed(
+            "produce", "t", "--partition", partition, "-b", cluster.bootstrap_servers, stdin=b"x\n"
+        )
 
     def has_committed():
         for member in members:

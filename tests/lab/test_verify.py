@@ -17,7 +17,7 @@ SETTINGS = {"auto.leader.rebalance.enable": "false", "broker.session.timeout.ms"
 @pytest.fixture(params=["floodmark", "kafka"])
 def two_brokers(request, tmp_path):
     if request.param == "floodmark":
-        cluster = Cluster(tmp_path / "data", brokers=2, settings=SETTINGS)
+        cluster = Cluster(brokers=2, config=SETTINGS)
     else:
         settings = SETTINGS | {"broker.heartbeat.interval.ms": 300}
         cluster = KafkaCluster(tmp_path, brokers=2, settings=settings, separate_controller=True)
@@ -37,7 +37,7 @@ def read(cluster, broker):
 
 def test_healthy_and_then_after_a_forced_unclean_election(two_brokers):
     cluster = two_brokers
-    where = ("-b", cluster.bootstrap)
+    where = ("-b", cluster.bootstrap_servers)
     healthy = report("verify", "--duration", 5, *where)
     assert (healthy["acknowledged"] > 0, healthy["unknown"], healthy["anomalies"]) == (True, 0, [])
     assert healthy["topic"] not in report("topic", "list", *where)
@@ -53,7 +53,7 @@ def test_healthy_and_then_after_a_forced_unclean_election(two_brokers):
             old = read(cluster, 1)
             cluster.kill(1)
             cluster.start(2)
-            cluster.wait_for_leader("t", -1, via=2)
+            cluster.wait_for_offline("t")
             succeed("cluster", "elect", "--unclean", "--yes", "--topic", "t", *where)
             wait_until(lambda: end_of(cluster, 2) > len(old) + 300, "writes to broker 2", 90)
             new = read(cluster, 2)
@@ -75,7 +75,7 @@ def test_healthy_and_then_after_a_forced_unclean_election(two_brokers):
 
 def test_verify_never_passes_without_having_checked(start_cluster):
     cluster = start_cluster(brokers=2)
-    where = ("-b", cluster.bootstrap)
+    where = ("-b", cluster.bootstrap_servers)
     assert "does not exist" in fail("verify", "--topic", "t", *where)
     cluster.create_topic("t", assignments=[[1, 2]])
     cluster.stop(2)

@@ -7,9 +7,9 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from floodmark.admin.client import Target, parse_servers
 from floodmark.admin.cluster import wait_for_cluster
 from floodmark.protocol.ids import id_text, new_id
+from floodmark.testing.observer import Observer
 from tests.support.inspection import Inspection
 from tests.support.programs import CHECKOUT, free_ports, require_program
 
@@ -61,24 +61,33 @@ def run(command, stdin=""):
     return done.stdout
 
 
-class KafkaCluster(Inspection):
+class KafkaCluster(Observer, Inspection):
     """Brokers numbered from 1, on loopback.
 
     The first few are also the controllers, unless `separate_controller` adds a process for that,
     so that every broker can be killed.
     """
 
-    def __init__(self, data, *, brokers=3, settings=None, jvm=QUICK_JVM, separate_controller=False):
+    def __init__(
+        self,
+        data,
+        *,
+        brokers=3,
+        settings=None,
+        jvm=QUICK_JVM,
+        separate_controller=False,
+        own_settings=None,
+    ):
         self.data = Path(data)
-        self.ids = list(range(1, brokers + 1))
-        self.ports = dict(zip(self.ids, free_ports(brokers), strict=True))
-        self.bootstrap = ",".join(f"127.0.0.1:{port}" for port in self.ports.values())
-        self.target = Target(parse_servers(self.bootstrap))
+        self.brokers = list(range(1, brokers + 1))
+        self.ports = dict(zip(self.brokers, free_ports(brokers), strict=True))
+        self.bootstrap_servers = ",".join(f"127.0.0.1:{port}" for port in self.ports.values())
         self.processes = {}
-        voters = [0] if separate_controller else self.ids[:3]
+        voters = [0] if separate_controller else self.brokers[:3]
         self._voters = dict(zip(voters, free_ports(len(voters)), strict=True))
-        self._nodes = sorted({*voters, *self.ids})
+        self._nodes = sorted({*voters, *self.brokers})
         self._settings = settings or {}
+        self._own_settings = own_settings or {}
         self._jvm = jvm
 
     def __enter__(self):
@@ -94,7 +103,7 @@ class KafkaCluster(Inspection):
         assert [process.wait() for process in formatting] == [0] * len(formatting)
         try:
             self.start(*self._nodes)
-            count = len(self.ids)
+            count = len(self.brokers)
             self.target.run(
                 lambda admin: wait_for_cluster(
                     admin, brokers=count, in_sync=False, timeout_ms=120_000
@@ -111,21 +120,25 @@ class KafkaCluster(Inspection):
     def _write(self, id):
         listeners = {"PLAINTEXT": self.ports.get(id), "CONTROLLER": self._voters.get(id)}
         roles = {"broker": id in self.ports, "controller": id in self._voters}
-        factor = min(3, len(self.ids))
-        settings = {
-            "node.id": id,
-            "process.roles": ",".join(role for role, has in roles.items() if has),
-            "listeners": ",".join(f"{n}://127.0.0.1:{p}" for n, p in listeners.items() if p),
-            "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": ",".join(
-                f"{voter}@127.0.0.1:{port}" for voter, port in self._voters.items()
-            ),
-            "log.dirs": self.data / f"node-{id}",
-            "default.replication.factor": factor,
-            "offsets.topic.replication.factor": factor,
-            "min.insync.replicas": min(2, factor),
-            "log.initial.task.delay.ms": 10**9,  # Tests write ancient timestamps.
-        } | self._settings
+        factor = min(3, len(self.brokers))
+        settings = (
+            {
+                "node.id": id,
+                "process.roles": ",".join(role for role, has in roles.items() if has),
+                "listeners": ",".join(f"{n}://127.0.0.1:{p}" for n, p in listeners.items() if p),
+                "controller.listener.names": "CONTROLLER",
+                "controller.quorum.voters": ",".join(
+                    f"{voter}@127.0.0.1:{port}" for voter, port in self._voters.items()
+                ),
+                "log.dirs": self.data / f"node-{id}",
+                "default.replication.factor": factor,
+                "offsets.topic.replication.factor": factor,
+                "min.insync.replicas": min(2, factor),
+                "log.initial.task.delay.ms": 10**9,  # Tests write ancient timestamps.
+            }
+            | self._settings
+            | self._own_settings.get(id, {})
+        )
         self.data.mkdir(parents=True, exist_ok=True)
         path = self.data / f"node-{id}.properties"
         path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
@@ -136,6 +149,12 @@ class KafkaCluster(Inspection):
             command = java("kafka.Kafka", self.data / f"node-{id}.properties", jvm=self._jvm)
             with (self.data / f"node-{id}.log").open("ab") as log:
                 self.processes[id] = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def address(self, id):
+        return f"127.0.0.1:{self.ports[id]}"
+
+    def _answering(self):
+        return {id: self.address(id) for id in self.brokers if self.processes[id].poll() is None}
 
     def pid(self, id):
         return self.processes[id].pid

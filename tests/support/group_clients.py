@@ -75,10 +75,10 @@ def check_resuming(cluster, produce, consume):
     """The coordinator is killed between two members of one group."""
     values = [b"value %d" % number for number in range(40)]
     cluster.create_topic("t")
-    produce(cluster.bootstrap, "t", values)
-    assert consume(cluster.bootstrap, "t", "g", 25) == values[:25]
+    produce(cluster.bootstrap_servers, "t", values)
+    assert consume(cluster.bootstrap_servers, "t", "g", 25) == values[:25]
     described = cluster.group("g")
     assert [each.committed for each in described.offsets] == [25]
     cluster.kill(described.coordinator)
-    assert consume(cluster.bootstrap, "t", "g", 15) == values[25:]
+    assert consume(cluster.bootstrap_servers, "t", "g", 15) == values[25:]
     assert cluster.group("g").lag == 0

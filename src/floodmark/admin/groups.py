@@ -137,7 +137,7 @@ async def _members(
     return await _at_coordinator(admin, group, ask)
 
 
-async def _committed(admin: Admin, group: str) -> dict[Partition, int]:
+async def committed_offsets(admin: Admin, group: str) -> dict[Partition, int]:
     async def ask(broker: int) -> dict[Partition, int]:
         shapes = wire.OffsetFetchRequest
         request = shapes(group, None, [shapes.OffsetFetchRequestGroup(group, topics=None)])
@@ -170,7 +170,7 @@ async def describe_group(admin: Admin, group: str) -> GroupView:
                 each.member_id, each.group_instance_id, each.client_id, each.client_host, names
             )
         )
-    committed = await _committed(admin, group)
+    committed = await committed_offsets(admin, group)
     partitions = sorted({*committed, *owners})
     metadata = await admin.metadata(sorted({topic for topic, _ in partitions}))
     ends = await list_offsets(admin, metadata, LATEST)
@@ -194,7 +194,7 @@ async def plan_reset(
     """
     if (await _members(admin, group))[1].members:
         _check(ErrorCode.NON_EMPTY_GROUP, group)
-    committed = await _committed(admin, group)
+    committed = await committed_offsets(admin, group)
     chosen = chosen or {topic: [] for topic, _ in committed}
     if not chosen:
         raise FloodmarkError(

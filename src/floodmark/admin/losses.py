@@ -22,7 +22,7 @@ MEANINGS: dict[Status, str] = {
     "saved": "its records can be exported or replayed",
     "expired": "some of its saved records have passed their limits, or their disk is gone",
     "untraced": "no replica held more than the new leader, but lost records may have left no trace",
-    "harmless": "a complete replica took part in the election, so nothing was lost",
+    "harmless": "a replica that was complete held no more than the new leader, so nothing was lost",
 }
 
 

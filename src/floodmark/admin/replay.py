@@ -15,17 +15,16 @@ from msgspec.structs import replace
 from floodmark.admin.client import Admin, RefusedError, UnreachableError, check, error_name
 from floodmark.admin.losses import check_readable, find_loss, kept_spans, read_lost, without
 from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
+from floodmark.admin.records import fetch_batches
 from floodmark.admin.topics import check_listed
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.ledger import Loss, Replay, Span
 from floodmark.protocol import generated as wire
-from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import NOTE_REPLAY, NoteReplayRequest
-from floodmark.protocol.records import build_batch, split_batches
+from floodmark.protocol.records import build_batch
 
 RETRY_MS = 100
-READ_BYTES = 1 << 20
 _PASSING = (
     ErrorCode.NOT_LEADER_OR_FOLLOWER,
     ErrorCode.NOT_ENOUGH_REPLICAS,
@@ -136,21 +135,16 @@ class _Writer:
     async def _written(self, replay: Replay) -> int:
         first, end = await self._ends()
         offset, written = max(first, replay.from_offset), 0
-        while offset < end and (headers := await self._fetch(offset)):
-            for header in headers:
+        while offset < end and (
+            batches := await fetch_batches(
+                self._admin, self._leader, self.topic, self._partition, offset
+            )
+        ):
+            for header, _ in batches:
                 if header.producer_id == replay.producer_id:
                     written = header.base_sequence + header.last_offset_delta + 1
-            offset = headers[-1].next_offset
+            offset = batches[-1][0].next_offset
         return written
-
-    async def _fetch(self, offset: int) -> list[BatchHeader]:
-        shapes = wire.FetchRequest
-        wanted = shapes.FetchPartition(self._partition, -1, offset, partition_max_bytes=READ_BYTES)
-        request = shapes(topics=[shapes.FetchTopic(topic_id=self._topic_id, partitions=[wanted])])
-        reply = await self._admin.ask(wire.FETCH, request, broker=self._leader)
-        (data,) = reply.responses[0].partitions
-        check(data.error_code, None, self._name)
-        return [header for header, _ in split_batches(data.records or b"")]
 
     async def _produce(self, batch: bytes) -> None:
         shapes = wire.ProduceRequest

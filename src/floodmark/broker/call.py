@@ -30,6 +30,9 @@ _PERHAPS_BEHIND = (
 class RefreshFirst(Exception):
     """The connection catches up with the store and runs the handler again from its start."""
 
+    def __init__(self, *, after_ms: int = 0) -> None:
+        self.after_ms = after_ms
+
 
 class Node(NamedTuple):
     id: int

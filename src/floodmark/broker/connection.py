@@ -150,14 +150,15 @@ class ClientConnection(asyncio.BufferedProtocol):
                 raise MalformedMessageError(f"{api.name} version {version} is not supported")
             refuse_version(call)
             return
+        after_ms = 0
         if handler.before_serving or self.services.serving.is_set():
             try:
                 self._serve(handler, call, frame)
                 return
-            except RefreshFirst:
-                pass
+            except RefreshFirst as postponed:
+                after_ms = postponed.after_ms
         kept = memoryview(bytearray(frame))
-        self._spawn(lambda: self._serve_refreshed(handler, call, kept))
+        self._spawn(lambda: self._serve_refreshed(handler, call, kept, after_ms))
 
     def _serve(self, handler: Handler, call: Call, frame: memoryview) -> None:
         header, request = decode_request(handler.api, frame)
@@ -172,7 +173,11 @@ class ClientConnection(asyncio.BufferedProtocol):
         elif isinstance(result, Struct):
             call.reply(result)
 
-    async def _serve_refreshed(self, handler: Handler, call: Call, frame: memoryview) -> None:
+    async def _serve_refreshed(
+        self, handler: Handler, call: Call, frame: memoryview, after_ms: int
+    ) -> None:
+        if after_ms:
+            await self.services.clock.sleep(after_ms)
         await self.services.serving.wait()
         await self.services.refresh()
         if call.awaits_new_logs:

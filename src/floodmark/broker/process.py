@@ -4,59 +4,55 @@ import asyncio
 import gc
 import resource
 import signal
-import socket
 import sys
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from floodmark.broker.broker import Broker
 from floodmark.config.broker import BrokerConfig
-from floodmark.events import Event, Level, Serving
+from floodmark.events import Event, Level
 from floodmark.host.system import system_host
 from floodmark.metadata.stores.interface import MetadataStore
 
 _WANTED_OPEN_FILES = 1 << 18
 
 
-def run_broker(config: BrokerConfig, *, lifeline: socket.socket | None = None) -> None:
-    """Run until a signal says to stop, or until the supervisor's end of `lifeline` closes.
+def run_broker(config: BrokerConfig) -> None:
+    config = prepare(config)
 
-    An empty line on the lifeline says that the broker serves.
-    """
+    async def run() -> None:
+        emit = partial(log_event, config)
+        await run_until_signal(Broker(config, system_host(), new_store(config), emit))
+
+    asyncio.run(run())
+
+
+def prepare(config: BrokerConfig) -> BrokerConfig:
+    """Readies this process, and fits the settings to its limits."""
     for warning in config.warnings:
         _log(config, "warning", warning)
-    # Connections must never take the files that logs need.
-    config = replace(config, max_connections=min(config.max_connections, _allow_open_files() // 2))
     gc.freeze()  # Modules never become garbage, and scanning them would add to every pause.
-    asyncio.run(_run(config, lifeline))
+    # Connections must never take the files that logs need.
+    return replace(config, max_connections=min(config.max_connections, _allow_open_files() // 2))
 
 
-async def _run(config: BrokerConfig, lifeline: socket.socket | None) -> None:
-    def emit(event: Event) -> None:
-        _log(config, event.level, event.describe())
-        if lifeline and isinstance(event, Serving):
-            with suppress(OSError):
-                lifeline.sendall(b"\n")
-
-    broker = Broker(config, system_host(), _store(config), emit)
+async def run_until_signal(broker: Broker) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, broker.stop)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         loop.add_signal_handler(signal.SIGHUP, broker.stop)
-    if lifeline is not None:
-
-        def orphaned() -> None:
-            loop.remove_reader(lifeline)
-            broker.stop()
-
-        loop.add_reader(lifeline, orphaned)
     await broker.run()
 
 
-def _store(config: BrokerConfig) -> MetadataStore:
+def log_event(config: BrokerConfig, event: Event) -> None:
+    _log(config, event.level, event.describe())
+
+
+def new_store(config: BrokerConfig) -> MetadataStore:
     if config.zookeeper_connect:
         from floodmark.metadata.stores.zookeeper import ZooKeeperStore
 

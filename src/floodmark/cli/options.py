@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
+import os
 import sys
+from pathlib import Path
 
 import click
 
@@ -17,6 +19,15 @@ def text(value: str) -> str:
     return value
 
 
+def file(value: str | Path) -> Path:
+    """The type of a file to be written. It is checked before any long work."""
+    path = Path(value)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise click.BadParameter(f"Cannot write {path}. Name a file in a folder that exists.")
+    return path
+
+
+OUTPUT_FILE = click.types.convert_type(file)
 TEXT = click.types.convert_type(text)
 INT32_MAX = 2**31 - 1
 SECONDS = click.FloatRange(0.001, 1_000_000)

@@ -1,11 +1,12 @@
 """floodmark up"""
 
-import select
 import shlex
 import shutil
 import signal
 import sys
-from contextlib import suppress
+import threading
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -14,11 +15,20 @@ from floodmark.cli.options import TEXT, override_option
 from floodmark.cli.output import note, print_table, say, warn
 from floodmark.config.sources import layer, read_environment
 from floodmark.errors import FloodmarkError
-from floodmark.local.plan import LOOPBACK, MANAGED, Plan, brokers_with_data, plan_cluster
+from floodmark.local import control
+from floodmark.local.plan import (
+    DEFAULT_DATA,
+    LOOPBACK,
+    MANAGED,
+    MAX_BROKERS,
+    Plan,
+    brokers_with_data,
+    plan_cluster,
+)
+from floodmark.local.processes import BrokerProcess
 from floodmark.local.supervisor import Supervisor
 
 DEFAULT_BROKERS = 3
-MAX_BROKERS = 64
 
 
 def _topics(
@@ -61,7 +71,7 @@ def _topics(
 @click.option(
     "--data",
     type=click.Path(path_type=Path),
-    default="floodmark-data",
+    default=DEFAULT_DATA,
     show_default=True,
     metavar="DIR",
     help="Where everything is kept, across restarts too.",
@@ -99,12 +109,15 @@ def up(
     for warning in plan.warnings:
         warn(warning)
     _interrupt_on_signals()
-    with suppress(KeyboardInterrupt), Supervisor(plan) as cluster:
+    socket_path = control.new_socket_path()
+    supervisor = Supervisor(plan, leftovers=[socket_path], on_end=partial(_report_end, plan))
+    with suppress(KeyboardInterrupt), supervisor as cluster, ExitStack() as serving:
         cluster.start()
+        serving.enter_context(control.serving(cluster, socket_path))
         if topics:
             _create_topics(plan, topics)
         _welcome(cluster, next(iter(topics), "demo"))
-        _report_ends(cluster)
+        threading.Event().wait()
 
 
 def _from_environment() -> dict[str, str]:
@@ -172,16 +185,17 @@ def _welcome(cluster: Supervisor, topic: str) -> None:
     say(f"  {command} consume {topic}{where}")
     say(f"  {command} topic describe {topic}{where}")
     if len(plan.brokers) > 1:
-        say(f"  kill -9 {cluster.processes[first.id].pid}    # then describe it again")
+        say(f"  {command} fault kill {first.id}{_which(plan)}    # then describe it again")
     say()
     say(f"Ctrl-C stops the cluster. Its data stays in {plan.data}.")
 
 
-def _report_ends(cluster: Supervisor) -> None:
-    running = {process.lifeline: process for process in cluster.processes.values()}
-    while True:
-        for lifeline in select.select(list(running), [], [])[0]:
-            process = running.pop(lifeline)
-            note(f"Broker {process.plan.id} (pid {process.pid}) is down. {process.await_end()}")
-            properties = shlex.quote(str(process.plan.properties))
-            note(f"Bring it back with: {_command()} broker {properties}")
+def _which(plan: Plan) -> str:
+    is_usual = plan.brokers[0].address == f"{LOOPBACK}:9092"
+    return "" if is_usual else f" --data {shlex.quote(str(plan.data))}"
+
+
+def _report_end(plan: Plan, process: BrokerProcess) -> None:
+    id = process.plan.id
+    note(f"Broker {id} (pid {process.pid}) is down. {process.ending}")
+    note(f"Bring it back with: {_command()} fault start {id}{_which(plan)}")

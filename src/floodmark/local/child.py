@@ -1,31 +1,95 @@
-"""A supervised broker: `python -m floodmark.local.child LIFELINE_DESCRIPTOR`.
+"""A supervised broker: the real one, on a host that does what its supervisor's faults say."""
 
-Its settings come as JSON on standard input, since loading the reader of properties files would add
-a fifth to its start. If the broker fails, the last thing on the lifeline is the reason.
-"""
-
-import json
+import asyncio
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
-from floodmark.broker.process import run_broker
+import msgspec
+
+from floodmark.broker import process
+from floodmark.broker.broker import Broker
 from floodmark.config.broker import BrokerConfig
 from floodmark.errors import FloodmarkError
+from floodmark.events import Event, Serving
+from floodmark.host.system import system_host
+from floodmark.local.faults.disk import WatchedDisk
+from floodmark.local.faults.network import FaultyNetwork
+from floodmark.local.faults.requests import Interceptor
+from floodmark.local.faults.store import FaultyStore
+from floodmark.local.messages import Faults, News, Orders, as_line
+from floodmark.metadata.model import Address
+
+MAX_LINE_BYTES = 1 << 24
 
 
-def main(descriptor: str) -> None:
-    with socket.socket(fileno=int(descriptor)) as lifeline:
+def run_child(lifeline: socket.socket) -> int:
+    """Returns the exit status. The broker stops when the other end of the lifeline closes."""
+    try:
+        asyncio.run(_run(lifeline))
+    except FloodmarkError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+async def _run(lifeline: socket.socket) -> None:
+    def tell(news: News) -> None:
+        with suppress(OSError):
+            lifeline.send(as_line(news))
+
+    lines, writer = await asyncio.open_connection(sock=lifeline.dup(), limit=MAX_LINE_BYTES)
+    try:
+        await _Child(msgspec.json.decode(await lines.readline(), type=Orders), tell).run(lines)
+    except FloodmarkError as error:
+        tell(News(failure=str(error).encode(errors="replace").decode()))
+        raise
+    finally:
+        writer.close()
+
+
+class _Child:
+    def __init__(self, orders: Orders, tell: Callable[[News], None]) -> None:
+        # The supervisor has shown the warnings, once for all brokers.
+        config = process.prepare(replace(BrokerConfig.parse(orders.settings), warnings=()))
+        host = system_host()
+        self._config = config
+        self._tell = tell
+        self._network = FaultyNetwork(host.network, self._broker_at)
+        self._store = FaultyStore(partial(process.new_store, config), config.session_timeout_ms)
+        self._interceptor = Interceptor()
+        host = replace(host, network=self._network, disk=WatchedDisk(Path(orders.unsynced_file)))
+        self._broker = Broker(config, host, self._store, self._emit)
+        self._apply(orders.faults)
+
+    async def run(self, lines: asyncio.StreamReader) -> None:
+        obeying = asyncio.create_task(self._obey(lines))
         try:
-            config = BrokerConfig.parse(json.load(sys.stdin))
-            # The supervisor has shown the warnings, once for all brokers.
-            run_broker(replace(config, warnings=()), lifeline=lifeline)
-        except FloodmarkError as error:
-            with suppress(OSError):
-                lifeline.sendall(str(error).encode(errors="replace"))
-            sys.exit(f"Error: {error}")
+            await process.run_until_signal(self._broker)
+        finally:
+            obeying.cancel()
 
+    async def _obey(self, lines: asyncio.StreamReader) -> None:
+        with suppress(OSError):
+            async for line in lines:
+                self._apply(msgspec.json.decode(line, type=Faults))
+        self._broker.stop()
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    def _apply(self, faults: Faults) -> None:
+        self._network.apply(faults)
+        self._store.cut(faults.cut_from_store)
+        self._interceptor.apply(faults.requests)
+        self._tell(News(applied=faults.serial))
+
+    def _emit(self, event: Event) -> None:
+        process.log_event(self._config, event)
+        if isinstance(event, Serving):
+            self._tell(News(serving=True))
+
+    def _broker_at(self, host: str, port: int) -> int | None:
+        brokers = self._broker.services.image.brokers.values()
+        return next((each.id for each in brokers if each.peer_address == Address(host, port)), None)

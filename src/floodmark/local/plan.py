@@ -14,6 +14,8 @@ from floodmark.config.sources import layer
 from floodmark.errors import FloodmarkError, describe_os_error
 
 LOOPBACK = "127.0.0.1"
+DEFAULT_DATA = "floodmark-data"
+MAX_BROKERS = 64
 
 # These differ from broker to broker, or must fit together, so the plan sets them.
 MANAGED = {
@@ -38,12 +40,23 @@ class BrokerPlan:
     properties: Path
     log_file: Path
 
+    @property
+    def unsynced_file(self) -> Path:
+        return self.log_dir.with_suffix(".unsynced")
+
 
 @dataclass(frozen=True)
 class Plan:
     data: Path
+    host: str
     brokers: list[BrokerPlan]
     warnings: tuple[str, ...]
+
+    def broker(self, id: int) -> BrokerPlan:
+        for each in self.brokers:
+            if each.id == id:
+                return each
+        raise FloodmarkError(f"There is no broker {id!r}. They go from 1 to {len(self.brokers)}.")
 
     @property
     def bootstrap_servers(self) -> str:
@@ -51,10 +64,9 @@ class Plan:
 
 
 def brokers_with_data(data: Path) -> int:
-    count = 0
-    while (data / f"broker-{count + 1}" / "floodmark.json").exists():
-        count += 1
-    return count
+    """A broker whose disk was wiped still counts, unless it was the last."""
+    numbers = range(MAX_BROKERS, 0, -1)
+    return next((n for n in numbers if (data / f"broker-{n}" / "floodmark.json").exists()), 0)
 
 
 def plan_cluster(
@@ -68,6 +80,8 @@ def plan_cluster(
     overrides: Mapping[str, str] | None = None,
 ) -> Plan:
     """Port 0 takes any free ports; otherwise they are consecutive."""
+    if not 1 <= brokers <= MAX_BROKERS:
+        raise FloodmarkError(f"A local cluster has 1 to {MAX_BROKERS} brokers, not {brokers}.")
     data = data.absolute()
     _check_folder(data)
     shared = layer("--override", overrides or {})
@@ -86,7 +100,7 @@ def plan_cluster(
         _plan_broker(data, number, host, each, advertise, shared)
         for number, each in enumerate(_claim_ports(host, port, brokers), start=1)
     ]
-    return Plan(data, plans, (*BrokerConfig.parse(plans[0].settings).warnings, *warnings))
+    return Plan(data, host, plans, (*BrokerConfig.parse(plans[0].settings).warnings, *warnings))
 
 
 def _check_folder(data: Path) -> None:

@@ -97,7 +97,7 @@ class Image:
             case records.FilePiece():
                 self.ledger.file(record.loss, record.piece)
             case records.SettleLoss():
-                self.ledger.settle(record.loss, record.broker)
+                self.ledger.hear_from(record.loss, record.broker)
             case records.DropTails():
                 self.ledger.drop_tails(record.broker, record.tails)
             case records.NoteReplay():
@@ -205,6 +205,8 @@ class Image:
             cache_id=record.cache_id,
         )
         damaged = frozenset(record.damaged)
+        if is_wiped or damaged or (lost_power and not record.clean):
+            self.ledger.doubt(broker)
 
         def admit(topic: Topic, index: int, state: PartitionState) -> PartitionState:
             if not record.clean or (topic.id, index) in damaged:

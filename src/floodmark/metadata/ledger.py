@@ -66,6 +66,8 @@ class Loss(msgspec.Struct, frozen=True):
     time_ms: int
     election: Election | None = None  # None: a tail that was never committed.
     awaiting: tuple[int, ...] = ()  # Brokers that may still hold some of it in their logs.
+    # Those of them that were complete. If one returns intact and cuts nothing, nothing was lost.
+    witnesses: tuple[int, ...] = ()
     pieces: tuple[Piece, ...] = ()
     replays: tuple[Replay, ...] = ()
 
@@ -91,7 +93,8 @@ def of_election(topic: Topic, index: int, before: PartitionState, mark: LossMark
     awaiting = tuple(
         r for r in before.replicas if not (r in reports and winner.contains(reports[r]))
     )
-    suspect = mark.unclean or all(r in before.doubtful for r in before.candidates)
+    complete = [r for r in (*before.eligible, *before.candidates) if r not in before.doubtful]
+    suspect = not any(r in reports and winner.contains(reports[r]) for r in complete)
     return Loss(
         loss_id((topic.id, index), mark.leader_epoch, of_election=True),
         topic.id,
@@ -100,6 +103,7 @@ def of_election(topic: Topic, index: int, before: PartitionState, mark: LossMark
         mark.time_ms,
         Election(mark.leader_epoch, winner, mark.unclean, suspect),
         awaiting,
+        tuple(r for r in complete if r in awaiting) if reports else (),
     )
 
 
@@ -181,7 +185,19 @@ class Ledger:
         elif piece not in loss.pieces:
             self.losses[loss.id] = replace(loss, pieces=(*loss.pieces, piece))
 
-    def settle(self, id: str, *brokers: int) -> None:
+    def doubt(self, broker: int) -> None:
+        """It may have lost data, so its silence no longer proves anything."""
+        for loss in self.awaiting(broker):
+            witnesses = tuple(each for each in loss.witnesses if each != broker)
+            self.losses[loss.id] = replace(loss, witnesses=witnesses)
+
+    def hear_from(self, id: str, broker: int) -> None:
+        loss = self.losses.get(id)
+        if loss and loss.election and broker in loss.witnesses:
+            self.losses[id] = replace(loss, election=replace(loss.election, suspect=False))
+        self._stop_awaiting(id, broker)
+
+    def _stop_awaiting(self, id: str, *brokers: int) -> None:
         if loss := self.losses.get(id):
             awaiting = tuple(each for each in loss.awaiting if each not in brokers)
             self.losses[id] = replace(loss, awaiting=awaiting)
@@ -205,11 +221,11 @@ class Ledger:
 
     def forget_broker(self, broker: int) -> None:
         for loss in self.awaiting(broker):
-            self.settle(loss.id, broker)
+            self._stop_awaiting(loss.id, broker)
         self.drop_tails(broker, self.tails_of(broker))
 
     def forget_topic(self, topic_id: bytes) -> None:
         """Its logs are erased, so no more of its tails will come. Saved ones stay."""
         for loss in [self.losses[id] for id in self._unsettled]:
             if loss.topic_id == topic_id:
-                self.settle(loss.id, *loss.awaiting)
+                self._stop_awaiting(loss.id, *loss.awaiting)

@@ -132,7 +132,6 @@ class Cluster:
         self.checker.look_at(machine)
 
     def harm_disk(self, machine: Machine, harm: Callable[[], object], *, synced_too: bool) -> None:
-        self.checker.has_had_disk_errors |= machine.has_had_disk_error
         self.checker.harm_disk(machine, harm, synced_too=synced_too)
 
     def saw_bug(self, who: str, error: BaseException) -> None:

@@ -12,7 +12,7 @@ from floodmark.replication.leader import Leader
 from floodmark.replication.replica import Replica
 from floodmark.sim.checks.copies import Copy, segment_files, shared_length
 from floodmark.sim.checks.guarantees import Guarantee, Report
-from floodmark.sim.checks.ledger import check_election_is_listed, unfiled
+from floodmark.sim.checks.ledger import unfiled
 from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.world.machine import Machine, Run
 from floodmark.sim.world.scheduler import MS, Scheduler
@@ -28,7 +28,6 @@ class Checker:
         self.image = Image()  # As of the store's last entry, whatever the brokers have read.
         self.partitions: dict[Key, PartitionTruth] = {}
         self.asked_to_stop: dict[str, None] = {}  # Incarnations.
-        self.has_had_disk_errors = False
         self._machines = machines
         self._scheduler = scheduler
         self._trace = trace
@@ -74,8 +73,6 @@ class Checker:
             config = TopicConfig.resolve(*image.config_layers(topic), own)
             truth.is_compacted |= config.compact
             truth.store(state, min_isr=min_isr, flushes=config.flush_messages == 1)
-            if truth.just_lost_records and not self.has_had_disk_errors:
-                check_election_is_listed(image.ledger, (topic.id, index), truth)
             for broker in crashed:
                 if broker in (*state.isr, *state.eligible):
                     truth.broke(
@@ -220,10 +217,11 @@ class Checker:
     # After the faults
 
     def unfiled(self) -> str:
+        failed = any(machine.has_had_disk_error for machine in self._machines.values())
         for key, truth in self.live_partitions():
             for broker in [b for b in truth.copies if b not in truth.stored.replicas]:
                 self._note_what_is_gone(self._machines[broker], truth)
-            if lack := unfiled(self.image.ledger, key, truth):
+            if lack := unfiled(self.image.ledger, key, truth, disks_failed=failed):
                 return f"{truth.name}: {lack}"
         return ""
 

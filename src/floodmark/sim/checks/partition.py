@@ -35,7 +35,7 @@ class PartitionTruth:
         self.by_checksum: dict[int, list[Batch]] = {}
         self.refused: dict[int, None] = {}  # Checksums of writes that must be in no log.
         self.thrown_away: list[tuple[Batch, int]] = []  # Lost records, and who cut them.
-        self.just_lost_records = False
+        self.given_up: list[Batch] = []  # By elections.
         self.leaders: dict[int, int] = {}  # As stored, by epoch.
         # The last election that was allowed to lose records. Earlier leaders promise nothing.
         self.fork_epoch = -1
@@ -172,7 +172,6 @@ class PartitionTruth:
             self.leaders.setdefault(state.leader_epoch, state.leader) != state.leader
         ):
             self.broke(Guarantee.ONE_LEADER, f"epoch {state.leader_epoch} was issued again")
-        self.just_lost_records = False
         if dropped := [broker for broker in old.replicas if broker not in state.replicas]:
             self._trace.count("replica moved away")
             self.budget.forget(dropped)
@@ -211,7 +210,7 @@ class PartitionTruth:
         if unclean:
             self.budget.note_unclean_election()
         self.fork_epoch = self.stored.leader_epoch
-        self.just_lost_records = kept < len(self.committed)
+        self.given_up += self.committed[kept:]
         for batch in self.committed[kept:]:
             batch.lost_in = self.fork_epoch
         del self.committed[kept:]

@@ -1,0 +1,57 @@
+"""Reading committed records with plain Fetch requests, for tools that want only a few."""
+
+from collections.abc import Iterable
+
+from floodmark.admin.client import Admin, UnreachableError, check
+from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
+from floodmark.admin.topics import settings_in_force
+from floodmark.protocol import generated as wire
+from floodmark.protocol.batch import BatchHeader
+from floodmark.protocol.records import Record, read_records, split_batches
+
+READ_BYTES = 1 << 20
+_LAST_BY_NAME = 12
+_NO_END = 2**63
+
+
+async def fetch_batches(
+    admin: Admin, leader: int, topic: str, partition: int, offset: int
+) -> list[tuple[BatchHeader, memoryview]]:
+    """From the batch that holds the offset. None at the high watermark."""
+    shapes = wire.FetchRequest
+    wanted = shapes.FetchPartition(partition, -1, offset, partition_max_bytes=READ_BYTES)
+    request = shapes(topics=[shapes.FetchTopic(topic, partitions=[wanted])])
+    reply = await admin.ask(wire.FETCH, request, broker=leader, newest=_LAST_BY_NAME)
+    (data,) = reply.responses[0].partitions
+    check(data.error_code, None, f"{topic}-{partition}")
+    return list(split_batches(bytes(data.records or b"")))
+
+
+async def read_partitions(
+    admin: Admin, metadata: wire.MetadataResponse, indexes: Iterable[int]
+) -> dict[int, list[Record]]:
+    """All that a consumer can read now of the metadata's one topic, held in memory."""
+    (listed,) = metadata.topics
+    topic, states = listed.name or "", {each.partition_index: each for each in listed.partitions}
+    firsts, ends = [await list_offsets(admin, metadata, time) for time in (EARLIEST, LATEST)]
+    found: dict[int, list[Record]] = {}
+    for index in indexes:
+        key, state = (topic, index), states[index]
+        # Below its minimum ISR a new leader cannot learn its end, and serves what it is sure of.
+        if key not in firsts or (key not in ends and await _can_commit(admin, topic, state)):
+            raise UnreachableError(f"{topic}-{index} has no leader that tells where it ends.")
+        offset, found[index] = firsts[key], []
+        while offset < ends.get(key, _NO_END) and (
+            batches := await fetch_batches(admin, state.leader_id, topic, index, offset)
+        ):
+            data = (batch for header, batch in batches if not header.is_control)
+            found[index] += [r for batch in data for r in read_records(batch) if r.offset >= offset]
+            offset = batches[-1][0].next_offset
+    return found
+
+
+async def _can_commit(
+    admin: Admin, topic: str, state: wire.MetadataResponse.MetadataResponsePartition
+) -> bool:
+    minimum = int((await settings_in_force(admin, topic)).get("min.insync.replicas") or 1)
+    return len(state.isr_nodes) >= min(minimum, len(state.replica_nodes))

@@ -1,0 +1,157 @@
+"""How other processes of this user reach the supervisor of `floodmark up`.
+
+It listens on a Unix socket in a folder that only this user may enter. Links lead there from the
+data directory and from each broker's port. A connection carries one `Action` and one `Outcome`,
+each as a line of JSON.
+"""
+
+import os
+import socket
+import socketserver
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, get_args
+
+import msgspec
+
+from floodmark.errors import FloodmarkError
+from floodmark.local.messages import Effect, as_line
+from floodmark.local.mischief import hits
+from floodmark.local.supervisor import Supervisor
+
+LINK_NAME = "control.sock"
+MAX_ACTION_BYTES = 1 << 16
+_SILENCE_LIMIT_S = 10
+
+OnBrokers = Literal["start", "stop", "kill", "restart", "pause", "resume", "power_cut", "wipe"]
+
+
+class Action(msgspec.Struct, forbid_unknown_fields=True):
+    do: OnBrokers | Effect | Literal["isolate", "cut", "slow", "heal", "status"]
+    brokers: list[int] = []
+    clients: bool = False
+    ms: int = 0
+    api: str = ""
+    error: str = ""
+    times: int = 1
+    topic: str | None = None
+
+
+class BrokerStatus(msgspec.Struct):
+    id: int
+    state: Literal["running", "paused", "down"]
+    pid: int | None
+    cut_from: list[str]
+    delay_ms: int
+
+
+class Outcome(msgspec.Struct):
+    error: str | None = None
+    brokers: list[BrokerStatus] = []
+    requests_left_to_break: int = 0
+
+
+def perform(cluster: Supervisor, action: Action) -> Outcome:
+    match action.do, action.brokers:
+        case "status", []:
+            pass
+        case "heal", []:
+            cluster.heal()
+        case "isolate", [_, *_]:
+            cluster.isolate(*action.brokers, clients=action.clients)
+        case "cut", [a, b]:
+            cluster.cut(a, b)
+        case "slow", [id]:
+            cluster.slow(id, action.ms)
+        case (("error" | "delay" | "drop") as effect, []):
+            value = action.error if effect == "error" else action.ms
+            cluster.break_requests(
+                action.api, effect, value, times=action.times, topic=action.topic
+            )
+        case (verb, ids) if verb in get_args(OnBrokers) and (ids or verb == "start"):
+            getattr(cluster, verb)(*ids)
+        case _:
+            raise FloodmarkError(f"{action.do} cannot take {len(action.brokers)} broker(s).")
+    left = sum(each.times - hits(each) for each in cluster.mischief.requests)
+    return Outcome(None, [_status(cluster, id) for id in cluster.ids], left)
+
+
+def _status(cluster: Supervisor, id: int) -> BrokerStatus:
+    faults, process = cluster.mischief.faults_of(id), cluster.processes[id]
+    others = {"store": faults.cut_from_store, "clients": faults.cut_from_clients}
+    return BrokerStatus(
+        id,
+        "down" if process.has_ended else "paused" if process.is_paused else "running",
+        None if process.has_ended else process.pid,
+        [*map(str, faults.cut_from), *(name for name, is_cut in others.items() if is_cut)],
+        faults.delay_ms,
+    )
+
+
+def socket_folder() -> Path:
+    # Not the data directory: a socket's path may have only about 100 bytes.
+    folder = Path(tempfile.gettempdir(), f"floodmark-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode != stat.S_IFDIR | 0o700:
+        raise FloodmarkError(f"{folder} is open to other users. Remove it, or set TMPDIR.")
+    return folder
+
+
+def new_socket_path() -> Path:
+    return socket_folder() / f"{os.urandom(6).hex()}.sock"
+
+
+@contextmanager
+def serving(cluster: Supervisor, path: Path) -> Iterator[None]:
+    class Handler(socketserver.StreamRequestHandler):
+        timeout = _SILENCE_LIMIT_S
+
+        def handle(self) -> None:
+            with suppress(OSError):
+                try:
+                    line = self.rfile.readline(MAX_ACTION_BYTES)
+                    outcome = perform(cluster, msgspec.json.decode(line, type=Action))
+                except (FloodmarkError, msgspec.DecodeError) as error:
+                    outcome = Outcome(str(error))
+                self.wfile.write(as_line(outcome))
+
+    links = [cluster.plan.data / LINK_NAME]
+    links += [path.with_name(str(each.port)) for each in cluster.plan.brokers]
+    try:
+        server = socketserver.UnixStreamServer(str(path), Handler)
+    except OSError as error:
+        raise FloodmarkError(
+            f"Cannot listen on {path}: {error}. Set TMPDIR to a shorter path."
+        ) from None
+    for link in links:
+        link.unlink(missing_ok=True)
+        link.symlink_to(path)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        yield
+    finally:
+        for link in links:
+            if link.resolve() == path.resolve():
+                link.unlink()
+
+
+def ask(link: Path, action: Action) -> Outcome | None:
+    """None if no supervisor is there."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        try:
+            connection.connect(str(link.resolve()))
+        except OSError:
+            return None
+        connection.sendall(as_line(action))
+        answer = connection.makefile("rb").readline()
+    if not answer:
+        raise FloodmarkError("`floodmark up` ended before it answered.")
+    outcome = msgspec.json.decode(answer, type=Outcome)
+    if outcome.error:
+        raise FloodmarkError(outcome.error)
+    return outcome

@@ -1,0 +1,131 @@
+"""Requests that fail, wait or lose their reply. Only those of the user's clients are touched."""
+
+import os
+import re
+from collections.abc import Awaitable, Iterator
+from functools import partial
+from typing import Any, cast, get_args, get_type_hints
+
+from msgspec import Struct, structs
+
+from floodmark.broker.call import HANDLERS, Call, Line, RefreshFirst, Serve
+from floodmark.local.messages import HARNESS_CLIENT_ID, RequestFault
+from floodmark.protocol.generated import FETCH, METADATA, MetadataResponse
+
+_SPARED = re.compile(rf"broker-[0-9]+-\w+|{HARNESS_CLIENT_ID}")
+# Requests and responses have different names for the same thing.
+_SYNONYMS = (
+    ("name", "topic", "topic_name"),
+    ("partition_index", "partition", "index", "partition_id"),
+    ("topic_id",),
+    ("group_id",),
+    ("key",),
+    ("transactional_id",),
+    ("member_id",),
+    ("resource_type",),
+    ("resource_name",),
+)
+
+
+class Interceptor:
+    def __init__(self) -> None:
+        self._handlers = dict(HANDLERS)
+
+    def apply(self, faults: tuple[RequestFault, ...]) -> None:
+        for key, handler in self._handlers.items():
+            own = [fault for fault in faults if fault.api_key == key]
+            serve = partial(_intercept, handler.serve, own)
+            HANDLERS[key] = handler._replace(serve=serve) if own else handler
+
+
+def _intercept(serve: Serve[Any, Any], faults: list[RequestFault], call: Call, request: Any) -> Any:
+    if call.refreshed or _SPARED.fullmatch(call.client_id):
+        return serve(call, request)
+    matching = (each for each in faults if _concerns(call, request, each.topic))
+    fault = next(filter(_take_turn, matching), None)
+    if fault is None:
+        return serve(call, request)
+    if fault.effect == "delay":
+        raise RefreshFirst(after_ms=fault.value)
+    if fault.effect == "drop":
+        call.line = cast(Line, _DeadLine(call.line))
+        return serve(call, request)
+    if call.api is METADATA:  # Clients discard a reply that lists no brokers.
+        return _spoil_topics(cast(Awaitable[MetadataResponse], serve(call, request)), fault)
+    if getattr(request, "acks", None) == 0:
+        return call.line.drop("a fault failed a write with acks=0")
+    response = refusal(call.api.response, request, fault.value)
+    return structs.replace(response, error_code=0) if call.api is FETCH else response
+
+
+def _concerns(call: Call, request: Struct, name: str | None) -> bool:
+    topic = call.broker.image.topics_by_name.get(name or "")
+    return name is None or any(each in (name, topic and topic.id) for each in _topics_in(request))
+
+
+def _topics_in(message: Struct) -> Iterator[object]:
+    for name, value in structs.asdict(message).items():
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, Struct):
+                yield from _topics_in(each)
+            elif each and (name in ("name", "resource_name") or "topic" in name):
+                yield each
+
+
+def _take_turn(fault: RequestFault) -> bool:
+    with open(fault.tally, "ab", buffering=0) as tally:
+        if os.fstat(tally.fileno()).st_size >= fault.times:
+            return False
+        tally.write(b".")
+        return tally.tell() <= fault.times
+
+
+class _DeadLine:
+    """Replies leave in order, so the only way to lose one is to lose the connection."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._line, name)
+
+    def call_finished(self) -> None:
+        self._line.drop("a fault dropped a reply")
+
+
+async def _spoil_topics(work: Awaitable[MetadataResponse], fault: RequestFault) -> MetadataResponse:
+    response = await work
+    for topic in response.topics:
+        if fault.topic in (None, topic.name):
+            topic.error_code, topic.partitions = fault.value, []
+    return response
+
+
+def refusal(shape: type[Struct], asked: object, code: int) -> Struct:
+    """A response that has the error for each thing that the request, or a part of it, names."""
+    values: dict[str, object] = {}
+    given = structs.asdict(asked) if isinstance(asked, Struct) else {}
+    for name, kind in get_type_hints(shape).items():
+        synonyms = next((names for names in _SYNONYMS if name in names), ())
+        if name.endswith("error_code"):
+            values[name] = code
+        elif (inner := _item_shape(kind)) and can_fail(inner):
+            lists = (each for each in (given.get(name), *given.values()) if isinstance(each, list))
+            values[name] = [refusal(inner, each, code) for each in next(filter(None, lists), [])]
+        elif known := [given[each] for each in synonyms if given.get(each) is not None]:
+            values[name] = known[0]
+        elif synonyms and not given and type(asked) in (kind, *get_args(kind)):
+            values[name], asked = asked, None  # The request has a plain list of names or numbers.
+    return shape(**values)
+
+
+def can_fail(shape: type[Struct]) -> bool:
+    return any(
+        name.endswith("error_code") or ((inner := _item_shape(kind)) and can_fail(inner))
+        for name, kind in get_type_hints(shape).items()
+    )
+
+
+def _item_shape(kind: object) -> type[Struct] | None:
+    items = get_args(kind) if getattr(kind, "__origin__", None) is list else ()
+    return next((i for i in items if isinstance(i, type) and issubclass(i, Struct)), None)

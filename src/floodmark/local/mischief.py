@@ -1,0 +1,110 @@
+"""The network and request faults that are in force, and what they mean for each broker."""
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+from floodmark.config.setting import closest, quoted
+from floodmark.errors import FloodmarkError
+from floodmark.local.messages import Effect, Faults, RequestFault
+from floodmark.protocol.errors import ErrorCode
+
+MAX_DELAY_MS = 3_600_000
+MAX_TIMES = 1_000_000
+MAX_REQUEST_FAULTS = 100
+
+
+class Mischief:
+    def __init__(self, ids: list[int], tallies: Path) -> None:
+        self.isolated: dict[int, bool] = {}  # Whether from clients too.
+        self.cuts: dict[tuple[int, int], None] = {}
+        self.delays_ms: dict[int, int] = {}
+        self.requests: list[RequestFault] = []
+        self._ids = ids
+        self._tallies = tallies
+        self._serials = count(1)
+
+    def faults_of(self, id: int) -> Faults:
+        return Faults(
+            next(self._serials),
+            tuple(other for other in self._ids if other != id and self._are_cut(id, other)),
+            cut_from_store=id in self.isolated,
+            cut_from_clients=self.isolated.get(id, False),
+            delay_ms=self.delays_ms.get(id, 0),
+            requests=tuple(self.requests),
+        )
+
+    def _are_cut(self, a: int, b: int) -> bool:
+        return a in self.isolated or b in self.isolated or (min(a, b), max(a, b)) in self.cuts
+
+    def clear(self) -> None:
+        self.isolated, self.cuts, self.delays_ms, self.requests = {}, {}, {}, []
+
+    def cut(self, a: int, b: int) -> None:
+        if a == b:
+            raise FloodmarkError(f"Broker {a} cannot be cut off from itself. Name two brokers.")
+        self.cuts[min(a, b), max(a, b)] = None
+
+    def slow(self, id: int, ms: int) -> None:
+        self.delays_ms[id] = _whole("A delay in ms", ms, 0, MAX_DELAY_MS)
+
+    def break_requests(
+        self, api: str, effect: Effect, value: int | str, *, times: int, topic: str | None
+    ) -> RequestFault:
+        self.requests = [each for each in self.requests if hits(each) < each.times]
+        if len(self.requests) >= MAX_REQUEST_FAULTS:
+            raise FloodmarkError(f"{MAX_REQUEST_FAULTS} request faults are waiting. Heal first.")
+        self._tallies.mkdir(exist_ok=True)
+        fault = RequestFault(
+            _api_key(api),
+            effect,
+            _error_code(value)
+            if effect == "error"
+            else _whole("A delay in ms", value, 0, MAX_DELAY_MS),
+            topic,
+            _whole("The number of requests", times, 1, MAX_TIMES),
+            str(self._tallies / os.urandom(8).hex()),
+        )
+        self.requests.append(fault)
+        return fault
+
+
+def hits(fault: RequestFault) -> int:
+    tally = Path(fault.tally)
+    return min(tally.stat().st_size, fault.times) if tally.exists() else 0
+
+
+def _whole(what: str, value: object, lowest: int, highest: int) -> int:
+    if not (isinstance(value, int | float) and lowest <= value <= highest):
+        raise FloodmarkError(f"{what} must be a number from {lowest} to {highest}, not {value!r}.")
+    return round(value)
+
+
+def _api_key(name: str) -> int:
+    from floodmark.protocol import generated
+    from floodmark.protocol.schema import Api
+
+    keys = {each.name: each.key for each in vars(generated).values() if isinstance(each, Api)}
+    return keys[_known("API", name, keys)]
+
+
+def _error_code(error: int | str) -> int:
+    if isinstance(error, str) and not re.fullmatch("-?[0-9]{1,5}", error):
+        error = ErrorCode[_known("error", error, ErrorCode.__members__)]
+    if not int(error) or not -1 <= int(error) < 2**15:
+        raise FloodmarkError(f"{error} is no error code. Name one such as NOT_ENOUGH_REPLICAS.")
+    return int(error)
+
+
+def _known(kind: str, name: str, names: Iterable[str]) -> str:
+    def fold(text: str) -> str:
+        return re.sub("[-_ ]", "", text).lower()
+
+    by_folded = {fold(each): each for each in names}
+    if (folded := fold(str(name))) in by_folded:
+        return by_folded[folded]
+    guess = closest(folded, by_folded, similarity=0.6)
+    cure = f"Did you mean {by_folded[guess]}?" if guess else "Use Kafka's name for it."
+    raise FloodmarkError(f"There is no {kind} {quoted(str(name))}. {cure}")

@@ -1,0 +1,226 @@
+"""The cluster that a test owns, and what can be done to it."""
+
+import asyncio
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from floodmark.config.sources import layer
+from floodmark.errors import FloodmarkError
+from floodmark.local.messages import RequestFault
+from floodmark.local.mischief import hits
+from floodmark.local.supervisor import Supervisor, temporary_cluster
+from floodmark.testing.observer import Observer, as_settings
+
+QUICK_SETTINGS = {
+    "zookeeper.session.timeout.ms": "2000",
+    "replica.lag.time.max.ms": "2000",
+    "group.min.session.timeout.ms": "100",
+    "offsets.topic.num.partitions": "3",
+    "auto.leader.rebalance.enable": "false",  # Leaders move only when the test makes them.
+}
+_ZOOKEEPER_LIMIT_S = 2
+
+
+class BrokenRequests:
+    def __init__(self, fault: RequestFault) -> None:
+        self._fault = fault
+
+    @property
+    def hits(self) -> int:
+        """How many requests it has broken so far."""
+        return hits(self._fault)
+
+
+class Cluster(Observer):
+    """Real broker processes on loopback, numbered from 1. Nothing of them is left afterwards.
+
+    `config` holds broker settings. With `zookeeper`, the metadata is kept there, under a path of
+    its own.
+    """
+
+    def __init__(
+        self,
+        brokers: int = 3,
+        config: Mapping[str, object] | None = None,
+        zookeeper: str | None = None,
+    ) -> None:
+        self.brokers = list(range(1, brokers + 1))
+        self._settings = QUICK_SETTINGS | layer("config", as_settings(config))
+        self._zookeeper = zookeeper and f"{zookeeper.rstrip('/')}/floodmark-{os.urandom(6).hex()}"
+        self._started: Supervisor | None = None
+        self._held = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._started:
+            raise FloodmarkError("This cluster is running already.")
+        with ExitStack() as held:
+            held.callback(self._clear_zookeeper)
+            self._started = held.enter_context(
+                temporary_cluster(len(self.brokers), self._settings, self._zookeeper)
+            )
+            held.callback(setattr, self, "_started", None)
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    async def __aenter__(self) -> Self:
+        return await asyncio.to_thread(self.__enter__)
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.__exit__)
+
+    @property
+    def _supervisor(self) -> Supervisor:
+        if self._started is None:
+            raise FloodmarkError("The cluster is not running. Use it in a `with` block.")
+        return self._started
+
+    def _answering(self) -> dict[int, str]:
+        supervisor, mischief = self._supervisor, self._supervisor.mischief
+        awake = [
+            id
+            for id, process in supervisor.processes.items()
+            if not (process.has_ended or process.is_paused or mischief.isolated.get(id))
+        ]
+        awake.sort(key=lambda id: (id in mischief.isolated, mischief.delays_ms.get(id, 0)))
+        return {id: self.address(id) for id in awake}
+
+    # Looking
+
+    @property
+    def bootstrap_servers(self) -> str:
+        return self._supervisor.plan.bootstrap_servers
+
+    def address(self, broker: int) -> str:
+        return self._supervisor.plan.broker(broker).address
+
+    def data_directory(self, broker: int) -> Path:
+        return self._supervisor.plan.broker(broker).log_dir
+
+    def pid(self, broker: int) -> int | None:
+        """None while it is down."""
+        supervisor = self._supervisor
+        is_running = supervisor.is_running(supervisor.plan.broker(broker).id)
+        return supervisor.processes[broker].pid if is_running else None
+
+    def logs(self, broker: int | None = None) -> str:
+        """What one broker has logged, or each in turn."""
+        plans = map(self._supervisor.plan.broker, self.brokers if broker is None else [broker])
+        return "".join(each.log_file.read_text(errors="replace") for each in plans)
+
+    def timeline(self) -> str:
+        """Every fault and all that the brokers logged, in order of time."""
+        text = self._supervisor.log_file.read_text() + self.logs()
+        entries = re.split(r"(?m)^(?=[0-9]{4}-[0-9]{2}-[0-9]{2} )", text)
+        return "".join(sorted(entries, key=lambda entry: entry.split(" ", 2)[:2]))
+
+    def reset(self) -> None:
+        """Makes it a new, empty and healthy cluster at the same addresses. Make new clients."""
+        supervisor = self._supervisor
+        supervisor.wipe(*self.brokers)
+        supervisor.heal()
+        self._clear_zookeeper()
+        for path in supervisor.plan.data.glob("metadata.db*"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for path in supervisor.plan.data.glob("*.log"):
+            path.unlink()
+        supervisor.start()
+
+    def _clear_zookeeper(self) -> None:
+        if self._zookeeper:
+            from kazoo.client import KazooClient
+
+            servers, _, path = self._zookeeper.partition("/")
+            client = KazooClient(servers)
+            with suppress(client.handler.timeout_exception):  # A test may have stopped it.
+                client.start(_ZOOKEEPER_LIMIT_S)
+                client.delete(f"/{path}", recursive=True)
+            client.stop()
+            client.close()
+
+    # Breaking brokers
+
+    def kill(self, *brokers: int) -> None:
+        """As `kill -9` does: what they wrote stays in the page cache."""
+        self._supervisor.kill(*_named(brokers))
+
+    def stop(self, *brokers: int) -> None:
+        """As SIGTERM does: they hand their leaderships over first."""
+        self._supervisor.stop(*_named(brokers))
+
+    def start(self, *brokers: int) -> None:
+        """These, or all that are down. Returns once they serve, perhaps before they are in sync."""
+        self._supervisor.start(*brokers)
+
+    def restart(self, *brokers: int) -> None:
+        self._supervisor.restart(*_named(brokers))
+
+    def pause(self, *brokers: int) -> None:
+        """Freezes them, as a long garbage collection would."""
+        self._supervisor.pause(*_named(brokers))
+
+    def resume(self, *brokers: int) -> None:
+        self._supervisor.resume(*brokers or self.brokers)
+
+    def power_cut(self, *brokers: int) -> None:
+        """Kills them, and takes back every record that they had not fsynced."""
+        self._supervisor.power_cut(*_named(brokers))
+
+    def wipe(self, *brokers: int) -> None:
+        """Kills them, and erases their disks."""
+        self._supervisor.wipe(*_named(brokers))
+
+    # Breaking the network
+
+    def isolate(self, broker: int, clients: bool = False) -> None:
+        """Cuts it off from its peers and the metadata store, and from clients too if asked."""
+        self._supervisor.isolate(broker, clients=clients)
+
+    def cut(self, a: int, b: int) -> None:
+        """Silences the network between two brokers. Both keep their sessions."""
+        self._supervisor.cut(a, b)
+
+    def slow(self, broker: int, ms: int) -> None:
+        """Delays all that it sends to peers and clients."""
+        self._supervisor.slow(broker, ms)
+
+    def heal(self) -> None:
+        """Ends every network and request fault. Brokers that are down or paused stay so."""
+        self._supervisor.heal()
+
+    # Breaking requests
+
+    def fail_requests(
+        self, api: str, error: str | int, *, times: int = 1, topic: str | None = None
+    ) -> BrokenRequests:
+        """The next requests of an API, such as "Produce", get this error and have no effect."""
+        return BrokenRequests(
+            self._supervisor.break_requests(api, "error", error, times=times, topic=topic)
+        )
+
+    def delay_requests(
+        self, api: str, ms: int, *, times: int = 1, topic: str | None = None
+    ) -> BrokenRequests:
+        """They wait before they are served, and so do those behind them on their connection."""
+        return BrokenRequests(
+            self._supervisor.break_requests(api, "delay", ms, times=times, topic=topic)
+        )
+
+    def drop_replies(self, api: str, *, times: int = 1, topic: str | None = None) -> BrokenRequests:
+        """They take effect, and then their connection closes instead of answering."""
+        return BrokenRequests(
+            self._supervisor.break_requests(api, "drop", 0, times=times, topic=topic)
+        )
+
+
+def _named(brokers: tuple[int, ...]) -> tuple[int, ...]:
+    if not brokers:
+        raise FloodmarkError("Name at least one broker. `*cluster.brokers` names them all.")
+    return brokers

@@ -1,0 +1,291 @@
+"""Looking at a cluster and waiting for it, over the Kafka protocol."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from floodmark.admin import groups, topics
+from floodmark.admin.client import Admin, Target, UnreachableError, parse_servers
+from floodmark.admin.losses import LossView, list_losses
+from floodmark.admin.offsets import LATEST, list_offsets
+from floodmark.admin.records import read_partitions
+from floodmark.errors import FloodmarkError
+from floodmark.lab.profiles import PROFILES
+from floodmark.local.messages import HARNESS_CLIENT_ID
+from floodmark.protocol.generated import MetadataResponse
+
+DEFAULT_TIMEOUT_S = 30.0
+REQUEST_TIMEOUT_MS = 10_000
+_POLL_S = 0.01
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Partition:
+    topic: str
+    index: int
+    leader: int | None
+    leader_epoch: int
+    replicas: list[int]
+    isr: list[int]
+    high_watermark: int | None  # None while no leader tells it.
+
+
+@dataclass(frozen=True)
+class Record:
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]] = field(default_factory=list)
+
+
+def as_settings(config: Mapping[str, object] | None) -> dict[str, str]:
+    return {
+        key: str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in (config or {}).items()
+    }
+
+
+class Observer(ABC):
+    """Every method blocks, and may be called from any thread, with or without an event loop."""
+
+    @abstractmethod
+    def _answering(self) -> dict[int, str]:
+        """The addresses of the brokers that can answer, the best informed first."""
+
+    def _run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
+        if not (addresses := self._answering().values()):
+            raise UnreachableError("No broker can answer: each is down, paused or cut off.")
+        target = Target(parse_servers(",".join(addresses)), HARNESS_CLIENT_ID, REQUEST_TIMEOUT_MS)
+        with ThreadPoolExecutor(1) as thread:  # The caller's may have an event loop of its own.
+            return thread.submit(target.run, work).result()
+
+    def create_topic(
+        self,
+        name: str,
+        partitions: int | None = None,
+        replication_factor: int | None = None,
+        config: Mapping[str, object] | None = None,
+        *,
+        assignments: Sequence[Sequence[int]] = (),
+        profile: str | None = None,
+    ) -> str:
+        """Returns its name, once it has leaders. `assignments` lists each partition's brokers."""
+        settings = as_settings(config)
+        if profile is not None:
+            if profile not in PROFILES:
+                raise FloodmarkError(f"There is no profile {profile!r}. Use one of {[*PROFILES]}.")
+            settings = PROFILES[profile].topic_settings | settings
+            if not (replication_factor or assignments):
+                replication_factor = PROFILES[profile].replication_factor
+        self._run(
+            lambda admin: topics.create_topic(
+                admin,
+                name,
+                partitions=partitions,
+                factor=replication_factor,
+                assignments=assignments,
+                config=settings,
+            )
+        )
+        self._await(name, None, "a first leader", lambda each: each.leader is not None)
+        return name
+
+    def alter_topic(self, name: str, config: Mapping[str, object]) -> None:
+        self._run(lambda admin: topics.alter_topic(admin, name, as_settings(config)))
+
+    # Looking
+
+    def partitions(self, topic: str) -> list[Partition]:
+        async def look(admin: Admin) -> list[Partition]:
+            metadata = await self._metadata(admin, topic)
+            ends = await list_offsets(admin, metadata, LATEST, timeout_ms=REQUEST_TIMEOUT_MS)
+            return [
+                Partition(
+                    topic,
+                    each.partition_index,
+                    each.leader_id if each.leader_id >= 0 else None,
+                    each.leader_epoch,
+                    each.replica_nodes,
+                    each.isr_nodes,
+                    ends.get((topic, each.partition_index)),
+                )
+                for each in metadata.topics[0].partitions
+            ]
+
+        return sorted(self._run(look), key=lambda each: each.index)
+
+    async def _metadata(self, admin: Admin, topic: str) -> MetadataResponse:
+        metadata, answering = await admin.metadata([topic]), self._answering()
+        topics.check_listed(metadata.topics[0])
+        metadata.brokers = [each for each in metadata.brokers if each.node_id in answering]
+        return metadata
+
+    def partition(self, topic: str, index: int = 0) -> Partition:
+        found = self.partitions(topic)
+        if not 0 <= index < len(found):
+            raise FloodmarkError(f"{topic} has partitions 0 to {len(found) - 1}, not {index}.")
+        return found[index]
+
+    def records(
+        self, topic: str, partition: int | None = None, *, timeout: float = DEFAULT_TIMEOUT_S
+    ) -> list[Record]:
+        """All that a consumer can read now, partition by partition. Waits out an election."""
+        count = len(self.partitions(topic))
+        indexes = range(count) if partition is None else [self.partition(topic, partition).index]
+
+        async def read(admin: Admin) -> list[Record]:
+            found = await read_partitions(admin, await self._metadata(admin, topic), indexes)
+            return [
+                Record(index, each.offset, each.timestamp, each.key, each.value, each.headers)
+                for index, records in found.items()
+                for each in records
+            ]
+
+        return self.wait_until(
+            f"{topic} to be readable", lambda: self._run(read), lambda _: True, timeout=timeout
+        )
+
+    def committed_offsets(self, group: str) -> dict[tuple[str, int], int]:
+        """By topic and partition."""
+        return self._run(lambda admin: groups.committed_offsets(admin, group))
+
+    def losses(self, *, include_uncommitted: bool = False) -> list[LossView]:
+        """The loss ledger, as `floodmark losses list` shows it."""
+        return self._run(lambda admin: list_losses(admin, everything=include_uncommitted))
+
+    # Waiting
+
+    def wait_until(
+        self,
+        what: str,
+        look: Callable[[], T],
+        holds: Callable[[T], object] = bool,
+        *,
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> T:
+        """Looks again and again until what it sees holds, and returns that."""
+        __tracebackhide__ = True
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                if holds(seen := look()):
+                    return seen
+                last = repr(seen)
+            except (FloodmarkError, TimeoutError) as error:
+                last = str(error)
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"Waited {timeout:g} s for {what}. Last seen: {last[:2000]}")
+            time.sleep(_POLL_S)
+
+    def _await(
+        self,
+        topic: str,
+        index: int | None,
+        what: str,
+        holds: Callable[[Partition], bool],
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> Partition:
+        __tracebackhide__ = True
+        return self.wait_until(
+            f"{topic if index is None else f'{topic}-{index}'} to have {what}",
+            lambda: self.partitions(topic) if index is None else [self.partition(topic, index)],
+            lambda seen: all(map(holds, seen)),
+            timeout=timeout,
+        )[0]
+
+    def wait_for_leader(
+        self,
+        topic: str,
+        partition: int = 0,
+        *,
+        broker: int | None = None,
+        other_than: int | None = None,
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> int:
+        """Returns the leader. One that is down or paused does not count."""
+        what = "a leader" if broker is None else f"broker {broker} as leader"
+
+        def holds(each: Partition) -> bool:
+            is_wanted = broker in (None, each.leader) and each.leader != other_than
+            return is_wanted and each.leader in self._answering()
+
+        what += "" if other_than is None else f" other than broker {other_than}"
+        leader = self._await(topic, partition, what, holds, timeout).leader
+        assert leader is not None
+        return leader
+
+    def wait_for_offline(
+        self, topic: str, partition: int = 0, *, timeout: float = DEFAULT_TIMEOUT_S
+    ) -> Partition:
+        return self._await(topic, partition, "no leader", lambda p: p.leader is None, timeout)
+
+    def wait_for_isr(
+        self,
+        topic: str,
+        partition: int | None = None,
+        *,
+        size: int | None = None,
+        brokers: Iterable[int] | None = None,
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> Partition:
+        """For exactly so many, or exactly these, or else all replicas; of one partition, or all."""
+        wanted = None if brokers is None else sorted(brokers)
+
+        def holds(each: Partition) -> bool:
+            if wanted is not None:
+                return sorted(each.isr) == wanted
+            return len(each.isr) == (len(each.replicas) if size is None else size)
+
+        what = (
+            f"the ISR {wanted}"
+            if wanted is not None
+            else f"{'all' if size is None else size} in sync"
+        )
+        return self._await(topic, partition, what, holds, timeout)
+
+    def wait_for_records(
+        self, topic: str, count: int, *, timeout: float = DEFAULT_TIMEOUT_S
+    ) -> list[Record]:
+        """Until at least so many can be read. Returns them all."""
+        found: list[Record] = []
+
+        def look() -> int:
+            found[:] = self.records(topic, timeout=0)
+            return len(found)
+
+        self.wait_until(f"{count} record(s) in {topic}", look, count.__le__, timeout=timeout)
+        return found
+
+    def wait_for_committed(
+        self,
+        group: str,
+        topic: str,
+        partition: int,
+        offset: int,
+        *,
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> None:
+        self.wait_until(
+            f"group {group} to commit offset {offset} of {topic}-{partition}",
+            lambda: self.committed_offsets(group),
+            lambda seen: seen.get((topic, partition), -1) >= offset,
+            timeout=timeout,
+        )
+
+    def wait_for_losses(
+        self, *, include_uncommitted: bool = False, timeout: float = DEFAULT_TIMEOUT_S
+    ) -> list[LossView]:
+        """Until the ledger has an entry, and none waits for a replica to report."""
+        return self.wait_until(
+            "the replicas to report a loss",
+            lambda: self.losses(include_uncommitted=include_uncommitted),
+            lambda seen: seen and not any(each.awaiting for each in seen),
+            timeout=timeout,
+        )

@@ -1,0 +1,132 @@
+"""The ledger after the example: 900 were read, and the survivor had 350."""
+
+import base64
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from floodmark.protocol.records import Record, build_batch
+from tests.support.commands import fail, report, run, running, succeed
+
+OLD = [
+    Record(
+        n,
+        1000 + n,
+        b"key %d" % n,
+        b"\xff\x00%d" % n if n % 2 else None,
+        [("h", b"\x80"), ("n", None)],
+    )
+    for n in range(901)
+]
+
+
+def content(records):
+    return [(each.timestamp, each.key, each.value, each.headers) for each in records]
+
+
+def write(cluster, records):
+    with cluster.wire(1) as wire:
+        for start in range(0, len(records), 50):
+            batch = build_batch(records[start : start + 50], compression=start // 50 % 5)
+            assert wire.produce("t", batch).error_code == 0
+
+
+@pytest.fixture
+def forked(start_cluster):
+    """Broker 3 leads alone. Broker 1 has all the old records, and broker 2 up to `second_end`."""
+
+    def stage(second_end=901, **config):
+        cluster = start_cluster(config={"broker.session.timeout.ms": 2000} | config)
+        cluster.create_topic("t", assignments=[[1, 2, 3]], profile="available")
+        write(cluster, OLD[:351])
+        cluster.kill(3)
+        write(cluster, OLD[351:second_end])
+        cluster.kill(2)
+        write(cluster, OLD[second_end:])
+        cluster.kill(1)
+        cluster.start(3)
+        cluster.wait_for_leader("t", broker=3)
+        return cluster, ("-b", cluster.bootstrap_servers)
+
+    return stage
+
+
+def test_one_entry_that_exports_and_replays_all_550(forked):
+    cluster, where = forked()
+    (entry,) = report("losses", "list", *where)
+    id = entry["id"]
+    assert (entry["status"], entry["first_offset"], entry["awaiting"]) == ("possible", 351, [1, 2])
+    assert "Start brokers 1, 2" in fail("losses", "export", id, *where)
+    assert "no entry" in fail("losses", "replay", "nonsense", *where)
+
+    cluster.start()
+    cluster.wait_for_losses()
+    (entry,) = report("losses", "list", *where)
+    fields = ("id", "topic", "partition", "first_offset", "last_offset", "records", "saved_on")
+    assert [entry[name] for name in fields] == [id, "t", 0, 351, 900, 550, [1, 2]]
+    assert "lost-records" in [
+        each["check"] for each in json.loads(run("audit", "--json", *where).stdout)
+    ]
+
+    def decoded(field):
+        return (
+            base64.b64decode(field["base64"])
+            if isinstance(field, dict)
+            else field and field.encode()
+        )
+
+    cluster.kill(1)  # The other copy is enough.
+    lines = map(json.loads, succeed("losses", "export", id, *where).splitlines())
+    assert [
+        Record(
+            e["offset"],
+            e["timestamp"],
+            decoded(e["key"]),
+            decoded(e["value"]),
+            [(n, decoded(v)) for n, v in e["headers"]],
+        )
+        for e in lines
+    ] == OLD[351:]
+
+    assert b"Replayed 550" in succeed("losses", "replay", id, *where)
+    assert b"already" in succeed("losses", "replay", id, *where)
+    assert content(cluster.records("t")) == content(OLD)
+    cluster.create_topic("copy", replication_factor=2)
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda _: succeed("losses", "replay", id, "--to", "copy", *where), "12"))
+    assert content(cluster.records("copy")) == content(OLD[351:])
+    assert cluster.losses()[0].replayed_to == ["copy", "t"]
+
+
+def test_a_replay_that_is_cut_short_or_followed_by_more_records_doubles_nothing(forked, tmp_path):
+    cluster, where = forked(second_end=601)
+    cluster.start(2)
+    (loss,) = cluster.wait_until("broker 2's report", cluster.losses, lambda seen: seen[0].records)
+    cluster.drop_replies("Produce", times=2)
+    stuck = cluster.delay_requests("Produce", 600_000)
+    with running(tmp_path / "log", "losses", "replay", loss.id, *where) as first:
+        cluster.wait_until("the third write", lambda: stuck.hits)
+        first.process.kill()
+    assert 351 < len(cluster.records("t")) < 601
+    assert b"More may be on broker 1" in run("losses", "replay", loss.id, *where).stderr
+    assert content(cluster.records("t")) == content(OLD[:601])
+
+    cluster.start(1)
+    assert [each.records for each in cluster.wait_for_losses()] == [550]
+    assert b"Replayed 300" in succeed("losses", "replay", loss.id, *where)
+    assert content(cluster.records("t")) == content(OLD)
+
+
+def test_the_entry_outlives_its_saved_records_and_says_so(forked):
+    limits = {"floodmark.saved.tails.max.ms": 0, "floodmark.metadata.snapshot.entries": 2}
+    cluster, where = forked(**limits)
+    cluster.start()
+    cluster.wait_for_losses()
+    cluster.restart(*cluster.brokers)
+    # Restarting may take another unclean election, which turns out to be harmless.
+    (loss,) = cluster.wait_until(
+        "expiry", cluster.losses, lambda seen: not seen[-1].saved_on and len(seen) == 1
+    )
+    assert (loss.status, loss.records) == ("expired", 550)
+    assert "passed their limits" in fail("losses", "replay", loss.id, *where)
