@@ -8,7 +8,9 @@ WORKERS ?= 3
 up: .venv/runs
 	$(BIN)/floodmark up $(ARGS)
 
+# Tests start thousands of processes, and each would compile the source where Python may not cache it.
 test: .venv/tests
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: .venv/tests

@@ -56,7 +56,7 @@ def test_a_topics_life(admin, shared, name):
     assert refusal(shrink).code() == ErrorCode.INVALID_PARTITIONS
     result(admin.delete_topics([name]))
     assert refusal(admin.delete_topics([name])).code() == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
-    wait_until(lambda: not any(shared.directory(2).glob(f"{name}-*")), "its folders to go")
+    wait_until(lambda: not any(shared.data_directory(2).glob(f"{name}-*")), "its folders to go")
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_kafkas_topic_tool_and_dump_tool(shared, name):
     assert "PartitionCount: 2\tReplicationFactor: 3\tConfigs: min.insync.replicas=3" in described
 
     succeed("produce", name, "--partition", 0, "-b", shared.bootstrap_servers, stdin=b"on disk\n")
-    (segment,) = shared.directory(1).glob(f"{name}-0/*.log")
+    (segment,) = shared.data_directory(1).glob(f"{name}-0/*.log")
     dumped = apache_kafka.tool("DumpLogSegments", "--print-data-log", "--files", segment)
     assert "isvalid: true" in dumped
     assert "payload: on disk" in dumped
