@@ -3,10 +3,13 @@ BIN := .venv/bin
 # Most tests wait for other processes, so a few workers pay even on two cores.
 WORKERS ?= 3
 
-.PHONY: up test lint bench compat mutants soak
+.PHONY: up demo test lint bench compat mutants soak
 
 up: .venv/runs
 	$(BIN)/floodmark up $(ARGS)
+
+demo: .venv/runs
+	$(BIN)/floodmark demo $(ARGS)
 
 # Tests start thousands of processes, and each would compile the source where Python may not cache it.
 test: .venv/tests
@@ -22,6 +25,7 @@ lint: .venv/tests
 bench: .venv/tests
 	$(BIN)/python -m bench.compare $(ARGS)
 	$(BIN)/python -m bench.growth
+	$(BIN)/python -m bench.dashboard
 
 compat: .venv/tests
 	$(BIN)/pytest -q -n 2 compat $(ARGS)

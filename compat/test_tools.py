@@ -76,7 +76,7 @@ def test_offsets_deletion_and_log_dirs(shared, tool, topic, tmp_path):
     described = json.loads(
         tool("LogDirsCommand", "--describe", "--topic-list", topic).splitlines()[-1]
     )
-    (segment,) = shared.directory(1).glob(f"{topic}-0/*.log")
+    (segment,) = shared.data_directory(1).glob(f"{topic}-0/*.log")
     sizes = [each["logDirs"][0]["partitions"][0]["size"] for each in described["brokers"]]
     assert sizes == [segment.stat().st_size] * 3
     assert "payload: c" in apache_kafka.tool(

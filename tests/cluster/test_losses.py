@@ -8,6 +8,7 @@ import pytest
 
 from floodmark.protocol.records import Record, build_batch
 from tests.support.commands import fail, report, run, running, succeed
+from tests.support.wire import batch_of
 
 OLD = [
     Record(
@@ -113,7 +114,7 @@ def test_a_replay_that_is_cut_short_or_followed_by_more_records_doubles_nothing(
     assert content(cluster.records("t")) == content(OLD[:601])
 
     cluster.start(1)
-    assert [each.records for each in cluster.wait_for_losses()] == [550]
+    assert [(each.records, each.replayed_to) for each in cluster.wait_for_losses()] == [(550, [])]
     assert b"Replayed 300" in succeed("losses", "replay", loss.id, *where)
     assert content(cluster.records("t")) == content(OLD)
 
@@ -130,3 +131,46 @@ def test_the_entry_outlives_its_saved_records_and_says_so(forked):
     )
     assert (loss.status, loss.records) == ("expired", 550)
     assert "passed their limits" in fail("losses", "replay", loss.id, *where)
+
+
+def test_replay_leaves_out_what_the_partition_has_again(start_cluster):
+    cluster = start_cluster(config={"broker.session.timeout.ms": 2000})
+    where = ("-b", cluster.bootstrap_servers)
+    cluster.create_topic("t", assignments=[[1, 2, 3]], profile="available")
+    retried = batch_of(b"retried", producer_id=7, producer_epoch=0, base_sequence=0)
+
+    def lead_alone(broker):
+        cluster.kill(*cluster.brokers)
+        cluster.start(broker)
+        cluster.wait_for_leader("t", broker=broker)
+        return cluster.wire(broker)
+
+    def replay_after_return_of(broker):
+        cluster.start(broker)
+        (loss,) = cluster.wait_until(
+            "a report", lambda: [e for e in cluster.losses() if e.records]
+        )[:1]
+        succeed("losses", "replay", loss.id, *where)
+        return [each.value for each in cluster.records("t")]
+
+    cluster.kill(3)
+    with cluster.wire(1) as wire:
+        wire.produce("t", batch_of(b"lost"))
+        wire.produce("t", retried)
+    with lead_alone(3) as wire:
+        wire.produce("t", retried)
+    assert replay_after_return_of(2) == [b"retried", b"lost"]
+
+
+def test_replay_leaves_out_what_a_later_election_brought_back(forked):
+    cluster, where = forked()
+    cluster.start(2)
+    (loss,) = cluster.wait_until("broker 2's report", cluster.losses, lambda seen: seen[0].records)
+    cluster.kill(2, 3)
+    cluster.start(1)
+    cluster.wait_for_leader("t", broker=1)
+    cluster.start()
+    assert b"already" in succeed("losses", "replay", loss.id, *where)
+    assert content(cluster.records("t")) == content(OLD)
+    cluster.alter_topic("t", {"cleanup.policy": "compact"})
+    assert "--yes" in fail("losses", "replay", loss.id, *where)

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from floodmark.admin.moves import ongoing_moves
+from floodmark.admin.moves import ongoing_moves, reassign
 from floodmark.admin.topics import alter_settings, settings_in_force
 from floodmark.protocol.resources import ResourceType
 from tests.support import apache_kafka
@@ -153,3 +153,21 @@ def test_kafkas_reassignment_tool(start_cluster, tmp_path):
     cluster.wait_for_isr("t", brokers=[2, 3])
     assert "t-0 is completed" in tool(*by_plan, "--verify")
     assert len(cluster.records("t")) == 5
+
+
+def test_no_move_gives_up_on_a_broker_that_is_merely_down(start_cluster):
+    cluster = start_cluster(brokers=4)
+    where = ("-b", cluster.bootstrap_servers)
+    fill(cluster, cluster.create_topic("t", assignments=[[1, 2]], profile="logs"), 1)
+    cluster.stop(2)
+    cluster.stop(1)
+    assert "no leader to copy from" in fail("cluster", "drain", 1, *where)
+    assert "broker 1 may have its records" in fail("cluster", "forget", 2, "--yes", *where)
+    cluster.target.run(lambda admin: reassign(admin, {("t", 0): [3]}))
+    cluster.start(1)
+    cluster.wait_for_isr("t", brokers=[3])
+    assert (len(cluster.records("t")), cluster.losses(include_uncommitted=True)) == (1, [])
+    cluster.kill(1)
+    wait_until(
+        lambda: run("cluster", "forget", 1, 2, *where).returncode == 0, "both to be forgotten"
+    )

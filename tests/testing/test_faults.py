@@ -195,3 +195,15 @@ def test_a_delayed_request_takes_effect_late(cluster):
 def test_a_mistake_is_explained(floodmark_session_cluster, method, arguments, words):
     with pytest.raises(FloodmarkError, match=words):
         getattr(floodmark_session_cluster, method)(*arguments)
+
+
+def test_what_a_cut_held_back_dies_with_its_sender(cluster):
+    cluster.cut(1, 2)
+    cluster.cut(1, 3)
+    assert send(cluster, b"x", via=1, acks=1) is None
+    cluster.kill(1)
+    cluster.heal()
+    with pytest.raises(TimeoutError, match="3 in sync"):
+        cluster.wait_for_isr("t", size=3, timeout=0)
+    cluster.wait_for_leader("t")
+    assert values(cluster) == []

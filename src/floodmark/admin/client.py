@@ -132,21 +132,28 @@ class Admin:
                 failures.append(f"{address} ({describe_os_error(error)})")
                 continue
             if broker is None:
-                self._seeds = list(dict.fromkeys([address, *self._seeds]))
+                self.prefer(address)
             return connection
         raise UnreachableError(
             f"Cannot reach {', '.join(failures)}. Start a cluster with `floodmark up`, or name a "
             "running one with --bootstrap-server."
         )
 
+    def prefer(self, address: Address) -> None:
+        self._seeds = list(dict.fromkeys([address, *self._seeds]))
+
     async def _open(self, address: Address) -> Connection:
         connection = self._connections.get(address)
         if connection is None or connection.is_closed:
-            connection = self._connections[address] = await Connection.open(
+            connection = await Connection.open(
                 self.host,
                 address.host,
                 address.port,
                 client_id=self.target.client_id,
                 timeout_ms=min(CONNECT_TIMEOUT_MS, self.target.timeout_ms),
             )
+            if (rival := self._connections.get(address)) and not rival.is_closed:
+                connection.close()  # Another task opened one meanwhile.
+                return rival
+            self._connections[address] = connection
         return connection

@@ -40,8 +40,10 @@ class Election(Struct):
     error: str | None
 
 
-async def describe_cluster(admin: Admin) -> ClusterView:
-    metadata = await admin.metadata(None)
+async def describe_cluster(
+    admin: Admin, metadata: wire.MetadataResponse | None = None
+) -> ClusterView:
+    metadata = metadata or await admin.metadata(None)
     request = wire.DescribeClusterRequest(include_fenced_brokers=True)
     cluster = await admin.ask(wire.DESCRIBE_CLUSTER, request)
     check(cluster.error_code, cluster.error_message, "The cluster")

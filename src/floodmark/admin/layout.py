@@ -95,9 +95,10 @@ def _dispensability(draft: _Draft, key: Partition, broker: int) -> tuple[int, ..
     )
 
 
-def plan_drain(layout: Layout, broker: int, *, may_shrink: bool = False) -> Assignment:
+def plan_drain(layout: Layout, *brokers: int, may_shrink: bool = False) -> Assignment:
     draft = _Draft(layout)
-    for key in list(draft.held.get(broker, ())):
+    draft.brokers = [each for each in draft.brokers if each not in brokers]
+    for broker, key in [(each, key) for each in brokers for key in draft.held.get(each, ())]:
         if (newcomer := draft.best_newcomer(key, instead_of=broker)) is not None:
             draft.swap(key, broker, newcomer)
         elif may_shrink and len(draft.replicas[key]) > 1:

@@ -10,7 +10,7 @@ from floodmark.admin.client import Admin, UnreachableError
 from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
 from floodmark.events import name_brokers
-from floodmark.metadata.ledger import Loss, Piece, Span
+from floodmark.metadata.ledger import Loss, Piece, Replay, Span
 from floodmark.protocol.batch import BatchHeader, is_intact
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.extensions import LIST_LOSSES, READ_TAIL, ListLossesRequest, ReadTailRequest
@@ -70,7 +70,11 @@ async def list_losses(admin: Admin, *, everything: bool = False) -> list[LossVie
 def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
     spans = [piece.span for piece in loss.pieces]
     forked_at = loss.election.winner.tip[1] if loss.election else 0
-    replayed = (topic_names.get(each.topic_id) for each in loss.replays if each.done)
+    replayed = (
+        topic_names.get(id)
+        for id in {each.topic_id for each in loss.replays}
+        if not unreplayed(loss, [r for r in loss.replays if r.done and r.topic_id == id])
+    )
     return LossView(
         loss.id,
         loss.topic,
@@ -115,21 +119,26 @@ def _count(pieces: Iterable[Piece]) -> int:
 
 
 def all_spans(loss: Loss) -> list[Span]:
-    return _merged(piece.span for piece in loss.pieces)
+    return merged(piece.span for piece in loss.pieces)
 
 
 def kept_spans(loss: Loss) -> list[Span]:
-    return _merged(piece.span for piece in loss.pieces if piece.kept)
+    return merged(piece.span for piece in loss.pieces if piece.kept)
 
 
-def _merged(spans: Iterable[Span]) -> list[Span]:
-    merged: list[Span] = []
+def unreplayed(loss: Loss, replays: Iterable[Replay]) -> list[Span]:
+    covered = (span for each in replays for span in (*each.spans, *each.skipped))
+    return without(kept_spans(loss), covered)
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    joined: list[Span] = []
     for span in sorted(spans):
-        if merged and span.epoch == merged[-1].epoch and span.first_offset <= merged[-1].end_offset:
-            merged[-1] = merged[-1]._replace(end_offset=max(merged[-1].end_offset, span.end_offset))
+        if joined and span.epoch == joined[-1].epoch and span.first_offset <= joined[-1].end_offset:
+            joined[-1] = joined[-1]._replace(end_offset=max(joined[-1].end_offset, span.end_offset))
         else:
-            merged.append(span)
-    return merged
+            joined.append(span)
+    return joined
 
 
 def without(spans: Iterable[Span], unwanted: Iterable[Span]) -> list[Span]:

@@ -185,7 +185,7 @@ async def _measure(
         if leaders.get(key, -1) < 0:
             stuck = f"{key[0]}-{key[1]} has no leader"
         elif down := [broker for broker in move.target if broker not in running]:
-            stuck = f"broker {down[0]} is down"
+            stuck = f"broker {down[0]} is down: start it, or forget it"
     return Progress(len(moving), copied, total, stuck)
 
 

@@ -6,20 +6,23 @@ number that the destination holds. Two attempts at once send identical batches, 
 takes for retries.
 """
 
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from floodmark.admin.client import Admin, RefusedError, UnreachableError, check, error_name
-from floodmark.admin.losses import check_readable, find_loss, kept_spans, read_lost, without
+from floodmark.admin.losses import check_readable, find_loss, merged, read_lost, unreplayed, without
 from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
 from floodmark.admin.records import fetch_batches
 from floodmark.admin.topics import check_listed
 from floodmark.errors import FloodmarkError
+from floodmark.log.producers import REMEMBERED_BATCHES
 from floodmark.metadata.ledger import Loss, Replay, Span
 from floodmark.protocol import generated as wire
+from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import NOTE_REPLAY, NoteReplayRequest
 from floodmark.protocol.records import build_batch
@@ -55,12 +58,12 @@ async def replay_loss(admin: Admin, id: str, to: str | None) -> Replayed:
     while True:
         replays = [each for each in loss.replays if each.topic_id == listed.topic_id]
         # A replica that returned since the last replay may have brought more records.
-        new = without(kept_spans(loss), (span for each in replays for span in each.spans))
+        new = unreplayed(loss, replays)
         if unfinished := next((each for each in replays if not each.done), None):
             await writer.patiently(writer.finish, loss, unfinished)
             await _note(admin, loss, replace(unfinished, done=True))
         elif new:
-            await _note(admin, loss, await writer.patiently(writer.begin, new))
+            await _note(admin, loss, await writer.patiently(writer.begin, loss, new))
         else:
             if not replays:
                 check_readable(loss)
@@ -72,6 +75,14 @@ async def _note(admin: Admin, loss: Loss, replay: Replay) -> None:
     request = NoteReplayRequest(loss.id, len(loss.replays), msgspec.json.encode(replay))
     reply = await admin.ask(NOTE_REPLAY, request)
     check(reply.error_code, reply.error_message, "The ledger")
+
+
+def _is_retry(first: BatchHeader, second: BatchHeader) -> bool:
+    return (first.producer_epoch, first.base_sequence, first.last_offset_delta) == (
+        second.producer_epoch,
+        second.base_sequence,
+        second.last_offset_delta,
+    )
 
 
 class _Writer:
@@ -110,11 +121,29 @@ class _Writer:
             raise UnreachableError("It has no leader, or too few replicas in sync.")
         return firsts[key], ends[key]
 
-    async def begin(self, spans: list[Span]) -> Replay:
+    async def begin(self, loss: Loss, spans: list[Span]) -> Replay:
+        present = await self._present(loss, spans) if loss.topic_id == self._topic_id else []
         _, end = await self._ends()
         reply = await self._admin.ask(wire.INIT_PRODUCER_ID, wire.InitProducerIdRequest(None))
         check(reply.error_code, None, "A producer id")
-        return Replay(self._topic_id, self._partition, reply.producer_id, end, tuple(spans))
+        wanted = tuple(without(spans, present))
+        return Replay(
+            self._topic_id, self._partition, reply.producer_id, end, wanted, tuple(present)
+        )
+
+    async def _present(self, loss: Loss, spans: list[Span]) -> list[Span]:
+        """What a later election brought back, or an idempotent producer sent again."""
+        unanswered: dict[int, deque[BatchHeader]] = {}  # Only its last batches can have been.
+        async for header, _ in read_lost(self._admin, loss, spans):
+            if header.producer_id >= 0:
+                last = unanswered.setdefault(header.producer_id, deque(maxlen=REMEMBERED_BATCHES))
+                last.append(header)
+        epochs, found = {span.epoch for span in spans}, []
+        async for header in self._headers(min(span.first_offset for span in spans)):
+            twins = [h for h in unanswered.get(header.producer_id, ()) if _is_retry(h, header)]
+            same = [header] if header.leader_epoch in epochs else twins
+            found += [Span(each.leader_epoch, each.base_offset, each.next_offset) for each in same]
+        return merged(found)
 
     async def finish(self, loss: Loss, replay: Replay) -> None:
         written, sequence = await self._written(replay), 0
@@ -133,18 +162,19 @@ class _Writer:
             sequence += len(records)
 
     async def _written(self, replay: Replay) -> int:
-        first, end = await self._ends()
-        offset, written = max(first, replay.from_offset), 0
-        while offset < end and (
-            batches := await fetch_batches(
-                self._admin, self._leader, self.topic, self._partition, offset
-            )
-        ):
-            for header, _ in batches:
-                if header.producer_id == replay.producer_id:
-                    written = header.base_sequence + header.last_offset_delta + 1
-            offset = batches[-1][0].next_offset
+        written = 0
+        async for header in self._headers(replay.from_offset):
+            if header.producer_id == replay.producer_id:
+                written = header.base_sequence + header.last_offset_delta + 1
         return written
+
+    async def _headers(self, start: int) -> AsyncIterator[BatchHeader]:
+        first, end = await self._ends()
+        offset, where = max(first, start), (self._leader, self.topic, self._partition)
+        while offset < end and (batches := await fetch_batches(self._admin, *where, offset)):
+            for header, _ in batches:
+                yield header
+            offset = batches[-1][0].next_offset
 
     async def _produce(self, batch: bytes) -> None:
         shapes = wire.ProduceRequest

@@ -34,7 +34,7 @@ class Membership:
         self._clock = context.host.clock
         self._store = store
         self._id = context.config.broker_id
-        self._timeout_ms = context.config.session_timeout_ms
+        self.timeout_ms = context.config.session_timeout_ms
         self._renewed_ms = NEVER
         self._awake_since_ms = NEVER
         self._fenced = Wakeup(self._clock)
@@ -53,8 +53,8 @@ class Membership:
 
     async def renew(self) -> None:
         began_ms = self._clock.monotonic_ms()
-        self._timeout_ms = await self._store.renew_session(self.incarnation)
-        if self._clock.monotonic_ms() - self._renewed_ms > self._timeout_ms // 2:
+        self.timeout_ms = await self._store.renew_session(self.incarnation)
+        if self._clock.monotonic_ms() - self._renewed_ms > self.timeout_ms // 2:
             self._awake_since_ms = self._clock.monotonic_ms()
         self._renewed_ms = began_ms
         # The session may be a new one, and this broker fenced for the end of the last.
@@ -63,21 +63,21 @@ class Membership:
 
     def _extend_lease(self) -> None:
         if self.is_running:
-            self._context.lease_until_ms = self._renewed_ms + self._timeout_ms
+            self._context.lease_until_ms = self._renewed_ms + self.timeout_ms
 
     async def keep_session(self) -> None:
         while True:
-            await self._clock.sleep(self._timeout_ms // BEATS_PER_SESSION)
+            await self._clock.sleep(self.timeout_ms // BEATS_PER_SESSION)
             with suppress(StoreUnavailableError):
                 await self.renew()
 
     def _has_fresh_session(self) -> bool:
-        return self._clock.monotonic_ms() - self._renewed_ms <= self._timeout_ms // 2
+        return self._clock.monotonic_ms() - self._renewed_ms <= self.timeout_ms // 2
 
     def _trusts_silence(self) -> bool:
         # Whatever kept this broker from the store may have kept the others too.
         awake_ms = self._clock.monotonic_ms() - self._awake_since_ms
-        return self._has_fresh_session() and awake_ms >= self._timeout_ms
+        return self._has_fresh_session() and awake_ms >= self.timeout_ms
 
     # Registration
 
@@ -105,7 +105,7 @@ class Membership:
                     f"Broker id {self._id} is in use by the running broker at {last.peer_address}. "
                     "Give this one another broker.id, or stop that one."
                 )
-            await self._clock.sleep(self._timeout_ms // BEATS_PER_SESSION)
+            await self._clock.sleep(self.timeout_ms // BEATS_PER_SESSION)
 
     async def _try_to_join(
         self, directory: DataDirectory, found: Found, last: BrokerInfo | None
@@ -198,7 +198,7 @@ class Membership:
 
     async def watch_sessions(self) -> None:
         while True:
-            await self._fenced.wait(self._timeout_ms // BEATS_PER_SESSION)
+            await self._fenced.wait(self.timeout_ms // BEATS_PER_SESSION)
             if (me := self.registration) and me.fenced:
                 if await self._propose(self._register_again):
                     self._extend_lease()

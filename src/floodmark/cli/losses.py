@@ -9,7 +9,8 @@ import msgspec
 from floodmark.admin import losses as ledger
 from floodmark.admin.client import Admin, Target
 from floodmark.admin.replay import replay_loss
-from floodmark.cli.options import TEXT, json_option
+from floodmark.admin.topics import settings_in_force
+from floodmark.cli.options import TEXT, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table, printable, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.events import name_brokers
@@ -116,13 +117,20 @@ def _warn_if_partial(loss: Loss) -> None:
 @losses.command()
 @click.argument("id", type=TEXT)
 @click.option("--to", type=TEXT, metavar="TOPIC", help="[default: the topic that lost them]")
+@yes_option
 @talks_to_cluster()
-def replay(target: Target, id: str, to: str | None) -> None:
+def replay(target: Target, id: str, to: str | None, yes: bool) -> None:
     """Produce an entry's records again, at new offsets. A second run doubles nothing."""
+    topic = target.run(lambda admin: ledger.find_loss(admin, id)).topic
+    if to in (None, topic):
+        policy = target.run(lambda admin: settings_in_force(admin, topic))["cleanup.policy"]
+        if "compact" in (policy or ""):
+            danger = f"{topic} is compacted, so these old values will displace newer ones."
+            confirm(f"{danger} --to another topic is safe. Go on?", yes=yes)
     done = target.run(lambda admin: replay_loss(admin, id, to))
     where = f"{done.topic}-{done.partition}"
     if done.records:
         say(f"Replayed {done.records} record(s) to {where}.")
     else:
-        say(f"Its records have been replayed to {where} already.")
+        say(f"{where} has these records already.")
     _warn_if_partial(target.run(lambda admin: ledger.find_loss(admin, id)))

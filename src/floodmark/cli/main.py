@@ -11,7 +11,7 @@ from floodmark.errors import FloodmarkError
 
 COMMANDS = (
     *("up", "broker", "topic", "produce", "consume", "group", "cluster"),
-    *("explain", "audit", "losses", "tradeoffs", "verify", "simulate", "fault"),
+    *("explain", "audit", "losses", "tradeoffs", "verify", "simulate", "fault", "ui", "demo"),
 )
 
 

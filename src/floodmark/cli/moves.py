@@ -13,6 +13,7 @@ from floodmark.admin import moves
 from floodmark.admin.client import Admin
 from floodmark.admin.layout import Assignment, Layout, Partition
 from floodmark.cli.output import note, print_json, print_table, say, warn
+from floodmark.errors import FloodmarkError
 from floodmark.protocol.extensions import IDENTIFY
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -62,6 +63,15 @@ def show_plan(layout: Layout, targets: Assignment, *, as_json: bool) -> None:
         print_json(planned)
     elif planned:
         print_table(["TOPIC", "PARTITION", "FROM", "TO"], map(msgspec.structs.astuple, planned))
+
+
+def check_leaders(layout: Layout, targets: Assignment) -> None:
+    if offline := [key for key in targets if layout.leaders[key] < 0]:
+        raise FloodmarkError(
+            f"{offline[0][0]}-{offline[0][1]} has no leader to copy from. Start its brokers, "
+            f"{layout.replicas[offline[0]]}; or "
+            "`floodmark cluster forget` those that are gone for good."
+        )
 
 
 async def begin(admin: Admin, layout: Layout, targets: Assignment, pace: Pace) -> None:

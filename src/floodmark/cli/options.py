@@ -42,6 +42,12 @@ def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+ui_port_option = click.option(
+    "--ui-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="Serve pages here, on loopback.  [default: 9080, or any free port]",
+)
 override_option = click.option(
     "--override",
     "overrides",

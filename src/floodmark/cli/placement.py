@@ -6,11 +6,20 @@ from floodmark.admin import moves
 from floodmark.admin.client import Admin, Target
 from floodmark.admin.cluster import describe_cluster, elect_leaders
 from floodmark.admin.layout import Assignment, Layout, copies_needed, plan_drain, plan_rebalance
-from floodmark.cli.moves import Pace, begin, cancel, pace_options, see_through, show_plan
+from floodmark.cli.moves import (
+    Pace,
+    begin,
+    cancel,
+    check_leaders,
+    pace_options,
+    see_through,
+    show_plan,
+)
 from floodmark.cli.options import INT32_MAX, confirm, json_option, yes_option
 from floodmark.cli.output import note, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.errors import FloodmarkError
+from floodmark.events import name_brokers
 
 _broker_argument = click.argument("broker", type=click.IntRange(0, INT32_MAX))
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Only show the moves.")
@@ -20,12 +29,12 @@ def _cancel_option(help: str) -> click.Option:
     return click.Option(["--cancel", "cancelling"], is_flag=True, help=help)
 
 
-async def _layout_with(admin: Admin, broker: int) -> Layout:
+async def _layout_with(admin: Admin, *brokers: int) -> Layout:
     layout = await moves.read_layout(admin)
     known = {each.id for each in (await describe_cluster(admin)).brokers}
     known.update(*layout.replicas.values())
-    if broker not in known:
-        raise FloodmarkError(f"There is no broker {broker}. The cluster has {sorted(known)}.")
+    if unknown := [broker for broker in brokers if broker not in known]:
+        raise FloodmarkError(f"There is no broker {unknown[0]}. The cluster has {sorted(known)}.")
     return layout
 
 
@@ -51,9 +60,11 @@ def drain(
         if dry_run:
             note(f"This would copy {copies_needed(layout, targets)} replica(s).")
             return
+        check_leaders(layout, targets)
         await begin(admin, layout, targets, pace)
         is_done = await see_through(admin, _with_ongoing(layout, targets), pace)
         (note if as_json else say)(f"Broker {broker} is {'' if is_done else 'being '}drained.")
+        note("While it runs, new topics and `rebalance` can use it again.")
 
     if cancelling and not dry_run:
         target.run(lambda admin: cancel(admin, lambda _, move: broker in move.removing))
@@ -77,6 +88,7 @@ def rebalance(target: Target, dry_run: bool, cancelling: bool, pace: Pace, as_js
         if dry_run:
             note(f"This would copy {copies_needed(layout, targets)} replica(s).")
             return
+        check_leaders(layout, targets)
         await begin(admin, layout, targets, pace)
         if not await see_through(admin, _with_ongoing(layout, targets), pace):
             tell("The cluster is being rebalanced.")
@@ -93,19 +105,30 @@ def rebalance(target: Target, dry_run: bool, cancelling: bool, pace: Pace, as_js
 
 
 @click.command()
-@_broker_argument
+@click.argument("brokers", type=click.IntRange(0, INT32_MAX), nargs=-1, required=True)
 @yes_option
 @talks_to_cluster()
-def forget(target: Target, broker: int, yes: bool) -> None:
-    """Give up on a broker that will never return: replace its replicas, and remove its id."""
-    layout = target.run(lambda admin: _layout_with(admin, broker))
-    if broker in layout.racks:
+def forget(target: Target, brokers: tuple[int, ...], yes: bool) -> None:
+    """Give up on brokers that will never return: replace their replicas, and remove their ids."""
+    brokers = tuple(dict.fromkeys(brokers))
+    layout = target.run(lambda admin: _layout_with(admin, *brokers))
+    for broker in filter(layout.racks.__contains__, brokers):
         raise FloodmarkError(
             f"Broker {broker} is running. Use `floodmark cluster drain {broker}`, stop it, and "
             "then forget it."
         )
-    targets = plan_drain(layout, broker, may_shrink=True)
-    offline = [key for key in _with_ongoing(layout, targets) if layout.leaders[key] < 0]
+    targets = plan_drain(layout, *brokers, may_shrink=True)
+    held = target.run(moves.ongoing_moves)
+    leaving = {key: move.target for key, move in held.items() if set(move.replicas) & set(brokers)}
+    awaited = leaving | targets
+    offline = [key for key in awaited if layout.leaders[key] < 0]
+    for key in offline:
+        replicas = held[key].replicas if key in held else layout.replicas[key]
+        if others := [b for b in replicas if b not in layout.racks and b not in brokers]:
+            raise FloodmarkError(
+                f"{key[0]}-{key[1]} is offline, and {name_brokers(others)} may have its records. "
+                "Start those first, or name them too if they are gone as well."
+            )
     fewer = [key for key, replicas in targets.items() if len(replicas) < len(layout.replicas[key])]
     harms = [
         f"{len(keys)} partition(s), such as {keys[0][0]}-{keys[0][1]}, {harm}."
@@ -125,8 +148,9 @@ def forget(target: Target, broker: int, yes: bool) -> None:
             for each in await elect_leaders(admin, topic=topic, partition=partition, unclean=True):
                 if each.error:
                     raise FloodmarkError(f"{topic}-{partition}: {each.error}")
-        await see_through(admin, _with_ongoing(layout, targets), pace)
-        await moves.unregister(admin, broker)
+        await see_through(admin, awaited, pace)
+        for broker in brokers:
+            await moves.unregister(admin, broker)
 
     target.run(work)
-    say(f"Broker {broker} is forgotten.")
+    say(f"Forgot {name_brokers(brokers)}.")

@@ -19,6 +19,7 @@ from floodmark.lab.profiles import PROFILES
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import IDENTIFY
 
+_MINIMUM = "min.insync.replicas"
 _COUNT = click.IntRange(1, INT32_MAX)
 
 
@@ -86,17 +87,21 @@ def _assignments(ctx: click.Context, param: click.Parameter, text: str | None) -
 
 
 async def _warn_of_surprises(
-    admin: Admin, name: str, settings: Mapping[str, str], factor: int | None = None
+    admin: Admin, name: str, settings: Mapping[str, str], *, with_minimum: bool = True
 ) -> None:
     if (await admin.connect()).supports(IDENTIFY) and (inert := without_effect(settings)):
         warn(f"Stored, but without effect in Floodmark: {', '.join(inert)}.")
-    if wanted := int(settings.get("min.insync.replicas", 0)):
+    if with_minimum and (wanted := int(settings.get(_MINIMUM, 0))):
         (listed,) = (await admin.metadata([name])).topics
-        factor = factor or min(
-            (len(each.replica_nodes) for each in listed.partitions), default=wanted
-        )
-        if wanted > factor:
-            warn(f"min.insync.replicas={wanted} acts as {factor}, the replication factor.")
+        factor = min((len(each.replica_nodes) for each in listed.partitions), default=wanted)
+        _warn_of_minimum(wanted, factor)
+
+
+def _warn_of_minimum(minimum: int, factor: int) -> None:
+    if minimum > factor:
+        warn(f"min.insync.replicas={minimum} acts as {factor}, the replication factor.")
+    if minimum >= factor > 1:
+        warn(f"All {factor} replicas must be in sync, so any restart will stop acks=all writes.")
 
 
 @topic.command()
@@ -257,6 +262,8 @@ def alter(
             raise click.UsageError("--cancel goes alone. Make other changes afterwards.")
         topics.check_listed(target.run(lambda admin: admin.metadata([name])).topics[0])
         target.run(lambda admin: moves.cancel(admin, lambda key, _: key[0] == name))
+        (view,) = target.run(lambda admin: describe_topics(admin, [name]))
+        _warn_of_minimum(view.min_insync_replicas or 1, view.replication_factor)
         return
     if not (changes or partitions or factor or pace.throttle):
         raise click.UsageError("Say what to change, such as --config KEY=VALUE or --partitions N.")
@@ -266,20 +273,37 @@ def alter(
         # So that a refusal of any part leaves all undone.
         if partitions:
             await topics.grow_topic(admin, name, partitions, dry_run=True)
-        if factor:
-            plan_factor(await read_layout(admin), name, factor)
+        later = await _check_factor(admin, name, factor, changes, pace) if factor else {}
         if changes:
-            await topics.alter_topic(admin, name, changes)
+            await topics.alter_topic(
+                admin, name, {k: v for k, v in changes.items() if k not in later}
+            )
         if partitions:
             await topics.grow_topic(admin, name, partitions)
         is_done = not (factor or pace.throttle) or await _move(admin, name, factor, pace)
+        if later:
+            await topics.alter_topic(admin, name, later)
         say(f"Altered topic {name}." if is_done else f"The replicas of {name} are being moved.")
         _tell_client_settings(profile)
-        in_force = await topics.settings_in_force(admin, name) if factor else {}
-        minimum = {k: v for k, v in in_force.items() if k == "min.insync.replicas" and v}
-        await _warn_of_surprises(admin, name, minimum | settings, factor)
+        await _warn_of_surprises(admin, name, settings, with_minimum=not factor)
 
     target.run(work)
+
+
+async def _check_factor(
+    admin: Admin, name: str, factor: int, changes: Mapping[str, str | None], pace: moves.Pace
+) -> dict[str, str]:
+    """Returns the settings that had better wait for the new replicas."""
+    layout = await read_layout(admin)
+    targets = plan_factor(layout, name, factor)
+    moves.check_leaders(layout, targets)
+    old = (await topics.settings_in_force(admin, name))[_MINIMUM] or "1"
+    new = changes.get(_MINIMUM) or old
+    if not new.isdecimal():
+        return {}  # The cluster will refuse it, and say why.
+    _warn_of_minimum(int(new), factor)
+    grows = any(len(layout.replicas[key]) < factor for key in targets)
+    return {_MINIMUM: new} if pace.wait and grows and int(new) > int(old) else {}
 
 
 async def _move(admin: Admin, name: str, factor: int | None, pace: moves.Pace) -> bool:

@@ -2,17 +2,17 @@
 
 import shlex
 import shutil
-import signal
 import sys
-import threading
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from floodmark.cli.options import TEXT, override_option
+from floodmark.cli.options import TEXT, override_option, ui_port_option
 from floodmark.cli.output import note, print_table, say, warn
+from floodmark.cli.signals import interrupt_on_signals, wait_for_interrupt
 from floodmark.config.sources import layer, read_environment
 from floodmark.errors import FloodmarkError
 from floodmark.local import control
@@ -27,6 +27,10 @@ from floodmark.local.plan import (
 )
 from floodmark.local.processes import BrokerProcess
 from floodmark.local.supervisor import Supervisor
+from floodmark.web.server import WebServer
+
+if TYPE_CHECKING:
+    from floodmark.admin.client import Target
 
 DEFAULT_BROKERS = 3
 
@@ -86,6 +90,8 @@ def _topics(
     help="Create this topic unless it exists. May be repeated.",
 )
 @override_option
+@ui_port_option
+@click.option("--no-ui", is_flag=True, help="Serve no dashboard.")
 def up(
     brokers: int | None,
     port: int,
@@ -95,6 +101,8 @@ def up(
     zookeeper: str | None,
     topics: dict[str, int | None],
     overrides: dict[str, str],
+    ui_port: int | None,
+    no_ui: bool,
 ) -> None:
     """Run a cluster on this machine, until SIGTERM or Ctrl-C."""
     plan = plan_cluster(
@@ -108,7 +116,8 @@ def up(
     )
     for warning in plan.warnings:
         warn(warning)
-    _interrupt_on_signals()
+    web = None if no_ui else WebServer(ui_port)
+    interrupt_on_signals()
     socket_path = control.new_socket_path()
     supervisor = Supervisor(plan, leftovers=[socket_path], on_end=partial(_report_end, plan))
     with suppress(KeyboardInterrupt), supervisor as cluster, ExitStack() as serving:
@@ -116,8 +125,10 @@ def up(
         serving.enter_context(control.serving(cluster, socket_path))
         if topics:
             _create_topics(plan, topics)
-        _welcome(cluster, next(iter(topics), "demo"))
-        threading.Event().wait()
+        if web:
+            web.start(partial(_target, plan), cluster)
+        _welcome(cluster, next(iter(topics), "demo"), web)
+        wait_for_interrupt()
 
 
 def _from_environment() -> dict[str, str]:
@@ -130,16 +141,14 @@ def _from_environment() -> dict[str, str]:
     return values
 
 
-def _interrupt_on_signals() -> None:
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
-        numbers.append(signal.SIGHUP)
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
+def _target(plan: Plan) -> "Target":
+    from floodmark.admin.client import Target, parse_servers
+
+    return Target(parse_servers(",".join(each.local_address for each in plan.brokers)))
 
 
 def _create_topics(plan: Plan, topics: dict[str, int | None]) -> None:
-    from floodmark.admin.client import Admin, Target, parse_servers
+    from floodmark.admin.client import Admin
     from floodmark.admin.topics import create_topic
 
     async def create(admin: Admin) -> None:
@@ -151,7 +160,7 @@ def _create_topics(plan: Plan, topics: dict[str, int | None]) -> None:
                 warn(f"Topic {name} exists with {existing} partition(s), and is left as it is.")
 
     try:
-        Target(parse_servers(plan.brokers[0].local_address)).run(create)
+        _target(plan).run(create)
     except FloodmarkError as error:
         raise FloodmarkError(f"--topic failed. {error}") from None
 
@@ -166,11 +175,13 @@ def _command() -> str:
     )
 
 
-def _welcome(cluster: Supervisor, topic: str) -> None:
+def _welcome(cluster: Supervisor, topic: str, web: WebServer | None) -> None:
     plan = cluster.plan
     first, command = plan.brokers[0], _command()
     where = "" if first.address == f"{LOOPBACK}:9092" else f" -b {plan.bootstrap_servers}"
     say(f"Floodmark is ready. Bootstrap servers: {plan.bootstrap_servers}")
+    if web:
+        say(f"Dashboard: {web.address}")
     say()
     print_table(
         ["BROKER", "PORT", "PID", "LOG"],

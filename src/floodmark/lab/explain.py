@@ -91,6 +91,10 @@ def _durability(choice: Choice, survives: int) -> str:
             f"An acknowledged record is on at least {_brokers(survives + 1)}, so {survives} may "
             "be lost for good at any moment."
         )
+        if choice.unclean:
+            promise += " That holds only while another of them stays up."
+    if choice.fsync and choice.acks == "1" and choice.replication_factor > 1:
+        return f"{promise} The fsync does not help, since a follower takes over without it."
     if choice.fsync:
         return f"{promise} Each copy is fsynced first, so a power cut loses none."
     return f"{promise} Copies are not fsynced first, so a power cut can count as a lost disk."
@@ -112,7 +116,12 @@ def _availability(choice: Choice, survives: int) -> str:
 
 
 def _consistency(choice: Choice) -> str:
-    if choice.unclean and choice.min_insync_replicas < choice.replication_factor:
+    if choice.unclean and choice.min_insync_replicas == choice.replication_factor > 1:
+        return (
+            "History can fork, if a replica that lost its power or its disk is the first one back: "
+            "it leads without waiting for the others. The loss ledger keeps what is discarded."
+        )
+    if choice.unclean and choice.replication_factor > 1:
         return (
             f"History can fork. With {_brokers(choice.min_insync_replicas)} merely down at a bad "
             "moment, a stale replica leads and reuses offsets that consumers have read. The loss "

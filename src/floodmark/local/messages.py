@@ -26,6 +26,7 @@ class Faults(msgspec.Struct, frozen=True):
     cut_from_clients: bool = False
     delay_ms: int = 0
     requests: tuple[RequestFault, ...] = ()
+    ended: tuple[int, ...] = ()  # These have just died, and what a cut held of theirs with them.
 
 
 class Orders(msgspec.Struct):

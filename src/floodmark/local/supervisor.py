@@ -11,11 +11,13 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Self
+
+from msgspec.structs import replace
 
 from floodmark.config.sources import write_properties
 from floodmark.errors import FloodmarkError
@@ -198,7 +200,7 @@ class Supervisor:
             for id in ids:
                 self.processes[id].resume()
 
-    def _end(self, ids: Iterable[int], number: signal.Signals) -> None:
+    def _end(self, ids: Sequence[int], number: signal.Signals) -> None:
         processes = [self.processes[id] for id in ids]
         for process in processes:
             process.send(number)
@@ -209,6 +211,9 @@ class Supervisor:
             if not process.await_end(max(deadline - time.monotonic(), 0)):
                 process.send(signal.SIGKILL)
                 process.await_end()
+        for id, survivor in self.processes.items():
+            if (faults := self.mischief.faults_of(id)).cut_from:
+                survivor.impose(replace(faults, ended=tuple(ids)))
 
     # The network and requests
 

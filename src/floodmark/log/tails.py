@@ -16,6 +16,7 @@ from floodmark.host.interface import Clock, Disk
 from floodmark.log.segment import Segment, SegmentSummary, segment_path
 from floodmark.protocol.batch import BatchHeader
 
+FORKED = "may hold committed records"
 DAMAGED = "torn or damaged"  # Such a tail may not hold batches at all, so it is never filed.
 _COPY_BYTES = 1 << 20
 
@@ -64,14 +65,16 @@ class SavedTails:
         return frozenset(names), {name: tail for name in names if (tail := self._unfiled(name))}
 
     def _unfiled(self, name: str) -> Tail | None:
-        folder = self._directory / name
-        if self._disk.exists(folder / "filed") or not self._disk.exists(folder / "tail.json"):
-            return None
-        with suppress(msgspec.DecodeError):
-            tail = msgspec.json.decode(
-                read_file(self._disk, folder / "tail.json") or b"", type=Tail
-            )
-            return None if tail.cause == DAMAGED else tail
+        tail = None if self._disk.exists(self._directory / name / "filed") else self._label(name)
+        return tail if tail and tail.cause != DAMAGED else None
+
+    def _is_forked(self, name: str) -> bool:
+        return (tail := self._label(name)) is not None and tail.cause == FORKED
+
+    def _label(self, name: str) -> Tail | None:
+        with suppress(msgspec.DecodeError, NotADirectoryError):
+            text = read_file(self._disk, self._directory / name / "tail.json")
+            return msgspec.json.decode(text or b"", type=Tail)
         return None
 
     def mark_filed(self, name: str) -> None:
@@ -95,12 +98,13 @@ class SavedTails:
         return b""
 
     def expire(self, *, max_bytes: int, max_age_ms: int) -> list[PurePath]:
-        """Remove the oldest tails. Size alone never removes the newest, and nothing removes
-        one that has yet to be filed."""
+        """Remove the oldest tails, and those that may be committed last. Size alone never removes
+        every one, and nothing removes one that has yet to be filed."""
         expired = []
         total = 0
         oldest_kept = f"{self._clock.wall_ms() - max_age_ms:015}"
-        for rank, name in enumerate(reversed(self._disk.list(self._directory))):
+        newest_first = reversed(self._disk.list(self._directory))
+        for rank, name in enumerate(sorted(newest_first, key=self._is_forked, reverse=True)):
             folder = self._directory / name
             if not self._disk.exists(folder / "tail.json") and name >= oldest_kept:
                 continue  # It may still be being written.

@@ -1,7 +1,8 @@
 """The cluster as of one position in the metadata log, and how a record changes it."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 import msgspec
 from msgspec.structs import replace
@@ -13,8 +14,19 @@ from floodmark.metadata.model import NO_LEADER, BrokerInfo, PartitionState, Topi
 
 # A broker that missed more deletions than this sets the logs aside instead of removing them.
 MAX_REMEMBERED_DELETIONS = 1000
+MAX_RECENT_CHANGES = 5000
 
 Touched = dict[bytes, None]  # Ids of the topics that changed, in order.
+
+
+class Change(NamedTuple):
+    """Of a partition's leader or ISR."""
+
+    time_ms: int
+    topic: str
+    partition: int
+    old: PartitionState
+    new: PartitionState
 
 
 class _Snapshot(msgspec.Struct):
@@ -43,6 +55,8 @@ class Image:
         self.deleted_topics: list[bytes] = []
         self.throttles: dict[int, dict[str, str]] = {}  # By broker.
         self.ledger = Ledger()
+        self.recent_changes: deque[Change] = deque(maxlen=MAX_RECENT_CHANGES)  # In no snapshot.
+        self._time_ms = 0
 
     def is_running(self, broker: int) -> bool:
         return broker in self.brokers and not self.brokers[broker].fenced
@@ -76,7 +90,7 @@ class Image:
 
     def apply(self, entry: records.Entry, touched: Touched) -> None:
         self.position += 1
-        self.cluster_id = entry.cluster_id
+        self.cluster_id, self._time_ms = entry.cluster_id, entry.time_ms
         for record in entry.records:
             self._apply(record, touched)
 
@@ -124,10 +138,15 @@ class Image:
             case _:
                 topic = self.topics[record.topic]
                 state = topic.partitions[record.partition]
-                topic.partitions[record.partition] = self._changed(topic, state, record)
+                self._set(topic, record.partition, self._changed(topic, state, record))
                 if state.move:
                     _lift_idle_throttle(topic)
                 touched[topic.id] = None
+
+    def _set(self, topic: Topic, index: int, new: PartitionState) -> None:
+        old, topic.partitions[index] = topic.partitions[index], new
+        if old.leader_epoch != new.leader_epoch or sorted(old.isr) != sorted(new.isr):
+            self.recent_changes.append(Change(self._time_ms, topic.name, index, old, new))
 
     def _changed(
         self, topic: Topic, state: PartitionState, record: records.PartitionRecord
@@ -235,7 +254,7 @@ class Image:
             if broker in old.replicas and (new := change(topic, index, old)) != old:
                 if (new.leader_epoch, new.isr) != (old.leader_epoch, old.isr):
                     new = replace(new, cause=cause)
-                topic.partitions[index] = new
+                self._set(topic, index, new)
                 touched[topic.id] = None
 
     def to_snapshot(self) -> bytes:

@@ -157,7 +157,9 @@ class Journal:
     async def _append(self, records: list[Record]) -> bool:
         random = self._host.random
         cluster_id = self.image.cluster_id or id_text(new_id(random))
-        entry = Entry(FORMAT_VERSION, cluster_id, id_text(new_id(random)), records)
+        entry = Entry(
+            FORMAT_VERSION, cluster_id, id_text(new_id(random)), records, self._host.clock.wall_ms()
+        )
         data = msgspec.json.encode(entry)
         if len(data) > MAX_ENTRY_BYTES:
             raise ApiError(

@@ -55,6 +55,7 @@ class Replay(msgspec.Struct, frozen=True):
     producer_id: int
     from_offset: int
     spans: tuple[Span, ...]
+    skipped: tuple[Span, ...] = ()  # The partition has these already.
     done: bool = False
 
 

@@ -165,6 +165,7 @@ class Entry(msgspec.Struct, frozen=True):
     cluster_id: str
     id: str  # Lets the writer recognise its entry after a lost reply.
     records: list[Record]
+    time_ms: int = 0  # By its writer's clock. It is shown, and decides nothing.
 
 
 class _Versioned(msgspec.Struct):

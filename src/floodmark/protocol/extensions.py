@@ -88,3 +88,69 @@ class NoteReplayResponse(Struct):
 
 
 NOTE_REPLAY = Api(FIRST_KEY + 4, "NoteReplay", NoteReplayRequest, NoteReplayResponse)
+
+
+class SketchRequest(Struct):
+    topic: str
+    partition: Int32
+
+
+class Sketch(Struct):
+    """One broker's own view. Without such a partition, only the first five fields are filled."""
+
+    class Stretch(Struct):
+        epoch: Int32
+        start: Int64
+        end: Int64
+
+    class Log(Struct):
+        start: Int64
+        end: Int64
+        high_watermark: Int64
+        epochs: list[Sketch.Stretch]
+
+    class Lag(Struct):
+        broker: Int32
+        ms: Int64
+
+    broker: Int32
+    position: Int64  # In the metadata log.
+    session_ms: Int64
+    session_left_ms: Int64
+    max_lag_ms: Int64
+    leader: Int32 = -1
+    leader_epoch: Int32 = -1
+    min_isr: Int32 = 0
+    replicas: list[Int32] = []
+    isr: list[Int32] = []
+    fenced: list[Int32] = []
+    why_offline: str = ""
+    log: Sketch.Log | None = None
+    lags: list[Sketch.Lag] = []  # Of the followers in the ISR that are behind, if it leads.
+
+
+SKETCH_PARTITION = Api(FIRST_KEY + 5, "SketchPartition", SketchRequest, Sketch)
+
+
+class ListChangesRequest(Struct):
+    topic: str | None
+    partition: Int32  # Or -1 for all.
+    limit: Int32
+
+
+class ListChangesResponse(Struct):
+    class Change(Struct):
+        time_ms: Int64
+        topic: str
+        partition: Int32
+        leader_epoch: Int32
+        old_leader: Int32
+        leader: Int32
+        old_isr: list[Int32]
+        isr: list[Int32]
+        cause: str
+
+    changes: list[ListChangesResponse.Change]  # Newest first.
+
+
+LIST_CHANGES = Api(FIRST_KEY + 6, "ListChanges", ListChangesRequest, ListChangesResponse)

@@ -18,6 +18,7 @@ from floodmark.log.directory import Folder
 from floodmark.log.flush import Flush
 from floodmark.log.log import Log
 from floodmark.log.origin import Origin
+from floodmark.log.tails import FORKED
 from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
 from floodmark.metadata.records import ElectBestLog, Record, ReportLog
 from floodmark.metadata.recovery import choose_leader
@@ -26,7 +27,7 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import split_batches
 from floodmark.replication.context import Context
 from floodmark.replication.leader import Leader
-from floodmark.replication.storage import FORKED, Storage
+from floodmark.replication.storage import Storage
 from floodmark.replication.throttle import Throttle
 
 REPORTED_EPOCHS = 16
@@ -174,6 +175,8 @@ class Replica:
         # Every replica reaches the same choice, so only the winner need write it down.
         if choice is None or choice.leader != self._me:
             return []
+        if choice.unclean and self._me in state.adding and not log.end_offset:
+            return []  # Or merely ordering a move would empty an offline partition.
         return [ElectBestLog(*self.key, *choice, self._context.host.clock.wall_ms())]
 
     # Following

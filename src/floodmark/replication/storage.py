@@ -14,12 +14,10 @@ from floodmark.log.origin import Origin, save_origin
 from floodmark.log.recovery import SaveTail, cut_empties, cut_log, open_log, restart_log
 from floodmark.log.retention import origin_at_start
 from floodmark.log.segment import remove_segments
-from floodmark.log.tails import DAMAGED, Tail
+from floodmark.log.tails import DAMAGED, FORKED, Tail
 from floodmark.metadata.ledger import Key, Span, first_disowned
 from floodmark.protocol.ids import id_text
 from floodmark.replication.context import Context
-
-FORKED = "may hold committed records"
 
 
 class Storage:

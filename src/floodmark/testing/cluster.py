@@ -92,6 +92,9 @@ class Cluster(Observer):
         awake.sort(key=lambda id: (id in mischief.isolated, mischief.delays_ms.get(id, 0)))
         return {id: self.address(id) for id in awake}
 
+    def _is_connected(self, broker: int | None) -> bool:
+        return super()._is_connected(broker) and broker not in self._supervisor.mischief.isolated
+
     # Looking
 
     @property

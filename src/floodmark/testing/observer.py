@@ -59,6 +59,10 @@ class Observer(ABC):
     def _answering(self) -> dict[int, str]:
         """The addresses of the brokers that can answer, the best informed first."""
 
+    def _is_connected(self, broker: int | None) -> bool:
+        """Metadata is slow to show a fault, and a wait must not end on what it said before."""
+        return broker in self._answering()
+
     def _run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
         if not (addresses := self._answering().values()):
             raise UnreachableError("No broker can answer: each is down, paused or cut off.")
@@ -209,12 +213,12 @@ class Observer(ABC):
         other_than: int | None = None,
         timeout: float = DEFAULT_TIMEOUT_S,
     ) -> int:
-        """Returns the leader. One that is down or paused does not count."""
+        """Returns the leader. One that is down, paused or isolated does not count."""
         what = "a leader" if broker is None else f"broker {broker} as leader"
 
         def holds(each: Partition) -> bool:
             is_wanted = broker in (None, each.leader) and each.leader != other_than
-            return is_wanted and each.leader in self._answering()
+            return is_wanted and self._is_connected(each.leader)
 
         what += "" if other_than is None else f" other than broker {other_than}"
         leader = self._await(topic, partition, what, holds, timeout).leader
@@ -239,6 +243,8 @@ class Observer(ABC):
         wanted = None if brokers is None else sorted(brokers)
 
         def holds(each: Partition) -> bool:
+            if not all(map(self._is_connected, each.isr)):
+                return False
             if wanted is not None:
                 return sorted(each.isr) == wanted
             return len(each.isr) == (len(each.replicas) if size is None else size)

@@ -36,4 +36,5 @@ from floodmark.broker.api import (  # noqa: F401
     reassignments,
     sync_group,
     unregister_broker,
+    watch,
 )

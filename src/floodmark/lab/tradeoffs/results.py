@@ -9,7 +9,7 @@ from floodmark.lab.profiles import Acks
 BROKERS = 5
 RECORD_BYTES = 1024
 ROUNDS = 3
-ROUND_S = 0.6
+ROUND_S = 0.4
 SLOW_MS = 100
 VERY_SLOW_MS = 20_000
 TIMEOUT_MS = 3000  # Of sessions, and of lag.
@@ -54,7 +54,7 @@ MEASURES = (
     Measure(
         *("throughput_mb_s", "Healthy", "Throughput", "MB/s", "{:.0f}"),
         f"One producer writes {RECORD_BYTES}-byte records to one partition as fast as it can for "
-        f"{ROUND_S} s. The clock stops when it has its answers and the leader has every record. "
+        f"{ROUND_S} s. The clock stops when every replica has every record, whatever its acks. "
         "The median of the run's rounds, taken in turn with the other rows'.",
     ),
     Measure(

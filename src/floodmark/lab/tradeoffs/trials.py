@@ -66,7 +66,6 @@ def _throughput(rig: Rig, *, rounds: int) -> None:
         ):
             records, seconds = _flood(rig, Writer(rig.target, name, row, batching))
             own.append(records * plan.RECORD_BYTES / seconds / 1e6)
-            rig.await_calm([name])
             stored = rig.target.run(partial(_bytes_stored, name))
             row.disk_per_byte = round(stored / (records * plan.RECORD_BYTES), 3)
             row.throughput_mb_s = round(statistics.median(own), 1)
@@ -86,7 +85,8 @@ def _flood(rig: Rig, writer: Writer) -> tuple[int, float]:
         except BufferError:
             producer.poll(0.001)
     producer.flush(PATIENCE_S)
-    rig.wait_for("every record", [writer.topic], lambda p: p.replica_states[0].end_offset == sent)
+    rig.wait_for("every record", [writer.topic], lambda p: p.high_watermark == sent)
+    rig.await_calm([writer.topic])
     return sent, time.monotonic() - began
 
 

@@ -29,6 +29,8 @@ class FaultyNetwork:
         self._changed.set()
         self._changed.clear()
         for link in list(self.links):
+            if link.peer in faults.ended and link.peer in faults.cut_from:
+                link.abort()
             link.apply()
 
     def host_name(self) -> str:
@@ -56,7 +58,7 @@ class _Link(asyncio.BufferedProtocol):
     ) -> None:
         self._network = network
         self._protocol = protocol
-        self._peer = peer
+        self.peer = peer
         self._loop = asyncio.get_running_loop()
         self._is_cut = False
         self._held: deque[tuple[float, bytes]] = deque()
@@ -69,7 +71,7 @@ class _Link(asyncio.BufferedProtocol):
 
     def apply(self) -> None:
         faults = self._network.faults
-        self._is_cut = faults.cut_from_clients or self._peer in faults.cut_from
+        self._is_cut = faults.cut_from_clients or self.peer in faults.cut_from
         reads = self._wants_to_read and not self._is_cut
         (self._transport.resume_reading if reads else self._transport.pause_reading)()
         self._release()

@@ -32,6 +32,7 @@ class Stage:
         self.settings: dict[str, str] = {}
         self.own_settings: dict[int, dict[str, str]] = {}
         self.results: dict[str, str] = {}  # Of each write, by its first value.
+        self.answered_at: dict[str, int] = {}
         self.last = ""  # The key of the latest write or command in `results`.
         self._floors: dict[tuple[Key, bytes], Floor] = {}  # A retry keeps that of its first try.
 
@@ -89,6 +90,7 @@ class Stage:
         def answered(task: asyncio.Task[str]) -> None:
             if not task.cancelled() and not task.exception():
                 self.results[name] = task.result()
+                self.answered_at[name] = self.cluster.scheduler.now
                 self.cluster.trace.note("producer", f"{name}: {task.result()}")
 
         writing.add_done_callback(answered)

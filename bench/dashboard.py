@@ -1,0 +1,107 @@
+"""What an open dashboard costs a loaded cluster of 1,000 partitions, and how soon the page reacts."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+from confluent_kafka import Producer
+
+from bench.compare import CLIENT, RECORD_BYTES, summary
+from floodmark.cli.output import note, print_table
+from tests.support.browser import chromium
+from tests.support.commands import running, succeed
+from tests.support.programs import free_ports
+
+PARTITIONS = 1000
+ROUNDS = 7
+ROUND_S = 4
+VIEWS = {"closed": None, "overview": "#/", "topic": "#/topic/wide", "picture": "#/partition/wide/0"}
+# The longest that the page's own thread is busy at a stretch, which is how long a click could wait.
+WATCH_PAUSES = """
+window.longest = 0;
+new PerformanceObserver((list) => list.getEntries().forEach((e) => (longest = Math.max(longest, e.duration))))
+  .observe({ type: "longtask" });
+"""
+
+
+def flood(producer):
+    sent, value, began = 0, bytes(RECORD_BYTES), time.perf_counter()
+    while time.perf_counter() - began < ROUND_S:
+        try:
+            for _ in range(200):
+                producer.produce("wide", value, None, sent // 200 % PARTITIONS)
+                sent += 1
+        except BufferError:
+            producer.poll(0.002)
+    assert producer.flush(60) == 0
+    return sent * RECORD_BYTES / 1e6 / (time.perf_counter() - began)
+
+
+def cpu_seconds(up):
+    """Of the web server and the browser."""
+    browser = [p for p in psutil.Process().children(recursive=True) if "chrom" in p.name()]
+    return sum(sum(each.cpu_times()[:2]) for each in (psutil.Process(up.process.pid), *browser))
+
+
+def main():
+    port = free_ports(3)[0]
+    server = f"127.0.0.1:{port}"
+    found = {view: SimpleNamespace(speeds=[], shares=[], pause=0) for view in VIEWS}
+    retention = [
+        "log.retention.bytes=1",
+        "log.segment.bytes=1000000",
+        "log.retention.check.interval.ms=1000",
+    ]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running(
+            Path(folder, "log"),
+            "up",
+            "--port",
+            port,
+            "--ui-port",
+            0,
+            *(f"--override={s}" for s in retention),
+            cwd=folder,
+        ) as up,
+        chromium() as browser,
+    ):
+        url = up.wait_for(r"Dashboard: (\S+)\n")[1]
+        succeed("topic", "create", "wide", "--partitions", PARTITIONS, "-b", server)
+        producer = Producer({"bootstrap.servers": server, **CLIENT})
+        for _ in range(3):
+            flood(producer)
+        page = browser.new_page()
+        for number in range(ROUNDS):
+            for view, place in VIEWS.items():
+                page.goto(f"{url}/{place}" if place else "about:blank")
+                page.wait_for_selector("table, .picture" if place else "body", state="attached")
+                page.wait_for_timeout(1000)
+                page.evaluate(WATCH_PAUSES + "null")
+                before, began = cpu_seconds(up), time.perf_counter()
+                found[view].speeds.append(flood(producer))
+                used = (cpu_seconds(up) - before) / (time.perf_counter() - began)
+                found[view].shares.append(100 * used / psutil.cpu_count())
+                found[view].pause = max(found[view].pause, page.evaluate("longest"))
+            note(f"round {number + 1} of {ROUNDS}")
+    base = statistics.median(found["closed"].speeds)
+    print_table(
+        ["DASHBOARD", "MB/S", "CHANGE", "ITS SHARE OF ALL CPU, %", "LONGEST PAUSE, MS"],
+        [
+            [
+                view,
+                summary(each.speeds, "{:.1f}"),
+                f"{statistics.median(each.speeds) / base - 1:+.1%}",
+                summary(each.shares, "{:.1f}"),
+                round(each.pause) or "under 50",
+            ]
+            for view, each in found.items()
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()

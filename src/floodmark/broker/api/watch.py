@@ -1,0 +1,24 @@
+"""SketchPartition and ListChanges, for the dashboard. Neither waits for the metadata store."""
+
+from floodmark.broker.call import Call, handles
+from floodmark.broker.sketch import sketch
+from floodmark.protocol import extensions as own
+
+
+@handles(own.SKETCH_PARTITION)
+def sketch_partition(call: Call, request: own.SketchRequest) -> own.Sketch:
+    return sketch(call.broker, request.topic, request.partition)
+
+
+@handles(own.LIST_CHANGES)
+def list_changes(call: Call, request: own.ListChangesRequest) -> own.ListChangesResponse:
+    changes = [
+        own.ListChangesResponse.Change(
+            *(each.time_ms, each.topic, each.partition, each.new.leader_epoch),
+            *(each.old.leader, each.new.leader, list(each.old.isr), list(each.new.isr)),
+            each.new.cause,
+        )
+        for each in reversed(call.broker.image.recent_changes)
+        if request.topic in (None, each.topic) and request.partition in (-1, each.partition)
+    ]
+    return own.ListChangesResponse(changes[: max(request.limit, 0)])

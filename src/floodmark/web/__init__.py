@@ -1,0 +1,1 @@
+"""The dashboard and the animated stories. Both draw the same `Frame`."""

@@ -1,0 +1,137 @@
+"""The routes, and the checks that keep other web pages away from them."""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from floodmark.admin.client import Target, UnreachableError
+from floodmark.errors import FloodmarkError
+from floodmark.local.supervisor import Supervisor
+from floodmark.protocol.errors import ApiError
+from floodmark.web.controls import Controls
+from floodmark.web.pages import dashboard_page, story_page
+from floodmark.web.stories.catalogue import STORIES
+from floodmark.web.watch import Watch
+
+MAX_BODY_BYTES = 4096
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?")
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+Method = Callable[..., Awaitable[object]]
+
+
+def new_app(target: Target | None, supervisor: Supervisor | None) -> Starlette:
+    """Without a target it serves only the stories, and without a supervisor no controls."""
+    routes = [Route("/stories/{name}", _story)]
+    if target is None:
+        routes.append(Route("/", lambda _: RedirectResponse(f"/stories/{next(iter(STORIES))}")))
+    else:
+        routes += _dashboard(target, Controls(supervisor, target) if supervisor else None)
+    return Starlette(routes=routes, middleware=[Middleware(_OwnPagesOnly)])
+
+
+def _dashboard(target: Target, controls: Controls | None) -> list[Route]:
+    watch = Watch(target, controls.conditions if controls else dict)
+
+    async def local() -> object:
+        """Answers while every broker is down, too."""
+        return controls and {
+            "conditions": controls.conditions(),
+            "traffic": controls.traffic_status(),
+        }
+
+    looks: list[Method] = [watch.ping, watch.overview, watch.topic, watch.settings, watch.changes]
+    looks += [watch.records, watch.groups, watch.audit, watch.losses]
+    routes = [Route("/", lambda _: HTMLResponse(dashboard_page(), headers=_HEADERS))]
+    routes += [_route("GET", each, watch.choose_broker) for each in looks]
+    routes += [_route("GET", watch.picture), _route("GET", local)]
+    if controls:
+        deeds: list[Method] = [controls.fault, controls.heal, controls.traffic]
+        routes += [_route("POST", each) for each in (*deeds, controls.create, controls.configure)]
+    return routes
+
+
+async def _story(request: Request) -> Response:
+    if (name := request.path_params["name"]) not in STORIES:
+        return PlainTextResponse(f"The stories are {', '.join(STORIES)}.", 404)
+    page = await asyncio.to_thread(story_page, name, with_links=True)
+    return HTMLResponse(page, headers=_HEADERS)
+
+
+def _route(verb: str, method: Method, first: Method | None = None) -> Route:
+    """The method's parameters are the route's: from the query, or from a JSON body."""
+    fields: list[Any] = [
+        (each.name, each.annotation, *([] if each.default is each.empty else [each.default]))
+        for each in inspect.signature(method).parameters.values()
+    ]
+    shape = msgspec.defstruct(method.__name__, fields)
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            if verb == "POST":
+                given = msgspec.json.decode(await request.body(), type=shape)
+            else:
+                given = msgspec.convert(dict(request.query_params), shape, strict=False)
+            _check_ranges(arguments := msgspec.structs.asdict(given))
+        except msgspec.DecodeError as error:
+            return _json({"error": str(error)}, 400)
+        # A cluster in trouble is an answer like any other, and no failure of the request.
+        try:
+            if first:
+                await first()
+            return _json({"result": await method(**arguments)})
+        except (FloodmarkError, ApiError) as error:
+            return _json({"error": str(error), "unreachable": isinstance(error, UnreachableError)})
+
+    return Route(f"/api/{method.__name__}", endpoint, methods=[verb])
+
+
+def _check_ranges(arguments: dict[str, Any]) -> None:
+    if len(arguments.get("topic") or "") > 249 or abs(arguments.get("partition", 0)) >= 2**31:
+        raise msgspec.ValidationError("There can be no such topic or partition.")
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, _HEADERS, "application/json")
+
+
+class _OwnPagesOnly:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = _refusal(Request(scope)) if scope["type"] == "http" else "Use HTTP."
+        await (PlainTextResponse(refusal, 403) if refusal else self._app)(scope, receive, send)
+
+
+def _refusal(request: Request) -> str:
+    headers = request.headers
+    # Another site can point its own name at this address, but cannot hide that name.
+    if not _LOOPBACK.fullmatch(host := headers.get("host", "")):
+        return "Open this page as 127.0.0.1 or localhost."
+    if headers.get("origin", f"http://{host}") != f"http://{host}":
+        return "Other web pages may not use this one."
+    if request.method == "POST":
+        # A browser asks first before it sends JSON to another site, and gets no permission.
+        if headers.get("content-type", "").partition(";")[0] != "application/json":
+            return "Send application/json."
+        if (
+            not int(headers.get("content-length", 0)) <= MAX_BODY_BYTES
+            or "transfer-encoding" in headers
+        ):
+            return f"Send up to {MAX_BODY_BYTES} bytes, with a Content-Length."
+    return ""

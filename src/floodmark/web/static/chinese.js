@@ -1,0 +1,54 @@
+// The interface in Chinese. Reasons and findings come from the cluster, and stay in English.
+
+const CHINESE = {
+  // The picture
+  "Broker {0}": "Broker {0}", "Broker {0} leads": "broker {0} 任 leader", "No leader": "无 leader",
+  Leader: "Leader", "In sync": "已同步", "Out of sync": "未同步", "High watermark": "高水位",
+  "high watermark": "高水位", committed: "已提交", "not yet committed": "尚未提交",
+  "a later leader epoch (e1, e2 …)": "之后的 leader 纪元（e1、e2…）", "forked: the leader lacks it": "分叉：leader 没有这些记录",
+  "end {0}": "末端 {0}", session: "会话", lag: "滞后", "epoch {0}": "纪元 {0}", "ISR {0} of {1}": "ISR {0}/{1}",
+  "minimum {0}": "下限 {0}", up: "运行中", down: "宕机", paused: "已冻结", silent: "无响应", slow: "缓慢",
+  isolated: "已隔离", "cut off": "网络中断", Producer: "生产者", Producers: "生产者", Consumer: "消费者",
+  Consumers: "消费者", "Consumer {0}": "消费者 {0}", waiting: "等待中", "no answer": "没有回应",
+  "read to {0}": "读到 {0}", "{0} is “{1}”": "{0} 是“{1}”", "{0} cut": "截掉 {0} 条", "can read to {0}": "可读到 {0}",
+
+  // Stories
+  Play: "播放", Pause: "暂停", Replay: "重播", Position: "进度", "Previous step": "上一步", "Next step": "下一步",
+  "Light or dark": "切换深浅色", Stories: "动画", Story: "名称", Shows: "内容",
+  "Played by the real broker code in a simulator, not to scale in time. Keys: space plays, ← and → step.":
+    "由真实的 broker 代码在模拟器中运行，时间未按比例。按键：空格播放或暂停，← 和 → 单步。",
+
+  // Views
+  Overview: "概览", Timeline: "时间线", Groups: "消费组", Audit: "审计", "Loss ledger": "丢失账本", Picture: "图示",
+  Brokers: "Broker", Topics: "主题", Topic: "主题", Partition: "分区", Partitions: "分区", Replicas: "副本",
+  Leaders: "Leader 数", State: "状态", Address: "地址", Rack: "机架", Time: "时间", Event: "事件", Epoch: "纪元",
+  Reason: "原因", Records: "记录", Offset: "偏移量", Offsets: "偏移量", Key: "键", Value: "值", Headers: "消息头",
+  Committed: "已提交", End: "末端", Lag: "积压", Member: "成员", Severity: "级别", Finding: "问题", Cure: "解决办法",
+  Cause: "原因", Healthy: "正常", "{0} offline": "{0} 个离线", "{0} under-replicated": "{0} 个副本不足",
+  "Brokers down": "Broker 宕机", "Lost records": "记录丢失", "{0} in the ledger": "账本中有 {0} 条",
+  "ISR change": "ISR 变化", "lag {0}": "积压 {0}", "{0} member(s)": "{0} 个成员", serious: "严重", warning: "警告",
+  possible: "可能丢失", saved: "已保存", expired: "已过期", untraced: "无迹可查", harmless: "无损失",
+  "replayed to {0}": "已重放到 {0}", "waits for broker {0}": "等待 broker {0}", "Committed records": "已提交的记录",
+  "Uncommitted tails and harmless elections": "未提交的尾部与无损失的选举", "The first {0} of {1}.": "共 {1} 个，显示前 {0} 个。",
+  Previous: "上一页", Next: "下一页", Older: "更早", Newer: "更新", Latest: "最新", "From offset": "起始偏移量",
+
+  // Controls
+  Traffic: "流量", "Send traffic": "发送流量", "Stop traffic": "停止流量", "Break something": "注入故障",
+  Start: "启动", Resume: "恢复", Kill: "杀死", Slow: "变慢", Isolate: "隔离", "Heal everything": "全部恢复",
+  "Topic settings": "主题设置", Apply: "应用", Applied: "已应用", "New topic": "新主题", Create: "创建", Dismiss: "关闭",
+
+  // Messages
+  "Loading …": "加载中…",
+  "Nothing to report.": "未发现问题。",
+  "There are no topics yet.": "还没有主题。",
+  "There are no consumer groups yet.": "还没有消费组。",
+  "No record to read here.": "这里没有可读的记录。",
+  "No election or ISR change so far.": "目前还没有选举或 ISR 变化。",
+  "No committed record is known to be lost.": "没有已知丢失的已提交记录。",
+  "Every partition has a leader and all its replicas in sync.": "每个分区都有 leader，且所有副本均已同步。",
+  "The cluster cannot be reached. Reconnecting …": "无法连接集群，正在重连…",
+  "The dashboard's server does not answer.": "仪表盘的服务端没有响应。",
+  "Apache Kafka tells only what is committed, and no epochs or timers.": "Apache Kafka 只提供已提交的位置，不提供纪元和计时器。",
+  "Apache Kafka gives no history and no reasons. These changes were seen while a page was open.":
+    "Apache Kafka 不提供历史和原因。以下是页面打开期间观察到的变化。",
+};

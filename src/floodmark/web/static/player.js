@@ -1,0 +1,182 @@
+// Plays a recorded story. Everything on screen follows from one number: the position, in ms.
+
+const story = DATA.story;
+const STEP_MS = { change: 1000, tick: 170 };
+const MOST_MOTION_MS = 6500;
+const READING_MS = { least: 3200, perWord: 250 };
+const isCalm = matchMedia("(prefers-reduced-motion: reduce)").matches;
+
+const withoutTimers = (shot) =>
+  JSON.stringify(shot, (key, value) => (["session", "lag", "time_ms"].includes(key) ? null : value));
+
+// Real changes get time to be seen, and stretches in which only timers run are hurried.
+function pace(scene) {
+  const looks = scene.shots.map(withoutTimers);
+  const steps = looks.slice(1).map((look, i) => (look === looks[i] ? STEP_MS.tick : STEP_MS.change));
+  const squeeze = Math.min(1, MOST_MOTION_MS / (steps.reduce((a, b) => a + b, 0) || 1));
+  let end = 0;
+  scene.ends = steps.map((ms) => (end += ms * squeeze));
+  return end;
+}
+
+let length = 0;
+const beats = story.lanes[0].scenes.map((_, index) => {
+  const scenes = story.lanes.map((lane) => lane.scenes[index]);
+  const words = [...new Set(scenes.map((scene) => scene.caption.en))].join(" ").split(" ").length;
+  const motion = Math.max(...scenes.map(pace));
+  const start = length;
+  length += Math.round(Math.max(motion + 1400, READING_MS.least, words * READING_MS.perWord));
+  return { scenes, start, end: length };
+});
+
+const highest = Math.max(
+  ...beats.flatMap((beat) => beat.scenes).flatMap((scene) => scene.shots)
+    .flatMap((shot) => shot.frame.columns.map((column) => column.end ?? 0)));
+const range = { low: 0, high: Math.max(highest, 6) };
+
+function withClients({ frame, producer, consumers }) {
+  const { value, acks, result } = producer;
+  const outcome =
+    result === "waiting" ? [`${value}: ${t("waiting")} …`]
+    : result === "unknown" ? [`? ${value}: ${t("no answer")}`, "harm"]
+    : /^\d+$/.test(result) ? [`✓ ${value}`, "good"]
+    : [`✕ ${result}`, "harm small"];
+  const differ = new Set(consumers.map((each) => each.value).filter(Boolean)).size > 1;
+  return {
+    frame,
+    producer: { title: `${t("Producer")}, acks=${acks}`, line: outcome[0], tone: outcome[1] },
+    consumers: consumers.map(({ name, position, offset, value }) => ({
+      title: t("Consumer {0}", name),
+      line: !value ? (position ? t("read to {0}", position - 1) : "")
+        : consumers.length > 1 ? t("{0} is “{1}”", offset, value)
+        : t("read to {0}", position - 1) + (offset === position - 1 ? `: “${value}”` : ""),
+      tone: differ ? "harm bold" : consumers.length > 1 ? "" : "soft",
+    })),
+    read: consumers.at(-1)?.position,
+  };
+}
+
+function drawScene(scene, elapsed) {
+  const step = scene.ends.findIndex((end) => elapsed < end);
+  if (step < 0) {
+    const last = withClients(scene.shots.at(-1));
+    return drawPicture(last, last, 1, range);
+  }
+  const began = scene.ends[step - 1] ?? 0;
+  const progress = isCalm ? 1 : (elapsed - began) / (scene.ends[step] - began);
+  return drawPicture(withClients(scene.shots[step]), withClients(scene.shots[step + 1]), progress, range);
+}
+
+let position = 0;
+let playing = true;
+let parts;
+
+const beatAt = (ms) => Math.max(beats.findLastIndex((beat) => beat.start <= ms), 0);
+
+function layOut() {
+  const lanes = story.lanes.map((lane) => ({
+    title: lane.title[language],
+    picture: html("div"),
+    caption: html("p", { class: "caption", "aria-live": "polite" }),
+  }));
+  parts = {
+    lanes,
+    shared: html("p", { class: "caption", "aria-live": "polite" }),
+    moral: html("section", { class: "moral", "aria-live": "polite" }),
+    play: html("button", { class: "primary", onclick: toggle }),
+    scrub: html("input", {
+      type: "range", min: 0, max: length, "aria-label": t("Position"),
+      oninput: (event) => seek(Number(event.target.value)),
+    }),
+    counter: html("span", { class: "soft counter" }),
+  };
+  const links = Object.entries(DATA.stories).map(([name, title]) =>
+    html("a", { href: name, title: title[language], "aria-current": name === story.name && "page" }, name));
+  document.querySelectorAll("header, main").forEach((element) => element.remove());
+  document.body.append(
+    masthead(layOut, links),
+    html("main", { class: `story lanes-${lanes.length}` },
+      html("h1", {}, story.title[language]),
+      html("div", { class: "lanes" },
+        lanes.map((lane) => html("section", {}, lane.title && html("h2", {}, lane.title), lane.picture, lane.caption))),
+      parts.shared,
+      parts.moral,
+      html("div", { class: "transport" },
+        parts.play,
+        html("button", { onclick: () => stepBy(-1), "aria-label": t("Previous step") }, "‹"),
+        html("button", { onclick: () => stepBy(1), "aria-label": t("Next step") }, "›"),
+        parts.scrub,
+        parts.counter),
+      legend(),
+      html("p", { class: "soft note" },
+        t("Played by the real broker code in a simulator, not to scale in time. Keys: space plays, ← and → step."))));
+  draw();
+}
+
+const say = (element, text) => element.textContent === text || (element.textContent = text);
+
+function draw() {
+  const index = beatAt(position);
+  const { scenes, start } = beats[index];
+  const hasEnded = position >= length;
+  const captions = scenes.map((scene) => scene.caption[language]);
+  const isShared = new Set(captions).size === 1;
+  parts.lanes.forEach((lane, number) => {
+    const scene = scenes[number];
+    const showing = `${index} ${Math.min(position - start, scene.ends.at(-1) ?? 0)}`;
+    if (lane.showing !== showing) fill(lane.picture, drawScene(scene, position - start));
+    lane.showing = showing;
+    say(lane.caption, isShared ? "" : captions[number]);
+  });
+  say(parts.shared, isShared && !hasEnded ? captions[0] : "");
+  say(parts.moral, hasEnded ? story.moral[language].replaceAll("`", "") : "");
+  say(parts.play, t(hasEnded ? "Replay" : playing ? "Pause" : "Play"));
+  say(parts.counter, `${index + 1} / ${beats.length}`);
+  parts.scrub.value = position;
+}
+
+function seek(ms) {
+  playing = false;
+  position = Math.min(Math.max(ms, 0), length);
+  draw();
+}
+
+// A step rests on the outcome of a beat.
+function stepBy(count) {
+  const index = beatAt(position);
+  const isResting = position >= beats[index].end - 1;
+  const wanted = position >= length ? beats.length + count : index + (count > 0 && !isResting ? 0 : count);
+  seek(wanted >= beats.length ? length : beats[Math.max(wanted, 0)].end - 1);
+}
+
+function toggle() {
+  if (position >= length) position = 0;
+  playing = !playing;
+  draw();
+}
+
+addEventListener("keydown", (event) => {
+  const keys = { ArrowLeft: () => stepBy(-1), ArrowRight: () => stepBy(1), Home: () => seek(0), End: () => seek(length) };
+  if (!event.target.closest("button")) keys[" "] = toggle;
+  if (event.target.closest("input")) {
+    keys.ArrowLeft = () => seek(position - 250);
+    keys.ArrowRight = () => seek(position + 250);
+  }
+  if (keys[event.key] && !(event.altKey || event.ctrlKey || event.metaKey)) {
+    event.preventDefault();
+    keys[event.key]();
+  }
+});
+
+let lastTick = performance.now();
+setInterval(() => {
+  const now = performance.now();
+  if (playing && !document.hidden) {
+    position = Math.min(position + now - lastTick, length);
+    playing = position < length;
+    draw();
+  }
+  lastTick = now;
+}, 25);
+
+layOut();

@@ -1,0 +1,1 @@
+"""Stories: scenarios that the simulator plays while a camera watches."""
