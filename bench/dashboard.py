@@ -1,4 +1,4 @@
-"""What an open dashboard costs a loaded cluster of 1,000 partitions, and how soon the page reacts."""
+"""What an open dashboard costs a cluster of 1,000 busy partitions, and how soon it reacts."""
 
 import statistics
 import tempfile
@@ -22,8 +22,9 @@ VIEWS = {"closed": None, "overview": "#/", "topic": "#/topic/wide", "picture": "
 # The longest that the page's own thread is busy at a stretch, which is how long a click could wait.
 WATCH_PAUSES = """
 window.longest = 0;
-new PerformanceObserver((list) => list.getEntries().forEach((e) => (longest = Math.max(longest, e.duration))))
-  .observe({ type: "longtask" });
+new PerformanceObserver((list) => {
+  longest = Math.max(longest, ...list.getEntries().map((each) => each.duration));
+}).observe({ type: "longtask" });
 """
 
 

@@ -31,6 +31,10 @@ function livePicture(topic, partition) {
   let timer;
   const render = (shot) => {
     const before = last ?? shot;
+    if (shot.frame.leader == null) {
+      // Restarted replicas know less than was committed.
+      shot.frame.high_watermark = Math.max(shot.frame.high_watermark, before.frame.high_watermark);
+    }
     const [from, to] = [interestingOffsets(before.frame), interestingOffsets(shot.frame)];
     const hasMoved = before.read !== shot.read || shot.frame.columns.some((c, i) => c.end !== before.frame.columns[i]?.end);
     // Under a flood, single records in flight would mean nothing.

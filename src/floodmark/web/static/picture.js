@@ -9,7 +9,8 @@ const MOST_CELLS = 30;
 
 // The offsets worth showing: all that differs between the replicas, and a little that they share.
 function interestingOffsets(frame) {
-  const marks = frame.columns.flatMap((column) => [column.end, column.forked_from]);
+  const marks = frame.columns.flatMap((column) =>
+    column.is_stale && column.forked_from == null && frame.leader != null ? [] : [column.end, column.forked_from]);
   const known = [...marks, frame.high_watermark].filter((offset) => offset != null);
   const [least, most] = known.length ? [Math.min(...known), Math.max(...known)] : [0, 0];
   const span = Math.max(16, Math.ceil((most - least) * 1.4));
@@ -33,11 +34,11 @@ function drawPicture(before, after, progress, range) {
     y: (offset) => LAYOUT.bottom - (Math.min(Math.max(offset, range.low), range.high) - range.low) * unit,
   };
   const earlier = (column) => before.frame.columns.find((c) => c.broker === column.broker) ?? column;
-  const mark = mix(before.frame.high_watermark, frame.high_watermark);
+  const mark = mix(before.frame.high_watermark, frame.high_watermark, landed);
   return svg("svg", { class: "picture", viewBox: `0 0 ${width} ${LAYOUT.height}`, role: "img", "aria-label": inWords(frame) },
     hatching(),
     frame.columns.map((column) => drawBroker(frame, column, scale)),
-    mark != null && drawWatermark(mark, frame.high_watermark, scale, width),
+    mark != null && drawWatermark(mark, Math.round(mark), scale, width),
     frame.columns.map((column) => [
       drawLog(earlier(column), column, mark, landed, scale),
       drawTimers(earlier(column), column, mix, scale),
@@ -210,6 +211,6 @@ function legend() {
   return html("p", { class: "legend" },
     swatch("epoch e0", "committed"),
     swatch("epoch e0 pending", "not yet committed"),
-    swatch("epoch e1", "a later leader epoch (e1, e2 …)"),
+    swatch("epoch e1", "a colour for each leader epoch: e0, e1 …"),
     swatch("forked", "forked: the leader lacks it", "url(#hatch)"));
 }

@@ -16,7 +16,7 @@ function troubles({ cluster: view, losses }) {
   const found = present([
     offline.size > 0 && asRow([badge("harm", t("{0} offline", offline.size)), namedPartitions(view.offline)]),
     losses > 0 && asRow([badge("harm", t("Lost records")), link(t("{0} in the ledger", losses), "losses")]),
-    down.length > 0 && asRow([badge("warn", t("Brokers down")), ids(down)]),
+    down.length > 0 && asRow(down.map((id) => badge("warn", t("Broker {0} is down", id)))),
     behind.length > 0 && asRow([badge("warn", t("{0} under-replicated", behind.length)), namedPartitions(behind)]),
   ]);
   return found.length ? found : asRow([badge("good", t("Healthy")), t("Every partition has a leader and all its replicas in sync.")]);
@@ -73,7 +73,7 @@ function overviewView() {
 function topicView(topic) {
   const paging = {};
   const rank = (each) => (each.leader == null ? 0 : each.isr.length < each.replicas.length ? 1 : 2);
-  const states = () => [badge("harm", t("No leader")), badge("warn", t("Out of sync")), badge("good", t("Healthy"))];
+  const states = () => [badge("harm", t("No leader")), badge("warn", t("Under-replicated")), badge("good", t("Healthy"))];
   const render = (partitions) =>
     table(["Partition", "State", "Leader", "Replicas", "ISR", ""], partitions.toSorted((a, b) => rank(a) - rank(b)), (each) => [
       partitionLink(topic, each.index), states()[rank(each)], each.leader, ids(each.replicas), ids(each.isr),
@@ -138,7 +138,7 @@ function lossesView() {
   const list = (losses, view) =>
     table(["Time", "Partition", "State", "Offsets", "Records", "Cause", ""], losses.toReversed(), (loss) => [
       moment(Date.parse(loss.time)), partitionLink(loss.topic, loss.partition),
-      badge(loss.committed ? tones[loss.status] : "plain", t(loss.status)),
+      badge(loss.committed ? tones[loss.status] : "plain", t(loss.committed && loss.status === "saved" ? "lost, and saved" : loss.status)),
       `${loss.first_offset} – ${loss.last_offset ?? "?"}`, loss.records, loss.cause, next(loss),
     ], view);
   const render = (losses) => {

@@ -91,8 +91,9 @@ const moment = (ms) => (ms > 0 ? new Date(ms).toLocaleString("sv") : "–");
 const field = (text, input) => html("label", {}, t(text), input);
 
 // Messages put commands in backticks.
+const command = (text) => html("code", {}, text.split(" ").map((word) => [html("span", {}, word), " "]));
 const withCode = (text) =>
-  text.startsWith("floodmark ") ? html("code", {}, text) : text.split("`").map((part, i) => (i % 2 ? html("code", {}, part) : part));
+  text.startsWith("floodmark ") ? command(text) : text.split("`").map((part, i) => (i % 2 ? command(part) : part));
 
 function faultButtons(broker, condition) {
   const offered = { down: ["start"], paused: ["resume", "kill"] }[condition] ?? ["kill", "pause", "slow", "isolate"];

@@ -7,12 +7,12 @@ from floodmark.web.stories.story import Condition, Words
 UNTITLED = Words("", "")
 
 
-def opening(settings: str = "", records: str = "a,b,c") -> str:
+def opening(settings: str = "", records: str = "a,b,c", acks: str = "all") -> str:
     # Followers at different distances, so that one can see each copy arrive. Brokers fence the
     # silent only once they have been awake for a session themselves.
     return (
         f"start 1,2,3; advance 1s; create 1,2,3 {settings}; delay 1 2 15ms; delay 1,2 3 40ms; "
-        f"advance 1s; produce {records}; advance 7s"
+        f"advance 1s; produce {records} acks={acks}; advance 7s"
     )
 
 

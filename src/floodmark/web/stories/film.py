@@ -183,7 +183,7 @@ class Film:
         }
         found |= {f"last_{each.broker}": (each.end or 0) - 1 for each in frame.columns}
         found |= {f"read_{each.name}": each.value for each in self.consumers}
-        found |= {"watched": each.offset for each in self.consumers}
+        found["watched"] = self.consumers[-1].offset if self.consumers else None
         found |= {f"last_read_{each.name}": each.position - 1 for each in self.consumers}
         for loss in (view_of(each, {}) for each in ledger if each.pieces):
             found |= {

@@ -130,9 +130,9 @@ SESSION_EXPIRY = _story(
         Beat(
             "pause 1",
             cues.has_new_leader,
-            "The leader freezes. Nothing tells that from a long pause, so its {session_s} s session "
+            "The leader freezes. The others cannot tell whether it is dead, so its {session_s} s session "
             "must run out. After {took_s} s, broker {leader} leads.",
-            "leader 卡住了。这与一次长停顿无法区分，只能等它 {session_s} 秒的会话过期。{took_s} 秒后，"
+            "leader 卡住了。其他 broker 无法判断它是否已死，只能等它 {session_s} 秒的会话过期。{took_s} 秒后，"
             "broker {leader} 成为 leader。",
         ),
         Beat(

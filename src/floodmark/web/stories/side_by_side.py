@@ -23,7 +23,7 @@ ACKS_1 = Story(
     [
         Lane(
             Words("acks=1", "acks=1"),
-            cues.opening(),
+            cues.opening(acks="1"),
             [
                 _CUT_OFF,
                 Beat(
