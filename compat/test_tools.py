@@ -1,8 +1,10 @@
 """Apache Kafka's own tools, unchanged."""
 
 import json
+import re
 
 import pytest
+from confluent_kafka import Producer
 
 from tests.support import apache_kafka
 from tests.support.commands import succeed
@@ -104,3 +106,29 @@ def test_performance_tools(tool, topic):
         -1
     ]
     assert summary.split(", ")[4] == "20000"
+
+
+def test_transactions(shared, tool, topic):
+    def transactions(*rest):
+        return tool("TransactionsCommand", *rest)
+
+    producer = Producer({"bootstrap.servers": shared.bootstrap_servers, "transactional.id": topic})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic, b"x")
+    producer.flush()
+    succeed("produce", topic, "-b", shared.bootstrap_servers, stdin=b"plain")
+    partition = ("--topic", topic, "--partition", 0)
+    assert re.search(f"{topic}.*Ongoing", transactions("list"))
+    assert f"{topic}-0" in transactions("describe", "--transactional-id", topic)
+    described = transactions("describe-producers", *partition).splitlines()[1:]
+    assert sorted(line.split()[-1] for line in described) == ["0", "None"]
+    assert topic not in transactions("find-hanging", *partition, "--max-transaction-timeout", 0)
+    assert shared.records(topic) == []
+    transactions("abort", *partition, "--start-offset", 0)
+    assert [each.value for each in shared.records(topic)] == [b"plain"]
+    transactions("forceTerminateTransaction", "--transactionalId", topic)
+    assert "Ongoing" not in transactions("describe", "--transactional-id", topic)
+    formatter = ("--formatter", "org.apache.kafka.tools.consumer.TransactionLogMessageFormatter")
+    internal = ("--topic", "__transaction_state", "--from-beginning", "--timeout-ms", 8000)
+    assert topic in tool("consumer.ConsoleConsumer", *internal, *formatter)

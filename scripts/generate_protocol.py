@@ -49,6 +49,16 @@ APIS = [
     "AlterPartitionReassignments",
     "ListPartitionReassignments",
     "UnregisterBroker",
+    "AddPartitionsToTxn",
+    "AddOffsetsToTxn",
+    "EndTxn",
+    "WriteTxnMarkers",
+    "TxnOffsetCommit",
+    "DescribeProducers",
+    "DescribeTransactions",
+    "ListTransactions",
+    "ConsumerGroupHeartbeat",
+    "ConsumerGroupDescribe",
 ]
 # Kafka 4 dropped Produce v0-2 but still advertises them, or older librdkafka stops compressing.
 MIN_VERSION_OVERRIDES = {"Produce": 0}

@@ -2,6 +2,7 @@
 //
 //	client LIBRARY produce SERVERS TOPIC        one record for each line of standard input
 //	client LIBRARY consume SERVERS TOPIC GROUP COUNT   prints COUNT records, and commits them
+//	client franz-go relay SERVERS PROTOCOL       copies "in" to "out" in transactions
 package main
 
 import (
@@ -12,6 +13,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -53,6 +55,32 @@ func franzConsume(servers []string, topic, group string, count int) {
 		}
 		check(client.CommitRecords(context.Background(), records...))
 		count -= len(records)
+	}
+}
+
+func franzRelay(servers []string, protocol string) {
+	ctx := context.Background()
+	options := []kgo.Opt{kgo.SeedBrokers(servers...), kgo.ConsumeTopics("in"),
+		kgo.DefaultProduceTopic("out"), kgo.ConsumerGroup("relay"), kgo.TransactionalID("relay"),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.MetadataMinAge(100 * time.Millisecond),
+		kgo.SessionTimeout(3 * time.Second), kgo.HeartbeatInterval(300 * time.Millisecond)}
+	if protocol == "consumer" {
+		options = append(options, kgo.WithContext(context.WithValue(ctx, "opt_in_kafka_next_gen_balancer_beta", true)))
+	}
+	session := must(kgo.NewGroupTransactSession(options...))
+	// Ends what the last process left open, or its offsets would stay unstable until they time out.
+	_, _, err := session.Client().ProducerID(ctx)
+	check(err)
+	for {
+		records := session.PollRecords(ctx, 20).Records()
+		check(session.Begin())
+		var results []*kgo.Record
+		for _, record := range records {
+			results = append(results, kgo.KeySliceRecord(record.Key, record.Value))
+		}
+		check(session.ProduceSync(ctx, results...).FirstErr())
+		time.Sleep(50 * time.Millisecond) // Its work.
+		must(session.End(ctx, kgo.TryCommit))
 	}
 }
 
@@ -105,7 +133,9 @@ func main() {
 	if library == "sarama" {
 		produce, consume = saramaProduce, saramaConsume
 	}
-	if os.Args[2] == "produce" {
+	if os.Args[2] == "relay" {
+		franzRelay(servers, os.Args[4])
+	} else if os.Args[2] == "produce" {
 		produce(servers, topic)
 	} else {
 		consume(servers, topic, os.Args[5], must(strconv.Atoi(os.Args[6])))

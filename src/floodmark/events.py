@@ -182,9 +182,16 @@ class GroupChanged(Event, frozen=True):
     what: str
 
 
+class TransactionTimedOut(Event, frozen=True):
+    level = "warning"
+    template = "transaction {id!r}: aborting it, since it is still open after {timeout_ms} ms"
+    id: str
+    timeout_ms: int
+
+
 class CoordinatorTrouble(Event, frozen=True):
     level = "warning"
-    template = "consumer groups: {reason}"
+    template = "no coordinator: {reason}"
     reason: str
 
 

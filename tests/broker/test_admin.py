@@ -1,7 +1,7 @@
 """The admin APIs, through librdkafka's admin client."""
 
 import pytest
-from confluent_kafka import ElectionType, KafkaException, Producer, TopicPartition
+from confluent_kafka import ElectionType, KafkaException, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -138,11 +138,3 @@ def test_metadata_lists(wire, topic, name):
         new: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
     }
     assert listed(4, new, "a b") == {new: 0, "a b": ErrorCode.INVALID_TOPIC_EXCEPTION}
-
-
-def test_a_transactional_producer_is_told_why_not(shared):
-    producer = Producer(
-        {"bootstrap.servers": shared.bootstrap_servers, "transactional.id": "x", "log_level": 0}
-    )
-    with pytest.raises(KafkaException, match="no transactions yet"):
-        producer.init_transactions(30)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.setting import SettingError
@@ -90,8 +91,9 @@ def test_names_that_differ_in_case_collide_only_where_a_disk_ignores_it():
 
 def test_a_commit_that_would_be_huge_is_refused_before_it_is_built(start_cluster):
     cluster, group = start_cluster(brokers=1), "g" * 30_000
-    request = make.commit(group, (cluster.create_topic("t"), b""), 1)
-    request.topics[0].partitions *= 20_000
+    request = make.commit(group, (cluster.create_topic("t", 50), b""), 1)
+    (one,) = request.topics[0].partitions
+    request.topics[0].partitions = [replace(one, partition_index=n % 50) for n in range(20_000)]
     with cluster.wire() as wire:
         wire.ask(api.FIND_COORDINATOR, api.FindCoordinatorRequest(coordinator_keys=[group]))
         results = wire.ask(api.OFFSET_COMMIT, request, 9).topics[0].partitions

@@ -50,6 +50,12 @@ def test_installed_package_serves_every_client(tmp_path, source, route):
     native, where = call(python, "-c", ask, cwd=tmp_path).split()
     assert (native, where.startswith(str(environment))) == (str(route == "wheel"), True)
 
+    if route == "wheel":
+        call(*install, "pytest")
+        (project := tmp_path / "project").mkdir()
+        shutil.copy(CHECKOUT / "examples/test_failover.py", project)
+        assert "1 passed" in call(python, "-m", "pytest", cwd=project)
+
     port = free_ports(3)[0]
     program, server = [environment / "bin/floodmark"], f"127.0.0.1:{port}"
     with running(tmp_path / "up.log", "up", "--port", port, program=program, cwd=tmp_path) as up:

@@ -14,7 +14,7 @@ KNOWN = {
     "Fewer APIs": lambda path, ours, theirs, _: (
         path == "ApiVersions.api_keys" and set(ours) < set(theirs)
     ),
-    "No feature levels": lambda path, *_: path.startswith("ApiVersions.") and "features" in path,
+    "Fewer features": lambda path, *_: path.startswith("ApiVersions.") and "features" in path,
     "Source of min.insync.replicas": lambda path, ours, theirs, _: (
         (path.endswith("[min.insync.replicas].config_source") and (ours, theirs) == (4, 3))
         or (

@@ -15,6 +15,7 @@ from tests.support.programs import wait_until
 BLURRED = {
     *("cluster_id", "port", "producer_id", "log_append_time_ms"),
     *("log_dir", "total_bytes", "usable_bytes"),
+    *("transaction_start_time_ms", "last_timestamp"),
 }
 IGNORED = {"error_message", "batch_index_error_message", "documentation", "throttle_time_ms"}
 _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -112,6 +113,7 @@ class Recorder(ExitStack):
         if not isinstance(item, Struct):
             return str(item)
         names = ("name", "topic", "group_id", "resource_name", "key", "member_id", "api_key")
+        names += ("transactional_id", "first_offset", "topic_name")
         names += ("partition_index", "partition", "partition_id", "index", "source")
         return "/".join(self._alias(str(getattr(item, n))) for n in names if hasattr(item, n))
 
@@ -122,5 +124,12 @@ class Recorder(ExitStack):
         records = [
             (r.offset, header.has_log_append_time or r.timestamp, r.key, r.value, r.headers)
             for r in read_records(batch)
+            if not header.is_control
         ]
-        return header.attributes, header.leader_epoch, header.base_sequence, records
+        return (
+            header.attributes,
+            header.leader_epoch,
+            header.producer_epoch,
+            header.base_sequence,
+            records,
+        )

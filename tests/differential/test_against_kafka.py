@@ -8,6 +8,7 @@ import pytest
 import floodmark.broker.api  # noqa: F401
 from floodmark.broker.call import HANDLERS
 from floodmark.protocol.extensions import FIRST_KEY
+from tests.differential import consumer_cases, transaction_cases  # noqa: F401
 from tests.differential.cases import CASES, generated
 from tests.differential.known import KNOWN
 from tests.differential.recorder import Recorder
@@ -18,7 +19,13 @@ from tests.support.programs import CHECKOUT
 SETTINGS = {
     "group.initial.rebalance.delay.ms": 0,
     "offsets.topic.num.partitions": 2,
+    "transaction.state.log.num.partitions": 2,
+    "group.consumer.heartbeat.interval.ms": 5000,
     "min.insync.replicas": 1,
+}
+AT_ONCE = {
+    "group.consumer.assignment.interval.ms": 0,
+    "group.consumer.assignor.offload.enable": "false",
 }
 WALKS = int(os.environ.get("DIFFERENTIAL_WALKS", 6))
 
@@ -54,7 +61,7 @@ def test_every_difference_is_documented(tmp_path):
     covered, used, unknown = set(), set(), []
     with (
         Cluster(brokers=1, config=SETTINGS) as ours,
-        KafkaCluster(tmp_path / "kafka", brokers=1, settings=SETTINGS) as theirs,
+        KafkaCluster(tmp_path / "kafka", brokers=1, settings=SETTINGS | AT_ONCE) as theirs,
     ):
         for name, play, make_picker in plays():
             for kind, version, found in differences([ours, theirs], name, play, make_picker):

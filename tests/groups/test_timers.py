@@ -3,9 +3,9 @@
 import pytest
 
 from floodmark.admin.topics import create_topic, delete_topic
-from floodmark.groups.records import partition_for
 from floodmark.protocol import generated as api
 from floodmark.protocol.errors import ErrorCode
+from floodmark.replication.state_log import partition_for
 from floodmark.sim.cluster import Cluster
 from floodmark.sim.world.scheduler import SECOND
 from tests.support import requests as make

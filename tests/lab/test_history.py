@@ -1,4 +1,5 @@
 from floodmark.lab.history import History, foreign
+from floodmark.lab.results import Findings, Results
 
 
 def judge(acknowledged, final, *, seen=(), log_start=0):
@@ -41,3 +42,13 @@ def test_records_in_the_wrong_order():
 
 def test_what_only_a_consumer_saw_is_never_called_lost():
     assert judge({0: 0}, [0, 5], seen=[(1, 1), (2, 2)]) == [("divergent", 1, 1), ("vanished", 2, 2)]
+
+
+def test_each_fault_of_a_relay_is_counted():
+    results = Results()
+    whole, torn, aborted, unknown = (results.begin(2) for _ in range(4))
+    for transaction in (whole, torn, unknown):
+        results.note_commit(transaction, is_confirmed=transaction != unknown)
+    for transaction, number in ((whole, 0), (whole, 1), (torn, 2), (aborted, 1)):
+        results.observe(transaction, 0, number)
+    assert results.judge((0, number) for number in range(4)) == Findings(2, 1, 1, 1, 1, 1, 1)

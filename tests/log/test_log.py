@@ -143,7 +143,7 @@ def test_sequences(tmp_path):
         )
         header = read_header(batch)
         try:
-            earlier = log.producers.check(header, log_is_new=log.end_offset == 0)
+            earlier = log.producers.check(header, first_sequence=sequence if log.end_offset else 0)
         except ApiError as error:
             return error.code
         if earlier is None:
@@ -156,7 +156,7 @@ def test_sequences(tmp_path):
     assert [offer(4, epoch=1), offer(0, epoch=1)] == [gap, "new"]
     assert offer(4) == ErrorCode.INVALID_PRODUCER_EPOCH
     assert [offer(2**31 - 1, producer=2), offer(1, producer=2)] == ["new", "new"]
-    log.producers.age(11, limit_ms=10)
+    log.producers.age(11, limit_ms=10, spared=())
     assert offer(50) == "new"
 
 

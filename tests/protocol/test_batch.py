@@ -75,7 +75,7 @@ def test_a_wrong_max_timestamp_is_corrected():
         (resealed(record_count=2, last_offset_delta=1), {}, ErrorCode.INVALID_RECORD),
         (resealed(last_offset_delta=9), {}, ErrorCode.INVALID_RECORD),
         (resealed(attributes=0x20), {}, ErrorCode.INVALID_RECORD),
-        (resealed(attributes=0x10), {}, ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
+        (resealed(attributes=0x10), {}, ErrorCode.INVALID_RECORD),
         (resealed(attributes=Compression.GZIP), {}, ErrorCode.INVALID_RECORD),
         (resealed(), {"max_bytes": 100}, ErrorCode.MESSAGE_TOO_LARGE),
         (resealed(), {"require_keys": True}, ErrorCode.INVALID_RECORD),

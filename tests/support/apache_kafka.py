@@ -21,7 +21,7 @@ QUICK_JVM = ("-Xmx400m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 _DEPENDENCIES = "".join(
     f"<dependency><groupId>org.apache.kafka</groupId><artifactId>{name}</artifactId>"
     f"<version>{VERSION}</version></dependency>"
-    for name in ("kafka_2.13", "kafka-tools")
+    for name in ("kafka_2.13", "kafka-tools", "kafka-streams", "connect-file")
 )
 _POM = (
     "<project><modelVersion>4.0.0</modelVersion><groupId>floodmark</groupId>"
@@ -104,7 +104,7 @@ class KafkaCluster(Observer, Inspection):
         try:
             self.start(*self._nodes)
             count = len(self.brokers)
-            self.target.run(
+            self._run(
                 lambda admin: wait_for_cluster(
                     admin, brokers=count, in_sync=False, timeout_ms=120_000
                 )
@@ -133,6 +133,8 @@ class KafkaCluster(Observer, Inspection):
                 "log.dirs": self.data / f"node-{id}",
                 "default.replication.factor": factor,
                 "offsets.topic.replication.factor": factor,
+                "transaction.state.log.replication.factor": factor,
+                "transaction.state.log.min.isr": min(2, factor),
                 "min.insync.replicas": min(2, factor),
                 "log.initial.task.delay.ms": 10**9,  # Tests write ancient timestamps.
             }

@@ -49,9 +49,8 @@ def join(
     kind="consumer",
     session_ms=600_000,
 ):
-    no_user_data = b"\xff" * 4
     subscription = writer_for(Subscription, 0, False)(Subscription(0, list(topics)), bytearray())
-    metadata = b"".join(subscription) + no_user_data
+    metadata = b"".join(subscription)
     offered = [api.JoinGroupRequest.JoinGroupRequestProtocol(name, metadata) for name in protocols]
     return api.JoinGroupRequest(group, session_ms, session_ms, member, instance, kind, offered)
 
@@ -94,4 +93,35 @@ def delete_offsets(group, topic):
     shapes = api.OffsetDeleteRequest
     return shapes(
         group, [shapes.OffsetDeleteRequestTopic(topic[0], [shapes.OffsetDeleteRequestPartition(0)])]
+    )
+
+
+def produce_in(id, topic, batch, **options):
+    request = produce(topic, batch, **options)
+    request.transactional_id = id
+    return request
+
+
+def add_partitions(id, claim, topic, indexes=(0,), verify_only=False):
+    shapes = api.AddPartitionsToTxnRequest
+    topics = [shapes.AddPartitionsToTxnTopic(topic[0], list(indexes))]
+    batched = shapes.AddPartitionsToTxnTransaction(id, *claim, verify_only, topics)
+    return shapes([batched], id, *claim, topics)
+
+
+def commit_in(id, claim, group, topic, offset, *, generation=-1, member="", partition=0):
+    shapes = api.TxnOffsetCommitRequest
+    partitions = [shapes.TxnOffsetCommitRequestPartition(partition, offset, 3, "")]
+    topics = [shapes.TxnOffsetCommitRequestTopic(topic[0], partitions)]
+    return shapes(id, group, *claim, generation, member, None, topics)
+
+
+def beat(group, member, epoch, *, topics=None, owned=None, **more):
+    """`owned` has partition numbers by topic id."""
+    shapes = api.ConsumerGroupHeartbeatRequest
+    if epoch == 0:
+        owned, more = owned or {}, {"rebalance_timeout_ms": 600_000} | more
+    held = None if owned is None else [shapes.TopicPartitions(*each) for each in owned.items()]
+    return shapes(
+        group, member, epoch, subscribed_topic_names=topics, topic_partitions=held, **more
     )

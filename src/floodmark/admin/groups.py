@@ -1,7 +1,7 @@
 """Consumer groups: their members and lag, and changing their offsets."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Collection
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -31,6 +31,7 @@ class ListedGroup(Struct):
     state: str
     protocol_type: str
     coordinator: int
+    type: str  # classic or consumer.
 
 
 class MemberView(Struct):
@@ -58,6 +59,7 @@ class GroupView(Struct):
     lag: int
     members: list[MemberView]
     offsets: list[OffsetView]
+    type: str
 
 
 class Reset(Struct):
@@ -116,7 +118,13 @@ async def list_groups(admin: Admin) -> list[ListedGroup]:
             )
             check(reply.error_code, None, f"The groups of broker {broker.node_id}")
             groups += [
-                ListedGroup(each.group_id, each.group_state, each.protocol_type, broker.node_id)
+                ListedGroup(
+                    each.group_id,
+                    each.group_state,
+                    each.protocol_type,
+                    broker.node_id,
+                    each.group_type.lower() or "classic",
+                )
                 for each in reply.groups
             ]
         return sorted(groups, key=lambda each: each.group)
@@ -124,17 +132,61 @@ async def list_groups(admin: Admin) -> list[ListedGroup]:
     return await _patiently(admin, attempt)
 
 
-async def _members(
-    admin: Admin, group: str
-) -> tuple[int, wire.DescribeGroupsResponse.DescribedGroup]:
-    async def ask(broker: int) -> tuple[int, wire.DescribeGroupsResponse.DescribedGroup]:
-        request = wire.DescribeGroupsRequest([group])
-        (described,) = (await admin.ask(wire.DESCRIBE_GROUPS, request, broker=broker)).groups
-        if described.error_code != ErrorCode.GROUP_ID_NOT_FOUND:
-            _check(described.error_code, group)
-        return broker, described
+class _Membership(NamedTuple):
+    coordinator: int
+    type: str
+    state: str
+    protocol: str
+    members: list[tuple[MemberView, list[Partition]]]
+
+
+async def _members(admin: Admin, group: str) -> _Membership:
+    async def ask(broker: int) -> _Membership:
+        return await _as_consumers(admin, broker, group) or await _as_classic(admin, broker, group)
 
     return await _at_coordinator(admin, group, ask)
+
+
+async def _as_consumers(admin: Admin, broker: int, group: str) -> _Membership | None:
+    if not (await admin.connect(broker)).supports(wire.CONSUMER_GROUP_DESCRIBE):
+        return None
+    request = wire.ConsumerGroupDescribeRequest([group])
+    (found,) = (await admin.ask(wire.CONSUMER_GROUP_DESCRIBE, request, broker=broker)).groups
+    if found.error_code in (ErrorCode.GROUP_ID_NOT_FOUND, ErrorCode.UNSUPPORTED_VERSION):
+        return None
+    _check(found.error_code, group)
+    members = [
+        _member(
+            MemberView(each.member_id, each.instance_id, each.client_id, each.client_host, []),
+            [(t.topic_name, i) for t in each.assignment.topic_partitions for i in t.partitions],
+        )
+        for each in found.members
+    ]
+    return _Membership(broker, "consumer", found.group_state, found.assignor_name, members)
+
+
+async def _as_classic(admin: Admin, broker: int, group: str) -> _Membership:
+    request = wire.DescribeGroupsRequest([group])
+    (found,) = (await admin.ask(wire.DESCRIBE_GROUPS, request, broker=broker)).groups
+    if found.error_code != ErrorCode.GROUP_ID_NOT_FOUND:
+        _check(found.error_code, group)
+    members = [
+        _member(
+            MemberView(m.member_id, m.group_instance_id, m.client_id, m.client_host, []),
+            assigned_partitions(m.member_assignment)
+            if found.protocol_type == PROTOCOL_TYPE
+            else [],
+        )
+        for m in found.members
+    ]
+    return _Membership(broker, "classic", found.group_state, found.protocol_data, members)
+
+
+def _member(
+    view: MemberView, assigned: Collection[Partition]
+) -> tuple[MemberView, list[Partition]]:
+    view.partitions = [f"{topic}-{index}" for topic, index in sorted(assigned)]
+    return view, list(assigned)
 
 
 async def committed_offsets(admin: Admin, group: str) -> dict[Partition, int]:
@@ -155,21 +207,11 @@ async def committed_offsets(admin: Admin, group: str) -> dict[Partition, int]:
 
 
 async def describe_group(admin: Admin, group: str) -> GroupView:
-    coordinator, described = await _members(admin, group)
-    if described.group_state in ("Dead", ""):
+    found = await _members(admin, group)
+    if found.state in ("Dead", ""):
         _check(ErrorCode.GROUP_ID_NOT_FOUND, group)
-    members = []
-    owners: dict[Partition, str] = {}
-    for each in described.members:
-        is_consumer = described.protocol_type == PROTOCOL_TYPE
-        assigned = sorted(assigned_partitions(each.member_assignment)) if is_consumer else []
-        owners |= dict.fromkeys(assigned, each.member_id)
-        names = [f"{topic}-{index}" for topic, index in assigned]
-        members.append(
-            MemberView(
-                each.member_id, each.group_instance_id, each.client_id, each.client_host, names
-            )
-        )
+    members = [view for view, _ in found.members]
+    owners = {each: view.member_id for view, assigned in found.members for each in assigned}
     committed = await committed_offsets(admin, group)
     partitions = sorted({*committed, *owners})
     metadata = await admin.metadata(sorted({topic for topic, _ in partitions}))
@@ -181,7 +223,7 @@ async def describe_group(admin: Admin, group: str) -> GroupView:
         offsets.append(OffsetView(key[0], key[1], at, end, lag, owners.get(key)))
     total = sum(each.lag or 0 for each in offsets)
     return GroupView(
-        group, described.group_state, described.protocol_data, coordinator, total, members, offsets
+        group, found.state, found.protocol, found.coordinator, total, members, offsets, found.type
     )
 
 
@@ -192,7 +234,7 @@ async def plan_reset(
 
     An offset beyond either end means that end, and a time after the last record means the end.
     """
-    if (await _members(admin, group))[1].members:
+    if (await _members(admin, group)).members:
         _check(ErrorCode.NON_EMPTY_GROUP, group)
     committed = await committed_offsets(admin, group)
     chosen = chosen or {topic: [] for topic, _ in committed}

@@ -1,6 +1,6 @@
 """Reading the loss ledger, and the records that it keeps. `LossView` is also the command's JSON."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -11,9 +11,11 @@ from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
 from floodmark.events import name_brokers
 from floodmark.metadata.ledger import Loss, Piece, Replay, Span
+from floodmark.metadata.outcomes import Outcomes
 from floodmark.protocol.batch import BatchHeader, is_intact
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.extensions import LIST_LOSSES, READ_TAIL, ListLossesRequest, ReadTailRequest
+from floodmark.protocol.markers import is_commit
 from floodmark.protocol.records import Record, read_records, split_batches
 
 Status = Literal["possible", "saved", "expired", "untraced", "harmless"]
@@ -33,6 +35,8 @@ class LossView(msgspec.Struct):
     first_offset: int
     last_offset: int | None
     records: int
+    aborted: int  # Of those records. Replay leaves out these and the undecided.
+    undecided: int
     status: Status
     committed: bool  # False for a tail that no consumer can have read.
     time: str
@@ -81,7 +85,9 @@ def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
         loss.partition,
         first_offset=min((span.first_offset for span in spans), default=forked_at),
         last_offset=max(span.end_offset for span in spans) - 1 if spans else None,
-        records=_count(loss.pieces),
+        records=_count(loss.pieces, lambda piece: piece.records),
+        aborted=_count(loss.pieces, lambda piece: piece.aborted),
+        undecided=_count(loss.pieces, lambda piece: piece.undecided),
         status=_status(loss),
         committed=loss.election is not None,
         time=datetime.fromtimestamp(loss.time_ms // 1000, UTC).isoformat(),
@@ -109,11 +115,11 @@ def _cause(loss: Loss) -> str:
     return f"{winner} had the most complete log after unclean restarts"
 
 
-def _count(pieces: Iterable[Piece]) -> int:
+def _count(pieces: Iterable[Piece], of: Callable[[Piece], int]) -> int:
     total, counted = 0, list[Span]()
     for piece in sorted(pieces, key=lambda piece: piece.span.first_offset - piece.span.end_offset):
         new = without([piece.span], counted)
-        total += min(piece.records, sum(span.end_offset - span.first_offset for span in new))
+        total += min(of(piece), sum(span.end_offset - span.first_offset for span in new))
         counted += new
     return total
 
@@ -191,6 +197,14 @@ async def read_lost(
                         offset = header.next_offset
             except (UnreachableError, ApiError, _Unreadable) as error:
                 troubles.append(str(error))
+
+
+async def read_outcomes(admin: Admin, loss: Loss, spans: Iterable[Span]) -> Outcomes:
+    """By the markers in those of the spans that are still kept."""
+    outcomes, gone = Outcomes(), without(all_spans(loss), kept_spans(loss))
+    async for header, records in read_lost(admin, loss, without(merged(spans), gone)):
+        outcomes.note(header, commit=header.is_control and is_commit(records[0]))
+    return outcomes
 
 
 class _Unreadable(Exception):

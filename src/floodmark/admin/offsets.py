@@ -31,7 +31,12 @@ async def delete_records(admin: Admin, topic: str, partition: int, *, offset: in
 
 
 async def list_offsets(
-    admin: Admin, metadata: MetadataResponse, time: int, *, timeout_ms: int | None = None
+    admin: Admin,
+    metadata: MetadataResponse,
+    time: int,
+    *,
+    timeout_ms: int | None = None,
+    only_decided: bool = False,
 ) -> dict[tuple[str, int], int]:
     """Leaves out the partitions whose leaders do not say."""
     found: dict[tuple[str, int], int] = {}
@@ -50,7 +55,7 @@ async def list_offsets(
         if not topics:
             continue
         with suppress(UnreachableError):
-            request = ListOffsetsRequest(_CONSUMER, topics=topics)
+            request = ListOffsetsRequest(_CONSUMER, int(only_decided), topics)
             reply = await admin.ask(
                 LIST_OFFSETS, request, broker=broker.node_id, timeout_ms=timeout_ms
             )

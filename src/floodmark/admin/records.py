@@ -7,6 +7,7 @@ from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
 from floodmark.admin.topics import settings_in_force
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader
+from floodmark.protocol.markers import visible_batches
 from floodmark.protocol.records import Record, read_records, split_batches
 
 READ_BYTES = 1 << 20
@@ -18,22 +19,34 @@ async def fetch_batches(
     admin: Admin, leader: int, topic: str, partition: int, offset: int
 ) -> list[tuple[BatchHeader, memoryview]]:
     """From the batch that holds the offset. None at the high watermark."""
-    shapes = wire.FetchRequest
-    wanted = shapes.FetchPartition(partition, -1, offset, partition_max_bytes=READ_BYTES)
-    request = shapes(topics=[shapes.FetchTopic(topic, partitions=[wanted])])
-    reply = await admin.ask(wire.FETCH, request, broker=leader, newest=_LAST_BY_NAME)
-    (data,) = reply.responses[0].partitions
-    check(data.error_code, None, f"{topic}-{partition}")
+    data = await _fetch(admin, leader, topic, partition, offset, only_decided=False)
     return list(split_batches(bytes(data.records or b"")))
 
 
+async def _fetch(
+    admin: Admin, leader: int, topic: str, partition: int, offset: int, *, only_decided: bool
+) -> wire.FetchResponse.PartitionData:
+    shapes = wire.FetchRequest
+    wanted = shapes.FetchPartition(partition, -1, offset, partition_max_bytes=READ_BYTES)
+    request = shapes(
+        isolation_level=int(only_decided), topics=[shapes.FetchTopic(topic, partitions=[wanted])]
+    )
+    reply = await admin.ask(wire.FETCH, request, broker=leader, newest=_LAST_BY_NAME)
+    (data,) = reply.responses[0].partitions
+    check(data.error_code, None, f"{topic}-{partition}")
+    return data
+
+
 async def read_partitions(
-    admin: Admin, metadata: wire.MetadataResponse, indexes: Iterable[int]
+    admin: Admin, metadata: wire.MetadataResponse, indexes: Iterable[int], *, only_decided: bool
 ) -> dict[int, list[Record]]:
     """All that a consumer can read now of the metadata's one topic, held in memory."""
     (listed,) = metadata.topics
     topic, states = listed.name or "", {each.partition_index: each for each in listed.partitions}
-    firsts, ends = [await list_offsets(admin, metadata, time) for time in (EARLIEST, LATEST)]
+    firsts, ends = [
+        await list_offsets(admin, metadata, time, only_decided=only_decided)
+        for time in (EARLIEST, LATEST)
+    ]
     found: dict[int, list[Record]] = {}
     for index in indexes:
         key, state = (topic, index), states[index]
@@ -41,10 +54,12 @@ async def read_partitions(
         if key not in firsts or (key not in ends and await _can_commit(admin, topic, state)):
             raise UnreachableError(f"{topic}-{index} has no leader that tells where it ends.")
         offset, found[index] = firsts[key], []
-        while offset < ends.get(key, _NO_END) and (
-            batches := await fetch_batches(admin, state.leader_id, topic, index, offset)
-        ):
-            data = (batch for header, batch in batches if not header.is_control)
+        while offset < ends.get(key, _NO_END):
+            reply = await _fetch(admin, state.leader_id, *key, offset, only_decided=only_decided)
+            if not (batches := list(split_batches(bytes(reply.records or b"")))):
+                break
+            aborted = [(a.producer_id, a.first_offset) for a in reply.aborted_transactions or ()]
+            data = (batch for _, batch in visible_batches(batches, aborted))
             found[index] += [r for batch in data for r in read_records(batch) if r.offset >= offset]
             offset = batches[-1][0].next_offset
     return found

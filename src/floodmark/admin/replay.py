@@ -3,7 +3,7 @@
 Before it writes, a replay notes in the ledger which records it will send, where, and under which
 producer id. An attempt that was cut short is found there, and goes on after the last sequence
 number that the destination holds. Two attempts at once send identical batches, which the broker
-takes for retries.
+takes for retries. Records of aborted and undecided transactions are left out.
 """
 
 from collections import deque
@@ -14,13 +14,22 @@ import msgspec
 from msgspec.structs import replace
 
 from floodmark.admin.client import Admin, RefusedError, UnreachableError, check, error_name
-from floodmark.admin.losses import check_readable, find_loss, merged, read_lost, unreplayed, without
+from floodmark.admin.losses import (
+    check_readable,
+    find_loss,
+    merged,
+    read_lost,
+    read_outcomes,
+    unreplayed,
+    without,
+)
 from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
 from floodmark.admin.records import fetch_batches
 from floodmark.admin.topics import check_listed
 from floodmark.errors import FloodmarkError
 from floodmark.log.producers import REMEMBERED_BATCHES
 from floodmark.metadata.ledger import Loss, Replay, Span
+from floodmark.metadata.outcomes import Outcomes, span_of
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ErrorCode
@@ -135,19 +144,22 @@ class _Writer:
         """What a later election brought back, or an idempotent producer sent again."""
         unanswered: dict[int, deque[BatchHeader]] = {}  # Only its last batches can have been.
         async for header, _ in read_lost(self._admin, loss, spans):
-            if header.producer_id >= 0:
+            if header.base_sequence >= 0:
                 last = unanswered.setdefault(header.producer_id, deque(maxlen=REMEMBERED_BATCHES))
                 last.append(header)
-        epochs, found = {span.epoch for span in spans}, []
+        epochs, found = {span.epoch for span in spans}, list[Span]()
         async for header in self._headers(min(span.first_offset for span in spans)):
             twins = [h for h in unanswered.get(header.producer_id, ()) if _is_retry(h, header)]
             same = [header] if header.leader_epoch in epochs else twins
-            found += [Span(each.leader_epoch, each.base_offset, each.next_offset) for each in same]
+            found += map(span_of, same)
         return merged(found)
 
     async def finish(self, loss: Loss, replay: Replay) -> None:
         written, sequence = await self._written(replay), 0
-        async for original, records in read_lost(self._admin, loss, replay.spans):
+        spans, outcomes = await self._due(loss, replay)
+        async for original, records in read_lost(self._admin, loss, spans):
+            if original.is_control or outcomes.of(original) in ("aborted", "undecided"):
+                continue
             if fresh := records[max(written - sequence, 0) :]:
                 batch = build_batch(
                     fresh,
@@ -160,6 +172,17 @@ class _Writer:
                 self.sent += len(fresh)
                 self._progressed_ms = self._admin.host.clock.monotonic_ms()
             sequence += len(records)
+
+    async def _due(self, loss: Loss, replay: Replay) -> tuple[list[Span], Outcomes]:
+        """The same for every attempt: a replay judges by what had been saved when it began."""
+        earlier = [each for each in loss.replays if each.done and each.topic_id == replay.topic_id]
+        before = [span for each in earlier for span in (*each.spans, *each.skipped)]
+        # A replica that has returned since may have brought their markers.
+        waiting = (await read_outcomes(self._admin, loss, before)).undecided()
+        present = [span for each in (*earlier, replay) for span in each.skipped]
+        known = [*before, *replay.spans, *replay.skipped]
+        spans = merged([*replay.spans, *without(merged(waiting), present)])
+        return spans, await read_outcomes(self._admin, loss, known)
 
     async def _written(self, replay: Replay) -> int:
         written = 0

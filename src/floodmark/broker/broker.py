@@ -25,6 +25,7 @@ from floodmark.replication.context import Context
 from floodmark.replication.manager import ReplicaManager
 from floodmark.replication.startup import find_logs
 from floodmark.replication.storage import Storage
+from floodmark.transactions.coordinator import TransactionCoordinator
 
 HANDOVER_LIMIT_MS = 4000
 LEAVE_LIMIT_MS = 2000
@@ -94,10 +95,16 @@ class Broker:
         await host.workers.run(partial(directory.join_cluster, journal.image.cluster_id))
 
         membership.check_registration()
-        self.services.replicas = ReplicaManager(context, storage, found)
+        self.services.replicas = ReplicaManager(
+            context, storage, found, self._internal_leader_ready
+        )
         self.services.replicas.start()
         self.services.groups = Coordinator(context, self.services.replicas)
         spawn(self.services.groups.expire_offsets())
+        self.services.transactions = TransactionCoordinator(
+            context, self.services.replicas, self.services.new_producer_id
+        )
+        spawn(self.services.transactions.expire_ids())
         self.services.serving.set()
         self._peers.update()
         spawn(membership.watch_sessions())
@@ -111,11 +118,20 @@ class Broker:
         try:
             self._membership.check_registration()
             self.services.replicas.update(touched)
-            self.services.groups.update()
+            self._update_coordinators()
             self._peers.update()
         except Exception as error:
             # Replicas that missed a change must not go on, whoever happened to be reading.
             self._fail(error)
+
+    def _internal_leader_ready(self) -> None:
+        # A log can become ready long after the change that made it leader, and its timers must run.
+        if self.services.serving.is_set():
+            self._context.host.clock.call_later(0, self._update_coordinators)
+
+    def _update_coordinators(self) -> None:
+        self.services.groups.update()
+        self.services.transactions.update()
 
     async def _return_preferred_leaders(self) -> None:
         config = self._context.config

@@ -1,6 +1,7 @@
 """One request being served, and the table of who serves what."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -8,6 +9,7 @@ from msgspec import Struct
 
 from floodmark.broker.services import Services
 from floodmark.groups.group import Group
+from floodmark.groups.migration import Guests
 from floodmark.groups.shard import Shard
 from floodmark.host.interface import Bytes
 from floodmark.metadata.model import Topic
@@ -16,6 +18,7 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.schema import Api, Req, Resp
 from floodmark.protocol.wire import encode_response
 from floodmark.replication.leader import Leader
+from floodmark.transactions.coordinator import TransactionShard
 
 # Errors that this broker would not give if it had read what the client already knows.
 _PERHAPS_BEHIND = (
@@ -84,13 +87,29 @@ class Call:
         except ApiError as error:
             return self.unless_behind(error)
 
-    def group(self, id: str, *, absent: ErrorCode = ErrorCode.UNKNOWN_MEMBER_ID) -> Group:
-        """Raises `ApiError` or `RefreshFirst`."""
+    def group(self, id: str) -> Group | Guests:
+        """Whoever answers its classic requests. Raises `ApiError` or `RefreshFirst`."""
         if not id:
             raise ApiError(ErrorCode.INVALID_GROUP_ID)
-        if entry := self.shard(id).entries.get(id):
-            return entry.group
-        raise ApiError(absent)
+        if id not in (shard := self.shard(id)).entries:
+            raise ApiError(ErrorCode.UNKNOWN_MEMBER_ID)
+        return shard.classic_side(id)
+
+    async def transactions(self, id: str) -> TransactionShard:
+        """Raises `ApiError`."""
+        with suppress(ApiError):
+            return self.broker.transactions.shard(id)
+        await self.broker.refresh()
+        await self.broker.await_new_logs()
+        return self.broker.transactions.shard(id)
+
+    def fenced_since(self, version: int, code: ErrorCode) -> ErrorCode:
+        is_too_new = code == ErrorCode.PRODUCER_FENCED and self.version < version
+        return ErrorCode.INVALID_PRODUCER_EPOCH if is_too_new else code
+
+    @property
+    def client_host(self) -> str:
+        return f"/{self.line.peer.rpartition(':')[0]}"
 
     def shard(self, group: str) -> Shard:
         """Raises `ApiError` or `RefreshFirst`."""
@@ -136,7 +155,7 @@ class Call:
 
 
 # A handler returns its response or an awaitable of it; or None, if it replies through the call.
-Serve = Callable[[Call, Req], Resp | Awaitable[Resp] | None]
+Serve = Callable[[Call, Req], Resp | Awaitable[Resp | None] | None]
 
 
 class Handler(NamedTuple):

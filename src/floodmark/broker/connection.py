@@ -167,7 +167,9 @@ class ClientConnection(asyncio.BufferedProtocol):
         if iscoroutine(result):
 
             async def reply() -> None:
-                call.reply(await result)
+                if (response := await result) is not None:
+                    call.reply(response)
+                self._pump_soon()
 
             self._spawn(reply).add_done_callback(lambda _: result.close())
         elif isinstance(result, Struct):

@@ -7,19 +7,23 @@ from typing import TypeVar
 
 from floodmark.broker.membership import Membership
 from floodmark.config.topic import without_effect
-from floodmark.events import Event, SettingsWithoutEffect
+from floodmark.events import CoordinatorTrouble, Event, SettingsWithoutEffect
 from floodmark.groups.coordinator import Coordinator
 from floodmark.metadata.image import Image
 from floodmark.metadata.journal import Decision, OutcomeUnknownError
+from floodmark.metadata.model import Topic
 from floodmark.metadata.records import Record
 from floodmark.metadata.stores.interface import StoreUnavailableError
-from floodmark.metadata.topics import create_by_default
+from floodmark.metadata.topics import OFFSETS_TOPIC, create_by_default, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import new_id
 from floodmark.replication.context import Context
 from floodmark.replication.manager import ReplicaManager
+from floodmark.transactions.coordinator import TransactionCoordinator
+from floodmark.transactions.enrolment import Enrolment
 
 REFRESH_LIMIT_MS = 500
+CREATION_WAIT_MS = 2000
 DEFAULT_ADMIN_WAIT_MS = 10_000
 MAX_ADMIN_WAIT_MS = 300_000
 _PRODUCER_IDS_PER_EPOCH = 1 << 32
@@ -31,12 +35,14 @@ class Services:
     # Set before `serving` is.
     replicas: ReplicaManager
     groups: Coordinator
+    transactions: TransactionCoordinator
 
     def __init__(self, context: Context, membership: Membership) -> None:
         self.context = context
         self.config = context.config
         self.clock = context.host.clock
         self.membership = membership
+        self.enrolment = Enrolment(context)
         self.serving = asyncio.Event()
         self._producer_ids_issued = 0
         self._last_noted: Event | None = None
@@ -111,6 +117,18 @@ class Services:
             return [create_by_default(image, new_id(self.context.host.random), name, self.config)]
 
         await self.change(decide, deadline_ms)
+
+    async def internal_topic(self, name: str) -> Topic:
+        """Creates it on first use. Raises `ApiError`."""
+        try:
+            if name not in self.image.topics_by_name:
+                await self.ensure_topic(name, self.deadline(CREATION_WAIT_MS))
+            return find_topic(self.image, name)
+        except ApiError as error:
+            settings = "offsets.topic.*" if name == OFFSETS_TOPIC else "transaction.state.log.*"
+            reason = f"{name} cannot be created (see {settings}). {error.message}"
+            self.note_once(CoordinatorTrouble(reason))
+            raise ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE, reason) from None
 
     def note_once(self, event: Event) -> None:
         """For trouble that every retry of a client would report again."""

@@ -27,8 +27,8 @@ def list_groups(target: Target, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        rows = [[each.group, each.state, each.coordinator] for each in found]
-        print_table(["GROUP", "STATE", "COORDINATOR"], rows)
+        rows = [[each.group, each.state, each.coordinator, each.type] for each in found]
+        print_table(["GROUP", "STATE", "COORDINATOR", "PROTOCOL"], rows)
 
 
 @group.command()
@@ -43,7 +43,7 @@ def describe(target: Target, name: str, as_json: bool) -> None:
         return
     say(
         f"Group {name}: {view.state}, {len(view.members)} member(s), lag {view.lag}, coordinated "
-        f"by broker {view.coordinator}"
+        f"by broker {view.coordinator}, {view.type} protocol"
     )
     print_table(
         ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"],

@@ -15,6 +15,7 @@ from floodmark.cli.output import print_json, print_table, printable, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.events import name_brokers
 from floodmark.metadata.ledger import Loss
+from floodmark.metadata.outcomes import Outcome
 from floodmark.protocol.records import Record
 
 
@@ -60,6 +61,11 @@ def list_losses(target: Target, topic: str | None, everything: bool, as_json: bo
     for each in views:
         if each.awaiting and each.status != "harmless":
             say(f"{each.id} waits for {name_brokers(each.awaiting)}.")
+        if each.aborted or each.undecided:
+            say(
+                f"{each.id} has {each.aborted} aborted and {each.undecided} undecided record(s), "
+                "which replay leaves out."
+            )
         if each.replayed_to:
             say(f"{each.id} has been replayed to {', '.join(each.replayed_to)}.")
 
@@ -74,8 +80,10 @@ def export(target: Target, id: str) -> None:
     async def work(admin: Admin) -> None:
         loss = await ledger.find_loss(admin, id)
         ledger.check_readable(loss)
+        outcomes = await ledger.read_outcomes(admin, loss, ledger.kept_spans(loss))
         async for header, records in ledger.read_lost(admin, loss, ledger.kept_spans(loss)):
-            lines = [_as_json(loss, header.leader_epoch, record) for record in records]
+            data = () if header.is_control else records
+            lines = [_as_json(loss, header.leader_epoch, r, outcomes.of(header)) for r in data]
             if output.isatty():
                 lines = [printable(line.decode()).encode() for line in lines]
             output.write(b"\n".join([*lines, b""]))
@@ -85,7 +93,7 @@ def export(target: Target, id: str) -> None:
     target.run(work)
 
 
-def _as_json(loss: Loss, epoch: int, record: Record) -> bytes:
+def _as_json(loss: Loss, epoch: int, record: Record, outcome: Outcome | None) -> bytes:
     return msgspec.json.encode(
         {
             "topic": loss.topic,
@@ -96,6 +104,7 @@ def _as_json(loss: Loss, epoch: int, record: Record) -> bytes:
             "key": _lossless(record.key),
             "value": _lossless(record.value),
             "headers": [[name, _lossless(value)] for name, value in record.headers],
+            "transaction": outcome,
         }
     )
 
@@ -133,4 +142,7 @@ def replay(target: Target, id: str, to: str | None, yes: bool) -> None:
         say(f"Replayed {done.records} record(s) to {where}.")
     else:
         say(f"{where} has these records already.")
-    _warn_if_partial(target.run(lambda admin: ledger.find_loss(admin, id)))
+    loss = target.run(lambda admin: ledger.find_loss(admin, id))
+    if (view := ledger.view_of(loss, {})).aborted or view.undecided:
+        say(f"Left out {view.aborted} aborted and {view.undecided} undecided record(s).")
+    _warn_if_partial(loss)

@@ -2,7 +2,7 @@
 
 import signal
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import click
@@ -40,6 +40,11 @@ _SHOWN_ANOMALIES = 50
     metavar="SECONDS",
     help="How long to wait for the cluster to come back at the end.",
 )
+@click.option(
+    "--transactions",
+    is_flag=True,
+    help="Also relay the records to a second topic in transactions, and check for exactly once.",
+)
 @json_option
 @talks_to_cluster(passes_settings_on=True)
 def verify(
@@ -49,6 +54,7 @@ def verify(
     rate: int,
     consumers: int,
     timeout: float,
+    transactions: bool,
     as_json: bool,
 ) -> None:
     """Write and read while you break a cluster, then check that nothing was lost.
@@ -59,8 +65,12 @@ def verify(
 
     if duration * rate > MAX_RECORDS:
         raise click.UsageError(f"That is over {MAX_RECORDS:,} records. Lower --rate or --duration.")
+    if transactions and topic is not None:
+        raise click.UsageError("--transactions makes its own topics. Leave out --topic.")
     pace = _Pace(duration)
-    with nullcontext(topic) if topic is not None else checker.own_topic(target, warn) as name:
+    with ExitStack() as held:
+        name = held.enter_context(checker.own_topic(target, warn)) if topic is None else topic
+        output = held.enter_context(checker.own_topic(target, warn)) if transactions else None
         note(f"Writing to {name} for {duration:g} s. Break the cluster now.")
         report = checker.verify(
             target,
@@ -70,12 +80,13 @@ def verify(
             consumers=consumers,
             rate=rate,
             timeout_s=timeout,
+            output=output,
         )
     if as_json:
         print_json(report)
     else:
         _print_report(report)
-    if report.anomalies:
+    if report.anomalies or (report.transactions and report.transactions.faults):
         raise click.exceptions.Exit(1)
 
 
@@ -124,8 +135,14 @@ def _print_report(report: "Report") -> None:
         say(f"{report.unknown} write(s) had an unknown outcome, which is no fault.")
     if report.expired:
         say(f"{report.expired} record(s) were removed by retention before they could be checked.")
+    if found := report.transactions:
+        say(
+            f"{found.committed} transactions committed, {found.aborted} aborted, {found.unknown} "
+            f"unknown: {found.aborted_reads} aborted reads, {found.torn} torn transactions, "
+            f"{found.lost_results} lost and {found.doubled_results} doubled results."
+        )
     if not report.anomalies:
-        say("No anomaly.")
+        say("That is not exactly once." if found and found.faults else "No anomaly.")
         return
     print_table(
         ["ANOMALY", "PARTITION", "OFFSETS", "MEANING"],

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Self
+from typing import NamedTuple, Self
 
 from floodmark.config.broker_settings import BROKER_SETTINGS, normalise
 from floodmark.config.foreign import check_foreign_key, check_kraft_role, is_known
@@ -12,6 +12,12 @@ from floodmark.config.setting import SettingError, split_list
 from floodmark.config.topic import BROKER_NAME_OF
 
 __all__ = ["BROKER_SETTINGS", "BrokerConfig", "Endpoint"]
+
+
+class InternalTopic(NamedTuple):
+    partitions: int
+    factor: int | None
+    segment_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +50,13 @@ class BrokerConfig:
     retention_check_interval_ms: int
     cleaner_backoff_ms: int
     cleaner_buffer_bytes: int
-    offsets_partitions: int
-    offsets_segment_bytes: int
+    offsets_topic: InternalTopic
+    transactions_topic: InternalTopic
+    transactions_min_isr: int
+    transaction_max_timeout_ms: int
+    transactional_id_expiration_ms: int
+    consumer_session_ms: int
+    consumer_heartbeat_ms: int
     offsets_commit_timeout_ms: int
     offsets_retention_minutes: int
     offsets_retention_check_interval_ms: int
@@ -55,7 +66,6 @@ class BrokerConfig:
     group_max_session_ms: int
     group_max_size: int
     cleaner_enable: bool
-    offsets_factor: int | None
     saved_tails_max_bytes: int
     saved_tails_max_ms: int
     metadata_snapshot_entries: int
@@ -112,8 +122,13 @@ class BrokerConfig:
             retention_check_interval_ms=int(text["log.retention.check.interval.ms"]),
             cleaner_backoff_ms=int(text["log.cleaner.backoff.ms"]),
             cleaner_buffer_bytes=int(text["log.cleaner.dedupe.buffer.size"]),
-            offsets_partitions=int(text["offsets.topic.num.partitions"]),
-            offsets_segment_bytes=int(text["offsets.topic.segment.bytes"]),
+            offsets_topic=_internal_topic(text, "offsets.topic"),
+            transactions_topic=_internal_topic(text, "transaction.state.log"),
+            transactions_min_isr=int(text["transaction.state.log.min.isr"]),
+            transaction_max_timeout_ms=int(text["transaction.max.timeout.ms"]),
+            transactional_id_expiration_ms=int(text["transactional.id.expiration.ms"]),
+            consumer_session_ms=int(text["group.consumer.session.timeout.ms"]),
+            consumer_heartbeat_ms=int(text["group.consumer.heartbeat.interval.ms"]),
             offsets_commit_timeout_ms=int(text["offsets.commit.timeout.ms"]),
             offsets_retention_minutes=int(text["offsets.retention.minutes"]),
             offsets_retention_check_interval_ms=int(text["offsets.retention.check.interval.ms"]),
@@ -123,7 +138,6 @@ class BrokerConfig:
             group_max_session_ms=int(text["group.max.session.timeout.ms"]),
             group_max_size=int(text["group.max.size"]),
             cleaner_enable=text["log.cleaner.enable"] == "true",
-            offsets_factor=int(text["offsets.topic.replication.factor"] or 0) or None,
             saved_tails_max_bytes=int(text["floodmark.saved.tails.max.bytes"]),
             saved_tails_max_ms=int(text["floodmark.saved.tails.max.ms"]),
             metadata_snapshot_entries=int(text["floodmark.metadata.snapshot.entries"]),
@@ -134,6 +148,14 @@ class BrokerConfig:
             in_force=text,
             warnings=_warnings(given, list(foreign), listeners.dropped),
         )
+
+
+def _internal_topic(text: Mapping[str, str], prefix: str) -> InternalTopic:
+    partitions, factor, size = (
+        int(text[f"{prefix}.{name}"] or 0)
+        for name in ("num.partitions", "replication.factor", "segment.bytes")
+    )
+    return InternalTopic(partitions, factor or None, size)
 
 
 def _is_standalone(given: Mapping[str, str]) -> bool:
@@ -147,10 +169,16 @@ def _with_defaults(given: dict[str, str]) -> dict[str, str]:
     lag_ms = int((defaults | given)["replica.lag.time.max.ms"])
     wait_ms = int(defaults["replica.fetch.wait.max.ms"])
     defaults["replica.fetch.wait.max.ms"] = str(min(wait_ms, lag_ms // 2))
+    session_ms = int((defaults | given)["group.consumer.session.timeout.ms"])
+    beat_ms = int(defaults["group.consumer.heartbeat.interval.ms"])
+    defaults["group.consumer.heartbeat.interval.ms"] = str(min(beat_ms, session_ms // 3))
     return defaults | given
 
 
 def _check_consistent(text: Mapping[str, str]) -> None:
+    beat, session = "group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms"
+    if int(text[beat]) >= int(text[session]):
+        raise SettingError(f"{beat} must be below {session}, {text[session]}. Lower it.")
     if text["zookeeper.connect"] and text["metadata.store"]:
         raise SettingError(
             "zookeeper.connect and metadata.store are both set, but a cluster keeps its metadata "

@@ -247,6 +247,42 @@ _DEFINITIONS = (
         "default.replication.factor are smaller.",
     ),
     Setting(
+        "group.consumer.session.timeout.ms",
+        Whole(100),
+        "45000",
+        "A member of the consumer protocol that is silent for this long is removed.",
+    ),
+    Setting(
+        "group.consumer.heartbeat.interval.ms",
+        Whole(1),
+        "1000",
+        "How often such members report, which paces a rebalance. The default shrinks to a third of "
+        "the session.",
+    ),
+    Setting(
+        "transaction.max.timeout.ms", Whole(1), "900000", "The longest that a producer may ask for."
+    ),
+    Setting(
+        "transactional.id.expiration.ms",
+        Whole(1),
+        "604800000",
+        "Forget a transactional id that has been idle for this long.",
+    ),
+    Setting(
+        "transaction.state.log.num.partitions",
+        Whole(1, 10_000),
+        "8",
+        "Partitions of __transaction_state, when it is created.",
+    ),
+    Setting(
+        "transaction.state.log.replication.factor",
+        Whole(1, 32767),
+        None,
+        "Its replicas. Unless given, as many as for __consumer_offsets.",
+    ),
+    Setting("transaction.state.log.min.isr", Whole(1), "2", "Its min.insync.replicas."),
+    Setting("transaction.state.log.segment.bytes", Whole(1024), "16777216", "Its segment size."),
+    Setting(
         "floodmark.saved.tails.max.bytes",
         Whole(0, LONG_MAX),
         str(2**30),

@@ -49,7 +49,7 @@ _INERT_NAMES = """
     replica.socket.receive.buffer.bytes replica.socket.timeout.ms request.timeout.ms
     reserved.broker.max.id security.providers server.max.startup.time.ms socket.listen.backlog.size
     socket.receive.buffer.bytes socket.send.buffer.bytes super.users telemetry.max.bytes
-    transactional.id.expiration.ms unclean.leader.election.interval.ms zookeeper.clientCnxnSocket
+    unclean.leader.election.interval.ms zookeeper.clientCnxnSocket
     zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests
     zookeeper.metadata.migration.enable zookeeper.sync.time.ms
 """

@@ -14,17 +14,17 @@ from uuid import UUID
 
 from floodmark.events import GroupChanged
 from floodmark.groups.members import Joined, Member, Roster, Synced
-from floodmark.groups.records import StoredGroup
+from floodmark.groups.records import Commit, OffsetKey, StoredGroup
 from floodmark.host.interface import Timer
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.context import Context
+from floodmark.replication.state_log import Done
 
 MAX_ID_PREFIX = 255
 # Versions of JoinGroup.
 _ID_REQUIRED_SINCE = 4
 _SKIP_SINCE = 9
 
-Done = Callable[[ErrorCode], None]
 JoinDone = Callable[[Joined], None]
 
 
@@ -33,9 +33,19 @@ class State(StrEnum):
     PREPARING = "PreparingRebalance"
     COMPLETING = "CompletingRebalance"
     STABLE = "Stable"
+    # Of the consumer protocol.
+    ASSIGNING = "Assigning"
+    RECONCILING = "Reconciling"
+
+
+def new_member_id(context: Context, applicant: Member) -> str:
+    random = UUID(bytes=context.host.random.randbytes(16), version=4)
+    return f"{(applicant.instance_id or applicant.client_id)[:MAX_ID_PREFIX]}-{random}"
 
 
 class Group:
+    type = "classic"
+
     def __init__(
         self, context: Context, id: str, store: Callable[[StoredGroup, Done], None]
     ) -> None:
@@ -119,8 +129,7 @@ class Group:
             self._rejoin(members.find(applicant.id, instance), applicant, done)
             return
         else:
-            random = UUID(bytes=self._context.host.random.randbytes(16), version=4)
-            applicant.id = f"{(instance or applicant.client_id)[:MAX_ID_PREFIX]}-{random}"
+            applicant.id = new_member_id(self._context, applicant)
             if instance is None and version >= _ID_REQUIRED_SINCE:
                 # So that a client which gives up and asks again leaves no ghost in the group.
                 forget = partial(self._break_promise, applicant.id)
@@ -192,14 +201,14 @@ class Group:
         delay_ms = self._context.config.group_initial_delay_ms
         if self.state == State.EMPTY and delay_ms:
             self._gathering_until_ms = self._clock.monotonic_ms() + member.rebalance_timeout_ms
-        self._rebalance(reason)
+        self.rebalance(reason)
         if self._gathering_until_ms is not None:
             left_ms = self._gathering_until_ms - self._clock.monotonic_ms()
             self._set_phase_timer(min(delay_ms, left_ms), self._complete_join)
 
     # Rebalancing
 
-    def _rebalance(self, reason: str) -> None:
+    def rebalance(self, reason: str) -> None:
         if self.state != State.PREPARING:
             self._context.emit(GroupChanged(self.id, f"rebalancing, since {reason}"))
             if self.state == State.COMPLETING:
@@ -262,8 +271,21 @@ class Group:
     # Assignments
 
     def sync(
-        self, member: Member, assignments: Mapping[str, bytes], done: Callable[[Synced], None]
+        self,
+        member_id: str,
+        instance_id: str | None,
+        generation: int,
+        protocol: tuple[str | None, str | None],
+        assignments: Mapping[str, bytes],
+        done: Callable[[Synced], None],
     ) -> None:
+        """`protocol` is its type and its name, as far as the member tells them."""
+        member = self.current(member_id, instance_id, generation)
+        if protocol[0] not in (None, self.protocol_type) or protocol[1] not in (
+            None,
+            self.protocol,
+        ):
+            raise ApiError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
         self._unsynced.pop(member, None)
         if self.state == State.PREPARING:
             done(Synced(ErrorCode.REBALANCE_IN_PROGRESS))
@@ -282,7 +304,7 @@ class Group:
             return
         if error:
             self._answer_syncs(error)
-            self._rebalance(f"its assignment could not be stored ({error.name})")
+            self.rebalance(f"its assignment could not be stored ({error.name})")
             return
         for member in self.members.all():
             member.assignment = assignments.get(member.id, b"")
@@ -311,7 +333,29 @@ class Group:
         self._hear(member)
         return member
 
-    def check_committer(self, member_id: str, instance_id: str | None, generation: int) -> None:
+    def must_join(self, member_id: str, instance_id: str | None, generation: int) -> bool:
+        self.current(member_id, instance_id, generation)
+        return self.state == State.PREPARING
+
+    def check_transactional_committer(
+        self,
+        member_id: str,
+        instance_id: str | None,
+        generation: int,
+        commits: Mapping[OffsetKey, Commit],
+    ) -> None:
+        # An old client, or one that is no member, cannot be checked.
+        is_named = generation >= 0 or member_id or instance_id is not None
+        if is_named and not (generation < 0 and self.state == State.EMPTY):
+            self.current(member_id, instance_id, generation)
+
+    def check_committer(
+        self,
+        member_id: str,
+        instance_id: str | None,
+        generation: int,
+        commits: Mapping[OffsetKey, Commit],
+    ) -> None:
         if generation < 0 and self.state == State.EMPTY:
             return  # A consumer with assigned partitions, or a reset.
         self.current(member_id, instance_id, generation)
@@ -349,7 +393,7 @@ class Group:
     def _remove(self, members: list[Member], what: str) -> None:
         for member in members:
             self._dismiss(member, ErrorCode.UNKNOWN_MEMBER_ID)
-        self._rebalance(f"{members[0].id!r} {what}")
+        self.rebalance(f"{members[0].id!r} {what}")
 
     def _dismiss(self, member: Member, error: ErrorCode) -> None:
         self.members.remove(member)

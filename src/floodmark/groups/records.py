@@ -1,6 +1,7 @@
 """The records of `__consumer_offsets`, in Apache Kafka's layouts so that its tools read them.
 
 A key starts with its kind and a value with its version, each an int16. No value means deletion.
+Groups of the consumer protocol have kinds of our own, which those tools pass over.
 """
 
 from __future__ import annotations
@@ -51,18 +52,66 @@ class StoredGroup(Struct):
     members: list[StoredGroup.Member]
 
 
-Key = OffsetKey | GroupKey
-Value = Commit | StoredGroup | None
+class ConsumerGroupKey(Struct, frozen=True):
+    group: str
+
+
+class StoredConsumerGroup(Struct):
+    epoch: Int32
+    since_ms: Int64
+
+
+class ConsumerKey(Struct, frozen=True):
+    group: str
+    member: str
+
+
+class StoredConsumer(Struct):
+    class Protocol(Struct):
+        name: str
+        metadata: bytes
+
+    class Topic(Struct):
+        id: Uuid
+        partitions: list[Int32]
+        epochs: list[Int32]
+
+    instance_id: str | None
+    rack: str | None
+    client_id: str
+    client_host: str
+    rebalance_timeout_ms: Int32
+    topics: list[str]
+    pattern: str
+    assignor: str | None
+    protocols: list[StoredConsumer.Protocol] | None
+    session_timeout_ms: Int32
+    epoch: Int32
+    previous_epoch: Int32
+    assigned: list[StoredConsumer.Topic]
+    revoking: list[StoredConsumer.Topic]
+
+
+Key = OffsetKey | GroupKey | ConsumerGroupKey | ConsumerKey
+Value = Commit | StoredGroup | StoredConsumerGroup | StoredConsumer | None
+Change = tuple[Key, Value]
 
 _KINDS: dict[int, tuple[type[Struct], type[Struct]]] = {
     1: (OffsetKey, Commit),
     2: (GroupKey, StoredGroup),
+    10_000: (ConsumerGroupKey, StoredConsumerGroup),
+    10_001: (ConsumerKey, StoredConsumer),
 }
-_NUMBER: dict[type[Struct], int] = {OffsetKey: 1, GroupKey: 2, Commit: 4, StoredGroup: 3}
+_NUMBER = {key: kind for kind, (key, _) in _KINDS.items()} | {
+    Commit: 4,
+    StoredGroup: 3,
+    StoredConsumerGroup: 4,
+    StoredConsumer: 4,
+}
 _FLEXIBLE_SINCE = 4
 
 
-def encode(item: Key | Commit | StoredGroup) -> bytes:
+def encode(item: Struct) -> bytes:
     number = _NUMBER[type(item)]
     write = writer_for(type(item), number, number >= _FLEXIBLE_SINCE)
     return b"".join(write(item, bytearray(number.to_bytes(2))))
@@ -76,11 +125,3 @@ def decode(key: bytes, value: bytes | None) -> tuple[Key, Value]:
 def _read(kind: type[Struct], data: bytes) -> Any:
     number = _NUMBER[kind]
     return reader_for(kind, number, number >= _FLEXIBLE_SINCE)(memoryview(data), 2)[0]
-
-
-def partition_for(group: str, partitions: int) -> int:
-    """As Kafka does it, by Java's hash of the name."""
-    code, units = 0, group.encode("utf-16-be")
-    for at in range(0, len(units), 2):
-        code = (code * 31 + int.from_bytes(units[at : at + 2])) & 0xFFFFFFFF
-    return (-code & 0x7FFFFFFF if code >> 31 else code) % partitions

@@ -1,191 +1,223 @@
 """The groups of one partition of `__consumer_offsets`, for one leader epoch.
 
-Offsets in memory are always those of the committed log: a write shows only once the high watermark
-has passed it, and then shows even if its client was told that it timed out.
+Offsets in memory are always those of the committed log. Those of a transaction are held apart until
+its marker.
 """
 
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
-from floodmark.groups import records
-from floodmark.groups.group import Done, Group, State
+from floodmark.groups import migration, records
+from floodmark.groups.consumer_group import FIRST_EPOCH, ConsumerGroup
+from floodmark.groups.consumers import Consumer
+from floodmark.groups.group import Group, State
 from floodmark.groups.offsets import Entry, expired, is_of_live_topic
-from floodmark.groups.records import Commit, GroupKey, Key, OffsetKey, StoredGroup, Value
-from floodmark.host.interface import Timer
-from floodmark.protocol.batch import read_header
-from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.records import Record, build_batch, read_records, split_batches
+from floodmark.groups.records import (
+    Change,
+    Commit,
+    ConsumerGroupKey,
+    ConsumerKey,
+    GroupKey,
+    Key,
+    OffsetKey,
+    StoredConsumer,
+    StoredConsumerGroup,
+    StoredGroup,
+    Value,
+)
+from floodmark.protocol.batch import TRANSACTIONAL_BIT, BatchHeader
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.markers import Marker, read_marker
+from floodmark.protocol.records import Record, build_batch, read_records
 from floodmark.replication.context import Context
-from floodmark.replication.leader import ALL, Leader
+from floodmark.replication.leader import Leader
+from floodmark.replication.state_log import Done, StateLog
 
-LOAD_BYTES_PER_TURN = 64 * 1024
-MAX_UNSETTLED_WRITES = 10_000
-DELETIONS_PER_BATCH = 20  # Even with the longest names, a batch stays below the default limit.
-
-Change = tuple[Key, Value]
+_NO_PRODUCER = (-1, -1)
 
 
-@dataclass(slots=True)
-class _Write:
-    end_offset: int
-    changes: Sequence[Change]
-    done: Done | None
-    timer: Timer | None = None
-
-    def answer(self, error: ErrorCode) -> None:
-        done, self.done = self.done, None
-        if self.timer:
-            self.timer.cancel()
-        if done:
-            done(error)
-
-
-class Shard:
+class Shard(StateLog):
     def __init__(self, context: Context, leader: Leader) -> None:
-        self.leader = leader
         self.entries: dict[str, Entry] = {}
-        self.is_loaded = False
-        self._context = context
-        self._clock = context.host.clock
-        self._writes: deque[_Write] = deque()
-        self._stored: dict[str, StoredGroup] = {}  # While loading.
-        self._loaded_to = leader.log.start_offset
-        self._purged_through = leader.log.origin.purged_through
-        leader.commit_watchers[self._advance] = None
-        self._advance()
+        self._in_transaction: dict[int, dict[OffsetKey, None]] = {}  # By producer id.
+        self._loading: dict[Key, Value] = {}
+        super().__init__(context, leader)
 
-    def _advance(self) -> None:
-        if self.leader.resigned:
-            self._close()
-        elif not self.is_loaded:
-            self._load()
-        else:
-            while (
-                self._writes and self._writes[0].end_offset <= self.leader.progress.high_watermark
-            ):
-                write = self._writes.popleft()
-                for key, _ in write.changes:
-                    unsettled = self.entries[key.group].unsettled
-                    unsettled[key] -= 1
-                    if not unsettled[key]:
-                        del unsettled[key]
-                for change in write.changes:
-                    self._apply(*change)
-                write.answer(ErrorCode.NONE)
+    # Reading the log
 
-    def _close(self) -> None:
-        entries, self.entries = self.entries, {}
+    def _clear(self) -> None:
+        entries, self.entries, self._in_transaction, self._loading = self.entries, {}, {}, {}
         for entry in entries.values():
             entry.group.close()
-        while self._writes:
-            self._writes.popleft().answer(ErrorCode.NOT_COORDINATOR)
 
-    def _load(self) -> None:
-        leader, log = self.leader, self.leader.log
-        # The last leader may have acknowledged anything up to the end, so all of it must count.
-        if not leader.knows_latest_offset:
+    def _apply(self, header: BatchHeader, batch: memoryview) -> None:
+        if header.is_control:
+            self._end_transaction(read_marker(batch))
             return
-        if log.origin.purged_through != self._purged_through:
-            # A tombstone for something that was read already may be gone.
-            self.entries, self._stored, self._loaded_to = {}, {}, 0
-            self._purged_through = log.origin.purged_through
-        start = max(self._loaded_to, log.start_offset)
-        try:
-            data = log.locate(
-                start, below=log.end_offset, max_bytes=LOAD_BYTES_PER_TURN, at_least_one=True
-            ).read()
-        except OSError as error:
-            leader.storage_failed(error)
-            return
-        self._loaded_to = start
-        for header, batch in split_batches(data):
-            for record in read_records(batch):
-                self._apply(*records.decode(record.key or b"", record.value))
-            self._loaded_to = header.next_offset
-        if self._loaded_to < log.end_offset:
-            self._clock.call_later(0, self._advance)
-            return
-        while self._stored:
-            id, stored = self._stored.popitem()
-            self.entry(id).group.restore(stored)
-        self.is_loaded = True
+        for record in read_records(batch):
+            key, value = records.decode(record.key or b"", record.value)
+            entry = self.entry(key.group)
+            if not isinstance(key, OffsetKey):
+                entry.note_record(key, is_there=value is not None)
+                if not self.is_loaded:
+                    self._loading[key] = value
+            elif header.is_transactional and isinstance(value, Commit):
+                entry.hold(key, header.producer_id, value)
+                self._in_transaction.setdefault(header.producer_id, {})[key] = None
+            else:
+                entry.commit(key, value if isinstance(value, Commit) else None)
+            if value is None and not (isinstance(key, OffsetKey) and self.is_loaded):
+                self.forget_if_unused(key.group)
 
-    def _apply(self, key: Key, value: Value) -> None:
-        entry = self.entry(key.group)
-        if isinstance(key, GroupKey):
-            entry.is_stored = value is not None
-            if not self.is_loaded:
-                self._stored.pop(key.group, None)
-                if isinstance(value, StoredGroup):
-                    self._stored[key.group] = value
-        elif isinstance(value, Commit):
-            entry.offsets[key] = value
-        else:
-            entry.offsets.pop(key, None)
-        if value is None and (isinstance(key, GroupKey) or not self.is_loaded):
-            self.forget_if_unused(key.group)
+    def _end_transaction(self, marker: Marker) -> None:
+        for key in self._in_transaction.pop(marker.producer_id, ()):
+            if entry := self.entries.get(key.group):
+                entry.decide(key, marker.producer_id, commit=marker.commit)
+
+    def _begin(self) -> None:
+        stored, self._loading = self._loading, {}
+        for id, entry in self.entries.items():
+            if isinstance(header := stored.get(ConsumerGroupKey(id)), StoredConsumerGroup):
+                members = [
+                    Consumer.restored(key.member, value)
+                    for key in entry.records
+                    if isinstance(key, ConsumerKey)
+                    and isinstance(value := stored[key], StoredConsumer)
+                ]
+                entry.group = self._new_consumer_group(id)
+                entry.group.restore(header.epoch, members, is_written=True)
+                entry.group.since_ms = header.since_ms
+            elif isinstance(classic := stored.get(GroupKey(id)), StoredGroup):
+                entry.group = group = self._new_classic_group(id)
+                group.restore(classic)
+
+    # Groups, and their protocols
 
     def entry(self, id: str) -> Entry:
         """Creates the group if need be."""
         if id not in self.entries:
-            self.entries[id] = Entry(Group(self._context, id, partial(self._store_group, id)))
+            self.entries[id] = Entry(self._new_classic_group(id))
         return self.entries[id]
 
     def forget_if_unused(self, id: str) -> None:
         entry = self.entries.get(id)
-        if entry and entry.is_unused and not entry.is_stored:
+        if entry and entry.is_unused and not entry.records:
             del self.entries[id]
 
-    def _store_group(self, id: str, stored: StoredGroup, done: Done) -> None:
+    def _new_classic_group(self, id: str) -> Group:
+        return Group(self._context, id, partial(self._store_classic, id))
+
+    def _new_consumer_group(self, id: str) -> ConsumerGroup:
+        return ConsumerGroup(
+            self._context, id, self.write_in_order, partial(self._turn_classic, id)
+        )
+
+    def _store_classic(self, id: str, stored: StoredGroup, done: Done) -> None:
+        # While the log has a header of the other kind, that is what a new coordinator believes.
+        leftovers = [
+            key
+            for key in self.entry(id).known_keys
+            if isinstance(key, ConsumerGroupKey | ConsumerKey)
+        ]
+        leftovers.sort(key=lambda key: isinstance(key, ConsumerKey))
         too_large = ErrorCode.INVALID_COMMIT_OFFSET_SIZE
-        self.write(
-            [(GroupKey(id), stored)],
+        self.write_in_order(
+            [(GroupKey(id), stored), *((key, None) for key in leftovers)],
             lambda error: done(ErrorCode.UNKNOWN_SERVER_ERROR if error == too_large else error),
         )
 
-    def write(self, changes: Sequence[Change], done: Done) -> None:
-        """All or none of the changes take effect. Calls `done` once, perhaps at once."""
-        leader, wall_ms = self.leader, self._clock.wall_ms()
+    def classic_side(self, id: str, *, joining: bool = False) -> Group | migration.Guests:
+        """Whoever answers the group's classic requests."""
+        group = self.entry(id).group
+        if joining and isinstance(group, ConsumerGroup) and not group.members:
+            self.entries[id].group = group = self._new_classic_group(id)
+        return migration.Guests(self._context, group) if isinstance(group, ConsumerGroup) else group
+
+    def consumer_side(self, id: str) -> ConsumerGroup:
+        """For a member of the consumer protocol that joins. Raises `ApiError`."""
+        entry = self.entry(id)
+        if isinstance(old := entry.group, Group):
+            members = migration.as_consumers(old, self._context.journal.image)
+            old.close()
+            entry.group = self._new_consumer_group(id)
+            entry.group.restore(
+                old.generation if members else FIRST_EPOCH, members, is_written=False
+            )
+            entry.group.drop_records(
+                key.member for key in entry.known_keys if isinstance(key, ConsumerKey)
+            )
+        assert isinstance(entry.group, ConsumerGroup)
+        return entry.group
+
+    def _turn_classic(self, id: str) -> None:
+        entry = self.entries.get(id)
+        if entry is None or not isinstance(old := entry.group, ConsumerGroup) or not old.members:
+            return
+        if stored := migration.as_classic(old, self._context.journal.image):
+            old.close()
+            entry.group = group = self._new_classic_group(id)
+            group.restore(stored)
+            group.rebalance("its last member of the consumer protocol left")
+
+    # Writing
+
+    def write(
+        self, changes: Sequence[Change], done: Done, *, producer: tuple[int, int] = _NO_PRODUCER
+    ) -> bool:
+        """All or none of the changes take effect. Calls `done` once, perhaps at once.
+
+        True if they were appended.
+        """
         if not changes:
             done(ErrorCode.NONE)
-            return
-        encoded, room = [], leader.log.config.max_message_bytes
-        for key, value in changes:
-            record = Record(
-                0, wall_ms, records.encode(key), records.encode(value) if value else None
-            )
-            encoded.append(record)
-            # Every key repeats the group's name, so a small request can make a huge batch.
-            if (room := room - len(record.key or b"") - len(record.value or b"")) < 0:
-                break
-        batch = build_batch(encoded)
-        if error := self._refusal(len(batch)):
+            return True
+        batch = self._batch(changes, producer)
+        if error := ErrorCode.INVALID_COMMIT_OFFSET_SIZE if batch is None else self._refusal():
             done(error)
-            return
-        write = _Write(leader.log.end_offset + len(changes), changes, done)
-        timeout_ms = self._context.config.offsets_commit_timeout_ms
-        gave_up = partial(write.answer, ErrorCode.COORDINATOR_NOT_AVAILABLE)
-        write.timer = self._clock.call_later(timeout_ms, gave_up)
-        self._writes.append(write)
+            return False
+        assert batch is not None
         for key, _ in changes:
             self.entry(key.group).unsettled[key] += 1
-        try:
-            leader.append(memoryview(batch), read_header(batch))
-        except ApiError:
-            write.answer(ErrorCode.NOT_COORDINATOR)  # The disk has failed, and the broker stops.
+        self._append(batch, partial(self._settle, changes), done)
+        return True
 
-    def _refusal(self, size: int) -> ErrorCode:
-        if size > self.leader.log.config.max_message_bytes:
-            return ErrorCode.INVALID_COMMIT_OFFSET_SIZE
-        try:
-            self.leader.admit(ALL)
-        except ApiError as error:
-            is_short = error.code == ErrorCode.NOT_ENOUGH_REPLICAS
-            return ErrorCode.COORDINATOR_NOT_AVAILABLE if is_short else ErrorCode.NOT_COORDINATOR
-        is_full = len(self._writes) >= MAX_UNSETTLED_WRITES
-        return ErrorCode.COORDINATOR_NOT_AVAILABLE if is_full else ErrorCode.NONE
+    def _batch(self, changes: Sequence[Change], producer: tuple[int, int]) -> bytearray | None:
+        """None if it would be too large."""
+        encoded, wall_ms = [], self._clock.wall_ms()
+        room = limit = self.leader.log.config.max_message_bytes
+        for key, value in changes:
+            body = None if value is None else records.encode(value)
+            encoded.append(record := Record(0, wall_ms, records.encode(key), body))
+            # Every key repeats the group's name, so a small request can make a huge batch.
+            if (room := room - len(record.key or b"") - len(record.value or b"")) < 0:
+                return None
+        flags = 0 if producer == _NO_PRODUCER else TRANSACTIONAL_BIT
+        batch = build_batch(
+            encoded, producer_id=producer[0], producer_epoch=producer[1], flags=flags
+        )
+        return batch if len(batch) <= limit else None
+
+    def _settle(self, changes: Sequence[Change]) -> None:
+        for key, _ in changes:
+            unsettled = self.entries[key.group].unsettled
+            unsettled[key] -= 1
+            if not unsettled[key]:
+                del unsettled[key]
+
+    def write_in_order(self, changes: Sequence[Change], done: Done) -> bool:
+        """In as many batches as it takes. The last one's fate tells of all."""
+        if len(changes) < 2 or self._batch(changes, _NO_PRODUCER) is not None:
+            return self.write(changes, done)
+        errors: list[ErrorCode] = []
+        if self.write_in_order(changes[: len(changes) // 2], errors.append):
+            return self.write_in_order(changes[len(changes) // 2 :], done)
+        done(errors[-1])
+        return False
+
+    def delete(self, keys: Sequence[Key], done: Done) -> None:
+        self.write_in_order([(key, None) for key in keys], done)
+
+    # Offsets
 
     def committed(self, group: str) -> dict[OffsetKey, Commit]:
         image, entry = self._context.journal.image, self.entries.get(group)
@@ -193,24 +225,14 @@ class Shard:
         return {key: commit for key, commit in offsets if is_of_live_topic(image, key, commit)}
 
     def commit_of(self, key: OffsetKey) -> Commit | None:
-        entry = self.entries.get(key.group)
+        entry, image = self.entries.get(key.group), self._context.journal.image
         commit = entry.offsets.get(key) if entry else None
-        return (
-            commit
-            if commit and is_of_live_topic(self._context.journal.image, key, commit)
-            else None
-        )
+        return commit if commit and is_of_live_topic(image, key, commit) else None
 
-    def delete(self, keys: Sequence[Key], done: Done) -> None:
-        """In order, so the last batch's fate tells of all."""
-        failures: list[ErrorCode] = []
-        starts = range(0, max(len(keys), 1), DELETIONS_PER_BATCH)
-        for start in starts:
-            changes = [(key, None) for key in keys[start : start + DELETIONS_PER_BATCH]]
-            if start == starts[-1]:
-                self.write(changes, lambda error: done(max([error, *failures])))
-            else:
-                self.write(changes, failures.append)
+    def is_unstable(self, key: OffsetKey) -> bool:
+        """Its last owner may yet commit it, and the next would then do the same work again."""
+        entry = self.entries.get(key.group)
+        return entry is not None and (key in entry.held or key in entry.unsettled)
 
     def delete_group(self, id: str, done: Done) -> None:
         entry = self.entries.get(id)
@@ -219,10 +241,12 @@ class Shard:
         elif entry.group.state != State.EMPTY:
             done(ErrorCode.NON_EMPTY_GROUP)
         else:
-            offsets = (
-                key for key in (*entry.offsets, *entry.unsettled) if isinstance(key, OffsetKey)
+            if isinstance(entry.group, ConsumerGroup):  # A newcomer must store its header again.
+                entry.group = self._new_classic_group(id)
+            keys = [*entry.offsets, *entry.held, *entry.known_keys, GroupKey(id)]
+            self.delete(
+                sorted(dict.fromkeys(keys), key=lambda key: not isinstance(key, OffsetKey)), done
             )
-            self.delete([*dict.fromkeys(offsets), GroupKey(id)], done)
 
     def expire(self, id: str) -> None:
         if entry := self.entries.get(id):

@@ -108,6 +108,9 @@ class History:
                 self._offsets["reordered"].add(offset)
             self._latest_in_log = max(self._latest_in_log, number)
 
+    def acknowledged_numbers(self) -> Iterator[int]:
+        return (number for number, _ in self._acknowledged_at.items())
+
     def judge(self, *, log_start: int, log_end: int) -> tuple[int, list[Anomaly]]:
         """How many acknowledged records are lost, and every anomaly. Call once, at the end."""
         lost = 0  # More than its offsets, if the log forked twice.

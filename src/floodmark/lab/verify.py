@@ -3,16 +3,19 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec import Struct
 
 from floodmark.admin.client import Admin, Target
+from floodmark.admin.groups import delete_group
 from floodmark.admin.offsets import EARLIEST
 from floodmark.admin.reading import Span, find_spans, read_spans
 from floodmark.admin.topics import create_topic, delete_topic
 from floodmark.errors import FloodmarkError
 from floodmark.lab.history import Anomaly, Kind
+from floodmark.lab.relay import Relay
+from floodmark.lab.results import Findings
 from floodmark.lab.workload import Workload
 
 # A deposed leader can report an end that is too early until it learns of its successor.
@@ -20,7 +23,7 @@ SHORT_LOG_DOUBT_S = 10
 _RETRY_S = 0.2
 
 
-class Report(Struct):
+class Report(Struct, omit_defaults=True):
     topic: str
     acknowledged: int
     unknown: int  # Sent, and never acknowledged.
@@ -31,6 +34,7 @@ class Report(Struct):
     divergent: int
     longest_write_gap_s: float
     anomalies: list[Anomaly]
+    transactions: Findings | None = None
 
 
 @contextmanager
@@ -68,18 +72,34 @@ def verify(
     consumers: int = 3,
     rate: int = 1000,
     timeout_s: float = 60,
+    output: str | None = None,
 ) -> Report:
-    """`go_on` is asked many times a second whether to keep writing."""
+    """`go_on` is asked many times a second whether to keep writing.
+
+    With an `output`, a new topic like the first, the records are relayed there in transactions.
+    """
     spans = target.run(lambda admin: find_spans(admin, topic, None, EARLIEST, timeout_s))
     starts = {partition: span.end for partition, span in spans.items()}
-    with Workload(target, topic, starts, consumers=consumers, rate=rate) as workload:
+    with ExitStack() as held:
+        workload = held.enter_context(
+            Workload(target, topic, starts, consumers=consumers, rate=rate)
+        )
+        relay = None
+        if output:
+            held.callback(_forget_group, target, output)
+            (listed,) = target.run(lambda admin: admin.metadata([output])).topics
+            relay = held.enter_context(Relay(target, workload, output, len(listed.partitions)))
         while go_on(workload):
             workload.step()
+            if relay:
+                relay.watch()
         on_read_back()
         deadline = time.monotonic() + timeout_s
         while workload.unanswered and time.monotonic() < deadline:
             workload.step(write=False)
         longest_gap_s = workload.longest_gap_s
+        if relay:
+            relay.finish(timeout_s)
     histories = workload.histories
     if not any(history.acknowledged for history in histories.values()):
         raise FloodmarkError(
@@ -103,6 +123,7 @@ def verify(
     def count(kind: Kind) -> int:
         return sum(anomaly.count for anomaly in anomalies if anomaly.kind == kind)
 
+    inputs = ((p, n) for p, each in histories.items() for n in each.acknowledged_numbers())
     return Report(
         topic,
         acknowledged=sum(history.acknowledged for history in histories.values()),
@@ -114,7 +135,13 @@ def verify(
         divergent=count("divergent"),
         longest_write_gap_s=round(longest_gap_s, 3),
         anomalies=anomalies,
+        transactions=relay.results.judge(inputs) if relay else None,
     )
+
+
+def _forget_group(target: Target, group: str) -> None:
+    with suppress(FloodmarkError):  # It expires with its topic anyway.
+        target.run(lambda admin: delete_group(admin, group))
 
 
 def _final_spans(

@@ -23,7 +23,7 @@ MAX_UNANSWERED = 1000  # For each partition, so that one without a leader holds 
 _READ_RECORDS = 10_000
 _STEP_S = 0.005
 # Without this, a client that is stuck on a leader cut off from its cluster would not look again.
-_CURIOUS = {"topic.metadata.refresh.interval.ms": 2000, "metadata.max.age.ms": 900_000}
+CURIOUS = {"topic.metadata.refresh.interval.ms": 2000, "metadata.max.age.ms": 900_000}
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Workload:
         self.histories = {partition: History(partition) for partition in starts}
         self.last_error = ""
         self._target = target
-        self._topic = topic
+        self.topic = topic
         self._rate = rate
         self._prefix = f"floodmark-verify-{os.urandom(6).hex()}-".encode()
         self._flows = {partition: _Flow() for partition in starts}
@@ -65,16 +65,16 @@ class Workload:
         return new_client(
             Producer,
             self._target,
-            defaults={**PRODUCER_DEFAULTS, **_CURIOUS, "allow.auto.create.topics": False},
+            defaults={**PRODUCER_DEFAULTS, **CURIOUS, "allow.auto.create.topics": False},
             fixed=fixed | {"error_cb": self._client_failed},
         )
 
     def _new_consumer(self, starts: dict[int, int]) -> Consumer:
         fixed = {**WITHOUT_GROUP, "auto.offset.reset": "earliest"}
-        defaults = CONSUMER_DEFAULTS | _CURIOUS
+        defaults = CONSUMER_DEFAULTS | CURIOUS
         consumer = new_client(Consumer, self._target, defaults=defaults, fixed=fixed)
         self._clients.enter_context(closing(consumer))
-        consumer.assign([TopicPartition(self._topic, *start) for start in starts.items()])
+        consumer.assign([TopicPartition(self.topic, *start) for start in starts.items()])
         return consumer
 
     @property
@@ -122,7 +122,7 @@ class Workload:
             answered = partial(self._answered, partition, history.sent)
             try:
                 # Its own key, so that compaction keeps it.
-                self._producer.produce(self._topic, text, text, partition, on_delivery=answered)
+                self._producer.produce(self.topic, text, text, partition, on_delivery=answered)
             except (BufferError, KafkaException) as error:
                 self.last_error = str(error)
                 continue

@@ -116,8 +116,9 @@ def _check_folder(data: Path) -> None:
 
 
 def _fit_factors(settings: dict[str, str], brokers: int) -> list[str]:
-    topics, offsets = "default.replication.factor", "offsets.topic.replication.factor"
-    too_high = [key for key in (topics, offsets) if int(settings.get(key, 0)) > brokers]
+    topics = "default.replication.factor"
+    internal = ("offsets.topic.replication.factor", "transaction.state.log.replication.factor")
+    too_high = [key for key in (topics, *internal) if int(settings.get(key, 0)) > brokers]
     warnings = [f"{key} is lowered from {settings[key]} to {brokers}, to fit." for key in too_high]
     if topics not in settings and int(BROKER_SETTINGS[topics].default or 1) > brokers:
         too_high.append(topics)

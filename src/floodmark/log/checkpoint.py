@@ -14,6 +14,7 @@ from floodmark.host.files import read_file, replace_file
 from floodmark.host.interface import Disk
 from floodmark.log.producers import Producer
 from floodmark.log.segment import SegmentSummary, segment_path
+from floodmark.log.transactions import Transactions
 
 SUFFIX = ".checkpoint"
 KEPT = 3  # A cut below the newest falls back on an older one.
@@ -24,6 +25,7 @@ class Checkpoint(msgspec.Struct):
     segments: list[SegmentSummary]
     epochs: list[tuple[int, int]]
     producers: dict[int, Producer]
+    transactions: Transactions = msgspec.field(default_factory=Transactions)
 
 
 def numbered_files(disk: Disk, directory: PurePath, suffix: str) -> list[int]:

@@ -3,6 +3,9 @@
 Offsets stay contiguous: a run of batches that has lost all its records becomes one empty batch that
 spans them. So recovery, the epoch table and followers need no case for gaps.
 
+Aborted records go, and displace nothing. A marker stays while any batch of its transaction does,
+and is then treated as a tombstone.
+
 The work is done by generators, which yield now and then so that the event loop can serve others.
 """
 
@@ -31,7 +34,7 @@ def plan_cleaning(
 ) -> "Cleaning | None":
     config, origin = log.config, log.origin
     # A record may displace another only once neither a cut nor power loss can take it away.
-    limit = min(committed, log.durable_offset)
+    limit = log.stable_offset(min(committed, log.durable_offset))
     segments: list[Segment] = []
     dirty: list[SegmentSummary] = []
     for segment, end in log.segments_with_ends()[:-1]:
@@ -73,6 +76,9 @@ class Cleaning:
         self._purged_through = log.origin.purged_through
         self._saw_tombstone = False
         self._last_batches: dict[int, deque[int]] = {}  # Base offsets, by live producer.
+        self._last_markers: dict[int, int] = {}
+        self._with_data: dict[int, None] = {}  # Producers whose present transaction keeps a batch.
+        self.purged_markers: frozenset[int] = frozenset()  # By the last `rewrite`.
         self._until_turn = RECORDS_PER_TURN
 
     def _has_had_turn(self) -> bool:
@@ -87,14 +93,20 @@ class Cleaning:
                     if len(self._latest) >= self._max_keys:
                         del self._segments[number + 1 :]
                         return
-                    for record in outline_records(segment.file.read(position, header.size)):
+                    self._saw_tombstone |= header.is_control
+                    counts = not (header.is_control or self._log.transactions.is_aborted(header))
+                    batch = segment.file.read(position, header.size)
+                    for record in outline_records(batch) if counts else ():
                         if record.key is not None:
                             self._latest[_digest(record.key)] = record.offset
                             self._saw_tombstone |= record.is_tombstone
                         if self._has_had_turn():
                             yield
                     self._through = header.next_offset
-                if header.producer_id in self._log.producers.by_id:
+                is_live = header.producer_id in self._log.producers.by_id
+                if is_live and header.is_control:
+                    self._last_markers[header.producer_id] = header.base_offset
+                elif is_live and header.base_sequence >= 0:
                     empty: deque[int] = deque(maxlen=REMEMBERED_BATCHES)
                     self._last_batches.setdefault(header.producer_id, empty).append(
                         header.base_offset
@@ -118,7 +130,7 @@ class Cleaning:
 
     def rewrite(self, group: list[Segment], draft: Segment) -> Work:
         interval, gap = self._log.config.index_interval_bytes, None
-        self.has_changed_group = False
+        self.has_changed_group, purged_markers = False, []
 
         def write(batch: Bytes) -> None:
             draft.append(batch)
@@ -127,6 +139,11 @@ class Cleaning:
         for segment in group:
             for position, header in self._log.use(segment).headers(0):
                 batch = yield from self._clean(segment.file.read(position, header.size), header)
+                if header.is_control:
+                    self._with_data.pop(header.producer_id, None)
+                    purged_markers += [header.base_offset] if batch is None else []
+                elif header.is_transactional and batch is not None:
+                    self._with_data[header.producer_id] = None
                 if gap and (batch is not None or gap.leader_epoch != header.leader_epoch):
                     write(filler(gap))
                     gap = None
@@ -141,13 +158,18 @@ class Cleaning:
                     yield
         if gap:
             write(filler(gap))
-        self.has_changed_group |= draft.summary.size != group[0].summary.size
+        self.purged_markers = frozenset(purged_markers)
+        self.has_changed_group |= (
+            bool(purged_markers) or draft.summary.size != group[0].summary.size
+        )
 
     def _clean(self, batch: bytes, header: BatchHeader) -> Generator[None, None, Bytes | None]:
         if header.base_offset >= self._through:
             return batch
+        if header.is_control:
+            return batch if self._keeps_marker(header) else None
         kept, count, newest = bytearray(), 0, -1
-        for record in outline_records(batch):
+        for record in () if self._log.transactions.is_aborted(header) else outline_records(batch):
             if self._keeps(record):
                 kept += record.encoded
                 count, newest = count + 1, max(newest, record.timestamp)
@@ -163,6 +185,18 @@ class Cleaning:
             header, record_count=count, max_timestamp=newest if count else header.max_timestamp
         )
         return with_records(header, kept, header.compression if count else 0)
+
+    def _keeps_marker(self, header: BatchHeader) -> bool:
+        # A live producer's last one has the epoch that fences its older selves.
+        is_last = self._last_markers.get(header.producer_id) == header.base_offset
+        if (
+            header.producer_id in self._with_data
+            or is_last
+            or header.base_offset >= self._purge_below
+        ):
+            return True
+        self._purged_through = max(self._purged_through, header.next_offset)
+        return False
 
     def _keeps(self, record: Outline) -> bool:
         if record.key is None or self._latest.get(_digest(record.key), -1) > record.offset:

@@ -2,9 +2,10 @@
 
 from copy import copy
 
+from msgspec.structs import replace
+
 from floodmark.log.checkpoint import Checkpoint, save_checkpoint
 from floodmark.log.log import Log
-from floodmark.log.producers import Producer
 
 
 class Flush:
@@ -32,10 +33,12 @@ class Flush:
             if segment.checkpointed_size != summary.size
         ]
         producers = {
-            producer_id: Producer(producer.epoch, list(producer.batches), producer.idle_ms)
+            producer_id: replace(producer, batches=list(producer.batches))
             for producer_id, producer in log.producers.by_id.items()
         }
-        return Checkpoint(log.end_offset, summaries, list(log.epochs.starts), producers)
+        return Checkpoint(
+            log.end_offset, summaries, list(log.epochs.starts), producers, log.transactions.copy()
+        )
 
     def run(self) -> None:
         for path in self._paths:

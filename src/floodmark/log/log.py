@@ -17,6 +17,7 @@ from floodmark.log.origin import Origin
 from floodmark.log.producers import Producers
 from floodmark.log.segment import Segment, SegmentSummary, segment_path
 from floodmark.protocol.batch import BatchHeader
+from floodmark.protocol.markers import read_marker
 
 OPEN_OLD_SEGMENTS = 4
 # Bounds what a restart must check when batches are tiny; a segment bounds it when they are large.
@@ -51,6 +52,7 @@ class Log:
         self.segments = [Segment(disk, directory, summary) for summary in start.segments]
         self.epochs = EpochTable(start.epochs)
         self.producers = Producers(start.producers)
+        self.transactions = start.transactions
         self.origin = origin  # As it is on disk.
         self.start_offset = origin.start_offset
         self.end_offset = start.end_offset
@@ -77,16 +79,27 @@ class Log:
         if self._must_roll(header):
             self.roll()
         self.segments[-1].append(batch)
-        self.note(header)
+        self.note(batch, header)
 
-    def note(self, header: BatchHeader) -> None:
+    def note(self, batch: Bytes, header: BatchHeader) -> None:
         """Account for a batch that lies in the file, right after the last one."""
         self.segments[-1].note(header, self.config.index_interval_bytes)
         self.epochs.note(header.leader_epoch, header.base_offset)
         if header.producer_id >= 0:
-            self.producers.note(header)
+            producer = self.producers.note(header)
+            if header.is_control:
+                marker = read_marker(batch)
+                producer.marker_offset = header.base_offset
+                producer.coordinator_epoch = marker.coordinator_epoch
+                self.transactions.note_marker(header, commit=marker.commit)
+            elif header.is_transactional:
+                self.transactions.note_data(header)
         self.end_offset = header.next_offset
         self.batches_since_checkpoint += 1
+
+    def stable_offset(self, high_watermark: int) -> int:
+        """Below it, every transaction has its outcome for good."""
+        return max(self.transactions.stable_below(high_watermark), self.start_offset)
 
     def roll(self) -> None:
         self.disk.open(segment_path(self.directory, self.end_offset), create=True).close()
@@ -105,6 +118,7 @@ class Log:
         count = self.segment_number(base)
         dropped, self.segments = self.segments[:count], self.segments[count:]
         self._retire(dropped)
+        self.transactions.forget_below(base)
         self.durable_offset = max(self.durable_offset, base)
         return [segment.base_offset for segment in dropped]
 

@@ -3,6 +3,8 @@
 Every replica derives this from its log, so a new leader knows what the old one accepted.
 """
 
+from collections.abc import Container
+
 import msgspec
 
 from floodmark.protocol.batch import BatchHeader
@@ -16,19 +18,29 @@ class Producer(msgspec.Struct, array_like=True):
     epoch: int
     batches: list[tuple[int, int, int]]  # (first sequence, last offset delta, base offset)
     idle_ms: int = 0
+    last_timestamp: int = -1
+    # Of its last marker. The decision's offset is known only to the leader that wrote it.
+    marker_offset: int = -1
+    coordinator_epoch: int = -1
+    decided_at: int = -1
+
+    @property
+    def last_sequence(self) -> int:
+        return (self.batches[-1][0] + self.batches[-1][1]) & _SEQUENCE_MASK if self.batches else -1
 
 
 class Producers:
     def __init__(self, by_id: dict[int, Producer]) -> None:
         self.by_id = by_id
 
-    def check(self, header: BatchHeader, *, log_is_new: bool) -> int | None:
-        """The base offset that this batch already has, or None if it is the next one."""
+    def check(self, header: BatchHeader, *, first_sequence: int) -> int | None:
+        """The base offset that this batch already has, or None if it is the next one.
+
+        `first_sequence` is what a producer that is not known here must begin with.
+        """
         producer = self.by_id.get(header.producer_id)
         if producer is None:
-            # Its state may have expired, so it may go on anywhere. In a log that never held a
-            # record, though, a later sequence means that an earlier batch is still to come.
-            expected = 0 if log_is_new else header.base_sequence
+            expected = first_sequence
         elif header.producer_epoch < producer.epoch:
             raise ApiError(
                 ErrorCode.INVALID_PRODUCER_EPOCH,
@@ -40,8 +52,7 @@ class Producers:
             for sequence, delta, base_offset in producer.batches:
                 if sequence == header.base_sequence and delta == header.last_offset_delta:
                     return base_offset
-            sequence, delta, _ = producer.batches[-1]
-            expected = (sequence + delta + 1) & _SEQUENCE_MASK
+            expected = (producer.last_sequence + 1) & _SEQUENCE_MASK
         if header.base_sequence != expected:
             raise ApiError(
                 ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
@@ -50,19 +61,23 @@ class Producers:
             )
         return None
 
-    def note(self, header: BatchHeader) -> None:
-        batch = (header.base_sequence, header.last_offset_delta, header.base_offset)
+    def note(self, header: BatchHeader) -> Producer:
         producer = self.by_id.get(header.producer_id)
-        if producer is None or producer.epoch != header.producer_epoch:
-            self.by_id[header.producer_id] = Producer(header.producer_epoch, [batch])
-        else:
-            producer.batches.append(batch)
+        if producer is None:
+            producer = self.by_id[header.producer_id] = Producer(header.producer_epoch, [])
+        elif producer.epoch != header.producer_epoch:
+            producer.epoch, producer.batches = header.producer_epoch, []
+        if header.base_sequence >= 0:  # What a coordinator writes for it has none.
+            producer.batches.append(
+                (header.base_sequence, header.last_offset_delta, header.base_offset)
+            )
             del producer.batches[:-REMEMBERED_BATCHES]
-            producer.idle_ms = 0
+        producer.idle_ms, producer.last_timestamp = 0, header.max_timestamp
+        return producer
 
-    def age(self, elapsed_ms: int, *, limit_ms: int) -> None:
+    def age(self, elapsed_ms: int, *, limit_ms: int, spared: Container[int]) -> None:
         # Running time, not timestamps: a producer that writes old events is still alive.
         for producer_id, producer in list(self.by_id.items()):
             producer.idle_ms += elapsed_ms
-            if producer.idle_ms > limit_ms:
+            if producer.idle_ms > limit_ms and producer_id not in spared:
                 del self.by_id[producer_id]

@@ -170,7 +170,7 @@ def _scan_active_segment(log: Log, size: int) -> bool:
             or not is_intact(read(position, header.size), header)
         ):
             return False
-        log.note(header)
+        log.note(read(position, header.size), header)
     return True
 
 

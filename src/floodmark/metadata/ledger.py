@@ -35,8 +35,10 @@ class Piece(msgspec.Struct, frozen=True):
     position: int
     size: int
     span: Span
-    records: int
+    records: int  # Without markers.
     kept: bool = True
+    aborted: int = 0
+    undecided: int = 0
 
 
 class Election(msgspec.Struct, frozen=True):

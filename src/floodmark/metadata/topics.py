@@ -11,6 +11,8 @@ from floodmark.metadata.records import AddPartitions, CreateTopic
 from floodmark.protocol.errors import ApiError, ErrorCode
 
 OFFSETS_TOPIC = "__consumer_offsets"
+TRANSACTIONS_TOPIC = "__transaction_state"
+INTERNAL_TOPICS = (OFFSETS_TOPIC, TRANSACTIONS_TOPIC)
 MAX_NAME_LENGTH = 249
 MAX_PARTITIONS_PER_TOPIC = 10_000
 MAX_PARTITIONS = 200_000
@@ -85,14 +87,18 @@ def create_by_default(
 ) -> CreateTopic:
     """A topic that is created because someone first needs it."""
     partitions, factor, settings = config.num_partitions, config.default_replication_factor, {}
-    if name == OFFSETS_TOPIC:
-        partitions = config.offsets_partitions
-        factor = config.offsets_factor or min(3, max(factor, len(image.brokers)))
+    if name in INTERNAL_TOPICS:
+        own = config.offsets_topic if name == OFFSETS_TOPIC else config.transactions_topic
+        partitions, factor = own.partitions, own.factor or min(3, max(factor, len(image.brokers)))
         settings = {
             "cleanup.policy": "compact",
             "compression.type": "producer",
-            "segment.bytes": str(config.offsets_segment_bytes),
+            "segment.bytes": str(own.segment_bytes),
         }
+    if name == TRANSACTIONS_TOPIC:
+        # A decision that was taken back could commit in one partition and abort in another.
+        settings["unclean.leader.election.enable"] = "false"
+        settings["min.insync.replicas"] = str(config.transactions_min_isr)
     return create_topic(
         image, topic_id, name, partitions=partitions, factor=factor, config=settings
     )
@@ -102,11 +108,10 @@ def add_partitions(
     image: Image, name: str, *, total: int, assignments: Assignments | None
 ) -> AddPartitions:
     topic = find_topic(image, name)
-    if name == OFFSETS_TOPIC:
+    if name in INTERNAL_TOPICS:
         raise ApiError(
             ErrorCode.INVALID_TOPIC_EXCEPTION,
-            f"{name} cannot grow: groups would be looked for in other partitions, and lose their "
-            "offsets.",
+            f"{name} cannot grow: what it holds would be looked for in other partitions, and lost.",
         )
     added = total - len(topic.partitions)
     if added < 1:

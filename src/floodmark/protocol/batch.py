@@ -38,8 +38,8 @@ _CRC_END = 21
 
 _COMPRESSION_BITS = 0x07
 _LOG_APPEND_TIME_BIT = 0x08
-_TRANSACTIONAL_BIT = 0x10
-_CONTROL_BIT = 0x20
+TRANSACTIONAL_BIT = 0x10
+CONTROL_BIT = 0x20
 
 _FAULTS = {
     Fault.MALFORMED: "Record {index} of the batch is malformed.",
@@ -84,11 +84,11 @@ class BatchHeader(Struct, gc=False):
 
     @property
     def is_transactional(self) -> bool:
-        return bool(self.attributes & _TRANSACTIONAL_BIT)
+        return bool(self.attributes & TRANSACTIONAL_BIT)
 
     @property
     def is_control(self) -> bool:
-        return bool(self.attributes & _CONTROL_BIT)
+        return bool(self.attributes & CONTROL_BIT)
 
 
 def read_header(data: Bytes, position: int = 0) -> BatchHeader:
@@ -216,10 +216,8 @@ def _check_claims(header: BatchHeader) -> None:
         )
     if header.is_control:
         raise _invalid("Only a broker may write a control batch.")
-    if header.is_transactional:
-        raise ApiError(
-            ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "Floodmark has no transactions yet."
-        )
+    if header.is_transactional and header.producer_id < 0:
+        raise _invalid("A transactional batch needs a producer id.")
     if header.producer_id >= 0 and header.base_sequence < 0:
         raise _invalid(f"The batch has the producer id {header.producer_id} but no sequence.")
     if header.has_log_append_time:

@@ -1,40 +1,73 @@
-"""The start of what consumers put in the bytes that a group passes on. Every version begins so."""
+"""What classic consumers put in the bytes that a group passes on. Later versions only add to it."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Annotated, TypeVar
+
 from msgspec import Struct
 
-from floodmark.protocol.codec import MalformedMessageError, reader_for
-from floodmark.protocol.schema import Int16, Int32
+from floodmark.protocol.codec import MalformedMessageError, reader_for, writer_for
+from floodmark.protocol.schema import Int16, Int32, Wire
 
 PROTOCOL_TYPE = "consumer"
+
+T = TypeVar("T", bound=Struct)
+
+
+class Topic(Struct):
+    name: str
+    partitions: list[Int32]
 
 
 class Subscription(Struct):
     version: Int16
     topics: list[str]
+    user_data: bytes | None = None
+    owned: Annotated[list[Topic], Wire(since=1)] = []
+
+    @property
+    def owned_partitions(self) -> list[tuple[str, int]]:
+        return _flat(self.owned)
 
 
 class Assignment(Struct):
-    class Topic(Struct):
-        name: str
-        partitions: list[Int32]
-
     version: Int16
-    topics: list[Assignment.Topic]
+    topics: list[Topic]
+    user_data: bytes | None = None
 
 
-def subscribed_topics(metadata: bytes) -> list[str] | None:
+def _flat(topics: list[Topic]) -> list[tuple[str, int]]:
+    return [(topic.name, index) for topic in topics for index in topic.partitions]
+
+
+def _read(shape: type[T], data: bytes) -> T | None:
+    version = int(int.from_bytes(data[:2]) >= 1)
     try:
-        subscription: Subscription = reader_for(Subscription, 0, False)(memoryview(metadata), 0)[0]
+        found: T = reader_for(shape, version, False)(memoryview(data), 0)[0]
     except MalformedMessageError:
         return None
-    return subscription.topics
+    return found
+
+
+def read_subscription(metadata: bytes) -> Subscription | None:
+    return _read(Subscription, metadata)
+
+
+def encode_subscription(subscription: Subscription) -> bytes:
+    return b"".join(
+        writer_for(Subscription, subscription.version, False)(subscription, bytearray())
+    )
 
 
 def assigned_partitions(data: bytes) -> list[tuple[str, int]]:
-    try:
-        assignment: Assignment = reader_for(Assignment, 0, False)(memoryview(data), 0)[0]
-    except MalformedMessageError:
-        return []
-    return [(topic.name, index) for topic in assignment.topics for index in topic.partitions]
+    return _flat(assignment.topics) if (assignment := _read(Assignment, data)) else []
+
+
+def has_user_data(data: bytes) -> bool:
+    return bool((assignment := _read(Assignment, data)) and assignment.user_data)
+
+
+def encode_assignment(partitions: Mapping[str, list[int]]) -> bytes:
+    assignment = Assignment(0, [Topic(*each) for each in partitions.items()])
+    return b"".join(writer_for(Assignment, 0, False)(assignment, bytearray()))

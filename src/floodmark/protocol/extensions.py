@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from floodmark.protocol.schema import Api, Int16, Int32, Int64
+from floodmark.protocol.schema import Api, Int16, Int32, Int64, Uuid
 
 SOFTWARE_NAME = "floodmark"
 FIRST_KEY = 10_000
@@ -154,3 +154,45 @@ class ListChangesResponse(Struct):
 
 
 LIST_CHANGES = Api(FIRST_KEY + 6, "ListChanges", ListChangesRequest, ListChangesResponse)
+
+
+class EnrolRequest(Struct):
+    class Place(Struct):
+        topic: str
+        partition: Int32
+
+    transactional_id: str
+    producer_id: Int64
+    producer_epoch: Int16
+    add: bool  # Or only say whether they are enrolled.
+    places: list[EnrolRequest.Place]
+
+
+class EnrolResponse(Struct):
+    error_codes: list[Int16]
+    coordinator_epoch: Int32
+
+
+ENROL = Api(FIRST_KEY + 7, "Enrol", EnrolRequest, EnrolResponse)
+
+
+class MarkRequest(Struct):
+    class Place(Struct):
+        topic_id: Uuid
+        partition: Int32
+        leader_epoch: Int32
+
+    producer_id: Int64
+    producer_epoch: Int16
+    commit: bool
+    coordinator_epoch: Int32
+    version: Int16
+    decided_at: Int64  # The offset of the decision in the coordinator's log.
+    places: list[MarkRequest.Place]
+
+
+class MarkResponse(Struct):
+    error_codes: list[Int16]
+
+
+MARK = Api(FIRST_KEY + 8, "Mark", MarkRequest, MarkResponse)

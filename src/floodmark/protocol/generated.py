@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from floodmark.protocol.schema import (
     NEVER,
@@ -1302,5 +1302,406 @@ UNREGISTER_BROKER: Api[UnregisterBrokerRequest, UnregisterBrokerResponse] = Api(
     UnregisterBrokerResponse,
     min_version=0,
     max_version=0,
+    flexible_since=0,
+)
+
+
+class AddPartitionsToTxnRequest(Struct):
+    class AddPartitionsToTxnTopic(Struct):
+        name: str = ""
+        partitions: list[Int32] = []
+
+    class AddPartitionsToTxnTransaction(Struct):
+        transactional_id: Annotated[str, Wire(since=4)] = ""
+        producer_id: Annotated[Int64, Wire(since=4)] = 0
+        producer_epoch: Annotated[Int16, Wire(since=4)] = 0
+        verify_only: Annotated[bool, Wire(since=4)] = False
+        topics: Annotated[
+            list[AddPartitionsToTxnRequest.AddPartitionsToTxnTopic], Wire(since=4)
+        ] = []
+
+    transactions: Annotated[
+        list[AddPartitionsToTxnRequest.AddPartitionsToTxnTransaction], Wire(since=4)
+    ] = []
+    v3_and_below_transactional_id: Annotated[str, Wire(until=3)] = ""
+    v3_and_below_producer_id: Annotated[Int64, Wire(until=3)] = 0
+    v3_and_below_producer_epoch: Annotated[Int16, Wire(until=3)] = 0
+    v3_and_below_topics: Annotated[
+        list[AddPartitionsToTxnRequest.AddPartitionsToTxnTopic], Wire(until=3)
+    ] = []
+
+
+class AddPartitionsToTxnResponse(Struct):
+    class AddPartitionsToTxnPartitionResult(Struct):
+        partition_index: Int32 = 0
+        partition_error_code: Int16 = 0
+
+    class AddPartitionsToTxnTopicResult(Struct):
+        name: str = ""
+        results_by_partition: list[
+            AddPartitionsToTxnResponse.AddPartitionsToTxnPartitionResult
+        ] = []
+
+    class AddPartitionsToTxnResult(Struct):
+        transactional_id: Annotated[str, Wire(since=4)] = ""
+        topic_results: Annotated[
+            list[AddPartitionsToTxnResponse.AddPartitionsToTxnTopicResult], Wire(since=4)
+        ] = []
+
+    throttle_time_ms: Int32 = 0
+    error_code: Annotated[Int16, Wire(since=4)] = 0
+    results_by_transaction: Annotated[
+        list[AddPartitionsToTxnResponse.AddPartitionsToTxnResult], Wire(since=4)
+    ] = []
+    results_by_topic_v3_and_below: Annotated[
+        list[AddPartitionsToTxnResponse.AddPartitionsToTxnTopicResult], Wire(until=3)
+    ] = []
+
+
+ADD_PARTITIONS_TO_TXN: Api[AddPartitionsToTxnRequest, AddPartitionsToTxnResponse] = Api(
+    24,
+    "AddPartitionsToTxn",
+    AddPartitionsToTxnRequest,
+    AddPartitionsToTxnResponse,
+    min_version=0,
+    max_version=5,
+    flexible_since=3,
+)
+
+
+class AddOffsetsToTxnRequest(Struct):
+    transactional_id: str = ""
+    producer_id: Int64 = 0
+    producer_epoch: Int16 = 0
+    group_id: str = ""
+
+
+class AddOffsetsToTxnResponse(Struct):
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+
+
+ADD_OFFSETS_TO_TXN: Api[AddOffsetsToTxnRequest, AddOffsetsToTxnResponse] = Api(
+    25,
+    "AddOffsetsToTxn",
+    AddOffsetsToTxnRequest,
+    AddOffsetsToTxnResponse,
+    min_version=0,
+    max_version=4,
+    flexible_since=3,
+)
+
+
+class EndTxnRequest(Struct):
+    transactional_id: str = ""
+    producer_id: Int64 = 0
+    producer_epoch: Int16 = 0
+    committed: bool = False
+
+
+class EndTxnResponse(Struct):
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    producer_id: Annotated[Int64, Wire(since=5)] = -1
+    producer_epoch: Annotated[Int16, Wire(since=5)] = -1
+
+
+END_TXN: Api[EndTxnRequest, EndTxnResponse] = Api(
+    26, "EndTxn", EndTxnRequest, EndTxnResponse, min_version=0, max_version=5, flexible_since=3
+)
+
+
+class WriteTxnMarkersRequest(Struct):
+    class WritableTxnMarkerTopic(Struct):
+        name: str = ""
+        partition_indexes: list[Int32] = []
+
+    class WritableTxnMarker(Struct):
+        producer_id: Int64 = 0
+        producer_epoch: Int16 = 0
+        transaction_result: bool = False
+        topics: list[WriteTxnMarkersRequest.WritableTxnMarkerTopic] = []
+        coordinator_epoch: Int32 = 0
+        transaction_version: Annotated[Int8, Wire(since=2)] = 0
+
+    markers: list[WriteTxnMarkersRequest.WritableTxnMarker] = []
+
+
+class WriteTxnMarkersResponse(Struct):
+    class WritableTxnMarkerPartitionResult(Struct):
+        partition_index: Int32 = 0
+        error_code: Int16 = 0
+
+    class WritableTxnMarkerTopicResult(Struct):
+        name: str = ""
+        partitions: list[WriteTxnMarkersResponse.WritableTxnMarkerPartitionResult] = []
+
+    class WritableTxnMarkerResult(Struct):
+        producer_id: Int64 = 0
+        topics: list[WriteTxnMarkersResponse.WritableTxnMarkerTopicResult] = []
+
+    markers: list[WriteTxnMarkersResponse.WritableTxnMarkerResult] = []
+
+
+WRITE_TXN_MARKERS: Api[WriteTxnMarkersRequest, WriteTxnMarkersResponse] = Api(
+    27,
+    "WriteTxnMarkers",
+    WriteTxnMarkersRequest,
+    WriteTxnMarkersResponse,
+    min_version=1,
+    max_version=2,
+    flexible_since=1,
+)
+
+
+class TxnOffsetCommitRequest(Struct):
+    class TxnOffsetCommitRequestPartition(Struct):
+        partition_index: Int32 = 0
+        committed_offset: Int64 = 0
+        committed_leader_epoch: Annotated[Int32, Wire(since=2)] = -1
+        committed_metadata: str | None = ""
+
+    class TxnOffsetCommitRequestTopic(Struct):
+        name: str = ""
+        partitions: list[TxnOffsetCommitRequest.TxnOffsetCommitRequestPartition] = []
+
+    transactional_id: str = ""
+    group_id: str = ""
+    producer_id: Int64 = 0
+    producer_epoch: Int16 = 0
+    generation_id: Annotated[Int32, Wire(since=3)] = -1
+    member_id: Annotated[str, Wire(since=3)] = ""
+    group_instance_id: Annotated[str | None, Wire(since=3)] = None
+    topics: list[TxnOffsetCommitRequest.TxnOffsetCommitRequestTopic] = []
+
+
+class TxnOffsetCommitResponse(Struct):
+    class TxnOffsetCommitResponsePartition(Struct):
+        partition_index: Int32 = 0
+        error_code: Int16 = 0
+
+    class TxnOffsetCommitResponseTopic(Struct):
+        name: str = ""
+        partitions: list[TxnOffsetCommitResponse.TxnOffsetCommitResponsePartition] = []
+
+    throttle_time_ms: Int32 = 0
+    topics: list[TxnOffsetCommitResponse.TxnOffsetCommitResponseTopic] = []
+
+
+TXN_OFFSET_COMMIT: Api[TxnOffsetCommitRequest, TxnOffsetCommitResponse] = Api(
+    28,
+    "TxnOffsetCommit",
+    TxnOffsetCommitRequest,
+    TxnOffsetCommitResponse,
+    min_version=0,
+    max_version=5,
+    flexible_since=3,
+)
+
+
+class DescribeProducersRequest(Struct):
+    class TopicRequest(Struct):
+        name: str = ""
+        partition_indexes: list[Int32] = []
+
+    topics: list[DescribeProducersRequest.TopicRequest] = []
+
+
+class DescribeProducersResponse(Struct):
+    class ProducerState(Struct):
+        producer_id: Int64 = 0
+        producer_epoch: Int32 = 0
+        last_sequence: Int32 = -1
+        last_timestamp: Int64 = -1
+        coordinator_epoch: Int32 = 0
+        current_txn_start_offset: Int64 = -1
+
+    class PartitionResponse(Struct):
+        partition_index: Int32 = 0
+        error_code: Int16 = 0
+        error_message: str | None = None
+        active_producers: list[DescribeProducersResponse.ProducerState] = []
+
+    class TopicResponse(Struct):
+        name: str = ""
+        partitions: list[DescribeProducersResponse.PartitionResponse] = []
+
+    throttle_time_ms: Int32 = 0
+    topics: list[DescribeProducersResponse.TopicResponse] = []
+
+
+DESCRIBE_PRODUCERS: Api[DescribeProducersRequest, DescribeProducersResponse] = Api(
+    61,
+    "DescribeProducers",
+    DescribeProducersRequest,
+    DescribeProducersResponse,
+    min_version=0,
+    max_version=0,
+    flexible_since=0,
+)
+
+
+class DescribeTransactionsRequest(Struct):
+    transactional_ids: list[str] = []
+
+
+class DescribeTransactionsResponse(Struct):
+    class TopicData(Struct):
+        topic: str = ""
+        partitions: list[Int32] = []
+
+    class TransactionState(Struct):
+        error_code: Int16 = 0
+        transactional_id: str = ""
+        transaction_state: str = ""
+        transaction_timeout_ms: Int32 = 0
+        transaction_start_time_ms: Int64 = 0
+        producer_id: Int64 = 0
+        producer_epoch: Int16 = 0
+        topics: list[DescribeTransactionsResponse.TopicData] = []
+
+    throttle_time_ms: Int32 = 0
+    transaction_states: list[DescribeTransactionsResponse.TransactionState] = []
+
+
+DESCRIBE_TRANSACTIONS: Api[DescribeTransactionsRequest, DescribeTransactionsResponse] = Api(
+    65,
+    "DescribeTransactions",
+    DescribeTransactionsRequest,
+    DescribeTransactionsResponse,
+    min_version=0,
+    max_version=0,
+    flexible_since=0,
+)
+
+
+class ListTransactionsRequest(Struct):
+    state_filters: list[str] = []
+    producer_id_filters: list[Int64] = []
+    duration_filter: Annotated[Int64, Wire(since=1)] = -1
+    transactional_id_pattern: Annotated[str | None, Wire(since=2)] = None
+
+
+class ListTransactionsResponse(Struct):
+    class TransactionState(Struct):
+        transactional_id: str = ""
+        producer_id: Int64 = 0
+        transaction_state: str = ""
+
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    unknown_state_filters: list[str] = []
+    transaction_states: list[ListTransactionsResponse.TransactionState] = []
+
+
+LIST_TRANSACTIONS: Api[ListTransactionsRequest, ListTransactionsResponse] = Api(
+    66,
+    "ListTransactions",
+    ListTransactionsRequest,
+    ListTransactionsResponse,
+    min_version=0,
+    max_version=2,
+    flexible_since=0,
+)
+
+
+class ConsumerGroupHeartbeatRequest(Struct):
+    class TopicPartitions(Struct):
+        topic_id: Uuid = ZERO_UUID
+        partitions: list[Int32] = []
+
+    group_id: str = ""
+    member_id: str = ""
+    member_epoch: Int32 = 0
+    instance_id: str | None = None
+    rack_id: str | None = None
+    rebalance_timeout_ms: Int32 = -1
+    subscribed_topic_names: list[str] | None = None
+    subscribed_topic_regex: Annotated[str | None, Wire(since=1)] = None
+    server_assignor: str | None = None
+    topic_partitions: list[ConsumerGroupHeartbeatRequest.TopicPartitions] | None = None
+
+
+class ConsumerGroupHeartbeatResponse(Struct):
+    class TopicPartitions(Struct):
+        topic_id: Uuid = ZERO_UUID
+        partitions: list[Int32] = []
+
+    class Assignment(Struct):
+        topic_partitions: list[ConsumerGroupHeartbeatResponse.TopicPartitions] = []
+
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    error_message: str | None = None
+    member_id: str | None = None
+    member_epoch: Int32 = 0
+    heartbeat_interval_ms: Int32 = 0
+    assignment: ConsumerGroupHeartbeatResponse.Assignment | None = None
+
+
+CONSUMER_GROUP_HEARTBEAT: Api[ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse] = Api(
+    68,
+    "ConsumerGroupHeartbeat",
+    ConsumerGroupHeartbeatRequest,
+    ConsumerGroupHeartbeatResponse,
+    min_version=0,
+    max_version=1,
+    flexible_since=0,
+)
+
+
+class ConsumerGroupDescribeRequest(Struct):
+    group_ids: list[str] = []
+    include_authorized_operations: bool = False
+
+
+class ConsumerGroupDescribeResponse(Struct):
+    class TopicPartitions(Struct):
+        topic_id: Uuid = ZERO_UUID
+        topic_name: str = ""
+        partitions: list[Int32] = []
+
+    class Assignment(Struct):
+        topic_partitions: list[ConsumerGroupDescribeResponse.TopicPartitions] = []
+
+    class Member(Struct):
+        member_id: str = ""
+        instance_id: str | None = None
+        rack_id: str | None = None
+        member_epoch: Int32 = 0
+        client_id: str = ""
+        client_host: str = ""
+        subscribed_topic_names: list[str] = []
+        subscribed_topic_regex: str | None = None
+        assignment: ConsumerGroupDescribeResponse.Assignment = field(
+            default_factory=lambda: ConsumerGroupDescribeResponse.Assignment()
+        )
+        target_assignment: ConsumerGroupDescribeResponse.Assignment = field(
+            default_factory=lambda: ConsumerGroupDescribeResponse.Assignment()
+        )
+        member_type: Annotated[Int8, Wire(since=1)] = -1
+
+    class DescribedGroup(Struct):
+        error_code: Int16 = 0
+        error_message: str | None = None
+        group_id: str = ""
+        group_state: str = ""
+        group_epoch: Int32 = 0
+        assignment_epoch: Int32 = 0
+        assignor_name: str = ""
+        members: list[ConsumerGroupDescribeResponse.Member] = []
+        authorized_operations: Int32 = -2147483648
+
+    throttle_time_ms: Int32 = 0
+    groups: list[ConsumerGroupDescribeResponse.DescribedGroup] = []
+
+
+CONSUMER_GROUP_DESCRIBE: Api[ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse] = Api(
+    69,
+    "ConsumerGroupDescribe",
+    ConsumerGroupDescribeRequest,
+    ConsumerGroupDescribeResponse,
+    min_version=0,
+    max_version=1,
     flexible_since=0,
 )

@@ -108,6 +108,7 @@ def build_batch(
     producer_epoch: int = -1,
     base_sequence: int = -1,
     compression: int = 0,
+    flags: int = 0,
 ) -> bytearray:
     """A batch as a producer sends it: the records are numbered from 0, whatever their offsets."""
     if not records:
@@ -122,7 +123,7 @@ def build_batch(
         leader_epoch=-1,
         magic=MAGIC,
         crc=0,
-        attributes=0,
+        attributes=flags,
         last_offset_delta=len(records) - 1,
         base_timestamp=base_timestamp,
         max_timestamp=max(record.timestamp for record in records),

@@ -4,18 +4,23 @@ It works from the disk, not from what this process remembers, so a crash between
 report loses nothing. Every record that it appends may safely land twice.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import groupby
+
+from msgspec.structs import replace
 
 from floodmark.log.log import Log
 from floodmark.log.tails import SavedTails, Tail
 from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
 from floodmark.metadata.journal import OutcomeUnknownError
-from floodmark.metadata.ledger import Election, Key, Loss, Piece, Span, blame, loss_id
+from floodmark.metadata.ledger import Election, Key, Loss, Piece, blame, loss_id
+from floodmark.metadata.outcomes import Outcome, Outcomes, span_of
 from floodmark.metadata.records import DropTails, FilePiece, Record, SettleLoss
-from floodmark.protocol.batch import BatchHeader
+from floodmark.protocol.batch import BatchHeader, is_intact
 from floodmark.protocol.ids import id_from_text
+from floodmark.protocol.markers import read_marker
 from floodmark.replication.context import Context
 from floodmark.replication.replica import Replica
 from floodmark.replication.storage import Storage
@@ -107,17 +112,32 @@ def _sort_out(
         return header.leader_epoch, culprit.leader_epoch if culprit else None
 
     found = []
+    outcomes: defaultdict[str, Outcomes] = defaultdict(Outcomes)
     for (epoch, lost_in), batches in groupby(tails.headers(name, tail), origin):
         id = loss_id(key, epoch if lost_in is None else lost_in, of_election=lost_in is not None)
-        found.append((id, _piece(broker, name, batches)))
-    return found
+        piece, in_transactions = None, []
+        for position, header in batches:
+            piece = _extended(piece or Piece(broker, name, position, 0, span_of(header), 0), header)
+            marker = tails.read(name, position, header.size) if header.is_control else b""
+            is_legible = len(marker) == header.size and is_intact(memoryview(marker), header)
+            outcomes[id].note(header, commit=is_legible and read_marker(marker).commit)
+            in_transactions += [header] if header.is_transactional else []
+        assert piece is not None
+        found.append((id, piece, in_transactions))
+    return [(id, _judged(piece, headers, outcomes[id])) for id, piece, headers in found]
 
 
-def _piece(broker: int, tail: str, batches: Iterable[tuple[int, BatchHeader]]) -> Piece:
-    rest = iter(batches)
-    position, first = next(rest)
-    size, records, end = first.size, first.record_count, first.next_offset
-    for _, header in rest:
-        size, records, end = size + header.size, records + header.record_count, header.next_offset
-    span = Span(first.leader_epoch, first.base_offset, end)
-    return Piece(broker, tail, position, size, span, records)
+def _extended(piece: Piece, header: BatchHeader) -> Piece:
+    return replace(
+        piece,
+        size=piece.size + header.size,
+        span=piece.span._replace(end_offset=header.next_offset),
+        records=piece.records + (0 if header.is_control else header.record_count),
+    )
+
+
+def _judged(piece: Piece, headers: list[BatchHeader], outcomes: Outcomes) -> Piece:
+    def count(outcome: Outcome) -> int:
+        return sum(each.record_count for each in headers if outcomes.of(each) == outcome)
+
+    return replace(piece, aborted=count("aborted"), undecided=count("undecided"))

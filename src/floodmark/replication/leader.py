@@ -20,6 +20,7 @@ from floodmark.replication.progress import Progress
 from floodmark.replication.throttle import Throttle
 
 ALL = -1
+MAX_OFFERS = 1000
 
 WriteDone = Callable[[ErrorCode], None]
 Watchers = dict[Callable[[], None], None]
@@ -56,7 +57,8 @@ class Leader:
         self.commit_watchers: Watchers = {}
         self._context = context
         self._now = context.host.clock.monotonic_ms
-        self._key = key
+        self.key = key
+        self._offered: dict[tuple[int, int], int] = {}  # First sequences, by producer and epoch.
         self._on_append = on_append
         self._on_wish = on_wish
         # Each waits for the offset that it maps to, in order of arrival.
@@ -115,9 +117,33 @@ class Leader:
         """Returns the batch's base offset; for a retry, the one that it got the first time."""
         log = self.log
         if header.producer_id >= 0:
-            earlier = log.producers.check(header, log_is_new=log.end_offset == 0)
+            earlier = log.producers.check(header, first_sequence=self._first_sequence(header))
             if earlier is not None:
                 return earlier
+            if header.producer_id in log.transactions.open and not header.is_transactional:
+                raise ApiError(ErrorCode.INVALID_TXN_STATE, "The producer has an open transaction.")
+        return self.append_own(batch, header)
+
+    def _first_sequence(self, header: BatchHeader) -> int:
+        # A producer's state may have expired, so it may go on anywhere. Not so in a log that never
+        # held a record, nor past a batch that is known to be still to come.
+        offered = self._offered.get(
+            (header.producer_id, header.producer_epoch), header.base_sequence
+        )
+        return min(offered, header.base_sequence) if self.log.end_offset else 0
+
+    def note_offer(self, header: BatchHeader) -> None:
+        """For a batch that may be refused for now, while those behind it are not."""
+        if header.producer_id not in self.log.producers.by_id:
+            self._offered.setdefault(
+                (header.producer_id, header.producer_epoch), header.base_sequence
+            )
+            if len(self._offered) > MAX_OFFERS:
+                del self._offered[next(iter(self._offered))]
+
+    def append_own(self, batch: memoryview, header: BatchHeader) -> int:
+        """For what brokers write themselves, which has no sequence numbers."""
+        log = self.log
         stamp(batch, header, log.end_offset, self.epoch)
         try:
             log.append(batch, header)
@@ -159,6 +185,8 @@ class Leader:
         if self._awaiting_flush:
             _end_reached(self._awaiting_flush, safe_end)
         if self.progress.advance(safe_end):
+            if self.log.transactions.unsettled:
+                self.log.stable_offset(self.progress.high_watermark)  # Forgets the settled ones.
             _end_reached(self._awaiting_commit, self.progress.high_watermark)
             _notify(self.commit_watchers)
 
@@ -177,6 +205,10 @@ class Leader:
         if not 0 <= epoch < self.epoch:
             return -1, -1
         return self.log.epochs.end_of(epoch, self.log.end_offset)
+
+    @property
+    def stable_offset(self) -> int:
+        return self.log.stable_offset(self.progress.high_watermark)
 
     @property
     def knows_latest_offset(self) -> bool:
@@ -198,9 +230,7 @@ class Leader:
 
     def throttle_for(self, follower: int) -> Throttle | None:
         throttle, listed = self._context.sending, self.log.config.throttled_leaders
-        applies = (
-            listed and follower not in self.state.isr and throttle.covers(listed, self._key[1])
-        )
+        applies = listed and follower not in self.state.isr and throttle.covers(listed, self.key[1])
         return throttle if applies else None
 
     @property
@@ -252,13 +282,13 @@ class Leader:
         is_quiet = is_paused and (not self._awaiting_commit or self.handover.has_settled(now_ms))
         if is_quiet:
             for successor in filter(self._has_whole_log, self._successors()):
-                return HandOver(*self._key, successor)
+                return HandOver(*self.key, successor)
         if (
             self._has_arrived
             and state.leader in state.destination
             and (is_quiet or not state.removing)
         ):
-            return EndMove(*self._key, state.destination)
+            return EndMove(*self.key, state.destination)
         return None
 
     def _has_whole_log(self, broker: int) -> bool:
@@ -287,7 +317,7 @@ class Leader:
             if brokers
         ]
         isr = (*(broker for broker in progress.isr if broker not in laggards), *progress.joining)
-        return [ChangeIsr(*self._key, isr, "; ".join(causes))] if causes else []
+        return [ChangeIsr(*self.key, isr, "; ".join(causes))] if causes else []
 
     def settle(self) -> None:
         """The image now shows what came of the last proposal."""

@@ -1,7 +1,7 @@
 """Keeps this broker's replicas in step with the image."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from floodmark.config.topic import TopicConfig
 from floodmark.log.directory import CleanStop, Folder, HighWatermark
 from floodmark.metadata.image import Touched
 from floodmark.metadata.model import Topic
-from floodmark.metadata.topics import find_partition, find_topic
+from floodmark.metadata.topics import INTERNAL_TOPICS, find_partition, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.bookkeeper import Bookkeeper
 from floodmark.replication.context import Context
@@ -26,7 +26,11 @@ MAX_EXPIRY_INTERVAL_MS = 600_000
 
 
 class ReplicaManager:
-    def __init__(self, context: Context, storage: Storage, found: Found) -> None:
+    def __init__(
+        self, context: Context, storage: Storage, found: Found, on_coordinator: Callable[[], None]
+    ) -> None:
+        """`on_coordinator` says that this broker may have come to lead an internal partition."""
+        self._on_coordinator = on_coordinator
         self.by_topic: dict[bytes, dict[int, Replica]] = {}
         self.tails = storage.directory.tails
         self._context = context
@@ -163,6 +167,8 @@ class ReplicaManager:
         if fetcher:
             self._fetching[replica] = fetcher
             fetcher.follow(replica)
+        if replica.leader and replica.name.startswith(INTERNAL_TOPICS):
+            self._on_coordinator()
         if replica.is_offline:
             self._offline[replica] = None
             self._proposer.wish(replica)
@@ -213,8 +219,8 @@ class ReplicaManager:
             await self._storage.expire_tails()
             await self._context.host.clock.sleep(interval_ms)
             for replica in self.replicas():
-                if replica.log:
-                    replica.log.producers.age(interval_ms, limit_ms=limit_ms)
+                if log := replica.log:
+                    log.producers.age(interval_ms, limit_ms=limit_ms, spared=log.transactions.open)
 
     def halt(self) -> None:
         self._halted = True

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from floodmark.host.interface import Clock, Timer
 from floodmark.log.log import Slice
+from floodmark.log.transactions import Ended
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.records import split_batches
 from floodmark.replication.leader import Leader, Watchers
 from floodmark.replication.throttle import Throttle
 
@@ -39,6 +41,12 @@ class Read:
             else None
         )
 
+    def aborted_among(self, records: bytes) -> list[Ended]:
+        if not (self.leader and records and self.leader.log.transactions.aborted):
+            return []
+        end = max(header.next_offset for header, _ in split_batches(records))
+        return list(self.leader.log.transactions.aborted_within(self.offset, end))
+
     def records(self) -> bytes:
         if self.throttle and self.slice:
             self.throttle.spend(self.slice.size)
@@ -51,10 +59,14 @@ class Read:
 
 
 class Fetch:
-    """A follower reads to the end of the log; anyone else, to the high watermark."""
+    """A follower reads to the end of the log; anyone else, to the high watermark, or to where
+    transactions are undecided."""
 
-    def __init__(self, reads: list[Read], *, min_bytes: int, max_bytes: int) -> None:
+    def __init__(
+        self, reads: list[Read], *, min_bytes: int, max_bytes: int, only_decided: bool
+    ) -> None:
         self._reads = reads
+        self._only_decided = only_decided
         self._min_bytes = min_bytes
         self._max_bytes = max_bytes
         self._for_follower = False
@@ -110,7 +122,7 @@ class Fetch:
             try:
                 read.slice = found = log.locate(
                     read.offset,
-                    below=log.end_offset if self._for_follower else leader.progress.high_watermark,
+                    below=self._readable_end(leader),
                     max_bytes=max_bytes,
                     at_least_one=total == 0,
                 )
@@ -120,6 +132,11 @@ class Fetch:
             total += found.size
             ready = ready or found.more
         return ready or total >= self._min_bytes
+
+    def _readable_end(self, leader: Leader) -> int:
+        if self._for_follower:
+            return leader.log.end_offset
+        return leader.stable_offset if self._only_decided else leader.progress.high_watermark
 
     def wait(self, clock: Clock, max_wait_ms: int, done: Callable[[], None]) -> None:
         """Call `done` once, right after a `plan`, unless cancelled."""

@@ -219,6 +219,8 @@ class Replica:
             log.append(batch, header)
             self.consider_flush()
         self._high_watermark = max(self._high_watermark, min(leader_high_watermark, log.end_offset))
+        if log.transactions.unsettled:
+            log.stable_offset(self._high_watermark)  # Forgets the settled ones.
 
     def must_rebuild(self, log: Log, first_base: int, epoch: int, purged: int) -> bool:
         """Given where the leader's log begins, and below which offset it may lack tombstones.

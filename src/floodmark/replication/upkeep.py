@@ -128,6 +128,7 @@ class _Pass:
             # On the loop, so that no read can pair the new file with the old index. From here on
             # the other files of the group are leftovers, which recovery would remove too.
             log.swap(group, draft)
+            log.transactions.forget_markers(cleaning.purged_markers)
             await self._in_worker(partial(disk.sync, log.directory))
             covered = [segment.base_offset for segment in group[1:]]
             await self._in_worker(partial(remove_segments, disk, log.directory, covered))

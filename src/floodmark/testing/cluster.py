@@ -4,23 +4,28 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
+from floodmark.admin.client import Admin, parse_servers
 from floodmark.config.sources import layer
 from floodmark.errors import FloodmarkError
 from floodmark.local.messages import RequestFault
 from floodmark.local.mischief import hits
 from floodmark.local.supervisor import Supervisor, temporary_cluster
-from floodmark.testing.observer import Observer, as_settings
+from floodmark.protocol.extensions import SKETCH_PARTITION, SketchRequest
+from floodmark.testing.observer import Observer, T, as_settings
 
 QUICK_SETTINGS = {
     "zookeeper.session.timeout.ms": "2000",
     "replica.lag.time.max.ms": "2000",
     "group.min.session.timeout.ms": "100",
     "offsets.topic.num.partitions": "3",
+    "transaction.state.log.num.partitions": "3",
+    "group.consumer.session.timeout.ms": "3000",
+    "group.consumer.heartbeat.interval.ms": "200",
     "auto.leader.rebalance.enable": "false",  # Leaders move only when the test makes them.
 }
 _ZOOKEEPER_LIMIT_S = 2
@@ -91,6 +96,26 @@ class Cluster(Observer):
         ]
         awake.sort(key=lambda id: (id in mischief.isolated, mischief.delays_ms.get(id, 0)))
         return {id: self.address(id) for id in awake}
+
+    def _run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
+        delays_ms = self._supervisor.mischief.delays_ms
+        prompt = [
+            id for id in self._answering() if self._is_connected(id) and not delays_ms.get(id)
+        ]
+
+        async def at_the_best_informed(admin: Admin) -> T:
+            # One that has just been healed or resumed still tells of the past.
+            positions = {}
+            for address in (parse_servers(self.address(id))[0] for id in prompt):
+                admin.prefer(address)
+                positions[address] = (
+                    await admin.ask(SKETCH_PARTITION, SketchRequest("", 0))
+                ).position
+            if positions:
+                admin.prefer(max(positions, key=positions.__getitem__))
+            return await work(admin)
+
+        return super()._run(at_the_best_informed)
 
     def _is_connected(self, broker: int | None) -> bool:
         return super()._is_connected(broker) and broker not in self._supervisor.mischief.isolated

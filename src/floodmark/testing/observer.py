@@ -138,14 +138,20 @@ class Observer(ABC):
         return found[index]
 
     def records(
-        self, topic: str, partition: int | None = None, *, timeout: float = DEFAULT_TIMEOUT_S
+        self,
+        topic: str,
+        partition: int | None = None,
+        *,
+        read_committed: bool = True,
+        timeout: float = DEFAULT_TIMEOUT_S,
     ) -> list[Record]:
         """All that a consumer can read now, partition by partition. Waits out an election."""
         count = len(self.partitions(topic))
         indexes = range(count) if partition is None else [self.partition(topic, partition).index]
 
         async def read(admin: Admin) -> list[Record]:
-            found = await read_partitions(admin, await self._metadata(admin, topic), indexes)
+            metadata = await self._metadata(admin, topic)
+            found = await read_partitions(admin, metadata, indexes, only_decided=read_committed)
             return [
                 Record(index, each.offset, each.timestamp, each.key, each.value, each.headers)
                 for index, records in found.items()

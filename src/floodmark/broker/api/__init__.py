@@ -4,8 +4,11 @@ Importing a module registers its handler, and so advertises its API.
 """
 
 from floodmark.broker.api import (  # noqa: F401
+    add_to_txn,
     alter_configs,
     api_versions,
+    consumer_group_describe,
+    consumer_group_heartbeat,
     create_partitions,
     create_topics,
     delete_groups,
@@ -16,7 +19,9 @@ from floodmark.broker.api import (  # noqa: F401
     describe_groups,
     describe_log_dirs,
     describe_replicas,
+    describe_transactions,
     elect_leaders,
+    end_txn,
     fetch,
     find_coordinator,
     heartbeat,
@@ -27,6 +32,7 @@ from floodmark.broker.api import (  # noqa: F401
     list_groups,
     list_offsets,
     losses,
+    markers,
     metadata,
     offset_commit,
     offset_delete,
@@ -35,6 +41,7 @@ from floodmark.broker.api import (  # noqa: F401
     produce,
     reassignments,
     sync_group,
+    txn_offset_commit,
     unregister_broker,
     watch,
 )

@@ -7,7 +7,9 @@ from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import FIRST_KEY, SOFTWARE_NAME
 from floodmark.protocol.generated import API_VERSIONS, ApiVersionsRequest, ApiVersionsResponse
 
+_FEATURES = {"group.version": 1, "transaction.version": 2}
 _NAMED_SINCE = 3
+_ZERO_LEVELS_SINCE = 4
 _NAME = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 
 
@@ -18,7 +20,20 @@ def api_versions(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse
         return ApiVersionsResponse(ErrorCode.INVALID_REQUEST)
     is_ours = request.client_software_name == SOFTWARE_NAME
     keys = [key for key in sorted(HANDLERS) if is_ours or key < FIRST_KEY]
-    return ApiVersionsResponse(api_keys=[_range(key) for key in keys])
+    levels = _FEATURES.items()
+    return ApiVersionsResponse(
+        api_keys=[_range(key) for key in keys],
+        # Before v4, a lowest level of 0 breaks clients.
+        supported_features=[
+            ApiVersionsResponse.SupportedFeatureKey(name, 0, level)
+            for name, level in levels
+            if call.version >= _ZERO_LEVELS_SINCE
+        ],
+        finalized_features_epoch=1,
+        finalized_features=[
+            ApiVersionsResponse.FinalizedFeatureKey(name, level, level) for name, level in levels
+        ],
+    )
 
 
 def refuse_version(call: Call) -> None:

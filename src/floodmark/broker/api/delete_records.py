@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 
 from floodmark.broker.call import Call, handles
-from floodmark.metadata.topics import OFFSETS_TOPIC
+from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_RECORDS, DeleteRecordsRequest, DeleteRecordsResponse
 from floodmark.replication.leader import Leader
@@ -39,7 +39,7 @@ def delete_records(call: Call, request: DeleteRecordsRequest) -> Awaitable[Delet
 
 
 def _refusal(topic: str, leader: Leader, offset: int) -> ErrorCode:
-    if topic == OFFSETS_TOPIC:
+    if topic in INTERNAL_TOPICS:
         return ErrorCode.INVALID_TOPIC_EXCEPTION
     if leader.log.config.compact and not leader.log.config.delete:
         return ErrorCode.POLICY_VIOLATION

@@ -1,7 +1,7 @@
 """DescribeGroups. Before v6, a group that does not exist is called dead."""
 
 from floodmark.broker.call import Call, handles
-from floodmark.groups.group import State
+from floodmark.groups.group import Group, State
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     DESCRIBE_GROUPS,
@@ -29,10 +29,12 @@ def _describe(call: Call, id: str) -> Described:
         entry = call.shard(id).entries.get(id)
     except ApiError as error:
         return Described(error.code, None, id)
-    if entry is None:
+    if entry is None or not isinstance(entry.group, Group):
         if call.version < _NOT_FOUND_SINCE:
             return Described(ErrorCode.NONE, None, id, "Dead")
-        return Described(ErrorCode.GROUP_ID_NOT_FOUND, "There is no such group.", id, "Dead")
+        return Described(
+            ErrorCode.GROUP_ID_NOT_FOUND, "There is no such classic group.", id, "Dead"
+        )
     group = entry.group
     # In any other state, the protocol is about to change.
     protocol = group.protocol if group.state == State.STABLE else None

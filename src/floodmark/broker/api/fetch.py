@@ -31,7 +31,12 @@ def fetch(call: Call, request: FetchRequest) -> FetchResponse | None:
         for wanted in topic.partitions
     ]
     max_bytes = min(request.max_bytes, broker.config.fetch_max_bytes)
-    pending = Fetch(reads, min_bytes=min(request.min_bytes, max_bytes), max_bytes=max_bytes)
+    pending = Fetch(
+        reads,
+        min_bytes=min(request.min_bytes, max_bytes),
+        max_bytes=max_bytes,
+        only_decided=request.isolation_level == _READ_COMMITTED,
+    )
     if is_follower:
         info = broker.image.brokers.get(asker.replica_id)
         registered = info.epoch if info else 0
@@ -73,8 +78,13 @@ def _response(call: Call, request: FetchRequest, reads: list[Read]) -> FetchResp
     for topic in request.topics:
         partitions = []
         for wanted in topic.partitions:
-            data = _partition(wanted.partition, next(remaining))
-            if request.isolation_level != _READ_COMMITTED and data.error_code not in _UNKNOWN:
+            data = _partition(wanted.partition, read := next(remaining))
+            if request.isolation_level == _READ_COMMITTED:
+                data.aborted_transactions = [
+                    FetchResponse.AbortedTransaction(each.producer_id, each.first_offset)
+                    for each in read.aborted_among(bytes(data.records or b""))
+                ]
+            elif data.error_code not in _UNKNOWN:
                 data.aborted_transactions = None
             if data.error_code in _MOVED and (
                 found := call.redirect(_key(call, topic), wanted.partition)
@@ -95,7 +105,9 @@ def _partition(index: int, read: Read) -> FetchResponse.PartitionData:
     if read.error or read.leader is None:
         return FetchResponse.PartitionData(index, read.error, high_watermark=-1)
     committed = read.leader.progress.high_watermark
-    data = FetchResponse.PartitionData(index, 0, committed, committed, read.leader.log.start_offset)
+    data = FetchResponse.PartitionData(
+        index, 0, committed, read.leader.stable_offset, read.leader.log.start_offset
+    )
     data.records = records
     if read.diverging:
         data.diverging_epoch = FetchResponse.EpochEndOffset(*read.diverging)

@@ -1,19 +1,16 @@
-"""FindCoordinator, which creates `__consumer_offsets` on first use. v4 asks for several keys."""
+"""FindCoordinator, which creates an internal topic on first use. v4 asks for several keys."""
 
 from floodmark.broker.call import Call, Node, handles
-from floodmark.events import CoordinatorTrouble
-from floodmark.groups.records import partition_for
-from floodmark.metadata.topics import OFFSETS_TOPIC
+from floodmark.metadata.topics import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     FIND_COORDINATOR,
     FindCoordinatorRequest,
     FindCoordinatorResponse,
 )
+from floodmark.replication.state_log import partition_for
 
-CREATION_WAIT_MS = 2000
-_GROUP = 0
-_TRANSACTION = 1
+_TOPIC_OF = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}  # By the type of key.
 _BATCHED_SINCE = 4
 _NOBODY = Node(-1, "", -1, None)
 
@@ -23,7 +20,7 @@ async def find_coordinator(call: Call, request: FindCoordinatorRequest) -> FindC
     refusal = await _prepare(call, request.key_type)
     found = []
     for key in request.coordinator_keys if call.version >= _BATCHED_SINCE else [request.key]:
-        node = None if refusal else _coordinator(call, key)
+        node = None if refusal else _coordinator(call, _TOPIC_OF[request.key_type], key)
         error = refusal or ApiError(ErrorCode.NONE if node else ErrorCode.COORDINATOR_NOT_AVAILABLE)
         id, host, port, _ = node or _NOBODY
         found.append(
@@ -38,27 +35,17 @@ async def find_coordinator(call: Call, request: FindCoordinatorRequest) -> FindC
 
 
 async def _prepare(call: Call, key_type: int) -> ApiError | None:
-    if key_type == _TRANSACTION:
-        # The one code on which every client gives up instead of asking for ever.
-        return ApiError(
-            ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-            "Floodmark has no transactions yet. Leave transactional.id unset.",
-        )
-    if key_type != _GROUP:
+    if key_type not in _TOPIC_OF:
         return ApiError(ErrorCode.INVALID_REQUEST, f"There are no coordinators of type {key_type}.")
-    broker = call.broker
-    await broker.refresh()
+    await call.broker.refresh()
     try:
-        if OFFSETS_TOPIC not in broker.image.topics_by_name:
-            await broker.ensure_topic(OFFSETS_TOPIC, broker.deadline(CREATION_WAIT_MS))
+        await call.broker.internal_topic(_TOPIC_OF[key_type])
     except ApiError as error:
-        reason = f"{OFFSETS_TOPIC} cannot be created (see offsets.topic.*). {error.message}"
-        broker.note_once(CoordinatorTrouble(reason))
-        return ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE, reason)
+        return error
     return None
 
 
-def _coordinator(call: Call, group: str) -> Node | None:
-    topic = call.broker.image.topics_by_name.get(OFFSETS_TOPIC)
-    found = topic and call.redirect(topic.id, partition_for(group, len(topic.partitions)))
+def _coordinator(call: Call, name: str, key: str) -> Node | None:
+    topic = call.broker.image.topics_by_name.get(name)
+    found = topic and call.redirect(topic.id, partition_for(key, len(topic.partitions)))
     return found[0] if found else None

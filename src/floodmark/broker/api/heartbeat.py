@@ -1,7 +1,6 @@
 """Heartbeat. v3 adds static members."""
 
 from floodmark.broker.call import Call, handles
-from floodmark.groups.group import State
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import HEARTBEAT, HeartbeatRequest, HeartbeatResponse
 
@@ -10,10 +9,11 @@ from floodmark.protocol.generated import HEARTBEAT, HeartbeatRequest, HeartbeatR
 def heartbeat(call: Call, request: HeartbeatRequest) -> HeartbeatResponse:
     try:
         group = call.group(request.group_id)
-        group.current(request.member_id, request.group_instance_id, request.generation_id)
+        must_join = group.must_join(
+            request.member_id, request.group_instance_id, request.generation_id
+        )
     except ApiError as error:
         # Sessions start only when the loading ends, so there is nothing to worry a member with.
         is_loading = error.code == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
         return HeartbeatResponse(0, ErrorCode.NONE if is_loading else error.code)
-    must_join = group.state == State.PREPARING
     return HeartbeatResponse(0, ErrorCode.REBALANCE_IN_PROGRESS if must_join else ErrorCode.NONE)

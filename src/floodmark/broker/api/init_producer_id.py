@@ -1,17 +1,54 @@
-"""InitProducerId, for idempotent producers. There are no transactions yet."""
+"""InitProducerId. v3 lets a producer ask for its next epoch; v4 can say that it is fenced."""
+
+from collections.abc import Awaitable
+from functools import partial
 
 from floodmark.broker.call import Call, handles
-from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     INIT_PRODUCER_ID,
     InitProducerIdRequest,
     InitProducerIdResponse,
 )
+from floodmark.transactions import rules
+
+_FENCED_SINCE = 4
 
 
 @handles(INIT_PRODUCER_ID)
-def init_producer_id(call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse:
-    half_given = (request.producer_id == -1) != (request.producer_epoch == -1)
-    if request.transactional_id is not None or half_given:
-        return InitProducerIdResponse(error_code=ErrorCode.INVALID_REQUEST, producer_epoch=-1)
-    return InitProducerIdResponse(producer_id=call.broker.new_producer_id())
+def init_producer_id(
+    call: Call, request: InitProducerIdRequest
+) -> InitProducerIdResponse | Awaitable[InitProducerIdResponse]:
+    id, half_given = (
+        request.transactional_id,
+        (request.producer_id == -1) != (request.producer_epoch == -1),
+    )
+    if id == "" or half_given:
+        return _refused(ErrorCode.INVALID_REQUEST)
+    if id is None:
+        return InitProducerIdResponse(producer_id=call.broker.new_producer_id())
+    if not 0 < request.transaction_timeout_ms <= call.broker.config.transaction_max_timeout_ms:
+        return _refused(ErrorCode.INVALID_TRANSACTION_TIMEOUT)
+    return _initialise(call, id, request)
+
+
+async def _initialise(
+    call: Call, id: str, request: InitProducerIdRequest
+) -> InitProducerIdResponse:
+    rule = partial(
+        rules.initialise,
+        claim=rules.Claim(request.producer_id, request.producer_epoch),
+        timeout_ms=request.transaction_timeout_ms,
+        new_id=call.broker.new_producer_id,
+    )
+    try:
+        state = await (await call.transactions(id)).change(id, rule)
+    except ApiError as error:
+        return _refused(call.fenced_since(_FENCED_SINCE, error.code))
+    if state.is_ending:
+        return _refused(ErrorCode.CONCURRENT_TRANSACTIONS)
+    return InitProducerIdResponse(0, 0, state.producer_id, state.epoch)
+
+
+def _refused(code: ErrorCode) -> InitProducerIdResponse:
+    return InitProducerIdResponse(error_code=code, producer_epoch=-1)

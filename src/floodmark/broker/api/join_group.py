@@ -44,14 +44,14 @@ def _join(call: Call, request: JoinGroupRequest, reply: JoinDone) -> None:
         request.member_id,
         request.group_instance_id,
         call.client_id,
-        f"/{call.line.peer.rpartition(':')[0]}",
+        call.client_host,
         request.rebalance_timeout_ms if request.rebalance_timeout_ms >= 0 else session_ms,
         session_ms,
         {protocol.name: protocol.metadata for protocol in request.protocols},
     )
     call.reply_later()
     try:
-        shard.entry(request.group_id).group.join(
+        shard.classic_side(request.group_id, joining=not request.member_id).join(
             applicant, request.protocol_type, call.version, reply
         )
     finally:

@@ -10,6 +10,7 @@ from floodmark.replication.offsets import find_offset
 Result = ListOffsetsResponse.ListOffsetsPartitionResponse
 
 _NOT_AVAILABLE_SINCE = 5
+_READ_COMMITTED = 1
 _SPECIAL_TIME_SINCE = {-1: 1, -2: 1, -3: 7, -4: 8, -5: 9, -6: 11}
 
 
@@ -21,7 +22,7 @@ def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse
             ListOffsetsResponse.ListOffsetsTopicResponse(
                 topic.name,
                 [
-                    _look_up(call, topic.name, wanted)
+                    _look_up(call, topic.name, wanted, request.isolation_level == _READ_COMMITTED)
                     if times_asked[topic.name, wanted.partition_index] == 1
                     else Result(wanted.partition_index, ErrorCode.INVALID_REQUEST)
                     for wanted in topic.partitions
@@ -32,7 +33,9 @@ def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse
     )
 
 
-def _look_up(call: Call, topic: str, wanted: ListOffsetsRequest.ListOffsetsPartition) -> Result:
+def _look_up(
+    call: Call, topic: str, wanted: ListOffsetsRequest.ListOffsetsPartition, only_decided: bool
+) -> Result:
     index, time = wanted.partition_index, wanted.timestamp
     if time < 0 and call.version < _SPECIAL_TIME_SINCE.get(time, call.version + 1):
         return Result(index, ErrorCode.UNSUPPORTED_VERSION)
@@ -40,7 +43,7 @@ def _look_up(call: Call, topic: str, wanted: ListOffsetsRequest.ListOffsetsParti
     if isinstance(leader, ApiError):
         return Result(index, leader.code)
     try:
-        found = find_offset(leader, time)
+        found = find_offset(leader, time, only_decided=only_decided)
     except ApiError as error:
         too_new = (
             error.code == ErrorCode.OFFSET_NOT_AVAILABLE and call.version < _NOT_AVAILABLE_SINCE

@@ -78,7 +78,7 @@ def _describe(
         return MetadataResponse.MetadataResponseTopic(refusal or error.code, key)
     partitions = [_partition(call, nodes, *each) for each in enumerate(topic.partitions)]
     return MetadataResponse.MetadataResponseTopic(
-        0, topic.name, topic.id, topic.name == topics.OFFSETS_TOPIC, partitions
+        0, topic.name, topic.id, topic.name in topics.INTERNAL_TOPICS, partitions
     )
 
 

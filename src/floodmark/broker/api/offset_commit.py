@@ -3,7 +3,7 @@
 from floodmark.broker.call import Call, handles
 from floodmark.config.setting import LONG_MAX
 from floodmark.groups.records import Commit, OffsetKey
-from floodmark.groups.shard import Change, Shard
+from floodmark.groups.shard import Shard
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_COMMIT, OffsetCommitRequest, OffsetCommitResponse
 
@@ -19,7 +19,7 @@ def offset_commit(call: Call, request: OffsetCommitRequest) -> None:
     keep_ms = request.retention_time_ms
     expires_ms = -1 if keep_ms < 0 else min(wall_ms + keep_ms, LONG_MAX)
     known: list[Result] = []
-    changes: list[Change] = []
+    commits: dict[OffsetKey, Commit] = {}
     for wanted in request.topics:
         results = [Result(each.partition_index) for each in wanted.partitions]
         response.topics.append(
@@ -46,7 +46,7 @@ def offset_commit(call: Call, request: OffsetCommitRequest) -> None:
                 topic.id,
                 expires_ms,
             )
-            changes.append((OffsetKey(request.group_id, topic.name, each.partition_index), commit))
+            commits[OffsetKey(request.group_id, topic.name, each.partition_index)] = commit
 
     def reply(error: ErrorCode) -> None:
         for result in known:
@@ -55,19 +55,23 @@ def offset_commit(call: Call, request: OffsetCommitRequest) -> None:
 
     try:
         shard = call.shard(request.group_id)
-        _check_committer(call, shard, request)
+        _check_committer(call, shard, request, commits)
     except ApiError as error:
         reply(error.code)
         return
     call.reply_later()
     call.holds_back_later = False
-    shard.write(changes, reply)
+    shard.write(list(commits.items()), reply)
 
 
-def _check_committer(call: Call, shard: Shard, request: OffsetCommitRequest) -> None:
+def _check_committer(
+    call: Call, shard: Shard, request: OffsetCommitRequest, commits: dict[OffsetKey, Commit]
+) -> None:
     generation = request.generation_id_or_member_epoch
     if entry := shard.entries.get(request.group_id):
-        entry.group.check_committer(request.member_id, request.group_instance_id, generation)
+        entry.group.check_committer(
+            request.member_id, request.group_instance_id, generation, commits
+        )
     elif generation >= 0:
         is_new = call.version >= _NOT_FOUND_SINCE
         raise ApiError(ErrorCode.GROUP_ID_NOT_FOUND if is_new else ErrorCode.ILLEGAL_GENERATION)

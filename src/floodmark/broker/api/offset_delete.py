@@ -10,10 +10,14 @@ from floodmark.protocol.generated import OFFSET_DELETE, OffsetDeleteRequest, Off
 @handles(OFFSET_DELETE)
 def offset_delete(call: Call, request: OffsetDeleteRequest) -> OffsetDeleteResponse | None:
     try:
-        group = call.group(request.group_id, absent=ErrorCode.GROUP_ID_NOT_FOUND)
+        if not request.group_id:
+            raise ApiError(ErrorCode.INVALID_GROUP_ID)
+        entry = call.shard(request.group_id).entries.get(request.group_id)
+        if entry is None:
+            raise ApiError(ErrorCode.GROUP_ID_NOT_FOUND)
     except ApiError as error:
         return OffsetDeleteResponse(error.code)
-    in_use = topics_in_use(group)
+    in_use = topics_in_use(group := entry.group, call.broker.image)
     if in_use is None:
         return OffsetDeleteResponse(ErrorCode.NON_EMPTY_GROUP)
     response, keys = OffsetDeleteResponse(), []

@@ -1,14 +1,16 @@
-"""OffsetFetch. v2 can ask for all topics, v8 for several groups, v10 names topics by id."""
+"""OffsetFetch. v2 can ask for all topics, v7 for stable ones, v8 for many groups; v10 has ids."""
 
 from msgspec.structs import astuple
 
 from floodmark.broker.call import Call, handles
+from floodmark.groups.consumer_group import ConsumerGroup
 from floodmark.groups.records import Commit, OffsetKey
 from floodmark.groups.shard import Shard
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_FETCH, OffsetFetchRequest, OffsetFetchResponse
 from floodmark.protocol.schema import ZERO_UUID
 
+Asker = OffsetFetchRequest.OffsetFetchRequestGroup
 Wanted = OffsetFetchRequest.OffsetFetchRequestTopics
 Topic = OffsetFetchResponse.OffsetFetchResponseTopics
 Partition = OffsetFetchResponse.OffsetFetchResponsePartitions
@@ -22,13 +24,15 @@ _NONE = Commit(-1, -1, "", 0)
 @handles(OFFSET_FETCH)
 def offset_fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse:
     if call.version >= _BATCHED_SINCE:
-        distinct = {each.group_id: each.topics for each in request.groups}
-        return OffsetFetchResponse(groups=[_group(call, *each) for each in distinct.items()])
+        distinct = {each.group_id: each for each in request.groups}.values()
+        return OffsetFetchResponse(
+            groups=[_group(call, each, request.require_stable) for each in distinct]
+        )
     named = request.topics
     wanted = (
         None if named is None else [Wanted(t.name, ZERO_UUID, t.partition_indexes) for t in named]
     )
-    found = _group(call, request.group_id, wanted)
+    found = _group(call, Asker(request.group_id, topics=wanted), request.require_stable)
     if found.error_code and call.version < _GROUP_ERROR_SINCE:
         found.topics = [_refused(each, found.error_code) for each in wanted or ()]
     old = OffsetFetchResponse.OffsetFetchResponsePartition
@@ -42,23 +46,27 @@ def offset_fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse
 
 
 def _group(
-    call: Call, group: str, wanted: list[Wanted] | None
+    call: Call, asker: Asker, only_stable: bool
 ) -> OffsetFetchResponse.OffsetFetchResponseGroup:
+    group, wanted = asker.group_id, asker.topics
     try:
         shard = call.shard(group)
+        entry = shard.entries.get(group)
+        if entry and isinstance(entry.group, ConsumerGroup):
+            entry.group.check_reader(asker.member_id, asker.member_epoch)
     except ApiError as error:
         return OffsetFetchResponse.OffsetFetchResponseGroup(group, [], error.code)
     if wanted is not None:
-        topics = [_topic(call, shard, group, each) for each in wanted]
+        topics = [_topic(call, shard, group, each, only_stable) for each in wanted]
         return OffsetFetchResponse.OffsetFetchResponseGroup(group, topics)
     by_name: dict[str, Topic] = {}
     for key, commit in shard.committed(group).items():
         topic = by_name.setdefault(key.topic, Topic(key.topic, commit.topic_id))
-        topic.partitions.append(_partition(key.partition, commit))
+        topic.partitions.append(_offset(shard, key, only_stable))
     return OffsetFetchResponse.OffsetFetchResponseGroup(group, list(by_name.values()))
 
 
-def _topic(call: Call, shard: Shard, group: str, wanted: Wanted) -> Topic:
+def _topic(call: Call, shard: Shard, group: str, wanted: Wanted, only_stable: bool) -> Topic:
     name = wanted.name
     if call.version >= _IDS_SINCE:
         topic = call.partition_of(wanted.topic_id, 0)
@@ -66,10 +74,16 @@ def _topic(call: Call, shard: Shard, group: str, wanted: Wanted) -> Topic:
             return _refused(wanted, topic.code)
         name = topic.name
     partitions = [
-        _partition(index, shard.commit_of(OffsetKey(group, name, index)) or _NONE)
+        _offset(shard, OffsetKey(group, name, index), only_stable)
         for index in dict.fromkeys(wanted.partition_indexes)
     ]
     return Topic(name, wanted.topic_id, partitions)
+
+
+def _offset(shard: Shard, key: OffsetKey, only_stable: bool) -> Partition:
+    if only_stable and shard.is_unstable(key):
+        return _partition(key.partition, _NONE, ErrorCode.UNSTABLE_OFFSET_COMMIT)
+    return _partition(key.partition, shard.commit_of(key) or _NONE)
 
 
 def _partition(index: int, commit: Commit, error: int = ErrorCode.NONE) -> Partition:

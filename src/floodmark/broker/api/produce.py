@@ -1,30 +1,35 @@
-"""Produce. v7 allows zstd, v10 redirects, v13 names topics by id.
+"""Produce. v7 allows zstd, v10 redirects, v12 enrols in a transaction, v13 has topic ids.
 
 Versions below 3 are refused, but advertised as Kafka advertises them: older librdkafka would
 otherwise send every batch uncompressed.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from floodmark.broker.call import Call, handles
 from floodmark.host.interface import Timer
-from floodmark.metadata.topics import OFFSETS_TOPIC
+from floodmark.metadata.topics import INTERNAL_TOPICS
+from floodmark.protocol.batch import HEADER_BYTES, read_header
 from floodmark.protocol.compression import Allowance
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import PRODUCE, ProduceRequest, ProduceResponse
 from floodmark.replication.intake import take_in
 from floodmark.replication.leader import ALL, Leader
+from floodmark.transactions.enrolment import PASSING, Permit
+from floodmark.transactions.rules import Claim
 
 Result = ProduceResponse.PartitionProduceResponse
 
 _SERVED_SINCE = 3
 _ZSTD_SINCE = 7
+_ABORTABLE_SINCE = 11
+_ENROLS_SINCE = 12
 _IDS_SINCE = 13
 
 
 @handles(PRODUCE)
-def produce(call: Call, request: ProduceRequest) -> None:
+def produce(call: Call, request: ProduceRequest) -> Awaitable[None] | None:
     refusal = _refusal(call, request)
     by_id = call.version >= _IDS_SINCE
     leaders = [
@@ -32,12 +37,39 @@ def produce(call: Call, request: ProduceRequest) -> None:
         for topic in request.topic_data
         for data in topic.partition_data
     ]
-    _Write(call, request).run(leaders)
+    permits = {} if request.transactional_id is None else _permits(call, request, leaders)
+    write = _Write(call, request, permits)
+    if permits and not all(each.is_granted for each in permits.values()):
+        for data in _partition_data(request):  # The receive buffer will be reused meanwhile.
+            data.records = memoryview(bytearray(data.records or b""))
+        return write.run_once_enrolled(leaders)
+    write.run(leaders)
+    return None
+
+
+def _partition_data(request: ProduceRequest) -> list[ProduceRequest.PartitionProduceData]:
+    return [data for topic in request.topic_data for data in topic.partition_data]
+
+
+def _permits(
+    call: Call, request: ProduceRequest, leaders: list[Leader | ApiError]
+) -> dict[int, Permit]:
+    permits = {}
+    for number, (leader, data) in enumerate(zip(leaders, _partition_data(request), strict=True)):
+        if isinstance(leader, Leader) and data.records and len(data.records) >= HEADER_BYTES:
+            header = read_header(data.records)
+            if header.is_transactional:
+                leader.note_offer(header)
+                partition = call.broker.image.topics[leader.key[0]].name, data.index
+                permits[number] = Permit(
+                    leader, partition, Claim(header.producer_id, header.producer_epoch)
+                )
+    return permits
 
 
 def _leader(call: Call, topic: str | bytes, partition: int) -> Leader | ApiError:
-    offsets = call.broker.image.topics_by_name.get(OFFSETS_TOPIC)
-    if topic == OFFSETS_TOPIC or (offsets and topic == offsets.id):
+    by_id = call.broker.image.topics.get(topic) if isinstance(topic, bytes) else None
+    if (by_id.name if by_id else topic) in INTERNAL_TOPICS:
         return ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, "Only coordinators write to this topic.")
     return call.leader(topic, partition)
 
@@ -53,9 +85,19 @@ def _refusal(call: Call, request: ProduceRequest) -> ApiError | None:
 class _Write:
     """One request, from its appends to its reply."""
 
-    __slots__ = ("_allowance", "_call", "_failure", "_request", "_response", "_timer", "_waiting")
+    __slots__ = (
+        "_allowance",
+        "_call",
+        "_failure",
+        "_permits",
+        "_request",
+        "_response",
+        "_timer",
+        "_waiting",
+    )
 
-    def __init__(self, call: Call, request: ProduceRequest) -> None:
+    def __init__(self, call: Call, request: ProduceRequest, permits: dict[int, Permit]) -> None:
+        self._permits = permits
         self._allowance = Allowance()
         self._call = call
         self._request = request
@@ -63,6 +105,30 @@ class _Write:
         self._waiting: dict[int, tuple[Result, Leader, Callable[[ErrorCode], None]]] = {}
         self._timer: Timer | None = None
         self._failure = ErrorCode.NONE
+
+    async def run_once_enrolled(self, leaders: list[Leader | ApiError]) -> None:
+        call, id = self._call, self._request.transactional_id or ""
+        await call.broker.enrolment.obtain(
+            id, list(self._permits.values()), add=call.version >= _ENROLS_SINCE
+        )
+        self.run(leaders)
+
+    def _check_permit(self, number: int) -> None:
+        if number not in self._permits:
+            raise ApiError(
+                ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "Name the transactional id."
+            )
+        try:
+            self._permits[number].check()
+        except ApiError as error:
+            if error.code in PASSING:  # Every client sends again after this one.
+                error.code = ErrorCode.NOT_ENOUGH_REPLICAS
+            elif (
+                error.code == ErrorCode.TRANSACTION_ABORTABLE
+                and self._call.version < _ABORTABLE_SINCE
+            ):
+                error.code = ErrorCode.INVALID_TXN_STATE
+            raise
 
     def run(self, leaders: list[Leader | ApiError]) -> None:
         call, request = self._call, self._request
@@ -94,6 +160,8 @@ class _Write:
                 self._allowance,
                 allow_zstd=self._call.version >= _ZSTD_SINCE,
             )
+            if header.is_transactional:
+                self._check_permit(number)
             result.base_offset = leader.append(batch, header)
         except ApiError as error:
             self._fail(result, error.code, error.message)

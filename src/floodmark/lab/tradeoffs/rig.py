@@ -73,7 +73,8 @@ class Rig:
 
     def read(self, name: str) -> list[Record]:
         async def read(admin: Admin) -> list[Record]:
-            return (await read_partitions(admin, await admin.metadata([name]), [0]))[0]
+            metadata = await admin.metadata([name])
+            return (await read_partitions(admin, metadata, [0], only_decided=False))[0]
 
         return self.target.run(read)
 

@@ -1,0 +1,54 @@
+"""ConsumerGroupDescribe. v1 says which protocol each member speaks."""
+
+from collections.abc import Iterable
+
+from floodmark.broker.api.describe_groups import ALL_GROUP_OPERATIONS
+from floodmark.broker.call import Call, handles
+from floodmark.groups.assignors import Partition
+from floodmark.groups.consumer_group import ConsumerGroup
+from floodmark.groups.consumers import by_topic
+from floodmark.groups.targets import preferred_assignor
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import CONSUMER_GROUP_DESCRIBE, ConsumerGroupDescribeRequest
+from floodmark.protocol.generated import ConsumerGroupDescribeResponse as Response
+
+
+@handles(CONSUMER_GROUP_DESCRIBE)
+def consumer_group_describe(call: Call, request: ConsumerGroupDescribeRequest) -> Response:
+    groups = [_describe(call, id) for id in dict.fromkeys(request.group_ids)]
+    for group in groups:
+        if request.include_authorized_operations and not group.error_code:
+            group.authorized_operations = ALL_GROUP_OPERATIONS
+    return Response(groups=groups)
+
+
+def _describe(call: Call, id: str) -> Response.DescribedGroup:
+    try:
+        entry = call.shard(id).entries.get(id)
+    except ApiError as error:
+        return Response.DescribedGroup(error.code, None, id)
+    if entry is None or not isinstance(group := entry.group, ConsumerGroup):
+        message = "There is no such group of the consumer protocol."
+        return Response.DescribedGroup(ErrorCode.GROUP_ID_NOT_FOUND, message, id)
+    members = [
+        Response.Member(
+            *(each.id, each.instance_id, each.rack, each.epoch, each.client_id, each.client_host),
+            each.topics,
+            each.pattern,
+            _assignment(call, each.assigned),
+            _assignment(call, group.target.get(each.id, ())),
+            member_type=int(each.protocols is None),
+        )
+        for each in group.members.values()
+    ]
+    assignor = preferred_assignor(group.members.values())
+    return Response.DescribedGroup(
+        0, None, id, group.state, group.epoch, group.assignment_epoch, assignor, members
+    )
+
+
+def _assignment(call: Call, partitions: Iterable[Partition]) -> Response.Assignment:
+    topics, held = call.broker.image.topics, by_topic(partitions).items()
+    return Response.Assignment(
+        [Response.TopicPartitions(id, topics[id].name, p) for id, p in held if id in topics]
+    )

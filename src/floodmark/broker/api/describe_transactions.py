@@ -1,0 +1,101 @@
+"""DescribeTransactions, ListTransactions and DescribeProducers."""
+
+from floodmark.broker.call import Call, handles
+from floodmark.log.log import Log
+from floodmark.protocol import generated as wire
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.patterns import whole_match
+from floodmark.transactions.records import Status
+
+Described = wire.DescribeTransactionsResponse.TransactionState
+Producers = wire.DescribeProducersResponse
+
+_NEVER_SHOWN = ("Dead", "PrepareEpochFence")  # Kafka's other states.
+
+
+@handles(wire.DESCRIBE_TRANSACTIONS)
+async def describe_transactions(
+    call: Call, request: wire.DescribeTransactionsRequest
+) -> wire.DescribeTransactionsResponse:
+    await call.broker.refresh()
+    described = [_describe(call, id) for id in dict.fromkeys(request.transactional_ids)]
+    return wire.DescribeTransactionsResponse(0, described)
+
+
+def _describe(call: Call, id: str) -> Described:
+    try:
+        state = call.broker.transactions.shard(id).by_id.get(id)
+    except ApiError as error:
+        return Described(error.code, id)
+    if state is None:
+        return Described(ErrorCode.TRANSACTIONAL_ID_NOT_FOUND, id)
+    topics = [
+        wire.DescribeTransactionsResponse.TopicData(t.name, t.partitions)
+        for t in state.topics or ()
+    ]
+    status = Status(state.status).name
+    return Described(
+        0, id, status, state.timeout_ms, state.started_ms, state.producer_id, state.epoch, topics
+    )
+
+
+@handles(wire.LIST_TRANSACTIONS)
+def list_transactions(
+    call: Call, request: wire.ListTransactionsRequest
+) -> wire.ListTransactionsResponse:
+    shards, response = call.broker.transactions.update().values(), wire.ListTransactionsResponse()
+    if not all(shard.is_loaded for shard in shards):
+        return wire.ListTransactionsResponse(0, ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
+    try:
+        matches = whole_match(pattern) if (pattern := request.transactional_id_pattern) else bool
+    except ApiError as error:
+        return wire.ListTransactionsResponse(0, error.code)
+    states, producers = dict.fromkeys(request.state_filters), frozenset(request.producer_id_filters)
+    response.unknown_state_filters = [
+        s for s in states if s not in (*Status.__members__, *_NEVER_SHOWN)
+    ]
+    wall_ms = call.broker.clock.wall_ms()
+    response.transaction_states = [
+        wire.ListTransactionsResponse.TransactionState(
+            id, state.producer_id, Status(state.status).name
+        )
+        for shard in shards
+        for id, state in shard.by_id.items()
+        if (not states or Status(state.status).name in states)
+        and (not producers or state.producer_id in producers)
+        and (request.duration_filter < 0 or wall_ms - state.started_ms > request.duration_filter)
+        and matches(id)
+    ]
+    return response
+
+
+@handles(wire.DESCRIBE_PRODUCERS)
+def describe_producers(call: Call, request: wire.DescribeProducersRequest) -> Producers:
+    def partition(topic: str, index: int) -> wire.DescribeProducersResponse.PartitionResponse:
+        leader = call.leader(topic, index)
+        if isinstance(leader, ApiError):
+            return Producers.PartitionResponse(index, leader.code)
+        return Producers.PartitionResponse(index, 0, None, _producers(leader.log))
+
+    distinct = {each.name: dict.fromkeys(each.partition_indexes) for each in request.topics}
+    return Producers(
+        0,
+        [
+            Producers.TopicResponse(name, [partition(name, i) for i in indexes])
+            for name, indexes in distinct.items()
+        ],
+    )
+
+
+def _producers(log: Log) -> list[wire.DescribeProducersResponse.ProducerState]:
+    return [
+        Producers.ProducerState(
+            id,
+            each.epoch,
+            each.last_sequence,
+            each.last_timestamp,
+            each.coordinator_epoch,
+            log.transactions.open.get(id, -1),
+        )
+        for id, each in log.producers.by_id.items()
+    ]

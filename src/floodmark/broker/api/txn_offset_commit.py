@@ -1,0 +1,95 @@
+"""TxnOffsetCommit. v3 names the member; v5 enrols the offsets partition by itself."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from floodmark.broker.call import Call, handles
+from floodmark.groups.records import Commit, OffsetKey
+from floodmark.groups.shard import Shard
+from floodmark.metadata.topics import OFFSETS_TOPIC
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import TXN_OFFSET_COMMIT, TxnOffsetCommitRequest
+from floodmark.protocol.generated import TxnOffsetCommitResponse as Response
+from floodmark.transactions.enrolment import PASSING, Permit
+from floodmark.transactions.rules import Claim
+
+_ABORTABLE_SINCE = 4
+_ENROLS_SINCE = 5
+
+
+@handles(TXN_OFFSET_COMMIT)
+def txn_offset_commit(call: Call, request: TxnOffsetCommitRequest) -> Awaitable[Response]:
+    response, wall_ms = Response(), call.broker.clock.wall_ms()
+    known, commits = [], {}
+    for wanted in request.topics:
+        results = [
+            Response.TxnOffsetCommitResponsePartition(p.partition_index) for p in wanted.partitions
+        ]
+        response.topics.append(Response.TxnOffsetCommitResponseTopic(wanted.name, results))
+        for each, result in zip(wanted.partitions, results, strict=True):
+            topic, text = (
+                call.partition_of(wanted.name, each.partition_index),
+                each.committed_metadata or "",
+            )
+            if isinstance(topic, ApiError):
+                result.error_code = topic.code
+                continue
+            known.append(result)
+            if len(text) > call.broker.config.offset_metadata_max_bytes:
+                result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
+                continue
+            key = OffsetKey(request.group_id, topic.name, each.partition_index)
+            commits[key] = Commit(
+                each.committed_offset, each.committed_leader_epoch, text, wall_ms, topic.id
+            )
+    shard: Shard | ApiError
+    try:
+        shard = call.shard(request.group_id)
+    except ApiError as error:
+        shard = error
+
+    async def reply() -> Response:
+        error = (
+            shard.code
+            if isinstance(shard, ApiError)
+            else await _commit(call, shard, request, commits)
+        )
+        for result in known:
+            result.error_code = error or result.error_code
+        return response
+
+    return reply()
+
+
+async def _commit(
+    call: Call, shard: Shard, request: TxnOffsetCommitRequest, commits: dict[OffsetKey, Commit]
+) -> ErrorCode:
+    claim = Claim(request.producer_id, request.producer_epoch)
+    permit = Permit(shard.leader, (OFFSETS_TOPIC, shard.leader.key[1]), claim)
+    await call.broker.enrolment.obtain(
+        request.transactional_id, [permit], add=call.version >= _ENROLS_SINCE
+    )
+    if shard.leader.resigned:
+        return ErrorCode.NOT_COORDINATOR
+    try:
+        permit.check()
+        # Only now: the partitions may have moved to another member during the wait.
+        if entry := shard.entries.get(request.group_id):
+            entry.group.check_transactional_committer(
+                request.member_id, request.group_instance_id, request.generation_id, commits
+            )
+        elif request.generation_id >= 0:
+            raise ApiError(ErrorCode.ILLEGAL_GENERATION)
+    except ApiError as error:
+        return _as_told(call, error.code)
+    outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
+    shard.write(list(commits.items()), outcome.put_nowait, producer=claim)
+    return await outcome.get()
+
+
+def _as_told(call: Call, code: ErrorCode) -> ErrorCode:
+    if code in PASSING:  # Of the other coordinator, so the client need not look for this one again.
+        return ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
+    if code == ErrorCode.TRANSACTION_ABORTABLE and call.version < _ABORTABLE_SINCE:
+        return ErrorCode.INVALID_TXN_STATE
+    return code

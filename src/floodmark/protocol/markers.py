@@ -1,0 +1,59 @@
+"""The control batch that ends a transaction in one partition.
+
+Its one record has a key of two int16s, a version and the outcome, and a value of a version and the
+coordinator's epoch, an int32.
+"""
+
+import struct
+from collections import deque
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import NamedTuple
+
+from floodmark.protocol.batch import CONTROL_BIT, TRANSACTIONAL_BIT, BatchHeader, Bytes, read_header
+from floodmark.protocol.records import Record, build_batch, read_records
+
+_KEY = struct.Struct(">hh")
+_VALUE = struct.Struct(">hi")
+
+
+class Marker(NamedTuple):
+    producer_id: int
+    producer_epoch: int
+    commit: bool
+    coordinator_epoch: int
+
+
+def build_marker(marker: Marker, timestamp: int) -> bytearray:
+    key, value = _KEY.pack(0, marker.commit), _VALUE.pack(0, marker.coordinator_epoch)
+    return build_batch(
+        [Record(0, timestamp, key, value)],
+        producer_id=marker.producer_id,
+        producer_epoch=marker.producer_epoch,
+        flags=TRANSACTIONAL_BIT | CONTROL_BIT,
+    )
+
+
+def read_marker(batch: Bytes) -> Marker:
+    header, record = read_header(batch), next(read_records(batch))
+    _, coordinator_epoch = _VALUE.unpack_from(record.value or b"")
+    return Marker(header.producer_id, header.producer_epoch, is_commit(record), coordinator_epoch)
+
+
+def is_commit(marker: Record) -> bool:
+    return bool(_KEY.unpack_from(marker.key or b"")[1] == 1)
+
+
+def visible_batches(
+    batches: Iterable[tuple[BatchHeader, memoryview]], aborted: Iterable[tuple[int, int]]
+) -> Iterator[tuple[BatchHeader, memoryview]]:
+    """What a consumer passes on of a fetch, given its aborted (producer id, first offset) pairs."""
+    coming, skipped = deque(sorted(aborted, key=itemgetter(1))), set[int]()
+    for header, batch in batches:
+        while coming and coming[0][1] <= header.last_offset:
+            skipped.add(coming.popleft()[0])
+        if header.is_control:
+            if header.record_count and not read_marker(batch).commit:
+                skipped.discard(header.producer_id)
+        elif not (header.is_transactional and header.producer_id in skipped):
+            yield header, batch

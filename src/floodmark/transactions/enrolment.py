@@ -1,0 +1,86 @@
+"""Making sure that a coordinator knows of a partition before a transaction first writes to it.
+
+Otherwise a write that arrives after its transaction's marker would open one that nobody ends, and
+`read_committed` consumers would stop there for ever.
+"""
+
+from collections.abc import Sequence
+
+from floodmark.metadata.topics import TRANSACTIONS_TOPIC
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.extensions import ENROL, EnrolRequest
+from floodmark.replication.context import Context
+from floodmark.replication.leader import Leader
+from floodmark.replication.state_log import partition_for
+from floodmark.transactions.links import Links
+from floodmark.transactions.records import Partition
+from floodmark.transactions.rules import Claim
+
+# The coordinator could not say. Asking again may help.
+PASSING = (
+    ErrorCode.COORDINATOR_NOT_AVAILABLE,
+    ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
+    ErrorCode.NOT_COORDINATOR,
+    ErrorCode.CONCURRENT_TRANSACTIONS,
+)
+
+
+class Permit:
+    """One producer's leave to write to one partition, until a marker comes between."""
+
+    def __init__(self, leader: Leader, partition: Partition, claim: Claim) -> None:
+        self.partition = partition
+        self.claim = claim
+        self._log = log = leader.log
+        self._marker_offset = self._last_marker_offset()
+        producer = log.producers.by_id.get(claim.producer_id)
+        is_open = claim.producer_id in log.transactions.open
+        self.is_granted = producer is not None and is_open and producer.epoch == claim.epoch
+        self._refusal = ErrorCode.COORDINATOR_NOT_AVAILABLE
+
+    def _last_marker_offset(self) -> int:
+        producer = self._log.producers.by_id.get(self.claim.producer_id)
+        return producer.marker_offset if producer else -1
+
+    def answer(self, code: int, coordinator_epoch: int) -> None:
+        producer = self._log.producers.by_id.get(self.claim.producer_id)
+        # A deposed coordinator may not know that its successor has ended the transaction.
+        if code or not producer or coordinator_epoch >= producer.coordinator_epoch:
+            self.is_granted, self._refusal = not code, ErrorCode(code)
+
+    def check(self) -> None:
+        """Call right before the append."""
+        producer = self._log.producers.by_id.get(self.claim.producer_id)
+        is_fenced = self._refusal == ErrorCode.PRODUCER_FENCED
+        if is_fenced or (producer and self.claim.epoch < producer.epoch):
+            raise ApiError(ErrorCode.INVALID_PRODUCER_EPOCH, "The producer has a newer epoch.")
+        if not self.is_granted:
+            raise ApiError(self._refusal, "The coordinator has not confirmed the transaction.")
+        if self._last_marker_offset() != self._marker_offset:
+            raise ApiError(ErrorCode.INVALID_TXN_STATE, "The transaction has ended meanwhile.")
+
+
+class Enrolment:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._links = Links(context, "enrolment")
+
+    async def obtain(self, transactional_id: str, permits: Sequence[Permit], *, add: bool) -> None:
+        """Without `add`, the client must have enrolled the partitions itself."""
+        wanted = [each for each in permits if not each.is_granted]
+        if not wanted:
+            return
+        # One request has one producer. Any other's permits stay refused.
+        wanted = [each for each in wanted if each.claim == wanted[0].claim]
+        places = [EnrolRequest.Place(*each.partition) for each in wanted]
+        request = EnrolRequest(transactional_id, *wanted[0].claim, add, places)
+        topic = self._context.journal.image.topics_by_name.get(TRANSACTIONS_TOPIC)
+        if topic is None:
+            return
+        state = topic.partitions[partition_for(transactional_id, len(topic.partitions))]
+        try:
+            reply = await self._links.ask(state.leader, ENROL, request)
+        except OSError:
+            return
+        for permit, code in zip(wanted, reply.error_codes, strict=True):
+            permit.answer(code, reply.coordinator_epoch)

@@ -1,0 +1,64 @@
+"""Groups in which the broker assigns."""
+
+from floodmark.protocol import generated as api
+from tests.differential.cases import case, show
+from tests.support import requests as make
+
+BEAT = api.CONSUMER_GROUP_HEARTBEAT
+
+
+def describe(t, group):
+    t.ask(api.CONSUMER_GROUP_DESCRIBE, api.ConsumerGroupDescribeRequest([group], True))
+    show(t, group)
+
+
+@case
+def two_consumers(t):
+    (name, id), group = (topic := t.topic(partitions=2)), t.group()
+    by_range = {"topics": [name], "server_assignor": "range"}
+    describe(t, group)
+    first = t.ask(BEAT, make.beat(group, "a", 0, **by_range)).member_epoch
+    t.ask(BEAT, make.beat(group, "a", first, owned={id: [0, 1]}))
+    describe(t, group)
+    second = t.ask(BEAT, make.beat(group, "b", 0, **by_range)).member_epoch
+    kept = t.ask(BEAT, make.beat(group, "a", first)).assignment.topic_partitions[0].partitions
+    t.ask(BEAT, make.beat(group, "b", second))
+    t.ask(BEAT, make.beat(group, "a", first, owned={id: kept}))
+    t.ask(BEAT, make.beat(group, "b", second))
+    for member, epoch in (("a", second), ("a", second + 1), ("x", second), ("", -1)):
+        request = make.commit(group, topic, 1, generation=epoch, member=member)
+        t.ask(api.OFFSET_COMMIT, request, since=9)
+        (asker,) = (request := make.fetch_offsets(group, topic)).groups
+        asker.member_id, asker.member_epoch = member or None, epoch
+        t.ask(api.OFFSET_FETCH, request, since=9)
+    t.ask(api.DELETE_GROUPS, api.DeleteGroupsRequest([group]))
+    t.ask(api.OFFSET_DELETE, make.delete_offsets(group, topic))
+    for member, epoch in (("a", 99), ("x", second), ("b", -1), ("b", -1), ("a", second)):
+        t.ask(BEAT, make.beat(group, member, epoch))
+    describe(t, group)
+    t.ask(BEAT, make.beat(group, "a", -1))
+    t.ask(api.DELETE_GROUPS, api.DeleteGroupsRequest([group]))
+    describe(t, group)
+
+
+@case
+def a_static_consumer(t):
+    (name, _), group = t.topic(), t.group()
+    for member, epoch in (("a", 0), ("b", 0), ("b", 2), ("a", -2), ("b", 0), ("a", 2), ("b", -1)):
+        t.ask(BEAT, make.beat(group, member, epoch, topics=[name], instance_id="i"))
+
+
+@case
+def refused_consumers(t):
+    group, topics = t.group(), ["t"]
+    for request in (
+        make.beat("", "a", 0, topics=topics),
+        make.beat(group, "a", 0),
+        make.beat(group, "a", 0, topics=topics, rebalance_timeout_ms=-1),
+        make.beat(group, "a", 0, topics=topics, server_assignor="none such"),
+        make.beat(group, "a", 0, topics=topics, instance_id=""),
+        *(make.beat(group, "a", epoch) for epoch in (1, -1, -2, -3)),
+        make.beat(group, "", 1),
+    ):
+        t.ask(BEAT, request)
+    t.ask(BEAT, make.beat(group, "a", 0, subscribed_topic_regex="("), since=1)

@@ -1,0 +1,30 @@
+"""The application of `tests.support.exactly_once`, with confluent-kafka. Any error ends it."""
+
+import sys
+import time
+
+from confluent_kafka import Consumer, Producer
+
+servers, protocol = sys.argv[1:]
+shared = {"bootstrap.servers": servers, "log_level": 0, "reconnect.backoff.max.ms": 300}
+timers = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300} if protocol == "classic" else {}
+producer = Producer(shared | {"transactional.id": "relay"})
+producer.init_transactions()
+consumer = Consumer(
+    shared
+    | timers
+    | {"group.id": "relay", "group.protocol": protocol}
+    | {"enable.auto.commit": False, "auto.offset.reset": "earliest"}
+)
+consumer.subscribe(["in"])
+while True:
+    if messages := [each for each in consumer.consume(20, 0.1) if not each.error()]:
+        producer.begin_transaction()
+        for each in messages:
+            producer.produce("out", each.value(), each.key())
+        producer.flush()
+        time.sleep(0.05)  # Its work.
+        positions = consumer.position(consumer.assignment())
+        # Without a limit, librdkafka can wait for ever on a group coordinator that has died.
+        producer.send_offsets_to_transaction(positions, consumer.consumer_group_metadata(), 5)
+        producer.commit_transaction()
