@@ -69,7 +69,7 @@ def test_streams_counts_exactly_through_a_kill_and_a_restore(start_cluster, tmp_
         cluster.wait_until(
             "the right counts",
             lambda: {each.key: int(each.value) for each in cluster.records("counts")},
-            wanted.__eq__,
+            dict(wanted).__eq__,
             timeout=150,
         )
 

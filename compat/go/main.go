@@ -65,7 +65,7 @@ func franzRelay(servers []string, protocol string) {
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.MetadataMinAge(100 * time.Millisecond),
 		kgo.SessionTimeout(3 * time.Second), kgo.HeartbeatInterval(300 * time.Millisecond)}
 	if protocol == "consumer" {
-		options = append(options, kgo.WithContext(context.WithValue(ctx, "opt_in_kafka_next_gen_balancer_beta", true)))
+		options = append(options, kgo.ServerSideBalancer())
 	}
 	session := must(kgo.NewGroupTransactSession(options...))
 	// Ends what the last process left open, or its offsets would stay unstable until they time out.

@@ -24,10 +24,12 @@ class Application:
     def __init__(self, *command):
         self._command = list(map(str, command))
         self._process = subprocess.Popen(self._command)
+        self.restarts = 0
 
     def keep_running(self):
         if self._process.poll() is not None:
             self._process = subprocess.Popen(self._command)
+            self.restarts += 1
 
     def close(self):
         self._process.kill()
@@ -66,6 +68,9 @@ def check_relay(cluster, program, protocol):
         lambda: cluster.partition("out").leader,
     ]
     with closing(Application(*program, cluster.bootstrap_servers, protocol)) as application:
+        get_busy()
+        cluster.wait_until("every result", results, sent.__eq__, timeout=120)
+        assert application.restarts == 0  # Nothing has been broken yet.
         for victim in victims:
             get_busy()
             cluster.kill(victim())

@@ -113,6 +113,12 @@ class StateLog(ABC):
             if write:
                 write.answer(ErrorCode.NONE)
 
+    def check_still_leading(self) -> None:
+        try:
+            self.leader.admit(acks=0)
+        except ApiError:
+            raise ApiError(ErrorCode.NOT_COORDINATOR) from None
+
     def _refusal(self) -> ErrorCode:
         try:
             self.leader.admit(ALL)

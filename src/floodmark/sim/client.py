@@ -5,12 +5,22 @@ from contextlib import suppress
 from floodmark.client.connection import Connection
 from floodmark.host.interface import Host
 from floodmark.protocol import generated as wire
-from floodmark.protocol.schema import Api, Req, Resp
+from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.replication.offsets import LATEST
 from floodmark.sim.checks.checker import Key
 from floodmark.sim.world.machine import PORT
 
 CONNECT_TIMEOUT_MS = 1500
+
+
+class Refused(Exception):
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+def check(code: int) -> None:
+    if code:
+        raise Refused(code)
 
 
 class Client:
@@ -36,9 +46,17 @@ class Client:
         for connection in self._connections.values():
             connection.close()
 
-    async def ask(self, api: Api[Req, Resp], request: Req, broker: int | None = None) -> Resp:
+    async def ask(
+        self, api: Api[Req, Resp], request: Req, broker: int | None = None, newest: int = NEVER
+    ) -> Resp:
         connection = await self.connect(broker or self.host.random.choice(self.brokers))
-        return await connection.request(api, request, timeout_ms=self.timeout_ms)
+        return await connection.request(api, request, timeout_ms=self.timeout_ms, newest=newest)
+
+    async def coordinator(self, key: str, key_type: int = 0) -> int:
+        request = wire.FindCoordinatorRequest("", key_type, [key])
+        (found,) = (await self.ask(wire.FIND_COORDINATOR, request)).coordinators
+        check(found.error_code)
+        return found.node_id
 
     async def refresh(self) -> None:
         """Asks any broker, and believes it even if it is cut off and behind."""
@@ -53,22 +71,37 @@ class Client:
             }
 
     async def fetch(
-        self, broker: int, key: Key, offset: int, *, epoch: int = -1, wait_ms: int = 0
+        self,
+        broker: int,
+        key: Key,
+        offset: int,
+        *,
+        epoch: int = -1,
+        wait_ms: int = 0,
+        only_decided: bool = False,
     ) -> wire.FetchResponse.PartitionData:
         shapes, max_bytes = wire.FetchRequest, self.host.random.choice([300, 1 << 20, 1 << 20])
         wanted = shapes.FetchPartition(key[1], epoch, offset, partition_max_bytes=max_bytes)
         topics = [shapes.FetchTopic(topic_id=key[0], partitions=[wanted])]
-        request = shapes(max_wait_ms=wait_ms, min_bytes=1, topics=topics)
+        request = shapes(
+            max_wait_ms=wait_ms, min_bytes=1, isolation_level=int(only_decided), topics=topics
+        )
         return (await self.ask(wire.FETCH, request, broker)).responses[0].partitions[0]
 
     async def latest(
-        self, broker: int, topic: str, partition: int, epoch: int = -1
+        self,
+        broker: int,
+        topic: str,
+        partition: int,
+        epoch: int = -1,
+        *,
+        only_decided: bool = False,
     ) -> wire.ListOffsetsResponse.ListOffsetsPartitionResponse:
         shapes = wire.ListOffsetsRequest
         topics = [
             shapes.ListOffsetsTopic(topic, [shapes.ListOffsetsPartition(partition, epoch, LATEST)])
         ]
-        reply = await self.ask(wire.LIST_OFFSETS, shapes(-1, topics=topics), broker)
+        reply = await self.ask(wire.LIST_OFFSETS, shapes(-1, int(only_decided), topics), broker)
         return reply.topics[0].partitions[0]
 
 

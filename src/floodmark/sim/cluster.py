@@ -102,6 +102,8 @@ class Cluster:
                 self.checker.saw_retirement(machine, event.partition)
             case events.StartMoved():
                 self.trace.count("segments deleted")
+            case events.TransactionTimedOut():
+                self.trace.count("transaction timed out")
             case events.Compacted():
                 self.trace.count("log compacted")
             case events.FencedPeer() if self.checker.is_registered(event.broker):

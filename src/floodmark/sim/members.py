@@ -6,7 +6,7 @@ from itertools import count
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
 from floodmark.sim.checks.commits import Commits, signature
-from floodmark.sim.client import Client
+from floodmark.sim.client import Client, Refused, check
 from floodmark.sim.cluster import Cluster
 from floodmark.sim.shape import LASTING_TOPIC
 
@@ -16,22 +16,12 @@ _FORGOTTEN = (ErrorCode.UNKNOWN_MEMBER_ID, ErrorCode.FENCED_INSTANCE_ID)
 _MUST_JOIN = (*_FORGOTTEN, ErrorCode.ILLEGAL_GENERATION, ErrorCode.REBALANCE_IN_PROGRESS)
 
 
-class _Refused(Exception):
-    def __init__(self, code: int) -> None:
-        self.code = code
-
-
-def _check(code: int) -> None:
-    if code:
-        raise _Refused(code)
-
-
 class Members:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._chance = cluster.chance
         self._clock = cluster.clients.clock
-        self._commits = Commits(cluster.checker)
+        self._commits = Commits(cluster.checker, GROUP)
         self._offsets = count()
         self._topic_id = cluster.checker.image.topics_by_name[LASTING_TOPIC].id
 
@@ -40,12 +30,12 @@ class Members:
         while True:
             try:
                 if broker < 0:
-                    broker = await self._find(client)
+                    broker = await client.coordinator(GROUP)
                 if generation < 0:
                     joined = await self._join(client, broker, member_id, instance_id)
                     if joined.error_code == ErrorCode.MEMBER_ID_REQUIRED or not joined.error_code:
                         member_id = joined.member_id
-                    _check(joined.error_code)
+                    check(joined.error_code)
                     await self._sync(client, broker, joined, instance_id)
                     generation = joined.generation_id
                     await self._fetch(client, broker)
@@ -54,23 +44,17 @@ class Members:
                 )
                 await self._commit(client, broker, generation, member_id, instance_id)
                 beat = wire.HeartbeatRequest(GROUP, generation, member_id, instance_id)
-                _check((await client.ask(wire.HEARTBEAT, beat, broker)).error_code)
+                check((await client.ask(wire.HEARTBEAT, beat, broker)).error_code)
                 if self._chance.random() < 0.05:
                     member_id, generation = "", -1  # It restarts.
-            except (OSError, _Refused) as error:
-                code = error.code if isinstance(error, _Refused) else None
+            except (OSError, Refused) as error:
+                code = error.code if isinstance(error, Refused) else None
                 member_id = "" if code in _FORGOTTEN else member_id
                 if code in _MUST_JOIN:
                     generation = -1
                 elif code != ErrorCode.MEMBER_ID_REQUIRED:
                     broker = -1
                     await self._clock.sleep(self._chance.randint(1, 2000))
-
-    async def _find(self, client: Client) -> int:
-        request = wire.FindCoordinatorRequest(coordinator_keys=[GROUP])
-        (found,) = (await client.ask(wire.FIND_COORDINATOR, request)).coordinators
-        _check(found.error_code)
-        return found.node_id
 
     async def _join(
         self, client: Client, broker: int, member_id: str, instance_id: str | None
@@ -92,7 +76,7 @@ class Members:
             joined.protocol_type,
             joined.protocol_name,
         )
-        _check((await client.ask(wire.SYNC_GROUP, request, broker)).error_code)
+        check((await client.ask(wire.SYNC_GROUP, request, broker)).error_code)
 
     async def _commit(
         self, client: Client, broker: int, generation: int, member_id: str, instance_id: str | None
@@ -111,7 +95,7 @@ class Members:
         )
         if code in (*_FORGOTTEN, ErrorCode.ILLEGAL_GENERATION):
             self._cluster.trace.count("commit of a stale member refused")
-        _check(ErrorCode.UNKNOWN_MEMBER_ID if code == ErrorCode.GROUP_ID_NOT_FOUND else code)
+        check(ErrorCode.UNKNOWN_MEMBER_ID if code == ErrorCode.GROUP_ID_NOT_FOUND else code)
         self._cluster.trace.count("acknowledged commit")
         self._commits.acknowledged(offset)
 
@@ -119,7 +103,7 @@ class Members:
         shapes, before = wire.OffsetFetchRequest, self._commits.before_fetch()
         request = shapes(groups=[shapes.OffsetFetchRequestGroup(GROUP, topics=None)])
         (found,) = (await client.ask(wire.OFFSET_FETCH, request, broker)).groups
-        _check(found.error_code)
+        check(found.error_code)
         offset = found.topics[0].partitions[0].committed_offset if found.topics else -1
         self._commits.fetched(broker, offset, before)
 
@@ -128,5 +112,5 @@ class Members:
         client = self._cluster.client(2000)
         while True:
             await self._clock.sleep(self._chance.randint(1, 4000))
-            with suppress(OSError, _Refused):
-                await self._fetch(client, await self._find(client))
+            with suppress(OSError, Refused):
+                await self._fetch(client, await client.coordinator(GROUP))

@@ -30,6 +30,14 @@ RARE_STATES = (
     "retry recognised",
     "acknowledged commit",
     "commit of a stale member refused",
+    "transactions found whole",
+    "aborted record hidden",
+    "producer fenced",
+    "transaction timed out",
+    "late write refused",
+    "late end of a transaction refused",
+    "offset withheld during a transaction",
+    "both protocols in one group",
     "segments deleted",
     "log compacted",
     "replica started afresh for deleted records",
@@ -115,6 +123,7 @@ def run_seed(
             nemesis.stop()
             workload.stop()
             cluster.check_recovery()
+            workload.check_transactions()
     return outcome_of(cluster, seed, str(shape), whole_timeline=whole_timeline)
 
 

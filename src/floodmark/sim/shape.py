@@ -10,6 +10,8 @@ from floodmark.replication.leader import ALL
 LASTING_TOPIC = "t"
 PASSING_TOPIC = "u"  # Created and deleted again and again.
 
+KEYS = 25
+
 MOVES = ("move replicas", "move replicas slowly", "cancel a move")
 SAFE_OPERATIONS = (
     "create or delete a topic",
@@ -35,6 +37,9 @@ _ALWAYS: dict[str, object] = {
     "offsets.retention.minutes": INT_MAX,
     "offsets.topic.num.partitions": 1,
     "offsets.topic.segment.bytes": 1024,
+    "transaction.state.log.num.partitions": 1,
+    "transaction.state.log.segment.bytes": 1024,
+    "group.consumer.session.timeout.ms": 9000,
 }
 _RETENTION: dict[str, object] = {
     "log.segment.bytes": 1024,
@@ -52,12 +57,21 @@ _COMPACTION: dict[str, object] = {
 
 
 @dataclass(frozen=True)
+class Application:
+    transactional_id: str  # Two that share one fence each other.
+    version: int  # Of the transaction protocol.
+    protocols: list[str]  # Of its group. It picks one whenever it starts.
+    instance_id: str | None
+
+
+@dataclass(frozen=True)
 class Shape:
     brokers: int
     partitions: int
     settings: dict[str, str]
     producers: list[tuple[int, bool]]  # Their acks, and whether they are idempotent.
     members: list[str | None]  # Of the consumer group: their instance ids, if they are static.
+    applications: list[Application]
     think_ms: int
     operations: list[str]
     faults: list[str]
@@ -113,6 +127,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         settings={key: str(value) for key, value in settings.items()} | dict(overrides),
         producers=[(ALL, True), *chance.sample(others, pick([1, 1, 2]))],
         members=pick([[], [], [None, None], [None, "static"]]),
+        applications=_pick_applications(chance) if chance.random() < 0.35 else [],
         think_ms=pick([3000, 8000, 15_000]),
         operations=[name for name in chosen if name not in fixed],
         faults=chance.sample(faults, pick([2, 3, 5, 8, len(faults)])),
@@ -120,3 +135,12 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         chain_odds=pick([0, 0, 0.15, 0.4]),
         duration_s=chance.randint(110, 140),
     )
+
+
+def _pick_applications(chance: Random) -> list[Application]:
+    pick = chance.choice
+    protocols = pick([["classic"], ["consumer"], ["consumer"], ["classic", "consumer"]])
+    return [
+        Application(id, pick([1, 2]), protocols, pick([None, None, f"static-{number}"]))
+        for number, id in enumerate(pick(["ab", "ab", "aa", "abb"]))
+    ]

@@ -10,22 +10,24 @@ from floodmark.admin.cluster import elect_leaders
 from floodmark.admin.offsets import delete_records
 from floodmark.errors import FloodmarkError
 from floodmark.host.tasks import Wakeup
-from floodmark.metadata.topics import OFFSETS_TOPIC
+from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader, read_header
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.records import Record, build_batch
 from floodmark.replication.leader import ALL
+from floodmark.sim.applications import Applications
 from floodmark.sim.checks.answers import Floor
 from floodmark.sim.checks.checker import Key
+from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.client import Client, produce_request
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import RECOVERY_LIMIT, Cluster
 from floodmark.sim.members import Members
-from floodmark.sim.shape import PASSING_TOPIC, Shape
+from floodmark.sim.shape import KEYS, PASSING_TOPIC, Shape
+from floodmark.sim.world.scheduler import SECOND
 
 MAX_TRIES = 12
-MAX_PARTITIONS = 4
-KEYS = 25
+MAX_PARTITIONS = 5
 
 # After any other error, and after silence, the write may be in the log.
 NOT_APPENDED = (
@@ -58,6 +60,10 @@ class Workload:
         if shape.members:
             group = Members(cluster)
             clients += [group.watch(), *map(group.take_part, shape.members)]
+        self._applications = applications = Applications(cluster)
+        if shape.applications:
+            clients += [applications.run(each, self._pauses(3000)) for each in shape.applications]
+            clients += [applications.read(self._pauses(3000))]
         self._tasks = [cluster.spawn(client) for client in clients]
 
     def stir(self) -> None:
@@ -75,17 +81,32 @@ class Workload:
                 await self._send(client, key, [self._new_write(key, -1, {})], acks)
 
         leader, acks = (truth.stored.leader, -1), self._chance.choice([1, ALL])
-        if truth.stored.leader >= 0 and not truth.name.startswith(OFFSETS_TOPIC):
+        if truth.stored.leader >= 0 and not truth.name.startswith(tuple(INTERNAL_TOPICS)):
             self._tasks.append(self._cluster.spawn(write()))
 
     def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    def _pauses(self) -> Callable[[], Awaitable[None]]:
+    def check_transactions(self) -> None:
+        """Once the cluster has recovered."""
+        cluster, transactions = self._cluster, self._applications.transactions
+        if cluster.violation or not self._shape.applications:
+            return
+        has_ended = cluster.scheduler.run_until(
+            lambda: not transactions.hanging(), limit=RECOVERY_LIMIT, step=SECOND
+        )
+        if has_ended:
+            transactions.check()
+        else:
+            cluster.report(
+                Guarantee.RECOVERY, f"a transaction never ends: {transactions.hanging()}"
+            )
+
+    def _pauses(self, longest_ms: int = 0) -> Callable[[], Awaitable[None]]:
         wakeup = Wakeup(self._clock)
         self._wakeups.append(wakeup)
-        return lambda: wakeup.wait(self._chance.randint(1, self._shape.think_ms))
+        return lambda: wakeup.wait(self._chance.randint(1, longest_ms or self._shape.think_ms))
 
     async def _pick(self, client: Client) -> Key:
         while not (led := [key for key, (leader, _) in client.leaders.items() if leader >= 0]):
@@ -262,7 +283,8 @@ class Workload:
             case "create or delete a topic":
                 await topics.create_topic(admin, PASSING_TOPIC, partitions=1)
             case "add a partition" if (
-                name != OFFSETS_TOPIC and cluster.checker.image.partition_count < MAX_PARTITIONS
+                name not in INTERNAL_TOPICS
+                and cluster.checker.image.partition_count < MAX_PARTITIONS
             ):
                 await topics.grow_topic(admin, name, len(known[name].partitions) + 1)
             case "change min.insync.replicas":

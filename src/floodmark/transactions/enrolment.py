@@ -31,7 +31,11 @@ class Permit:
     def __init__(self, leader: Leader, partition: Partition, claim: Claim) -> None:
         self.partition = partition
         self.claim = claim
-        self._log = log = leader.log
+        self._log = leader.log
+        self.renew()
+
+    def renew(self) -> None:
+        log, claim = self._log, self.claim
         self._marker_offset = self._last_marker_offset()
         producer = log.producers.by_id.get(claim.producer_id)
         is_open = claim.producer_id in log.transactions.open
@@ -41,6 +45,11 @@ class Permit:
     def _last_marker_offset(self) -> int:
         producer = self._log.producers.by_id.get(self.claim.producer_id)
         return producer.marker_offset if producer else -1
+
+    @property
+    def is_overtaken(self) -> bool:
+        """By a marker, which may have ended this transaction or only the one before."""
+        return self._last_marker_offset() != self._marker_offset
 
     def answer(self, code: int, coordinator_epoch: int) -> None:
         producer = self._log.producers.by_id.get(self.claim.producer_id)
@@ -56,8 +65,8 @@ class Permit:
             raise ApiError(ErrorCode.INVALID_PRODUCER_EPOCH, "The producer has a newer epoch.")
         if not self.is_granted:
             raise ApiError(self._refusal, "The coordinator has not confirmed the transaction.")
-        if self._last_marker_offset() != self._marker_offset:
-            raise ApiError(ErrorCode.INVALID_TXN_STATE, "The transaction has ended meanwhile.")
+        if self.is_overtaken:
+            raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS, "A transaction has ended meanwhile.")
 
 
 class Enrolment:
@@ -67,6 +76,13 @@ class Enrolment:
 
     async def obtain(self, transactional_id: str, permits: Sequence[Permit], *, add: bool) -> None:
         """Without `add`, the client must have enrolled the partitions itself."""
+        await self._ask(transactional_id, permits, add=add)
+        if overtaken := [each for each in permits if each.is_overtaken]:
+            for each in overtaken:
+                each.renew()
+            await self._ask(transactional_id, overtaken, add=add)
+
+    async def _ask(self, transactional_id: str, permits: Sequence[Permit], *, add: bool) -> None:
         wanted = [each for each in permits if not each.is_granted]
         if not wanted:
             return

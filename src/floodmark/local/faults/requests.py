@@ -109,6 +109,8 @@ def refusal(shape: type[Struct], asked: object, code: int) -> Struct:
         synonyms = next((names for names in _SYNONYMS if name in names), ())
         if name.endswith("error_code"):
             values[name] = code
+        elif name == "high_watermark":
+            values[name] = -1  # librdkafka would take 0 for the end of the log, and no error.
         elif (inner := _item_shape(kind)) and can_fail(inner):
             lists = (each for each in (given.get(name), *given.values()) if isinstance(each, list))
             values[name] = [refusal(inner, each, code) for each in next(filter(None, lists), [])]

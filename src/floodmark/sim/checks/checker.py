@@ -42,6 +42,9 @@ class Checker:
     def live_partitions(self) -> list[tuple[Key, PartitionTruth]]:
         return [(key, truth) for key, truth in self.partitions.items() if not truth.is_deleted]
 
+    def only_partition(self, topic: str) -> PartitionTruth:
+        return self.partitions[self.image.topics_by_name[topic].id, 0]
+
     # The metadata log
 
     def saw_entry(self, data: bytes) -> None:

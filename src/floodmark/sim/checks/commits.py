@@ -16,7 +16,8 @@ def signature(generation: int, member_id: str) -> str:
 class Commits:
     """For one group that commits unique offsets for one partition."""
 
-    def __init__(self, checker: Checker) -> None:
+    def __init__(self, checker: Checker, group: str) -> None:
+        self._group = group
         self._checker = checker
         self._fork_epoch = -1
         self._read = 0
@@ -26,7 +27,7 @@ class Commits:
 
     @property
     def truth(self) -> PartitionTruth:
-        return self._checker.partitions[self._checker.image.topics_by_name[OFFSETS_TOPIC].id, 0]
+        return self._checker.only_partition(OFFSETS_TOPIC)
 
     def catch_up(self) -> None:
         truth = self.truth
@@ -34,8 +35,10 @@ class Commits:
             self._fork_epoch, self._read, self._stored = truth.fork_epoch, 0, None
             self._positions, self._acknowledged = {}, -1
         for batch in truth.committed[self._read :]:
-            for record in read_records(batch.data):
-                _, value = decode(record.key or b"", record.value)
+            for record in () if batch.header.is_control else read_records(batch.data):
+                key, value = decode(record.key or b"", record.value)
+                if key.group != self._group:
+                    continue
                 if isinstance(value, Commit):
                     self._check_author(value)
                     self._positions[value.offset] = record.offset

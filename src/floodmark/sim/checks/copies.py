@@ -10,6 +10,7 @@ from floodmark.log.origin import load_origin
 from floodmark.log.producers import REMEMBERED_BATCHES
 from floodmark.log.segment import Segment
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
+from floodmark.protocol.markers import is_commit
 from floodmark.protocol.records import Record, read_records
 from floodmark.replication.leader import Leader
 from floodmark.replication.replica import Replica
@@ -67,6 +68,21 @@ def stored_end(files: FileSystem, folder: PurePath) -> int:
 @lru_cache(4096)
 def records_of(batch: bytes) -> tuple[Record, ...]:
     return tuple(read_records(batch))
+
+
+def outcomes_in(batches: Iterable[Batch]) -> dict[int, bool | None]:
+    """Whether each transactional batch, by its end offset, is committed. None if undecided."""
+    outcomes: dict[int, bool | None] = {}
+    open_by_producer: dict[int, list[int]] = {}
+    for batch in (each for each in batches if each.header.is_transactional):
+        header = batch.header
+        if header.is_control:
+            ended = open_by_producer.pop(header.producer_id, ())
+            outcomes |= dict.fromkeys(ended, is_commit(records_of(batch.data)[0]))
+        else:
+            outcomes[header.next_offset] = None
+            open_by_producer.setdefault(header.producer_id, []).append(header.next_offset)
+    return outcomes
 
 
 def key_map(batches: Iterable[bytes], start: int) -> dict[bytes | None, bytes]:
@@ -137,8 +153,11 @@ class Copy:
         ):
             return f"its epoch table, {log.epochs.starts}, disagrees with its log"
         written: dict[int, list[int]] = {}
-        for header in (batch.header for batch in self.batches if batch.header.producer_id >= 0):
-            written.setdefault(header.producer_id, []).append(header.base_offset)
+        headers = [batch.header for batch in self.batches if batch.header.producer_id >= 0]
+        epochs = {header.producer_id: header.producer_epoch for header in headers}
+        for header in headers:
+            if header.base_sequence >= 0 and header.producer_epoch == epochs[header.producer_id]:
+                written.setdefault(header.producer_id, []).append(header.base_offset)
         present = {header.base_offset for header, _ in self.stored if header.producer_id >= 0}
         known = {id: [at for *_, at in each.batches] for id, each in log.producers.by_id.items()}
         for id in {**known, **written}:
@@ -160,6 +179,11 @@ class Copy:
         return ""
 
     def wrong_keys(self, log: Log) -> str:
-        found = key_map((content for _, content in self.stored), log.start_offset)
-        wanted = key_map((batch.data for batch in self.batches), log.start_offset)
+        outcomes = outcomes_in(self.batches)
+
+        def counts(header: BatchHeader) -> bool:
+            return not header.is_control and outcomes.get(header.next_offset) is not False
+
+        found = key_map((data for header, data in self.stored if counts(header)), log.start_offset)
+        wanted = key_map((b.data for b in self.batches if counts(b.header)), log.start_offset)
         return "" if found == wanted else f"its keys read as {found}, not {wanted}"

@@ -19,6 +19,8 @@ class Guarantee(StrEnum):
     DERIVED_STATE = "derived state"
     IDEMPOTENCE = "idempotence"
     REAL_TIME_ORDER = "real-time order"
+    ATOMICITY = "atomicity"
+    EXACTLY_ONCE = "exactly once"
     GROUPS = "groups"
     COMPACTION = "compaction"
     HONEST_REFUSAL = "honest refusal"

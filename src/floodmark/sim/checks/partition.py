@@ -134,10 +134,18 @@ class PartitionTruth:
         header = batch.header
         if header.producer_id < 0:
             return
-        last, self._last_of[header.producer_id] = self._last_of.get(header.producer_id), header
+        last = self._last_of.get(header.producer_id)
+        if header.base_sequence >= 0 or not last or last.producer_epoch != header.producer_epoch:
+            self._last_of[header.producer_id] = header
         # A replica that copied the log after a deletion does not know the producers before it.
         if last and last.base_offset < self.deleted_below:
             return
+        if last and header.producer_epoch < last.producer_epoch and self.fork_epoch < 0:
+            self.broke(Guarantee.FENCING, f"{batch} is of a producer that had been replaced")
+        if header.base_sequence < 0:
+            return
+        if last and (last.base_sequence < 0 or last.producer_epoch != header.producer_epoch):
+            last = None
         # A loss can take a producer's first batches, and it then goes on where it was.
         first = header.base_sequence if self.fork_epoch >= 0 else 0
         expected = last.base_sequence + last.record_count if last else first
@@ -214,7 +222,8 @@ class PartitionTruth:
         for batch in self.committed[kept:]:
             batch.lost_in = self.fork_epoch
         del self.committed[kept:]
-        self._last_of = {batch.header.producer_id: batch.header for batch in self.committed}
+        numbered = (batch.header for batch in self.committed if batch.header.base_sequence >= 0)
+        self._last_of = {header.producer_id: header for header in numbered}
 
 
 def _holds(report: LogReport, batch: Batch) -> bool:

@@ -1,0 +1,139 @@
+"""Simulated exactly-once applications, and a consumer that reads only what they commit.
+
+They share out the partitions in one group. Each transaction writes some records, and moves one
+partition's offset on by one. Some oversleep, in the middle of a transaction too, and go on as if
+nothing had happened.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from floodmark.protocol import generated as wire
+from floodmark.protocol.errors import ErrorCode
+from floodmark.sim.checks.owners import Owners
+from floodmark.sim.checks.transactions import Transactions
+from floodmark.sim.client import Client, Refused, check
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.memberships import GROUP, AsClassic, AsConsumer, Membership
+from floodmark.sim.shape import LASTING_TOPIC, Application
+from floodmark.sim.transactor import Transactor
+
+_KINDS = {"classic": AsClassic, "consumer": AsConsumer}
+_FENCED = (ErrorCode.PRODUCER_FENCED, ErrorCode.INVALID_PRODUCER_EPOCH)
+
+
+class Applications:
+    def __init__(self, cluster: Cluster) -> None:
+        self.transactions = Transactions(cluster.checker, cluster.trace)
+        self.owners = Owners(cluster.checker, cluster.trace)
+        self._cluster = cluster
+        self._chance = cluster.chance
+        self._clock = cluster.clients.clock
+        self._topic_id = cluster.checker.image.topics_by_name[LASTING_TOPIC].id
+
+    async def run(self, plan: Application, pause: Callable[[], Awaitable[None]]) -> None:
+        client, chance = self._cluster.client(), self._chance
+        producer = Transactor(self._cluster, client, plan.transactional_id, plan.version)
+        member, broker = self._new_member(client, plan), -1
+        while True:
+            await pause()
+            try:
+                if broker < 0:
+                    await client.refresh()
+                    broker = await client.coordinator(GROUP)
+                await member.keep_up(broker)
+                self.owners.note(member)
+                if member.owned:
+                    await self._work(client, broker, member, producer)
+                if chance.random() < 0.08:
+                    old, member = member, self._new_member(client, plan)
+                    if chance.random() < 0.7:
+                        await old.leave(broker)
+                    old.owned = {}
+            except (OSError, Refused) as error:
+                broker = -1
+                if isinstance(error, Refused) and error.code in _FENCED:
+                    self._cluster.trace.count("producer fenced")
+                if isinstance(error, Refused) and error.code == ErrorCode.UNSTABLE_OFFSET_COMMIT:
+                    self._cluster.trace.count("offset withheld during a transaction")
+
+    def _new_member(self, client: Client, plan: Application) -> Membership:
+        return _KINDS[self._chance.choice(plan.protocols)](client, self._topic_id, plan.instance_id)
+
+    async def _work(
+        self, client: Client, broker: int, member: Membership, producer: Transactor
+    ) -> None:
+        if producer.needs_new_epoch:
+            await producer.initialise()
+        partition = self._chance.choice(list(member.owned))
+        if (offset := member.owned[partition]) is None:
+            offset = await self._fetch_offset(client, broker, member, partition)
+        member.owned[partition] = None  # Until the outcome is known.
+        try:
+            is_committed = await self._transact(client, member, producer, partition, offset + 1)
+        except (OSError, Refused):
+            producer.needs_new_epoch = True
+            raise
+        member.owned[partition] = offset + is_committed
+
+    async def _fetch_offset(
+        self, client: Client, broker: int, member: Membership, partition: int
+    ) -> int:
+        shapes, log = wire.OffsetFetchRequest, self.transactions.offsets_log
+        wanted = [shapes.OffsetFetchRequestTopics("", self._topic_id, [partition])]
+        request = shapes(groups=[shapes.OffsetFetchRequestGroup(GROUP, topics=wanted)])
+        request.require_stable, epoch = True, log.stored.leader_epoch
+        (found,) = (await client.ask(wire.OFFSET_FETCH, request, broker)).groups
+        check(found.error_code or found.topics[0].partitions[0].error_code)
+        # A deposed coordinator that is cut off from the store may not know of later commits.
+        if (log.stored.leader, log.stored.leader_epoch) != (broker, epoch):
+            raise Refused(ErrorCode.NOT_COORDINATOR)
+        return max(found.topics[0].partitions[0].committed_offset, 0)
+
+    async def _transact(
+        self, client: Client, member: Membership, producer: Transactor, partition: int, offset: int
+    ) -> bool:
+        chance, attempt = self._chance, self.transactions.begin()
+        count = len(self._cluster.checker.image.topics[self._topic_id].partitions)
+        for _ in range(chance.randint(1, 3)):
+            await producer.write(attempt, (self._topic_id, chance.randrange(count)))
+            await self._dawdle()
+        if gives_up := chance.random() < 0.15:
+            await producer.write(attempt, (self._topic_id, chance.randrange(count)), delayed=True)
+        else:
+            await producer.commit_offset(attempt, member, partition, offset)
+            await self._dawdle()
+        commit = not gives_up and chance.random() < 0.8
+        await producer.end(attempt, commit=commit)
+        return commit
+
+    async def _dawdle(self) -> None:
+        limit_ms = self._chance.choice([*[1] * 10, *[500] * 5, 16_000])
+        await self._clock.sleep(self._chance.randint(0, limit_ms))
+
+    async def read(self, pause: Callable[[], Awaitable[None]]) -> None:
+        client, chance, partitions = (
+            self._cluster.client(),
+            self._chance,
+            self._cluster.checker.partitions,
+        )
+        while True:
+            await pause()
+            known = [
+                key for key, at in client.leaders.items() if key[0] == self._topic_id and at[0] >= 0
+            ]
+            with suppress(OSError):
+                if known:
+                    truth, (leader, _) = (
+                        partitions[key := chance.choice(known)],
+                        client.leaders[key],
+                    )
+                    end = truth.committed[-1].header.next_offset if truth.committed else 0
+                    offset = max(end - chance.choice([0, 3, 10, 100]), truth.deleted_below)
+                    data = await client.fetch(leader, key, offset, wait_ms=2000, only_decided=True)
+                    self.transactions.fetched(truth, data)
+                    told = await client.latest(leader, LASTING_TOPIC, key[1], only_decided=True)
+                    self.transactions.told_stable(truth, told.offset)
+                    if not data.error_code and chance.random() < 0.9:
+                        continue
+            await client.refresh()

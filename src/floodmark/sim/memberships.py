@@ -1,0 +1,132 @@
+"""A simulated application's place in a group that shares out partitions, in either protocol."""
+
+from abc import ABC, abstractmethod
+
+from floodmark.groups.consumers import AWAY, JOINING, LEAVING
+from floodmark.protocol import consumer
+from floodmark.protocol import generated as wire
+from floodmark.protocol.errors import ErrorCode
+from floodmark.sim.client import Client, Refused, check
+from floodmark.sim.shape import LASTING_TOPIC
+
+GROUP = "h"
+REBALANCE_MS = 8000
+_EXPELLED = (
+    ErrorCode.UNKNOWN_MEMBER_ID,
+    ErrorCode.FENCED_MEMBER_EPOCH,
+    ErrorCode.FENCED_INSTANCE_ID,
+    ErrorCode.GROUP_ID_NOT_FOUND,
+)
+
+
+class Membership(ABC):
+    """Every step may raise `OSError` or `Refused`."""
+
+    def __init__(self, client: Client, topic_id: bytes, instance_id: str | None) -> None:
+        self.id = ""
+        self.epoch = JOINING
+        self.instance_id = instance_id
+        # With the offset to go on from, once that has been fetched.
+        self.owned: dict[int, int | None] = {}
+        self.is_in_doubt = False  # A request that it gave up on may still arrive.
+        self._client = client
+        self._topic_id = topic_id
+
+    async def keep_up(self, broker: int) -> None:
+        try:
+            await self._step(broker)
+        except OSError:
+            self.is_in_doubt = True
+            raise
+        except Refused as refusal:
+            if refusal.code in _EXPELLED:
+                self.id, self.epoch, self.owned = "", JOINING, {}
+            raise
+
+    @abstractmethod
+    async def _step(self, broker: int) -> None: ...
+
+    @abstractmethod
+    async def leave(self, broker: int) -> None: ...
+
+
+class AsConsumer(Membership):
+    async def _step(self, broker: int) -> None:
+        self.id = self.id or f"m{self._client.host.random.getrandbits(32):x}"
+        while True:
+            reply = await self._beat(broker, self.epoch)
+            self.epoch, had = reply.member_epoch, self.owned
+            if reply.assignment is not None:
+                given = (i for topic in reply.assignment.topic_partitions for i in topic.partitions)
+                self.owned = {index: had.get(index) for index in given}
+            if had.keys() <= self.owned.keys():
+                return
+
+    async def _beat(self, broker: int, epoch: int) -> wire.ConsumerGroupHeartbeatResponse:
+        shapes = wire.ConsumerGroupHeartbeatRequest
+        held = [shapes.TopicPartitions(self._topic_id, list(self.owned))] if self.owned else []
+        request = shapes(GROUP, self.id, epoch, self.instance_id, topic_partitions=held)
+        if epoch == JOINING or self.is_in_doubt:
+            request.rebalance_timeout_ms = REBALANCE_MS
+            request.subscribed_topic_regex = LASTING_TOPIC
+        reply = await self._client.ask(wire.CONSUMER_GROUP_HEARTBEAT, request, broker)
+        check(reply.error_code)
+        return reply
+
+    async def leave(self, broker: int) -> None:
+        self.owned = {}
+        await self._beat(broker, AWAY if self.instance_id else LEAVING)
+
+
+class AsClassic(Membership):
+    """Gives up everything for each rebalance."""
+
+    async def _step(self, broker: int) -> None:
+        if self.epoch != JOINING:
+            beat = wire.HeartbeatRequest(GROUP, self.epoch, self.id, self.instance_id)
+            code = (await self._client.ask(wire.HEARTBEAT, beat, broker)).error_code
+            if code not in (ErrorCode.REBALANCE_IN_PROGRESS, ErrorCode.ILLEGAL_GENERATION):
+                check(code)
+                return
+        self.epoch, self.owned = JOINING, {}
+        joined = await self._join(broker)
+        if joined.error_code == ErrorCode.MEMBER_ID_REQUIRED:
+            self.id = joined.member_id
+            joined = await self._join(broker)
+        check(joined.error_code)
+        self.id = joined.member_id
+        request = wire.SyncGroupRequest(
+            *(GROUP, joined.generation_id, self.id, self.instance_id),
+            *(joined.protocol_type, joined.protocol_name, await self._assign(joined.members)),
+        )
+        synced = await self._client.ask(wire.SYNC_GROUP, request, broker)
+        check(synced.error_code)
+        self.epoch = joined.generation_id
+        self.owned = {index: None for _, index in consumer.assigned_partitions(synced.assignment)}
+
+    async def _join(self, broker: int) -> wire.JoinGroupResponse:
+        wish = consumer.encode_subscription(consumer.Subscription(1, [LASTING_TOPIC]))
+        protocols = [wire.JoinGroupRequest.JoinGroupRequestProtocol("deal", wish)]
+        request = wire.JoinGroupRequest(
+            GROUP, 9000, REBALANCE_MS, self.id, self.instance_id, consumer.PROTOCOL_TYPE, protocols
+        )
+        return await self._client.ask(wire.JOIN_GROUP, request, broker)
+
+    async def _assign(
+        self, members: list[wire.JoinGroupResponse.JoinGroupResponseMember]
+    ) -> list[wire.SyncGroupRequest.SyncGroupRequestAssignment]:
+        if members:
+            await self._client.refresh()
+        indexes = [index for topic, index in self._client.leaders if topic == self._topic_id]
+        return [
+            wire.SyncGroupRequest.SyncGroupRequestAssignment(
+                each.member_id,
+                consumer.encode_assignment({LASTING_TOPIC: indexes[rank :: len(members)]}),
+            )
+            for rank, each in enumerate(self._client.host.random.sample(members, len(members)))
+        ]
+
+    async def leave(self, broker: int) -> None:
+        self.owned = {}
+        leaving = [wire.LeaveGroupRequest.MemberIdentity(self.id, self.instance_id)]
+        await self._client.ask(wire.LEAVE_GROUP, wire.LeaveGroupRequest(GROUP, "", leaving), broker)

@@ -1,0 +1,170 @@
+"""A simulated transactional producer, in the older protocol or in version 2."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
+from functools import partial
+
+from floodmark.protocol import generated as wire
+from floodmark.protocol.batch import TRANSACTIONAL_BIT
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.schema import NEVER
+from floodmark.sim.checks.checker import Key
+from floodmark.sim.checks.transactions import Attempt
+from floodmark.sim.client import Client, Refused, check, produce_request
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.memberships import GROUP, Membership
+from floodmark.sim.shape import KEYS, LASTING_TOPIC
+
+TRIES = 4
+_TRANSACTION = 1
+_FINAL = (
+    ErrorCode.PRODUCER_FENCED,
+    ErrorCode.INVALID_PRODUCER_EPOCH,
+    ErrorCode.INVALID_PRODUCER_ID_MAPPING,
+    ErrorCode.INVALID_TXN_STATE,
+    ErrorCode.TRANSACTION_ABORTABLE,
+    ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
+    ErrorCode.ILLEGAL_GENERATION,
+    ErrorCode.UNKNOWN_MEMBER_ID,
+    ErrorCode.FENCED_INSTANCE_ID,
+)
+
+
+class Transactor:
+    """Every step may raise `OSError` or `Refused`, and then it must be initialised again."""
+
+    def __init__(self, cluster: Cluster, client: Client, id: str, version: int) -> None:
+        self.claim = -1, -1
+        # The older protocol cannot keep what is still on its way out of the next transaction.
+        self.needs_new_epoch = True
+        self._cluster = cluster
+        self._chance = cluster.chance
+        self._client = client
+        self._id = id
+        self._is_old = version < 2
+        self._coordinator = -1
+        self._sequences: dict[Key, int] = {}
+
+    async def _insist(self, attempt: Callable[[], Awaitable[int]]) -> None:
+        for tries_left in reversed(range(TRIES)):
+            try:
+                check(await attempt())
+                return
+            except (OSError, Refused) as error:
+                self.needs_new_epoch |= self._is_old and isinstance(error, OSError)
+                if not tries_left or (isinstance(error, Refused) and error.code in _FINAL):
+                    raise
+            self._coordinator = -1
+            await self._client.host.clock.sleep(self._chance.randint(1, 1500))
+            await self._client.refresh()
+
+    async def _at_coordinator(self) -> int:
+        if self._coordinator < 0:
+            self._coordinator = await self._client.coordinator(self._id, _TRANSACTION)
+        return self._coordinator
+
+    async def initialise(self) -> None:
+        async def attempt() -> int:
+            request = wire.InitProducerIdRequest(self._id, self._chance.choice([3000, 20_000]))
+            reply = await self._client.ask(
+                wire.INIT_PRODUCER_ID, request, await self._at_coordinator()
+            )
+            self.claim = reply.producer_id, reply.producer_epoch
+            return reply.error_code
+
+        await self._insist(attempt)
+        self._sequences, self.needs_new_epoch = {}, False
+
+    async def write(self, transaction: Attempt, key: Key, *, delayed: bool = False) -> None:
+        """A delayed write is one that the producer gives up on at once."""
+        if self._is_old:
+            await self._insist(partial(self._add_partition, key))
+        record = Record(
+            timestamp=self._client.host.clock.wall_ms(),
+            key=b"key %d" % self._chance.randrange(KEYS),
+            value=b"%d" % transaction.number,
+        )
+        sequence = self._sequences[key] = self._sequences.get(key, -1) + 1
+        batch = build_batch(
+            [record],
+            producer_id=self.claim[0],
+            producer_epoch=self.claim[1],
+            base_sequence=sequence,
+            flags=TRANSACTIONAL_BIT,
+        )
+        request = produce_request(key, bytes(batch), acks=-1, timeout_ms=3000)
+        request.transactional_id, request.topic_data[0].name = self._id, LASTING_TOPIC
+
+        async def send(client: Client) -> int:
+            leader, _ = self._client.leaders.get(key, (-1, -1))
+            if leader < 0:
+                return ErrorCode.LEADER_NOT_AVAILABLE
+            reply = await client.ask(wire.PRODUCE, request, leader, 11 if self._is_old else NEVER)
+            return reply.responses[0].partition_responses[0].error_code
+
+        if delayed:
+            self.needs_new_epoch |= self._is_old
+            self._later(send, "late write refused")
+        else:
+            await self._insist(partial(send, self._client))
+
+    async def _add_partition(self, key: Key) -> int:
+        shapes = wire.AddPartitionsToTxnRequest
+        topics = [shapes.AddPartitionsToTxnTopic(LASTING_TOPIC, [key[1]])]
+        reply = await self._client.ask(
+            wire.ADD_PARTITIONS_TO_TXN,
+            shapes([], self._id, *self.claim, topics),
+            await self._at_coordinator(),
+            3,
+        )
+        return reply.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
+
+    async def commit_offset(
+        self, transaction: Attempt, member: Membership, partition: int, offset: int
+    ) -> None:
+        async def add() -> int:
+            request = wire.AddOffsetsToTxnRequest(self._id, *self.claim, GROUP)
+            broker = await self._at_coordinator()
+            return (await self._client.ask(wire.ADD_OFFSETS_TO_TXN, request, broker)).error_code
+
+        async def commit() -> int:
+            shapes, text = wire.TxnOffsetCommitRequest, str(transaction.number)
+            commits = [shapes.TxnOffsetCommitRequestPartition(partition, offset, -1, text)]
+            request = shapes(
+                *(self._id, GROUP, *self.claim, member.epoch, member.id, member.instance_id),
+                [shapes.TxnOffsetCommitRequestTopic(LASTING_TOPIC, commits)],
+            )
+            broker, newest = await self._client.coordinator(GROUP), 4 if self._is_old else NEVER
+            reply = await self._client.ask(wire.TXN_OFFSET_COMMIT, request, broker, newest)
+            return reply.topics[0].partitions[0].error_code
+
+        if self._is_old:
+            await self._insist(add)
+        await self._insist(commit)
+
+    async def end(self, transaction: Attempt, *, commit: bool) -> None:
+        request = wire.EndTxnRequest(self._id, *self.claim, commit)
+
+        async def send(client: Client) -> int:
+            broker, newest = await self._at_coordinator(), 4 if self._is_old else NEVER
+            reply = await client.ask(wire.END_TXN, request, broker, newest)
+            if client is self._client and not (reply.error_code or self._is_old):
+                self.claim, self._sequences = (reply.producer_id, reply.producer_epoch), {}
+            return reply.error_code
+
+        transaction.asked_to_commit = commit
+        await self._insist(partial(send, self._client))
+        transaction.is_confirmed = True
+        if not self._is_old and self._chance.random() < 0.3:
+            self._later(send, "late end of a transaction refused")
+
+    def _later(self, send: Callable[[Client], Awaitable[int]], if_refused: str) -> None:
+        async def arrive_late() -> None:
+            with suppress(OSError, Refused), closing(self._cluster.client()) as client:
+                limit_ms = self._chance.choice([5, 40, 1000, 6000])
+                await client.host.clock.sleep(self._chance.randint(0, limit_ms))
+                if await send(client) in _FINAL:
+                    self._cluster.trace.count(if_refused)
+
+        self._cluster.spawn(arrive_late())
