@@ -2,77 +2,18 @@
 
 import pytest
 
-from floodmark.admin.topics import create_topic, delete_topic
+from floodmark.admin.topics import delete_topic
 from floodmark.protocol import generated as api
 from floodmark.protocol.errors import ErrorCode
 from floodmark.replication.state_log import partition_for
-from floodmark.sim.cluster import Cluster
-from floodmark.sim.world.scheduler import SECOND
 from tests.support import requests as make
-
-
-class World:
-    def __init__(self, cluster):
-        self.cluster = cluster
-        self.machine = cluster.machine(1)
-        self.machine.settings = {
-            "default.replication.factor": "1",
-            "offsets.topic.num.partitions": "1",
-            "offsets.topic.segment.bytes": "1024",
-            "offsets.retention.minutes": "2",
-            "offsets.retention.check.interval.ms": "5000",
-            "group.max.size": "3",
-        }
-
-    def start(self, **settings):
-        self.machine.settings |= {key.replace("_", "."): str(v) for key, v in settings.items()}
-        self.machine.start()
-        self.wait(1)
-        self.ask(api.FIND_COORDINATOR, api.FindCoordinatorRequest(coordinator_keys=["g"]))
-
-    def create(self, name):
-        with self.cluster.admin([1]) as admin:
-            return name, self.cluster.complete(create_topic(admin, name)).topic_id
-
-    def wait(self, seconds):
-        self.cluster.scheduler.run_for(int(seconds * SECOND))
-
-    def send(self, kind, request):
-        return self.cluster.spawn(self.cluster.client(10**7).ask(kind, request, 1))
-
-    def ask(self, kind, request):
-        return self.cluster.complete(self.cluster.client(10**7).ask(kind, request, 1))
-
-    def join(self, **options):
-        member = self.ask(api.JOIN_GROUP, make.join("g", **options)).member_id
-        return self.send(api.JOIN_GROUP, make.join("g", member, **options))
-
-    def settle_one(self, **options):
-        joining = self.join(**options)
-        self.wait(0.1)
-        joined = joining.result()
-        self.ask(api.SYNC_GROUP, make.sync("g", joined.generation_id, joined.member_id))
-        return joined.member_id
-
-    def state(self):
-        (group,) = self.ask(api.DESCRIBE_GROUPS, api.DescribeGroupsRequest(["g"])).groups
-        return group.group_state, len(group.members)
-
-    def commit(self, topic, offset, **options):
-        reply = self.ask(api.OFFSET_COMMIT, make.commit("g", topic, offset, **options))
-        return reply.topics[0].partitions[0].error_code
-
-    def offsets(self):
-        (group,) = self.ask(api.OFFSET_FETCH, make.fetch_offsets("g", None)).groups
-        return sorted(topic.partitions[0].committed_offset for topic in group.topics)
+from tests.support.world import simulated
 
 
 @pytest.fixture
 def world():
-    cluster = Cluster(seed=0)
-    with cluster.running():
-        yield World(cluster)
-    assert cluster.violation is None
+    with simulated() as world:
+        yield world
 
 
 def test_a_silent_member_is_removed_and_its_commit_refused(world):

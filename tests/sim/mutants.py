@@ -10,12 +10,16 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from floodmark.broker.api import txn_offset_commit
 from floodmark.broker.membership import Membership
+from floodmark.groups.consumers import Owners
 from floodmark.groups.group import Group
+from floodmark.groups.offsets import Entry
 from floodmark.groups.shard import Shard
 from floodmark.log import compaction, retention
 from floodmark.log import recovery as log_recovery
 from floodmark.log.producers import Producers
+from floodmark.log.transactions import Transactions
 from floodmark.metadata import ledger, moves, recovery, transitions
 from floodmark.metadata.image import Image
 from floodmark.metadata.journal import Journal
@@ -24,11 +28,15 @@ from floodmark.replication import manager, offsets, startup
 from floodmark.replication.fetcher import _Asked
 from floodmark.replication.leader import Leader
 from floodmark.replication.progress import Progress
-from floodmark.replication.reads import Fetch
+from floodmark.replication.reads import Fetch, Read
 from floodmark.replication.replica import Replica
+from floodmark.replication.state_log import StateLog
 from floodmark.replication.storage import Storage
 from floodmark.sim.runs import run_seed
 from floodmark.sim.world.store import Store
+from floodmark.transactions import marking, rules
+from floodmark.transactions.coordinator import TransactionShard
+from floodmark.transactions.enrolment import Permit
 
 SEARCH_LIMIT = 3000
 
@@ -221,11 +229,17 @@ RULES = {
     ],
     "a commit is acknowledged only when it is replicated": [
         Edit(
-            Shard.write, "read_header(batch))", "read_header(batch)); write.answer(ErrorCode.NONE)"
+            StateLog._append,
+            "memoryview(batch), header)",
+            "memoryview(batch), header); write.answer(ErrorCode.NONE)",
         ),
     ],
     "a new coordinator reads its whole log": [
-        Edit(Shard._load, "self._apply(", "record.offset + 1 < log.end_offset and self._apply("),
+        Edit(
+            StateLog._read_some,
+            "self._apply(",
+            "(self.is_loaded or header.next_offset < below) and self._apply(",
+        ),
     ],
     "a move waits for min ISR among those that stay": [
         Edit(moves.has_arrived, "min(min_insync_replicas, len(target))", "1"),
@@ -247,6 +261,73 @@ RULES = {
     ],
     "a replaced broker exits": [
         Edit(Membership.check_registration, "if me is None:", "if me is None:\n        return"),
+    ],
+    "an offset in a transaction is unstable": [
+        Edit(Shard.is_unstable, "key in entry.held or ", "")
+    ],
+    "only a current member commits in a transaction": [
+        Edit(txn_offset_commit._commit, "entry.group.check_transactional_committer(", "slice(*("),
+        Edit(txn_offset_commit._commit, "generation_id, commits\n            )", "generation_id))"),
+    ],
+    "an offset waits for its marker": [Edit(Shard._apply, "header.is_transactional", "False")],
+    "a marker does not undo a later offset": [
+        Edit(Entry.commit, "self.held.pop(key, None)", "pass"),
+    ],
+    "a successor gets a new epoch": [Edit(rules.initialise, "old.epoch + 1", "old.epoch")],
+    "a successor aborts what is open": [
+        Edit(rules.initialise, "old.status == Status.Ongoing", "False"),
+    ],
+    "the decision is committed before any marker": [
+        Edit(
+            TransactionShard._write,
+            "    self._unsettled[id] = None",
+            """    if state and state.is_ending:
+        at, context = self.leader.log.end_offset, self._context
+        context.tasks.spawn(deliver_markers(context, self._links, self.leader, state, at))
+    self._unsettled[id] = None""",
+        ),
+    ],
+    "a new coordinator resends markers": [
+        Edit(TransactionShard._begin, "self._act_on(", "state.is_ending or self._act_on("),
+    ],
+    "a deposed coordinator's marker is refused": [
+        Edit(
+            marking.check_marker, "marker.coordinator_epoch < producer.coordinator_epoch", "False"
+        ),
+    ],
+    "the coordinator confirms a transaction's first write": [
+        Edit(Permit.check, "not self.is_granted", "False"),
+    ],
+    "a marker ends the permit to write": [
+        Edit(Permit.is_overtaken, "self._last_marker_offset() != self._marker_offset", "False"),
+    ],
+    "every transaction raises the epoch": [
+        Edit(
+            rules.end_with_new_epoch,
+            "prepare(old, commit=commit, new_id=new_id)",
+            "replace(old, status=_preparing(commit), version=0)",
+        ),
+    ],
+    "a late marker does not end the next transaction": [
+        Edit(marking.check_marker, " + is_late", ""),
+    ],
+    "a repeated marker is not written": [Edit(marking.write_marker, "not is_repeat", "True")],
+    "an uncommitted marker decides nothing": [
+        Edit(Transactions.stable_below, "if self.unsettled:", "if False:"),
+    ],
+    "read_committed stops at the stable offset": [
+        Edit(Fetch._readable_end, "self._only_decided", "False"),
+    ],
+    "a fetch names every abort that overlaps it": [
+        Edit(
+            Read.aborted_among, "aborted_within(self.offset, end)", "aborted_within(end - 1, end)"
+        ),
+    ],
+    "ListOffsets stops at the stable offset": [
+        Edit(offsets.find_offset, "if only_decided", "if False"),
+    ],
+    "a partition moves only once its owner lets go": [
+        Edit(Owners.reconcile, "filter(self.is_free, target)", "target"),
     ],
 }
 
@@ -273,6 +354,12 @@ CAUGHT_BY_SEED = {
     "only the incarnation that caught up may join": 148,
     "a new leader withholds the end offset": 19,
     "a tail is filed under the election that lost it": 0,
+    "an offset in a transaction is unstable": 15,
+    "an offset waits for its marker": 6,
+    "a successor gets a new epoch": 15,
+    "a successor aborts what is open": 6,
+    "a new coordinator resends markers": 39,
+    "the coordinator confirms a transaction's first write": 12,
 }
 
 
