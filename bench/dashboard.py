@@ -1,7 +1,9 @@
 """What an open dashboard costs a cluster of 1,000 busy partitions, and how soon it reacts."""
 
+import random
 import statistics
 import tempfile
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,8 +18,9 @@ from tests.support.commands import running, succeed
 from tests.support.programs import free_ports
 
 PARTITIONS = 1000
-ROUNDS = 7
-ROUND_S = 4
+ROUNDS = 12
+ROUND_S = 2  # The slowest view asks once in this time.
+WARM_UP_S = 20
 VIEWS = {"closed": None, "overview": "#/", "topic": "#/topic/wide", "picture": "#/partition/wide/0"}
 # The longest that the page's own thread is busy at a stretch, which is how long a click could wait.
 WATCH_PAUSES = """
@@ -28,17 +31,27 @@ new PerformanceObserver((list) => {
 """
 
 
-def flood(producer):
-    sent, value, began = 0, bytes(RECORD_BYTES), time.perf_counter()
-    while time.perf_counter() - began < ROUND_S:
-        try:
-            for _ in range(200):
-                producer.produce("wide", value, None, sent // 200 % PARTITIONS)
-                sent += 1
-        except BufferError:
-            producer.poll(0.002)
-    assert producer.flush(60) == 0
-    return sent * RECORD_BYTES / 1e6 / (time.perf_counter() - began)
+class Flood(threading.Thread):
+    """Never pauses between views, so that each is measured in the same steady state."""
+
+    def __init__(self, server):
+        super().__init__(daemon=True)
+        self.producer, self.sent = Producer({"bootstrap.servers": server, **CLIENT}), 0
+
+    def run(self):
+        value = bytes(RECORD_BYTES)
+        while True:
+            # At random, or all the partitions would begin new segments in the same second.
+            partition = random.randrange(PARTITIONS)
+            try:
+                for _ in range(200):
+                    self.producer.produce("wide", value, None, partition)
+                    self.sent += 1
+            except BufferError:
+                self.producer.poll(0.002)
+
+    def delivered_mb(self):
+        return (self.sent - len(self.producer)) * RECORD_BYTES / 1e6
 
 
 def cpu_seconds(up):
@@ -72,19 +85,24 @@ def main():
     ):
         url = up.wait_for(r"Dashboard: (\S+)\n")[1]
         succeed("topic", "create", "wide", "--partitions", PARTITIONS, "-b", server)
-        producer = Producer({"bootstrap.servers": server, **CLIENT})
-        for _ in range(3):
-            flood(producer)
+        (flood := Flood(server)).start()
+        time.sleep(WARM_UP_S)
         page = browser.new_page()
         for number in range(ROUNDS):
-            for view, place in VIEWS.items():
+            for view, place in random.sample(list(VIEWS.items()), len(VIEWS)):
                 page.goto(f"{url}/{place}" if place else "about:blank")
                 page.wait_for_selector("table, .picture" if place else "body", state="attached")
                 page.wait_for_timeout(1000)
                 page.evaluate(WATCH_PAUSES + "null")
-                before, began = cpu_seconds(up), time.perf_counter()
-                found[view].speeds.append(flood(producer))
-                used = (cpu_seconds(up) - before) / (time.perf_counter() - began)
+                before, began, delivered = (
+                    cpu_seconds(up),
+                    time.perf_counter(),
+                    flood.delivered_mb(),
+                )
+                page.wait_for_timeout(ROUND_S * 1000)
+                elapsed = time.perf_counter() - began
+                found[view].speeds.append((flood.delivered_mb() - delivered) / elapsed)
+                used = (cpu_seconds(up) - before) / elapsed
                 found[view].shares.append(100 * used / psutil.cpu_count())
                 found[view].pause = max(found[view].pause, page.evaluate("longest"))
             note(f"round {number + 1} of {ROUNDS}")

@@ -14,8 +14,8 @@ TARGET = CHECKOUT / "docs/unclean-election.gif"
 STEP_MS = 200
 SPEED = 1.4
 REST_MS = 5000
-VIEW = {"width": 960, "height": 740}
-CLIP = {"x": 0, "y": 48, "width": 960, "height": 616}
+VIEW = {"width": 960, "height": 800}
+CLIP = {"x": 0, "y": 48, "width": 960, "height": 660}
 
 
 def main():
@@ -25,8 +25,8 @@ def main():
         file.write_text(story_page("unclean-election", with_links=False))
         page = browser.new_page(viewport=VIEW, locale="en", bypass_csp=True)
         page.goto(file.as_uri())
-        page.add_style_tag(content=".transport, .legend, .note { display: none }")
         length = int(page.get_by_role("slider").get_attribute("max"))
+        page.add_style_tag(content=".transport, .legend, .note { display: none }")
         for position in (*range(0, length, STEP_MS), length):
             page.evaluate("seek", position)
             frames.append(Image.open(io.BytesIO(page.screenshot(clip=CLIP))).convert("RGB"))
