@@ -59,6 +59,13 @@ APIS = [
     "ListTransactions",
     "ConsumerGroupHeartbeat",
     "ConsumerGroupDescribe",
+    "SaslHandshake",
+    "SaslAuthenticate",
+    "DescribeAcls",
+    "CreateAcls",
+    "DeleteAcls",
+    "DescribeUserScramCredentials",
+    "AlterUserScramCredentials",
 ]
 # Kafka 4 dropped Produce v0-2 but still advertises them, or older librdkafka stops compressing.
 MIN_VERSION_OVERRIDES = {"Produce": 0}

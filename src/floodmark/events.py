@@ -219,3 +219,61 @@ class HandlerCrashed(Event, frozen=True):
     template = "a bug in Floodmark broke a request from {peer}:\n{trace}"
     peer: str
     trace: str
+
+
+class AccessDenied(Event, frozen=True):
+    level = "warning"
+    template = "{principal!r} from {host} lacks the right {operation} on {kind} {name!r}"
+    principal: str
+    host: str
+    operation: str
+    kind: str
+    name: str
+
+
+class LimitReached(Event, frozen=True):
+    level = "warning"
+    template = (
+        "{partition} knows {count} {what}, and refuses more. Reuse the ones that you have, or "
+        "raise floodmark.max.{limit}.per.partition."
+    )
+    partition: str
+    count: int
+    what: str
+    limit: str
+
+
+class DirectoryFailed(Event, frozen=True):
+    level = "error"
+    template = "{path} is out of use, and other replicas take over: {reason}. {cure}"
+    path: str
+    reason: str
+    cure: str
+
+
+class DirectoryBack(Event, frozen=True):
+    template = "{path} has space again; opening its logs"
+    path: str
+
+
+class DamageFound(Event, frozen=True):
+    level = "error"
+    template = "{path} is damaged at offset {offset}, byte {position}; asking the other replicas"
+    path: str
+    offset: int
+    position: int
+
+
+class DamageRepaired(Event, frozen=True):
+    level = "warning"
+    template = "{path}: repaired {size} bytes at offset {offset} from broker {broker}"
+    path: str
+    offset: int
+    size: int
+    broker: int
+
+
+class SettingsWarning(Event, frozen=True):
+    level = "warning"
+    template = "{text}"
+    text: str

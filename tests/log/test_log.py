@@ -75,7 +75,7 @@ class Model:
             found = log.locate(
                 header.last_offset, below=log.end_offset, max_bytes=1, at_least_one=True
             )
-            assert found.read() == batch
+            assert log.read(found, header.last_offset) == batch
             assert log.epochs.epoch_at(header.base_offset) == header.leader_epoch
         for producer in range(3):
             offsets = [h.base_offset for h in headers if h.producer_id == producer][-5:]

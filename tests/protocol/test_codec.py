@@ -37,7 +37,7 @@ def test_every_version_agrees_with_kio(api):
                 again = io.BytesIO()
                 entity_writer(theirs)(again, entity)
                 assert (size, again.getvalue()) == (len(data), data), (kind, version)
-                assert read(memoryview(data), 0) == (message, len(data))
+                assert read(memoryview(data), 0)[:2] == (message, len(data))
 
 
 @pytest.mark.parametrize("api", APIS, ids=lambda api: api.name)

@@ -10,7 +10,7 @@ class Inspection:
 
     @property
     def target(self):
-        return Target(parse_servers(self.bootstrap_servers))
+        return Target(parse_servers(self.bootstrap_servers), credentials=self._credentials)
 
     def port(self, broker):
         return int(self.address(broker).rpartition(":")[2])

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 import floodmark.broker.api  # noqa: F401
 from floodmark.broker.call import HANDLERS
-from floodmark.local.faults.requests import can_fail, refusal
 from floodmark.protocol.extensions import FIRST_KEY
+from floodmark.protocol.refusal import can_fail, refusal
 from floodmark.protocol.wire import encode_response
 from floodmark.testing import Cluster, FloodmarkError
 

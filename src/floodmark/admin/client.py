@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
-from floodmark.client.connection import Connection
+from floodmark.client.connection import Connection, LoginError
+from floodmark.client.tls import TlsError
+from floodmark.config.credentials import NO_CREDENTIALS, Credentials
 from floodmark.config.setting import quoted, split_list
 from floodmark.errors import FloodmarkError, describe_os_error
 from floodmark.host.interface import Host
@@ -59,7 +61,8 @@ class Target:
     servers: list[Address]
     client_id: str = "floodmark"
     timeout_ms: int = 30_000
-    client_settings: dict[str, str] = field(default_factory=dict)  # For librdkafka.
+    client_settings: dict[str, str] = field(default_factory=dict, repr=False)  # For librdkafka.
+    credentials: Credentials = NO_CREDENTIALS
 
     def __str__(self) -> str:
         return ",".join(map(str, self.servers))
@@ -115,7 +118,13 @@ class Admin:
         try:
             return await connection.request(api, request, timeout_ms=limit_ms, newest=newest)
         except OSError as error:
-            raise UnreachableError(f"No answer to {api.name}: {error}.") from None
+            raise UnreachableError(
+                f"No answer to {api.name}: {error}.{self._hint(connection)}"
+            ) from None
+
+    def _hint(self, connection: Connection) -> str:
+        may_lack_login = connection.replies == 1 and not self.target.credentials.login
+        return " If it takes a login, give one with --command-config." if may_lack_login else ""
 
     async def connect(self, broker: int | None = None) -> Connection:
         if broker is None:
@@ -128,6 +137,10 @@ class Admin:
         for address in choices:
             try:
                 connection = await self._open(address)
+            except (LoginError, TlsError) as error:
+                raise FloodmarkError(
+                    f"Cannot log in at {address}: {error}. Correct --command-config."
+                ) from None
             except OSError as error:
                 failures.append(f"{address} ({describe_os_error(error)})")
                 continue
@@ -136,7 +149,7 @@ class Admin:
             return connection
         raise UnreachableError(
             f"Cannot reach {', '.join(failures)}. Start a cluster with `floodmark up`, or name a "
-            "running one with --bootstrap-server."
+            "running one with --bootstrap-server. One with TLS takes --command-config."
         )
 
     def prefer(self, address: Address) -> None:
@@ -151,6 +164,7 @@ class Admin:
                 address.port,
                 client_id=self.target.client_id,
                 timeout_ms=min(CONNECT_TIMEOUT_MS, self.target.timeout_ms),
+                credentials=self.target.credentials,
             )
             if (rival := self._connections.get(address)) and not rival.is_closed:
                 connection.close()  # Another task opened one meanwhile.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from floodmark.admin.client import Target
+from floodmark.config.credentials import Credentials
 from floodmark.errors import FloodmarkError
 
 T = TypeVar("T")
@@ -34,8 +35,10 @@ def new_client(
     from confluent_kafka import KafkaException
 
     where = {"bootstrap.servers": str(target), "client.id": target.client_id}
+    own = {k: v for k, v in target.client_settings.items() if k not in Credentials.KEYS}
+    own |= target.credentials.for_librdkafka()
     try:
-        return kind({**_SHARED, **defaults, **target.client_settings, **fixed, **where})
+        return kind({**_SHARED, **defaults, **own, **fixed, **where})
     except KafkaException as error:
         raise FloodmarkError(
             f"librdkafka refuses the client settings: {error.args[0].str()}. Correct "

@@ -15,16 +15,16 @@ from floodmark.errors import FloodmarkError
 from floodmark.groups.coordinator import Coordinator
 from floodmark.host.interface import Host
 from floodmark.host.tasks import Tasks
-from floodmark.log.directory import DataDirectory
 from floodmark.metadata.elections import request_preferred_leaders
 from floodmark.metadata.image import Touched
 from floodmark.metadata.journal import Journal, OutcomeUnknownError
 from floodmark.metadata.stores.interface import MetadataStore, StoreUnavailableError
-from floodmark.protocol.ids import id_text, new_id
 from floodmark.replication.context import Context
 from floodmark.replication.manager import ReplicaManager
 from floodmark.replication.startup import find_logs
 from floodmark.replication.storage import Storage
+from floodmark.replication.volumes import Volumes
+from floodmark.security.own_identity import create_own_users, own_principal
 from floodmark.transactions.coordinator import TransactionCoordinator
 
 HANDOVER_LIMIT_MS = 4000
@@ -74,25 +74,33 @@ class Broker:
     async def _start(self) -> None:
         context, membership, journal = self._context, self._membership, self._journal
         config, host, spawn = context.config, context.host, context.tasks.spawn
-        claim = partial(
-            DataDirectory,
-            host,
-            config.log_dir,
-            broker_id=config.broker_id,
-            new_id=id_text(new_id(host.random)),
-        )
-        directory = await host.workers.run(claim)
+        principal, volumes = own_principal(config), Volumes(context)
+        await volumes.claim()
+        if self._failure:
+            return
+        spawn(self.services.warden.keep_watch())
         membership.listeners = await self._listeners.open()
         await journal.open()
         await journal.catch_up()
-        directory.check_cluster(journal.image.cluster_id, self._store.location)
+        for directory in volumes.directories:
+            directory.check_cluster(journal.image.cluster_id, self._store.location)
         await membership.renew()
         for duty in (membership.keep_session, journal.follow, journal.save_snapshots):
             spawn(duty())
-        storage = Storage(context, directory)
+        storage = Storage(context, volumes)
         found = await find_logs(context, storage)
-        await membership.join(directory, found)
-        await host.workers.run(partial(directory.join_cluster, journal.image.cluster_id))
+        if self._failure:
+            return
+        if any(guard.logins for guard in config.security.guards.values()):
+            with suppress(OutcomeUnknownError):
+                await journal.propose(partial(create_own_users, config.security, host))
+        await membership.join(volumes.directories, found, principal)
+        for volume in (each for each in volumes if each.claimed and not each.is_dead):
+            with volumes.guard(volume):
+                join = partial(volume.directory.join_cluster, journal.image.cluster_id)
+                await host.workers.run(join)
+        if self._failure:
+            return
 
         membership.check_registration()
         self.services.replicas = ReplicaManager(
@@ -160,9 +168,7 @@ class Broker:
         replicas.halt()
         self._listeners.close()
         await replicas.close_logs()
-        # After a disk error nothing may be vouched for, even if a later fsync succeeded.
-        if self._failure is None:
-            await replicas.mark_clean_stop(self._membership.incarnation)
+        if self._failure is None and await replicas.mark_clean_stop(self._membership.incarnation):
             context.emit(events.Stopped())
 
     async def _hand_over(self) -> None:
@@ -189,8 +195,6 @@ class Broker:
             )
         if isinstance(failure, OSError):
             return FloodmarkError(
-                f"The data directory {self._context.config.log_dir} failed: {failure}. The broker "
-                "has stopped, so that other replicas take over. Free space, fix the permissions or "
-                "repair the disk, and start it again."
+                f"A disk failed: {failure}. Free space or repair it, and start the broker again."
             )
         return failure

@@ -1,6 +1,6 @@
 """One request being served, and the table of who serves what."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -8,16 +8,21 @@ from typing import Any, NamedTuple, Protocol
 from msgspec import Struct
 
 from floodmark.broker.services import Services
+from floodmark.broker.visitor import Visitor
+from floodmark.events import AccessDenied
 from floodmark.groups.group import Group
 from floodmark.groups.migration import Guests
 from floodmark.groups.shard import Shard
 from floodmark.host.interface import Bytes
 from floodmark.metadata.model import Topic
 from floodmark.metadata.topics import find_partition, find_topic
+from floodmark.protocol.acls import CLUSTER_NAME, Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.refusal import refusal
 from floodmark.protocol.schema import Api, Req, Resp
 from floodmark.protocol.wire import encode_response
 from floodmark.replication.leader import Leader
+from floodmark.security.authorizer import Identity
 from floodmark.transactions.coordinator import TransactionShard
 
 # Errors that this broker would not give if it had read what the client already knows.
@@ -28,6 +33,23 @@ _PERHAPS_BEHIND = (
     ErrorCode.NOT_LEADER_OR_FOLLOWER,
     ErrorCode.NOT_COORDINATOR,
 )
+_DENIED = {
+    Kind.TOPIC: ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+    Kind.GROUP: ErrorCode.GROUP_AUTHORIZATION_FAILED,
+    Kind.CLUSTER: ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+    Kind.TRANSACTIONAL_ID: ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
+_OPERATIONS = {
+    kind: [Operation[name] for name in f"DESCRIBE DESCRIBE_CONFIGS ALTER_CONFIGS {more}".split()]
+    for kind, more in {
+        Kind.TOPIC: "READ WRITE CREATE DELETE ALTER",
+        Kind.GROUP: "READ DELETE",
+        Kind.CLUSTER: "CREATE ALTER CLUSTER_ACTION IDEMPOTENT_WRITE",
+    }.items()
+}
+
+Needs = Mapping[Kind, Operation]
+OPEN: Needs = {}
 
 
 class RefreshFirst(Exception):
@@ -50,6 +72,7 @@ class Line(Protocol):
     services: Services
     listener: str
     peer: str
+    visitor: Visitor
 
     def call_finished(self) -> None: ...
 
@@ -63,6 +86,9 @@ class Call:
     api: Api[Any, Any]
     version: int
     correlation_id: int
+    needs: Needs
+    began_ms: int = 0
+    weight: int = 0  # The memory that it holds while it waits, roughly.
     client_id: str = ""
     refreshed: bool = False
     awaits_new_logs: bool = True  # When it is refreshed.
@@ -80,9 +106,58 @@ class Call:
         self.chunks = []
         self.line.call_finished()
 
+    # Rights
+
+    def may(self, kind: Kind, name: str = CLUSTER_NAME, operation: Operation | None = None) -> bool:
+        """The operation is the one that the API declares for this kind, unless given."""
+        if operation is None and kind not in self.needs and Kind.CLUSTER in self.needs:
+            return True  # A right to the cluster, which has been checked, covers its parts.
+        operation = operation or self.needs[kind]
+        return self.broker.context.authorizer.allows(self.who, operation, kind, name)
+
+    @property
+    def who(self) -> Identity:
+        return self.line.visitor.identity
+
+    def require(
+        self, kind: Kind, name: str = CLUSTER_NAME, operation: Operation | None = None
+    ) -> None:
+        """Raises `ApiError`."""
+        if error := self.denial(kind, name, operation):
+            raise error
+
+    def denial(
+        self, kind: Kind, name: str = CLUSTER_NAME, operation: Operation | None = None
+    ) -> ApiError | None:
+        if self.may(kind, name, operation):
+            return None
+        right = (operation or self.needs[kind]).name
+        denied = AccessDenied(self.who.principal, self.who.host, right, kind.name, name[:255])
+        self.broker.note_once(denied)
+        return ApiError(_DENIED[kind], f"{denied.describe()}. `floodmark acl add` can allow it.")
+
+    def operations(self, kind: Kind, name: str = CLUSTER_NAME) -> int:
+        """One bit for each that this client may do."""
+        return sum(1 << each for each in _OPERATIONS[kind] if self.may(kind, name, each))
+
+    def refuse(self, request: Struct, error: ApiError) -> Any:
+        return refusal(self.api.response, request, error.code)
+
+    def require_topic(self, topic: str | bytes) -> None:
+        """Rights come before existence, which is a secret too. An id gives nothing away."""
+        if not self.broker.config.security.checks_acls:
+            return
+        if isinstance(topic, str):
+            self.require(Kind.TOPIC, topic)
+        elif found := self.broker.image.topics.get(topic):
+            self.require(Kind.TOPIC, found.name)
+
+    # What requests name. Each of these checks the right that the API declares.
+
     def leader(self, topic: str | bytes, partition: int, epoch: int = -1) -> Leader | ApiError:
         """May raise `RefreshFirst`, so look up every partition before changing anything."""
         try:
+            self.require_topic(topic)
             return self.broker.replicas.leader(topic, partition, epoch)
         except ApiError as error:
             return self.unless_behind(error)
@@ -97,6 +172,7 @@ class Call:
 
     async def transactions(self, id: str) -> TransactionShard:
         """Raises `ApiError`."""
+        self.require(Kind.TRANSACTIONAL_ID, id)
         with suppress(ApiError):
             return self.broker.transactions.shard(id)
         await self.broker.refresh()
@@ -109,10 +185,11 @@ class Call:
 
     @property
     def client_host(self) -> str:
-        return f"/{self.line.peer.rpartition(':')[0]}"
+        return f"/{self.who.host}"
 
     def shard(self, group: str) -> Shard:
         """Raises `ApiError` or `RefreshFirst`."""
+        self.require(Kind.GROUP, group)
         try:
             return self.broker.groups.shard(group)
         except ApiError as error:
@@ -121,6 +198,7 @@ class Call:
     def partition_of(self, topic: str | bytes, partition: int) -> Topic | ApiError:
         """The topic, if it has such a partition. May raise `RefreshFirst`."""
         try:
+            self.require_topic(topic)
             find_partition(found := find_topic(self.broker.image, topic), partition)
         except ApiError as error:
             return self.unless_behind(error)
@@ -161,6 +239,7 @@ Serve = Callable[[Call, Req], Resp | Awaitable[Resp | None] | None]
 class Handler(NamedTuple):
     api: Api[Any, Any]
     serve: Serve[Any, Any]
+    needs: Needs
     before_serving: bool  # Needs nothing but the process, so it answers during start-up too.
 
 
@@ -168,12 +247,15 @@ HANDLERS: dict[int, Handler] = {}
 
 
 def handles(
-    api: Api[Req, Resp], *, before_serving: bool = False
+    api: Api[Req, Resp], needs: Needs, *, before_serving: bool = False
 ) -> Callable[[Serve[Req, Resp]], Serve[Req, Resp]]:
-    """Serve and advertise every version that the codec has."""
+    """Serve and advertise every version that the codec has.
+
+    A right to the cluster is checked before the handler runs; the others, as it looks things up.
+    """
 
     def register(serve: Serve[Req, Resp]) -> Serve[Req, Resp]:
-        HANDLERS[api.key] = Handler(api, serve, before_serving)
+        HANDLERS[api.key] = Handler(api, serve, needs, before_serving)
         return serve
 
     return register

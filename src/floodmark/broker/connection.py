@@ -17,27 +17,38 @@ from msgspec import Struct
 from floodmark.broker.api.api_versions import refuse_version
 from floodmark.broker.call import HANDLERS, Call, Handler, RefreshFirst
 from floodmark.broker.services import Services
+from floodmark.broker.visitor import MAX_BYTES_BEFORE_LOGIN, Visitor
+from floodmark.client.tls import TlsError
 from floodmark.events import ConnectionDropped, HandlerCrashed
 from floodmark.host.interface import Bytes
+from floodmark.protocol.acls import Kind
 from floodmark.protocol.codec import MalformedMessageError
 from floodmark.protocol.frames import FrameBuffer
-from floodmark.protocol.generated import API_VERSIONS
-from floodmark.protocol.wire import decode_request, peek_request
+from floodmark.protocol.generated import (
+    API_VERSIONS,
+    PRODUCE,
+    SASL_AUTHENTICATE,
+    SaslAuthenticateRequest,
+)
+from floodmark.protocol.wire import decode_request, encode_request, peek_request
 
 MAX_WAITING_CALLS = 256
+BYTES_PER_ELEMENT = 300  # What a decoded element and its share of the reply take, roughly.
 MAX_UNREAD_BYTES = 64 * 1024  # Received while no further request may start.
 
 
 class ClientConnection(asyncio.BufferedProtocol):
     _transport: asyncio.Transport
 
-    def __init__(
-        self, services: Services, listener: str, registry: dict["ClientConnection", None]
-    ) -> None:
+    visitor: Visitor
+
+    def __init__(self, services: Services, listener: str) -> None:
         self.services = services
         self.listener = listener
-        self._registry = registry
-        self._frames = FrameBuffer(services.config.socket_request_max_bytes)
+        self.requests = 0
+        self._warden = services.warden
+        self._frames = FrameBuffer(MAX_BYTES_BEFORE_LOGIN)
+        self._received = self._written = self._weight = 0
         self._calls: deque[Call] = deque()
         self.peer = ""
         self._closed = False
@@ -48,18 +59,23 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self.peer = ":".join(map(str, (transport.get_extra_info("peername") or ("?",))[:2]))
-        self._registry[self] = None
-        if len(self._registry) > (limit := self.services.config.max_connections):
-            self.drop(f"{limit} connections are open already; raise max.connections or ulimit -n")
+        host, port = (transport.get_extra_info("peername") or ("?", 0))[:2]
+        self.peer = f"{host}:{port}"
+        self.visitor = Visitor(
+            self.services.config.security.guards[self.listener], host, self.listener
+        )
+        if refusal := self._warden.admit(self, host, self.listener):
+            self.drop(refusal)
         elif endpoint := transport.get_extra_info("socket"):
             # Or the connection of a peer that vanished would stay for ever.
             with suppress(OSError):
                 endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, TlsError):
+            self.services.context.emit(ConnectionDropped(self.peer, str(exc)))
         self._abandon_calls()
-        del self._registry[self]
+        self._warden.forget(self)
 
     def close(self) -> None:
         """Replies that are already written still go out."""
@@ -71,8 +87,49 @@ class ClientConnection(asyncio.BufferedProtocol):
             self.services.context.emit(ConnectionDropped(self.peer, reason))
             self.close()
 
+    # For the warden
+
+    def expel(self, reason: str) -> None:
+        if reason:
+            self.drop(reason)
+        self._abandon_calls()
+        self._writable = True
+        self._transport.abort()
+        self._warden.note(self, 0)
+
+    @property
+    def _unsent(self) -> int:
+        return 0 if self._writable else self._transport.get_write_buffer_size()
+
+    @property
+    def moved(self) -> int:
+        return self._received + self._written - self._unsent
+
+    @property
+    def backlog(self) -> int:
+        return self._weight + self._unsent
+
+    @property
+    def is_stranger(self) -> bool:
+        return not self.visitor.is_known
+
+    @property
+    def is_mid_request(self) -> bool:
+        return bool(self._frames.unread) and self._may_start_call()
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._calls) and self._writable
+
+    def take_stock(self, *, shrink: bool = False) -> None:
+        if shrink and not self._in_pump:
+            self._frames.shrink(0)
+        held = self.backlog + (0 if self._closed else self._frames.taken)
+        if self in self._warden.accounts:
+            self._warden.note(self, held)
+
     def _abandon_calls(self) -> None:
-        self._closed = True
+        self._closed, self._weight = True, 0
         while self._calls:
             if abandon := self._calls.popleft().on_abandon:
                 abandon()
@@ -81,13 +138,14 @@ class ClientConnection(asyncio.BufferedProtocol):
         return self._frames.space()
 
     def buffer_updated(self, nbytes: int) -> None:
+        self._received += nbytes
         self._frames.received(nbytes)
-        self._pump()
+        self.pump()
 
     def eof_received(self) -> bool:
         # A producer with acks=0 may send and leave; what it sent must still be appended.
         self._leaving = True
-        self._pump()
+        self.pump()
         return True
 
     def pause_writing(self) -> None:
@@ -95,6 +153,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def resume_writing(self) -> None:
         self._writable = True
+        self.take_stock()
         self._pump_soon()
 
     def _may_start_call(self) -> bool:
@@ -103,10 +162,12 @@ class ClientConnection(asyncio.BufferedProtocol):
             not calls or (not calls[-1].holds_back_later and len(calls) < MAX_WAITING_CALLS)
         )
 
-    def _pump(self) -> None:
+    def pump(self) -> None:
         self._in_pump = True
         try:
             while not self._closed and self._may_start_call():
+                if self.visitor.is_known or not self.visitor.guard.mechanisms:
+                    self._frames.max_frame_bytes = self.services.config.socket_request_max_bytes
                 frame = self._frames.pop()
                 if frame is None:
                     break
@@ -117,11 +178,18 @@ class ClientConnection(asyncio.BufferedProtocol):
         if self._closed:
             return
         self._frames.shrink()
+        self.take_stock(shrink=self._warden.is_pressed)
+        self._warden.enforce()
         if self._leaving:
             if not self._has_work_left():
                 self.close()
             return
         wanted = self._may_start_call() or self._frames.unread < MAX_UNREAD_BYTES
+        if wanted and (growth := self._frames.growth):
+            wanted = self._warden.may_grow(self, growth, self._frames.needed)
+            if wanted:
+                self._frames.space()
+                self.take_stock()
         if wanted != self._reading:
             self._reading = wanted
             (self._transport.resume_reading if wanted else self._transport.pause_reading)()
@@ -135,15 +203,27 @@ class ClientConnection(asyncio.BufferedProtocol):
     def _pump_soon(self) -> None:
         # Not now: the caller may be in the middle of another connection's request.
         if not self._in_pump and (self._frames.unread or self._leaving):
-            asyncio.get_running_loop().call_soon(self._pump)
+            asyncio.get_running_loop().call_soon(self.pump)
 
     def _start_call(self, frame: memoryview) -> None:
+        self.requests += 1
+        visitor = self.visitor
+        if visitor.sends_bare_tokens:
+            token = SaslAuthenticateRequest(bytes(frame))
+            frame = memoryview(b"".join(encode_request(SASL_AUTHENTICATE, 0, 0, "", token)))[4:]
         key, version, correlation_id = peek_request(frame)
+        if not visitor.is_known and (
+            objection := visitor.objection(key, self._transport.get_extra_info("peercert"))
+        ):
+            self.drop(objection)
+            return
         handler = HANDLERS.get(key)
         if handler is None:
             raise MalformedMessageError(f"API key {key} is not supported")
         api = handler.api
-        call = Call(self, self.services, api, version, correlation_id)
+        call = Call(self, self.services, api, version, correlation_id, handler.needs)
+        if self.services.meter:
+            call.began_ms = self.services.clock.monotonic_ms()
         self._calls.append(call)
         if not api.min_version <= version <= api.max_version:
             if api is not API_VERSIONS:
@@ -158,12 +238,20 @@ class ClientConnection(asyncio.BufferedProtocol):
             except RefreshFirst as postponed:
                 after_ms = postponed.after_ms
         kept = memoryview(bytearray(frame))
+        self._weigh(call, len(kept))
         self._spawn(lambda: self._serve_refreshed(handler, call, kept, after_ms))
 
     def _serve(self, handler: Handler, call: Call, frame: memoryview) -> None:
-        header, request = decode_request(handler.api, frame)
+        header, request, elements = decode_request(handler.api, frame)
         call.client_id = header.client_id or ""
+        if Kind.CLUSTER in handler.needs and (denial := call.denial(Kind.CLUSTER)):
+            call.reply(call.refuse(request, denial))
+            return
         result = handler.serve(call, request)
+        if call.chunks is None:
+            # An append is done with its bytes, unless it has to wait for a coordinator.
+            has_bytes = call.api is not PRODUCE or iscoroutine(result)
+            self._weigh(call, elements * BYTES_PER_ELEMENT + has_bytes * len(frame))
         if iscoroutine(result):
 
             async def reply() -> None:
@@ -174,6 +262,11 @@ class ClientConnection(asyncio.BufferedProtocol):
             self._spawn(reply).add_done_callback(lambda _: result.close())
         elif isinstance(result, Struct):
             call.reply(result)
+
+    def _weigh(self, call: Call, weight: int) -> None:
+        if not self._closed:
+            self._weight += weight - call.weight
+            call.weight = weight
 
     async def _serve_refreshed(
         self, handler: Handler, call: Call, frame: memoryview, after_ms: int
@@ -211,8 +304,14 @@ class ClientConnection(asyncio.BufferedProtocol):
         ready: list[Bytes] = []
         while calls and (chunks := calls[0].chunks) is not None:
             ready += chunks
-            calls.popleft()
+            call = calls.popleft()
+            self._weight -= call.weight
+            if meter := self.services.meter:
+                meter.served(call.api.name, self.services.clock.monotonic_ms() - call.began_ms)
         if ready and not self._transport.is_closing():
             for chunk in ready:
+                self._written += len(chunk)
                 self._transport.write(chunk)
+        if not self._in_pump:
+            self.take_stock()
         self._pump_soon()

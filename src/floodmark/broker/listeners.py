@@ -1,10 +1,11 @@
 """The ports that a broker listens on, and the addresses that it tells clients."""
 
+import asyncio
 import errno
-from functools import partial
 
 from floodmark.broker.connection import ClientConnection
 from floodmark.broker.services import Services
+from floodmark.client.tls import TlsLayer
 from floodmark.config.listeners import ALL_INTERFACES, Endpoint
 from floodmark.errors import FloodmarkError, describe_os_error
 from floodmark.host.interface import Listener
@@ -15,7 +16,6 @@ class Listeners:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._open: list[Listener] = []
-        self._connections: dict[ClientConnection, None] = {}
 
     async def open(self) -> dict[str, Address]:
         """Returns the advertised addresses by listener name."""
@@ -31,7 +31,12 @@ class Listeners:
         return advertised
 
     async def _listen(self, endpoint: Endpoint) -> Listener:
-        accept = partial(ClientConnection, self._services, endpoint.name, self._connections)
+        tls = self._services.config.security.guards[endpoint.name].tls
+
+        def accept() -> asyncio.BufferedProtocol:
+            connection = ClientConnection(self._services, endpoint.name)
+            return TlsLayer(connection, tls.as_server) if tls else connection
+
         network = self._services.context.host.network
         try:
             return await network.listen(endpoint.host or "0.0.0.0", endpoint.port, accept)
@@ -50,5 +55,5 @@ class Listeners:
     def close(self) -> None:
         while self._open:
             self._open.pop().close()
-        for connection in list(self._connections):
+        for connection in list(self._services.warden.accounts):
             connection.close()

@@ -81,19 +81,20 @@ class Membership:
 
     # Registration
 
-    async def join(self, directory: DataDirectory, found: Found) -> None:
+    async def join(self, directories: list[DataDirectory], found: Found, principal: str) -> None:
+        ids = [each.identity.directory_id for each in directories]
         while self.registration is None:
-            await self._try_to_join(directory, found, await self._await_free_id(directory))
+            await self._try_to_join(directories, found, principal, await self._await_free_id(ids))
         self._extend_lease()
 
-    async def _await_free_id(self, directory: DataDirectory) -> BrokerInfo | None:
+    async def _await_free_id(self, directory_ids: list[str]) -> BrokerInfo | None:
         """Returns the registration that may be replaced."""
         sightings = 0  # Not a deadline, which would also pass while this process is frozen.
         while True:
             await self._journal.catch_up()
             last = self._journal.image.brokers.get(self._id)
             # We hold that directory's lock, so the process that had it is gone.
-            if last is None or last.directory_id == directory.identity.directory_id:
+            if last is None or not last.directories.isdisjoint(directory_ids):
                 return last
             if last.incarnation not in await self._store.list_sessions():
                 return last
@@ -108,7 +109,11 @@ class Membership:
             await self._clock.sleep(self.timeout_ms // BEATS_PER_SESSION)
 
     async def _try_to_join(
-        self, directory: DataDirectory, found: Found, last: BrokerInfo | None
+        self,
+        directories: list[DataDirectory],
+        found: Found,
+        principal: str,
+        last: BrokerInfo | None,
     ) -> None:
         config = self._context.config
         clean, damaged = found.vouch(last)
@@ -119,21 +124,23 @@ class Membership:
         record = RegisterBroker(
             self._id,
             self.incarnation,
-            directory.identity.directory_id,
+            ",".join(each.identity.directory_id for each in directories),
             self.listeners,
             config.inter_broker_listener,
             config.rack,
             defaults,
             clean,
             damaged,
-            directory.ignores_case,
+            any(each.ignores_case for each in directories),
             self._context.host.disk.cache_id(),
+            principal,
         )
         shared_defaults: dict[str, str] = {}
 
         def register(image: Image) -> list[Record]:
             nonlocal shared_defaults
-            directory.check_cluster(image.cluster_id, self._store.location)
+            for directory in directories:
+                directory.check_cluster(image.cluster_id, self._store.location)
             current = image.brokers.get(self._id)
             if (current and current.epoch) != (last and last.epoch):
                 return []
@@ -165,6 +172,7 @@ class Membership:
                 clean=True,
                 ignores_case=me.ignores_case,
                 cache_id=me.cache_id,
+                principal=me.principal,
             )
         ]
 

@@ -8,7 +8,6 @@ import asyncio
 from contextlib import closing
 
 from floodmark.broker.membership import Membership
-from floodmark.client.connection import Connection
 from floodmark.metadata.model import BrokerInfo
 from floodmark.protocol.extensions import IDENTIFY, IdentifyRequest
 from floodmark.replication.context import Context
@@ -47,18 +46,11 @@ class PeerWatch:
         self._context.tasks.spawn(self._membership.fence(peer, reason))
 
     async def _await_crash(self, peer: BrokerInfo) -> str:
-        config, address = self._context.config, peer.peer_address
-        timeout_ms = config.session_timeout_ms
+        timeout_ms = self._context.config.session_timeout_ms
         was_connected, retry_ms = False, FIRST_RETRY_MS
         while True:
             try:
-                connection = await Connection.open(
-                    self._context.host,
-                    address.host,
-                    address.port,
-                    client_id=f"broker-{config.broker_id}-watch",
-                    timeout_ms=timeout_ms,
-                )
+                connection = await self._context.connect(peer, "watch", timeout_ms)
                 with closing(connection):
                     who = await connection.request(
                         IDENTIFY, IdentifyRequest(), timeout_ms=timeout_ms

@@ -56,10 +56,12 @@ def new_store(config: BrokerConfig) -> MetadataStore:
     if config.zookeeper_connect:
         from floodmark.metadata.stores.zookeeper import ZooKeeperStore
 
-        return ZooKeeperStore(config.zookeeper_connect, config.session_timeout_ms)
+        return ZooKeeperStore(
+            config.zookeeper_connect, config.session_timeout_ms, config.security.zookeeper
+        )
     from floodmark.metadata.stores.sqlite import SqliteStore
 
-    path = Path(config.metadata_store or config.log_dir / "metadata.db")
+    path = Path(config.metadata_store or config.log_dirs[0] / "metadata.db")
     return SqliteStore(path, config.session_timeout_ms)
 
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 from floodmark.broker.membership import Membership
+from floodmark.broker.meter import Meter
+from floodmark.broker.warden import Warden
 from floodmark.config.topic import without_effect
 from floodmark.events import CoordinatorTrouble, Event, SettingsWithoutEffect
 from floodmark.groups.coordinator import Coordinator
@@ -43,6 +45,9 @@ class Services:
         self.clock = context.host.clock
         self.membership = membership
         self.enrolment = Enrolment(context)
+        self.warden = Warden(context)
+        self.meter: Meter | None = None  # Only where somebody may ask for metrics.
+        self.decoy_key = context.host.secret(32)
         self.serving = asyncio.Event()
         self._producer_ids_issued = 0
         self._last_noted: Event | None = None

@@ -42,7 +42,7 @@ def broker_settings(image: Image, config: BrokerConfig) -> list[InForce]:
             found.append(InForce(setting, _default_layers(image, config, TOPIC_KEY_OF[name])))
         else:
             source = ConfigSource.BROKER_FILE if name in config.given else ConfigSource.BUILT_IN
-            layer = Layer(name, config.in_force[name] or None, source)
+            layer = Layer(name, None if setting.secret else config.in_force[name] or None, source)
             found.append(InForce(setting, [layer], read_only=True))
     return found + _throttles(image, config.broker_id, ALL_BROKERS)
 

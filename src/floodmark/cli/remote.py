@@ -9,14 +9,14 @@ import click
 
 from floodmark.admin.client import Target, parse_servers
 from floodmark.cli.output import warn
+from floodmark.config.credentials import Credentials
 from floodmark.config.setting import Setting, Text, Whole
 from floodmark.config.sources import read_properties
-from floodmark.errors import FloodmarkError
 
 DEFAULT_SERVER = "127.0.0.1:9092"
 _CLIENT_ID = Setting("client.id", Text("up to 255 characters", r"[^\ud800-\udfff]{0,255}"), "", "")
 _TIMEOUT = Setting("request.timeout.ms", Whole(1), "", "")
-_ADMIN_KEYS = ("bootstrap.servers", "security.protocol", _CLIENT_ID.name, _TIMEOUT.name)
+_ADMIN_KEYS = ("bootstrap.servers", *Credentials.KEYS, _CLIENT_ID.name, _TIMEOUT.name)
 
 
 def talks_to_cluster(
@@ -35,6 +35,8 @@ def talks_to_cluster(
             "--command-config",
             type=click.Path(path_type=Path),
             metavar="FILE",
+            envvar="FLOODMARK_COMMAND_CONFIG",
+            show_envvar=True,
             help="A properties file of client settings.",
         )
         @wraps(command)
@@ -51,12 +53,6 @@ def talks_to_cluster(
 
 
 def _target(servers: str | None, settings: dict[str, str]) -> Target:
-    protocol = settings.get("security.protocol", "PLAINTEXT").upper()
-    if protocol != "PLAINTEXT":
-        raise FloodmarkError(
-            f"--command-config asks for {protocol}, but Floodmark's commands have neither TLS nor "
-            "SASL yet. Use a PLAINTEXT listener."
-        )
     if servers is None:
         servers = settings.get("bootstrap.servers", DEFAULT_SERVER)
     return Target(
@@ -64,4 +60,5 @@ def _target(servers: str | None, settings: dict[str, str]) -> Target:
         _CLIENT_ID.canonical(settings.get(_CLIENT_ID.name, Target.client_id)),
         int(_TIMEOUT.canonical(settings.get(_TIMEOUT.name, str(Target.timeout_ms)))),
         settings,
+        Credentials.parse(settings),
     )

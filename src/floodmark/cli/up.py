@@ -144,7 +144,10 @@ def _from_environment() -> dict[str, str]:
 def _target(plan: Plan) -> "Target":
     from floodmark.admin.client import Target, parse_servers
 
-    return Target(parse_servers(",".join(each.local_address for each in plan.brokers)))
+    return Target(
+        parse_servers(",".join(each.local_address for each in plan.brokers)),
+        credentials=plan.credentials,
+    )
 
 
 def _create_topics(plan: Plan, topics: dict[str, int | None]) -> None:

@@ -8,17 +8,32 @@ from collections import deque
 from typing import Any, NamedTuple, Self, cast
 
 from floodmark import __version__
+from floodmark.client.tls import TlsError, TlsLayer
+from floodmark.config.credentials import NO_CREDENTIALS, Credentials, Login
+from floodmark.config.security_settings import PLAIN
 from floodmark.host.interface import Host, Timer
 from floodmark.protocol.codec import MalformedMessageError
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import SOFTWARE_NAME
 from floodmark.protocol.frames import FrameBuffer
-from floodmark.protocol.generated import API_VERSIONS, ApiVersionsRequest
+from floodmark.protocol.generated import (
+    API_VERSIONS,
+    SASL_AUTHENTICATE,
+    SASL_HANDSHAKE,
+    ApiVersionsRequest,
+    SaslAuthenticateRequest,
+    SaslHandshakeRequest,
+)
 from floodmark.protocol.schema import NEVER, Api, Req, Resp
+from floodmark.protocol.scram import SALT_BYTES, ScramClient, ScramError
 from floodmark.protocol.wire import decode_response, encode_request
 
 MAX_RESPONSE_BYTES = 1 << 30
 _NAMING_API_VERSIONS = 3  # The first version that says which software asks.
+
+
+class LoginError(ConnectionError):
+    pass
 
 
 class _Pending(NamedTuple):
@@ -34,6 +49,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def __init__(self, host: Host, peer: str, client_id: str) -> None:
         self.peer = peer
+        self.replies = 0
         self._host = host
         self._client_id = client_id
         self._frames = FrameBuffer(MAX_RESPONSE_BYTES)
@@ -44,16 +60,26 @@ class Connection(asyncio.BufferedProtocol):
 
     @classmethod
     async def open(
-        cls, host: Host, address: str, port: int, *, client_id: str, timeout_ms: int
+        cls,
+        host: Host,
+        address: str,
+        port: int,
+        *,
+        client_id: str,
+        timeout_ms: int,
+        credentials: Credentials = NO_CREDENTIALS,
     ) -> Self:
-        connection = cls(host, f"{address}:{port}", client_id)
+        connection, tls = cls(host, f"{address}:{port}", client_id), credentials.tls
+        protocol = TlsLayer(connection, tls.as_client, address) if tls else connection
         try:
             async with host.clock.timeout(timeout_ms):
-                await host.network.connect(address, port, connection)
+                await host.network.connect(address, port, protocol)
         except TimeoutError:
             raise TimeoutError(f"{connection.peer} did not answer in {timeout_ms} ms") from None
         try:
             await connection._agree_on_versions(timeout_ms)
+            if credentials.login:
+                await connection._log_in(credentials.login, timeout_ms)
         except BaseException:
             connection.close()
             raise
@@ -65,6 +91,28 @@ class Connection(asyncio.BufferedProtocol):
         if reply.error_code == ErrorCode.UNSUPPORTED_VERSION:
             reply = await self.send(API_VERSIONS, 0, request, timeout_ms=timeout_ms)
         self._ranges = {api.api_key: (api.min_version, api.max_version) for api in reply.api_keys}
+
+    async def _log_in(self, login: Login, timeout_ms: int) -> None:
+        async def exchange(token: bytes) -> bytes:
+            request = SaslAuthenticateRequest(token)
+            reply = await self.request(SASL_AUTHENTICATE, request, timeout_ms=timeout_ms)
+            if reply.error_code:
+                raise LoginError(f"the password of {login.user!r} is refused")
+            return reply.auth_bytes
+
+        greeting = SaslHandshakeRequest(login.mechanism)
+        offer = await self.request(SASL_HANDSHAKE, greeting, timeout_ms=timeout_ms)
+        if offer.error_code:
+            raise LoginError(f"its SASL mechanisms are: {', '.join(offer.mechanisms) or 'none'}")
+        if login.mechanism == PLAIN:
+            await exchange(f"\0{login.user}\0{login.password}".encode())
+            return
+        nonce = self._host.secret(SALT_BYTES)
+        scram = ScramClient(login.mechanism, login.user, login.password, nonce)
+        try:
+            scram.check_server(await exchange(scram.prove(await exchange(scram.first))))
+        except ScramError:
+            raise LoginError("it cannot prove that it knows the password") from None
 
     def version(self, api: Api[Any, Any]) -> int | None:
         """The newest version that both sides speak."""
@@ -129,6 +177,8 @@ class Connection(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if isinstance(exc, TlsError):
+            self._fail(TlsError, str(exc))
         self._fail(ConnectionResetError, f"{self.peer} closed the connection")
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -153,6 +203,7 @@ class Connection(asyncio.BufferedProtocol):
         if correlation_id != pending.correlation_id:
             raise MalformedMessageError("it answers another request")
         self._pending.popleft()
+        self.replies += 1
         pending.timer.cancel()
         if not pending.reply.done():
             pending.reply.set_result(response)

@@ -1,14 +1,15 @@
 """One broker's settings, checked against each other and typed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple, Self
 
 from floodmark.config.broker_settings import BROKER_SETTINGS, normalise
 from floodmark.config.foreign import check_foreign_key, check_kraft_role, is_known
-from floodmark.config.listeners import Endpoint, parse_listeners
-from floodmark.config.setting import SettingError, split_list
+from floodmark.config.listeners import Endpoint, Listeners, parse_listeners
+from floodmark.config.security import Security, exposure, keys_for_listeners
+from floodmark.config.setting import LONG_MAX, SettingError, split_list
 from floodmark.config.topic import BROKER_NAME_OF
 
 __all__ = ["BROKER_SETTINGS", "BrokerConfig", "Endpoint"]
@@ -24,7 +25,7 @@ class InternalTopic(NamedTuple):
 class BrokerConfig:
     broker_id: int
     rack: str | None
-    log_dir: PurePath
+    log_dirs: tuple[PurePath, ...]
     listeners: tuple[Endpoint, ...]
     advertised_listeners: tuple[Endpoint, ...]  # Only those given; the broker fills in the rest.
     inter_broker_listener: str
@@ -38,6 +39,17 @@ class BrokerConfig:
     fetch_max_bytes: int
     socket_request_max_bytes: int
     max_connections: int
+    max_connections_per_ip: int
+    max_idle_ms: int
+    max_stall_ms: int
+    max_queued_bytes: int
+    max_groups: int
+    max_producers: int
+    scrub_bytes_per_second: int
+    scrub_interval_ms: int
+    metrics_listener: Endpoint | None
+    logs_json: bool
+    security: Security
     num_partitions: int
     default_replication_factor: int
     auto_create_topics: bool
@@ -70,8 +82,8 @@ class BrokerConfig:
     saved_tails_max_ms: int
     metadata_snapshot_entries: int
     topic_defaults: dict[str, str]  # By topic key; only those given to this broker.
-    given: dict[str, str]  # By main broker key, in canonical form.
-    in_force: dict[str, str]  # The same, with defaults filled in.
+    given: dict[str, str] = field(repr=False)  # By main broker key, in canonical form.
+    in_force: dict[str, str] = field(repr=False)  # The same, with defaults filled in.
     warnings: tuple[str, ...]
 
     @property
@@ -89,10 +101,11 @@ class BrokerConfig:
         check_kraft_role(foreign, standalone=_is_standalone(given))
         _check_consistent(text)
         listeners = parse_listeners(text)
+        security = Security.parse(text, foreign, listeners)
         return cls(
             broker_id=int(text["broker.id"]),
             rack=text["broker.rack"] or None,
-            log_dir=_one_directory(text["log.dirs"]),
+            log_dirs=_directories(text["log.dirs"]),
             listeners=listeners.bound,
             advertised_listeners=listeners.advertised,
             inter_broker_listener=listeners.inter_broker,
@@ -106,6 +119,17 @@ class BrokerConfig:
             fetch_max_bytes=int(text["fetch.max.bytes"]),
             socket_request_max_bytes=int(text["socket.request.max.bytes"]),
             max_connections=int(text["max.connections"]),
+            max_connections_per_ip=int(text["max.connections.per.ip"]),
+            max_idle_ms=_limit(text["connections.max.idle.ms"]),
+            max_stall_ms=int(text["floodmark.connections.max.stall.ms"]),
+            max_queued_bytes=_limit(text["queued.max.request.bytes"]),
+            max_groups=int(text["floodmark.max.groups.per.partition"]),
+            max_producers=int(text["floodmark.max.producers.per.partition"]),
+            scrub_bytes_per_second=int(text["floodmark.scrub.bytes.per.second"]),
+            scrub_interval_ms=int(text["floodmark.scrub.interval.ms"]),
+            metrics_listener=_metrics_listener(text["floodmark.metrics.listener"]),
+            logs_json=text["floodmark.log.format"] == "json",
+            security=security,
             num_partitions=int(text["num.partitions"]),
             default_replication_factor=int(text["default.replication.factor"]),
             auto_create_topics=text["auto.create.topics.enable"] == "true",
@@ -146,7 +170,7 @@ class BrokerConfig:
             },
             given=given,
             in_force=text,
-            warnings=_warnings(given, list(foreign), listeners.dropped),
+            warnings=(*_warnings(given, foreign, listeners), *exposure(security, listeners)),
         )
 
 
@@ -192,25 +216,41 @@ def _check_consistent(text: Mapping[str, str]) -> None:
         )
 
 
-def _one_directory(text: str) -> PurePath:
-    directories = split_list(text)
-    if len(directories) != 1:
-        raise SettingError(
-            f"log.dirs names {len(directories)} directories, but a Floodmark broker keeps its "
-            "data in exactly one. Name one directory, without a comma in its path."
-        )
-    return PurePath(directories[0])
+def _directories(text: str) -> tuple[PurePath, ...]:
+    directories = tuple(dict.fromkeys(map(PurePath, split_list(text))))
+    if not directories:
+        raise SettingError("log.dirs names no directory. Name one, or several with commas.")
+    for each in directories:
+        if outer := next((other for other in directories if other in each.parents), None):
+            raise SettingError(f"log.dirs has {each} inside {outer}. Keep them apart.")
+    return directories
+
+
+def _limit(text: str) -> int:
+    return int(text) if int(text) > 0 else LONG_MAX
+
+
+def _metrics_listener(text: str) -> Endpoint | None:
+    host, _, port = text.rpartition(":")
+    if text and int(port) > 65535:
+        raise SettingError(f"floodmark.metrics.listener has the port {port}. Use one up to 65535.")
+    return Endpoint("HTTP", host.strip("[]"), int(port)) if text else None
 
 
 def _warnings(
-    given: Mapping[str, str], foreign: list[str], dropped: tuple[str, ...]
+    given: Mapping[str, str], foreign: Mapping[str, str], listeners: Listeners
 ) -> tuple[str, ...]:
     inert = [key for key, value in given.items() if not BROKER_SETTINGS[key].honours(value)]
-    inert += [key for key in foreign if is_known(key)]
+    in_use, protocols = keys_for_listeners(listeners), "".join(listeners.protocols.values())
+    inert += [key for key in foreign if is_known(key) and key.lower() not in in_use]
+    families = tuple(f"{word.lower()}." for word in ("SSL", "SASL") if word not in protocols)
     subjects = {
         "These Kafka settings have no effect on Floodmark": inert,
+        "No listener uses these settings": [key for key in given if key.startswith(families)],
         "These are not broker settings, and are ignored": [k for k in foreign if not is_known(k)],
-        "Floodmark has no controller process, so these listeners stay closed": list(dropped),
+        "Floodmark has no controller process, so these listeners stay closed": list(
+            listeners.dropped
+        ),
     }
     return tuple(
         f"{lead}: {', '.join(sorted(names))}." for lead, names in subjects.items() if names

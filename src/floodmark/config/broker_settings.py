@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from floodmark.config.security_settings import SECURITY_SETTINGS
 from floodmark.config.setting import (
     INT_MAX,
     LONG_MAX,
     Boolean,
+    Choice,
     ListOf,
     Setting,
     SettingError,
@@ -27,15 +29,15 @@ _DEFINITIONS = (
     Setting("broker.rack", Text("a name"), None, "Replicas are spread across racks."),
     Setting(
         "log.dirs",
-        _PATH,
+        ListOf(_PATH),
         "floodmark-data/standalone",
-        "The one directory that holds this broker's data.",
+        "Where this broker keeps its data. A new replica goes to the one that has the fewest.",
     ),
     Setting(
         "listeners",
         _LISTENERS,
         "PLAINTEXT://127.0.0.1:9092",
-        "Where to accept connections, all in plain text. An empty host means every interface, "
+        "Where to accept connections. An empty host means every interface, "
         "and port 0 any free port.",
     ),
     Setting(
@@ -55,7 +57,7 @@ _DEFINITIONS = (
         "listener.security.protocol.map",
         ListOf(Text("NAME:PROTOCOL", r"[0-9A-Za-z_-]+ *: *[A-Za-z_]+")),
         None,
-        "Each listener's protocol. A listener in use must be PLAINTEXT.",
+        "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.",
     ),
     Setting(
         "controller.listener.names",
@@ -131,6 +133,60 @@ _DEFINITIONS = (
         "10000",
         "Further connections are closed at once. Lowered to half of the limit on open files.",
     ),
+    Setting("max.connections.per.ip", Whole(1), str(INT_MAX), "The same, for each client address."),
+    Setting(
+        "connections.max.idle.ms",
+        Whole(-1, LONG_MAX),
+        "600000",
+        "A connection that neither asks nor reads for this long is closed. -1 means never.",
+    ),
+    Setting(
+        "floodmark.connections.max.stall.ms",
+        Whole(100),
+        "30000",
+        "The same, for one that has not logged in, or stands still in the middle of a request.",
+    ),
+    Setting(
+        "queued.max.request.bytes",
+        Whole(-1, LONG_MAX),
+        str(128 * 2**20),
+        "The memory for unfinished requests and unread replies, over all connections. Beyond it "
+        "large requests wait their turn, fetches shrink, and connections that stand still are "
+        "closed. -1 means no limit.",
+    ),
+    Setting(
+        "floodmark.max.groups.per.partition",
+        Whole(1),
+        "100000",
+        "Groups, or transactional ids, in each partition of their internal topic.",
+    ),
+    Setting(
+        "floodmark.max.producers.per.partition",
+        Whole(1),
+        "1000000",
+        "Idempotent producers that a partition remembers. Further ones are refused.",
+    ),
+    Setting(
+        "floodmark.scrub.bytes.per.second",
+        Whole(0, LONG_MAX),
+        str(8 * 2**20),
+        "The pace of the background check of all logs. 0 turns it off.",
+    ),
+    Setting(
+        "floodmark.scrub.interval.ms",
+        Whole(1, LONG_MAX),
+        "86400000",
+        "The rest between two such checks. The first begins within ten minutes of the start.",
+    ),
+    Setting(
+        "floodmark.metrics.listener",
+        Text("HOST:PORT", rf"(?:{_HOST}:[0-9]{{1,5}})?"),
+        None,
+        "Serve /metrics, /health and /ready here, over HTTP and to anyone. Under `floodmark up`, "
+        "each further broker takes the next port.",
+    ),
+    Setting("floodmark.log.format", Choice("text", "json"), "text", "Of the broker's own log."),
+    *SECURITY_SETTINGS,
     Setting("num.partitions", Whole(1), "1", "Partitions of a new topic, unless it says."),
     Setting(
         "default.replication.factor",

@@ -11,17 +11,12 @@ from floodmark.config.topic import BROKER_NAME_OF
 
 # Key: (the value that asks for nothing, what would be missing if the key were ignored).
 REFUSED = {
-    "authorizer.class.name": ("", "check what clients may do"),
     "create.topic.policy.class.name": ("", "run a Java policy on new topics"),
     "alter.config.policy.class.name": ("", "run a Java policy on changes of settings"),
-    "security.inter.broker.protocol": ("plaintext", "encrypt or authenticate between brokers"),
-    "zookeeper.set.acl": ("false", "protect its ZooKeeper nodes with ACLs"),
-    "zookeeper.ssl.client.enable": ("false", "reach ZooKeeper over TLS"),
     "remote.log.storage.system.enable": ("false", "copy logs to remote storage"),
 }
 
-# Of Apache Kafka 2 to 4. The TLS and SASL keys do nothing in Kafka either without a secure
-# listener, and such a listener is refused.
+# Of Apache Kafka 2 to 4.
 _INERT_FAMILIES = """
     add.partitions.to.txn. alter.log.dirs. config.providers confluent. controller. delegation.token.
     group. internal. kafka.metrics. listener.name. log.cleaner. max.connection metadata.log.
@@ -29,9 +24,9 @@ _INERT_FAMILIES = """
     socket.connection. ssl. transaction. unstable. zookeeper.ssl.
 """
 _INERT_NAMES = """
-    allow.everyone.if.no.acl.found background.threads broker.heartbeat.interval.ms
+    background.threads broker.heartbeat.interval.ms
     broker.id.generation.enable client.quota.callback.class
-    connection.failed.authentication.delay.ms connections.max.idle.ms connections.max.reauth.ms
+    connections.max.reauth.ms
     control.plane.listener.name controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
     cordoned.log.dirs delete.records.purgatory.purge.interval.requests early.start.listeners
     fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
@@ -44,17 +39,18 @@ _INERT_NAMES = """
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers
     principal.builder.class process.roles producer.id.expiration.check.interval.ms
-    producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests
+    producer.purgatory.purge.interval.requests queued.max.requests
     replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class
     replica.socket.receive.buffer.bytes replica.socket.timeout.ms request.timeout.ms
     reserved.broker.max.id security.providers server.max.startup.time.ms socket.listen.backlog.size
-    socket.receive.buffer.bytes socket.send.buffer.bytes super.users telemetry.max.bytes
+    socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes
     unclean.leader.election.interval.ms zookeeper.clientCnxnSocket
     zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests
     zookeeper.metadata.migration.enable zookeeper.sync.time.ms
 """
 _FAMILIES = tuple(_INERT_FAMILIES.split())
 _KNOWN = dict.fromkeys([*BROKER_SETTINGS, *ALIASES, *REFUSED, *_INERT_NAMES.split()])
+_WEIGHTY = (*REFUSED, "ssl.client.auth", "zookeeper.ssl.client.enable")
 _QUORUM_KEYS = ("controller.quorum.voters", "controller.quorum.bootstrap.servers")
 
 
@@ -63,7 +59,7 @@ def is_known(key: str) -> bool:
     if key in _KNOWN:
         return True
     # A family must not swallow the misspelling of a key that matters.
-    return key.startswith(_FAMILIES) and not closest(key, REFUSED, similarity=0.93)
+    return key.startswith(_FAMILIES) and not closest(key, _WEIGHTY, similarity=0.93)
 
 
 def intended_key(unknown: str) -> str | None:

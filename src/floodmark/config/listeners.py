@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from floodmark.config.security_settings import PROTOCOLS
 from floodmark.config.setting import SettingError, split_list
 
 ALL_INTERFACES = ("", "0.0.0.0", "::")
@@ -19,6 +20,7 @@ class Listeners(NamedTuple):
     advertised: tuple[Endpoint, ...]
     inter_broker: str
     dropped: tuple[str, ...]  # The names of controller listeners.
+    protocols: dict[str, str]
 
 
 def format_address(host: str, port: int) -> str:
@@ -34,7 +36,6 @@ def parse_listeners(values: Mapping[str, str]) -> Listeners:
         raise SettingError(
             "listeners has no listener for clients. Add one, such as PLAINTEXT://127.0.0.1:9092."
         )
-    _check_plaintext(bound, values["listener.security.protocol.map"])
     _check_distinct_ports(bound)
     names = [endpoint.name for endpoint in bound]
     # Without a host, an entry that repeats its listener's port says nothing.
@@ -52,10 +53,10 @@ def parse_listeners(values: Mapping[str, str]) -> Listeners:
                 f"{endpoint.name}, which no client can connect to. Give the host name or address, "
                 "and the port, that clients reach this broker by."
             )
-    inter_broker = values["inter.broker.listener.name"].upper() or names[0]
-    _check_named("inter.broker.listener.name", inter_broker, names)
+    protocols = _protocols(names, values["listener.security.protocol.map"])
+    inter_broker = _inter_broker(values, protocols)
     dropped = tuple(endpoint.name for endpoint in given if endpoint.name in controllers)
-    return Listeners(bound, advertised, inter_broker, dropped)
+    return Listeners(bound, advertised, inter_broker, dropped, protocols)
 
 
 def _endpoints(key: str, values: Mapping[str, str]) -> list[Endpoint]:
@@ -71,17 +72,32 @@ def _endpoints(key: str, values: Mapping[str, str]) -> list[Endpoint]:
     return endpoints
 
 
-def _check_plaintext(bound: tuple[Endpoint, ...], protocol_map: str) -> None:
-    protocols = dict(item.split(":") for item in split_list(protocol_map.upper().replace(" ", "")))
-    for name, _, _ in bound:
+def _protocols(names: list[str], protocol_map: str) -> dict[str, str]:
+    given = dict(item.split(":") for item in split_list(protocol_map.upper().replace(" ", "")))
+    protocols = {}
+    for name in names:
         sounds_secure = any(word in name for word in ("SSL", "TLS", "SASL"))
-        protocol = protocols.get(name, name if sounds_secure else "PLAINTEXT")
-        if protocol != "PLAINTEXT":
+        protocols[name] = given.get(name, name if sounds_secure else "PLAINTEXT")
+        if protocols[name] not in PROTOCOLS:
             raise SettingError(
-                f"The listener {name} asks for {protocol}, but Floodmark has neither TLS nor SASL "
-                "yet, and will not open it unprotected. Remove it from listeners, or map it to "
-                "PLAINTEXT in listener.security.protocol.map."
+                f"The listener {name} has no known protocol. Map it to one of "
+                f"{', '.join(PROTOCOLS)} in listener.security.protocol.map."
             )
+    return protocols
+
+
+def _inter_broker(values: Mapping[str, str], protocols: dict[str, str]) -> str:
+    wanted = values["security.inter.broker.protocol"]
+    name = values["inter.broker.listener.name"].upper() or (
+        wanted if wanted in protocols else next(iter(protocols))
+    )
+    _check_named("inter.broker.listener.name", name, list(protocols))
+    if wanted not in ("", protocols[name]):
+        raise SettingError(
+            f"security.inter.broker.protocol is {wanted}, but brokers would use the listener "
+            f"{name}, which is {protocols[name]}. Set inter.broker.listener.name alone."
+        )
+    return name
 
 
 def _check_distinct_ports(bound: tuple[Endpoint, ...]) -> None:

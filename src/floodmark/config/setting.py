@@ -114,6 +114,7 @@ class Setting:
     effective: bool = True
     # The only values that describe what Floodmark does, if there are others that do not.
     honoured: tuple[str, ...] | None = None
+    secret: bool = False  # Its kind must take any text, since a refusal quotes the value.
 
     @property
     def is_list(self) -> bool:

@@ -69,6 +69,8 @@ def read_properties(path: Path) -> dict[str, str]:
 def write_properties(path: Path, values: Mapping[str, str]) -> None:
     import javaproperties
 
+    path.touch()
+    path.chmod(0o600)  # It may hold passwords.
     path.write_text(javaproperties.dumps(values, timestamp=False), encoding="ascii")
 
 

@@ -22,10 +22,12 @@ from floodmark.groups.records import (
     StoredConsumerGroup,
 )
 from floodmark.groups.targets import preferred_assignor, wishes_of
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.consumer import PROTOCOL_TYPE
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.context import Context
 from floodmark.replication.state_log import Done
+from floodmark.security.authorizer import Identity
 
 FIRST_EPOCH = 1
 
@@ -62,7 +64,9 @@ class ConsumerGroup:
         self._clock = context.host.clock
         self._write = write
         self.check_protocol = check_protocol
-        self._sizes: Mapping[bytes, int] | None = None  # Of the topics in the target.
+        self._sizes: Mapping[bytes, tuple[int, int]] | None = (
+            None  # Each topic's, with its readers.
+        )
         self._position = -1  # Of the image that they were last compared with.
         self._unwritten: dict[str, None] = {}
         self._written_epoch = -1
@@ -212,17 +216,25 @@ class ConsumerGroup:
         self.epoch += 1
         self._context.emit(GroupChanged(self.id, f"epoch {self.epoch}, since {reason}"))
 
+    def may_see(self, member: Consumer, topic: str) -> bool:
+        who = Identity(member.principal, member.client_host.removeprefix("/"))
+        return self._context.authorizer.allows(who, Operation.DESCRIBE, Kind.TOPIC, topic)
+
     def refresh_target(self) -> None:
         image, members = self._context.journal.image, self.members.values()
         is_due = self.epoch > self.assignment_epoch
         if not is_due and self._position == image.position:
             return
-        wishes, self._position = wishes_of(members, image, self.target), image.position
-        if is_due or wishes.sizes != self._sizes:
+        wishes, self._position = (
+            wishes_of(members, image, self.may_see, self.target),
+            image.position,
+        )
+        sizes = {id: (size, len(wishes.subscribers[id])) for id, size in wishes.sizes.items()}
+        if is_due or sizes != self._sizes:
             target = ASSIGNORS[preferred_assignor(members)](wishes)
             if not is_due and (self._sizes is not None or target != self.target):
                 self._raise_epoch("its topics or its coordinator changed")
-            self.target, self._sizes, self.assignment_epoch = target, wishes.sizes, self.epoch
+            self.target, self._sizes, self.assignment_epoch = target, sizes, self.epoch
 
     def advance(self, member: Consumer, owned: Collection[Partition] | None) -> None:
         self.refresh_target()

@@ -31,6 +31,7 @@ class Consumer:
     # Each with the member epoch in which it was given.
     assigned: dict[Partition, int] = field(default_factory=dict)
     revoking: dict[Partition, int] = field(default_factory=dict)
+    principal: str = ""
 
     session: Timer | None = None
     deadline: Timer | None = None  # For giving up partitions.
@@ -45,6 +46,7 @@ class Consumer:
             *(self.session_timeout_ms, self.epoch, self.previous_epoch),
             _packed(self.assigned),
             _packed(self.revoking),
+            self.principal,
         )
 
     @classmethod
@@ -57,6 +59,7 @@ class Consumer:
             *(stored.session_timeout_ms, stored.epoch, stored.previous_epoch),
             unpacked(stored.assigned),
             unpacked(stored.revoking),
+            stored.principal,
             confirmed=stored,
         )
 

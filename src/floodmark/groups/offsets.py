@@ -72,7 +72,7 @@ def topics_in_use(group: Group | ConsumerGroup, image: Image) -> frozenset[str] 
     if group.state == State.EMPTY:
         return frozenset()
     if isinstance(group, ConsumerGroup):
-        return frozenset(subscriptions(group.members.values(), image))
+        return frozenset(subscriptions(group.members.values(), image, group.may_see))
     if group.protocol_type != PROTOCOL_TYPE:
         return None
     topics: set[str] = set()

@@ -90,6 +90,7 @@ class StoredConsumer(Struct):
     previous_epoch: Int32
     assigned: list[StoredConsumer.Topic]
     revoking: list[StoredConsumer.Topic]
+    principal: str
 
 
 Key = OffsetKey | GroupKey | ConsumerGroupKey | ConsumerKey

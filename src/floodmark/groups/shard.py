@@ -99,6 +99,10 @@ class Shard(StateLog):
             self.entries[id] = Entry(self._new_classic_group(id))
         return self.entries[id]
 
+    def check_room(self, id: str) -> None:
+        if id not in self.entries:
+            self._check_room(len(self.entries), "groups")
+
     def forget_if_unused(self, id: str) -> None:
         entry = self.entries.get(id)
         if entry and entry.is_unused and not entry.records:

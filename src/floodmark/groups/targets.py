@@ -1,13 +1,15 @@
 """What a group's members subscribe to, and the assignment that they are heading for."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
 from floodmark.groups.assignors import ASSIGNORS, Target, Wishes
 from floodmark.groups.consumers import Consumer
 from floodmark.metadata.image import Image
 from floodmark.protocol.patterns import whole_match
+
+MaySee = Callable[[Consumer, str], bool]
 
 _matcher = lru_cache(256)(whole_match)
 
@@ -17,20 +19,25 @@ def preferred_assignor(members: Collection[Consumer]) -> str:
     return votes.most_common(1)[0][0] if votes else next(iter(ASSIGNORS))
 
 
-def subscriptions(members: Collection[Consumer], image: Image) -> dict[str, list[str]]:
+def subscriptions(
+    members: Collection[Consumer], image: Image, may_see: MaySee
+) -> dict[str, list[str]]:
     """The members of each topic that they name or match, whether it exists or not."""
     patterns = dict.fromkeys(member.pattern for member in members if member.pattern)
     matches = {each: list(filter(_matcher(each), image.topics_by_name)) for each in patterns}
     found: dict[str, list[str]] = {}
     # Static members first, so that one keeps its place when it restarts under a new id.
     for member in sorted(members, key=lambda m: (m.instance_id is None, m.instance_id or m.id)):
-        for name in dict.fromkeys([*member.topics, *matches.get(member.pattern, ())]):
+        matched = (name for name in matches.get(member.pattern, ()) if may_see(member, name))
+        for name in dict.fromkeys([*member.topics, *matched]):
             found.setdefault(name, []).append(member.id)
     return found
 
 
-def wishes_of(members: Collection[Consumer], image: Image, previous: Target) -> Wishes:
-    named = sorted(subscriptions(members, image).items())
+def wishes_of(
+    members: Collection[Consumer], image: Image, may_see: MaySee, previous: Target
+) -> Wishes:
+    named = sorted(subscriptions(members, image, may_see).items())
     topics = [(topic, ids) for name, ids in named if (topic := image.topics_by_name.get(name))]
     return Wishes(
         {topic.id: ids for topic, ids in topics},

@@ -5,6 +5,7 @@ stand in. Disk and network failures are `OSError`.
 """
 
 import asyncio
+import os
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -108,3 +109,4 @@ class Host:
     disk: Disk
     network: Network
     workers: Workers
+    secret: Callable[[int], bytes] = os.urandom  # So many bytes that nobody can guess.

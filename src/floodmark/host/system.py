@@ -1,6 +1,7 @@
 """The real machine behind `Host`."""
 
 import asyncio
+import errno
 import fcntl
 import ipaddress
 import os
@@ -92,6 +93,9 @@ class SystemDisk:
                 fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             else:
                 os.fsync(descriptor)
+        except OSError as error:
+            # Whatever the cause, the kernel may have dropped the pages: this is no mere full disk.
+            raise OSError(errno.EIO, f"fsync failed ({error.strerror})", str(path)) from None
         finally:
             os.close(descriptor)
 

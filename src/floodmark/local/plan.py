@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
+from floodmark.config.credentials import Credentials
 from floodmark.config.listeners import ALL_INTERFACES, format_address
 from floodmark.config.setting import SettingError
 from floodmark.config.sources import layer
@@ -16,6 +17,7 @@ from floodmark.errors import FloodmarkError, describe_os_error
 LOOPBACK = "127.0.0.1"
 DEFAULT_DATA = "floodmark-data"
 MAX_BROKERS = 64
+_METRICS, _PROTOCOLS = "floodmark.metrics.listener", "listener.security.protocol.map"
 
 # These differ from broker to broker, or must fit together, so the plan sets them.
 MANAGED = {
@@ -51,6 +53,7 @@ class Plan:
     host: str
     brokers: list[BrokerPlan]
     warnings: tuple[str, ...]
+    credentials: Credentials  # The brokers' own, with which the cluster's owner gets in too.
 
     def broker(self, id: int) -> BrokerPlan:
         for each in self.brokers:
@@ -100,7 +103,8 @@ def plan_cluster(
         _plan_broker(data, number, host, each, advertise, shared)
         for number, each in enumerate(_claim_ports(host, port, brokers), start=1)
     ]
-    return Plan(data, host, plans, (*BrokerConfig.parse(plans[0].settings).warnings, *warnings))
+    first = BrokerConfig.parse(plans[0].settings)
+    return Plan(data, host, plans, (*first.warnings, *warnings), first.security.as_peer)
 
 
 def _check_folder(data: Path) -> None:
@@ -168,12 +172,23 @@ def _plan_broker(
         settings["listeners"] += f",PEERS://{LOOPBACK}:0"
         settings["advertised.listeners"] = f"PLAINTEXT://{format_address(shown, port)}"
         settings["inter.broker.listener.name"] = "PEERS"
+    metrics_host, _, metrics_port = shared.get(_METRICS, "").rpartition(":")
+    if metrics_host and int(metrics_port):
+        settings[_METRICS] = f"{metrics_host}:{int(metrics_port) + number - 1}"
+    if "inter.broker.listener.name" in settings and (protocols := shared.get(_PROTOCOLS)):
+        # The second listener must be no weaker than the first.
+        same = [
+            p.replace("PLAINTEXT", "PEERS", 1)
+            for p in protocols.upper().split(",")
+            if p.startswith("PLAINTEXT")
+        ]
+        settings[_PROTOCOLS] = ",".join([protocols, *same])
     return BrokerPlan(
         number,
         port,
         format_address(shown, port),
         format_address(local, port),
-        settings | shared,
+        shared | settings,
         log_dir,
         log_dir.with_suffix(".properties"),
         log_dir.with_suffix(".log"),

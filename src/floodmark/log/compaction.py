@@ -95,7 +95,7 @@ class Cleaning:
                         return
                     self._saw_tombstone |= header.is_control
                     counts = not (header.is_control or self._log.transactions.is_aborted(header))
-                    batch = segment.file.read(position, header.size)
+                    batch = segment.batch_at(position, header)
                     for record in outline_records(batch) if counts else ():
                         if record.key is not None:
                             self._latest[_digest(record.key)] = record.offset
@@ -138,7 +138,7 @@ class Cleaning:
 
         for segment in group:
             for position, header in self._log.use(segment).headers(0):
-                batch = yield from self._clean(segment.file.read(position, header.size), header)
+                batch = yield from self._clean(segment.batch_at(position, header), header)
                 if header.is_control:
                     self._with_data.pop(header.producer_id, None)
                     purged_markers += [header.base_offset] if batch is None else []

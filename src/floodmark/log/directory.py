@@ -153,18 +153,30 @@ class DataDirectory:
         self._write(_HIGH_WATERMARKS, marks)
 
     def folders(self) -> list[Folder]:
-        found = []
-        for name in self._disk.list(self.path):
-            if match := re.fullmatch(r"[A-Za-z0-9._-]+-([0-9]+)", name):
-                text = read_file(self._disk, self.path / name / _TOPIC_ID) or b""
-                stored = re.search(rb"topic_id: ([\w-]{22})", text)
-                topic_id = id_from_text(stored[1].decode()) if stored else None
-                found.append(Folder(self.path / name, topic_id, int(match[1])))
-        return found
+        return [
+            Folder(self.path / name, self._topic_id_in(self.path / name), int(match[1]))
+            for name in self._disk.list(self.path)
+            if (match := re.fullmatch(r"[A-Za-z0-9._-]+-([0-9]+)", name))
+        ]
 
-    def create_folder(self, topic: str, topic_id: bytes, partition: int) -> Folder:
+    def _topic_id_in(self, path: PurePath) -> bytes | None:
+        stored = re.search(
+            rb"topic_id: ([\w-]{22})", read_file(self._disk, path / _TOPIC_ID) or b""
+        )
+        return id_from_text(stored[1].decode()) if stored else None
+
+    def holds(self, folder: Folder) -> bool:
+        return self._disk.exists(folder.path) and self._topic_id_in(folder.path) == folder.topic_id
+
+    def try_writing(self) -> None:
+        """Also clears away what unfinished work has left."""
+        for name in self._disk.list(self.path / "trash"):
+            self._disk.remove(self.path / "trash" / name)
+        replace_file(self._disk, self.path / "trash" / "probe", bytes(4096))
+
+    def create_folder(self, folder: Folder) -> None:
         """The folder appears with its id or not at all, so no log is taken for another topic's."""
-        path = self.path / f"{topic}-{partition}"
+        path, (topic_id, partition) = folder.path, folder.key
         if self._disk.exists(path):
             raise FloodmarkError(
                 f"{path} exists already. Start the broker again. If two topics differ only in "
@@ -176,10 +188,10 @@ class DataDirectory:
         replace_file(self._disk, draft / _TOPIC_ID, text.encode())
         self._disk.rename(draft, path)
         self._disk.sync(self.path)
-        return Folder(path, topic_id, partition)
 
     def delete_folder(self, folder: Folder) -> None:
         doomed = self.path / "trash" / folder.path.name
+        self._disk.remove(doomed)
         self._disk.rename(folder.path, doomed)
         self._disk.sync(self.path)
         self._disk.remove(doomed)

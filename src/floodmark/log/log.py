@@ -12,14 +12,16 @@ from typing import NamedTuple
 from floodmark.config.topic import TopicConfig
 from floodmark.host.interface import Bytes, Disk
 from floodmark.log.checkpoint import Checkpoint
+from floodmark.log.damage import Place, skip_sound
 from floodmark.log.epochs import EpochTable
 from floodmark.log.origin import Origin
 from floodmark.log.producers import Producers
-from floodmark.log.segment import Segment, SegmentSummary, segment_path
-from floodmark.protocol.batch import BatchHeader
+from floodmark.log.segment import DamageError, Segment, SegmentSummary, segment_path
+from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, read_header
 from floodmark.protocol.markers import read_marker
 
 OPEN_OLD_SEGMENTS = 4
+RECENT_BYTES = 32 << 20
 # Bounds what a restart must check when batches are tiny; a segment bounds it when they are large.
 CHECKPOINT_BATCHES = 200_000
 MAX_OFFSETS_PER_SEGMENT = 2**31 - 1  # The indexes hold relative offsets as int32.
@@ -32,9 +34,6 @@ class Slice(NamedTuple):
     position: int
     size: int
     more: bool  # Readable batches follow, so waiting would add nothing to this slice.
-
-    def read(self) -> bytes:
-        return self.segment.file.read(self.position, self.size) if self.size else b""
 
 
 class Log:
@@ -56,7 +55,7 @@ class Log:
         self.origin = origin  # As it is on disk.
         self.start_offset = origin.start_offset
         self.end_offset = start.end_offset
-        self.durable_offset = start.end_offset
+        self.durable_offset = self.opened_at = start.end_offset
         self.batches_since_checkpoint = 0
         self.checkpoint_is_stale = False
         self._open_old: dict[int, Segment] = {}  # Least recently used first.
@@ -156,6 +155,24 @@ class Log:
         if first_size > max_bytes:
             return Slice(segment, start, first_size if at_least_one else 0, more=True)
         return Slice(segment, start, segment.boundary_before(start + max_bytes) - start, more=True)
+
+    def read(self, found: Slice, offset: int) -> bytes:
+        """Raises `DamageError` rather than give a damaged batch. `offset` is the one located."""
+        if not found.size:
+            return b""
+        # What this process has only just checked and written comes from memory.
+        is_recent = found.segment.summary.size - found.position <= RECENT_BYTES
+        if is_recent and offset >= self.opened_at and found.segment is self.segments[-1]:
+            return found.segment.file.read(found.position, found.size)
+        return self.read_checked(found, offset)
+
+    def read_checked(self, found: Slice, offset: int) -> bytes:
+        data = found.segment.file.read(found.position, found.size)
+        base = read_header(data).base_offset if len(data) >= HEADER_BYTES else offset
+        sound = skip_sound(data, Place(0, min(base, offset)), self.epochs).position
+        if not sound:
+            raise DamageError(found.segment, found.position)
+        return data[:sound]
 
     def segment_number(self, offset: int) -> int:
         return bisect_right(self.segments, offset, key=attrgetter("base_offset")) - 1

@@ -53,7 +53,7 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
         disk.sync(segment.path)
     disk.sync(directory)
     _fit_origin(log)
-    log.durable_offset = log.end_offset
+    log.durable_offset = log.opened_at = log.end_offset
     log.close()
     return log
 

@@ -14,7 +14,7 @@ def first_at_or_after(log: Log, timestamp: int, *, below: int) -> Outline | None
             if header.base_offset >= below:
                 return None
             if header.max_timestamp >= timestamp and header.next_offset > log.start_offset:
-                for record in outline_records(segment.file.read(position, header.size)):
+                for record in outline_records(segment.batch_at(position, header)):
                     if record.timestamp >= timestamp and record.offset >= log.start_offset:
                         return record
     return None

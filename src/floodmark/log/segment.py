@@ -10,7 +10,7 @@ import msgspec
 from floodmark.host.files import read_file, write_file
 from floodmark.host.interface import Bytes, Disk, File
 from floodmark.log.index import SegmentIndex
-from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, read_header
+from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 
 _SCAN_BYTES = 4096 + HEADER_BYTES  # Reaches from one index entry to the next in one read.
 _REBUILT_INDEX_INTERVAL = 4096
@@ -36,6 +36,14 @@ def remove_segments(disk: Disk, directory: PurePath, bases: Iterable[int]) -> No
     for base in bases:
         for suffix in (".index", ".timeindex", ".log"):
             disk.remove(segment_path(directory, base, suffix))
+
+
+class DamageError(OSError):
+    """The disk works, but gives back other bytes than it was given."""
+
+    def __init__(self, segment: "Segment", position: int) -> None:
+        super().__init__(errno.EIO, f"damaged batch at byte {position}", str(segment.path))
+        self.base_offset = segment.base_offset
 
 
 class Segment:
@@ -88,15 +96,24 @@ class Segment:
         _account(self.summary, self.index, header, index_interval)
 
     def headers(self, position: int) -> Iterator[tuple[int, BatchHeader]]:
-        window, start = b"", position
+        window, start, expected = b"", position, None if position else self.base_offset
         while position < self.summary.size:
             if position + HEADER_BYTES > start + len(window):
                 window, start = self.file.read(position, _SCAN_BYTES), position
             header = read_header(window, position - start) if len(window) >= HEADER_BYTES else None
             if header is None or not HEADER_BYTES <= header.size <= self.summary.size - position:
-                raise OSError(errno.EIO, f"damaged batch at byte {position}", str(self.path))
+                raise DamageError(self, position)
+            if expected not in (None, header.base_offset):
+                raise DamageError(self, position)
+            expected = header.next_offset
             yield position, header
             position += header.size
+
+    def batch_at(self, position: int, header: BatchHeader) -> bytes:
+        batch = self.file.read(position, header.size)
+        if not is_intact(batch, header):
+            raise DamageError(self, position)
+        return batch
 
     def find(self, offset: int) -> tuple[int, int]:
         """The position and size of the batch that holds the offset; past the end, of nothing."""

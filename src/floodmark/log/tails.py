@@ -43,6 +43,14 @@ class SavedTails:
         partition = tail.folder.rpartition("-")[2]
         name = f"{self._clock.wall_ms():015}-{tail.topic_id}-{partition}-{tail.first_offset}"
         folder = self._directory / name
+        try:
+            return self._save(folder, tail, pieces)
+        except OSError:
+            with suppress(OSError):  # Half a copy must not keep a disk full.
+                self._disk.remove(folder)
+            raise
+
+    def _save(self, folder: PurePath, tail: Tail, pieces: Iterable[tuple[PurePath, int]]) -> Tail:
         self._disk.make_directory(folder)
         path = segment_path(folder, tail.first_offset)
         size = 0

@@ -38,7 +38,7 @@ def force_election(image: Image, topic: Topic, index: int, *, wall_ms: int) -> l
     state = topic.partitions[index]
     if state.leader != NO_LEADER:
         raise ApiError(ErrorCode.ELECTION_NOT_NEEDED, "The partition has a leader.")
-    if not any(image.is_running(replica) for replica in state.replicas):
+    if not any(image.is_running(r) and r not in state.failed for r in state.replicas):
         raise ApiError(
             ErrorCode.ELIGIBLE_LEADERS_NOT_AVAILABLE,
             f"No replica is running. Start one of the brokers {list(state.replicas)}.",

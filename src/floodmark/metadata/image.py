@@ -9,8 +9,11 @@ from msgspec.structs import replace
 
 from floodmark.config.throttles import ALL_BROKERS, THROTTLED_REPLICAS
 from floodmark.metadata import records, transitions
+from floodmark.metadata.access import Access
 from floodmark.metadata.ledger import Ledger, Loss, of_election
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, PartitionState, Topic
+from floodmark.protocol.acls import Acl
+from floodmark.protocol.scram import Verifier
 
 # A broker that missed more deletions than this sets the logs aside instead of removing them.
 MAX_REMEMBERED_DELETIONS = 1000
@@ -40,6 +43,9 @@ class _Snapshot(msgspec.Struct):
     deleted_topics: list[bytes]
     throttles: dict[int, dict[str, str]] = {}
     losses: list[Loss] | None = None
+    users: dict[str, list[Verifier]] = {}
+    acls: list[Acl] = []
+    era: int = 0
 
 
 class Image:
@@ -55,6 +61,8 @@ class Image:
         self.deleted_topics: list[bytes] = []
         self.throttles: dict[int, dict[str, str]] = {}  # By broker.
         self.ledger = Ledger()
+        self.access = Access({}, ())
+        self.era = 0  # Since a restore from a backup: above every epoch from before it.
         self.recent_changes: deque[Change] = deque(maxlen=MAX_RECENT_CHANGES)  # In no snapshot.
         self._time_ms = 0
 
@@ -90,6 +98,8 @@ class Image:
 
     def apply(self, entry: records.Entry, touched: Touched) -> None:
         self.position += 1
+        if entry.era != self.era:
+            return  # From a broker that ran on through the restore.
         self.cluster_id, self._time_ms = entry.cluster_id, entry.time_ms
         for record in entry.records:
             self._apply(record, touched)
@@ -108,6 +118,12 @@ class Image:
                 self.ledger.forget_broker(record.broker)
             case records.SetThrottles():
                 self.throttles[record.broker] = record.config
+            case records.SetUser():
+                self.access.set_user(record.name, record.verifiers)
+            case records.AddAcls():
+                self.access.add(record.acls)
+            case records.RemoveAcls():
+                self.access.remove(record.acls)
             case records.FilePiece():
                 self.ledger.file(record.loss, record.piece)
             case records.SettleLoss():
@@ -177,6 +193,16 @@ class Image:
                 min_isr = self.min_isr(topic, replace(state, replicas=record.replicas, move=None))
                 cause = f"the replicas are now {','.join(map(str, record.replicas))}"
                 return replace(transitions.after_move(state, record.replicas, min_isr), cause=cause)
+            case records.FailReplica():
+                failed = transitions.after_failure(state, record, self.brokers, min_isr)
+                return replace(failed, cause=f"broker {record.broker}: {record.reason}")
+            case records.RestoreReplica():
+                state = transitions.after_restoration(state, record.broker)
+                if state.leader == NO_LEADER and (
+                    led := transitions.elect_complete(state, self.brokers, min_isr)
+                ):
+                    return replace(led, cause=f"broker {record.broker} has its log back")
+                return state
             case _:
                 assert_never(record)
 
@@ -208,13 +234,13 @@ class Image:
     def _register(self, record: records.RegisterBroker, touched: Touched) -> None:
         broker = record.broker
         last = self.brokers.get(broker)
-        is_wiped = last is None or last.directory_id != record.directory_id
+        is_wiped = last is None or not last.directories <= set(record.directory_id.split(","))
         lost_power = last is None or not record.cache_id or last.cache_id != record.cache_id
         if self.is_running(broker):
             self._fence(broker, "it restarted", touched)
         self.brokers[broker] = BrokerInfo(
             broker,
-            self.position,
+            self.era + self.position,
             record.incarnation,
             record.directory_id,
             record.listeners,
@@ -222,6 +248,7 @@ class Image:
             record.rack,
             record.ignores_case,
             cache_id=record.cache_id,
+            principal=record.principal,
         )
         damaged = frozenset(record.damaged)
         if is_wiped or damaged or (lost_power and not record.clean):
@@ -270,6 +297,9 @@ class Image:
                 self.deleted_topics,
                 self.throttles,
                 list(self.ledger.losses.values()),
+                self.access.users,
+                list(self.access.acls),
+                self.era,
             )
         )
 
@@ -287,6 +317,7 @@ class Image:
         image.altered_defaults = snapshot.altered_defaults
         image.deleted_topics = snapshot.deleted_topics
         image.throttles = snapshot.throttles
+        image.access, image.era = Access(snapshot.users, snapshot.acls), snapshot.era
         image.ledger = Ledger(_from_marks(image) if snapshot.losses is None else snapshot.losses)
         return image
 

@@ -110,7 +110,7 @@ class Journal:
         if snapshot is None or snapshot.position <= self.image.position:
             raise StoreUnavailableError("the log is trimmed, but its snapshot is not visible yet")
         old, new = self.image, Image.from_snapshot(snapshot.data)
-        self._check_cluster(new.cluster_id)
+        self._check_cluster(new.cluster_id, new.era)
         self.image = new
         self._on_change(dict.fromkeys([*old.topics, *new.topics]))
 
@@ -120,14 +120,16 @@ class Journal:
         # Our own append and a read can both deliver an entry.
         for data in entries[before + 1 - first_position :]:
             entry = decode_stored(data, Entry)
-            self._check_cluster(entry.cluster_id)
+            self._check_cluster(entry.cluster_id, entry.era)
             self.image.apply(entry, touched)
             if self.image.position == self._contested_position:
                 self._winner_id = entry.id
         if self.image.position > before:
             self._on_change(touched)
 
-    def _check_cluster(self, cluster_id: str) -> None:
+    def _check_cluster(self, cluster_id: str, era: int) -> None:
+        if self.image.position and era > self.image.era:
+            raise FloodmarkError("The metadata was restored from a backup. Start the broker again.")
         if self.image.cluster_id not in ("", cluster_id):
             raise FloodmarkError(
                 f"The {self._store.location} now holds cluster {cluster_id}, but this broker "
@@ -158,7 +160,8 @@ class Journal:
         random = self._host.random
         cluster_id = self.image.cluster_id or id_text(new_id(random))
         entry = Entry(
-            FORMAT_VERSION, cluster_id, id_text(new_id(random)), records, self._host.clock.wall_ms()
+            *(FORMAT_VERSION, cluster_id, id_text(new_id(random)), records),
+            *(self._host.clock.wall_ms(), self.image.era),
         )
         data = msgspec.json.encode(entry)
         if len(data) > MAX_ENTRY_BYTES:

@@ -3,6 +3,7 @@
 import msgspec
 
 from floodmark.config.listeners import format_address
+from floodmark.config.security import ANONYMOUS
 
 NO_LEADER = -1
 
@@ -17,9 +18,9 @@ class Address(msgspec.Struct, frozen=True):
 
 class BrokerInfo(msgspec.Struct, frozen=True):
     id: int
-    epoch: int  # The position of the entry that registered it.
+    epoch: int  # The position of the entry that registered it, plus the era.
     incarnation: str  # One run of the process; also the name of its session.
-    directory_id: str
+    directory_id: str  # With commas between several.
     listeners: dict[str, Address]
     peer_listener: str
     rack: str | None
@@ -27,6 +28,11 @@ class BrokerInfo(msgspec.Struct, frozen=True):
     fenced: str = ""  # Why it is fenced; empty while it is not.
     stopping: bool = False
     cache_id: str = ""  # Changes when its machine may have lost unsynced writes.
+    principal: str = ANONYMOUS  # As which it reaches its peers.
+
+    @property
+    def directories(self) -> set[str]:
+        return set(self.directory_id.split(","))
 
     @property
     def peer_address(self) -> Address:
@@ -80,6 +86,7 @@ class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
     cause: str = ""  # Of the last change of leader or ISR.
     doubtful: tuple[int, ...] = ()  # The candidates that have lost power or their disk.
     move: Move | None = None  # While there is one, `replicas` has the old and the new.
+    failed: tuple[int, ...] = ()  # Their brokers cannot use them. They are never in the ISR.
 
     @property
     def factor(self) -> int:

@@ -8,11 +8,14 @@ from typing import TypeVar
 
 import msgspec
 
+from floodmark.config.security import ANONYMOUS
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.ledger import Loss, Piece, Replay
 from floodmark.metadata.model import Address, LogReport
+from floodmark.protocol.acls import Acl
+from floodmark.protocol.scram import Verifier
 
-FORMAT_VERSION = 2  # 1 lacks moves, throttles and the ledger.
+FORMAT_VERSION = 2  # 1 lacks moves, throttles, the ledger, users, ACLs and failed replicas.
 
 T = TypeVar("T")
 
@@ -33,6 +36,7 @@ class RegisterBroker(_Record, frozen=True):
     damaged: tuple[tuple[bytes, int], ...] = ()  # ...apart from these partitions.
     ignores_case: bool = False
     cache_id: str = ""
+    principal: str = ANONYMOUS
 
 
 class FenceBroker(_Record, frozen=True):
@@ -55,6 +59,19 @@ class SetThrottles(_Record, frozen=True):
 
 class SetDefaults(_Record, frozen=True):
     config: dict[str, str]
+
+
+class SetUser(_Record, frozen=True):
+    name: str
+    verifiers: list[Verifier]  # Without any, the user is gone.
+
+
+class AddAcls(_Record, frozen=True):
+    acls: list[Acl]
+
+
+class RemoveAcls(_Record, frozen=True):
+    acls: list[Acl]
 
 
 class CreateTopic(_Record, frozen=True):
@@ -114,6 +131,18 @@ class EndMove(_PartitionRecord, frozen=True):
     replicas: tuple[int, ...]  # The target; or the original ones, which cancels it.
 
 
+class FailReplica(_PartitionRecord, frozen=True):
+    """Its broker runs, but cannot use its log."""
+
+    broker: int
+    intact: bool  # It still holds all that it held, as on a disk that is only full.
+    reason: str
+
+
+class RestoreReplica(_PartitionRecord, frozen=True):
+    broker: int
+
+
 class FilePiece(_Record, frozen=True):
     loss: Loss
     piece: Piece
@@ -137,7 +166,15 @@ class NoteReplay(_Record, frozen=True):
 
 
 PartitionRecord = (
-    ChangeIsr | RequestLeader | HandOver | ReportLog | ElectBestLog | StartMove | EndMove
+    ChangeIsr
+    | RequestLeader
+    | HandOver
+    | ReportLog
+    | ElectBestLog
+    | StartMove
+    | EndMove
+    | FailReplica
+    | RestoreReplica
 )
 Record = (
     RegisterBroker
@@ -146,6 +183,9 @@ Record = (
     | ForgetBroker
     | SetThrottles
     | SetDefaults
+    | SetUser
+    | AddAcls
+    | RemoveAcls
     | CreateTopic
     | AddPartitions
     | SetTopicConfig
@@ -166,6 +206,7 @@ class Entry(msgspec.Struct, frozen=True):
     id: str  # Lets the writer recognise its entry after a lost reply.
     records: list[Record]
     time_ms: int = 0  # By its writer's clock. It is shown, and decides nothing.
+    era: int = 0  # That of the image that it was decided on.
 
 
 class _Versioned(msgspec.Struct):

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, LossMark, Move, PartitionState
-from floodmark.metadata.records import ElectBestLog
+from floodmark.metadata.records import ElectBestLog, FailReplica
 
 MAX_LOSS_MARKS = 16
 
@@ -79,11 +79,29 @@ def after_data_loss(state: PartitionState, broker: int) -> PartitionState:
     return replace(state, doubtful=(*state.doubtful, broker))
 
 
+def after_failure(
+    state: PartitionState, record: FailReplica, brokers: Brokers, min_isr: int
+) -> PartitionState:
+    broker = record.broker
+    state = replace(state, failed=(*_without(state.failed, broker), broker))
+    state = with_isr(state, _without(state.isr, broker), min_isr)
+    if not record.intact:
+        state = after_data_loss(after_unclean_restart(state, broker), broker)
+    if state.leader == broker:
+        return elect_complete(state, brokers, min_isr) or with_leader(state, NO_LEADER)
+    # Its broker keeps its epoch, so only a new leader epoch makes its old fetches count no more.
+    return with_leader(state, state.leader)
+
+
+def after_restoration(state: PartitionState, broker: int) -> PartitionState:
+    return replace(state, failed=_without(state.failed, broker))
+
+
 def elect_complete(state: PartitionState, brokers: Brokers, min_isr: int) -> PartitionState | None:
     """Elect a running replica that is known to hold every committed record, if there is one."""
     if state.isr:
         return with_leader(state, _pick(state.isr, brokers))
-    if running := tuple(r for r in state.eligible if not brokers[r].fenced):
+    if running := tuple(r for r in state.eligible if not (brokers[r].fenced or r in state.failed)):
         leader = _pick(running, brokers)
         return with_leader(with_isr(state, (leader,), min_isr), leader)
     return None
@@ -126,6 +144,7 @@ def after_move(state: PartitionState, replicas: tuple[int, ...], min_isr: int) -
         move=None,
         candidates=_without(state.candidates, *dropped),
         doubtful=_without(state.doubtful, *dropped),
+        failed=_without(state.failed, *dropped),
     )
     state = with_isr(state, state.isr, min_isr)
     # A dropped replica may be added again, empty. In a new epoch, what it once had counts no more.

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from floodmark.protocol.errors import MalformedMessageError
 from floodmark.protocol.layout import layout_of
-from floodmark.protocol.reader import Reader, compile_reader
+from floodmark.protocol.reader import MAX_ELEMENTS, MAX_REQUEST_ELEMENTS, Reader, compile_reader
 from floodmark.protocol.writer import Chunks, Writer, compile_writer
 
 __all__ = ["Chunks", "MalformedMessageError", "reader_for", "writer_for"]
@@ -15,7 +15,14 @@ __all__ = ["Chunks", "MalformedMessageError", "reader_for", "writer_for"]
 @cache
 def reader_for(message: type[Struct], version: int, flexible: bool) -> Reader:
     title = f"{message.__name__} v{version}"
-    return compile_reader(layout_of(message, version), flexible=flexible, title=title)
+    budget = (
+        MAX_REQUEST_ELEMENTS
+        if message.__name__.endswith(("Request", "Subscription"))
+        else MAX_ELEMENTS
+    )
+    return compile_reader(
+        layout_of(message, version), flexible=flexible, title=title, budget=budget
+    )
 
 
 @cache

@@ -69,8 +69,8 @@ class ReadTailRequest(Struct):
 
 
 class ReadTailResponse(Struct):
-    error_code: Int16
-    data: bytes  # May end in the middle of a batch.
+    error_code: Int16 = 0
+    data: bytes = b""  # May end in the middle of a batch.
 
 
 READ_TAIL = Api(FIRST_KEY + 3, "ReadTail", ReadTailRequest, ReadTailResponse)
@@ -83,8 +83,8 @@ class NoteReplayRequest(Struct):
 
 
 class NoteReplayResponse(Struct):
-    error_code: Int16
-    error_message: str | None
+    error_code: Int16 = 0
+    error_message: str | None = None
 
 
 NOTE_REPLAY = Api(FIRST_KEY + 4, "NoteReplay", NoteReplayRequest, NoteReplayResponse)
@@ -169,8 +169,8 @@ class EnrolRequest(Struct):
 
 
 class EnrolResponse(Struct):
-    error_codes: list[Int16]
-    coordinator_epoch: Int32
+    error_codes: list[Int16] = []
+    coordinator_epoch: Int32 = -1
 
 
 ENROL = Api(FIRST_KEY + 7, "Enrol", EnrolRequest, EnrolResponse)
@@ -192,7 +192,21 @@ class MarkRequest(Struct):
 
 
 class MarkResponse(Struct):
-    error_codes: list[Int16]
+    error_codes: list[Int16] = []
 
 
 MARK = Api(FIRST_KEY + 8, "Mark", MarkRequest, MarkResponse)
+
+
+class ReadCopyRequest(Struct):
+    topic_id: Uuid
+    partition: Int32
+    offset: Int64
+
+
+class ReadCopyResponse(Struct):
+    error_code: Int16 = 0
+    records: bytes = b""  # Whole, checked batches of any replica.
+
+
+READ_COPY = Api(FIRST_KEY + 9, "ReadCopy", ReadCopyRequest, ReadCopyResponse)

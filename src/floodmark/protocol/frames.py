@@ -15,31 +15,44 @@ class FrameBuffer:
     """
 
     def __init__(self, max_frame_bytes: int) -> None:
-        self._max_frame_bytes = max_frame_bytes
+        self.max_frame_bytes = max_frame_bytes
         self._view = memoryview(bytearray(_INITIAL_BYTES))
         self._start = 0
         self._end = 0
-        self._needed = _SIZE_BYTES  # For the frame at `_start`, as far as is known.
+        self.needed = _SIZE_BYTES  # For the frame at `_start`, as far as is known.
 
     @property
     def unread(self) -> int:
         return self._end - self._start
 
+    @property
+    def taken(self) -> int:
+        """The memory beyond what every buffer has."""
+        return len(self._view) - _INITIAL_BYTES
+
+    @property
+    def growth(self) -> int:
+        """What the next `space` will add to that."""
+        capacity = len(self._view)
+        if self._end - self._start < capacity:
+            return 0
+        return max(min(capacity * 3, self.needed + _READ_AHEAD_BYTES - capacity), 4096)
+
     def space(self) -> memoryview:
         """Where to receive into."""
         unread, capacity = self._end - self._start, len(self._view)
         if unread == capacity:
-            self._move_to(max(min(capacity * 4, self._needed + _READ_AHEAD_BYTES), capacity + 4096))
+            self._move_to(capacity + self.growth)
         elif self._start:
             self._view[:unread] = self._view[self._start : self._end]
             self._start, self._end = 0, unread
         # Whatever is read beyond this frame must be moved to the front later, so keep that short.
-        return self._view[self._end : max(self._needed, self._end) + _READ_AHEAD_BYTES]
+        return self._view[self._end : max(self.needed, self._end) + _READ_AHEAD_BYTES]
 
-    def shrink(self) -> None:
-        """Give back what an unusually large frame took. Frames in use stay valid."""
-        if self._start == self._end and len(self._view) > _MAX_IDLE_BYTES:
-            self._move_to(_INITIAL_BYTES)
+    def shrink(self, spared: int = _MAX_IDLE_BYTES) -> None:
+        """Give back what a larger frame than that took. Frames in use stay valid."""
+        if self.taken > spared and self.unread < self.taken // 4:
+            self._move_to(_INITIAL_BYTES + self.unread)
 
     def _move_to(self, capacity: int) -> None:
         unread = self._view[self._start : self._end]
@@ -55,13 +68,13 @@ class FrameBuffer:
         if body > self._end:
             return None
         size = int.from_bytes(self._view[self._start : body], signed=True)
-        if not 0 <= size <= self._max_frame_bytes:
+        if not 0 <= size <= self.max_frame_bytes:
             raise MalformedMessageError(
-                f"a frame claims {size} bytes, and the limit is {self._max_frame_bytes}; "
-                "does the peer speak plaintext Kafka?"
+                f"a frame claims {size} bytes, and the limit is {self.max_frame_bytes}; "
+                "does only one end use TLS?"
             )
         if body + size > self._end:
-            self._needed = _SIZE_BYTES + size
+            self.needed = _SIZE_BYTES + size
             return None
-        self._start, self._needed = body + size, _SIZE_BYTES
+        self._start, self.needed = body + size, _SIZE_BYTES
         return self._view[body : self._start]

@@ -1705,3 +1705,239 @@ CONSUMER_GROUP_DESCRIBE: Api[ConsumerGroupDescribeRequest, ConsumerGroupDescribe
     max_version=1,
     flexible_since=0,
 )
+
+
+class SaslHandshakeRequest(Struct):
+    mechanism: str = ""
+
+
+class SaslHandshakeResponse(Struct):
+    error_code: Int16 = 0
+    mechanisms: list[str] = []
+
+
+SASL_HANDSHAKE: Api[SaslHandshakeRequest, SaslHandshakeResponse] = Api(
+    17,
+    "SaslHandshake",
+    SaslHandshakeRequest,
+    SaslHandshakeResponse,
+    min_version=0,
+    max_version=1,
+    flexible_since=NEVER,
+)
+
+
+class SaslAuthenticateRequest(Struct):
+    auth_bytes: bytes = b""
+
+
+class SaslAuthenticateResponse(Struct):
+    error_code: Int16 = 0
+    error_message: str | None = ""
+    auth_bytes: bytes = b""
+    session_lifetime_ms: Annotated[Int64, Wire(since=1)] = 0
+
+
+SASL_AUTHENTICATE: Api[SaslAuthenticateRequest, SaslAuthenticateResponse] = Api(
+    36,
+    "SaslAuthenticate",
+    SaslAuthenticateRequest,
+    SaslAuthenticateResponse,
+    min_version=0,
+    max_version=2,
+    flexible_since=2,
+)
+
+
+class DescribeAclsRequest(Struct):
+    resource_type_filter: Int8 = 0
+    resource_name_filter: str | None = ""
+    pattern_type_filter: Int8 = 3
+    principal_filter: str | None = ""
+    host_filter: str | None = ""
+    operation: Int8 = 0
+    permission_type: Int8 = 0
+
+
+class DescribeAclsResponse(Struct):
+    class AclDescription(Struct):
+        principal: str = ""
+        host: str = ""
+        operation: Int8 = 0
+        permission_type: Int8 = 0
+
+    class DescribeAclsResource(Struct):
+        resource_type: Int8 = 0
+        resource_name: str = ""
+        pattern_type: Int8 = 3
+        acls: list[DescribeAclsResponse.AclDescription] = []
+
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    error_message: str | None = ""
+    resources: list[DescribeAclsResponse.DescribeAclsResource] = []
+
+
+DESCRIBE_ACLS: Api[DescribeAclsRequest, DescribeAclsResponse] = Api(
+    29,
+    "DescribeAcls",
+    DescribeAclsRequest,
+    DescribeAclsResponse,
+    min_version=1,
+    max_version=3,
+    flexible_since=2,
+)
+
+
+class CreateAclsRequest(Struct):
+    class AclCreation(Struct):
+        resource_type: Int8 = 0
+        resource_name: str = ""
+        resource_pattern_type: Int8 = 3
+        principal: str = ""
+        host: str = ""
+        operation: Int8 = 0
+        permission_type: Int8 = 0
+
+    creations: list[CreateAclsRequest.AclCreation] = []
+
+
+class CreateAclsResponse(Struct):
+    class AclCreationResult(Struct):
+        error_code: Int16 = 0
+        error_message: str | None = ""
+
+    throttle_time_ms: Int32 = 0
+    results: list[CreateAclsResponse.AclCreationResult] = []
+
+
+CREATE_ACLS: Api[CreateAclsRequest, CreateAclsResponse] = Api(
+    30,
+    "CreateAcls",
+    CreateAclsRequest,
+    CreateAclsResponse,
+    min_version=1,
+    max_version=3,
+    flexible_since=2,
+)
+
+
+class DeleteAclsRequest(Struct):
+    class DeleteAclsFilter(Struct):
+        resource_type_filter: Int8 = 0
+        resource_name_filter: str | None = ""
+        pattern_type_filter: Int8 = 3
+        principal_filter: str | None = ""
+        host_filter: str | None = ""
+        operation: Int8 = 0
+        permission_type: Int8 = 0
+
+    filters: list[DeleteAclsRequest.DeleteAclsFilter] = []
+
+
+class DeleteAclsResponse(Struct):
+    class DeleteAclsMatchingAcl(Struct):
+        error_code: Int16 = 0
+        error_message: str | None = ""
+        resource_type: Int8 = 0
+        resource_name: str = ""
+        pattern_type: Int8 = 3
+        principal: str = ""
+        host: str = ""
+        operation: Int8 = 0
+        permission_type: Int8 = 0
+
+    class DeleteAclsFilterResult(Struct):
+        error_code: Int16 = 0
+        error_message: str | None = ""
+        matching_acls: list[DeleteAclsResponse.DeleteAclsMatchingAcl] = []
+
+    throttle_time_ms: Int32 = 0
+    filter_results: list[DeleteAclsResponse.DeleteAclsFilterResult] = []
+
+
+DELETE_ACLS: Api[DeleteAclsRequest, DeleteAclsResponse] = Api(
+    31,
+    "DeleteAcls",
+    DeleteAclsRequest,
+    DeleteAclsResponse,
+    min_version=1,
+    max_version=3,
+    flexible_since=2,
+)
+
+
+class DescribeUserScramCredentialsRequest(Struct):
+    class UserName(Struct):
+        name: str = ""
+
+    users: list[DescribeUserScramCredentialsRequest.UserName] | None = []
+
+
+class DescribeUserScramCredentialsResponse(Struct):
+    class CredentialInfo(Struct):
+        mechanism: Int8 = 0
+        iterations: Int32 = 0
+
+    class DescribeUserScramCredentialsResult(Struct):
+        user: str = ""
+        error_code: Int16 = 0
+        error_message: str | None = ""
+        credential_infos: list[DescribeUserScramCredentialsResponse.CredentialInfo] = []
+
+    throttle_time_ms: Int32 = 0
+    error_code: Int16 = 0
+    error_message: str | None = ""
+    results: list[DescribeUserScramCredentialsResponse.DescribeUserScramCredentialsResult] = []
+
+
+DESCRIBE_USER_SCRAM_CREDENTIALS: Api[
+    DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse
+] = Api(
+    50,
+    "DescribeUserScramCredentials",
+    DescribeUserScramCredentialsRequest,
+    DescribeUserScramCredentialsResponse,
+    min_version=0,
+    max_version=0,
+    flexible_since=0,
+)
+
+
+class AlterUserScramCredentialsRequest(Struct):
+    class ScramCredentialDeletion(Struct):
+        name: str = ""
+        mechanism: Int8 = 0
+
+    class ScramCredentialUpsertion(Struct):
+        name: str = ""
+        mechanism: Int8 = 0
+        iterations: Int32 = 0
+        salt: bytes = b""
+        salted_password: bytes = b""
+
+    deletions: list[AlterUserScramCredentialsRequest.ScramCredentialDeletion] = []
+    upsertions: list[AlterUserScramCredentialsRequest.ScramCredentialUpsertion] = []
+
+
+class AlterUserScramCredentialsResponse(Struct):
+    class AlterUserScramCredentialsResult(Struct):
+        user: str = ""
+        error_code: Int16 = 0
+        error_message: str | None = ""
+
+    throttle_time_ms: Int32 = 0
+    results: list[AlterUserScramCredentialsResponse.AlterUserScramCredentialsResult] = []
+
+
+ALTER_USER_SCRAM_CREDENTIALS: Api[
+    AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse
+] = Api(
+    51,
+    "AlterUserScramCredentials",
+    AlterUserScramCredentialsRequest,
+    AlterUserScramCredentialsResponse,
+    min_version=0,
+    max_version=0,
+    flexible_since=0,
+)

@@ -17,14 +17,15 @@ from floodmark.protocol.schema import Fixed
 from floodmark.protocol.source import FunctionSource
 
 # One byte on the wire can become a hundred in memory, so a limit on bytes alone is not enough.
+MAX_REQUEST_ELEMENTS = 250_000
 MAX_ELEMENTS = 1_000_000
 MAX_STRING_BYTES = 2**15 - 1
 
-# Takes a frame and a position; returns the message and the position after it.
-Reader = Callable[[memoryview, int], tuple[Any, int]]
+# Takes a frame and a position; returns the message, the position after it, and its elements.
+Reader = Callable[[memoryview, int], tuple[Any, int, int]]
 
 
-def compile_reader(layout: Group, *, flexible: bool, title: str) -> Reader:
+def compile_reader(layout: Group, *, flexible: bool, title: str, budget: int) -> Reader:
     source = FunctionSource(
         "data, at",
         Malformed=MalformedMessageError,
@@ -33,20 +34,21 @@ def compile_reader(layout: Group, *, flexible: bool, title: str) -> Reader:
         read_varint=varint.read_unsigned,
     )
     with source.block("try:"):
-        source.add(f"budget = {MAX_ELEMENTS}")
-        _Emitter(source, flexible).read(layout, "message")
+        source.add(f"budget = {budget}")
+        _Emitter(source, flexible, budget).read(layout, "message")
         source.add("if at > len(data): raise IndexError")
     with source.block("except (IndexError, StructError):"):
         source.add(f"raise Malformed({title!r} ' is cut short') from None")
     with source.block("except ValueError as error:"):
         source.add(f"raise Malformed({title!r} f' is malformed: {{error}}') from None")
-    source.add("return message, at")
+    source.add(f"return message, at, {budget} - budget")
     reader: Reader = source.compile(f"read {title}")
     return reader
 
 
 class _Emitter:
-    def __init__(self, source: FunctionSource, flexible: bool) -> None:
+    def __init__(self, source: FunctionSource, flexible: bool, budget: int) -> None:
+        self._budget = budget
         self._source = source
         self._flexible = flexible
 
@@ -163,7 +165,7 @@ class _Emitter:
 
     def _spend(self, elements: str) -> None:
         self._source.add(f"budget -= {elements}")
-        self._refuse("budget < 0", f"more than {MAX_ELEMENTS:,} elements")
+        self._refuse("budget < 0", f"more than {self._budget:,} elements")
 
     def _refuse(self, condition: str, reason: str) -> None:
         self._source.add(f"if {condition}: raise ValueError({reason!r})")

@@ -42,16 +42,18 @@ def peek_request(frame: memoryview) -> tuple[int, int, int]:
         raise MalformedMessageError(f"{len(frame)} bytes are too few for a request") from None
 
 
-def decode_request(api: Api[Req, Any], frame: memoryview) -> tuple[RequestHeader, Req]:
+def decode_request(api: Api[Req, Any], frame: memoryview) -> tuple[RequestHeader, Req, int]:
+    """Also gives the number of its elements."""
     # The client id keeps its two-byte length even in a flexible header.
-    header, position = reader_for(RequestHeader, 1, False)(frame, 0)
+    header, position, _ = reader_for(RequestHeader, 1, False)(frame, 0)
     version = header.version
     if not api.min_version <= version <= api.max_version:
         raise MalformedMessageError(_no_such_version(api, version))
     flexible = version >= api.flexible_since
     if flexible:
         position = _skip_header_tags(frame, position)
-    return header, reader_for(api.request, version, flexible)(frame, position)[0]
+    request, _, elements = reader_for(api.request, version, flexible)(frame, position)
+    return header, request, elements
 
 
 def encode_request(

@@ -24,6 +24,7 @@ from floodmark.protocol.markers import read_marker
 from floodmark.replication.context import Context
 from floodmark.replication.replica import Replica
 from floodmark.replication.storage import Storage
+from floodmark.replication.volumes import Volume
 
 RECHECK_MS = 1000
 
@@ -41,7 +42,7 @@ class Bookkeeper:
         self._in_worker = context.host.workers.run
         self._me = context.config.broker_id
         self._storage = storage
-        self._tails = storage.directory.tails
+        self._volumes = storage.volumes
         self._replica_of = replica_of
         self._await_folders = await_folders
 
@@ -59,30 +60,55 @@ class Bookkeeper:
     async def _report(self) -> None:
         ledger = self._journal.image.ledger
         # In this order: what has left a log by now is among the tails that are listed next.
-        settled = [loss.id for loss in ledger.awaiting(self._me) if self._is_rid_of(loss)]
+        settled = [
+            (loss.id, self._volumes_for(loss))
+            for loss in ledger.awaiting(self._me)
+            if self._is_rid_of(loss)
+        ]
         listed = ledger.tails_of(self._me)
         await self._await_folders()
-        names, unfiled = await self._in_worker(self._tails.survey)
-        for name, tail in unfiled.items():
-            await self._file(name, tail)
-        if unfiled:
-            await self._storage.expire_tails()
-        gone = [DropTails(self._me, (name,)) for name in listed if name not in names]
-        await self._append([*gone, *(SettleLoss(id, self._me) for id in settled)])
+        surveyed = {volume: await self._survey(volume) for volume in self._volumes}
+        filed = [
+            SettleLoss(id, self._me)
+            for id, among in settled
+            if all(surveyed[v] is not None for v in among)
+        ]
+        is_gone = [
+            name
+            for name in listed
+            if all(names is not None and name not in names for names in surveyed.values())
+        ]
+        await self._append([*(DropTails(self._me, (name,)) for name in is_gone), *filed])
+
+    async def _survey(self, volume: Volume) -> frozenset[str] | None:
+        """Files its new tails, and names all. None if the directory cannot tell."""
+        if not volume.trouble:
+            with self._volumes.guard(volume):
+                names, unfiled = await self._in_worker(volume.directory.tails.survey)
+                for name, tail in unfiled.items():
+                    await self._file(volume.directory.tails, name, tail)
+                if unfiled:
+                    await self._storage.expire_tails()
+                return None if volume.trouble else names
+        return None
+
+    def _volumes_for(self, loss: Loss) -> list[Volume]:
+        replica = self._replica_of((loss.topic_id, loss.partition))
+        return [self._storage.volume_of(replica.folder)] if replica else list(self._volumes)
 
     def _is_rid_of(self, loss: Loss) -> bool:
         key = loss.topic_id, loss.partition
         replica = self._replica_of(key)
         if replica is None:
-            return True
+            return self._volumes.are_all_usable
         log: Log | None = replica.log
         return log is not None and self._storage.first_disowned(key, log) is None
 
-    async def _file(self, name: str, tail: Tail) -> None:
+    async def _file(self, tails: SavedTails, name: str, tail: Tail) -> None:
         topic, _, partition = tail.folder.rpartition("-")
         key = id_from_text(tail.topic_id), int(partition)
         elections = self._journal.image.ledger.elections(key)
-        sort = partial(_sort_out, self._tails, name, tail, key, elections, self._me)
+        sort = partial(_sort_out, tails, name, tail, key, elections, self._me)
         now_ms = self._clock.wall_ms()
         await self._append(
             [
@@ -90,7 +116,7 @@ class Bookkeeper:
                 for id, piece in await self._in_worker(sort)
             ]
         )
-        await self._in_worker(partial(self._tails.mark_filed, name))
+        await self._in_worker(partial(tails.mark_filed, name))
 
     async def _append(self, records: Sequence[Record]) -> None:
         while some := records[:MAX_PARTITIONS_PER_ENTRY]:

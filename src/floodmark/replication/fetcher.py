@@ -115,13 +115,8 @@ class Fetcher:
         config, journal = self._context.config, self._context.journal
         self._in_flight = {}
         if self._connection is None or self._connection.is_closed:
-            address = journal.image.brokers[self._leader].peer_address
-            self._connection = await Connection.open(
-                self._context.host,
-                address.host,
-                address.port,
-                client_id=f"broker-{config.broker_id}-fetcher",
-                timeout_ms=config.session_timeout_ms,
+            self._connection = await self._context.connect(
+                journal.image.brokers[self._leader], "fetcher", config.session_timeout_ms
             )
         request = self._next_request()
         if not request.topics:
@@ -202,6 +197,9 @@ class Fetcher:
                 return
             replica.copy(asked.log, memoryview(data.records or b""), data.high_watermark)
             replica.move_start(data.log_start_offset)
+        except OSError as error:
+            replica.storage_failed(error)
+            return
         except ApiError as error:
             backoff.delay_ms = _longer(backoff.delay_ms)
             backoff.until_ms = self._clock.monotonic_ms() + backoff.delay_ms

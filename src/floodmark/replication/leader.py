@@ -7,7 +7,7 @@ can outlive the log it was told about. Nothing here awaits.
 from collections import OrderedDict
 from collections.abc import Callable
 
-from floodmark.events import name_brokers
+from floodmark.events import LimitReached, name_brokers
 from floodmark.log.log import Log
 from floodmark.metadata.model import NO_LEADER, PartitionState
 from floodmark.metadata.moves import has_arrived
@@ -38,6 +38,7 @@ class Leader:
         high_watermark: int,
         on_append: Callable[[], None],
         on_wish: Callable[[], None],
+        on_error: Callable[[OSError], None],
     ) -> None:
         """`on_wish` asks for `decide` to be called."""
         self.log = log
@@ -61,6 +62,7 @@ class Leader:
         self._offered: dict[tuple[int, int], int] = {}  # First sequences, by producer and epoch.
         self._on_append = on_append
         self._on_wish = on_wish
+        self._on_error = on_error
         # Each waits for the offset that it maps to, in order of arrival.
         self._awaiting_commit: OrderedDict[WriteDone, int] = OrderedDict()
         self._awaiting_flush: OrderedDict[WriteDone, int] = OrderedDict()
@@ -117,6 +119,10 @@ class Leader:
         """Returns the batch's base offset; for a retry, the one that it got the first time."""
         log = self.log
         if header.producer_id >= 0:
+            known = log.producers.by_id
+            if len(known) >= self._context.config.max_producers and header.producer_id not in known:
+                reached = LimitReached(log.directory.name, len(known), "producers", "producers")
+                raise ApiError(ErrorCode.POLICY_VIOLATION, reached.describe())
             earlier = log.producers.check(header, first_sequence=self._first_sequence(header))
             if earlier is not None:
                 return earlier
@@ -155,7 +161,7 @@ class Leader:
         return header.base_offset
 
     def storage_failed(self, error: OSError) -> ApiError:
-        self._context.fail(error)
+        self._on_error(error)
         return ApiError(ErrorCode.KAFKA_STORAGE_ERROR, f"The leader's disk failed: {error}")
 
     def await_write(self, end_offset: int, acks: int, done: WriteDone) -> bool:

@@ -1,9 +1,8 @@
 """Keeps this broker's replicas in step with the image."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from floodmark.config.topic import TopicConfig
 from floodmark.log.directory import CleanStop, Folder, HighWatermark
@@ -14,14 +13,18 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.bookkeeper import Bookkeeper
 from floodmark.replication.context import Context
 from floodmark.replication.fetcher import Fetcher
+from floodmark.replication.folders import Folders, failure_of
 from floodmark.replication.leader import Leader
 from floodmark.replication.proposer import Proposer
+from floodmark.replication.repair import Repairs
 from floodmark.replication.replica import Replica
 from floodmark.replication.startup import Found
 from floodmark.replication.storage import Storage
 from floodmark.replication.upkeep import Upkeep
+from floodmark.replication.volumes import Volume
 
 MAX_CHECK_INTERVAL_MS = 500
+RECOVERY_INTERVAL_MS = 1000
 MAX_EXPIRY_INTERVAL_MS = 600_000
 
 
@@ -32,18 +35,23 @@ class ReplicaManager:
         """`on_coordinator` says that this broker may have come to lead an internal partition."""
         self._on_coordinator = on_coordinator
         self.by_topic: dict[bytes, dict[int, Replica]] = {}
-        self.tails = storage.directory.tails
+        self.volumes = storage.volumes
+        self.volumes.on_failure = self._fail_volume
+        self.repairs = Repairs(context)
+        self._folders = Folders(context, storage)
+        self.wait_for_folders = self._folders.wait
         self._context = context
-        self._bookkeeper = Bookkeeper(context, storage, self._replica_of, self.wait_for_folders)
+        self._bookkeeper = Bookkeeper(context, storage, self.replica_of, self.wait_for_folders)
         self._storage = storage
         self._found = found
         self._proposer = Proposer(context)
         self._fetchers: dict[int, Fetcher] = {}
         self._fetching: dict[Replica, Fetcher] = {}
         self._offline: dict[Replica, None] = {}
-        # Folders come and go in order: a topic created again has the same folder names.
-        self._folder_lock = asyncio.Lock()
+        self._ailing: dict[Replica, None] = {}
+        self._is_starting = True
         self._saving_marks = asyncio.Lock()
+        self._saved_marks: dict[Volume, list[HighWatermark]] = {}
         self._final_ends: list[tuple[bytes, int, int]] = []
         self._halted = False
 
@@ -51,17 +59,27 @@ class ReplicaManager:
         """Call once registered: what the image said of this broker before that no longer holds."""
         found, spawn = self._found, self._context.tasks.spawn
         topics, me = self._context.journal.image.topics, self._context.config.broker_id
-        for (topic_id, index), log in list(found.logs.items()):
-            if topic_id not in topics or me not in topics[topic_id].partitions[index].replicas:
-                del found.logs[topic_id, index]
-                folder = Folder(log.directory, topic_id, index)
-                spawn(self._in_turn(self._storage.retire(folder, log)))
+        era = self._context.journal.image.era
+        for key in [*found.logs, *found.unopened]:
+            if key[0] not in topics or me not in topics[key[0]].partitions[key[1]].replicas:
+                log = found.logs.pop(key, None)
+                folder = Folder(log.directory, *key) if log else found.unopened.get(key)
+                # Metadata from a backup may not know of a move to this broker.
+                is_doubtful = era and not (log and log.epochs.last_epoch >= era)
+                if folder:
+                    self._folders.clear(
+                        folder, None if is_doubtful else log, has_moved=not is_doubtful
+                    )
         for folder in found.unknown:
-            spawn(self._in_turn(self._storage.discard(folder)))
+            self._folders.clear(folder, has_moved=False)
         self.update(dict.fromkeys(topics))
+        self._is_starting = False
         for duty in (self._proposer.run, self._check_leaders, self._save_marks, self._expire):
             spawn(duty())
-        spawn(self._bookkeeper.run())
+        for duty in (self._bookkeeper.run, self.repairs.run, self._recover):
+            spawn(duty())
+        if self._context.config.scrub_bytes_per_second:
+            spawn(self.repairs.scrub(self.replicas))
         upkeep = Upkeep(self._context, self._storage, self.replicas)
         spawn(upkeep.enforce_retention())
         if self._context.config.cleaner_enable:
@@ -70,7 +88,7 @@ class ReplicaManager:
     def replicas(self) -> list[Replica]:
         return [replica for topic in self.by_topic.values() for replica in topic.values()]
 
-    def _replica_of(self, key: tuple[bytes, int]) -> Replica | None:
+    def replica_of(self, key: tuple[bytes, int]) -> Replica | None:
         return self.by_topic.get(key[0], {}).get(key[1])
 
     def leaders(self) -> list[Leader]:
@@ -119,45 +137,62 @@ class ReplicaManager:
 
     def _add(self, topic: Topic, index: int, config: TopicConfig) -> Replica:
         key, state = (topic.id, index), topic.partitions[index]
+        log = self._found.logs.pop(key, None)
+        volume = self.volumes[log.directory.parent] if log else self._volume_for(key)
+        self._folders.load[volume.path] += 1
         replica = Replica(
             self._context,
             self._storage,
-            Folder(self._storage.directory.path / f"{topic.name}-{index}", *key),
+            Folder(volume.path / f"{topic.name}-{index}", *key),
             key,
             on_wish=self._proposer.wish,
             on_change=self._route,
+            on_damage=self.repairs.suspect,
         )
         replica.update(state, config, self._context.journal.image.min_isr(topic, state))
-        if log := self._found.logs.pop(key, None):
+        if volume.trouble:
+            replica.fail(failure_of(volume))
+        if log:
             replica.attach(log, self._found.high_watermarks.pop(key, 0))
         else:
-            self._context.tasks.spawn(self._in_turn(self._create(topic.name, replica)))
+            self._folders.create(replica)
         return replica
 
-    async def _in_turn(self, work: Coroutine[Any, Any, None]) -> None:
-        try:
-            async with self._folder_lock:
-                if not self._halted:
-                    await work
-        finally:
-            work.close()
-
-    async def _create(self, topic: str, replica: Replica) -> None:
-        replica.attach(await self._storage.create(topic, replica.key, replica.config), 0)
+    def _volume_for(self, key: tuple[bytes, int]) -> Volume:
+        if folder := self._found.unopened.pop(key, None):
+            return self._storage.volume_of(folder)
+        # Its log may lie in a directory that cannot be read. An empty one must not take its place.
+        dead = (each for each in self.volumes if each.is_dead and self._is_starting)
+        return next(dead, None) or self._folders.choose_volume()
 
     def _give_up(self, replica: Replica) -> None:
         replica.halt()
-        self._context.tasks.spawn(self._in_turn(self._remove(replica)))
+        self._folders.load[replica.folder.path.parent] -= 1
+        self._folders.remove(replica)
 
-    async def _remove(self, replica: Replica) -> None:
-        if log := await replica.close(flush=False):
-            await self._storage.retire(replica.folder, log)
+    def _fail_volume(self, volume: Volume) -> None:
+        for replica in self.replicas():
+            if replica.folder.path.parent == volume.path:
+                replica.fail(failure_of(volume))
 
-    async def wait_for_folders(self) -> None:
-        """Returns once the logs that the image has called for so far exist."""
-        await asyncio.sleep(0)  # Lets work that was only just spawned get in line.
-        async with self._folder_lock:
-            pass
+    async def _recover(self) -> None:
+        while True:
+            await self._context.host.clock.sleep(RECOVERY_INTERVAL_MS)
+            for volume in self.volumes:
+                if (
+                    volume.is_only_full
+                    and not self._halted
+                    and await self.volumes.has_recovered(volume)
+                ):
+                    self._folders.clear_unwanted()
+                    self._storage.tails_changed.ring()
+            for replica in self._ailing:
+                if not replica.is_known_failed:
+                    self._proposer.wish(replica)
+                elif not self._storage.volume_of(replica.folder).trouble:
+                    self._folders.reopen(replica)
+            if self._ailing:
+                await self.wait_for_folders()
 
     def _route(self, replica: Replica) -> None:
         source = replica.source
@@ -174,6 +209,11 @@ class ReplicaManager:
             self._proposer.wish(replica)
         else:
             self._offline.pop(replica, None)
+        if replica.is_ailing:
+            self._ailing[replica] = None
+            self._proposer.wish(replica)
+        else:
+            self._ailing.pop(replica, None)
 
     def _fetcher(self, leader: int) -> Fetcher:
         if leader not in self._fetchers:
@@ -194,23 +234,33 @@ class ReplicaManager:
                     leader.progress.forgive(now_ms - due_ms, now_ms)
                 leader.check()
 
-    def _high_watermarks(self) -> list[HighWatermark]:
+    def _high_watermarks(self, volume: Volume) -> list[HighWatermark]:
         return [
             HighWatermark(*replica.key, offset, replica.log.epochs.epoch_at(offset - 1))
             for replica in self.replicas()
-            if replica.log and (offset := replica.high_watermark)
+            if replica.log
+            and (offset := replica.high_watermark)
+            and replica.folder.path.parent == volume.path
         ]
 
     async def _save_marks(self) -> None:
         # Only so that a leader that restarts below its minimum ISR can show what was committed.
-        host, saved = self._context.host, None
-        while True:
-            await host.clock.sleep(self._context.config.high_watermark_checkpoint_interval_ms)
-            async with self._saving_marks:
-                if not self._halted and (marks := self._high_watermarks()) != saved:
-                    write = self._storage.directory.write_high_watermarks
-                    await host.workers.run(partial(write, marks))
-                    saved = marks
+        while not self._halted:
+            await self._context.host.clock.sleep(
+                self._context.config.high_watermark_checkpoint_interval_ms
+            )
+            if not self._halted:
+                await self._write_marks()
+
+    async def _write_marks(self) -> None:
+        async with self._saving_marks:
+            for volume in self.volumes.usable():
+                marks = self._high_watermarks(volume)
+                if marks != self._saved_marks.get(volume):
+                    with self.volumes.guard(volume):
+                        write = partial(volume.directory.write_high_watermarks, marks)
+                        await self._context.host.workers.run(write)
+                        self._saved_marks[volume] = marks
 
     async def _expire(self) -> None:
         limit_ms = self._context.config.producer_id_expiration_ms
@@ -223,26 +273,26 @@ class ReplicaManager:
                     log.producers.age(interval_ms, limit_ms=limit_ms, spared=log.transactions.open)
 
     def halt(self) -> None:
-        self._halted = True
+        self._halted = self._folders.halted = True
         for replica in self.replicas():
             replica.halt()
 
     async def close_logs(self) -> None:
         """Call after `halt`."""
         await self.wait_for_folders()
-        async with self._saving_marks:
-            write = self._storage.directory.write_high_watermarks
-            await self._context.host.workers.run(partial(write, self._high_watermarks()))
+        await self._write_marks()
         for replica in self.replicas():
             if log := await replica.close(flush=True):
                 self._final_ends.append((*replica.key, log.end_offset))
 
-    async def mark_clean_stop(self, incarnation: str) -> None:
-        """Call after `close_logs`, when everything that the marker vouches for is durable."""
-        write = self._storage.directory.write_clean_stop
-        await self._context.host.workers.run(
-            partial(write, CleanStop(incarnation, self._final_ends))
-        )
+    async def mark_clean_stop(self, incarnation: str) -> bool:
+        """Call after `close_logs`. After a disk error nothing may be vouched for."""
+        if not self.volumes.are_all_usable or any(each.failure for each in self.replicas()):
+            return False
+        marker = CleanStop(incarnation, self._final_ends)
+        for directory in self.volumes.directories:
+            await self._context.host.workers.run(partial(directory.write_clean_stop, marker))
+        return True
 
 
 def check_epoch(believed: int, actual: int) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from floodmark.host.interface import Clock, Timer
+from floodmark.host.interface import Bytes, Clock, Timer
 from floodmark.log.log import Slice
 from floodmark.log.transactions import Ended
 from floodmark.protocol.errors import ErrorCode
@@ -41,7 +41,7 @@ class Read:
             else None
         )
 
-    def aborted_among(self, records: bytes) -> list[Ended]:
+    def aborted_among(self, records: Bytes) -> list[Ended]:
         if not (self.leader and records and self.leader.log.transactions.aborted):
             return []
         end = max(header.next_offset for header, _ in split_batches(records))
@@ -50,10 +50,14 @@ class Read:
     def records(self) -> bytes:
         if self.throttle and self.slice:
             self.throttle.spend(self.slice.size)
+        if self.leader is None or self.slice is None:
+            return b""
+        if self.leader.resigned:  # Reading another partition has just failed their disk.
+            self.error = ErrorCode.NOT_LEADER_OR_FOLLOWER
+            return b""
         try:
-            return self.slice.read() if self.slice else b""
+            return self.leader.log.read(self.slice, self.offset)
         except OSError as error:
-            assert self.leader is not None
             self.error = self.leader.storage_failed(error).code
             return b""
 

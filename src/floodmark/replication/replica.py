@@ -5,8 +5,10 @@ and the replica neither leads, fetches nor reports; it takes up its latest role 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,9 +20,10 @@ from floodmark.log.directory import Folder
 from floodmark.log.flush import Flush
 from floodmark.log.log import Log
 from floodmark.log.origin import Origin
+from floodmark.log.segment import DamageError
 from floodmark.log.tails import FORKED
 from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
-from floodmark.metadata.records import ElectBestLog, Record, ReportLog
+from floodmark.metadata.records import ElectBestLog, FailReplica, Record, ReportLog, RestoreReplica
 from floodmark.metadata.recovery import choose_leader
 from floodmark.protocol.batch import BatchHeader, filler, is_intact, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -41,6 +44,12 @@ def _rest_of_filler(header: BatchHeader, offset: int) -> tuple[memoryview, Batch
     return batch, read_header(batch)
 
 
+class Failure(NamedTuple):
+    reason: str
+    intact: bool
+    start_afresh: bool = False
+
+
 class Replica:
     def __init__(
         self,
@@ -51,6 +60,7 @@ class Replica:
         *,
         on_wish: Callable[["Replica"], None],
         on_change: Callable[["Replica"], None],
+        on_damage: Callable[["Replica", int], None],
     ) -> None:
         """`on_wish` asks for `decide` to be called; `on_change` says that `source` may differ."""
         self.key = key
@@ -66,6 +76,8 @@ class Replica:
         self._me = context.config.broker_id
         self._on_wish = on_wish
         self._on_change = on_change
+        self._on_damage = on_damage
+        self.failure: Failure | None = None
         self._min_isr = 1
         self._high_watermark = 0  # While not leading.
         self._announced_epoch = -1
@@ -102,6 +114,12 @@ class Replica:
         self._take_role()
 
     def attach(self, log: Log, high_watermark: int) -> None:
+        is_trusted = self._me in (*self.state.isr, *self.state.eligible)
+        if is_trusted and log.end_offset < high_watermark:
+            self.fail(Failure("its log has lost committed records", intact=False))
+        if self.failure:
+            log.close()
+            return
         self.log = log
         self._high_watermark = min(max(high_watermark, log.start_offset), log.end_offset)
         self._take_role()
@@ -130,6 +148,9 @@ class Replica:
                 "or, if other replicas are whole, move that folder away."
             )
         log.config = self.config
+        if self._me in state.failed:
+            self._on_change(self)
+            return
         if state.leader == self._me and self._lower_purge_mark(log, 0):
             return
         if state.leader_epoch != self._announced_epoch:
@@ -144,6 +165,7 @@ class Replica:
                 high_watermark=self._high_watermark,
                 on_append=self.consider_flush,
                 on_wish=partial(self._on_wish, self),
+                on_error=self.storage_failed,
             )
             self.leader.update(state, self._min_isr)
         self.consider_flush()
@@ -165,6 +187,8 @@ class Replica:
         if self.leader:
             return self.leader.decide()
         image, state, log = self._context.journal.image, self.state, self.log
+        if self.is_ailing:
+            return self._report_health()
         if log is None or not self.is_offline or not image.is_running(self._me):
             return []
         if all(report.broker != self._me for report in state.reports):
@@ -179,13 +203,98 @@ class Replica:
             return []  # Or merely ordering a move would empty an offline partition.
         return [ElectBestLog(*self.key, *choice, self._context.host.clock.wall_ms())]
 
+    # Failing
+
+    @property
+    def is_ailing(self) -> bool:
+        return not self._halted and (self.failure is not None or self._me in self.state.failed)
+
+    @contextmanager
+    def using_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.storage_failed(error)
+
+    @contextmanager
+    def _replacing_log(self) -> Iterator[None]:
+        with self.using_disk():
+            try:
+                yield
+            except DamageError:
+                self.fail(Failure("its log is damaged", intact=False, start_afresh=True))
+
+    def storage_failed(self, error: OSError) -> None:
+        if isinstance(error, DamageError):
+            self._on_damage(self, error.base_offset)
+        else:
+            self._storage.volumes.fail(self._storage.volume_of(self.folder), error)
+
+    def fail(self, failure: Failure) -> None:
+        if self.failure and (failure.intact or not self.failure.intact):
+            return
+        self.failure, log, self.log = failure, self.log, None
+        if self.leader:
+            self._step_down(self.leader)
+
+        async def close(log: Log) -> None:
+            async with self.disk:
+                log.close()
+
+        if log:
+            self._context.tasks.spawn(close(log))
+        self._on_change(self)
+
+    def _report_health(self) -> list[Record]:
+        if not self.failure:
+            return [RestoreReplica(*self.key, self._me)] if self.log else []
+        reason, intact, _ = self.failure
+        return [] if self.is_known_failed else [FailReplica(*self.key, self._me, intact, reason)]
+
+    @property
+    def is_known_failed(self) -> bool:
+        """Until the cluster knows, a log that came back shorter would still be trusted."""
+        state, me = self.state, self._me
+        is_vouched_for = me in state.eligible or (
+            me in state.candidates and me not in state.doubtful
+        )
+        return me in state.failed and bool(
+            self.failure and (self.failure.intact or not is_vouched_for)
+        )
+
+    @property
+    def is_dispensable(self) -> bool:
+        others = len(self.state.isr) - (self._me in self.state.isr)
+        return others >= max(min(self._min_isr, self.state.factor - 1), 1)
+
+    async def reopen(self) -> None:
+        storage, folder = self._storage, self.folder
+        async with self.disk:
+            failure = self.failure
+            if failure is None or self._halted or storage.volume_of(folder).trouble:
+                return
+            with self._replacing_log():
+                make = storage.open if await storage.exists(folder) else storage.create
+                log = await make(folder, self.config)
+                if failure.start_afresh and self.is_dispensable:
+                    self._context.emit(events.StartedAfresh(self.name, 0, failure.reason))
+                    log = await storage.restart(folder, log, Origin())
+                if self.failure is failure and not storage.volume_of(folder).trouble:
+                    self.failure, self._fits_purge = None, 0
+                self.attach(log, self._high_watermark)
+
     # Following
 
     @property
     def source(self) -> int | None:
         """The broker to fetch from now."""
         log = self.log
-        if self._halted or log is None or self.state.leader in (self._me, NO_LEADER):
+        if (
+            self._halted
+            or self.is_ailing
+            or log is None
+            or self.state.leader in (self._me, NO_LEADER)
+        ):
             return None
         return self.state.leader
 
@@ -274,7 +383,9 @@ class Replica:
     def _rebuild(self, kept: int, work: Callable[[], Awaitable[Log]]) -> None:
         async def rebuild() -> None:
             async with self.disk:
-                self.attach(await work(), self.high_watermark)
+                if not self.failure:
+                    with self._replacing_log():
+                        self.attach(await work(), self.high_watermark)
 
         self.log, self._fits_purge = None, 0
         self._high_watermark = min(self._high_watermark, kept)
@@ -297,7 +408,8 @@ class Replica:
         async with self.disk:
             self._trimming = False
             if (log := self.live_log) and log.start_offset > log.origin.start_offset:
-                await self._storage.trim(log)
+                with self.using_disk():
+                    await self._storage.trim(log)
         self.consider_flush()
 
     # Flushing
@@ -323,9 +435,10 @@ class Replica:
             if log := self.log:
                 # Whatever is appended meanwhile shares the next fsync. A failed one is never
                 # retried: the kernel may have dropped the pages, and would then report success.
-                flush = Flush(log, checkpoint=log.needs_checkpoint)
-                await self._context.host.workers.run(flush.run)
-                flush.finish()
+                with self.using_disk():
+                    flush = Flush(log, checkpoint=log.needs_checkpoint)
+                    await self._context.host.workers.run(flush.run)
+                    flush.finish()
         self.flushing = None
         if self.leader:
             self.leader.advance()
@@ -339,7 +452,8 @@ class Replica:
         async with self.disk:
             log, self.log = self.log, None
             if log and flush and (log.batches_since_checkpoint or log.needs_checkpoint):
-                await self._context.host.workers.run(Flush(log, checkpoint=True).run)
+                with self.using_disk():
+                    await self._context.host.workers.run(Flush(log, checkpoint=True).run)
             if log:
                 log.close()
             return log

@@ -16,14 +16,18 @@ Key = tuple[bytes, int]
 
 @dataclass
 class Found:
-    clean_stop: CleanStop | None
+    clean_stops: list[CleanStop] = field(default_factory=list)  # One from each directory.
     logs: dict[Key, Log] = field(default_factory=dict)
     high_watermarks: dict[Key, int] = field(default_factory=dict)
     unknown: list[Folder] = field(default_factory=list)
+    unopened: dict[Key, Folder] = field(default_factory=dict)  # Their directory failed.
 
     def vouch(self, last: BrokerInfo | None) -> tuple[bool, tuple[Key, ...]]:
         """Whether it holds all that it held under its last registration, and the exceptions."""
-        marker = self.clean_stop
+        markers = sorted(
+            self.clean_stops, key=lambda m: not last or m.incarnation != last.incarnation
+        )
+        marker = markers[0] if markers else None
         # A marker from any other process may be older than a crash.
         if marker is None or last is None or marker.incarnation != last.incarnation:
             return False, ()
@@ -37,24 +41,47 @@ class Found:
 
 
 async def find_logs(context: Context, storage: Storage) -> Found:
-    run, directory, config = context.host.workers.run, storage.directory, context.config
-    found = Found(await run(directory.read_clean_stop))
-    for folder in await run(directory.folders):
-        image = context.journal.image
-        topic = image.topics.get(folder.topic_id or b"")
-        if (
-            topic is not None
-            and folder.path.name == f"{topic.name}-{folder.partition}"
-            and folder.partition < len(topic.partitions)
-        ):
-            settings = TopicConfig.resolve(*image.config_layers(topic), config.topic_defaults)
-            found.logs[topic.id, folder.partition] = await storage.open(folder, settings)
-        else:
-            found.unknown.append(folder)
-    for mark in await run(directory.read_high_watermarks):
-        if log := found.logs.get((mark.topic_id, mark.partition)):
-            found.high_watermarks[mark.topic_id, mark.partition] = _still_committed(log, mark)
+    found, run, volumes = Found(), context.host.workers.run, storage.volumes
+    for volume in volumes.usable():
+        with volumes.guard(volume):
+            found.clean_stops += filter(None, [await run(volume.directory.read_clean_stop)])
+            marks = await run(volume.directory.read_high_watermarks)
+            for folder in await run(volume.directory.folders):
+                await _take_folder(context, storage, folder, found)
+            for mark in marks:
+                log = found.logs.get(key := (mark.topic_id, mark.partition))
+                if log and log.directory.parent == volume.path:
+                    found.high_watermarks[key] = _still_committed(log, mark)
     return found
+
+
+async def _take_folder(context: Context, storage: Storage, folder: Folder, found: Found) -> None:
+    image, volume = context.journal.image, storage.volume_of(folder)
+    topic = image.topics.get(folder.topic_id or b"")
+    if (
+        topic is None
+        or folder.path.name != f"{topic.name}-{folder.partition}"
+        or folder.partition >= len(topic.partitions)
+    ):
+        found.unknown.append(folder)
+        return
+    settings = TopicConfig.resolve(*image.config_layers(topic), context.config.topic_defaults)
+    if not volume.trouble:
+        with storage.volumes.guard(volume):
+            _keep_newer(await storage.open(folder, settings), folder, found)
+    if volume.trouble and folder.key not in found.logs:
+        found.unopened[folder.key] = folder
+
+
+def _keep_newer(log: Log, folder: Folder, found: Found) -> None:
+    """A replica has two logs if it was made anew while the directory of the first was away."""
+    if rival := found.logs.get(folder.key):
+        older, log = sorted(
+            [log, rival], key=lambda each: (each.epochs.last_epoch, each.end_offset)
+        )
+        found.unknown.append(folder._replace(path=older.directory))
+        found.high_watermarks.pop(folder.key, None)
+    found.logs[folder.key] = log
 
 
 def _still_committed(log: Log, mark: HighWatermark) -> int:

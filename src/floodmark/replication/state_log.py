@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
+from floodmark.events import LimitReached
 from floodmark.host.interface import Timer
 from floodmark.protocol.batch import BatchHeader, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -20,6 +21,7 @@ from floodmark.replication.leader import ALL, Leader
 from floodmark.replication.manager import ReplicaManager
 
 READ_BYTES_PER_TURN = 64 * 1024
+REPAIR_WAIT_MS = 200
 MAX_UNSETTLED_WRITES = 10_000
 
 Done = Callable[[ErrorCode], None]
@@ -49,7 +51,7 @@ class StateLog(ABC):
         self._writes: deque[_Write] = deque()
         self._read_to = 0
         self._purged_through = leader.log.origin.purged_through
-        self._is_reading = False
+        self._is_reading = self._has_said_full = False
         self._clear()
         leader.commit_watchers[self._advance] = None
         self._advance()
@@ -83,7 +85,12 @@ class StateLog(ABC):
             self._read_to, self._purged_through = 0, log.origin.purged_through
         self._read_to = max(self._read_to, log.start_offset)
         while not leader.resigned and self._read_to < leader.progress.high_watermark:
-            self._read_some()
+            try:
+                self._read_some()
+            except OSError as error:
+                leader.storage_failed(error)
+                self._clock.call_later(REPAIR_WAIT_MS, self._read)
+                return
             if not self.is_loaded and self._read_to < leader.progress.high_watermark:
                 self._clock.call_later(0, self._read)
                 return
@@ -95,13 +102,10 @@ class StateLog(ABC):
     def _read_some(self) -> None:
         leader = self.leader
         below = leader.progress.high_watermark
-        try:
-            data = leader.log.locate(
-                self._read_to, below=below, max_bytes=READ_BYTES_PER_TURN, at_least_one=True
-            ).read()
-        except OSError as error:
-            leader.storage_failed(error)
-            return
+        found = leader.log.locate(
+            self._read_to, below=below, max_bytes=READ_BYTES_PER_TURN, at_least_one=True
+        )
+        data = leader.log.read(found, self._read_to)
         for header, batch in split_batches(data):
             if leader.resigned:
                 return
@@ -118,6 +122,14 @@ class StateLog(ABC):
             self.leader.admit(acks=0)
         except ApiError:
             raise ApiError(ErrorCode.NOT_COORDINATOR) from None
+
+    def _check_room(self, held: int, what: str) -> None:
+        if held >= self._context.config.max_groups:
+            reached = LimitReached(self.leader.log.directory.name, held, what, "groups")
+            if not self._has_said_full:
+                self._context.emit(reached)
+            self._has_said_full = True
+            raise ApiError(ErrorCode.POLICY_VIOLATION, reached.describe())
 
     def _refusal(self) -> ErrorCode:
         try:
@@ -140,7 +152,7 @@ class StateLog(ABC):
         try:
             self.leader.append_own(memoryview(batch), header)
         except ApiError:
-            write.answer(ErrorCode.NOT_COORDINATOR)  # The disk has failed, and the broker stops.
+            write.answer(ErrorCode.NOT_COORDINATOR)  # The disk has failed.
 
 
 S = TypeVar("S", bound=StateLog)

@@ -13,6 +13,8 @@ def why_out_of_sync(
         return ""
     if info.fenced:
         return f"its broker is down: {info.fenced}"
+    if info.id in state.failed:
+        return "its disk is full or has failed; see that broker's log"
     if info.stopping:
         return "its broker is stopping"
     if leader is None:

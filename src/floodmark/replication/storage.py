@@ -13,16 +13,17 @@ from floodmark.log.log import Log
 from floodmark.log.origin import Origin, save_origin
 from floodmark.log.recovery import SaveTail, cut_empties, cut_log, open_log, restart_log
 from floodmark.log.retention import origin_at_start
-from floodmark.log.segment import remove_segments
+from floodmark.log.segment import DamageError, remove_segments
 from floodmark.log.tails import DAMAGED, FORKED, Tail
 from floodmark.metadata.ledger import Key, Span, first_disowned
 from floodmark.protocol.ids import id_text
 from floodmark.replication.context import Context
+from floodmark.replication.volumes import Volume, Volumes
 
 
 class Storage:
-    def __init__(self, context: Context, directory: DataDirectory) -> None:
-        self.directory = directory
+    def __init__(self, context: Context, volumes: Volumes) -> None:
+        self.volumes = volumes
         self._context = context
         self._run = context.host.workers.run
         self._expiring = asyncio.Lock()
@@ -32,8 +33,17 @@ class Storage:
         opening = partial(open_log, self._context.host.disk, folder.path, config)
         return await self._saving_tails(folder, DAMAGED, opening)
 
-    async def create(self, topic: str, key: tuple[bytes, int], config: TopicConfig) -> Log:
-        folder = await self._run(partial(self.directory.create_folder, topic, *key))
+    def volume_of(self, folder: Folder) -> Volume:
+        return self.volumes[folder.path.parent]
+
+    def _directory(self, folder: Folder) -> DataDirectory:
+        return self.volume_of(folder).directory
+
+    async def exists(self, folder: Folder) -> bool:
+        return await self._run(partial(self._directory(folder).holds, folder))
+
+    async def create(self, folder: Folder, config: TopicConfig) -> Log:
+        await self._run(partial(self._directory(folder).create_folder, folder))
         return await self.open(folder, config)
 
     async def cut(self, folder: Folder, log: Log, offset: int, cause: str) -> Log:
@@ -64,8 +74,13 @@ class Storage:
             await self.discard(folder)
             return
         self._context.emit(events.ReplicaRetired(folder.path.name))
-        (await self._rescue(folder, log)).close()
-        await self._run(partial(self.directory.delete_folder, folder))
+        try:
+            (await self._rescue(folder, log)).close()
+        except DamageError:
+            log.close()
+            await self.discard(folder)
+        else:
+            await self._run(partial(self._directory(folder).delete_folder, folder))
 
     async def restart(self, folder: Folder, log: Log, origin: Origin) -> Log:
         log = await self._rescue(folder, log)
@@ -90,22 +105,23 @@ class Storage:
     async def discard(self, folder: Folder) -> None:
         """Only the cluster's word that the topic was deleted lets records be erased."""
         if folder.topic_id in self._context.journal.image.deleted_topics:
-            await self._run(partial(self.directory.delete_folder, folder))
+            await self._run(partial(self._directory(folder).delete_folder, folder))
         else:
-            path = await self._run(partial(self.directory.set_aside, folder))
+            path = await self._run(partial(self._directory(folder).set_aside, folder))
             self._context.emit(events.LogSetAside(folder.path.name, str(path)))
 
     async def expire_tails(self) -> None:
         config = self._context.config
-        expire = partial(
-            self.directory.tails.expire,
-            max_bytes=config.saved_tails_max_bytes,
-            max_age_ms=config.saved_tails_max_ms,
-        )
+        limits = {
+            "max_bytes": config.saved_tails_max_bytes,
+            "max_age_ms": config.saved_tails_max_ms,
+        }
         async with self._expiring:
-            for path in await self._run(expire):
-                self._context.emit(events.TailExpired(str(path)))
-                self.tails_changed.ring()
+            for volume in self.volumes.usable():
+                with self.volumes.guard(volume):
+                    for path in await self._run(partial(volume.directory.tails.expire, **limits)):
+                        self._context.emit(events.TailExpired(str(path)))
+                        self.tails_changed.ring()
 
     async def _saving_tails(
         self, folder: Folder, cause: str, work: Callable[[SaveTail], Log]
@@ -114,7 +130,7 @@ class Storage:
 
         def save(offset: int, pieces: list[tuple[PurePath, int]]) -> None:
             tail = Tail(id_text(folder.topic_id or b""), folder.path.name, offset, cause)
-            saved.append(self.directory.tails.save(tail, pieces))
+            saved.append(self._directory(folder).tails.save(tail, pieces))
 
         log = await self._run(partial(work, save))
         for tail in saved:

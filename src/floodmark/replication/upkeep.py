@@ -46,7 +46,8 @@ class Upkeep:
             await self._clock.sleep(self._context.config.cleaner_backoff_ms)
             for replica in self._replicas():
                 if replica.config.compact and (log := replica.live_log):
-                    await _Pass(self._context, replica, log, self._storage).run()
+                    with replica.using_disk():
+                        await _Pass(self._context, replica, log, self._storage).run()
 
 
 class _Pass:
@@ -57,7 +58,7 @@ class _Pass:
         self._replica = replica
         self._log = log
         self._storage = storage
-        self._draft_path = storage.directory.path / "trash" / "cleaned.log"
+        self._draft_path = replica.folder.path.parent / "trash" / "cleaned.log"
         self._first_base = log.segments[0].base_offset
 
     async def run(self) -> None:

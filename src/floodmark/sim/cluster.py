@@ -100,6 +100,10 @@ class Cluster:
                 self.trace.count(f"replica started afresh for {missed}")
             case events.ReplicaRetired():
                 self.checker.saw_retirement(machine, event.partition)
+            case events.DirectoryBack():
+                self.trace.count("full disk came back")
+            case events.DamageFound():
+                self.report(Guarantee.DERIVED_STATE, f"{machine.name}: {event.describe()}")
             case events.StartMoved():
                 self.trace.count("segments deleted")
             case events.TransactionTimedOut():

@@ -63,6 +63,7 @@ RARE_STATES = (
     "damaged tail cut at start",
     "crash between two disk changes",
     "broker stopped by its disk",
+    "full disk came back",
     "reply to an append was lost",
     "append landed after its writer gave up",
     "reader fell behind a snapshot",

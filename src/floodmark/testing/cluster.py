@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from floodmark.admin.client import Admin, parse_servers
+from floodmark.config.credentials import Credentials
 from floodmark.config.sources import layer
 from floodmark.errors import FloodmarkError
 from floodmark.local.messages import RequestFault
@@ -86,6 +87,10 @@ class Cluster(Observer):
         if self._started is None:
             raise FloodmarkError("The cluster is not running. Use it in a `with` block.")
         return self._started
+
+    @property
+    def _credentials(self) -> Credentials:
+        return self._supervisor.plan.credentials
 
     def _answering(self) -> dict[int, str]:
         supervisor, mischief = self._supervisor, self._supervisor.mischief

@@ -12,6 +12,7 @@ from floodmark.admin.client import Admin, Target, UnreachableError, parse_server
 from floodmark.admin.losses import LossView, list_losses
 from floodmark.admin.offsets import LATEST, list_offsets
 from floodmark.admin.records import read_partitions
+from floodmark.config.credentials import NO_CREDENTIALS, Credentials
 from floodmark.errors import FloodmarkError
 from floodmark.lab.profiles import PROFILES
 from floodmark.local.messages import HARNESS_CLIENT_ID
@@ -59,6 +60,10 @@ class Observer(ABC):
     def _answering(self) -> dict[int, str]:
         """The addresses of the brokers that can answer, the best informed first."""
 
+    @property
+    def _credentials(self) -> Credentials:
+        return NO_CREDENTIALS
+
     def _is_connected(self, broker: int | None) -> bool:
         """Metadata is slow to show a fault, and a wait must not end on what it said before."""
         return broker in self._answering()
@@ -66,7 +71,12 @@ class Observer(ABC):
     def _run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
         if not (addresses := self._answering().values()):
             raise UnreachableError("No broker can answer: each is down, paused or cut off.")
-        target = Target(parse_servers(",".join(addresses)), HARNESS_CLIENT_ID, REQUEST_TIMEOUT_MS)
+        target = Target(
+            parse_servers(",".join(addresses)),
+            HARNESS_CLIENT_ID,
+            REQUEST_TIMEOUT_MS,
+            credentials=self._credentials,
+        )
         with ThreadPoolExecutor(1) as thread:  # The caller's may have an event loop of its own.
             return thread.submit(target.run, work).result()
 

@@ -15,11 +15,11 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import Record, build_batch, read_records
 from floodmark.replication.context import Context
 from floodmark.replication.leader import Leader
+from floodmark.replication.links import Links
 from floodmark.replication.manager import ReplicaManager
 from floodmark.replication.state_log import Shards, StateLog
 from floodmark.transactions import records, rules
 from floodmark.transactions.delivery import deliver_markers
-from floodmark.transactions.links import Links
 from floodmark.transactions.records import Status, Transaction
 
 # A request waits this long for the last transaction to end, which spares the client a retry.
@@ -111,6 +111,8 @@ class TransactionShard(StateLog):
             raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS)
         old = self.by_id.get(id)
         if (new := rule(old)) != old:
+            if old is None:
+                self._check_room(len(self.by_id), "transactional ids")
             outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
             self._write(id, new, outcome.put_nowait)
             if error := await outcome.get():

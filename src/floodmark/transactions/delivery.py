@@ -8,7 +8,7 @@ from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import MARK, MarkRequest
 from floodmark.replication.context import Context
 from floodmark.replication.leader import Leader
-from floodmark.transactions.links import Links
+from floodmark.replication.links import Links
 from floodmark.transactions.records import Partition, Status, Transaction
 
 FIRST_RETRY_MS = 10

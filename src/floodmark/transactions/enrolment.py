@@ -11,8 +11,8 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.extensions import ENROL, EnrolRequest
 from floodmark.replication.context import Context
 from floodmark.replication.leader import Leader
+from floodmark.replication.links import Links
 from floodmark.replication.state_log import partition_for
-from floodmark.transactions.links import Links
 from floodmark.transactions.records import Partition
 from floodmark.transactions.rules import Claim
 

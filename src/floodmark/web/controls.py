@@ -73,7 +73,15 @@ class Controls:
         conditions, plans = self.conditions(), self._supervisor.plan.brokers
         healthy_first = sorted(plans, key=lambda each: bool(conditions[each.id]))
         servers = parse_servers(",".join(each.local_address for each in healthy_first))
-        return Admin(system_host(), Target(servers, HARNESS_CLIENT_ID, timeout_ms=5000))
+        return Admin(
+            system_host(),
+            Target(
+                servers,
+                HARNESS_CLIENT_ID,
+                timeout_ms=5000,
+                credentials=self._supervisor.plan.credentials,
+            ),
+        )
 
 
 def _condition(status: control.BrokerStatus) -> str:

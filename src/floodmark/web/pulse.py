@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from floodmark.client.connection import Connection
+from floodmark.config.credentials import Credentials
 from floodmark.host.interface import Host
 from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.metadata.model import Address
@@ -19,7 +20,8 @@ Partition = tuple[str, int]
 
 
 class Pulse:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, credentials: Credentials) -> None:
+        self._credentials = credentials
         self._host = host
         self._connections: dict[Address, Connection] = {}
         self._asking: dict[Address, asyncio.Task[None]] = {}
@@ -57,6 +59,7 @@ class Pulse:
                     address.port,
                     client_id=HARNESS_CLIENT_ID,
                     timeout_ms=GIVE_UP_MS,
+                    credentials=self._credentials,
                 )
             request = SketchRequest(*partition)
             sketch = await connection.request(SKETCH_PARTITION, request, timeout_ms=GIVE_UP_MS)

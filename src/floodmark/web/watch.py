@@ -42,7 +42,7 @@ class Watch:
             host, replace(target, client_id=HARNESS_CLIENT_ID, timeout_ms=TIMEOUT_MS)
         )
         self._conditions = conditions
-        self._pulse = Pulse(host)
+        self._pulse = Pulse(host, target.credentials)
         self._brokers: dict[int, Address] = {}
         self._is_floodmark = False
         # Apache Kafka keeps no timeline, so it is made from the differences between looks.

@@ -4,6 +4,7 @@ Importing a module registers its handler, and so advertises its API.
 """
 
 from floodmark.broker.api import (  # noqa: F401
+    acls,
     add_to_txn,
     alter_configs,
     api_versions,
@@ -39,9 +40,12 @@ from floodmark.broker.api import (  # noqa: F401
     offset_fetch,
     offset_for_leader_epoch,
     produce,
+    read_copy,
     reassignments,
+    sasl,
     sync_group,
     txn_offset_commit,
     unregister_broker,
+    users,
     watch,
 )

@@ -8,6 +8,7 @@ from functools import partial
 from floodmark.broker.call import Call, handles
 from floodmark.metadata.topics import OFFSETS_TOPIC, find_partition, find_topic
 from floodmark.protocol import generated as wire
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.extensions import ENROL, EnrolRequest, EnrolResponse
 from floodmark.replication.state_log import partition_for
@@ -40,7 +41,7 @@ async def _enrol(
     return codes, shard.leader.epoch
 
 
-@handles(ENROL)
+@handles(ENROL, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
 async def enrol(call: Call, request: EnrolRequest) -> EnrolResponse:
     call.holds_back_later = False  # The requests on this connection are of many producers.
     call.line.call_finished()
@@ -51,9 +52,14 @@ async def enrol(call: Call, request: EnrolRequest) -> EnrolResponse:
     )
 
 
-@handles(wire.ADD_PARTITIONS_TO_TXN)
+@handles(
+    wire.ADD_PARTITIONS_TO_TXN,
+    {Kind.TRANSACTIONAL_ID: Operation.WRITE, Kind.TOPIC: Operation.WRITE},
+)
 async def add_partitions_to_txn(call: Call, request: Request) -> Response:
     if call.version >= _BATCHED_SINCE:
+        if denial := call.denial(Kind.CLUSTER, operation=Operation.CLUSTER_ACTION):
+            return Response(error_code=denial.code)
         results = [
             Response.AddPartitionsToTxnResult(each.transactional_id, await _add(call, each))
             for each in request.transactions
@@ -74,9 +80,10 @@ async def _add(
     partitions = list(
         dict.fromkeys((t.name, index) for t in wanted.topics for index in t.partitions)
     )
+    denial = call.denial(Kind.TRANSACTIONAL_ID, wanted.transactional_id)
     if any(_absence(call, each) for each in partitions):
         await call.broker.refresh()
-    codes = [_absence(call, each) for each in partitions]
+    codes = [denial.code if denial else _absence(call, each) for each in partitions]
     if any(codes):
         codes = [code or ErrorCode.OPERATION_NOT_ATTEMPTED for code in codes]
     else:
@@ -95,17 +102,22 @@ async def _add(
 
 def _absence(call: Call, partition: Partition) -> int:
     try:
+        call.require_topic(partition[0])
         find_partition(find_topic(call.broker.image, partition[0]), partition[1])
     except ApiError as error:
         return error.code
     return ErrorCode.NONE
 
 
-@handles(wire.ADD_OFFSETS_TO_TXN)
+@handles(
+    wire.ADD_OFFSETS_TO_TXN, {Kind.TRANSACTIONAL_ID: Operation.WRITE, Kind.GROUP: Operation.READ}
+)
 async def add_offsets_to_txn(
     call: Call, request: wire.AddOffsetsToTxnRequest
 ) -> wire.AddOffsetsToTxnResponse:
     try:
+        call.require(Kind.TRANSACTIONAL_ID, request.transactional_id)
+        call.require(Kind.GROUP, request.group_id)
         topic = await call.broker.internal_topic(OFFSETS_TOPIC)
     except ApiError as error:
         return wire.AddOffsetsToTxnResponse(0, error.code)

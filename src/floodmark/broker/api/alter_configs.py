@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
+from floodmark.broker.api.describe_configs import require_resource
 from floodmark.broker.call import Call, handles
 from floodmark.broker.services import Services
 from floodmark.config.setting import quoted
@@ -16,6 +17,7 @@ from floodmark.events import SettingsWithoutEffect
 from floodmark.metadata.configs import Edit, alter_broker, alter_topic
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import Record, SetDefaults, SetThrottles, SetTopicConfig
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     ALTER_CONFIGS,
@@ -30,18 +32,18 @@ from floodmark.protocol.resources import ResourceType
 Resource = tuple[int, str]
 
 
-@handles(ALTER_CONFIGS)
+@handles(ALTER_CONFIGS, {Kind.TOPIC: Operation.ALTER_CONFIGS})
 async def alter_configs(call: Call, request: AlterConfigsRequest) -> AlterConfigsResponse:
     wanted = [
         ((each.resource_type, each.resource_name), [Edit(c.name, c.value) for c in each.configs])
         for each in request.resources
     ]
-    results = await _alter_all(call.broker, wanted, replace=True, dry_run=request.validate_only)
+    results = await _alter_all(call, wanted, replace=True, dry_run=request.validate_only)
     result_type = AlterConfigsResponse.AlterConfigsResourceResponse
     return AlterConfigsResponse(responses=[result_type(*result) for result in results])
 
 
-@handles(INCREMENTAL_ALTER_CONFIGS)
+@handles(INCREMENTAL_ALTER_CONFIGS, {Kind.TOPIC: Operation.ALTER_CONFIGS})
 async def incremental_alter_configs(
     call: Call, request: IncrementalAlterConfigsRequest
 ) -> IncrementalAlterConfigsResponse:
@@ -52,20 +54,22 @@ async def incremental_alter_configs(
         )
         for each in request.resources
     ]
-    results = await _alter_all(call.broker, wanted, replace=False, dry_run=request.validate_only)
+    results = await _alter_all(call, wanted, replace=False, dry_run=request.validate_only)
     result_type = IncrementalAlterConfigsResponse.AlterConfigsResourceResponse
     return IncrementalAlterConfigsResponse(responses=[result_type(*result) for result in results])
 
 
 async def _alter_all(
-    broker: Services, wanted: Sequence[tuple[Resource, list[Edit]]], *, replace: bool, dry_run: bool
+    call: Call, wanted: Sequence[tuple[Resource, list[Edit]]], *, replace: bool, dry_run: bool
 ) -> list[tuple[int, str | None, int, str]]:
     results: list[tuple[int, str | None, int, str]] = []
+    broker = call.broker
     change = partial(broker.change_all, deadline_ms=broker.deadline(), dry_run=dry_run)
     times_named = Counter(resource for resource, _ in wanted)
     for (kind, name), edits in wanted:
         await broker.let_others_run()
         try:
+            require_resource(call, kind, name)
             if times_named[kind, name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this resource twice.")
             records = await change(partial(_decide, kind, name, edits, replace))

@@ -2,7 +2,7 @@
 
 import re
 
-from floodmark.broker.call import HANDLERS, Call, handles
+from floodmark.broker.call import HANDLERS, OPEN, Call, handles
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import FIRST_KEY, SOFTWARE_NAME
 from floodmark.protocol.generated import API_VERSIONS, ApiVersionsRequest, ApiVersionsResponse
@@ -13,7 +13,7 @@ _ZERO_LEVELS_SINCE = 4
 _NAME = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 
 
-@handles(API_VERSIONS, before_serving=True)
+@handles(API_VERSIONS, OPEN, before_serving=True)
 def api_versions(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse:
     names = (request.client_software_name, request.client_software_version)
     if call.version >= _NAMED_SINCE and not all(map(_NAME.fullmatch, names)):

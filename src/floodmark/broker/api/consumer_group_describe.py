@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable
 
-from floodmark.broker.api.describe_groups import ALL_GROUP_OPERATIONS
 from floodmark.broker.call import Call, handles
 from floodmark.groups.assignors import Partition
 from floodmark.groups.consumer_group import ConsumerGroup
 from floodmark.groups.consumers import by_topic
-from floodmark.groups.targets import preferred_assignor
+from floodmark.groups.targets import preferred_assignor, subscriptions
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CONSUMER_GROUP_DESCRIBE, ConsumerGroupDescribeRequest
 from floodmark.protocol.generated import ConsumerGroupDescribeResponse as Response
 
 
-@handles(CONSUMER_GROUP_DESCRIBE)
+@handles(CONSUMER_GROUP_DESCRIBE, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
 def consumer_group_describe(call: Call, request: ConsumerGroupDescribeRequest) -> Response:
     groups = [_describe(call, id) for id in dict.fromkeys(request.group_ids)]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:
-            group.authorized_operations = ALL_GROUP_OPERATIONS
+            group.authorized_operations = call.operations(Kind.GROUP, group.group_id)
     return Response(groups=groups)
 
 
@@ -30,6 +30,10 @@ def _describe(call: Call, id: str) -> Response.DescribedGroup:
     if entry is None or not isinstance(group := entry.group, ConsumerGroup):
         message = "There is no such group of the consumer protocol."
         return Response.DescribedGroup(ErrorCode.GROUP_ID_NOT_FOUND, message, id)
+    named = subscriptions(group.members.values(), call.broker.image, group.may_see)
+    if not all(call.may(Kind.TOPIC, name) for name in named):
+        message = "The group reads a topic that this client may not describe."
+        return Response.DescribedGroup(ErrorCode.TOPIC_AUTHORIZATION_FAILED, message, id)
     members = [
         Response.Member(
             *(each.id, each.instance_id, each.rack, each.epoch, each.client_id, each.client_host),

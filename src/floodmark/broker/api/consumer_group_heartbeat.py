@@ -4,6 +4,7 @@ from floodmark.broker.call import Call, handles
 from floodmark.groups.assignors import ASSIGNORS
 from floodmark.groups.consumer_group import ConsumerGroup, Standing, check_epoch
 from floodmark.groups.consumers import AWAY, JOINING, LEAVING, Consumer, by_topic
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CONSUMER_GROUP_HEARTBEAT
 from floodmark.protocol.generated import ConsumerGroupHeartbeatRequest as Request
@@ -16,9 +17,12 @@ MAX_TEXT_BYTES = 4096
 _OWN_ID_SINCE = 1
 
 
-@handles(CONSUMER_GROUP_HEARTBEAT)
+@handles(CONSUMER_GROUP_HEARTBEAT, {Kind.GROUP: Operation.READ, Kind.TOPIC: Operation.DESCRIBE})
 def consumer_group_heartbeat(call: Call, request: Request) -> Response | None:
     try:
+        call.require(Kind.GROUP, request.group_id)
+        for name in request.subscribed_topic_names or ():
+            call.require_topic(name)
         _check(call, request)
         group, member = _identify(call, request)
         if request.member_epoch < JOINING:
@@ -70,6 +74,7 @@ def _identify(call: Call, request: Request) -> tuple[ConsumerGroup, Consumer]:
             is_gone = entry is None or request.member_epoch < JOINING
             raise ApiError(ErrorCode.GROUP_ID_NOT_FOUND if is_gone else ErrorCode.UNKNOWN_MEMBER_ID)
         return entry.group, entry.group.find(request.member_id, instance)
+    shard.check_room(request.group_id)
     group = shard.consumer_side(request.group_id)
     id = request.member_id or id_text(new_id(call.broker.context.host.random))
     holder = group.by_instance.get(instance or "")
@@ -103,6 +108,7 @@ def _beat(call: Call, request: Request, group: ConsumerGroup, member: Consumer) 
     if request.member_epoch != JOINING:
         check_epoch(member, request.member_epoch, owned)
     member.client_id, member.client_host, member.protocols = call.client_id, call.client_host, None
+    member.principal = call.who.principal
     member.rack = request.rack_id or member.rack
     if request.rebalance_timeout_ms >= 0:
         member.rebalance_timeout_ms = request.rebalance_timeout_ms

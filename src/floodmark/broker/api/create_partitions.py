@@ -5,6 +5,7 @@ from functools import partial
 
 from floodmark.broker.call import Call, handles
 from floodmark.metadata.topics import add_partitions
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     CREATE_PARTITIONS,
@@ -13,7 +14,7 @@ from floodmark.protocol.generated import (
 )
 
 
-@handles(CREATE_PARTITIONS)
+@handles(CREATE_PARTITIONS, {Kind.TOPIC: Operation.ALTER})
 async def create_partitions(
     call: Call, request: CreatePartitionsRequest
 ) -> CreatePartitionsResponse:
@@ -28,6 +29,7 @@ async def create_partitions(
             add_partitions, name=wanted.name, total=wanted.count, assignments=assignments
         )
         try:
+            call.require_topic(wanted.name)
             if times_named[wanted.name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this topic twice.")
             await broker.change_one(decide, deadline_ms, dry_run=request.validate_only)

@@ -9,6 +9,7 @@ from floodmark.metadata.configs import Edit, new_topic_config
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import CreateTopic
 from floodmark.metadata.topics import create_topic
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CREATE_TOPICS, CreateTopicsRequest, CreateTopicsResponse
 from floodmark.protocol.ids import new_id
@@ -19,7 +20,7 @@ Result = CreateTopicsResponse.CreatableTopicResult
 _DEFAULT = -1
 
 
-@handles(CREATE_TOPICS)
+@handles(CREATE_TOPICS, {Kind.TOPIC: Operation.CREATE})
 async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse:
     broker, response = call.broker, CreateTopicsResponse()
     deadline_ms = broker.deadline(request.timeout_ms)
@@ -27,13 +28,22 @@ async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopic
     for wanted in {topic.name: topic for topic in request.topics}.values():
         await broker.let_others_run()
         try:
+            require_creation(call, wanted.name)
             if times_named[wanted.name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this topic twice.")
             result = await _create(broker, wanted, deadline_ms, dry_run=request.validate_only)
+            if not call.may(Kind.TOPIC, wanted.name, Operation.DESCRIBE_CONFIGS):
+                result = Result(wanted.name, result.topic_id, error_message=None)
+                result.topic_config_error_code = ErrorCode.TOPIC_AUTHORIZATION_FAILED
         except ApiError as error:
             result = Result(wanted.name, error_code=error.code, error_message=error.message)
         response.topics.append(result)
     return response
+
+
+def require_creation(call: Call, name: str) -> None:
+    if not call.may(Kind.CLUSTER, operation=Operation.CREATE):
+        call.require(Kind.TOPIC, name, Operation.CREATE)
 
 
 async def _create(broker: Services, wanted: Wanted, deadline_ms: int, *, dry_run: bool) -> Result:

@@ -3,11 +3,12 @@
 import asyncio
 
 from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_GROUPS, DeleteGroupsRequest, DeleteGroupsResponse
 
 
-@handles(DELETE_GROUPS)
+@handles(DELETE_GROUPS, {Kind.GROUP: Operation.DELETE})
 async def delete_groups(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse:
     await call.broker.refresh()
     results = [
@@ -21,6 +22,7 @@ async def _delete(call: Call, id: str) -> ErrorCode:
     await call.broker.let_others_run()
     outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
     try:
+        call.require(Kind.GROUP, id)
         call.broker.groups.shard(id).delete_group(id, outcome.put_nowait)
     except ApiError as error:
         return error.code

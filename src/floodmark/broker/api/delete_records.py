@@ -4,6 +4,7 @@ from collections.abc import Awaitable
 
 from floodmark.broker.call import Call, handles
 from floodmark.metadata.topics import INTERNAL_TOPICS
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_RECORDS, DeleteRecordsRequest, DeleteRecordsResponse
 from floodmark.replication.leader import Leader
@@ -14,7 +15,7 @@ _HIGH_WATERMARK = -1
 _POLL_MS = 10
 
 
-@handles(DELETE_RECORDS)
+@handles(DELETE_RECORDS, {Kind.TOPIC: Operation.DELETE})
 def delete_records(call: Call, request: DeleteRecordsRequest) -> Awaitable[DeleteRecordsResponse]:
     leaders = [
         [call.leader(t.name, p.partition_index) for p in t.partitions] for t in request.topics

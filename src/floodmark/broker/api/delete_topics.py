@@ -6,6 +6,7 @@ from floodmark.broker.call import Call, handles
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import DeleteTopic
 from floodmark.metadata.topics import find_topic
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_TOPICS, DeleteTopicsRequest, DeleteTopicsResponse
 from floodmark.protocol.schema import ZERO_UUID
@@ -15,7 +16,7 @@ Result = DeleteTopicsResponse.DeletableTopicResult
 _DISABLED_ERROR_SINCE = 3
 
 
-@handles(DELETE_TOPICS)
+@handles(DELETE_TOPICS, {Kind.TOPIC: Operation.DELETE})
 async def delete_topics(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse:
     response, deadline_ms = DeleteTopicsResponse(), call.broker.deadline(request.timeout_ms)
     wanted: list[tuple[str | None, bytes]] = [(name, ZERO_UUID) for name in request.topic_names]
@@ -42,6 +43,11 @@ async def _delete(call: Call, result: Result, deadline_ms: int) -> None:
     key = result.topic_id if result.name is None else result.name
 
     def decide(image: Image) -> DeleteTopic:
+        # As in Kafka, the right to delete in the cluster covers every topic.
+        if not call.may(Kind.CLUSTER, operation=Operation.DELETE):
+            name = key if isinstance(key, str) else find_topic(image, key).name
+            if not call.may(Kind.TOPIC, name):
+                raise ApiError(ErrorCode.TOPIC_AUTHORIZATION_FAILED, "It takes the DELETE right.")
         topic = find_topic(image, key)
         result.name, result.topic_id = topic.name, topic.id
         return DeleteTopic(topic.id)

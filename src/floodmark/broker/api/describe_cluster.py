@@ -1,7 +1,7 @@
 """DescribeCluster. v2 can include fenced brokers."""
 
-from floodmark.broker.api.metadata import ALL_CLUSTER_OPERATIONS
-from floodmark.broker.call import Call, handles
+from floodmark.broker.api.metadata import cluster_operations
+from floodmark.broker.call import OPEN, Call, handles
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import (
     DESCRIBE_CLUSTER,
@@ -13,7 +13,7 @@ _BROKERS = 1
 _CONTROLLERS = 2
 
 
-@handles(DESCRIBE_CLUSTER)
+@handles(DESCRIBE_CLUSTER, OPEN)
 async def describe_cluster(call: Call, request: DescribeClusterRequest) -> DescribeClusterResponse:
     if request.endpoint_type != _BROKERS:
         return DescribeClusterResponse(
@@ -33,5 +33,5 @@ async def describe_cluster(call: Call, request: DescribeClusterRequest) -> Descr
         ],
     )
     if request.include_cluster_authorized_operations:
-        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS
+        response.cluster_authorized_operations = cluster_operations(call)
     return response

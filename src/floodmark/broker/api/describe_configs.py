@@ -5,6 +5,7 @@ from floodmark.broker.call import Call, handles
 from floodmark.broker.services import Services
 from floodmark.config.setting import quoted
 from floodmark.metadata.topics import check_name, find_topic
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     DESCRIBE_CONFIGS,
@@ -16,7 +17,7 @@ from floodmark.protocol.resources import ResourceType
 MAX_RESOURCES = 10_000  # A few bytes of request make kilobytes of reply.
 
 
-@handles(DESCRIBE_CONFIGS)
+@handles(DESCRIBE_CONFIGS, {Kind.TOPIC: Operation.DESCRIBE_CONFIGS})
 async def describe_configs(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
     await call.broker.refresh()
     response = DescribeConfigsResponse()
@@ -29,6 +30,7 @@ async def describe_configs(call: Call, request: DescribeConfigsRequest) -> Descr
         try:
             if number >= MAX_RESOURCES:
                 raise ApiError(ErrorCode.INVALID_REQUEST, f"Ask for {MAX_RESOURCES} at most.")
+            require_resource(call, kind, name)
             result.configs = [
                 _entry(request, found)
                 for found in _settings(call.broker, kind, name)
@@ -38,6 +40,13 @@ async def describe_configs(call: Call, request: DescribeConfigsRequest) -> Descr
             result.error_code, result.error_message = error.code, error.message
         response.results.append(result)
     return response
+
+
+def require_resource(call: Call, kind: int, name: str) -> None:
+    if kind == ResourceType.TOPIC:
+        call.require(Kind.TOPIC, name)
+    else:
+        call.require(Kind.CLUSTER, operation=call.needs[Kind.TOPIC])
 
 
 def _settings(broker: Services, kind: int, name: str) -> list[settings.InForce]:
@@ -67,6 +76,7 @@ def _entry(
         layers[0].value,
         read_only,
         layers[0].source,
+        is_sensitive=setting.secret,
         synonyms=[DescribeConfigsResponse.DescribeConfigsSynonym(*layer) for layer in shown],
         config_type=setting.kind.wire_type,
         documentation=setting.doc if request.include_documentation else None,

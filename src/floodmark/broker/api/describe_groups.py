@@ -2,6 +2,7 @@
 
 from floodmark.broker.call import Call, handles
 from floodmark.groups.group import Group, State
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     DESCRIBE_GROUPS,
@@ -11,16 +12,15 @@ from floodmark.protocol.generated import (
 
 Described = DescribeGroupsResponse.DescribedGroup
 
-ALL_GROUP_OPERATIONS = 0b1101_0100_1000
 _NOT_FOUND_SINCE = 6
 
 
-@handles(DESCRIBE_GROUPS)
+@handles(DESCRIBE_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
 def describe_groups(call: Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse:
     groups = [_describe(call, id) for id in dict.fromkeys(request.groups)]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:
-            group.authorized_operations = ALL_GROUP_OPERATIONS
+            group.authorized_operations = call.operations(Kind.GROUP, group.group_id)
     return DescribeGroupsResponse(groups=groups)
 
 

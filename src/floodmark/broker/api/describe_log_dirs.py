@@ -1,30 +1,42 @@
 """DescribeLogDirs. v4 adds the size of the file system."""
 
-from functools import partial
-
 from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import (
     DESCRIBE_LOG_DIRS,
     DescribeLogDirsRequest,
-    DescribeLogDirsResponse,
 )
+from floodmark.protocol.generated import DescribeLogDirsResponse as Response
+from floodmark.replication.volumes import Volume
 
 
-@handles(DESCRIBE_LOG_DIRS)
-async def describe_log_dirs(call: Call, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse:
-    broker, host, path = call.broker, call.broker.context.host, call.broker.config.log_dir
-    await broker.refresh()
-    await broker.await_new_logs()
-    total, usable = await host.workers.run(partial(host.disk.space, path))
-    wanted = {(each.topic, index) for each in request.topics or () for index in each.partitions}
-    topics = []
+@handles(DESCRIBE_LOG_DIRS, {Kind.CLUSTER: Operation.DESCRIBE})
+async def describe_log_dirs(call: Call, request: DescribeLogDirsRequest) -> Response:
+    await call.broker.refresh()
+    await call.broker.await_new_logs()
+    named = request.topics
+    wanted = None if named is None else {(t.topic, i) for t in named for i in t.partitions}
+    return Response(
+        results=[await _describe(call, v, wanted) for v in call.broker.replicas.volumes]
+    )
+
+
+async def _describe(
+    call: Call, volume: Volume, wanted: set[tuple[str, int]] | None
+) -> Response.DescribeLogDirsResult:
+    broker, result = call.broker, Response.DescribeLogDirsResult(0, str(volume.path))
+    result.total_bytes, result.usable_bytes = await broker.replicas.volumes.space(volume)
+    if volume.trouble:
+        result.error_code = ErrorCode.KAFKA_STORAGE_ERROR
     for topic in broker.image.topics.values():
         partitions = [
-            DescribeLogDirsResponse.DescribeLogDirsPartition(index, replica.log.size)
+            Response.DescribeLogDirsPartition(index, replica.log.size)
             for index, replica in broker.replicas.by_topic.get(topic.id, {}).items()
-            if replica.log and (request.topics is None or (topic.name, index) in wanted)
+            if replica.log
+            and replica.folder.path.parent == volume.path
+            and (wanted is None or (topic.name, index) in wanted)
         ]
         if partitions:
-            topics.append(DescribeLogDirsResponse.DescribeLogDirsTopic(topic.name, partitions))
-    result = DescribeLogDirsResponse.DescribeLogDirsResult(0, str(path), topics, total, usable)
-    return DescribeLogDirsResponse(results=[result])
+            result.topics.append(Response.DescribeLogDirsTopic(topic.name, partitions))
+    return result

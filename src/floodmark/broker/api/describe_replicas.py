@@ -3,6 +3,7 @@
 from floodmark.broker.call import Call, handles
 from floodmark.broker.services import Services
 from floodmark.metadata.recovery import why_offline
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.extensions import (
     DESCRIBE_REPLICAS,
     DescribeReplicasRequest,
@@ -12,7 +13,7 @@ from floodmark.replication.replica import Replica
 from floodmark.replication.status import why_out_of_sync
 
 
-@handles(DESCRIBE_REPLICAS)
+@handles(DESCRIBE_REPLICAS, {Kind.TOPIC: Operation.DESCRIBE})
 async def describe_replicas(
     call: Call, request: DescribeReplicasRequest
 ) -> DescribeReplicasResponse:
@@ -23,7 +24,7 @@ async def describe_replicas(
         [
             _describe(broker, name, replica)
             for name in dict.fromkeys(request.topics)
-            if (topic := broker.image.topics_by_name.get(name))
+            if call.may(Kind.TOPIC, name) and (topic := broker.image.topics_by_name.get(name))
             for replica in broker.replicas.by_topic.get(topic.id, {}).values()
         ]
     )

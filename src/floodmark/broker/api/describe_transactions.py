@@ -3,6 +3,7 @@
 from floodmark.broker.call import Call, handles
 from floodmark.log.log import Log
 from floodmark.protocol import generated as wire
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.patterns import whole_match
 from floodmark.transactions.records import Status
@@ -13,7 +14,10 @@ Producers = wire.DescribeProducersResponse
 _NEVER_SHOWN = ("Dead", "PrepareEpochFence")  # Kafka's other states.
 
 
-@handles(wire.DESCRIBE_TRANSACTIONS)
+@handles(
+    wire.DESCRIBE_TRANSACTIONS,
+    {Kind.TRANSACTIONAL_ID: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE},
+)
 async def describe_transactions(
     call: Call, request: wire.DescribeTransactionsRequest
 ) -> wire.DescribeTransactionsResponse:
@@ -24,6 +28,7 @@ async def describe_transactions(
 
 def _describe(call: Call, id: str) -> Described:
     try:
+        call.require(Kind.TRANSACTIONAL_ID, id)
         state = call.broker.transactions.shard(id).by_id.get(id)
     except ApiError as error:
         return Described(error.code, id)
@@ -32,6 +37,7 @@ def _describe(call: Call, id: str) -> Described:
     topics = [
         wire.DescribeTransactionsResponse.TopicData(t.name, t.partitions)
         for t in state.topics or ()
+        if call.may(Kind.TOPIC, t.name)
     ]
     status = Status(state.status).name
     return Described(
@@ -39,7 +45,7 @@ def _describe(call: Call, id: str) -> Described:
     )
 
 
-@handles(wire.LIST_TRANSACTIONS)
+@handles(wire.LIST_TRANSACTIONS, {Kind.TRANSACTIONAL_ID: Operation.DESCRIBE})
 def list_transactions(
     call: Call, request: wire.ListTransactionsRequest
 ) -> wire.ListTransactionsResponse:
@@ -65,11 +71,12 @@ def list_transactions(
         and (not producers or state.producer_id in producers)
         and (request.duration_filter < 0 or wall_ms - state.started_ms > request.duration_filter)
         and matches(id)
+        and call.may(Kind.TRANSACTIONAL_ID, id)
     ]
     return response
 
 
-@handles(wire.DESCRIBE_PRODUCERS)
+@handles(wire.DESCRIBE_PRODUCERS, {Kind.TOPIC: Operation.READ})
 def describe_producers(call: Call, request: wire.DescribeProducersRequest) -> Producers:
     def partition(topic: str, index: int) -> wire.DescribeProducersResponse.PartitionResponse:
         leader = call.leader(topic, index)

@@ -9,6 +9,7 @@ from floodmark.metadata import elections
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import Record
 from floodmark.metadata.topics import find_partition, find_topic
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import ELECT_LEADERS, ElectLeadersRequest, ElectLeadersResponse
 from floodmark.protocol.resources import ElectionType
@@ -21,7 +22,7 @@ _TIMED_OUT = ApiError(
 )
 
 
-@handles(ELECT_LEADERS)
+@handles(ELECT_LEADERS, {Kind.CLUSTER: Operation.ALTER})
 async def elect_leaders(call: Call, request: ElectLeadersRequest) -> ElectLeadersResponse:
     if request.election_type not in tuple(ElectionType):
         return ElectLeadersResponse(error_code=ErrorCode.INVALID_REQUEST)

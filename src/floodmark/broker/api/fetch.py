@@ -6,6 +6,7 @@ Sessions are declined, so every request and reply lists all its partitions.
 from functools import partial
 
 from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FETCH, FetchRequest, FetchResponse
 from floodmark.replication.reads import Fetch, Read
@@ -17,13 +18,21 @@ _WITHOUT_SESSION = (0, -1)  # The session epochs of a request that is complete i
 _MOVED = (ErrorCode.NOT_LEADER_OR_FOLLOWER, ErrorCode.FENCED_LEADER_EPOCH)
 
 
-@handles(FETCH)
+@handles(FETCH, {Kind.TOPIC: Operation.READ})
 def fetch(call: Call, request: FetchRequest) -> FetchResponse | None:
     if request.session_epoch not in _WITHOUT_SESSION:
         return FetchResponse(error_code=ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
     broker = call.broker
     asker = request.replica_state or FetchRequest.ReplicaState(request.replica_id)
     is_follower = asker.replica_id >= 0
+    if is_follower:
+        if call.denial(Kind.CLUSTER, operation=Operation.CLUSTER_ACTION):
+            refused: FetchResponse = call.refuse(
+                request, ApiError(ErrorCode.TOPIC_AUTHORIZATION_FAILED)
+            )
+            refused.error_code = 0
+            return refused
+        call.needs = {Kind.CLUSTER: Operation.CLUSTER_ACTION}
     call.awaits_new_logs = not is_follower  # Commits on its other partitions would wait too.
     reads = [
         _read(call, _key(call, topic), wanted, is_follower)
@@ -31,6 +40,8 @@ def fetch(call: Call, request: FetchRequest) -> FetchResponse | None:
         for wanted in topic.partitions
     ]
     max_bytes = min(request.max_bytes, broker.config.fetch_max_bytes)
+    if not is_follower:
+        max_bytes = min(max_bytes, broker.warden.reply_allowance)
     pending = Fetch(
         reads,
         min_bytes=min(request.min_bytes, max_bytes),
@@ -82,7 +93,7 @@ def _response(call: Call, request: FetchRequest, reads: list[Read]) -> FetchResp
             if request.isolation_level == _READ_COMMITTED:
                 data.aborted_transactions = [
                     FetchResponse.AbortedTransaction(each.producer_id, each.first_offset)
-                    for each in read.aborted_among(bytes(data.records or b""))
+                    for each in read.aborted_among(data.records or b"")
                 ]
             elif data.error_code not in _UNKNOWN:
                 data.aborted_transactions = None
@@ -92,6 +103,8 @@ def _response(call: Call, request: FetchRequest, reads: list[Read]) -> FetchResp
                 node, epoch = found
                 data.current_leader = FetchResponse.LeaderIdAndEpoch(node.id, epoch)
                 endpoints[node.id] = FetchResponse.NodeEndpoint(*node)
+            if (meter := call.broker.meter) and read.leader and read.follower_start is None:
+                meter.fetched(read.leader.key[0], len(data.records or b""))
             partitions.append(data)
         response.responses.append(
             FetchResponse.FetchableTopicResponse(topic.topic, topic.topic_id, partitions)

@@ -2,6 +2,7 @@
 
 from floodmark.broker.call import Call, Node, handles
 from floodmark.metadata.topics import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     FIND_COORDINATOR,
@@ -15,11 +16,17 @@ _BATCHED_SINCE = 4
 _NOBODY = Node(-1, "", -1, None)
 
 
-@handles(FIND_COORDINATOR)
+@handles(
+    FIND_COORDINATOR, {Kind.GROUP: Operation.DESCRIBE, Kind.TRANSACTIONAL_ID: Operation.DESCRIBE}
+)
 async def find_coordinator(call: Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse:
-    refusal = await _prepare(call, request.key_type)
+    keys = request.coordinator_keys if call.version >= _BATCHED_SINCE else [request.key]
+    kind = Kind.TRANSACTIONAL_ID if request.key_type else Kind.GROUP
+    denials = [call.denial(kind, key) for key in keys]
+    trouble = None if all(denials) else await _prepare(call, request.key_type)
     found = []
-    for key in request.coordinator_keys if call.version >= _BATCHED_SINCE else [request.key]:
+    for key, denial in zip(keys, denials, strict=True):
+        refusal = denial or trouble
         node = None if refusal else _coordinator(call, _TOPIC_OF[request.key_type], key)
         error = refusal or ApiError(ErrorCode.NONE if node else ErrorCode.COORDINATOR_NOT_AVAILABLE)
         id, host, port, _ = node or _NOBODY

@@ -1,11 +1,12 @@
 """Heartbeat. v3 adds static members."""
 
 from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import HEARTBEAT, HeartbeatRequest, HeartbeatResponse
 
 
-@handles(HEARTBEAT)
+@handles(HEARTBEAT, {Kind.GROUP: Operation.READ})
 def heartbeat(call: Call, request: HeartbeatRequest) -> HeartbeatResponse:
     try:
         group = call.group(request.group_id)

@@ -4,6 +4,7 @@ from collections.abc import Awaitable
 from functools import partial
 
 from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     INIT_PRODUCER_ID,
@@ -15,7 +16,7 @@ from floodmark.transactions import rules
 _FENCED_SINCE = 4
 
 
-@handles(INIT_PRODUCER_ID)
+@handles(INIT_PRODUCER_ID, {Kind.TRANSACTIONAL_ID: Operation.WRITE})
 def init_producer_id(
     call: Call, request: InitProducerIdRequest
 ) -> InitProducerIdResponse | Awaitable[InitProducerIdResponse]:
@@ -23,6 +24,8 @@ def init_producer_id(
         request.transactional_id,
         (request.producer_id == -1) != (request.producer_epoch == -1),
     )
+    if denial := _denial(call, id):
+        return _refused(denial.code)
     if id == "" or half_given:
         return _refused(ErrorCode.INVALID_REQUEST)
     if id is None:
@@ -30,6 +33,14 @@ def init_producer_id(
     if not 0 < request.transaction_timeout_ms <= call.broker.config.transaction_max_timeout_ms:
         return _refused(ErrorCode.INVALID_TRANSACTION_TIMEOUT)
     return _initialise(call, id, request)
+
+
+def _denial(call: Call, id: str | None) -> ApiError | None:
+    if id is not None:
+        return call.denial(Kind.TRANSACTIONAL_ID, id)
+    if call.broker.context.authorizer.allows_any(call.who, Operation.WRITE, Kind.TOPIC):
+        return None
+    return call.denial(Kind.CLUSTER, operation=Operation.IDEMPOTENT_WRITE)
 
 
 async def _initialise(

@@ -3,11 +3,12 @@
 from floodmark.broker.call import Call, handles
 from floodmark.groups.group import JoinDone
 from floodmark.groups.members import Joined, Member
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import JOIN_GROUP, JoinGroupRequest, JoinGroupResponse
 
 
-@handles(JOIN_GROUP)
+@handles(JOIN_GROUP, {Kind.GROUP: Operation.READ})
 def join_group(call: Call, request: JoinGroupRequest) -> None:
     def reply(joined: Joined) -> None:
         members = [JoinGroupResponse.JoinGroupResponseMember(*each) for each in joined.members]
@@ -37,6 +38,7 @@ def _join(call: Call, request: JoinGroupRequest, reply: JoinDone) -> None:
     if not config.group_min_session_ms <= session_ms <= config.group_max_session_ms:
         raise ApiError(ErrorCode.INVALID_SESSION_TIMEOUT)
     shard = call.shard(request.group_id)
+    shard.check_room(request.group_id)
     is_new = request.group_id not in shard.entries
     if request.member_id and is_new:
         raise ApiError(ErrorCode.UNKNOWN_MEMBER_ID)

@@ -1,11 +1,12 @@
 """ListGroups: those that this broker coordinates. v4 filters by state, v5 by type."""
 
 from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import LIST_GROUPS, ListGroupsRequest, ListGroupsResponse
 
 
-@handles(LIST_GROUPS)
+@handles(LIST_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
 def list_groups(call: Call, request: ListGroupsRequest) -> ListGroupsResponse:
     shards = call.broker.groups.update().values()
     if not all(shard.is_loaded for shard in shards):
@@ -17,11 +18,13 @@ def list_groups(call: Call, request: ListGroupsRequest) -> ListGroupsResponse:
         for shard in shards
         for group in (entry.group for entry in shard.entries.values())
     )
+    sees_all = call.may(Kind.CLUSTER, operation=Operation.DESCRIBE)
     return ListGroupsResponse(
         groups=[
             each
             for each in listed
             if (not states or each.group_state.lower() in states)
             and (not types or each.group_type in types)
+            and (sees_all or call.may(Kind.GROUP, each.group_id))
         ]
     )

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest, ListOffsetsResponse
 from floodmark.replication.offsets import find_offset
@@ -14,7 +15,7 @@ _READ_COMMITTED = 1
 _SPECIAL_TIME_SINCE = {-1: 1, -2: 1, -3: 7, -4: 8, -5: 9, -6: 11}
 
 
-@handles(LIST_OFFSETS)
+@handles(LIST_OFFSETS, {Kind.TOPIC: Operation.DESCRIBE})
 def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
     times_asked = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
     return ListOffsetsResponse(

@@ -9,31 +9,43 @@ from floodmark.metadata.image import Image
 from floodmark.metadata.ledger import MAX_REPLAYS, Replay
 from floodmark.metadata.records import NoteReplay, Record
 from floodmark.protocol import extensions as own
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 
 READ_BYTES = 1 << 20
 
 
-@handles(own.LIST_LOSSES)
+@handles(own.LIST_LOSSES, {Kind.TOPIC: Operation.DESCRIBE})
 async def list_losses(call: Call, request: own.ListLossesRequest) -> own.ListLossesResponse:
     await call.broker.refresh()
     losses = call.broker.image.ledger.losses.values()
-    wanted = [each for each in losses if request.id in (None, each.id)]
+    wanted = [
+        each
+        for each in losses
+        if request.id in (None, each.id) and call.may(Kind.TOPIC, each.topic)
+    ]
     return own.ListLossesResponse(msgspec.json.encode(wanted))
 
 
-@handles(own.READ_TAIL)
+@handles(own.READ_TAIL, {Kind.CLUSTER: Operation.ALTER, Kind.TOPIC: Operation.READ})
 async def read_tail(call: Call, request: own.ReadTailRequest) -> own.ReadTailResponse:
     broker = call.broker
     # Only a name from the ledger may become a path.
     if request.tail in broker.image.ledger.tails_of(broker.config.broker_id):
-        read = partial(broker.replicas.tails.read, request.tail, max(request.position, 0))
+        holders = (
+            loss.topic
+            for loss in broker.image.ledger.losses.values()
+            if any(p.tail == request.tail for p in loss.pieces)
+        )
+        if denial := next(filter(None, (call.denial(Kind.TOPIC, t) for t in holders)), None):
+            return own.ReadTailResponse(denial.code)
+        read = partial(broker.replicas.volumes.read_tail, request.tail, max(request.position, 0))
         if data := await broker.context.host.workers.run(partial(read, READ_BYTES)):
             return own.ReadTailResponse(0, data)
     return own.ReadTailResponse(ErrorCode.RESOURCE_NOT_FOUND, b"")
 
 
-@handles(own.NOTE_REPLAY)
+@handles(own.NOTE_REPLAY, {Kind.CLUSTER: Operation.ALTER})
 async def note_replay(call: Call, request: own.NoteReplayRequest) -> own.NoteReplayResponse:
     try:
         replay = msgspec.json.decode(request.replay, type=Replay)

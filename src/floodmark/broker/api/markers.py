@@ -6,6 +6,7 @@ Mark also names the leader's epoch and the decision, so that a late copy can be 
 from collections.abc import Awaitable
 
 from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.extensions import MARK, MarkRequest, MarkResponse
 from floodmark.protocol.generated import WRITE_TXN_MARKERS, WriteTxnMarkersRequest
@@ -41,7 +42,7 @@ async def _outcomes(call: Call, written: list[Written]) -> list[int]:
     ]
 
 
-@handles(MARK)
+@handles(MARK, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
 def mark(call: Call, request: MarkRequest) -> Awaitable[MarkResponse]:
     leaders = [
         call.leader(each.topic_id, each.partition, each.leader_epoch) for each in request.places
@@ -58,7 +59,7 @@ def mark(call: Call, request: MarkRequest) -> Awaitable[MarkResponse]:
     return reply()
 
 
-@handles(WRITE_TXN_MARKERS)
+@handles(WRITE_TXN_MARKERS, {Kind.CLUSTER: Operation.ALTER})
 def write_txn_markers(call: Call, request: WriteTxnMarkersRequest) -> Awaitable[Response]:
     wanted = [
         (each, call.leader(topic.name, index))

@@ -4,6 +4,7 @@ from floodmark.broker.call import Call, handles
 from floodmark.config.setting import LONG_MAX
 from floodmark.groups.records import Commit, OffsetKey
 from floodmark.groups.shard import Shard
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_COMMIT, OffsetCommitRequest, OffsetCommitResponse
 
@@ -13,8 +14,10 @@ _NOT_FOUND_SINCE = 9
 _IDS_SINCE = 10
 
 
-@handles(OFFSET_COMMIT)
+@handles(OFFSET_COMMIT, {Kind.GROUP: Operation.READ, Kind.TOPIC: Operation.READ})
 def offset_commit(call: Call, request: OffsetCommitRequest) -> None:
+    if denial := call.denial(Kind.GROUP, request.group_id):
+        return call.reply(call.refuse(request, denial))
     response, wall_ms = OffsetCommitResponse(), call.broker.clock.wall_ms()
     keep_ms = request.retention_time_ms
     expires_ms = -1 if keep_ms < 0 else min(wall_ms + keep_ms, LONG_MAX)
@@ -55,13 +58,14 @@ def offset_commit(call: Call, request: OffsetCommitRequest) -> None:
 
     try:
         shard = call.shard(request.group_id)
+        shard.check_room(request.group_id)
         _check_committer(call, shard, request, commits)
     except ApiError as error:
-        reply(error.code)
-        return
+        return reply(error.code)
     call.reply_later()
     call.holds_back_later = False
     shard.write(list(commits.items()), reply)
+    return None
 
 
 def _check_committer(

@@ -6,6 +6,7 @@ from floodmark.broker.call import Call, RefreshFirst, handles
 from floodmark.groups.consumer_group import ConsumerGroup
 from floodmark.groups.records import Commit, OffsetKey
 from floodmark.groups.shard import Shard
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_FETCH, OffsetFetchRequest, OffsetFetchResponse
 from floodmark.protocol.schema import ZERO_UUID
@@ -21,7 +22,7 @@ _IDS_SINCE = 10
 _NONE = Commit(-1, -1, "", 0)
 
 
-@handles(OFFSET_FETCH)
+@handles(OFFSET_FETCH, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
 def offset_fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse:
     if request.require_stable and not call.refreshed:
         raise RefreshFirst  # A deposed coordinator's offsets would have work done twice.
@@ -65,6 +66,8 @@ def _group(
         return OffsetFetchResponse.OffsetFetchResponseGroup(group, topics)
     by_name: dict[str, Topic] = {}
     for key, commit in shard.committed(group).items():
+        if not call.may(Kind.TOPIC, key.topic):
+            continue
         topic = by_name.setdefault(key.topic, Topic(key.topic, commit.topic_id))
         topic.partitions.append(_offset(shard, key, only_stable))
     return OffsetFetchResponse.OffsetFetchResponseGroup(group, list(by_name.values()))
@@ -77,6 +80,8 @@ def _topic(call: Call, shard: Shard, group: str, wanted: Wanted, only_stable: bo
         if isinstance(topic, ApiError):
             return _refused(wanted, topic.code)
         name = topic.name
+    if denial := call.denial(Kind.TOPIC, name):
+        return _refused(wanted, denial.code)
     partitions = [
         _offset(shard, OffsetKey(group, name, index), only_stable)
         for index in dict.fromkeys(wanted.partition_indexes)

@@ -1,6 +1,7 @@
 """OffsetForLeaderEpoch: how a consumer learns that records it has read were cut."""
 
 from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     OFFSET_FOR_LEADER_EPOCH,
@@ -11,7 +12,7 @@ from floodmark.protocol.generated import (
 Result = OffsetForLeaderEpochResponse.EpochEndOffset
 
 
-@handles(OFFSET_FOR_LEADER_EPOCH)
+@handles(OFFSET_FOR_LEADER_EPOCH, {Kind.TOPIC: Operation.DESCRIBE})
 def offset_for_leader_epoch(
     call: Call, request: OffsetForLeaderEpochRequest
 ) -> OffsetForLeaderEpochResponse:

@@ -10,6 +10,7 @@ from functools import partial
 from floodmark.broker.call import Call, handles
 from floodmark.host.interface import Timer
 from floodmark.metadata.topics import INTERNAL_TOPICS
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.batch import HEADER_BYTES, read_header
 from floodmark.protocol.compression import Allowance
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -28,7 +29,7 @@ _ENROLS_SINCE = 12
 _IDS_SINCE = 13
 
 
-@handles(PRODUCE)
+@handles(PRODUCE, {Kind.TOPIC: Operation.WRITE, Kind.TRANSACTIONAL_ID: Operation.WRITE})
 def produce(call: Call, request: ProduceRequest) -> Awaitable[None] | None:
     refusal = _refusal(call, request)
     by_id = call.version >= _IDS_SINCE
@@ -77,6 +78,10 @@ def _leader(call: Call, topic: str | bytes, partition: int) -> Leader | ApiError
 def _refusal(call: Call, request: ProduceRequest) -> ApiError | None:
     if call.version < _SERVED_SINCE:
         return ApiError(ErrorCode.UNSUPPORTED_VERSION)
+    if (id := request.transactional_id) is not None and (
+        denial := call.denial(Kind.TRANSACTIONAL_ID, id)
+    ):
+        return denial
     if request.acks not in (0, 1, ALL):
         return ApiError(ErrorCode.INVALID_REQUIRED_ACKS, "Set acks to 0, 1 or all.")
     return None
@@ -141,6 +146,8 @@ class _Write:
         if not self._waiting:
             self._reply()
             return
+        for data in _partition_data(request):
+            data.records = None  # Or they would keep an outgrown receive buffer alive.
         call.holds_back_later = False
         call.on_abandon = self._stop_waiting
         self._timer = call.broker.clock.call_later(request.timeout_ms, self._time_is_up)
@@ -163,6 +170,8 @@ class _Write:
             if header.is_transactional:
                 self._check_permit(number)
             result.base_offset = leader.append(batch, header)
+            if meter := self._call.broker.meter:
+                meter.produced(leader.key[0], header)
         except ApiError as error:
             self._fail(result, error.code, error.message)
             error.__traceback__ = None

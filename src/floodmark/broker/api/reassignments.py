@@ -8,6 +8,7 @@ from floodmark.metadata import moves
 from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import Record
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import ALTER_PARTITION_REASSIGNMENTS as ALTER
 from floodmark.protocol.generated import LIST_PARTITION_REASSIGNMENTS as LIST
@@ -19,7 +20,7 @@ from floodmark.protocol.generated import ListPartitionReassignmentsResponse as L
 Partition = tuple[str, int]
 
 
-@handles(ALTER)
+@handles(ALTER, {Kind.CLUSTER: Operation.ALTER})
 async def alter_reassignments(call: Call, request: AlterRequest) -> AlterResponse:
     may_change_factor = request.allow_replication_factor_change
     wanted = {(t.name, p.partition_index): p.replicas for t in request.topics for p in t.partitions}
@@ -61,7 +62,7 @@ async def alter_reassignments(call: Call, request: AlterRequest) -> AlterRespons
     return AlterResponse(0, may_change_factor, 0, None, responses)
 
 
-@handles(LIST)
+@handles(LIST, {Kind.CLUSTER: Operation.DESCRIBE})
 async def list_reassignments(call: Call, request: ListRequest) -> ListResponse:
     await call.broker.refresh()
     named = {(each.name, i) for each in request.topics or () for i in each.partition_indexes}

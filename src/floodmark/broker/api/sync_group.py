@@ -2,13 +2,14 @@
 
 from floodmark.broker.call import Call, handles
 from floodmark.groups.members import Synced
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import SYNC_GROUP, SyncGroupRequest, SyncGroupResponse
 
 _NAMES_PROTOCOL_SINCE = 5
 
 
-@handles(SYNC_GROUP)
+@handles(SYNC_GROUP, {Kind.GROUP: Operation.READ})
 def sync_group(call: Call, request: SyncGroupRequest) -> SyncGroupResponse | None:
     def reply(synced: Synced) -> None:
         call.reply(SyncGroupResponse(0, *synced))

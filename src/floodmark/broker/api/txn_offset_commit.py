@@ -7,6 +7,7 @@ from floodmark.broker.call import Call, handles
 from floodmark.groups.records import Commit, OffsetKey
 from floodmark.groups.shard import Shard
 from floodmark.metadata.topics import OFFSETS_TOPIC
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import TXN_OFFSET_COMMIT, TxnOffsetCommitRequest
 from floodmark.protocol.generated import TxnOffsetCommitResponse as Response
@@ -17,8 +18,23 @@ _ABORTABLE_SINCE = 4
 _ENROLS_SINCE = 5
 
 
-@handles(TXN_OFFSET_COMMIT)
-def txn_offset_commit(call: Call, request: TxnOffsetCommitRequest) -> Awaitable[Response]:
+@handles(
+    TXN_OFFSET_COMMIT,
+    {
+        Kind.TRANSACTIONAL_ID: Operation.WRITE,
+        Kind.GROUP: Operation.READ,
+        Kind.TOPIC: Operation.READ,
+    },
+)
+def txn_offset_commit(
+    call: Call, request: TxnOffsetCommitRequest
+) -> Awaitable[Response] | Response:
+    if denial := (
+        call.denial(Kind.TRANSACTIONAL_ID, request.transactional_id)
+        or call.denial(Kind.GROUP, request.group_id)
+    ):
+        refused: Response = call.refuse(request, denial)
+        return refused
     response, wall_ms = Response(), call.broker.clock.wall_ms()
     known, commits = [], {}
     for wanted in request.topics:
@@ -73,6 +89,7 @@ async def _commit(
         return ErrorCode.NOT_COORDINATOR
     try:
         permit.check()
+        shard.check_room(request.group_id)
         # Only now: the partitions may have moved to another member during the wait.
         if entry := shard.entries.get(request.group_id):
             entry.group.check_transactional_committer(

@@ -4,6 +4,7 @@ from functools import partial
 
 from floodmark.broker.call import Call, handles
 from floodmark.metadata.moves import forget_broker
+from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import (
     UNREGISTER_BROKER,
@@ -12,7 +13,7 @@ from floodmark.protocol.generated import (
 )
 
 
-@handles(UNREGISTER_BROKER)
+@handles(UNREGISTER_BROKER, {Kind.CLUSTER: Operation.ALTER})
 async def unregister_broker(
     call: Call, request: UnregisterBrokerRequest
 ) -> UnregisterBrokerResponse:

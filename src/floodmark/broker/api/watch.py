@@ -3,14 +3,17 @@
 from floodmark.broker.call import Call, handles
 from floodmark.broker.sketch import sketch
 from floodmark.protocol import extensions as own
+from floodmark.protocol.acls import Kind, Operation
 
 
-@handles(own.SKETCH_PARTITION)
+@handles(own.SKETCH_PARTITION, {Kind.TOPIC: Operation.DESCRIBE})
 def sketch_partition(call: Call, request: own.SketchRequest) -> own.Sketch:
-    return sketch(call.broker, request.topic, request.partition)
+    return sketch(
+        call.broker, request.topic if call.may(Kind.TOPIC, request.topic) else "", request.partition
+    )
 
 
-@handles(own.LIST_CHANGES)
+@handles(own.LIST_CHANGES, {Kind.TOPIC: Operation.DESCRIBE})
 def list_changes(call: Call, request: own.ListChangesRequest) -> own.ListChangesResponse:
     changes = [
         own.ListChangesResponse.Change(
@@ -19,6 +22,8 @@ def list_changes(call: Call, request: own.ListChangesRequest) -> own.ListChanges
             each.new.cause,
         )
         for each in reversed(call.broker.image.recent_changes)
-        if request.topic in (None, each.topic) and request.partition in (-1, each.partition)
+        if request.topic in (None, each.topic)
+        and request.partition in (-1, each.partition)
+        and call.may(Kind.TOPIC, each.topic)
     ]
     return own.ListChangesResponse(changes[: max(request.limit, 0)])

@@ -93,7 +93,7 @@ class _Segment(SystemFile):
 
     def write(self, position: int, data: Bytes) -> None:
         if self._path not in self._disk.unsynced:
-            self._disk.note_write(self._path, position)
+            self._disk.note_write(self._path, self.size())
         super().write(position, data)
 
     def truncate(self, size: int) -> None:

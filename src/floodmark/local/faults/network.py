@@ -157,5 +157,8 @@ class _Link(asyncio.BufferedProtocol):
     def is_closing(self) -> bool:
         return self._closing or self._transport.is_closing()
 
+    def get_write_buffer_size(self) -> int:
+        return self._held_bytes + self._transport.get_write_buffer_size()
+
     def get_extra_info(self, name: str) -> Any:
         return self._transport.get_extra_info(name)

@@ -78,6 +78,8 @@ class SqliteStore:
 
     def _set_up(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            self._path.touch(0o600, exist_ok=False)  # It will hold what is kept of passwords.
         connection = self._connect()
         if self._is_blank(connection):
             _use_write_ahead_log(connection)

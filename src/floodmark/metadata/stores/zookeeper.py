@@ -12,7 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from kazoo.exceptions import BadVersionError, NodeExistsError, NoNodeError
+from kazoo.security import ACL, CREATOR_ALL_ACL, OPEN_ACL_UNSAFE, make_digest_acl
 
+from floodmark.config.security import ZooKeeperAccess
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.stores.interface import (
     MAX_ENTRIES_PER_READ,
@@ -25,17 +27,27 @@ from floodmark.metadata.stores.zookeeper_link import Link
 
 LAYOUT_VERSION = 1
 _LAYOUT = str(LAYOUT_VERSION).encode()
+_OPEN_ACCESS = ZooKeeperAccess()
+
+
+def _acl_for(access: ZooKeeperAccess) -> list[ACL] | None:
+    if access.closes_nodes and (login := access.login):
+        return [make_digest_acl(login.user, login.password, all=True)]
+    return list(CREATOR_ALL_ACL) if access.closes_nodes else None
 
 
 class ZooKeeperStore:
-    def __init__(self, connect: str, session_timeout_ms: int) -> None:
+    def __init__(
+        self, connect: str, session_timeout_ms: int, access: ZooKeeperAccess = _OPEN_ACCESS
+    ) -> None:
         self.location = f"ZooKeeper at {connect}"
         servers, _, path = connect.partition("/")
         self._root = "/".join(["", *filter(None, path.split("/")), "floodmark"])
         self._head = f"{self._root}/head"
         self._pointer = f"{self._root}/snapshot"
-        self._link = Link(servers, session_timeout_ms)
+        self._link = Link(servers, session_timeout_ms, access)
         self._zk = self._link.client
+        self._zk.default_acl = _acl_for(access)
         self._call = self._link.call
         self._on_growth: Callable[..., None]
 
@@ -43,22 +55,43 @@ class ZooKeeperStore:
         self._on_growth = self._link.on_loop(on_growth)
         try:
             await self._link.connect()
+            # What lies above may be shared with others.
+            await self._call(
+                self._zk.ensure_path_async, self._root.rpartition("/")[0] or "/", OPEN_ACL_UNSAFE
+            )
             for folder in ("log", "parts", "sessions"):
                 await self._call(self._zk.ensure_path_async, f"{self._root}/{folder}")
             for path, data in ((self._pointer, b""), (self._head, _LAYOUT)):
                 with suppress(NodeExistsError):
                     await self._call(self._zk.create_async, path, data)
             layout, _ = await self._call(self._zk.get_async, self._head, self._on_growth)
+            await self._close_old_nodes()
         except StoreUnavailableError as error:
             raise FloodmarkError(
                 f"Cannot use {self.location}: {error}. Start ZooKeeper, or correct "
-                "zookeeper.connect."
+                "zookeeper.connect and the other zookeeper settings."
             ) from None
         if layout != _LAYOUT:
             raise FloodmarkError(
                 f"{self.location} holds metadata in a layout that this Floodmark does not read. "
                 "Upgrade Floodmark."
             )
+
+    async def _close_old_nodes(self) -> None:
+        """Of a cluster that was open before. The root comes last, and so says that it is done."""
+        acl, (present, _) = (
+            self._zk.default_acl,
+            await self._call(self._zk.get_acls_async, self._root),
+        )
+        if acl is None or present != OPEN_ACL_UNSAFE:
+            return
+        paths = [self._head, self._pointer]
+        for folder in (f"{self._root}/{name}" for name in ("log", "parts", "sessions")):
+            names = await self._call(self._zk.get_children_async, folder)
+            paths += [folder, *(f"{folder}/{name}" for name in names)]
+        for path in (*paths, self._root):
+            with suppress(NoNodeError):
+                await self._call(self._zk.set_acls_async, path, acl)
 
     async def append(self, position: int, entry: bytes) -> bool:
         transaction = self._zk.transaction()

@@ -8,9 +8,17 @@ from contextlib import suppress
 from typing import Any
 
 from kazoo.client import KazooClient
-from kazoo.exceptions import BadVersionError, KazooException, NodeExistsError, NoNodeError
+from kazoo.exceptions import (
+    BadVersionError,
+    KazooException,
+    NoAuthError,
+    NodeExistsError,
+    NoNodeError,
+)
 from kazoo.retry import KazooRetry
 
+from floodmark.config.credentials import Tls
+from floodmark.config.security import ZooKeeperAccess
 from floodmark.metadata.stores.interface import StoreUnavailableError
 
 _CONNECT_LIMIT_S = 8
@@ -20,7 +28,8 @@ _ANSWERS = (BadVersionError, NodeExistsError, NoNodeError)
 
 
 class Link:
-    def __init__(self, servers: str, session_timeout_ms: int) -> None:
+    def __init__(self, servers: str, session_timeout_ms: int, access: ZooKeeperAccess) -> None:
+        tls, login = access.tls or Tls(), access.login
         self.session_timeout_ms = session_timeout_ms
         logger = logging.Logger("kazoo", level=1)
         logger.addFilter(self._note_granted_timeout)
@@ -29,6 +38,13 @@ class Link:
             timeout=session_timeout_ms / 1000,
             connection_retry=KazooRetry(max_tries=-1, delay=0.05, max_delay=0.5),
             logger=logger,
+            auth_data=[("digest", f"{login.user}:{login.password}")] if login else None,
+            use_ssl=access.tls is not None,
+            certfile=tls.certificate or None,
+            keyfile=tls.certificate or None,
+            keyfile_password=tls.password or None,
+            ca=tls.authorities or None,
+            check_hostname=tls.checks_host,
         )
 
     def _note_granted_timeout(self, record: logging.LogRecord) -> bool:
@@ -73,6 +89,11 @@ class Link:
             return [await self._value(result) for result in start()]
         except _ANSWERS:
             raise
+        except NoAuthError:
+            raise StoreUnavailableError(
+                "the cluster's nodes are closed to this broker; check floodmark.zookeeper.user "
+                "and its password"
+            ) from None
         except TimeoutError:
             raise StoreUnavailableError(f"ZooKeeper was silent for {_CALL_LIMIT_S} s") from None
         except (KazooException, OSError) as error:

@@ -174,7 +174,7 @@ class Copy:
             found = log.locate(
                 header.last_offset, below=log.end_offset, max_bytes=1, at_least_one=True
             )
-            if found.read() != content:
+            if log.read(found, header.last_offset) != content:
                 return f"its index does not find offset {header.last_offset}"
         return ""
 

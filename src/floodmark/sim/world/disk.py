@@ -218,7 +218,8 @@ class ProcessDisk:
 
     def sync(self, path: PurePath) -> None:
         node = self._existing(path)
-        if code := self.fault():
+        # A write has had its space already.
+        if (code := self.fault()) and code != errno.ENOSPC:
             if isinstance(node, Inode) and not self.is_cut_off:
                 node.unsynced, node.forgot_writes = [], True
             raise _error(code, path)

@@ -13,7 +13,7 @@ class Links:
 
     def __init__(self, context: Context, purpose: str) -> None:
         self._context = context
-        self._client_id = f"broker-{context.config.broker_id}-{purpose}"
+        self._purpose = purpose
         self._opening: dict[int, asyncio.Task[object]] = {}
         self._open: dict[int, Connection] = {}
 
@@ -33,12 +33,7 @@ class Links:
         self._open.pop(broker, None)
         with suppress(OSError):
             if context.journal.image.is_running(broker):
-                address = context.journal.image.brokers[broker].peer_address
-                self._open[broker] = await Connection.open(
-                    context.host,
-                    address.host,
-                    address.port,
-                    client_id=self._client_id,
-                    timeout_ms=context.config.session_timeout_ms // 2,
-                )
+                peer = context.journal.image.brokers[broker]
+                timeout_ms = context.config.session_timeout_ms // 2
+                self._open[broker] = await context.connect(peer, self._purpose, timeout_ms)
         del self._opening[broker]

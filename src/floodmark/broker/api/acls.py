@@ -1,0 +1,70 @@
+"""DescribeAcls, CreateAcls and DeleteAcls."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import astuple
+
+from floodmark.broker.call import Call, handles
+from floodmark.metadata.image import Image
+from floodmark.metadata.records import Record
+from floodmark.protocol import generated as wire
+from floodmark.protocol.acls import Acl, Filter, Kind, Operation
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import DeleteAclsResponse as Deleted
+from floodmark.protocol.generated import DescribeAclsResponse as Described
+from floodmark.security import changes
+
+
+def _check_enabled(call: Call) -> None:
+    if not call.broker.config.security.checks_acls:
+        raise ApiError(ErrorCode.SECURITY_DISABLED, "ACLs are off. Set authorizer.class.name.")
+
+
+@handles(wire.DESCRIBE_ACLS, {Kind.CLUSTER: Operation.DESCRIBE})
+async def describe_acls(call: Call, request: wire.DescribeAclsRequest) -> Described:
+    await call.broker.refresh()
+    try:
+        _check_enabled(call)
+        found = changes.select(call.broker.image, Filter(*astuple(request)))
+    except ApiError as error:
+        return Described(0, error.code, error.message)
+    by_resource: dict[tuple[int, str, int], list[Described.AclDescription]] = {}
+    for acl in found:
+        by_resource.setdefault(acl[:3], []).append(Described.AclDescription(*acl[3:]))
+    resources = [Described.DescribeAclsResource(*key, acls) for key, acls in by_resource.items()]
+    return Described(0, 0, "", resources)
+
+
+@handles(wire.CREATE_ACLS, {Kind.CLUSTER: Operation.ALTER})
+async def create_acls(call: Call, request: wire.CreateAclsRequest) -> wire.CreateAclsResponse:
+    results, deadline_ms = [], call.broker.deadline()
+    for each in request.creations:
+        decide = partial(changes.add_acl, Acl(*astuple(each)))
+        outcome = await _change(call, decide, deadline_ms)
+        results.append(wire.CreateAclsResponse.AclCreationResult(*outcome))
+    return wire.CreateAclsResponse(0, results)
+
+
+@handles(wire.DELETE_ACLS, {Kind.CLUSTER: Operation.ALTER})
+async def delete_acls(call: Call, request: wire.DeleteAclsRequest) -> Deleted:
+    results, deadline_ms = [], call.broker.deadline()
+    for each in request.filters:
+        removed: list[Acl] = []
+        decide = partial(changes.remove_acls, Filter(*astuple(each)), removed)
+        code, message = await _change(call, decide, deadline_ms)
+        matching = [] if code else [Deleted.DeleteAclsMatchingAcl(0, None, *acl) for acl in removed]
+        results.append(Deleted.DeleteAclsFilterResult(code, message, matching))
+    return Deleted(0, results)
+
+
+async def _change(
+    call: Call, decide: Callable[[Image], list[Record]], deadline_ms: int
+) -> tuple[int, str | None]:
+    await call.broker.let_others_run()
+    try:
+        _check_enabled(call)
+        await call.broker.change(decide, deadline_ms)
+    except ApiError as error:
+        return error.code, error.message
+    return ErrorCode.NONE, None

@@ -1,0 +1,22 @@
+"""ReadCopy: batches of any replica, for a peer whose own are damaged."""
+
+from floodmark.broker.call import Call, handles
+from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest, ReadCopyResponse
+
+READ_BYTES = 1 << 20
+
+
+@handles(READ_COPY, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
+def read_copy(call: Call, request: ReadCopyRequest) -> ReadCopyResponse:
+    replica = call.broker.replicas.replica_of((request.topic_id, request.partition))
+    log, offset = replica.live_log if replica else None, request.offset
+    if not (replica and log and log.segments[0].base_offset <= offset < log.end_offset):
+        return ReadCopyResponse(ErrorCode.OFFSET_OUT_OF_RANGE)
+    try:
+        found = log.locate(offset, below=log.end_offset, max_bytes=READ_BYTES, at_least_one=True)
+        return ReadCopyResponse(0, log.read_checked(found, offset))
+    except OSError as error:
+        replica.storage_failed(error)
+        return ReadCopyResponse(ErrorCode.KAFKA_STORAGE_ERROR)

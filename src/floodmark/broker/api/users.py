@@ -1,0 +1,52 @@
+"""DescribeUserScramCredentials and AlterUserScramCredentials."""
+
+from collections import Counter
+from functools import partial
+
+from floodmark.broker.call import Call, handles
+from floodmark.protocol import generated as wire
+from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import AlterUserScramCredentialsResponse as Altered
+from floodmark.protocol.generated import DescribeUserScramCredentialsResponse as Described
+from floodmark.protocol.scram import NUMBERS
+from floodmark.security.changes import Password, alter_user
+
+
+@handles(wire.DESCRIBE_USER_SCRAM_CREDENTIALS, {Kind.CLUSTER: Operation.DESCRIBE})
+async def describe_users(
+    call: Call, request: wire.DescribeUserScramCredentialsRequest
+) -> Described:
+    await call.broker.refresh()
+    users, results = call.broker.image.access.users, []
+    for name, times in Counter([each.name for each in request.users or ()] or list(users)).items():
+        results.append(result := Described.DescribeUserScramCredentialsResult(name))
+        if times > 1:
+            result.error_code, result.error_message = ErrorCode.DUPLICATE_RESOURCE, "Name it once."
+        elif name not in users:
+            result.error_code, result.error_message = ErrorCode.RESOURCE_NOT_FOUND, "No such user."
+        else:
+            result.credential_infos = [
+                Described.CredentialInfo(NUMBERS[each.mechanism], each.iterations)
+                for each in users[name]
+            ]
+    return Described(results=results)
+
+
+@handles(wire.ALTER_USER_SCRAM_CREDENTIALS, {Kind.CLUSTER: Operation.ALTER})
+async def alter_users(call: Call, request: wire.AlterUserScramCredentialsRequest) -> Altered:
+    edits: dict[str, list[Password]] = {}
+    for gone in request.deletions:
+        edits.setdefault(gone.name, []).append(Password(gone.mechanism))
+    for new in request.upsertions:
+        password = Password(new.mechanism, new.iterations, new.salt, new.salted_password)
+        edits.setdefault(new.name, []).append(password)
+    results, deadline_ms = [], call.broker.deadline()
+    for name, own in edits.items():
+        results.append(result := Altered.AlterUserScramCredentialsResult(name, 0, None))
+        await call.broker.let_others_run()
+        try:
+            await call.broker.change(partial(alter_user, name, own), deadline_ms)
+        except ApiError as error:
+            result.error_code, result.error_message = error.code, error.message
+    return Altered(results=results)

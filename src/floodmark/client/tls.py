@@ -1,0 +1,140 @@
+"""TLS between a transport and a protocol, for either end.
+
+asyncio's own hides a connection until its handshake ends, so that no limit could count it; gives
+each a quarter megabyte at once; and drops the alert that tells a client why it was refused.
+"""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from typing import Any, cast
+
+from floodmark.host.interface import Bytes
+
+_FLUSH_BYTES = 128 * 1024  # OpenSSL's buffers never shrink.
+
+
+class TlsError(ConnectionError):
+    pass
+
+
+class TlsLayer(asyncio.BufferedProtocol):
+    """The protocol of the real transport, and the transport of the real protocol."""
+
+    _transport: asyncio.Transport
+
+    def __init__(
+        self, protocol: asyncio.BufferedProtocol, context: ssl.SSLContext, server: str | None = None
+    ) -> None:
+        """A client names the `server` that it expects."""
+        self._protocol = protocol
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
+        self._early: list[bytes] | None = []  # None once the handshake is done.
+        self._space = memoryview(b"")
+        self._failure: TlsError | None = None
+        self._is_paused = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._protocol.connection_made(cast(asyncio.Transport, self))
+        self.buffer_updated(0)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._protocol.connection_lost(self._failure or exc)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        # Borrowed: the plain text that follows overwrites it.
+        self._space = cast(memoryview, self._protocol.get_buffer(sizehint))[:_FLUSH_BYTES]
+        return self._space
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._incoming.write(self._space[:nbytes])
+        self._space = memoryview(b"")
+        try:
+            if self._early is not None:
+                self._tls.do_handshake()
+                early, self._early = self._early, None
+                self.write(b"".join(early))
+            while not (self._is_paused or self._transport.is_closing()) and self._decrypt():
+                pass
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError as error:
+            self._failure = TlsError(f"TLS failed: {_reason(error)}")
+        self._flush()
+        if self._failure:
+            self._transport.close()
+
+    def _decrypt(self) -> bool:
+        """True if there may be more."""
+        space, filled = cast(memoryview, self._protocol.get_buffer(-1)), 0
+        with suppress(ssl.SSLWantReadError, ssl.SSLZeroReturnError):
+            while filled < len(space) and (
+                count := self._tls.read(len(space) - filled, cast(bytearray, space[filled:]))
+            ):
+                filled += cast(int, count)
+        if filled:
+            self._protocol.buffer_updated(filled)
+        return filled == len(space)
+
+    def eof_received(self) -> bool | None:
+        return self._protocol.eof_received()
+
+    def pause_writing(self) -> None:
+        self._protocol.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._protocol.resume_writing()
+
+    def pause_reading(self) -> None:
+        self._is_paused = True
+        self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        self._is_paused = False
+        self._transport.resume_reading()
+        asyncio.get_running_loop().call_soon(self.buffer_updated, 0)
+
+    def write(self, data: Bytes) -> None:
+        if self._early is not None:
+            self._early.append(bytes(data))
+            return
+        rest = memoryview(data)
+        while rest and not self._transport.is_closing():
+            try:
+                rest = rest[self._tls.write(rest[:_FLUSH_BYTES]) :]
+            except ssl.SSLError:
+                self._transport.abort()  # The peer has ended the session.
+            if not rest or self._outgoing.pending >= _FLUSH_BYTES:
+                self._flush()
+
+    def _flush(self) -> None:
+        if self._outgoing.pending and not self._transport.is_closing():
+            self._transport.write(self._outgoing.read())
+
+    def get_extra_info(self, name: str) -> Any:
+        if name == "peercert":
+            return None if self._early is not None else self._tls.getpeercert()
+        return self._transport.get_extra_info(name)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
+def _reason(error: ssl.SSLError) -> str:
+    detail = getattr(error, "verify_message", None) or error.reason or "unknown error"
+    return detail.lower().replace("_", " ").rstrip(".")
+
+
+def certificate_as_seen(client: ssl.SSLContext, server: ssl.SSLContext) -> Any:
+    """What the server learns of the client in a handshake. Raises `TlsError`."""
+    there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
+    ends = client.wrap_bio(back, there), server.wrap_bio(there, back, server_side=True)
+    try:
+        for end in ends * 3:
+            with suppress(ssl.SSLWantReadError):
+                end.do_handshake()
+    except ssl.SSLError as error:
+        raise TlsError(_reason(error)) from None
+    return ends[1].getpeercert()

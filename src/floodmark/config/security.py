@@ -1,0 +1,213 @@
+"""A broker's security settings, checked against each other and against its listeners."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from ipaddress import ip_address
+from typing import Self
+
+from floodmark.config.credentials import Credentials, Login, Tls, check_mechanism, jaas_options
+from floodmark.config.listeners import Listeners, format_address
+from floodmark.config.security_settings import BY_LISTENER, MECHANISMS, PLAIN
+from floodmark.config.setting import SettingError, split_list
+from floodmark.config.subjects import Rule, parse_rules
+
+ANONYMOUS = "User:ANONYMOUS"
+
+# Ignoring these would leave a secure listener weaker than its owner believes.
+_UNSUPPORTED = (
+    *("ssl.cipher.suites", "ssl.engine.factory.class", "ssl.keystore.key"),
+    *("ssl.truststore.certificates", "sasl.server.callback.handler.class"),
+    *("principal.builder.class", "connections.max.reauth.ms"),
+)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What one listener asks of its clients."""
+
+    tls: Tls | None = None
+    rules: tuple[Rule, ...] = ()
+    mechanisms: tuple[str, ...] = ()
+    logins: tuple[Login, ...] = ()  # The broker's own.
+    plain_passwords: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def admits_anyone(self) -> bool:
+        return not self.mechanisms and not (self.tls and self.tls.client_auth == "required")
+
+
+@dataclass(frozen=True)
+class ZooKeeperAccess:
+    tls: Tls | None = None
+    login: Login | None = None
+    closes_nodes: bool = False
+
+
+@dataclass(frozen=True)
+class Security:
+    guards: dict[str, Guard]
+    as_peer: Credentials
+    checks_acls: bool
+    super_users: frozenset[str]
+    allows_without_acl: bool
+    failure_delay_ms: int
+    zookeeper: ZooKeeperAccess
+
+    @classmethod
+    def parse(cls, text: Mapping[str, str], foreign: Mapping[str, str], of: Listeners) -> Self:
+        guards = {name: _guard(name, kind, text, foreign) for name, kind in of.protocols.items()}
+        found = cls(
+            guards,
+            _as_peer(of.inter_broker, guards[of.inter_broker], text),
+            bool(text["authorizer.class.name"]),
+            frozenset(filter(None, map(str.strip, text["super.users"].split(";")))),
+            text["allow.everyone.if.no.acl.found"] == "true",
+            int(text["connection.failed.authentication.delay.ms"]),
+            _zookeeper(text),
+        )
+        is_open = ANONYMOUS in found.super_users or found.allows_without_acl
+        if found.checks_acls and not is_open and not _names_brokers(guards[of.inter_broker]):
+            raise SettingError(
+                f"ACLs are on, but brokers would be anonymous on the listener {of.inter_broker}, "
+                "and could not replicate. Give it SASL or ssl.client.auth=required, or add "
+                f"{ANONYMOUS} to super.users."
+            )
+        return found
+
+
+def _names_brokers(guard: Guard) -> bool:
+    return bool(guard.mechanisms or (guard.tls and guard.tls.client_auth != "none"))
+
+
+def keys_for_listeners(listeners: Listeners) -> frozenset[str]:
+    """Those that take effect."""
+    names = [each.name for each in BY_LISTENER]
+    names += [f"{each.lower()}.sasl.jaas.config" for each in MECHANISMS]
+    secure = (name for name, protocol in listeners.protocols.items() if protocol != "PLAINTEXT")
+    return frozenset(f"listener.name.{each.lower()}.{name}" for each in secure for name in names)
+
+
+def _guard(name: str, protocol: str, text: Mapping[str, str], foreign: Mapping[str, str]) -> Guard:
+    if protocol == "PLAINTEXT":
+        return Guard()
+    prefix = f"listener.name.{name.lower()}."
+    own = {
+        k.lower().removeprefix(prefix): v
+        for k, v in foreign.items()
+        if k.lower().startswith(prefix)
+    }
+    for key, value in {**foreign, **own}.items():
+        is_ours = not key.lower().startswith("listener.name.")
+        if is_ours and key.endswith(_UNSUPPORTED) and value not in ("", "0"):
+            raise SettingError(
+                f"{key} is set, but Floodmark does not support it, and will not open {name} "
+                "weaker than you asked. Remove the setting."
+            )
+    own |= {each.name: each.canonical(own[each.name]) for each in BY_LISTENER if each.name in own}
+    values, guard = {**text, **own}, Guard()
+    if protocol == "SASL_SSL":  # As in Kafka, where the general key is older than its use here.
+        values["ssl.client.auth"] = own.get("ssl.client.auth", "none")
+    if protocol.endswith("SSL"):
+        guard = Guard(_server_tls(name, values), parse_rules(values["ssl.principal.mapping.rules"]))
+    return _with_sasl(name, guard, values) if protocol.startswith("SASL") else guard
+
+
+def _server_tls(name: str, values: Mapping[str, str]) -> Tls:
+    tls = Tls.parse(values)
+    if not tls.certificate:
+        raise SettingError(
+            f"The listener {name} uses TLS. Set ssl.keystore.location to a PEM file with its key "
+            "and certificate."
+        )
+    if tls.client_auth != "none" and not tls.authorities:
+        raise SettingError(
+            f"The listener {name} asks for certificates. Set ssl.truststore.location to a PEM "
+            "file with the authorities that may sign them."
+        )
+    _ = tls.as_server  # Reads the files now.
+    return tls
+
+
+def _with_sasl(name: str, guard: Guard, values: Mapping[str, str]) -> Guard:
+    key = "sasl.enabled.mechanisms"
+    if not (mechanisms := tuple(check_mechanism(key, each) for each in split_list(values[key]))):
+        raise SettingError(f"The listener {name} uses SASL, but {key} is empty. Name one.")
+    options = {
+        each: jaas_options(
+            values.get(f"{each.lower()}.sasl.jaas.config", values["sasl.jaas.config"])
+        )
+        for each in mechanisms
+    }
+    plain = options.get(PLAIN, {}).items()
+    return replace(
+        guard,
+        mechanisms=mechanisms,
+        logins=tuple(
+            Login(mechanism, given["username"], given["password"])
+            for mechanism, given in options.items()
+            if given.get("username") and given.get("password")
+        ),
+        plain_passwords={k.removeprefix("user_"): v for k, v in plain if k.startswith("user_")},
+    )
+
+
+def _as_peer(name: str, guard: Guard, text: Mapping[str, str]) -> Credentials:
+    if not guard.mechanisms:
+        return Credentials(guard.tls)
+    key = "sasl.mechanism.inter.broker.protocol"
+    mechanism = check_mechanism(key, text[key] or guard.mechanisms[0])
+    for login in guard.logins:
+        if login.mechanism == mechanism:
+            return Credentials(guard.tls, login)
+    raise SettingError(
+        f"Brokers log in to each other on {name} with {mechanism}. Put it in "
+        'sasl.enabled.mechanisms, and username="…" password="…" in '
+        f"listener.name.{name.lower()}.{mechanism.lower()}.sasl.jaas.config."
+    )
+
+
+def _zookeeper(text: Mapping[str, str]) -> ZooKeeperAccess:
+    user, password = text["floodmark.zookeeper.user"], text["floodmark.zookeeper.password"]
+    if bool(user) != bool(password):
+        raise SettingError("Set both floodmark.zookeeper.user and floodmark.zookeeper.password.")
+    tls = None
+    if text["zookeeper.ssl.client.enable"] == "true":
+        values = {
+            k.removeprefix("zookeeper."): v
+            for k, v in text.items()
+            if k.startswith("zookeeper.ssl.")
+        }
+        tls = Tls.parse(values | {"ssl.key.password": values["ssl.keystore.password"]})
+        _ = tls.as_client
+    closes = (text["zookeeper.set.acl"] or str(bool(user)).lower()) == "true"
+    if closes and not (user or (tls and tls.certificate)):
+        raise SettingError(
+            "zookeeper.set.acl is true, but the broker has no identity there. Set "
+            "floodmark.zookeeper.user and floodmark.zookeeper.password."
+        )
+    return ZooKeeperAccess(tls, Login("digest", user, password) if user else None, closes)
+
+
+def exposure(security: Security, listeners: Listeners) -> list[str]:
+    """A warning for each listener that other machines may reach without proving anything."""
+    warnings = []
+    for name, host, port in listeners.bound:
+        guard, address = security.guards[name], format_address(host or "0.0.0.0", port)
+        if _is_loopback(host):
+            continue
+        if guard.admits_anyone:
+            rights = "what ACLs let anonymous users" if security.checks_acls else "anything"
+            warnings.append(
+                f"{address} is open beyond this machine without authentication: whoever reaches "
+                f"it can do {rights}. Turn on SASL or mutual TLS, or keep it behind a firewall."
+            )
+        elif PLAIN in guard.mechanisms and not guard.tls:
+            warnings.append(f"{address} takes PLAIN passwords unencrypted. Use SASL_SSL.")
+    return warnings
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,46 @@
+"""Telling sound batches from damaged ones."""
+
+from contextlib import closing
+from pathlib import PurePath
+from typing import NamedTuple
+
+from floodmark.host.interface import Bytes, Disk
+from floodmark.log.epochs import EpochTable
+from floodmark.protocol.batch import HEADER_BYTES, is_intact, read_header
+
+CHECK_BYTES = 1 << 20
+_MAX_BATCH_BYTES = 1 << 28  # A damaged length must not be believed.
+
+
+class Place(NamedTuple):
+    """Where a batch begins in its segment."""
+
+    position: int
+    offset: int
+
+
+def skip_sound(data: Bytes, start: Place, epochs: EpochTable) -> Place:
+    """Where the run of whole, sound batches ends. `data` lies at `start`."""
+    view, at, offset = memoryview(data), 0, start.offset
+    while at + HEADER_BYTES <= len(view):
+        header = read_header(view, at)
+        # The checksum covers neither offset, length nor epoch.
+        if (
+            header.size < HEADER_BYTES
+            or header.base_offset != offset
+            or header.leader_epoch != epochs.epoch_at(offset)
+            or not is_intact(view[at : at + header.size], header)
+        ):
+            break
+        at, offset = at + header.size, header.next_offset
+    return Place(start.position + at, offset)
+
+
+def check_some(disk: Disk, path: PurePath, start: Place, size: int, epochs: EpochTable) -> Place:
+    """Gets no further if the batch at `start` is damaged. Blocking: use it from a worker."""
+    with closing(disk.open(path)) as file:
+        data = file.read(start.position, min(CHECK_BYTES, size - start.position))
+        first_size = read_header(data).size if len(data) >= HEADER_BYTES else 0
+        if len(data) < first_size <= min(size - start.position, _MAX_BATCH_BYTES):
+            data = file.read(start.position, first_size)
+    return skip_sound(data, start, epochs)

@@ -1,0 +1,89 @@
+"""An ACL as Kafka's protocol has it, and what a filter selects."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+WILDCARD = "*"
+CLUSTER_NAME = "kafka-cluster"
+
+
+class Kind(IntEnum):
+    ANY = 1
+    TOPIC = 2
+    GROUP = 3
+    CLUSTER = 4
+    TRANSACTIONAL_ID = 5
+    DELEGATION_TOKEN = 6
+    USER = 7
+
+
+class Pattern(IntEnum):
+    ANY = 1
+    MATCH = 2
+    LITERAL = 3
+    PREFIXED = 4
+
+
+class Operation(IntEnum):
+    ANY = 1
+    ALL = 2
+    READ = 3
+    WRITE = 4
+    CREATE = 5
+    DELETE = 6
+    ALTER = 7
+    DESCRIBE = 8
+    CLUSTER_ACTION = 9
+    DESCRIBE_CONFIGS = 10
+    ALTER_CONFIGS = 11
+    IDEMPOTENT_WRITE = 12
+    CREATE_TOKENS = 13
+    DESCRIBE_TOKENS = 14
+    TWO_PHASE_COMMIT = 15
+
+
+class Permission(IntEnum):
+    ANY = 1
+    DENY = 2
+    ALLOW = 3
+
+
+class Acl(NamedTuple):
+    """Also a stored format."""
+
+    kind: int
+    name: str
+    pattern: int
+    principal: str
+    host: str
+    operation: int
+    permission: int
+
+    def covers(self, name: str) -> bool:
+        if self.pattern == Pattern.PREFIXED:
+            return name.startswith(self.name)
+        return self.name in (name, WILDCARD)
+
+
+class Filter(NamedTuple):
+    kind: int = Kind.ANY
+    name: str | None = None
+    pattern: int = Pattern.ANY
+    principal: str | None = None
+    host: str | None = None
+    operation: int = Operation.ANY
+    permission: int = Permission.ANY
+
+    def selects(self, acl: Acl) -> bool:
+        by_effect = self.pattern == Pattern.MATCH
+        return (
+            self.kind in (Kind.ANY, acl.kind)
+            and (by_effect or self.pattern in (Pattern.ANY, acl.pattern))
+            and (
+                self.name is None or (acl.covers(self.name) if by_effect else self.name == acl.name)
+            )
+            and self.principal in (None, acl.principal)
+            and self.host in (None, acl.host)
+            and self.operation in (Operation.ANY, acl.operation)
+            and self.permission in (Permission.ANY, acl.permission)
+        )

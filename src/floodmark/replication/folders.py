@@ -1,0 +1,97 @@
+"""Making, removing and reopening replicas' folders, one at a time and in order.
+
+A topic that is created again has the same folder names. What a failed directory holds up is done
+when it returns.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import PurePath
+
+from floodmark.config.topic import TopicConfig
+from floodmark.log.directory import Folder
+from floodmark.log.log import Log
+from floodmark.replication.context import Context
+from floodmark.replication.replica import Failure, Replica
+from floodmark.replication.storage import Storage
+from floodmark.replication.volumes import Volume
+
+
+def failure_of(volume: Volume) -> Failure:
+    reason = "its disk is full" if volume.is_only_full else "its disk has failed"
+    return Failure(reason, intact=volume.is_only_full)
+
+
+class Folders:
+    def __init__(self, context: Context, storage: Storage) -> None:
+        self.halted = False
+        self.load: Counter[PurePath] = Counter()  # Replicas, by directory.
+        self._context = context
+        self._storage = storage
+        self._volumes = storage.volumes
+        self._turn = asyncio.Lock()
+        self._unwanted: dict[Folder, bool] = {}  # Whether its replica has moved away.
+
+    def choose_volume(self) -> Volume:
+        return min(self._volumes, key=lambda v: (v.is_dead, bool(v.trouble), self.load[v.path]))
+
+    def _in_turn(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def wait_and_work() -> None:
+            async with self._turn:
+                if not self.halted:
+                    await work()
+
+        self._context.tasks.spawn(wait_and_work())
+
+    async def wait(self) -> None:
+        """Returns once the work that has been ordered so far is done."""
+        await asyncio.sleep(0)  # Lets work that was only just spawned get in line.
+        async with self._turn:
+            pass
+
+    def create(self, replica: Replica) -> None:
+        async def create() -> None:
+            if not (
+                replica.failure or replica.log or self._storage.volume_of(replica.folder).trouble
+            ):
+                with replica.using_disk():
+                    replica.attach(await self._storage.create(replica.folder, replica.config), 0)
+
+        self._in_turn(create)
+
+    def remove(self, replica: Replica) -> None:
+        async def remove() -> None:
+            await self._clear(replica.folder, await replica.close(flush=False), True)
+
+        self._in_turn(remove)
+
+    def clear(self, folder: Folder, log: Log | None = None, *, has_moved: bool) -> None:
+        self._in_turn(partial(self._clear, folder, log, has_moved))
+
+    async def _clear(self, folder: Folder, log: Log | None, has_moved: bool) -> None:
+        storage, volume = self._storage, self._storage.volume_of(folder)
+        image = self._context.journal.image
+        self._unwanted[folder] = has_moved
+        # Deleting a topic is a way to make room, so that is tried on a full disk too.
+        if volume.is_dead or (volume.trouble and folder.topic_id not in image.deleted_topics):
+            if log:
+                log.close()
+            return
+        with self._volumes.guard(volume):
+            if log is None and await storage.exists(folder):
+                if has_moved and folder.topic_id in image.topics:
+                    log = await storage.open(folder, TopicConfig.resolve())
+                else:
+                    await storage.discard(folder)
+            if log:
+                await storage.retire(folder, log)
+            self._unwanted.pop(folder)
+
+    def clear_unwanted(self) -> None:
+        for folder, has_moved in self._unwanted.items():
+            self.clear(folder, has_moved=has_moved)
+
+    def reopen(self, replica: Replica) -> None:
+        self._in_turn(replica.reopen)

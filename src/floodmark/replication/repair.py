@@ -1,0 +1,148 @@
+"""Finding damage in this broker's logs, and mending it from another replica.
+
+Two replicas that have one offset in one leader epoch have the same record there, so any replica's
+sound batches can be written over damaged ones in place, and the replica keeps its role meanwhile.
+Only compaction makes copies differ; then the log is copied afresh, if the partition can spare it.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from floodmark.events import DamageFound, DamageRepaired
+from floodmark.host.tasks import Wakeup
+from floodmark.log.damage import Place, check_some, skip_sound
+from floodmark.log.log import Log
+from floodmark.log.segment import Segment
+from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest
+from floodmark.protocol.records import split_batches
+from floodmark.replication.context import Context
+from floodmark.replication.links import Links
+from floodmark.replication.replica import Failure, Replica
+
+FIRST_SCRUB_MS = 600_000
+RETRY_MS = 2000
+MAX_PATCH_BYTES = 64 << 20
+
+
+class _Differs(Exception):
+    pass
+
+
+class Repairs:
+    def __init__(self, context: Context) -> None:
+        # By the base offset of the segment: how far it is known to be sound.
+        self.suspects: dict[tuple[Replica, int], Place | None] = {}
+        self.checked_bytes = 0
+        self._context = context
+        self._clock = context.host.clock
+        self._in_worker = context.host.workers.run
+        self._links = Links(context, "repair")
+        self._wakeup = Wakeup(self._clock)
+
+    def suspect(self, replica: Replica, base: int) -> None:
+        if (replica, base) not in self.suspects:
+            self.suspects[replica, base] = None
+            self._wakeup.ring()
+
+    async def scrub(self, replicas: Callable[[], list[Replica]]) -> None:
+        config = self._context.config
+        await self._clock.sleep(min(config.scrub_interval_ms, FIRST_SCRUB_MS))
+        while True:
+            for replica in replicas():
+                for segment in list(replica.log.segments) if replica.log else ():
+                    start = Place(0, segment.base_offset)
+                    if await self._find(replica, segment, start, config.scrub_bytes_per_second):
+                        self.suspect(replica, segment.base_offset)
+            await self._clock.sleep(config.scrub_interval_ms)
+
+    async def _find(
+        self, replica: Replica, segment: Segment, at: Place, pace: int = 0
+    ) -> Place | None:
+        """The first damaged batch from there on."""
+        size = segment.summary.size
+        while at.position < size:
+            reached = None
+            async with replica.disk:
+                if log := _log_with(replica, segment):
+                    with replica.using_disk():
+                        check = partial(check_some, log.disk, segment.path, at, size, log.epochs)
+                        reached = await self._in_worker(check)
+            if reached is None or reached == at:
+                return reached
+            checked, at = reached.position - at.position, reached
+            self.checked_bytes += checked
+            await self._clock.sleep(pace and checked * 1000 // pace)
+        return None
+
+    async def run(self) -> None:
+        while True:
+            await self._wakeup.wait(RETRY_MS if self.suspects else None)
+            for replica, base in list(self.suspects):
+                if await self._treat(replica, base):
+                    del self.suspects[replica, base]
+
+    async def _treat(self, replica: Replica, base: int) -> bool:
+        """False while damage remains."""
+        segments = replica.live_log.segments if replica.live_log else []
+        segment = next((each for each in segments if each.base_offset == base), None)
+        known = self.suspects[replica, base]
+        while segment and (at := await self._find(replica, segment, known or Place(0, base))):
+            if at != known:
+                self._context.emit(DamageFound(str(segment.path), at.offset, at.position))
+            self.suspects[replica, base] = known = at
+            if not await self._mend(replica, segment, at):
+                return False
+        return True
+
+    async def _mend(self, replica: Replica, segment: Segment, at: Place) -> bool:
+        differs = False
+        for broker in replica.state.replicas:
+            try:
+                is_other = broker != self._context.config.broker_id
+                patch = await self._patch_from(broker, replica, segment, at) if is_other else None
+            except _Differs:
+                differs, patch = differs or broker in replica.state.isr, None
+            async with replica.disk:
+                if patch and (log := _log_with(replica, segment)):
+                    with replica.using_disk():
+                        log.use(segment).file.write(at.position, patch)
+                        await self._in_worker(partial(log.disk.sync, segment.path))
+                        path = str(segment.path)
+                        self._context.emit(DamageRepaired(path, at.offset, len(patch), broker))
+                        return True
+        if differs and replica.is_dispensable and _log_with(replica, segment):
+            replica.fail(Failure("its log is damaged", intact=False, start_afresh=True))
+        return False
+
+    async def _patch_from(
+        self, broker: int, replica: Replica, segment: Segment, at: Place
+    ) -> bytearray | None:
+        """As many of its batches as it takes to meet our own again."""
+        patch, end = bytearray(), at
+        with suppress(OSError):
+            while len(patch) < MAX_PATCH_BYTES:
+                request = ReadCopyRequest(*replica.key, end.offset)
+                data = (await self._links.ask(broker, READ_COPY, request)).records
+                if not (data and (log := _log_with(replica, segment))):
+                    return None
+                for _, batch in split_batches(data):
+                    before, end = end, skip_sound(batch, end, log.epochs)
+                    if end == before or end.position > segment.summary.size:
+                        raise _Differs
+                    patch += batch
+                    if _is_boundary(log, segment, end):
+                        return patch
+            raise _Differs
+        return None
+
+
+def _log_with(replica: Replica, segment: Segment) -> Log | None:
+    log = replica.live_log
+    return log if log and log.segments[log.segment_number(segment.base_offset)] is segment else None
+
+
+def _is_boundary(log: Log, segment: Segment, place: Place) -> bool:
+    if place.position == segment.summary.size:
+        return place.offset == dict(log.segments_with_ends())[segment]
+    return log.use(segment).file.read(place.position, 8) == place.offset.to_bytes(8)

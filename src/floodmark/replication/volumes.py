@@ -1,0 +1,117 @@
+"""The data directories of a broker, each of which can fail alone.
+
+A full one comes back by itself when it has space. After any other error, what it holds cannot be
+trusted until the broker starts again; if it was the last, the broker stops.
+"""
+
+import errno
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePath
+
+from floodmark.errors import FloodmarkError
+from floodmark.events import DirectoryBack, DirectoryFailed
+from floodmark.log.directory import DataDirectory
+from floodmark.protocol.ids import id_text, new_id
+from floodmark.replication.context import Context
+
+SPARE_BYTES = 64 << 20  # Or a tenth of a small disk. With less, it would only fill up again.
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+@dataclass(slots=True, eq=False)
+class Volume:
+    path: PurePath
+    claimed: DataDirectory | None = None
+    trouble: str = ""
+    is_only_full: bool = False
+
+    @property
+    def directory(self) -> DataDirectory:
+        assert self.claimed is not None
+        return self.claimed
+
+    @property
+    def is_dead(self) -> bool:
+        return bool(self.trouble) and not self.is_only_full
+
+
+class Volumes:
+    def __init__(self, context: Context) -> None:
+        self.on_failure: Callable[[Volume], None] = lambda volume: None
+        self._context = context
+        self._run = context.host.workers.run
+        self._by_path = {path: Volume(path) for path in context.config.log_dirs}
+
+    def __iter__(self) -> Iterator[Volume]:
+        return iter(self._by_path.values())
+
+    def __getitem__(self, path: PurePath) -> Volume:
+        return self._by_path[path]
+
+    def usable(self) -> Iterator[Volume]:
+        return (each for each in self if not each.trouble)
+
+    @property
+    def are_all_usable(self) -> bool:
+        return not any(each.trouble for each in self)
+
+    @property
+    def directories(self) -> list[DataDirectory]:
+        return [each.claimed for each in self if each.claimed]
+
+    async def claim(self) -> None:
+        host, broker = self._context.host, self._context.config.broker_id
+        for volume in self:
+            id = id_text(new_id(host.random))
+            with self.guard(volume):
+                claim = partial(DataDirectory, host, volume.path, broker_id=broker, new_id=id)
+                volume.claimed = await self._run(claim)
+
+    @contextmanager
+    def guard(self, volume: Volume) -> Iterator[None]:
+        """A disk error ends the block, and takes the directory out of use."""
+        try:
+            yield
+        except OSError as error:
+            self.fail(volume, error)
+
+    def fail(self, volume: Volume, error: OSError) -> None:
+        is_full = error.errno in _FULL and volume.claimed is not None
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            self._context.fail(error)
+        elif not (volume.is_dead or (volume.trouble and is_full)):
+            volume.trouble, volume.is_only_full = str(error), is_full
+            if all(each.is_dead for each in self):
+                self._context.fail(
+                    FloodmarkError(
+                        f"The data directory {volume.path} failed: {error}. The broker has "
+                        "stopped, so that other replicas take over. Free space, fix the "
+                        "permissions or repair the disk, and start it again."
+                    )
+                )
+                return
+            cure = "Free some space." if is_full else "Repair it, and start the broker again."
+            self._context.emit(DirectoryFailed(str(volume.path), str(error), cure))
+            self.on_failure(volume)
+
+    async def space(self, volume: Volume) -> tuple[int, int]:
+        with suppress(OSError):
+            return await self._run(partial(self._context.host.disk.space, volume.path))
+        return -1, -1
+
+    async def has_recovered(self, volume: Volume) -> bool:
+        with self.guard(volume):
+            await self._run(volume.directory.try_writing)
+            total, usable = await self.space(volume)
+            if volume.is_only_full and usable >= min(SPARE_BYTES, total // 10):
+                volume.trouble, volume.is_only_full = "", False
+                self._context.emit(DirectoryBack(str(volume.path)))
+        return not volume.trouble
+
+    def read_tail(self, name: str, position: int, size: int) -> bytes:
+        """Blocking."""
+        found = (each.tails.read(name, position, size) for each in self.directories)
+        return next(filter(None, found), b"")

@@ -1,0 +1,75 @@
+"""Kafka's rules for ACLs: a denial beats any permission, and without either the answer is no."""
+
+from typing import NamedTuple
+
+from floodmark.config.security import ANONYMOUS, Security
+from floodmark.metadata.journal import Journal
+from floodmark.protocol.acls import WILDCARD, Acl, Kind, Operation, Pattern, Permission
+
+_EVERYONE = f"User:{WILDCARD}"
+# Being allowed one of these allows the key too. Being denied one does not deny it.
+_IMPLIED_BY = {
+    Operation.DESCRIBE: (Operation.READ, Operation.WRITE, Operation.DELETE, Operation.ALTER),
+    Operation.DESCRIBE_CONFIGS: (Operation.ALTER_CONFIGS,),
+}
+
+
+class Identity(NamedTuple):
+    principal: str = ANONYMOUS
+    host: str = ""
+    listener: str = ""
+
+
+class Authorizer:
+    def __init__(self, security: Security, journal: Journal) -> None:
+        self._security = security
+        self._journal = journal
+
+    def allows(self, who: Identity, operation: Operation, kind: Kind, name: str) -> bool:
+        if not self._security.checks_acls:
+            # Even so, only brokers may act as brokers.
+            return operation != Operation.CLUSTER_ACTION or self._is_peer(who)
+        has_acl = is_allowed = False
+        for acl in self._journal.image.access.covering(kind, name):
+            has_acl = True
+            if _applies(acl, who, operation):
+                if acl.permission == Permission.DENY:
+                    return self._is_super(who)
+                is_allowed = True
+        if is_allowed or self._is_super(who):
+            return True
+        is_open = self._security.allows_without_acl and not has_acl
+        return is_open and (operation != Operation.CLUSTER_ACTION or self._is_peer(who))
+
+    def allows_any(self, who: Identity, operation: Operation, kind: Kind) -> bool:
+        """On some resource of that kind, whether it exists or not."""
+        if self.allows(who, operation, kind, WILDCARD):
+            return True
+        return any(
+            # No real name has this character, so only a prefix or the wildcard can deny it.
+            self.allows(who, operation, kind, acl.name + "\0" * (acl.pattern == Pattern.PREFIXED))
+            for acl in self._journal.image.access.acls
+            if acl.kind == kind and _applies(acl, who, operation)
+        )
+
+    def _is_super(self, who: Identity) -> bool:
+        return who.principal in self._security.super_users or (
+            who.principal != ANONYMOUS and self._is_peer(who)
+        )
+
+    def _is_peer(self, who: Identity) -> bool:
+        """Brokers say in their registrations who they are, and only brokers can register."""
+        is_named = who.principal != ANONYMOUS
+        return who.principal in self._security.super_users or any(
+            each.principal == who.principal and (is_named or each.peer_listener == who.listener)
+            for each in self._journal.image.brokers.values()
+        )
+
+
+def _applies(acl: Acl, who: Identity, operation: Operation) -> bool:
+    implying = _IMPLIED_BY.get(operation, ()) if acl.permission == Permission.ALLOW else ()
+    return (
+        acl.principal in (who.principal, _EVERYONE)
+        and acl.host in (who.host, WILDCARD)
+        and acl.operation in (operation, Operation.ALL, *implying)
+    )

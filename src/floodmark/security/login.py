@@ -1,0 +1,70 @@
+"""One connection's SASL exchange, on the broker's side."""
+
+import hmac
+
+from floodmark.config.security import Guard
+from floodmark.config.security_settings import PLAIN, SCRAM_MECHANISMS
+from floodmark.host.interface import Host
+from floodmark.metadata.access import Access
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.scram import MIN_ITERATIONS, SALT_BYTES, ScramError, ScramServer, Verifier
+
+
+class Exchange:
+    def __init__(self, host: Host, guard: Guard, mechanism: str, decoy_key: bytes) -> None:
+        self.mechanism = mechanism
+        self.claimed_user = ""
+        self.is_done = False
+        self._host = host
+        self._guard = guard
+        self._decoy_key = decoy_key
+        self._scram: ScramServer | None = None
+
+    async def answer(self, token: bytes, access: Access) -> bytes:
+        """Raises `ApiError`, in Kafka's words, which some clients look for."""
+        if self.mechanism == PLAIN:
+            if not await self._is_plain_login(token, access):
+                raise _failed("Authentication failed: Invalid username or password")
+            self.is_done = True
+            return b""
+        try:
+            return self._answer_scram(token, access)
+        except ScramError:
+            raise _failed(
+                "Authentication failed during authentication due to invalid credentials with "
+                f"SASL mechanism {self.mechanism}"
+            ) from None
+
+    def _answer_scram(self, token: bytes, access: Access) -> bytes:
+        if self._scram:
+            signature = self._scram.check_client(token)
+            self.is_done = True
+            return signature
+        self._scram = ScramServer(
+            token,
+            lambda user: access.verifier(user, self.mechanism) or self._decoy(user, self.mechanism),
+            self._host.secret(SALT_BYTES),
+        )
+        self.claimed_user = self._scram.user
+        return self._scram.challenge
+
+    async def _is_plain_login(self, token: bytes, access: Access) -> bool:
+        if token.count(b"\0") != 2:
+            return False
+        acting_as, name, password = token.split(b"\0")
+        self.claimed_user = user = name.decode(errors="replace")
+        if acting_as not in (b"", name) or not password:
+            return False
+        if listed := self._guard.plain_passwords:
+            return hmac.compare_digest(listed.get(user, "").encode(), password)
+        verifier, *_ = access.users.get(user) or [self._decoy(user, SCRAM_MECHANISMS[0])]
+        return await self._host.workers.run(lambda: verifier.accepts(password))
+
+    def _decoy(self, user: str, mechanism: str) -> Verifier:
+        """So that an unknown user looks like a wrong password."""
+        salt = hmac.digest(self._decoy_key, f"{mechanism} {user}".encode(), "sha256")[:SALT_BYTES]
+        return Verifier(mechanism, MIN_ITERATIONS, salt, b"", b"")
+
+
+def _failed(message: str) -> ApiError:
+    return ApiError(ErrorCode.SASL_AUTHENTICATION_FAILED, message)

@@ -1,0 +1,61 @@
+"""Who a broker is to its peers, and the users that its settings name."""
+
+from dataclasses import replace
+
+from floodmark.client.tls import TlsError, certificate_as_seen
+from floodmark.config.broker import BrokerConfig
+from floodmark.config.security import ANONYMOUS, Security
+from floodmark.config.security_settings import PLAIN, SCRAM_MECHANISMS
+from floodmark.config.subjects import user_of
+from floodmark.errors import FloodmarkError
+from floodmark.host.interface import Host
+from floodmark.metadata.image import Image
+from floodmark.metadata.records import Record, SetUser
+from floodmark.protocol.scram import MIN_ITERATIONS, SALT_BYTES, verifier_of
+
+
+def own_principal(config: BrokerConfig) -> str:
+    """Also finds out, before any peer does, whether its certificate would be accepted."""
+    tls, login = config.security.as_peer.tls, config.security.as_peer.login
+    try:
+        seen = tls and certificate_as_seen(replace(tls, checks_host=False).as_client, tls.as_server)
+    except TlsError as error:
+        raise FloodmarkError(
+            f"Brokers could not connect to each other with this certificate: {error}. "
+            "ssl.truststore.location must have the authority that signed ssl.keystore.location, "
+            "and for mutual TLS the certificate must be one for clients too."
+        ) from None
+    if login:
+        return f"User:{login.user}"
+    if not seen:
+        return ANONYMOUS
+    rules = config.security.guards[config.inter_broker_listener].rules
+    if user := user_of(seen["subject"], rules):
+        return f"User:{user}"
+    raise FloodmarkError(
+        "None of ssl.principal.mapping.rules fits this broker's certificate. End them with DEFAULT."
+    )
+
+
+def create_own_users(security: Security, host: Host, image: Image) -> list[Record]:
+    """This is how a cluster gets its first user. One that exists is never changed."""
+    logins = {
+        login.user: login.password.encode()
+        for guard in security.guards.values()
+        for login in guard.logins
+        if not (login.mechanism == PLAIN and guard.plain_passwords)
+    }
+    records: list[Record] = []
+    for user, password in logins.items():
+        known = image.access.users.get(user, [])
+        if known and not any(each.accepts(password) for each in known):
+            raise FloodmarkError(
+                f"The cluster has the user {user!r} with another password than sasl.jaas.config. "
+                "Correct the password, or give this broker a new username."
+            )
+        if missing := [each for each in SCRAM_MECHANISMS if not image.access.verifier(user, each)]:
+            made = [
+                verifier_of(m, password, host.secret(SALT_BYTES), MIN_ITERATIONS) for m in missing
+            ]
+            records.append(SetUser(user, [*known, *made]))
+    return records
