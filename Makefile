@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait for other processes, so a few workers pay even on two cores.
 WORKERS ?= 3
 
-.PHONY: up demo test lint bench compat mutants soak
+.PHONY: up demo test lint bench compat mutants fuzz soak drill
 
 up: .venv/runs
 	$(BIN)/floodmark up $(ARGS)
@@ -32,6 +32,13 @@ compat: .venv/tests
 
 mutants: .venv/tests
 	$(BIN)/python -m tests.sim.mutants
+
+fuzz: .venv/tests
+	$(BIN)/pip install -q --disable-pip-version-check atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+drill: .venv/tests
+	$(BIN)/python -m soak.drill
 
 soak: .venv/tests
 	$(BIN)/python -m soak $(ARGS)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from floodmark.config.broker_settings import ALIASES, BROKER_SETTINGS
 from floodmark.config.foreign import REFUSED
+from floodmark.config.security import UNSUPPORTED
 from floodmark.config.setting import LONG_MAX, Setting
 from floodmark.config.topic import BROKER_NAME_OF, CLUSTER_WIDE, TOPIC_SETTINGS
 
@@ -69,8 +70,7 @@ A broker refuses to start where ignoring a setting would weaken safety or securi
 | Setting | Refused because |
 | --- | --- |
 {refused}
-| An SSL or SASL listener | Floodmark has neither TLS nor SASL yet |
-| Several `log.dirs` | A broker keeps its data in one directory |
+| On a secure listener: {unsupported} | It would be weaker than you asked |
 | `process.roles=controller` | There is no controller process |
 | `process.roles=broker` or several quorum nodes, and no store | The broker would be on its own |
 """
@@ -87,6 +87,7 @@ def render() -> str:
         topic=topic_table(effective=True),
         inert=topic_table(effective=False),
         cluster_wide=", ".join(f"`{key}`" for key in CLUSTER_WIDE),
+        unsupported=", ".join(f"`{key}`" for key in UNSUPPORTED),
         refused="\n".join(
             f"| `{key}`{f', unless `{harmless}`' if harmless else ''} | Floodmark cannot {what} |"
             for key, (harmless, what) in REFUSED.items()

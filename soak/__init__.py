@@ -1,1 +1,1 @@
-"""`floodmark verify` against real brokers and a ZooKeeper ensemble, under random faults."""
+"""`floodmark verify` against real brokers and a ZooKeeper ensemble, in network namespaces."""

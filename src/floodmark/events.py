@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import msgspec
 
 Level = Literal["info", "warning", "error"]
+UNCLEAN_ELECTION = "unclean election"
 
 
 class Event(msgspec.Struct, frozen=True, tag=True):

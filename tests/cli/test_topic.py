@@ -43,5 +43,5 @@ def test_usage_and_addresses(tmp_path):
     assert "KEY=VALUE" in fail("topic", "create", "t", "--config", "x", status=2)
     assert "not an address" in fail("topic", "list", "-b", "host:port")
     assert "floodmark up" in fail("topic", "list", "-b", f"127.0.0.1:{free_ports(1)[0]}")
-    (tmp_path / "client").write_text("security.protocol = ssl\r\n")
-    assert "asks for SSL" in fail("topic", "list", "--command-config", tmp_path / "client")
+    (tmp_path / "client").write_text("security.protocol = sasl_ssl\r\n")
+    assert "takes a login" in fail("topic", "list", "--command-config", tmp_path / "client")

@@ -56,8 +56,8 @@ def test_an_advertised_listener_without_a_host_is_left_to_the_broker():
     [
         ("node.id=1 broker.id=2", "same setting"),
         ("node.id=one", "node.id cannot be 'one'"),
-        ("log.dirs=a,b", "exactly one"),
-        ("log.dirs=", "exactly one"),
+        ("log.dirs=a,a/b", "Keep them apart"),
+        ("log.dirs=", "no directory"),
         ("metadata.store=m.db zookeeper.connect=z:2181", "both set"),
         ("zookeeper.connect=zk://z:2181", "HOST:PORT"),
         ("replica.fetch.wait.max.ms=10000", "not below"),
@@ -69,11 +69,18 @@ def test_an_advertised_listener_without_a_host_is_left_to_the_broker():
         ("advertised.listeners=PLAINTEXT://0.0.0.0:9092", "no client can connect"),
         ("advertised.listeners=OTHER://a:1", "listeners has only PLAINTEXT"),
         ("inter.broker.listener.name=OTHER", "listeners has only PLAINTEXT"),
-        ("listeners=SSL://:9093", "neither TLS nor SASL"),
-        ("listeners=A://:1 listener.security.protocol.map=A:SASL_PLAINTEXT", "neither TLS"),
-        ("authorizer.class.name=Standard", "check what clients may do"),
-        ("zookeeper.set.acl=true", "ACLs"),
-        ("zookeeper.ssl.client.enable=true", "TLS"),
+        ("listeners=SSL://:9093", "Set ssl.keystore.location"),
+        (
+            "listeners=A://:1 listener.security.protocol.map=A:SASL_PLAINTEXT",
+            "log in to each other",
+        ),
+        ("authorizer.class.name=my.Own", "StandardAuthorizer"),
+        ("authorizer.class.name=StandardAuthorizer", "would be anonymous"),
+        ("listeners=SSL://:1 ssl.keystore.type=JKS", "only PEM"),
+        ("listeners=SSL://:1 ssl.keystore.location=none.pem", "Cannot use none.pem"),
+        ("listeners=SSL://:1 ssl.cipher.suites=X", "weaker than you asked"),
+        ("listeners=SASL_PLAINTEXT://:1 sasl.enabled.mechanisms=GSSAPI", "Use PLAIN or"),
+        ("zookeeper.set.acl=true", "no identity"),
         ("zookeeper.ssl.client.enabled=true", "Did you mean zookeeper.ssl.client.enable"),
         ("min.insync.replica=2", "Did you mean min.insync.replicas"),
         ("MIN_INSYNC_REPLICAS=2", "Did you mean min.insync.replicas"),
@@ -96,6 +103,7 @@ def test_a_quorum_is_only_ignored_once_there_is_a_store():
 def test_warnings_name_keys_and_never_values():
     config = parse("ssl.key.password=hunter2 num.io.threads=8 my.plugin.token=hunter2")
     assert config.warnings == (
-        "These Kafka settings have no effect on Floodmark: num.io.threads, ssl.key.password.",
+        "These Kafka settings have no effect on Floodmark: num.io.threads.",
+        "No listener uses these settings: ssl.key.password.",
         "These are not broker settings, and are ignored: my.plugin.token.",
     )

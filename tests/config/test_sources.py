@@ -48,7 +48,8 @@ def test_kafkas_stock_file_makes_a_standalone_broker(load):
     assert config.standalone
     assert config.listeners == (Endpoint("PLAINTEXT", "", 9092),)
     assert config.advertised_listeners == (Endpoint("PLAINTEXT", "localhost", 9092),)
-    without_effect, closed = config.warnings
+    without_effect, closed, exposed = config.warnings
+    assert "0.0.0.0:9092 is open beyond this machine without authentication" in exposed
     assert "num.io.threads" in without_effect and "log.retention" not in without_effect
     assert "CONTROLLER" in closed
 

@@ -113,7 +113,8 @@ class Recorder(ExitStack):
         if not isinstance(item, Struct):
             return str(item)
         names = ("name", "topic", "group_id", "resource_name", "key", "member_id", "api_key")
-        names += ("transactional_id", "first_offset", "topic_name")
+        names += ("transactional_id", "first_offset", "topic_name", "user", "mechanism")
+        names += ("pattern_type", "principal", "operation")
         names += ("partition_index", "partition", "partition_id", "index", "source")
         return "/".join(self._alias(str(getattr(item, n))) for n in names if hasattr(item, n))
 

@@ -12,9 +12,11 @@ from tests.differential import consumer_cases, transaction_cases  # noqa: F401
 from tests.differential.cases import CASES, generated
 from tests.differential.known import KNOWN
 from tests.differential.recorder import Recorder
+from tests.differential.security_cases import differences_in_rights
 from tests.support.apache_kafka import KafkaCluster
 from tests.support.cluster import Cluster
 from tests.support.programs import CHECKOUT
+from tests.support.rights import OPEN_UNTIL_NAMED
 
 SETTINGS = {
     "group.initial.rebalance.delay.ms": 0,
@@ -22,6 +24,7 @@ SETTINGS = {
     "transaction.state.log.num.partitions": 2,
     "group.consumer.heartbeat.interval.ms": 5000,
     "min.insync.replicas": 1,
+    **OPEN_UNTIL_NAMED,
 }
 AT_ONCE = {
     "group.consumer.assignment.interval.ms": 0,
@@ -74,6 +77,7 @@ def test_every_difference_is_documented(tmp_path):
                         unknown.append(
                             f"{name} v{version} {path}: {mine!r}, Kafka {kafkas!r} <- {request}"
                         )
+        unknown += differences_in_rights(ours, theirs)
     assert not unknown, "\n".join(line[:420] for line in unknown)
     assert used == set(KNOWN)
     for key, (kind, *_) in HANDLERS.items():

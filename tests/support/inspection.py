@@ -15,13 +15,13 @@ class Inspection:
     def port(self, broker):
         return int(self.address(broker).rpartition(":")[2])
 
-    def wire(self, broker=1):
-        return Wire(self.port(broker))
+    def wire(self, broker=1, **options):
+        return Wire(self.port(broker), **options)
 
     def group(self, name):
         return self.target.run(lambda admin: describe_group(admin, name))
 
     def listed(self, topic, via=1):
         """Its partitions, as one broker's Metadata has them."""
-        target = Target(parse_servers(self.address(via)))
+        target = Target(parse_servers(self.address(via)), credentials=self._credentials)
         return target.run(lambda admin: admin.metadata([topic])).topics[0].partitions

@@ -39,8 +39,10 @@ def values_in(records):
 
 
 class Wire:
-    def __init__(self, port):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=60)
+    def __init__(self, port, source="127.0.0.1", tls=None):
+        self.socket = socket.create_connection(("127.0.0.1", port), 60, (source, 0))
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._replies = self.socket.makefile("rb")
         self._sent = 0

@@ -24,7 +24,17 @@ def server_command(main, data, settings):
     } | settings
     (data / "zoo.cfg").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     jvm = [require_program("java"), "-Xmx200m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
-    return [*jvm, "-cp", str(JAR), f"org.apache.zookeeper.server.{main}", str(data / "zoo.cfg")]
+    # Debian's jar names too few of the libraries that TLS takes.
+    path = ":".join(map(str, [JAR, *JAR.parent.glob("netty-*[a-z].jar")]))
+    return [*jvm, "-cp", path, f"org.apache.zookeeper.server.{main}", str(data / "zoo.cfg")]
+
+
+def tls_settings(key, authorities):
+    return {
+        "serverCnxnFactory": "org.apache.zookeeper.server.NettyServerCnxnFactory",
+        "ssl.keyStore.location": key,
+        "ssl.trustStore.location": authorities,
+    }
 
 
 def is_serving(host, port):
@@ -35,10 +45,15 @@ def is_serving(host, port):
 
 
 class ZooKeeper:
-    def __init__(self, data):
-        (self._port,) = free_ports(1)
+    def __init__(self, data, authority=None):
+        """With an authority, it also has a port for TLS, where clients must show a certificate."""
+        self._port, tls_port = free_ports(2)
+        self.tls_address = f"127.0.0.1:{tls_port}"
         self.address = f"127.0.0.1:{self._port}"
         where = {"clientPortAddress": "127.0.0.1", "clientPort": self._port}
+        if authority:
+            where |= tls_settings(authority.issue("zookeeper"), authority.file)
+            where |= {"secureClientPortAddress": "127.0.0.1", "secureClientPort": tls_port}
         self._command = server_command("ZooKeeperServerMain", data, where)
         self._log = data / "server.log"
         self._process = None

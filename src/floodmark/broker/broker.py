@@ -8,6 +8,7 @@ from functools import partial
 from floodmark import events
 from floodmark.broker.listeners import Listeners
 from floodmark.broker.membership import Membership
+from floodmark.broker.meter import Meter
 from floodmark.broker.peers import PeerWatch
 from floodmark.broker.services import Services
 from floodmark.config.broker import BrokerConfig
@@ -36,6 +37,8 @@ class Broker:
         self, config: BrokerConfig, host: Host, store: MetadataStore, emit: events.EventSink
     ) -> None:
         self._store = store
+        meter = Meter() if config.metrics_listener else None
+        emit = meter.counting(emit) if meter else emit
         self._journal = Journal(
             host,
             store,
@@ -46,7 +49,7 @@ class Broker:
         self._context = Context(config, host, self._journal, Tasks(self._fail), emit, self._fail)
         self._membership = Membership(self._context, store)
         self._peers = PeerWatch(self._context, self._membership)
-        self.services = Services(self._context, self._membership)
+        self.services = Services(self._context, self._membership, meter)
         self._listeners = Listeners(self.services)
         self._ending = asyncio.Event()
         self._failure: BaseException | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -16,8 +17,9 @@ from floodmark.groups.shard import Shard
 from floodmark.host.interface import Bytes
 from floodmark.metadata.model import Topic
 from floodmark.metadata.topics import find_partition, find_topic
-from floodmark.protocol.acls import CLUSTER_NAME, Kind, Operation
+from floodmark.protocol.acls import CLUSTER_NAME, OPERATIONS_ON, Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import OFFSET_FOR_LEADER_EPOCH, WRITE_TXN_MARKERS
 from floodmark.protocol.refusal import refusal
 from floodmark.protocol.schema import Api, Req, Resp
 from floodmark.protocol.wire import encode_response
@@ -39,14 +41,7 @@ _DENIED = {
     Kind.CLUSTER: ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
     Kind.TRANSACTIONAL_ID: ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
-_OPERATIONS = {
-    kind: [Operation[name] for name in f"DESCRIBE DESCRIBE_CONFIGS ALTER_CONFIGS {more}".split()]
-    for kind, more in {
-        Kind.TOPIC: "READ WRITE CREATE DELETE ALTER",
-        Kind.GROUP: "READ DELETE",
-        Kind.CLUSTER: "CREATE ALTER CLUSTER_ACTION IDEMPOTENT_WRITE",
-    }.items()
-}
+_ALSO_FOR_BROKERS = (OFFSET_FOR_LEADER_EPOCH, WRITE_TXN_MARKERS)  # As in Kafka.
 
 Needs = Mapping[Kind, Operation]
 OPEN: Needs = {}
@@ -77,6 +72,8 @@ class Line(Protocol):
     def call_finished(self) -> None: ...
 
     def drop(self, reason: str) -> None: ...
+
+    def turn_away(self, reason: str) -> None: ...
 
 
 @dataclass(slots=True, eq=False)
@@ -112,8 +109,11 @@ class Call:
         """The operation is the one that the API declares for this kind, unless given."""
         if operation is None and kind not in self.needs and Kind.CLUSTER in self.needs:
             return True  # A right to the cluster, which has been checked, covers its parts.
-        operation = operation or self.needs[kind]
-        return self.broker.context.authorizer.allows(self.who, operation, kind, name)
+        allows = partial(self.broker.context.authorizer.allows, self.who)
+        return allows(operation or self.needs[kind], kind, name) or (
+            self.api in _ALSO_FOR_BROKERS
+            and allows(Operation.CLUSTER_ACTION, Kind.CLUSTER, CLUSTER_NAME)
+        )
 
     @property
     def who(self) -> Identity:
@@ -138,7 +138,7 @@ class Call:
 
     def operations(self, kind: Kind, name: str = CLUSTER_NAME) -> int:
         """One bit for each that this client may do."""
-        return sum(1 << each for each in _OPERATIONS[kind] if self.may(kind, name, each))
+        return sum(1 << each for each in OPERATIONS_ON[kind] if self.may(kind, name, each))
 
     def refuse(self, request: Struct, error: ApiError) -> Any:
         return refusal(self.api.response, request, error.code)

@@ -33,6 +33,7 @@ from floodmark.protocol.generated import (
 from floodmark.protocol.wire import decode_request, encode_request, peek_request
 
 MAX_WAITING_CALLS = 256
+LINGER_MS = 500
 BYTES_PER_ELEMENT = 300  # What a decoded element and its share of the reply take, roughly.
 MAX_UNREAD_BYTES = 64 * 1024  # Received while no further request may start.
 
@@ -76,6 +77,8 @@ class ClientConnection(asyncio.BufferedProtocol):
             self.services.context.emit(ConnectionDropped(self.peer, str(exc)))
         self._abandon_calls()
         self._warden.forget(self)
+        # With TLS this object is part of a cycle, and its buffer must not wait for the collector.
+        self._frames = FrameBuffer(0)
 
     def close(self) -> None:
         """Replies that are already written still go out."""
@@ -86,6 +89,13 @@ class ClientConnection(asyncio.BufferedProtocol):
         if not self._closed:
             self.services.context.emit(ConnectionDropped(self.peer, reason))
             self.close()
+
+    def turn_away(self, reason: str) -> None:
+        """Some clients overlook a last reply if the connection ends right behind it."""
+        self.services.context.emit(ConnectionDropped(self.peer, reason))
+        self._abandon_calls()
+        self._transport.pause_reading()
+        self.services.clock.call_later(LINGER_MS, self._transport.close)
 
     # For the warden
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import resource
 import signal
 import sys
@@ -11,9 +12,11 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from floodmark.broker.broker import Broker
 from floodmark.config.broker import BrokerConfig
-from floodmark.events import Event, Level
+from floodmark.events import Event, SettingsWarning
 from floodmark.host.system import system_host
 from floodmark.metadata.stores.interface import MetadataStore
 
@@ -33,7 +36,7 @@ def run_broker(config: BrokerConfig) -> None:
 def prepare(config: BrokerConfig) -> BrokerConfig:
     """Readies this process, and fits the settings to its limits."""
     for warning in config.warnings:
-        _log(config, "warning", warning)
+        log_event(config, SettingsWarning(warning))
     gc.freeze()  # Modules never become garbage, and scanning them would add to every pause.
     # Connections must never take the files that logs need.
     return replace(config, max_connections=min(config.max_connections, _allow_open_files() // 2))
@@ -45,11 +48,27 @@ async def run_until_signal(broker: Broker) -> None:
         loop.add_signal_handler(number, broker.stop)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         loop.add_signal_handler(signal.SIGHUP, broker.stop)
+    services = broker.services
+    if services.meter and (where := services.config.metrics_listener):
+        from floodmark.broker.monitor import Monitor
+
+        Monitor(where, services, services.meter).start()
     await broker.run()
 
 
 def log_event(config: BrokerConfig, event: Event) -> None:
-    _log(config, event.level, event.describe())
+    now, text, broker = datetime.now(), event.describe(), config.broker_id
+    if config.logs_json:
+        time = now.astimezone().isoformat(timespec="milliseconds")
+        facts = {"time": time, "level": event.level, "broker": broker, "message": text}
+        line = json.dumps(facts | {"event": msgspec.to_builtins(event)})
+    else:
+        line = (
+            f"{now.isoformat(' ', 'milliseconds')} {event.level.upper():7} broker {broker}: {text}"
+        )
+    # A full disk or a closed terminal must not keep the broker from handing over.
+    with suppress(OSError):
+        print(line, file=sys.stderr)
 
 
 def new_store(config: BrokerConfig) -> MetadataStore:
@@ -61,8 +80,7 @@ def new_store(config: BrokerConfig) -> MetadataStore:
         )
     from floodmark.metadata.stores.sqlite import SqliteStore
 
-    path = Path(config.metadata_store or config.log_dirs[0] / "metadata.db")
-    return SqliteStore(path, config.session_timeout_ms)
+    return SqliteStore(Path(config.metadata_file), config.session_timeout_ms)
 
 
 def _allow_open_files() -> int:
@@ -73,10 +91,3 @@ def _allow_open_files() -> int:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return wanted if allowed == resource.RLIM_INFINITY else allowed
-
-
-def _log(config: BrokerConfig, level: Level, text: str) -> None:
-    time = datetime.now().isoformat(sep=" ", timespec="milliseconds")
-    # A full disk or a closed terminal must not keep the broker from handing over.
-    with suppress(OSError):
-        print(f"{time} {level.upper():7} broker {config.broker_id}: {text}", file=sys.stderr)

@@ -39,14 +39,14 @@ class Services:
     groups: Coordinator
     transactions: TransactionCoordinator
 
-    def __init__(self, context: Context, membership: Membership) -> None:
+    def __init__(self, context: Context, membership: Membership, meter: Meter | None) -> None:
         self.context = context
         self.config = context.config
         self.clock = context.host.clock
         self.membership = membership
         self.enrolment = Enrolment(context)
         self.warden = Warden(context)
-        self.meter: Meter | None = None  # Only where somebody may ask for metrics.
+        self.meter = meter  # Only where somebody may ask for metrics.
         self.decoy_key = context.host.secret(32)
         self.serving = asyncio.Event()
         self._producer_ids_issued = 0
@@ -55,6 +55,15 @@ class Services:
     @property
     def image(self) -> Image:
         return self.context.journal.image
+
+    @property
+    def why_unready(self) -> str:
+        """Empty while clients may be sent here."""
+        if self.context.stopping or not self.serving.is_set():
+            return "it is stopping" if self.context.stopping else "it is starting"
+        if (me := self.membership.registration) and me.fenced:
+            return f"it is fenced: {me.fenced}"
+        return "" if any(self.replicas.volumes.usable()) else "its disks are full"
 
     async def refresh(self) -> None:
         """Learn what other brokers already know, if that is quick; else go on with what we have."""

@@ -120,6 +120,10 @@ class Warden:
         return bool(self._queue) or self.used > self._limit
 
     @property
+    def is_half_full(self) -> bool:
+        return self.used > self._limit // 2
+
+    @property
     def reply_allowance(self) -> int:
         return max(self._room // 2, SMALL_BYTES)
 

@@ -11,6 +11,7 @@ from floodmark.errors import FloodmarkError
 
 COMMANDS = (
     *("up", "broker", "topic", "produce", "consume", "group", "cluster"),
+    *("user", "acl", "metadata"),
     *("explain", "audit", "losses", "tradeoffs", "verify", "simulate", "fault", "ui", "demo"),
 )
 

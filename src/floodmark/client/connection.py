@@ -177,6 +177,7 @@ class Connection(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._frames = FrameBuffer(0)
         if isinstance(exc, TlsError):
             self._fail(TlsError, str(exc))
         self._fail(ConnectionResetError, f"{self.peer} closed the connection")

@@ -41,6 +41,7 @@ class TlsLayer(asyncio.BufferedProtocol):
         self.buffer_updated(0)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._space = memoryview(b"")
         self._protocol.connection_lost(self._failure or exc)
 
     def get_buffer(self, sizehint: int) -> memoryview:

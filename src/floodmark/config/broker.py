@@ -90,6 +90,11 @@ class BrokerConfig:
     def standalone(self) -> bool:
         return self.zookeeper_connect is None and self.metadata_store is None
 
+    @property
+    def metadata_file(self) -> PurePath:
+        """Unless it uses ZooKeeper."""
+        return PurePath(self.metadata_store or self.log_dirs[0] / "metadata.db")
+
     @classmethod
     def parse(cls, values: Mapping[str, str]) -> Self:
         values = normalise(values)

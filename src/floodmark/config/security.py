@@ -14,7 +14,7 @@ from floodmark.config.subjects import Rule, parse_rules
 ANONYMOUS = "User:ANONYMOUS"
 
 # Ignoring these would leave a secure listener weaker than its owner believes.
-_UNSUPPORTED = (
+UNSUPPORTED = (
     *("ssl.cipher.suites", "ssl.engine.factory.class", "ssl.keystore.key"),
     *("ssl.truststore.certificates", "sasl.server.callback.handler.class"),
     *("principal.builder.class", "connections.max.reauth.ms"),
@@ -98,7 +98,7 @@ def _guard(name: str, protocol: str, text: Mapping[str, str], foreign: Mapping[s
     }
     for key, value in {**foreign, **own}.items():
         is_ours = not key.lower().startswith("listener.name.")
-        if is_ours and key.endswith(_UNSUPPORTED) and value not in ("", "0"):
+        if is_ours and key.endswith(UNSUPPORTED) and value not in ("", "0"):
             raise SettingError(
                 f"{key} is set, but Floodmark does not support it, and will not open {name} "
                 "weaker than you asked. Remove the setting."

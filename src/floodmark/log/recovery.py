@@ -18,7 +18,7 @@ from floodmark.log import checkpoint
 from floodmark.log.checkpoint import Checkpoint, load_checkpoint, numbered_files, remove_checkpoints
 from floodmark.log.log import Log
 from floodmark.log.origin import Origin, load_origin, save_origin
-from floodmark.log.segment import SegmentSummary, remove_segments, segment_path
+from floodmark.log.segment import DamageError, SegmentSummary, remove_segments, segment_path
 from floodmark.protocol.batch import HEADER_BYTES, is_intact, read_header
 
 _READ_BYTES = 1 << 20
@@ -37,7 +37,13 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
     sizes = {base: file_size(disk, segment_path(directory, base)) for base in bases}
     log = Log(disk, directory, config, _usable_checkpoint(disk, directory, origin, sizes), origin)
     checked_from = len(log.segments) - 1
-    _scan(log, sizes)
+    try:
+        _scan(log, sizes)
+    except DamageError:
+        # An index had to be rebuilt, and met damage in what the checkpoint vouched for.
+        log.close()
+        remove_checkpoints(disk, directory)
+        return open_log(disk, directory, config, save_damaged)
     if len(log.segments) > 1 and log.segments[-1].summary.size == 0:
         log.segments.pop().release()  # Other replicas may not roll here.
     last, used = log.segments[-1].summary, {segment.base_offset for segment in log.segments}

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from floodmark.config.throttles import ALL_BROKERS, THROTTLED_REPLICAS
+from floodmark.events import UNCLEAN_ELECTION
 from floodmark.metadata import records, transitions
 from floodmark.metadata.access import Access
 from floodmark.metadata.ledger import Ledger, Loss, of_election
@@ -180,7 +181,7 @@ class Image:
                 return replace(state, reports=(*state.reports, record.report))
             case records.ElectBestLog():
                 cause = (
-                    "unclean election"
+                    UNCLEAN_ELECTION
                     if record.unclean
                     else "the most complete log after unclean restarts"
                 )

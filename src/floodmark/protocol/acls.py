@@ -42,6 +42,18 @@ class Operation(IntEnum):
     TWO_PHASE_COMMIT = 15
 
 
+OPERATIONS_ON = {
+    kind: [Operation[name] for name in names.split()]
+    for kind, names in {
+        Kind.TOPIC: "READ WRITE CREATE DELETE ALTER DESCRIBE DESCRIBE_CONFIGS ALTER_CONFIGS",
+        Kind.GROUP: "READ DELETE DESCRIBE DESCRIBE_CONFIGS ALTER_CONFIGS",
+        Kind.CLUSTER: "CREATE ALTER DESCRIBE CLUSTER_ACTION DESCRIBE_CONFIGS ALTER_CONFIGS "
+        "IDEMPOTENT_WRITE",
+        Kind.TRANSACTIONAL_ID: "WRITE DESCRIBE",
+    }.items()
+}
+
+
 class Permission(IntEnum):
     ANY = 1
     DENY = 2

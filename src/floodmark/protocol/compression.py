@@ -26,10 +26,19 @@ class Compression(IntEnum):
 class Allowance:
     """What all the batches of one request may decompress to, together."""
 
-    __slots__ = ("remaining",)
+    __slots__ = ("is_reduced", "remaining")
 
-    def __init__(self) -> None:
-        self.remaining = MAX_DECOMPRESSED_BYTES
+    def __init__(self, *, is_reduced: bool = False) -> None:
+        self.is_reduced = is_reduced
+        self.remaining = MAX_DECOMPRESSED_BYTES // (4 if is_reduced else 1)
+
+    def refusal(self) -> ApiError:
+        if self.is_reduced:  # An error that every client retries.
+            return ApiError(ErrorCode.REQUEST_TIMED_OUT, "Too little memory to decompress it now.")
+        return ApiError(
+            ErrorCode.MESSAGE_TOO_LARGE,
+            f"The request decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes. Send less.",
+        )
 
 
 def compress(
@@ -58,12 +67,12 @@ def decompress(codec: int, data: memoryview, allowance: Allowance | None = None)
         return data
     allowance = allowance or Allowance()
     limit, allowance.remaining = allowance.remaining, 0  # A failure may have cost as much.
-    plain = _decompress(codec, data, limit)
+    plain = _decompress(codec, data, limit, allowance)
     allowance.remaining = limit - len(plain)
     return plain
 
 
-def _decompress(codec: int, data: memoryview, limit: int) -> memoryview:
+def _decompress(codec: int, data: memoryview, limit: int, allowance: Allowance) -> memoryview:
     import cramjam  # Only brokers that meet a compressed batch pay for loading it.
 
     try:
@@ -81,10 +90,7 @@ def _decompress(codec: int, data: memoryview, limit: int) -> memoryview:
             case Compression.ZSTD:
                 return memoryview(cramjam.zstd.decompress(data, max_output_size=limit))
     except cramjam.OutputLimitExceededError:
-        raise ApiError(
-            ErrorCode.MESSAGE_TOO_LARGE,
-            f"The request decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes. Send less.",
-        ) from None
+        raise allowance.refusal() from None
     except (cramjam.DecompressionError, ValueError) as error:
         raise ApiError(
             ErrorCode.INVALID_RECORD,

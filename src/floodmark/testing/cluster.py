@@ -151,8 +151,8 @@ class Cluster(Observer):
     def timeline(self) -> str:
         """Every fault and all that the brokers logged, in order of time."""
         text = self._supervisor.log_file.read_text() + self.logs()
-        entries = re.split(r"(?m)^(?=[0-9]{4}-[0-9]{2}-[0-9]{2} )", text)
-        return "".join(sorted(entries, key=lambda entry: entry.split(" ", 2)[:2]))
+        entries = re.split(r'(?m)^(?=[0-9]{4}-[0-9]{2}-[0-9]{2} |\{"time")', text)
+        return "".join(sorted(entries, key=lambda entry: re.findall("[0-9]+", entry[:40])[:7]))
 
     def reset(self) -> None:
         """Makes it a new, empty and healthy cluster at the same addresses. Make new clients."""

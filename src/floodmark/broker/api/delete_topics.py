@@ -46,6 +46,8 @@ async def _delete(call: Call, result: Result, deadline_ms: int) -> None:
         # As in Kafka, the right to delete in the cluster covers every topic.
         if not call.may(Kind.CLUSTER, operation=Operation.DELETE):
             name = key if isinstance(key, str) else find_topic(image, key).name
+            if call.may(Kind.TOPIC, name, Operation.DESCRIBE):
+                find_topic(image, name)  # It may learn that there is none.
             if not call.may(Kind.TOPIC, name):
                 raise ApiError(ErrorCode.TOPIC_AUTHORIZATION_FAILED, "It takes the DELETE right.")
         topic = find_topic(image, key)

@@ -103,7 +103,7 @@ class _Write:
 
     def __init__(self, call: Call, request: ProduceRequest, permits: dict[int, Permit]) -> None:
         self._permits = permits
-        self._allowance = Allowance()
+        self._allowance = Allowance(is_reduced=call.broker.warden.is_half_full)
         self._call = call
         self._request = request
         self._response = ProduceResponse()

@@ -18,7 +18,7 @@ def sasl_handshake(
         return wire.SaslHandshakeResponse(ErrorCode.ILLEGAL_SASL_STATE)
     if request.mechanism not in offered:
         call.reply(wire.SaslHandshakeResponse(ErrorCode.UNSUPPORTED_SASL_MECHANISM, offered))
-        call.line.drop(f"it asks for {request.mechanism[:40]!r}; see sasl.enabled.mechanisms")
+        call.line.turn_away(f"it asks for {request.mechanism[:40]!r}; see sasl.enabled.mechanisms")
         return None
     host = broker.context.host
     visitor.exchange = Exchange(host, visitor.guard, request.mechanism, broker.decoy_key)
@@ -43,7 +43,7 @@ async def sasl_authenticate(call: Call, request: wire.SaslAuthenticateRequest) -
         # A name that nobody has may be a password that was typed in the wrong place.
         user = exchange.claimed_user
         is_real = user in broker.image.access.users or user in visitor.guard.plain_passwords
-        call.line.drop(f"a wrong password for {user!r}" if is_real else "an unknown user")
+        call.line.turn_away(f"a wrong password for {user!r}" if is_real else "an unknown user")
         return
     if exchange.is_done:
         visitor.log_in(exchange.claimed_user)

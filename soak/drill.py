@@ -1,0 +1,105 @@
+"""Follows docs/operations.md word for word, under `floodmark verify`. Needs root, and Debian.
+
+Each machine has its own network, host name, and overlay on the system's folders, so nothing stays.
+"""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from soak.network import Network
+from soak.stand_in import enter
+from tests.support.programs import CHECKOUT
+
+MACHINES = ("admin", "m1", "m2", "m3")
+BLOCK_LIMIT_S = 300
+WRITING_S = 4  # Between two sections.
+_BOOT = """
+set -e
+hostname {name}
+mkdir $DRILL/{name}; mount -t tmpfs disk $DRILL/{name}; cd $DRILL/{name}
+git -C {checkout} ls-files -z | tar -C {checkout} --null -T - -cf clone.tar
+cp /etc/resolv.conf .
+for top in etc var opt usr root; do
+  mkdir $top $top.work
+  mount -t overlay -o lowerdir=/$top,upperdir=$top,workdir=$top.work overlay /$top
+done
+cp resolv.conf /etc/
+rm -rf ~/floodmark; mkdir ~/floodmark; tar -C ~/floodmark -xf clone.tar
+printf '127.0.0.1 localhost\n{hosts}' >> /etc/hosts
+for name in ssh scp systemctl; do
+  echo "exec python3 /root/floodmark/soak/stand_in.py $name \"\\$@\"" > /usr/local/bin/$name
+  chmod +x /usr/local/bin/$name
+done
+echo $$ > $DRILL/{name}.pid; echo up; exec sleep infinity
+"""
+
+
+def sections():
+    """Each title, with its blocks and the machines that they name."""
+    for text in (CHECKOUT / "docs/operations.md").read_text().split("\n## ")[1:]:
+        if blocks := re.findall(r"(?s)```sh\n# On (.*?)\n(.*?)```", text):
+            yield text.partition("\n")[0], [(re.split(", | and ", on), s) for on, s in blocks]
+
+
+def boot(network, name):
+    hosts = "".join(f"{address} {host}\n" for host, address in network.addresses.items())
+    script = _BOOT.format(name=name, checkout=CHECKOUT, hosts=hosts)
+    command = network.on(name, "unshare", "--mount", "--uts", "bash", "-c", script)
+    assert subprocess.Popen(command, stdout=subprocess.PIPE).stdout.readline() == b"up\n"
+
+
+def shell(machine, script, *, online=False):
+    """Only installing reaches this machine's network."""
+    way_in = [each for each in enter(machine) if not (online and each == "--net")]
+    return [*way_in, "bash", "-lc", f"cd; set -eo pipefail\n{script}"]
+
+
+def follow(folder):
+    verify = None
+    for title, blocks in sections():
+        print(f"== {title}", flush=True)
+        for machines, script in blocks:
+            commands = (shell(each, script, online=title == "Install") for each in machines)
+            for process in [subprocess.Popen(each, stdin=subprocess.DEVNULL) for each in commands]:
+                if process.wait(BLOCK_LIMIT_S):
+                    sys.exit(f"This failed on one of {machines}:\n{script}")
+        if title == "Set up":
+            check = "exec floodmark verify --topic orders --duration 3000 --timeout 180 --json"
+            with (folder / "verify.log").open("w") as log:
+                verify = subprocess.Popen(shell("admin", check), stdout=subprocess.PIPE, stderr=log)
+        if verify:
+            time.sleep(WRITING_S)
+    assert verify.poll() is None, "verify ended early"
+    verify.send_signal(signal.SIGINT)
+    report = json.loads(verify.communicate(timeout=BLOCK_LIMIT_S)[0])
+    print(json.dumps(report, indent=2))
+    crashed = any("Traceback" in log.read_text() for log in folder.glob("*.log"))
+    return verify.returncode == 0 and not crashed
+
+
+def main():
+    if os.geteuid() or not all(map(shutil.which, ("ip", "nsenter", "apt-get"))):
+        sys.exit("The drill needs root, and Debian with iproute2.")
+    if os.getpid() != 1:  # As the first process of a namespace, its end is that of all the others.
+        isolated = ["unshare", "--pid", "--kill-child", "--mount-proc", sys.executable]
+        os.execvp("unshare", [*isolated, "-m", "soak.drill"])
+    folder = Path(tempfile.mkdtemp(prefix="floodmark-drill-"))
+    os.environ["DRILL"] = str(folder)
+    print(f"Logs are in {folder}.", flush=True)
+    subprocess.run(["mount", "-t", "tmpfs", "names", "/run"], check=True)  # For the namespaces.
+    with Network(MACHINES) as network:
+        for name in MACHINES:
+            boot(network, name)
+        sys.exit(not follow(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,192 @@
+"""A broker's state and counts, as Prometheus metrics."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import accumulate
+from typing import TypeVar
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+from floodmark import events
+from floodmark.broker.meter import LATENCY_BOUNDS_MS, Meter
+from floodmark.broker.services import Services
+from floodmark.groups.offsets import is_of_live_topic
+from floodmark.metadata.model import NO_LEADER
+from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest
+from floodmark.replication.links import Links
+
+LAG_LIMIT_MS = 2000
+_LATEST = -1
+_COUNTED_EVENTS = {
+    "leader_elections": (events.BecameLeader, "Times that it began to lead a partition."),
+    "damage_found": (events.DamageFound, "Damaged places found in its logs."),
+    "damage_repaired": (events.DamageRepaired, "Of those, the ones mended from a peer."),
+    "connections_dropped": (events.ConnectionDropped, "Closed for a limit or a failed login."),
+}
+
+Place = tuple[str, int]
+F = TypeVar("F", CounterMetricFamily, GaugeMetricFamily)
+
+
+def _one(kind: type[F], name: str, meaning: str, value: float) -> F:
+    return kind(f"floodmark_{name}", meaning, value)
+
+
+def _many(
+    kind: type[F], name: str, meaning: str, labels: str, rows: Iterable[tuple[object, ...]]
+) -> F:
+    """Each row has the labels' values, and then the number."""
+    family = kind(f"floodmark_{name}", meaning, labels=labels.split())
+    for *named, value in rows:
+        assert isinstance(value, int)
+        family.add_metric(list(map(str, named)), value)
+    return family
+
+
+class Metrics:
+    def __init__(self, broker: Services, meter: Meter) -> None:
+        self._broker = broker
+        self._meter = meter
+        self._links = Links(broker.context, "metrics")
+
+    async def gather(self) -> list[Metric]:
+        found = [*self._traffic(), *self._happenings(), *self._process()]
+        if self._broker.serving.is_set():
+            found += [*self._partitions(), *await self._disks(), await self._lag()]
+        return found
+
+    def _traffic(self) -> Iterator[Metric]:
+        meter, topics = self._meter, self._broker.image.topics
+        meter.keep_only(topics)
+        for name, meaning, counts in (
+            ("produced_bytes", "Appended for producers.", meter.bytes_in),
+            ("produced_records", "Appended for producers.", meter.records_in),
+            ("fetched_bytes", "Sent to consumers.", meter.bytes_out),
+        ):
+            rows = ((topics[id].name, count) for id, count in counts.items())
+            yield _many(CounterMetricFamily, name, meaning, "topic", rows)
+        latency = HistogramMetricFamily(
+            "floodmark_request_seconds", "From a request to its reply, waits too.", labels=["api"]
+        )
+        bounds = [*(str(ms / 1000) for ms in LATENCY_BOUNDS_MS), "+Inf"]
+        for api, counts_by_bound in meter.latencies.items():
+            buckets = list(zip(bounds, accumulate(counts_by_bound), strict=True))
+            latency.add_metric([api], buckets, meter.total_ms[api] / 1000)
+        yield latency
+
+    def _happenings(self) -> Iterator[Metric]:
+        meter = self._meter
+        for name, meaning, count in (
+            ("isr_shrinks", "In partitions that it leads.", meter.isr_shrinks),
+            ("isr_expansions", "In partitions that it leads.", meter.isr_expansions),
+            ("unclean_elections", "Those that it won.", meter.unclean_elections),
+            *((n, text, meter.events[kind]) for n, (kind, text) in _COUNTED_EVENTS.items()),
+        ):
+            yield _one(CounterMetricFamily, name, meaning, count)
+
+    def _process(self) -> Iterator[Metric]:
+        broker, warden = self._broker, self._broker.warden
+        for name, meaning, value in (
+            ("ready", "1 while /ready says so.", not broker.why_unready),
+            (
+                "store_reachable",
+                "0 while metadata cannot change.",
+                not broker.context.journal.trouble,
+            ),
+            ("connections", "Of clients and peers.", len(warden.accounts)),
+            ("connection_memory_bytes", "Bounded by queued.max.request.bytes.", warden.used),
+        ):
+            yield _one(GaugeMetricFamily, name, meaning, value)
+
+    def _partitions(self) -> Iterator[Metric]:
+        image, me = self._broker.image, self._broker.config.broker_id
+        counts: Counter[str] = Counter()
+        for topic, _, state in image.partitions():
+            counts["offline"] += state.leader == NO_LEADER
+            if state.leader == me:
+                counts["led"] += 1
+                counts["behind"] += len(state.isr) < state.factor
+                counts["stuck"] += len(state.isr) < image.min_isr(topic, state)
+        losses = sum(each.is_serious for each in image.ledger.losses.values())
+        for name, meaning, value in (
+            ("brokers_running", "In the cluster.", len(image.running_brokers())),
+            ("offline_partitions", "Without a leader, in the cluster.", counts["offline"]),
+            ("ledger_entries", "Possible and certain losses, in the cluster.", losses),
+            ("led_partitions", "Those that it leads.", counts["led"]),
+            ("under_replicated_partitions", "Of those, with a short ISR.", counts["behind"]),
+            ("under_min_isr_partitions", "Of those, unable to commit.", counts["stuck"]),
+        ):
+            yield _one(GaugeMetricFamily, name, meaning, value)
+
+    async def _disks(self) -> list[Metric]:
+        replicas = self._broker.replicas
+        spaces = [(each, *await replicas.volumes.space(each)) for each in replicas.volumes]
+        sizes = (
+            (topic.name, sum(each.log.size for each in held.values() if each.log))
+            for id, held in replicas.by_topic.items()
+            if (topic := self._broker.image.topics.get(id))
+        )
+        gauge, repairs = GaugeMetricFamily, replicas.repairs
+        return [
+            _many(gauge, "log_bytes", "Of its replicas.", "topic", sizes),
+            *(
+                _many(gauge, f"disk_{name}", meaning, "directory", rows)
+                for name, meaning, rows in (
+                    ("bytes", "The file system.", [(v.path, n) for v, n, _ in spaces if n >= 0]),
+                    ("free_bytes", "Usable.", [(v.path, n) for v, _, n in spaces if n >= 0]),
+                    ("failed", "1 if out of use.", [(v.path, bool(v.trouble)) for v, *_ in spaces]),
+                )
+            ),
+            _one(gauge, "damaged_segments", "Awaiting repair.", len(repairs.suspects)),
+            _one(
+                CounterMetricFamily, "scrubbed_bytes", "Checked for damage.", repairs.checked_bytes
+            ),
+        ]
+
+    async def _lag(self) -> Metric:
+        image = self._broker.image
+        commits = [
+            (key.group, (key.topic, key.partition), commit.offset)
+            for shard in self._broker.groups.update().values()
+            for entry in (shard.entries.values() if shard.is_loaded else ())
+            for key, commit in entry.offsets.items()
+            if is_of_live_topic(image, key, commit)
+        ]
+        by_leader: dict[int, dict[str, dict[int, None]]] = {}
+        for _, (topic, index), _ in commits:
+            for state in image.topics_by_name[topic].partitions[index : index + 1]:
+                by_leader.setdefault(state.leader, {}).setdefault(topic, {})[index] = None
+        ends: dict[Place, int] = {}
+        for leader, wanted in by_leader.items():
+            ends |= await self._ends(leader, wanted)
+        lags: Counter[tuple[str, str]] = Counter()
+        unknown = {(group, place[0]) for group, place, _ in commits if place not in ends}
+        for group, place, offset in commits:
+            if (group, place[0]) not in unknown:  # A partial sum would look like good news.
+                lags[group, place[0]] += max(ends[place] - offset, 0)
+        rows = ((*labels, lag) for labels, lag in lags.items())
+        meaning = "Offsets behind, for groups that it coordinates."
+        return _many(GaugeMetricFamily, "group_lag", meaning, "group topic", rows)
+
+    async def _ends(self, leader: int, wanted: Mapping[str, Iterable[int]]) -> dict[Place, int]:
+        shapes = ListOffsetsRequest
+        topics = [
+            shapes.ListOffsetsTopic(name, [shapes.ListOffsetsPartition(i, -1, _LATEST) for i in of])
+            for name, of in wanted.items()
+        ]
+        with suppress(OSError):
+            async with self._broker.clock.timeout(LAG_LIMIT_MS):
+                reply = await self._links.ask(leader, LIST_OFFSETS, shapes(-1, topics=topics))
+            return {
+                (topic.name, each.partition_index): each.offset
+                for topic in reply.topics
+                for each in topic.partitions
+                if not each.error_code
+            }
+        return {}

@@ -1,0 +1,175 @@
+"""floodmark acl add|list|remove"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from typing import Any
+
+import click
+
+from floodmark.admin import access
+from floodmark.admin.client import Target
+from floodmark.cli.options import TEXT, confirm, json_option, yes_option
+from floodmark.cli.output import print_json, print_table
+from floodmark.cli.remote import talks_to_cluster
+from floodmark.errors import FloodmarkError
+from floodmark.protocol.acls import (
+    CLUSTER_NAME,
+    OPERATIONS_ON,
+    WILDCARD,
+    Acl,
+    Filter,
+    Kind,
+    Operation,
+    Pattern,
+    Permission,
+)
+
+_COLUMNS = ("resource", "name", "pattern", "principal", "host", "operation", "permission")
+_VOCABULARIES: tuple[Any, ...] = (Kind, None, Pattern, None, None, Operation, Permission)
+
+
+def _word(member: Kind | Pattern | Operation | Permission) -> str:
+    return member.name.lower().replace("_", "-")
+
+
+_OPERATIONS = {
+    _word(each): each
+    for each in Operation
+    if each == Operation.ALL or any(each in some for some in OPERATIONS_ON.values())
+}
+
+
+@dataclass
+class _Choice:
+    user: tuple[str, ...]
+    operation: tuple[str, ...]
+    topic: tuple[str, ...]
+    group: tuple[str, ...]
+    transactional_id: tuple[str, ...]
+    cluster: bool
+    prefixed: bool
+    deny: bool
+    host: str | None
+
+    @property
+    def principals(self) -> list[str]:
+        return [name if name.startswith("User:") else f"User:{name}" for name in self.user]
+
+    @property
+    def operations(self) -> list[Operation]:
+        return [_OPERATIONS[each] for each in self.operation]
+
+    @property
+    def resources(self) -> list[tuple[Kind, str, Pattern]]:
+        named = {
+            Kind.TOPIC: self.topic,
+            Kind.GROUP: self.group,
+            Kind.TRANSACTIONAL_ID: self.transactional_id,
+        }
+        pattern = Pattern.PREFIXED if self.prefixed else Pattern.LITERAL
+        found = [(kind, name, pattern) for kind, names in named.items() for name in names]
+        return found + [(Kind.CLUSTER, CLUSTER_NAME, Pattern.LITERAL)] * self.cluster
+
+    def acls(self) -> list[Acl]:
+        if not (self.user and self.operation and self.resources):
+            raise click.UsageError(
+                "Give --user, --operation, and one of --topic, --group, --transactional-id and "
+                "--cluster."
+            )
+        if self.prefixed and any(name.endswith(WILDCARD) for _, name, _ in self.resources):
+            raise click.UsageError("With --prefixed, write the prefix without *.")
+        pairs = list(product(self.resources, self.operations))
+        apt = [(on, op) for on, op in pairs if op in (Operation.ALL, *OPERATIONS_ON[on[0]])]
+        for on, op in pairs:
+            if all(on != each for each, _ in apt) or all(op != each for _, each in apt):
+                choices = ", ".join(map(_word, OPERATIONS_ON[on[0]]))
+                raise click.UsageError(f"A {_word(on[0])} has no {_word(op)}. Use {choices}.")
+        permission = Permission.DENY if self.deny else Permission.ALLOW
+        return [
+            Acl(*on, principal, self.host or WILDCARD, op, permission)
+            for principal, (on, op) in product(self.principals, apt)
+        ]
+
+    def find(self, target: Target, *, by_effect: bool) -> list[Acl]:
+        def is_about(acl: Acl, kind: Kind, name: str, pattern: Pattern) -> bool:
+            widen = by_effect and pattern == Pattern.LITERAL
+            return Filter(kind, name, Pattern.MATCH if widen else pattern).selects(acl)
+
+        wanted = Filter(host=self.host, permission=Permission.DENY if self.deny else Permission.ANY)
+        return sorted(
+            acl
+            for acl in target.run(lambda admin: access.list_acls(admin, wanted))
+            if (not self.user or acl.principal in self.principals)
+            and (not self.operation or acl.operation in self.operations)
+            and (not self.resources or any(is_about(acl, *on) for on in self.resources))
+        )
+
+
+def _choice_options(command: Callable[..., None]) -> Callable[..., None]:
+    def names(flag: str, meaning: str) -> Any:
+        return click.option(flag, type=TEXT, multiple=True, metavar="NAME", help=meaning)
+
+    operations = click.Choice(list(_OPERATIONS), case_sensitive=False)
+    options = [
+        names("--user", "* is every user. This and the next four may be repeated."),
+        click.option("--operation", type=operations, multiple=True),
+        names("--topic", "* is every topic."),
+        names("--group", "* is every group."),
+        names("--transactional-id", "* is every id."),
+        click.option("--cluster", is_flag=True, help="The cluster itself."),
+        click.option("--prefixed", is_flag=True, help="The names of resources are prefixes."),
+        click.option("--deny", is_flag=True, help="A denial, which beats any permission."),
+        click.option("--host", type=TEXT, metavar="IP", help="Only from this address."),
+        json_option,
+        talks_to_cluster(),
+    ]
+    return reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+
+def _show(acls: list[Acl], as_json: bool) -> None:
+    rows = [
+        [_word(words(v)) if words else v for words, v in zip(_VOCABULARIES, each, strict=True)]
+        for each in acls
+    ]
+    if as_json:
+        print_json([dict(zip(_COLUMNS, row, strict=True)) for row in rows])
+    else:
+        print_table([column.upper() for column in _COLUMNS], rows)
+
+
+@click.group()
+def acl() -> None:
+    """Manage what users may do."""
+
+
+@acl.command()
+@_choice_options
+def add(target: Target, as_json: bool, **chosen: Any) -> None:
+    """Allow or deny each operation on each resource that has it."""
+    acls = _Choice(**chosen).acls()
+    target.run(lambda admin: access.add_acls(admin, acls))
+    _show(acls, as_json)
+
+
+@acl.command("list")
+@_choice_options
+def list_acls(target: Target, as_json: bool, **chosen: Any) -> None:
+    """Show the ACLs. For a resource, also the prefixes and wildcards that cover it."""
+    _show(_Choice(**chosen).find(target, by_effect=True), as_json)
+
+
+@acl.command()
+@yes_option
+@_choice_options
+def remove(target: Target, as_json: bool, yes: bool, **chosen: Any) -> None:
+    """Remove the ACLs that have all that is named."""
+    choice = _Choice(**chosen)
+    if not (choice.user or choice.resources):
+        raise click.UsageError("Give --user or a resource.")
+    if not (acls := choice.find(target, by_effect=False)):
+        raise FloodmarkError("No ACL is like that. `floodmark acl list` shows them.")
+    _show(acls, as_json)
+    confirm(f"Remove these {len(acls)} ACL(s)?", yes=yes)
+    target.run(lambda admin: access.remove_acls(admin, acls))

@@ -1,0 +1,100 @@
+"""Users, ACLs, and which rights each API takes."""
+
+from floodmark.broker.call import HANDLERS
+from floodmark.protocol import generated as api
+from floodmark.protocol.acls import OPERATIONS_ON, Acl, Filter, Kind, Operation, Pattern
+from floodmark.protocol.extensions import FIRST_KEY
+from tests.differential.cases import case
+from tests.differential.recorder import Recorder
+from tests.support import rights
+from tests.support.programs import wait_until
+
+
+@case
+def a_login_where_none_is_asked(t):
+    t.ask(api.SASL_HANDSHAKE, api.SaslHandshakeRequest("PLAIN"))
+    t.ask(api.SASL_AUTHENTICATE, api.SaslAuthenticateRequest(b"\0a\0b"))
+
+
+@case
+def users(t):
+    alter, describe = api.AlterUserScramCredentialsRequest, api.DescribeUserScramCredentialsRequest
+    name, asked = t.prefix, describe([describe.UserName(t.prefix)])
+
+    def new(user=name, mechanism=1, iterations=4096):
+        return alter.ScramCredentialUpsertion(user, mechanism, iterations, b"salt", bytes(32))
+
+    def gone(mechanism=1):
+        return alter.ScramCredentialDeletion(name, mechanism)
+
+    def await_and_show(count):
+        def infos():
+            return t.quietly(api.DESCRIBE_USER_SCRAM_CREDENTIALS, asked).results[0].credential_infos
+
+        wait_until(lambda: len(infos()) == count, "the user")
+        t.ask(api.DESCRIBE_USER_SCRAM_CREDENTIALS, asked)
+
+    for deletions, upsertions, count in (
+        *(([], [bad], 0) for bad in (new(""), new(mechanism=0), new(iterations=1))),
+        *(([], [new(iterations=99_999)], 0), ([gone()], [], 0), ([], [new(), new()], 0)),
+        *(([], [new()], 1), ([], [new(mechanism=2)], 2), ([gone()], [], 1), ([gone(2)], [], 0)),
+    ):
+        t.ask(api.ALTER_USER_SCRAM_CREDENTIALS, alter(deletions, upsertions))
+        await_and_show(count)
+    t.ask(api.DESCRIBE_USER_SCRAM_CREDENTIALS, describe(asked.users * 2))
+
+
+@case
+def acls(t):
+    exact = Acl(Kind.TOPIC, f"{t.prefix}-a", Pattern.LITERAL, "User:a", "*", Operation.READ, 3)
+    prefix = exact._replace(name=t.prefix, pattern=Pattern.PREFIXED, principal="User:b")
+
+    def await_count(count):
+        request = api.DescribeAclsRequest(*Filter())
+        wait_until(lambda: len(t.quietly(api.DESCRIBE_ACLS, request).resources) == count, "ACLs")
+
+    for each in (exact, exact, prefix, exact._replace(name=""), exact._replace(principal="a")):
+        t.ask(api.CREATE_ACLS, api.CreateAclsRequest([api.CreateAclsRequest.AclCreation(*each)]))
+    await_count(2)
+    by_effect = Filter(Kind.TOPIC, exact.name, Pattern.MATCH)
+    for wanted in (
+        *(Filter(), by_effect, Filter(name=exact.name), Filter(pattern=Pattern.PREFIXED)),
+        *(Filter(principal="User:b"), Filter(operation=Operation.ALL), Filter(Kind.GROUP)),
+    ):
+        t.ask(api.DESCRIBE_ACLS, api.DescribeAclsRequest(*wanted))
+    for wanted in (Filter(Kind.GROUP), by_effect):
+        t.ask(
+            api.DELETE_ACLS,
+            api.DeleteAclsRequest([api.DeleteAclsRequest.DeleteAclsFilter(*wanted)]),
+        )
+    await_count(0)
+
+
+def differences_in_rights(ours, theirs):
+    """With no right, with each one alone, and with all but each one."""
+    every = [(kind, each) for kind, operations in OPERATIONS_ON.items() for each in operations]
+    trials = {"nothing": []}
+    for right in every:
+        trials[f"only {right}"] = [right]
+        trials[f"all but {right}"] = [each for each in every if each != right]
+    mine, kafkas = (_verdicts(cluster, trials) for cluster in (ours, theirs))
+    assert len({frozenset(each) for each in mine.values()}) > 4
+    return [f"{key}: {mine[key]}, Kafka {kafkas[key]}" for key in mine if mine[key] != kafkas[key]]
+
+
+def _verdicts(cluster, trials):
+    # Nothing is there to delete, and nobody may make it. Rights come before existence anyway.
+    absent, verdicts = ("rights-absent", bytes(16)), {}
+    with Recorder(cluster, "rights", None) as t:
+        topic, group = t.topic(), t.group()
+        for trial, granted in trials.items():
+            rights.allow(cluster, granted)
+            for kind in (handler.api for key, handler in HANDLERS.items() if key < FIRST_KEY):
+                request = rights.request_for(
+                    kind, absent if kind is api.DELETE_TOPICS else topic, group
+                )
+                with cluster.wire(source=rights.STRANGER) as wire:
+                    reply = wire.ask(kind, request, rights.version_of(kind))
+                verdicts[kind.name, trial] = rights.denials_in(reply)
+    rights.open_up(cluster)
+    return verdicts

@@ -1,0 +1,169 @@
+"""What must hold for any bytes. Seeded tests and the fuzzer both call these."""
+
+import ctypes
+import random
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from floodmark.config.topic import TopicConfig
+from floodmark.host.system import SystemDisk
+from floodmark.log.flush import Flush
+from floodmark.log.recovery import open_log
+from floodmark.log.segment import DamageError
+from floodmark.protocol import extensions, generated, scan
+from floodmark.protocol.batch import (
+    HEADER_BYTES,
+    is_intact,
+    read_header,
+    seal,
+    stamp,
+    validate_produced,
+)
+from floodmark.protocol.codec import MalformedMessageError, reader_for, writer_for
+from floodmark.protocol.compression import Allowance, Compression
+from floodmark.protocol.errors import ApiError
+from floodmark.protocol.records import Record, build_batch, read_records
+from floodmark.protocol.schema import Api
+from tests.support.messages import examples
+
+MESSAGES = [
+    (api, kind, version)
+    for api in (*vars(generated).values(), *vars(extensions).values())
+    if isinstance(api, Api)
+    for kind in (api.request, api.response)
+    for version in range(api.min_version, api.max_version + 1)
+]
+
+
+def codec(data):
+    """Bytes are refused as malformed, or are a message that survives being written again."""
+    api, kind, version = MESSAGES[int.from_bytes(data[:2]) % len(MESSAGES)]
+    shape = kind, version, version >= api.flexible_since
+    try:
+        message, *_ = reader_for(*shape)(memoryview(data)[2:], 0)
+    except MalformedMessageError:
+        return "refused"
+    again = b"".join(writer_for(*shape)(message, bytearray()))
+    assert reader_for(*shape)(memoryview(again), 0)[:2] == (message, len(again))
+    return "accepted"
+
+
+def codec_samples():
+    for number, message in enumerate(MESSAGES):
+        yield from (number.to_bytes(2) + data for _, data in examples(*message, 1))
+
+
+def batch(data):
+    """A batch is refused with an error code, or any reader can read it. Both scans agree."""
+    given = bytearray(data)
+    if len(given) >= HEADER_BYTES:
+        header = read_header(given)
+        # With no spare byte behind it, so that a sanitizer sees a read beyond the end.
+        exact = memoryview(
+            (ctypes.c_ubyte * (len(given) - HEADER_BYTES)).from_buffer_copy(given, HEADER_BYTES)
+        ).cast("B")
+        arguments = exact, header.record_count, header.base_timestamp, bool(header.crc & 1)
+        assert scan.scan(*arguments) == scan.scan_in_python(*arguments)
+        if header.leader_epoch % 8:  # Or the checksum would stop nearly all.
+            header.size = len(given)
+            seal(given, header)
+    (allowance := Allowance()).remaining = 1 << 20
+    try:
+        header = validate_produced(
+            memoryview(given),
+            max_bytes=1 << 20,
+            require_keys=False,
+            allow_zstd=True,
+            allowance=allowance,
+        )
+    except ApiError:
+        return "refused"
+    assert is_intact(given, read_header(given))
+    records = list(read_records(given))
+    assert [each.offset for each in records] == list(range(header.record_count))
+    return "accepted"
+
+
+def batch_samples():
+    records = [Record(0, 5, b"k", b"v" * 9, [("h", b"x"), ("n", None)]), Record(1, -1, None, None)]
+    for compression in Compression:
+        for numbers in ({}, {"producer_id": 1, "producer_epoch": 0, "base_sequence": 0}):
+            yield bytes(build_batch(records, compression=compression, **numbers))
+
+
+class _HastyDisk(SystemDisk):
+    def sync(self, path):
+        """No power is lost here, and fsync would take most of the time."""
+
+
+_CONFIG = TopicConfig.resolve({"segment.bytes": "1024", "index.interval.bytes": "200"})
+
+
+def recovery(data):
+    """However a log's files are damaged, it opens, and serves only what was written, in place.
+
+    The input is the log's length, where it has a checkpoint, and then five bytes for each damage.
+    """
+    count, checkpoint_at = data[:2].ljust(2, b"\0")
+    with tempfile.TemporaryDirectory() as name:
+        written = _write_log(folder := Path(name), count % 24, checkpoint_at % 32)
+        for at in range(2, min(len(data) - 4, 40), 5):
+            _damage(sorted(folder.iterdir()), *data[at : at + 5])
+        log = open_log(_HastyDisk(), folder, _CONFIG, lambda *_: None)
+        assert log.end_offset <= len(written)
+        outcome = "accepted" if log.end_offset == len(written) else "refused"
+        for offset, expected in enumerate(written[: log.end_offset]):
+            with suppress(DamageError):  # Below a checkpoint, damage is found on reading.
+                found = log.locate(offset, below=log.end_offset, max_bytes=1, at_least_one=True)
+                # The epoch alone has no checksum. Comparing with a leader finds a wrong one.
+                assert _without_epoch(log.read(found, offset)) == _without_epoch(expected)
+        log.close()
+        assert open_log(_HastyDisk(), folder, _CONFIG, None).end_offset == log.end_offset
+    return outcome
+
+
+def _without_epoch(batch):
+    return batch[:12] + batch[16:]
+
+
+def _write_log(folder, count, checkpoint_at):
+    log, written = open_log(_HastyDisk(), folder, _CONFIG, None), []
+    for offset in range(count):
+        if offset == checkpoint_at:
+            (flush := Flush(log, checkpoint=True)).run()
+            flush.finish()
+        numbers = {"producer_id": offset % 2, "producer_epoch": 0, "base_sequence": offset // 2}
+        made = build_batch([Record(0, offset, None, b"%d" % offset * 50)], **numbers)
+        stamp(made, header := read_header(made), offset, offset // 5)
+        log.append(made, header)
+        written.append(bytes(made))
+    log.close()
+    return written
+
+
+def _damage(paths, which, how, high, low, value):
+    if not paths:
+        return
+    path = paths[which % len(paths)]
+    old = path.read_bytes()
+    at = (high << 8 | low) % (len(old) + 1)
+    if how % 6 == 5:
+        path.unlink()
+        return
+    other = paths[value % len(paths)].read_bytes()
+    one, run = bytes([value]), bytes(value)
+    tails = [one + old[at + 1 :], b"", run + old[at + value :], other, other + old[at:]]
+    path.write_bytes(old[:at] + tails[how % 6])
+
+
+def recovery_samples():
+    chance = random.Random(0)
+    return (chance.randbytes(size) for size in (2, 7, 12, 22) for _ in range(8))
+
+
+PROPERTIES = {
+    "codec": (codec, codec_samples),
+    "batch": (batch, batch_samples),
+    "recovery": (recovery, recovery_samples),
+}

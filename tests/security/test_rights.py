@@ -1,0 +1,95 @@
+"""Every API checks rights, and by Kafka's rules."""
+
+import pytest
+
+import floodmark.broker.api  # noqa: F401
+from floodmark.broker.call import HANDLERS
+from floodmark.protocol import extensions as own
+from floodmark.protocol import generated as api
+from floodmark.protocol.acls import Kind, Operation
+from tests.support import requests as make
+from tests.support.cluster import Cluster
+from tests.support.rights import (
+    OPEN_UNTIL_NAMED,
+    STRANGER,
+    allow,
+    denials_in,
+    request_for,
+    version_of,
+)
+from tests.support.wire import fetch_request
+
+SECRET = "classified"
+# They tell nothing beyond the brokers' addresses and versions, as in Kafka.
+OPEN_TO_ALL = {"ApiVersions", "SaslHandshake", "SaslAuthenticate", "DescribeCluster", "Identify"}
+# They leave out what the asker may not see.
+LISTINGS = {"ListGroups", "ListTransactions", "ListLosses", "ListChanges", "DescribeReplicas"}
+LISTINGS |= {"SketchPartition"}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """With a topic, a group, a transaction and a ledger entry that all have the secret name."""
+    with Cluster(brokers=1, config=OPEN_UNTIL_NAMED) as cluster:
+        cluster.create_topic(SECRET)
+        cluster.kill(1)
+        cluster.start()
+        cluster.wait_for_leader(SECRET, 0)
+        with cluster.wire() as wire:
+            cluster.topic = (
+                SECRET,
+                wire.ask(api.METADATA, api.MetadataRequest(None)).topics[0].topic_id,
+            )
+            for key_type in (0, 1):
+                wire.ask(api.FIND_COORDINATOR, api.FindCoordinatorRequest("", key_type, [SECRET]))
+            for kind, request in (
+                (api.OFFSET_COMMIT, make.commit(SECRET, cluster.topic, 0)),
+                (api.INIT_PRODUCER_ID, api.InitProducerIdRequest(SECRET, 60_000)),
+            ):
+                cluster.wait_until(
+                    "a coordinator",
+                    lambda kind=kind, request=request: repr(wire.ask(kind, request)),
+                    lambda reply: "error_code=0" in reply,
+                )
+        yield cluster
+
+
+def ask(cluster, kind, **options):
+    request = request_for(kind, cluster.topic, SECRET)
+    if kind in (own.LIST_LOSSES, api.LIST_GROUPS, api.LIST_TRANSACTIONS):
+        request = kind.request()
+    with cluster.wire(**options) as wire:
+        return wire.ask(kind, request, version_of(kind))
+
+
+@pytest.mark.parametrize("handler", HANDLERS.values(), ids=lambda handler: handler.api.name)
+def test_a_client_without_rights_gets_nothing_from_any_api(cluster, handler):
+    kind = handler.api
+    assert bool(handler.needs) != (kind.name in OPEN_TO_ALL)
+    allow(cluster, [])
+    reply = ask(cluster, kind, source=STRANGER)
+    if kind.name in OPEN_TO_ALL:
+        assert SECRET not in repr(reply)
+    elif kind.name in LISTINGS:
+        tell_tale = "replicas=[1]" if kind is own.SKETCH_PARTITION else SECRET
+        assert tell_tale in repr(ask(cluster, kind))
+        assert tell_tale not in repr(reply)
+    else:
+        assert denials_in(reply), reply
+
+
+def test_without_a_right_to_the_cluster_nobody_can_pose_as_a_follower(cluster):
+    allow(cluster, [(Kind.TOPIC, Operation.ALL), (Kind.CLUSTER, Operation.ALTER)])
+    request = fetch_request(SECRET, 0)
+    request.replica_id = 2
+    with cluster.wire(source=STRANGER) as wire:
+        assert wire.fetch(SECRET, 0).error_code == 0
+        assert denials_in(wire.ask(api.FETCH, request, 12))
+
+
+def test_a_listing_of_all_topics_has_only_those_allowed(cluster):
+    for rights, names in (([], []), ([(Kind.TOPIC, Operation.WRITE)], [SECRET])):
+        allow(cluster, rights)
+        with cluster.wire(source=STRANGER) as wire:
+            topics = wire.ask(api.METADATA, api.MetadataRequest(None)).topics
+        assert [each.name for each in topics if not each.is_internal] == names
