@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def enter(machine):
-    holder = Path(os.environ["DRILL"], f"{machine}.pid").read_text()
+    holder = Path(os.environ["DRILL"], f"{machine}.pid").read_text().strip()
     return ["nsenter", "--target", holder, "--mount", "--uts", "--net"]
 
 

@@ -79,7 +79,6 @@ def test_under_a_memory_cap(start_cluster):
     assert load.report.acknowledged and not load.report.anomalies
     peak = re.search(r"VmHWM:\s+([0-9]+)", Path(f"/proc/{cluster.pid(1)}/status").read_text())
     assert int(peak[1]) * 1024 < CAP_BYTES
-    print("PEAK", peak[1])
 
 
 def test_idle_and_half_sent_connections_are_closed_but_not_waiting_ones(start_cluster):
