@@ -1,119 +1,72 @@
-"""Floodmark and Apache Kafka in turn: three brokers each, the same client and the same settings."""
+"""Apache Kafka and Floodmark in turn: three brokers each, the same clients and settings."""
 
 import argparse
 import compileall
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-import psutil
-from confluent_kafka import Producer, libversion
+from confluent_kafka import libversion
 
-from floodmark.admin.offsets import LATEST, list_offsets
-from floodmark.admin.topics import delete_topic
+from bench import loads
+from bench.systems import brokers_of, floodmark, kafka, resident_mb, summary
 from floodmark.cli.output import note, print_table
+from floodmark.protocol import generated as api
 from floodmark.protocol.scan import NATIVE
 from tests.support import apache_kafka
-from tests.support.cluster import Cluster
 from tests.support.commands import running
-from tests.support.programs import CHECKOUT, free_ports
+from tests.support.programs import CHECKOUT, free_ports, wait_until
+from tests.support.wire import Wire, batch_of
 
-RECORD_BYTES = 1024
-PARTITIONS = 3
-CLIENT = {
-    "acks": "all",
-    "enable.idempotence": True,
-    "linger.ms": 5,
-    "log_level": 3,
-    "queue.buffering.max.kbytes": 65536,
-    "delivery.report.only.error": True,
+FIRST = "produce 1 KiB"
+WARM_UP = 8  # Rounds of the first load on a cluster. Each later load has a quarter as many.
+LOADS = {
+    FIRST: partial(loads.produce, size=1024),
+    "produce 100 B": partial(loads.produce, size=100),
+    "produce lz4": partial(loads.produce, size=1024, settings={"compression.type": "lz4"}),
+    "consume": partial(loads.consume, size=1024),
+    "one-record requests": partial(loads.produce, size=100, settings=loads.ONE_AT_A_TIME),
+    "flush.messages=1": partial(loads.produce_flushed, size=100),
 }
-# What kafka-server-start.sh passes.
-KAFKA_JVM = (
-    *("-Xms1g", "-Xmx1g", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"),
-    *("-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"),
-    "-XX:MaxInlineLevel=15",
-)
-# Floodmark frees a deleted topic's page cache at once, so let Kafka do so too.
-KAFKA_SETTINGS = {"log.segment.delete.delay.ms": 0, "log.initial.task.delay.ms": 0}
-
-MEASURES = {
-    "throughput": ("Produce, MB/s", "{:.0f}"),
-    "cpu": ("Brokers' CPU, s per GB", "{:.2f}"),
-    "memory": ("Idle broker, MB resident", "{:.0f}"),
-    "start": ("Three brokers ready, s", "{:.2f}"),
-    "failover": ("kill -9 to new leader, s", "{:.3f}"),
+# Each run starts a JVM, and so there are fewer. The brokers are warm by then.
+JAVA_LOADS = {
+    "Java produce 1 KiB": partial(loads.java_produce, size=1024, records=400_000),
+    "Java produce 100 B": partial(loads.java_produce, size=100, records=2_000_000),
+    "Java consume": partial(loads.java_consume, size=1024),
 }
+SHOWN = {"one-record requests": ["records/s"], "flush.messages=1": ["records/s"]}
+SHOWN[FIRST] = ["MB/s", "CPU s/GB", "MB resident"]
 
 
-def brokers_of(cluster):
-    return [psutil.Process(cluster.pid(id)) for id in cluster.brokers]
+def first_write(port, topic):
+    with Wire(port) as wire:
+        wait_until(lambda: not wire.produce(topic, batch_of(b"x")).error_code, "a write")
 
 
-def cpu_seconds(cluster):
-    return sum(sum(process.cpu_times()[:2]) for process in brokers_of(cluster))
+def floodmark_start():
+    with tempfile.TemporaryDirectory() as folder:
+        began, port = time.perf_counter(), free_ports(3)[0]
+        with running(Path(folder, "log"), "up", "--port", port, cwd=folder) as up:
+            up.wait_for("is ready")
+            with Wire(port) as wire:
+                shapes = api.CreateTopicsRequest
+                placed = [shapes.CreatableReplicaAssignment(0, [1, 2, 3])]
+                wire.ask(api.CREATE_TOPICS, shapes([shapes.CreatableTopic("t", -1, -1, placed)]))
+            first_write(port, "t")
+            return {"s": time.perf_counter() - began}
 
 
-def produce_round(cluster, topic, records):
-    cluster.create_topic(topic, partitions=PARTITIONS, replication_factor=3)
-    failures = []
-    report = {"on_delivery": lambda error, _: failures.append(error)}
-    producer = Producer({"bootstrap.servers": cluster.bootstrap_servers, **CLIENT, **report})
-    value = os.urandom(RECORD_BYTES)
-    for partition in range(PARTITIONS):  # Connections and the producer id are not measured.
-        producer.produce(topic, value, partition=partition)
-    producer.flush()
-
-    began, cpu_before = time.perf_counter(), cpu_seconds(cluster)
-    for number in range(records):
-        while True:
-            try:
-                producer.produce(topic, value, None, number % PARTITIONS)
-                break
-            except BufferError:
-                producer.poll(0.002)
-    producer.flush()
-    elapsed, cpu = time.perf_counter() - began, cpu_seconds(cluster) - cpu_before
-
-    async def count_and_delete(admin):
-        ends = await list_offsets(admin, await admin.metadata([topic]), LATEST)
-        await delete_topic(admin, topic)
-        return sum(ends.values())
-
-    stored = cluster.target.run(count_and_delete)
-    assert not failures and stored == records + PARTITIONS, (failures[:1], stored)
-    size = records * RECORD_BYTES
-    return size / 1e6 / elapsed, cpu / (size / 1e9)
-
-
-def failover_round(cluster, topic):
-    cluster.create_topic(topic, assignments=[[1, 2, 3]])
-    cluster.wait_for_isr(topic)
-    cluster.wait_for_leader(topic, broker=1)
-    began = time.perf_counter()
-    cluster.kill(1)
-    while cluster.listed(topic, via=2)[0].leader_id not in (2, 3):
-        time.sleep(0.002)
-    elapsed = time.perf_counter() - began
-    cluster.start(1)
-    cluster.wait_for_isr(topic)
-    return elapsed
-
-
-def floodmark_start(folder):
-    """From the start of `floodmark up` to its word that the cluster is ready."""
-    folder.mkdir()
-    began = time.perf_counter()
-    with running(folder / "up.log", "up", "--port", free_ports(3)[0], cwd=folder) as up:
-        up.wait_for("is ready")
-        return time.perf_counter() - began
+def kafka_start(cluster):
+    first_write(cluster.port(1), cluster.create_topic("t", assignments=[[1, 2, 3]]))
+    return {"s": time.time() - min(each.create_time() for each in brokers_of(cluster))}
 
 
 def harness_start():
@@ -126,74 +79,90 @@ def harness_start():
     return float(subprocess.check_output([sys.executable, "-c", script]))
 
 
-@contextmanager
-def floodmark(folder, samples, rounds):
-    # As pip does on installing. PYTHONDONTWRITEBYTECODE would have every start compile it all.
-    compileall.compile_dir(CHECKOUT / "src", quiet=1)
-    samples["start"] = [floodmark_start(folder / f"start-{n}") for n in range(rounds)]
-    samples["harness"] = [harness_start() for _ in range(rounds)]
-    with Cluster() as cluster:
-        yield cluster
+def failover(cluster):
+    topic = cluster.create_topic(f"failover-{time.time_ns()}", assignments=[[1, 2, 3]])
+    cluster.wait_for_isr(topic)
+    cluster.wait_for_leader(topic, broker=1)
+    began = time.perf_counter()
+    cluster.kill(1)
+    while cluster.listed(topic, via=2)[0].leader_id not in (2, 3):
+        time.sleep(0.002)
+    elapsed = time.perf_counter() - began
+    cluster.start(1)
+    cluster.wait_for_isr(topic)
+    return {"s": elapsed}
 
 
-@contextmanager
-def kafka(folder, samples, rounds):
-    with apache_kafka.KafkaCluster(folder, jvm=KAFKA_JVM, settings=KAFKA_SETTINGS) as cluster:
-        samples["start"] = [time.time() - min(p.create_time() for p in brokers_of(cluster))]
-        yield cluster
+class Samples(defaultdict):
+    """By measure and unit."""
+
+    def __init__(self, system, options):
+        super().__init__(list)
+        self._system, self._options = system, options
+
+    def wants(self, title):
+        return re.search(self._options.only, title)
+
+    def take(self, title, load, *, warm_up=0, rounds=None):
+        for number in range(-warm_up, rounds or self._options.rounds) if self.wants(title) else ():
+            figures = load()
+            note(f"{self._system.__name__}, {title}: {next(iter(figures.values())):.3g}")
+            for unit in SHOWN.get(title, list(figures)[:1] + ["CPU s/GB"] * ("MB/s" in figures)):
+                if number >= 0:
+                    self[title, unit].append(figures[unit])
 
 
-def measure(system, options):
-    samples = {}
-    with (
-        tempfile.TemporaryDirectory(dir=options.dir) as folder,
-        system(Path(folder), samples, options.rounds) as cluster,
-    ):
-        produce = partial(produce_round, cluster)
-        produce("first", 100)
-        samples["memory"] = [process.memory_info().rss / 1e6 for process in brokers_of(cluster)]
-        results = []
-        for number in range(options.warm_up + options.rounds):
-            results.append(produce(f"round-{number}", options.records))
-            note(f"{system.__name__}: round {number + 1}, {results[-1][0]:.0f} MB/s")
-            time.sleep(1)  # Lets the deletion end outside the measurement.
-        samples["throughput"], samples["cpu"] = zip(*results[options.warm_up :], strict=True)
-        samples["failover"] = [failover_round(cluster, f"failover-{n}") for n in range(3)]
+def measure(system, options, kafkas=None):
+    samples, few = Samples(system, options), min(options.rounds, 3)
+    with tempfile.TemporaryDirectory() as folder, system(Path(folder)) as cluster:
+        if system is kafka:
+            samples.take("start to first write", partial(kafka_start, cluster), rounds=1)
+        else:
+            samples.take("start to first write", floodmark_start)
+        samples.take("idle broker", lambda: {"MB resident": resident_mb(cluster)}, rounds=1)
+        for title, load in LOADS.items():
+            warm_up = options.warm_up // (1 if title == FIRST else 4)
+            samples.take(title, partial(load, cluster), warm_up=warm_up)
+        if peak := (kafkas or samples).get((FIRST, "MB/s")):
+            rate = statistics.median(peak) * 1e6 / 1024 / 2
+            samples.take("end to end", partial(loads.latency, cluster, 1024, rate), warm_up=1)
+        for title, load in JAVA_LOADS.items():
+            samples.take(title, partial(load, cluster), rounds=few)
+        samples.take("kill -9 to new leader", partial(failover, cluster), rounds=few)
+    if samples.wants(title := "produce over TLS"):
+        with tempfile.TemporaryDirectory() as folder, system(Path(folder), tls=True) as cluster:
+            samples.take(title, partial(LOADS[FIRST], cluster), warm_up=options.warm_up)
     return samples
-
-
-def summary(values, style):
-    median, low, high = (style.format(f(values)) for f in (statistics.median, min, max))
-    return median if len(values) == 1 else f"{median} ({low}-{high})"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=300_000, help="in each round")
-    parser.add_argument("--warm-up", type=int, default=8, help="rounds that do not count")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--dir", help="where the brokers keep their data")
+    parser.add_argument("--warm-up", type=int, default=WARM_UP, help="rounds that do not count")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", default="", help="the measures that match this pattern")
     options = parser.parse_args()
     apache_kafka.libs()
-    ours, theirs = measure(floodmark, options), measure(kafka, options)
+    # As pip does on installing. PYTHONDONTWRITEBYTECODE would have every start compile it all.
+    compileall.compile_dir(CHECKOUT / "src", quiet=1)
+    theirs = measure(kafka, options)
+    ours = measure(floodmark, options, theirs)
     print(
         f"{os.cpu_count()} cores, Python {platform.python_version()}, "
         f"{'with' if NATIVE else 'without'} the C extension, librdkafka {libversion()[0]}. "
-        f"Factor 3, acks=all, {RECORD_BYTES}-byte records. Median (least-most)."
+        "Factor 3, acks=all. Median (least-most)."
     )
-    print_table(
-        ["", "FLOODMARK", f"KAFKA {apache_kafka.VERSION}", "RATIO"],
-        [
-            [
-                title,
-                summary(ours[key], style),
-                summary(theirs[key], style),
-                f"{statistics.median(ours[key]) / statistics.median(theirs[key]):.3f}",
-            ]
-            for key, (title, style) in MEASURES.items()
-        ],
-    )
-    print(f"floodmark.testing.Cluster ready, s: {summary(ours['harness'], '{:.2f}')}")
+    rows = []
+    for key, mine in ours.items():
+        median = statistics.median(mine)
+        style = "{:.0f}" if median > 30 else "{:.1f}" if median > 3 else "{:.3f}"
+        ratio = f"{median / statistics.median(theirs[key]):.3f}"
+        rows.append([", ".join(key), summary(mine, style), summary(theirs[key], style), ratio])
+    print_table(["", "FLOODMARK", f"KAFKA {apache_kafka.VERSION}", "RATIO"], rows)
+    for title, once, style in (
+        ("A plain copy to three files, MB/s", loads.plain_copy, "{:.0f}"),
+        ("floodmark.testing.Cluster ready, s", harness_start, "{:.2f}"),
+    ):
+        print(f"{title}: {summary([once() for _ in range(options.rounds)], style)}")
 
 
 if __name__ == "__main__":

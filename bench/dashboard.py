@@ -11,13 +11,15 @@ from types import SimpleNamespace
 import psutil
 from confluent_kafka import Producer
 
-from bench.compare import CLIENT, RECORD_BYTES, summary
+from bench.loads import CLIENT
+from bench.systems import summary
 from floodmark.cli.output import note, print_table
 from tests.support.browser import chromium
 from tests.support.commands import running, succeed
 from tests.support.programs import free_ports
 
 PARTITIONS = 1000
+RECORD_BYTES = 1024
 ROUNDS = 12
 ROUND_S = 2  # The slowest view asks once in this time.
 WARM_UP_S = 20

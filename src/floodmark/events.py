@@ -177,6 +177,13 @@ class Compacted(Event, frozen=True):
     after: int
 
 
+class CompactionPutOff(Event, frozen=True):
+    level = "warning"
+    template = "{partition}: cannot be compacted until its disk has {size} bytes free"
+    partition: str
+    size: int
+
+
 class GroupChanged(Event, frozen=True):
     template = "group {group!r}: {what}"
     group: str

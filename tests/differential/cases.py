@@ -191,6 +191,37 @@ def producing(t):
 
 
 @case
+def a_fetch_session(t):
+    topic = t.topic(partitions=2)
+    both = make.fetch(topic, 0)
+    both.topics[0].partitions += make.fetch(topic, 0, partition=1).topics[0].partitions
+    both.session_epoch = 0
+    id = t.ask(api.FETCH, both, since=7).session_id
+
+    def go_on(epoch, offset=None, forget=None):
+        request = api.FetchRequest(min_bytes=1) if offset is None else make.fetch(topic, offset)
+        request.session_id, request.session_epoch = id, epoch
+        if forget is not None:
+            request.forgotten_topics_data = [request.ForgottenTopic(*topic, [forget])]
+        t.ask(api.FETCH, request, since=7)
+
+    def write(partition):
+        t.ask(api.PRODUCE, make.produce(topic, batch_of(b"x"), partition=partition), since=3)
+
+    go_on(1)
+    write(0)
+    go_on(2)
+    go_on(3)
+    go_on(4, offset=1)
+    go_on(9)
+    go_on(5, forget=1)
+    write(1)
+    go_on(6)
+    go_on(-1)
+    go_on(7)
+
+
+@case
 def topic_settings_at_work(t):
     for number, config in enumerate(
         (

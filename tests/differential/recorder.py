@@ -13,7 +13,7 @@ from tests.support.programs import wait_until
 
 # Ids, addresses, times, sizes of disks, and prose: only whether they are given is compared.
 BLURRED = {
-    *("cluster_id", "port", "producer_id", "log_append_time_ms"),
+    *("cluster_id", "port", "producer_id", "session_id", "log_append_time_ms"),
     *("log_dir", "total_bytes", "usable_bytes"),
     *("transaction_start_time_ms", "last_timestamp"),
 }
@@ -101,7 +101,7 @@ class Recorder(ExitStack):
             for label, item in items.items():
                 yield from self._flatten(f"{path}[{label}]", item)
         elif name in BLURRED:
-            yield path, value not in (-1, None, "")
+            yield path, value not in (-1, None, "") and (name, value) != ("session_id", 0)
         elif name == "records":
             yield path, [self._batch(*each) for each in split_batches(value or b"")]
         elif name == "topic_id":

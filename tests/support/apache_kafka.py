@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from floodmark.admin.cluster import wait_for_cluster
+from floodmark.config.credentials import NO_CREDENTIALS
 from floodmark.protocol.ids import id_text, new_id
 from floodmark.testing.observer import Observer
 from tests.support.inspection import Inspection
@@ -77,6 +78,7 @@ class KafkaCluster(Observer, Inspection):
         jvm=QUICK_JVM,
         separate_controller=False,
         own_settings=None,
+        credentials=NO_CREDENTIALS,
     ):
         self.data = Path(data)
         self.brokers = list(range(1, brokers + 1))
@@ -89,6 +91,11 @@ class KafkaCluster(Observer, Inspection):
         self._settings = settings or {}
         self._own_settings = own_settings or {}
         self._jvm = jvm
+        self._given_credentials = credentials
+
+    @property
+    def _credentials(self):
+        return self._given_credentials
 
     def __enter__(self):
         cluster_id = id_text(new_id(random.Random()))

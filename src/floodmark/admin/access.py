@@ -7,6 +7,8 @@ from floodmark.errors import FloodmarkError
 from floodmark.protocol import generated as wire
 from floodmark.protocol import scram
 from floodmark.protocol.acls import Acl, Filter
+from floodmark.protocol.errors import ApiError
+from floodmark.security.changes import check_acl
 
 _Alter = wire.AlterUserScramCredentialsRequest
 
@@ -62,6 +64,11 @@ async def list_acls(admin: Admin, wanted: Filter) -> list[Acl]:
 
 
 async def add_acls(admin: Admin, acls: list[Acl]) -> None:
+    try:
+        for acl in acls:  # A broker would store the good ones beside a bad one.
+            check_acl(acl)
+    except ApiError as error:
+        raise FloodmarkError(error.message) from None
     request = wire.CreateAclsRequest([wire.CreateAclsRequest.AclCreation(*acl) for acl in acls])
     for result in (await admin.ask(wire.CREATE_ACLS, request)).results:
         check(result.error_code, result.error_message, "The ACL")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from floodmark.broker.fetch_session import FetchSession
 from floodmark.broker.services import Services
 from floodmark.broker.visitor import Visitor
 from floodmark.events import AccessDenied
@@ -26,6 +27,8 @@ from floodmark.protocol.wire import encode_response
 from floodmark.replication.leader import Leader
 from floodmark.security.authorizer import Identity
 from floodmark.transactions.coordinator import TransactionShard
+
+COMPLAINT_INTERVAL_MS = 5000  # Between two logged denials of one connection.
 
 # Errors that this broker would not give if it had read what the client already knows.
 _PERHAPS_BEHIND = (
@@ -68,8 +71,9 @@ class Line(Protocol):
     listener: str
     peer: str
     visitor: Visitor
+    fetch_session: FetchSession | None
 
-    def call_finished(self) -> None: ...
+    def call_finished(self, call: "Call") -> None: ...
 
     def drop(self, reason: str) -> None: ...
 
@@ -95,13 +99,16 @@ class Call:
     on_abandon: Callable[[], None] | None = None
 
     def reply(self, response: Struct) -> None:
-        self.chunks = encode_response(self.api, self.version, self.correlation_id, response)
-        self.on_abandon = None
-        self.line.call_finished()
+        self.finish(encode_response(self.api, self.version, self.correlation_id, response))
 
-    def end_without_reply(self) -> None:
-        self.chunks = []
-        self.line.call_finished()
+    def finish(self, chunks: list[Bytes]) -> None:
+        """Without any, there is no reply."""
+        self.chunks, self.on_abandon = chunks, None
+        self.line.call_finished(self)
+
+    def let_later_ones_start(self) -> None:
+        self.holds_back_later = False
+        self.line.call_finished(self)
 
     # Rights
 
@@ -133,7 +140,10 @@ class Call:
             return None
         right = (operation or self.needs[kind]).name
         denied = AccessDenied(self.who.principal, self.who.host, right, kind.name, name[:255])
-        self.broker.note_once(denied)
+        visitor, now_ms = self.line.visitor, self.broker.clock.monotonic_ms()
+        if now_ms >= visitor.next_complaint_ms:
+            visitor.next_complaint_ms = now_ms + COMPLAINT_INTERVAL_MS
+            self.broker.context.emit(denied)
         return ApiError(_DENIED[kind], f"{denied.describe()}. `floodmark acl add` can allow it.")
 
     def operations(self, kind: Kind, name: str = CLUSTER_NAME) -> int:

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from floodmark.broker.api.api_versions import refuse_version
 from floodmark.broker.call import HANDLERS, Call, Handler, RefreshFirst
+from floodmark.broker.fetch_session import FetchSession
 from floodmark.broker.services import Services
 from floodmark.broker.visitor import MAX_BYTES_BEFORE_LOGIN, Visitor
 from floodmark.client.tls import TlsError
@@ -47,6 +48,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         self.services = services
         self.listener = listener
         self.requests = 0
+        self.fetch_session: FetchSession | None = None
         self._warden = services.warden
         self._frames = FrameBuffer(MAX_BYTES_BEFORE_LOGIN)
         self._received = self._written = self._weight = 0
@@ -143,6 +145,8 @@ class ClientConnection(asyncio.BufferedProtocol):
         while self._calls:
             if abandon := self._calls.popleft().on_abandon:
                 abandon()
+        if self.fetch_session:
+            self.fetch_session.close()
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._frames.space()
@@ -194,15 +198,20 @@ class ClientConnection(asyncio.BufferedProtocol):
             if not self._has_work_left():
                 self.close()
             return
-        wanted = self._may_start_call() or self._frames.unread < MAX_UNREAD_BYTES
-        if wanted and (growth := self._frames.growth):
-            wanted = self._warden.may_grow(self, growth, self._frames.needed)
-            if wanted:
-                self._frames.space()
-                self.take_stock()
-        if wanted != self._reading:
+        if (wanted := self._make_room()) != self._reading:
             self._reading = wanted
             (self._transport.resume_reading if wanted else self._transport.pause_reading)()
+
+    def _make_room(self) -> bool:
+        """False if no more may be received now."""
+        growth, may_start = self._frames.growth, self._may_start_call()
+        if not (growth and may_start):
+            self._warden.stop_waiting(self)
+            return not growth and (may_start or self._frames.unread < MAX_UNREAD_BYTES)
+        if is_granted := self._warden.may_grow(self, growth, self._frames.needed):
+            self._frames.space()
+            self.take_stock()
+        return is_granted
 
     def _has_work_left(self) -> bool:
         """Anything but waiting for something to say to a peer that has left."""
@@ -309,8 +318,10 @@ class ClientConnection(asyncio.BufferedProtocol):
             self.services.context.emit(HandlerCrashed(self.peer, trace))
             self.close()
 
-    def call_finished(self) -> None:
+    def call_finished(self, call: Call) -> None:
         calls = self._calls
+        if call.chunks and calls and calls[0] is not call:
+            self._weigh(call, sum(map(len, call.chunks)))
         ready: list[Bytes] = []
         while calls and (chunks := calls[0].chunks) is not None:
             ready += chunks

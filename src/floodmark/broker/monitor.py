@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
@@ -93,6 +94,18 @@ class Monitor(TCPServer):
 class _Request(BaseHTTPRequestHandler):
     server: Monitor
     timeout = READ_LIMIT_S
+
+    def handle(self) -> None:
+        def stop_reading() -> None:
+            with suppress(OSError):
+                self.connection.shutdown(socket.SHUT_RD)
+
+        # The socket's own timeout begins anew with every byte.
+        (deadline := threading.Timer(READ_LIMIT_S, stop_reading)).start()
+        try:
+            super().handle()
+        finally:
+            deadline.cancel()
 
     def do_GET(self) -> None:
         status, body = self.server.answer(self.path.partition("?")[0])

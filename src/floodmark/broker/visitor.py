@@ -5,6 +5,7 @@ from typing import Any
 from floodmark.config.security import ANONYMOUS, Guard
 from floodmark.config.subjects import user_of
 from floodmark.protocol.generated import API_VERSIONS, SASL_AUTHENTICATE, SASL_HANDSHAKE
+from floodmark.replication.progress import NEVER
 from floodmark.security.authorizer import Identity
 from floodmark.security.login import Exchange
 
@@ -17,6 +18,7 @@ class Visitor:
         self.identity = Identity(ANONYMOUS, host, listener)
         self.is_known = not (guard.tls or guard.mechanisms)
         self.exchange: Exchange | None = None
+        self.next_complaint_ms = NEVER
         self.sends_bare_tokens = False  # After SaslHandshake v0, until the login ends.
 
     def log_in(self, user: str) -> None:

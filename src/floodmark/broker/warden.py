@@ -30,6 +30,8 @@ class Account:
     requests: int = 0
     quiet_ms: int = 0
     age_ms: int = 0
+    was_mid_request: bool = False
+    blocking_ms: int = 0  # How long others have waited for its present request.
 
 
 class Ward(Protocol):
@@ -65,6 +67,7 @@ class Warden:
     def __init__(self, context: Context) -> None:
         self.accounts: dict[Ward, Account] = {}
         self.used = 0
+        self.session_slots = 0  # The partitions in all fetch sessions.
         self._config = context.config
         self._limit = context.config.max_queued_bytes
         self._by_host: Counter[str] = Counter()
@@ -88,7 +91,7 @@ class Warden:
         return ""
 
     def forget(self, ward: Ward) -> None:
-        self._queue.pop(ward, None)
+        self.stop_waiting(ward)
         self.note(ward, 0)
         host = self.accounts.pop(ward).host
         self._by_host[host] -= 1
@@ -135,8 +138,11 @@ class Warden:
                 self._queue[ward] = request_bytes
                 return False
             self._favoured, self._favoured_requests = ward, ward.requests
-        self._queue.pop(ward, None)
+        self.stop_waiting(ward)
         return True
+
+    def stop_waiting(self, ward: Ward) -> None:
+        self._queue.pop(ward, None)
 
     def _review_soon(self) -> None:
         if not self._is_review_due:
@@ -172,7 +178,16 @@ class Warden:
                 account.age_ms += step_ms
                 account.quiet_ms += step_ms
                 has_moved = ward.moved - account.moved >= SMALL_BYTES
-                if has_moved or ward.requests != account.requests or ward in self._queue:
+                has_begun = ward.is_mid_request and not account.was_mid_request
+                account.was_mid_request = ward.is_mid_request
+                is_blocking = ward is self._favoured and bool(self._queue)
+                account.blocking_ms = account.blocking_ms + step_ms if is_blocking else 0
+                if (
+                    has_moved
+                    or has_begun
+                    or ward.requests != account.requests
+                    or ward in self._queue
+                ):
                     account.moved, account.requests, account.quiet_ms = ward.moved, ward.requests, 0
                 if account.held:
                     ward.take_stock(shrink=is_pressed or account.quiet_ms > KEEP_BUFFER_MS)
@@ -184,6 +199,8 @@ class Warden:
             ward.expel(f"it has not logged in after {stall_ms} ms")
         elif ward.is_mid_request and quiet_ms > stall_ms:
             ward.expel(f"it has stood still for {stall_ms} ms in the middle of a request")
+        elif account.blocking_ms > stall_ms:
+            ward.expel(f"others have waited {stall_ms} ms for the memory of its request")
         elif ward.is_waiting and account.held < LARGE_REQUEST_BYTES:
             return
         elif is_pressed and account.held > SMALL_BYTES and quiet_ms > PATIENCE_MS:

@@ -10,7 +10,7 @@ import click
 
 from floodmark.admin import access
 from floodmark.admin.client import Target
-from floodmark.cli.options import TEXT, confirm, json_option, yes_option
+from floodmark.cli.options import NAME, USER, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.errors import FloodmarkError
@@ -55,7 +55,7 @@ class _Choice:
 
     @property
     def principals(self) -> list[str]:
-        return [name if name.startswith("User:") else f"User:{name}" for name in self.user]
+        return [f"User:{name}" for name in self.user]
 
     @property
     def operations(self) -> list[Operation]:
@@ -97,7 +97,11 @@ class _Choice:
             widen = by_effect and pattern == Pattern.LITERAL
             return Filter(kind, name, Pattern.MATCH if widen else pattern).selects(acl)
 
-        wanted = Filter(host=self.host, permission=Permission.DENY if self.deny else Permission.ANY)
+        wanted = Filter(
+            pattern=Pattern.PREFIXED if self.prefixed and not self.resources else Pattern.ANY,
+            host=self.host,
+            permission=Permission.DENY if self.deny else Permission.ANY,
+        )
         return sorted(
             acl
             for acl in target.run(lambda admin: access.list_acls(admin, wanted))
@@ -109,7 +113,8 @@ class _Choice:
 
 def _choice_options(command: Callable[..., None]) -> Callable[..., None]:
     def names(flag: str, meaning: str) -> Any:
-        return click.option(flag, type=TEXT, multiple=True, metavar="NAME", help=meaning)
+        kind = USER if flag == "--user" else NAME
+        return click.option(flag, type=kind, multiple=True, metavar="NAME", help=meaning)
 
     operations = click.Choice(list(_OPERATIONS), case_sensitive=False)
     options = [
@@ -121,7 +126,7 @@ def _choice_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--cluster", is_flag=True, help="The cluster itself."),
         click.option("--prefixed", is_flag=True, help="The names of resources are prefixes."),
         click.option("--deny", is_flag=True, help="A denial, which beats any permission."),
-        click.option("--host", type=TEXT, metavar="IP", help="Only from this address."),
+        click.option("--host", type=NAME, metavar="IP", help="Only from this address."),
         json_option,
         talks_to_cluster(),
     ]

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -27,6 +28,19 @@ def file(value: str | Path) -> Path:
     return path
 
 
+def name(value: str) -> str:
+    """An empty one, as from an unset variable, must not come to mean any."""
+    if not value:
+        raise click.BadParameter("It is empty. Give a value.")
+    return text(value)
+
+
+def user_name(value: str) -> str:
+    return name(re.sub("(?i)^User:", "", value))
+
+
+NAME = click.types.convert_type(name)
+USER = click.types.convert_type(user_name)
 OUTPUT_FILE = click.types.convert_type(file)
 TEXT = click.types.convert_type(text)
 INT32_MAX = 2**31 - 1

@@ -6,7 +6,7 @@ import click
 
 from floodmark.admin import access
 from floodmark.admin.client import Target
-from floodmark.cli.options import TEXT, confirm, json_option, yes_option
+from floodmark.cli.options import USER, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table, say
 from floodmark.cli.remote import talks_to_cluster
 
@@ -19,7 +19,7 @@ def user() -> None:
 
 
 @user.command("set")
-@click.argument("name", type=TEXT)
+@click.argument("name", type=USER)
 @talks_to_cluster()
 def set_password(target: Target, name: str) -> None:
     """Create a user, or change its password, which is asked for or read from a pipe."""
@@ -49,7 +49,7 @@ def list_users(target: Target, as_json: bool) -> None:
 
 
 @user.command()
-@click.argument("name", type=TEXT)
+@click.argument("name", type=USER)
 @yes_option
 @talks_to_cluster()
 def delete(target: Target, name: str, yes: bool) -> None:

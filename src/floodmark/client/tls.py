@@ -33,7 +33,7 @@ class TlsLayer(asyncio.BufferedProtocol):
         self._early: list[bytes] | None = []  # None once the handshake is done.
         self._space = memoryview(b"")
         self._failure: TlsError | None = None
-        self._is_paused = False
+        self._is_paused = self._has_ended = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -70,14 +70,22 @@ class TlsLayer(asyncio.BufferedProtocol):
     def _decrypt(self) -> bool:
         """True if there may be more."""
         space, filled = cast(memoryview, self._protocol.get_buffer(-1)), 0
-        with suppress(ssl.SSLWantReadError, ssl.SSLZeroReturnError):
-            while filled < len(space) and (
-                count := self._tls.read(len(space) - filled, cast(bytearray, space[filled:]))
-            ):
-                filled += cast(int, count)
+        with suppress(ssl.SSLWantReadError):
+            while filled < len(space) and not self._has_ended:
+                count = self._read_into(space[filled:])
+                filled, self._has_ended = filled + count, not count
         if filled:
             self._protocol.buffer_updated(filled)
+        if self._has_ended:  # OpenSSL would only pile up whatever follows.
+            self.pause_reading()
+            if not self._protocol.eof_received():
+                self._transport.close()
         return filled == len(space)
+
+    def _read_into(self, space: memoryview) -> int:
+        with suppress(ssl.SSLZeroReturnError):
+            return cast(int, self._tls.read(len(space), cast(bytearray, space)))
+        return 0
 
     def eof_received(self) -> bool | None:
         return self._protocol.eof_received()
@@ -93,6 +101,8 @@ class TlsLayer(asyncio.BufferedProtocol):
         self._transport.pause_reading()
 
     def resume_reading(self) -> None:
+        if self._has_ended:
+            return
         self._is_paused = False
         self._transport.resume_reading()
         asyncio.get_running_loop().call_soon(self.buffer_updated, 0)

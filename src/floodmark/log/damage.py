@@ -1,10 +1,11 @@
 """Telling sound batches from damaged ones."""
 
+import errno
 from contextlib import closing
 from pathlib import PurePath
 from typing import NamedTuple
 
-from floodmark.host.interface import Bytes, Disk
+from floodmark.host.interface import Bytes, Disk, File
 from floodmark.log.epochs import EpochTable
 from floodmark.protocol.batch import HEADER_BYTES, is_intact, read_header
 
@@ -39,8 +40,20 @@ def skip_sound(data: Bytes, start: Place, epochs: EpochTable) -> Place:
 def check_some(disk: Disk, path: PurePath, start: Place, size: int, epochs: EpochTable) -> Place:
     """Gets no further if the batch at `start` is damaged. Blocking: use it from a worker."""
     with closing(disk.open(path)) as file:
-        data = file.read(start.position, min(CHECK_BYTES, size - start.position))
+        data = _readable(file, start.position, min(CHECK_BYTES, size - start.position))
         first_size = read_header(data).size if len(data) >= HEADER_BYTES else 0
         if len(data) < first_size <= min(size - start.position, _MAX_BATCH_BYTES):
-            data = file.read(start.position, first_size)
+            data = _readable(file, start.position, first_size)
     return skip_sound(data, start, epochs)
+
+
+def _readable(file: File, position: int, size: int) -> bytes:
+    """Up to a bad sector, which is damage like any other: writing to it gets it replaced."""
+    while size:
+        try:
+            return file.read(position, size)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            size //= 2
+    return b""

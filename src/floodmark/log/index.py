@@ -35,6 +35,10 @@ class SegmentIndex:
         after = bisect_right(self._offsets, offset)
         return self._positions[after - 1] if after else 0
 
+    def offset_at(self, position: int) -> int:
+        """Of the last record in the batch there, which must have an entry."""
+        return self._offsets[bisect_left(self._positions, position)]
+
     def position_before(self, position: int) -> int:
         after = bisect_right(self._positions, position)
         return self._positions[after - 1] if after else 0

@@ -21,7 +21,6 @@ from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, read_header
 from floodmark.protocol.markers import read_marker
 
 OPEN_OLD_SEGMENTS = 4
-RECENT_BYTES = 32 << 20
 # Bounds what a restart must check when batches are tiny; a segment bounds it when they are large.
 CHECKPOINT_BATCHES = 200_000
 MAX_OFFSETS_PER_SEGMENT = 2**31 - 1  # The indexes hold relative offsets as int32.
@@ -55,7 +54,9 @@ class Log:
         self.origin = origin  # As it is on disk.
         self.start_offset = origin.start_offset
         self.end_offset = start.end_offset
-        self.durable_offset = self.opened_at = start.end_offset
+        self.durable_offset = start.end_offset
+        self.fresh_from = start.end_offset  # Only just checked and written, so still in memory.
+        self.was_cut_short = False  # On opening, because of damage.
         self.batches_since_checkpoint = 0
         self.checkpoint_is_stale = False
         self._open_old: dict[int, Segment] = {}  # Least recently used first.
@@ -160,9 +161,7 @@ class Log:
         """Raises `DamageError` rather than give a damaged batch. `offset` is the one located."""
         if not found.size:
             return b""
-        # What this process has only just checked and written comes from memory.
-        is_recent = found.segment.summary.size - found.position <= RECENT_BYTES
-        if is_recent and offset >= self.opened_at and found.segment is self.segments[-1]:
+        if offset >= self.fresh_from and found.segment is self.segments[-1]:
             return found.segment.file.read(found.position, found.size)
         return self.read_checked(found, offset)
 

@@ -41,9 +41,7 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
         _scan(log, sizes)
     except DamageError:
         # An index had to be rebuilt, and met damage in what the checkpoint vouched for.
-        log.close()
-        remove_checkpoints(disk, directory)
-        return open_log(disk, directory, config, save_damaged)
+        return _check_whole(log, save_damaged)
     if len(log.segments) > 1 and log.segments[-1].summary.size == 0:
         log.segments.pop().release()  # Other replicas may not roll here.
     last, used = log.segments[-1].summary, {segment.base_offset for segment in log.segments}
@@ -51,7 +49,8 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
     remove_segments(disk, directory, (b for b in bases if b < log.end_offset and b not in used))
     later = [base for base in bases if base >= log.end_offset and base not in used]
     rest = [(last.base_offset, last.size), *((base, 0) for base in later)]
-    if any(sizes[base] > position for base, position in rest):
+    log.was_cut_short = any(sizes[base] > position for base, position in rest)
+    if log.was_cut_short:
         save_damaged(log.end_offset, [(segment_path(directory, b), at) for b, at in rest])
     _drop(disk, directory, rest)
     # What a killed process wrote or cut may still be in the page cache only.
@@ -59,8 +58,30 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
         disk.sync(segment.path)
     disk.sync(directory)
     _fit_origin(log)
-    log.durable_offset = log.opened_at = log.end_offset
+    log.durable_offset = log.fresh_from = log.end_offset
     log.close()
+    return log
+
+
+def _check_whole(log: Log, save_damaged: SaveTail) -> Log:
+    log.close()
+    remove_checkpoints(log.disk, log.directory)
+    return open_log(log.disk, log.directory, log.config, save_damaged)
+
+
+def _tail_from(log: Log, offset: int) -> tuple[int, list[tuple[int, int]]]:
+    """Where the batch with that offset begins, and each segment's position from there on."""
+    number = log.segment_number(offset)
+    segment = log.segments[number]
+    position, _ = segment.find(offset)
+    _, header = next(segment.headers(position))
+    later = [(each.base_offset, 0) for each in log.segments[number + 1 :]]
+    return header.base_offset, [(segment.base_offset, position), *later]
+
+
+def copy_tail(log: Log, offset: int, save: SaveTail) -> Log:
+    first, rest = _tail_from(log, offset)
+    save(first, [(segment_path(log.directory, base), at) for base, at in rest])
     return log
 
 
@@ -76,18 +97,17 @@ def cut_log(log: Log, offset: int, save: SaveTail) -> Log:
     offset = max(offset, log.segments[0].base_offset)
     if offset >= log.end_offset:
         return restart_log(log, Origin(), save)
-    number = log.segment_number(offset)
-    segment = log.segments[number]
-    position, _ = segment.find(offset)
-    _, header = next(segment.headers(position))
-    rest = [(segment.base_offset, position)]
-    rest += [(later.base_offset, 0) for later in log.segments[number + 1 :]]
+    try:
+        first, rest = _tail_from(log, offset)
+    except DamageError:  # It hides the place, so the cut is made where it begins.
+        log = _check_whole(log, save)
+        return cut_log(log, offset, save) if offset < log.end_offset else log
     log.close()
-    save(header.base_offset, [(segment_path(directory, base), at) for base, at in rest])
+    save(first, [(segment_path(directory, base), at) for base, at in rest])
     if is_too_deep:
         return restart_log(log, Origin(), save)
     for covered in numbered_files(disk, directory, checkpoint.SUFFIX):
-        if covered > header.base_offset:
+        if covered > first:
             disk.remove(segment_path(directory, covered, checkpoint.SUFFIX))
     _drop(disk, directory, rest)
     return open_log(disk, directory, log.config, save)

@@ -119,6 +119,11 @@ class Segment:
         """The position and size of the batch that holds the offset; past the end, of nothing."""
         start = self.index.position_before_offset(offset - self.base_offset)
         for position, header in self.headers(start):
+            # No checksum covers the offset. The later ones must follow from this.
+            if position == start > 0 and (
+                header.last_offset != self.base_offset + self.index.offset_at(start)
+            ):
+                raise DamageError(self, position)
             if header.last_offset >= offset:
                 return position, header.size
         return self.summary.size, 0

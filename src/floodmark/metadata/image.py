@@ -210,7 +210,9 @@ class Image:
     def _add_partitions(
         self, topic: Topic, assignments: list[tuple[int, ...]], touched: Touched
     ) -> None:
-        topic.partitions += [transitions.new_partition(r, self.brokers) for r in assignments]
+        topic.partitions += [
+            transitions.new_partition(r, self.brokers, self.era) for r in assignments
+        ]
         self.partition_count += len(assignments)
         touched[topic.id] = None
 
@@ -259,7 +261,7 @@ class Image:
             if not record.clean or (topic.id, index) in damaged:
                 state = transitions.after_unclean_restart(state, broker)
                 flushes = self._shared_setting(topic, "flush.messages") == "1"
-                if is_wiped or record.clean or (lost_power and not flushes):
+                if is_wiped or (topic.id, index) in damaged or (lost_power and not flushes):
                     state = transitions.after_data_loss(state, broker)
             if state.leader != NO_LEADER:
                 return state

@@ -16,9 +16,10 @@ MAX_LOSS_MARKS = 16
 Brokers = Mapping[int, BrokerInfo]
 
 
-def new_partition(replicas: tuple[int, ...], brokers: Brokers) -> PartitionState:
+def new_partition(replicas: tuple[int, ...], brokers: Brokers, era: int) -> PartitionState:
+    """A restore may have undone an earlier one of this name, whose logs must not pass for its."""
     isr = tuple(r for r in replicas if not brokers[r].fenced)
-    return PartitionState(replicas, _pick(isr, brokers), 0, isr, cause="created")
+    return PartitionState(replicas, _pick(isr, brokers), era, isr, cause="created")
 
 
 def with_isr(state: PartitionState, isr: tuple[int, ...], min_isr: int) -> PartitionState:

@@ -1,4 +1,7 @@
-"""Copies from one leader every partition that this broker follows there, over one connection."""
+"""Copies from one leader every partition that this broker follows there, over one connection.
+
+A fetch session remembers what was asked, so a request names only the replicas that have changed.
+"""
 
 import asyncio
 from dataclasses import dataclass
@@ -20,6 +23,9 @@ MAX_BACKOFF_MS = 1000
 BRIEF_WAIT_MS = 20
 THROTTLED_WAIT_MS = 100
 
+Key = tuple[bytes, int]
+
+_LAST_SESSION_EPOCH = 2**31 - 1
 _NOTHING_DELETED = FetchResponse.SnapshotId(end_offset=0)
 
 # One side has not read the latest metadata yet.
@@ -34,7 +40,8 @@ _PASSING_ERRORS = (
 
 
 @dataclass(slots=True)
-class _Backoff:
+class _Followed:
+    replica: Replica
     epoch: int
     delay_ms: int = 0
     until_ms: int = 0
@@ -61,38 +68,41 @@ class Fetcher:
         self._context = context
         self._leader = leader
         self._clock = context.host.clock
-        self._replicas: dict[Replica, _Backoff] = {}  # In the order of their turn.
-        self._in_flight: dict[tuple[bytes, int], _Asked] = {}
+        self._followed: dict[Key, _Followed] = {}
+        self._asked: dict[Key, _Asked] = {}  # As the leader's session has it.
+        self._changed: dict[Key, None] = {}  # These may differ from that.
+        self._session_id = self._session_epoch = 0
         self._connection: Connection | None = None
         self._wakeup = Wakeup(self._clock)
         self._expects_more = False
-        self._wait_ms = 0  # Of the fetch that is out.
+        self._wait_ms = 0  # Of the fetch that is out, if one is.
         self._trouble = ""
 
     def follow(self, replica: Replica) -> None:
         epoch = replica.state.leader_epoch
-        backoff = self._replicas.get(replica)
-        if backoff is not None and backoff.epoch == epoch and backoff.delay_ms:
+        self._changed[replica.key] = None
+        known = self._followed.get(replica.key)
+        if known and known.epoch == epoch and known.delay_ms:
             return
-        self._replicas[replica] = _Backoff(epoch)
+        self._followed[replica.key] = _Followed(replica, epoch)
         self._wakeup.ring()
-        asked = self._in_flight.get(replica.key)
+        asked = self._asked.get(replica.key)
         if asked and asked.still_holds():
             return
         self._expects_more = True
-        if self._connection and self._in_flight and self._wait_ms > BRIEF_WAIT_MS:
+        if self._connection and self._wait_ms > BRIEF_WAIT_MS:
             # The fetch that is out may wait long, and this partition's writes would wait with it.
-            self._in_flight = {}
             self._connection.close()
 
     def drop(self, replica: Replica) -> None:
-        del self._replicas[replica]
+        del self._followed[replica.key]
+        self._changed[replica.key] = None
 
     async def run(self) -> None:
         delay_ms = 0
         try:
             while True:
-                if not self._replicas:
+                if not (self._followed or self._asked):
                     await self._wakeup.wait()
                     continue
                 try:
@@ -113,77 +123,105 @@ class Fetcher:
 
     async def _fetch(self) -> FetchResponse | None:
         config, journal = self._context.config, self._context.journal
-        self._in_flight = {}
         if self._connection is None or self._connection.is_closed:
+            self._end_session()
+            if not self._followed:
+                return None
             self._connection = await self._context.connect(
                 journal.image.brokers[self._leader], "fetcher", config.session_timeout_ms
             )
         request = self._next_request()
-        if not request.topics:
+        if not (self._asked or request.forgotten_topics_data):
             await self._wakeup.wait(request.max_wait_ms)
             return None
+        self._wait_ms = request.max_wait_ms
         timeout_ms = request.max_wait_ms + config.replica_lag_time_max_ms
-        return await self._connection.request(FETCH, request, timeout_ms=timeout_ms)
+        try:
+            return await self._connection.request(FETCH, request, timeout_ms=timeout_ms)
+        finally:
+            self._wait_ms = 0
+
+    def _end_session(self) -> None:
+        self._session_id = self._session_epoch = 0
+        self._asked, self._changed = {}, dict.fromkeys(self._followed)
 
     def _next_request(self) -> FetchRequest:
-        config, now_ms = self._context.config, self._clock.monotonic_ms()
-        wait_ms = config.replica_fetch_wait_max_ms
-        if self._expects_more:
-            wait_ms = min(wait_ms, BRIEF_WAIT_MS)
-        topics: list[FetchRequest.FetchTopic] = []
-        for replica, backoff in self._replicas.items():
-            log = replica.log
-            if log is None or replica.owes_flush:
-                continue
-            if backoff.until_ms > now_ms:
-                wait_ms = min(wait_ms, backoff.until_ms - now_ms)
-                continue
-            max_bytes = config.replica_fetch_max_bytes
-            if throttle := replica.throttle:
-                if not (allowance := throttle.allowance()):
-                    wait_ms = min(wait_ms, THROTTLED_WAIT_MS)
-                    continue
-                max_bytes = min(max_bytes, allowance)
-            topic_id, index = replica.key
-            epoch = replica.state.leader_epoch
-            self._in_flight[replica.key] = _Asked(replica, log, epoch, log.end_offset)
-            if not topics or topics[-1].topic_id != topic_id:
-                topics.append(FetchRequest.FetchTopic(topic_id=topic_id))
-            topics[-1].partitions.append(
-                FetchRequest.FetchPartition(
-                    partition=index,
-                    current_leader_epoch=epoch,
-                    fetch_offset=log.end_offset,
-                    last_fetched_epoch=log.epochs.last_epoch,
-                    log_start_offset=log.origin.start_offset,
-                    partition_max_bytes=max_bytes,
-                )
-            )
-        self._wait_ms, self._expects_more = wait_ms, False
+        config = self._context.config
         me = self._context.journal.image.brokers[config.broker_id]
-        return FetchRequest(
+        request = FetchRequest(
             replica_state=FetchRequest.ReplicaState(me.id, me.epoch),
-            max_wait_ms=wait_ms,
+            max_wait_ms=config.replica_fetch_wait_max_ms,
             min_bytes=1,
             max_bytes=config.replica_fetch_response_max_bytes,
-            topics=topics,
+            session_id=self._session_id,
+            session_epoch=self._session_epoch,
         )
+        if self._expects_more:
+            request.max_wait_ms = min(request.max_wait_ms, BRIEF_WAIT_MS)
+        changed, self._changed, self._expects_more = self._changed, {}, False
+        for key in changed:
+            followed = self._followed.get(key)
+            if not (followed and self._ask_for(followed, request)) and key in self._asked:
+                del self._asked[key]
+                forgotten = FetchRequest.ForgottenTopic(topic_id=key[0], partitions=[key[1]])
+                request.forgotten_topics_data.append(forgotten)
+        return request
+
+    def _ask_for(self, followed: _Followed, request: FetchRequest) -> bool:
+        """False if it must be left out for now."""
+        replica, max_bytes = followed.replica, self._context.config.replica_fetch_max_bytes
+        log, pause_ms = replica.log, 0
+        if log is None or replica.owes_flush:
+            return False
+        if followed.delay_ms:
+            pause_ms = followed.until_ms - self._clock.monotonic_ms()
+        if throttle := replica.throttle:
+            max_bytes = min(max_bytes, throttle.allowance())
+            pause_ms = pause_ms if max_bytes else max(pause_ms, THROTTLED_WAIT_MS)
+        if throttle or pause_ms > 0:
+            self._changed[replica.key] = None
+        if pause_ms > 0:
+            request.max_wait_ms = min(request.max_wait_ms, pause_ms)
+            return False
+        (topic_id, index), epoch, topics = replica.key, replica.state.leader_epoch, request.topics
+        self._asked[replica.key] = _Asked(replica, log, epoch, log.end_offset)
+        if not topics or topics[-1].topic_id != topic_id:
+            topics.append(FetchRequest.FetchTopic(topic_id=topic_id))
+        topics[-1].partitions.append(
+            FetchRequest.FetchPartition(
+                partition=index,
+                current_leader_epoch=epoch,
+                fetch_offset=log.end_offset,
+                last_fetched_epoch=log.epochs.last_epoch,
+                log_start_offset=log.origin.start_offset,
+                partition_max_bytes=max_bytes,
+            )
+        )
+        return True
 
     async def _take(self, response: FetchResponse) -> None:
-        in_flight, self._in_flight = self._in_flight, {}
+        copied = []
         for topic in response.responses:
             for data in topic.partitions:
-                asked = in_flight.get((topic.topic_id, data.partition_index))
+                asked = self._asked.get(key := (topic.topic_id, data.partition_index))
                 # The reply of a leader that we no longer follow could fork this log.
                 if asked is not None and asked.still_holds():
                     self._take_partition(asked, data)
-        for asked in in_flight.values():
-            while asked.replica.owes_flush and asked.replica.flushing:
-                await asyncio.shield(asked.replica.flushing)
+                    copied.append(asked.replica)
+                if data.records or data.error_code:
+                    self._changed[key] = None
+        if response.session_id:
+            self._session_id = response.session_id
+            self._session_epoch = self._session_epoch % _LAST_SESSION_EPOCH + 1
+        else:
+            self._end_session()
+        for replica in copied:
+            while replica.owes_flush and replica.flushing:
+                await asyncio.shield(replica.flushing)
 
     def _take_partition(self, asked: _Asked, data: FetchResponse.PartitionData) -> None:
         replica = asked.replica
-        backoff = self._replicas[replica]
+        backoff = self._followed[replica.key]
         try:
             if data.error_code:
                 raise ApiError(ErrorCode(data.error_code), ErrorCode(data.error_code).name)
@@ -211,8 +249,6 @@ class Fetcher:
             if throttle := replica.throttle:
                 throttle.spend(len(data.records))
             self._expects_more, self._trouble = True, ""
-            # To the back of the queue, or busy partitions could fill every reply.
-            self._replicas[replica] = self._replicas.pop(replica)
 
     def _report(self, trouble: str) -> None:
         if trouble != self._trouble:

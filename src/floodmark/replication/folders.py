@@ -89,6 +89,13 @@ class Folders:
                 await storage.retire(folder, log)
             self._unwanted.pop(folder)
 
+    def set_aside(self, folder: Folder, log: Log) -> None:
+        async def set_aside() -> None:
+            with self._volumes.guard(self._storage.volume_of(folder)):
+                await self._storage.set_aside(folder, log)
+
+        self._in_turn(set_aside)
+
     def clear_unwanted(self) -> None:
         for folder, has_moved in self._unwanted.items():
             self.clear(folder, has_moved=has_moved)

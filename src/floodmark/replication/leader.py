@@ -56,6 +56,9 @@ class Leader:
         self.resigned = False
         self.append_watchers: Watchers = {}
         self.commit_watchers: Watchers = {}
+        # Called once, just before anything changes. Until then a fetch session need not look.
+        self.sleepers: Watchers = {}
+        log.fresh_from = self._end_at_last_look = log.end_offset
         self._context = context
         self._now = context.host.clock.monotonic_ms
         self.key = key
@@ -68,6 +71,7 @@ class Leader:
         self._awaiting_flush: OrderedDict[WriteDone, int] = OrderedDict()
 
     def update(self, state: PartitionState, min_isr: int) -> None:
+        self.wake_sleepers()
         self.state = state
         self.progress.isr, self.progress.min_isr = state.isr, min_isr
         self.progress.add_newcomers(state)
@@ -78,15 +82,25 @@ class Leader:
 
     def resign(self) -> None:
         self.resigned = True
+        self.wake_sleepers()
         for writes in (self._awaiting_commit, self._awaiting_flush):
             _end_all(writes, ErrorCode.NOT_LEADER_OR_FOLLOWER)
         _notify(self.append_watchers)
         _notify(self.commit_watchers)
 
+    def wake_sleepers(self) -> None:
+        while self.sleepers:
+            self.sleepers.popitem()[0]()
+
+    def age_appends(self) -> None:
+        """Call at intervals: what is older than one may come from the disk, and is checked."""
+        self.log.fresh_from, self._end_at_last_look = self._end_at_last_look, self.log.end_offset
+
     # Writes
 
     def admit(self, acks: int) -> int:
         """Refuse a write before anything is appended, or say which `acks` it must wait for."""
+        self.wake_sleepers()
         now_ms = self._now()
         if self.resigned or self._context.stopping or self.handover.is_paused(now_ms):
             raise ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, "Leadership is being handed over.")
@@ -149,6 +163,7 @@ class Leader:
 
     def append_own(self, batch: memoryview, header: BatchHeader) -> int:
         """For what brokers write themselves, which has no sequence numbers."""
+        self.wake_sleepers()
         log = self.log
         stamp(batch, header, log.end_offset, self.epoch)
         try:
@@ -233,6 +248,11 @@ class Leader:
         self.advance()
         if self._may_join(broker, now_ms) or self._planned_change(now_ms):
             self._on_wish()
+
+    def has_no_news(self, offset: int, follower: int | None) -> bool:
+        """For a reader at that offset, until `sleepers` are called."""
+        is_settled = offset == self.log.end_offset == self.progress.high_watermark
+        return is_settled and not self.resigned and follower in (None, *self.state.isr)
 
     def throttle_for(self, follower: int) -> Throttle | None:
         throttle, listed = self._context.sending, self.log.config.throttled_leaders

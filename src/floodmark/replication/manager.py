@@ -7,7 +7,7 @@ from functools import partial
 from floodmark.config.topic import TopicConfig
 from floodmark.log.directory import CleanStop, Folder, HighWatermark
 from floodmark.metadata.image import Touched
-from floodmark.metadata.model import Topic
+from floodmark.metadata.model import NO_LEADER, Topic
 from floodmark.metadata.topics import INTERNAL_TOPICS, find_partition, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.bookkeeper import Bookkeeper
@@ -60,16 +60,15 @@ class ReplicaManager:
         found, spawn = self._found, self._context.tasks.spawn
         topics, me = self._context.journal.image.topics, self._context.config.broker_id
         era = self._context.journal.image.era
-        for key in [*found.logs, *found.unopened]:
+        for key in [*(found.logs | found.unopened)]:
             if key[0] not in topics or me not in topics[key[0]].partitions[key[1]].replicas:
-                log = found.logs.pop(key, None)
-                folder = Folder(log.directory, *key) if log else found.unopened.get(key)
+                log = found.logs.get(key)
                 # Metadata from a backup may not know of a move to this broker.
-                is_doubtful = era and not (log and log.epochs.last_epoch >= era)
-                if folder:
-                    self._folders.clear(
-                        folder, None if is_doubtful else log, has_moved=not is_doubtful
-                    )
+                if log is None:
+                    self._folders.clear(found.unopened[key], has_moved=not era)
+                elif not era or log.epochs.last_epoch >= era:
+                    self._folders.clear(Folder(log.directory, *key), log, has_moved=True)
+                    del found.logs[key]
         for folder in found.unknown:
             self._folders.clear(folder, has_moved=False)
         self.update(dict.fromkeys(topics))
@@ -119,7 +118,16 @@ class ReplicaManager:
         # Any change can end a wait: a broker that has not reported may have been fenced.
         for replica in self._offline:
             self._proposer.wish(replica)
+        self._set_aside_unexpected()
         self._bookkeeper.notice()
+
+    def _set_aside_unexpected(self) -> None:
+        """Only once the election after a restore has shown what the others lack."""
+        image = self._context.journal.image
+        for key, log in list(self._found.logs.items()):
+            topic = image.topics.get(key[0])
+            if topic is None or topic.partitions[key[1]].leader != NO_LEADER:
+                self._folders.set_aside(Folder(log.directory, *key), self._found.logs.pop(key))
 
     def _update_topic(self, topic: Topic) -> None:
         image, broker = self._context.journal.image, self._context.config
@@ -233,6 +241,7 @@ class ReplicaManager:
                 if now_ms - due_ms > interval_ms:
                     leader.progress.forgive(now_ms - due_ms, now_ms)
                 leader.check()
+                leader.age_appends()
 
     def _high_watermarks(self, volume: Volume) -> list[HighWatermark]:
         return [

@@ -73,6 +73,13 @@ class Progress:
         follower.fetched_ms = now_ms
         follower.leader_end_at_fetch = leader_end
 
+    def note_rest(self, broker: int, *, fetched_ms: int, following_ms: int) -> None:
+        """Its session went on fetching while it was level, without naming this partition."""
+        follower = self.followers[broker]
+        if fetched_ms > follower.fetched_ms:
+            follower.caught_up_ms = max(follower.caught_up_ms, fetched_ms)
+            follower.fetched_ms, follower.following_ms = fetched_ms, following_ms
+
     def advance(self, own_end: int) -> bool:
         """Raise the high watermark as far as is safe. True if it rose."""
         # Standing still below the minimum is what keeps the eligible replicas complete.

@@ -66,10 +66,9 @@ class Fetch:
     """A follower reads to the end of the log; anyone else, to the high watermark, or to where
     transactions are undecided."""
 
-    def __init__(
-        self, reads: list[Read], *, min_bytes: int, max_bytes: int, only_decided: bool
-    ) -> None:
-        self._reads = reads
+    def __init__(self, *, min_bytes: int, max_bytes: Callable[[], int], only_decided: bool) -> None:
+        """`max_bytes` may change while it waits."""
+        self._reads: list[Read] = []
         self._only_decided = only_decided
         self._min_bytes = min_bytes
         self._max_bytes = max_bytes
@@ -78,11 +77,16 @@ class Fetch:
         self._timer: Timer | None = None
         self._done: Callable[[], None] | None = None
         self._look_again_due = False
-        for read in reads:
-            if leader := read.leader:
-                read.diverging = leader.divergence(read.last_epoch, read.offset)
-                if read.diverging is None and not 0 <= read.offset <= leader.log.end_offset:
-                    read.error = ErrorCode.OFFSET_OUT_OF_RANGE
+
+    def add(self, read: Read) -> None:
+        self._reads.append(read)
+        if leader := read.leader:
+            read.diverging = leader.divergence(read.last_epoch, read.offset)
+            if read.diverging is None and not 0 <= read.offset <= leader.log.end_offset:
+                read.error = ErrorCode.OFFSET_OUT_OF_RANGE
+        if self._done:
+            self._watch(read)
+            self._changed()
 
     def count_for(self, follower: int, broker_epoch: int, *, registered_epoch: int) -> None:
         """Take the offsets asked for as proof of what this follower holds."""
@@ -102,7 +106,7 @@ class Fetch:
 
     def plan(self) -> bool:
         """Choose what each partition gives. True if there is no reason to wait for more."""
-        total, ready = 0, not self._reads
+        total, ready, limit = 0, False, self._max_bytes()
         for read in self._reads:
             leader, read.slice = read.leader, None
             if leader is not None and leader.resigned:
@@ -118,7 +122,7 @@ class Fetch:
                 read.error = ErrorCode.NONE if self._for_follower else ErrorCode.OFFSET_OUT_OF_RANGE
                 ready = True
                 continue
-            max_bytes = min(read.max_bytes, self._max_bytes - total)
+            max_bytes = min(read.max_bytes, limit - total)
             if read.throttle:
                 if not (allowance := read.throttle.allowance()):
                     continue
@@ -135,7 +139,7 @@ class Fetch:
                 continue
             total += found.size
             ready = ready or found.more
-        return ready or total >= self._min_bytes
+        return ready or total >= min(self._min_bytes, limit)
 
     def _readable_end(self, leader: Leader) -> int:
         if self._for_follower:
@@ -147,10 +151,13 @@ class Fetch:
         self._done = done
         self._timer = clock.call_later(max_wait_ms, self._time_is_up)
         for read in self._reads:
-            if leader := read.leader:
-                watchers = leader.append_watchers if self._for_follower else leader.commit_watchers
-                watchers[self._changed] = None
-                self._watched.append(watchers)
+            self._watch(read)
+
+    def _watch(self, read: Read) -> None:
+        if leader := read.leader:
+            watchers = leader.append_watchers if self._for_follower else leader.commit_watchers
+            watchers[self._changed] = None
+            self._watched.append(watchers)
 
     def cancel(self) -> None:
         self._done = None

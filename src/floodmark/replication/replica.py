@@ -399,6 +399,8 @@ class Replica:
         if (log := self.live_log) and (
             offset := min(offset, self.high_watermark)
         ) > log.start_offset:
+            if self.leader:
+                self.leader.wake_sleepers()
             log.start_offset = offset
             if not self._trimming:
                 self._trimming = True
@@ -411,6 +413,7 @@ class Replica:
                 with self.using_disk():
                     await self._storage.trim(log)
         self.consider_flush()
+        self._on_change(self)
 
     # Flushing
 

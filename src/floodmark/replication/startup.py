@@ -21,6 +21,7 @@ class Found:
     high_watermarks: dict[Key, int] = field(default_factory=dict)
     unknown: list[Folder] = field(default_factory=list)
     unopened: dict[Key, Folder] = field(default_factory=dict)  # Their directory failed.
+    shortened: dict[Key, None] = field(default_factory=dict)  # A mere crash does not explain it.
 
     def vouch(self, last: BrokerInfo | None) -> tuple[bool, tuple[Key, ...]]:
         """Whether it holds all that it held under its last registration, and the exceptions."""
@@ -30,7 +31,7 @@ class Found:
         marker = markers[0] if markers else None
         # A marker from any other process may be older than a crash.
         if marker is None or last is None or marker.incarnation != last.incarnation:
-            return False, ()
+            return False, tuple(self.shortened)[:MAX_DAMAGED]
         ends = {key: log.end_offset for key, log in self.logs.items()}
         damaged = tuple(
             (topic_id, index)
@@ -52,6 +53,9 @@ async def find_logs(context: Context, storage: Storage) -> Found:
                 log = found.logs.get(key := (mark.topic_id, mark.partition))
                 if log and log.directory.parent == volume.path:
                     found.high_watermarks[key] = _still_committed(log, mark)
+                    if log.end_offset < mark.offset and log.epochs.last_epoch <= mark.epoch:
+                        found.shortened[key] = None
+    found.shortened |= {key: None for key, log in found.logs.items() if log.was_cut_short}
     return found
 
 

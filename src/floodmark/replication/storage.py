@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import PurePath
 
@@ -11,7 +12,7 @@ from floodmark.host.tasks import Wakeup
 from floodmark.log.directory import DataDirectory, Folder
 from floodmark.log.log import Log
 from floodmark.log.origin import Origin, save_origin
-from floodmark.log.recovery import SaveTail, cut_empties, cut_log, open_log, restart_log
+from floodmark.log.recovery import SaveTail, copy_tail, cut_empties, cut_log, open_log, restart_log
 from floodmark.log.retention import origin_at_start
 from floodmark.log.segment import DamageError, remove_segments
 from floodmark.log.tails import DAMAGED, FORKED, Tail
@@ -74,13 +75,15 @@ class Storage:
             await self.discard(folder)
             return
         self._context.emit(events.ReplicaRetired(folder.path.name))
-        try:
-            (await self._rescue(folder, log)).close()
-        except DamageError:
-            log.close()
-            await self.discard(folder)
-        else:
-            await self._run(partial(self._directory(folder).delete_folder, folder))
+        (await self._rescue(folder, log)).close()
+        await self._run(partial(self._directory(folder).delete_folder, folder))
+
+    async def set_aside(self, folder: Folder, log: Log) -> None:
+        """For a log that restored metadata does not expect. What only it holds is a loss."""
+        with suppress(DamageError), closing(log):
+            if (disowned := self.first_disowned(folder.key, log)) is not None:
+                await self._saving_tails(folder, FORKED, partial(copy_tail, log, disowned))
+        await self.discard(folder)
 
     async def restart(self, folder: Folder, log: Log, origin: Origin) -> Log:
         log = await self._rescue(folder, log)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from floodmark.events import Compacted
+from floodmark.events import Compacted, CompactionPutOff
 from floodmark.log.checkpoint import remove_checkpoints
 from floodmark.log.compaction import BYTES_PER_KEY, Cleaning, Work, is_overdue, plan_cleaning
 from floodmark.log.log import Log
@@ -19,7 +19,7 @@ from floodmark.replication.storage import Storage
 
 
 class _Overtaken(Exception):
-    """The log was cut, trimmed or closed, so the cleaning is dropped."""
+    """The log was cut, trimmed or closed, or the disk is too full, so the cleaning is dropped."""
 
 
 class Upkeep:
@@ -112,6 +112,12 @@ class _Pass:
 
     async def _replace(self, cleaning: Cleaning, group: list[Segment]) -> None:
         log, disk, path = self._log, self._log.disk, self._draft_path
+        # Running out of space would take every replica on that disk out of use.
+        _, free = await self._storage.volumes.space(self._storage.volume_of(self._replica.folder))
+        if 0 <= free < (needed := sum(segment.summary.size for segment in group)):
+            self._context.emit(CompactionPutOff(self._replica.name, needed))
+            raise _Overtaken
+        self._check()
         draft = Segment.draft(disk, path, SegmentSummary(group[0].base_offset))
         try:
             await self._in_turns(cleaning.rewrite(group, draft))

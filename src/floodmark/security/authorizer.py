@@ -1,5 +1,7 @@
 """Kafka's rules for ACLs: a denial beats any permission, and without either the answer is no."""
 
+from functools import lru_cache
+from ipaddress import ip_address
 from typing import NamedTuple
 
 from floodmark.config.security import ANONYMOUS, Security
@@ -66,10 +68,16 @@ class Authorizer:
         )
 
 
+@lru_cache(maxsize=4096)
+def _address(host: str) -> object:
+    """Java and Python spell IPv6 addresses differently."""
+    return ip_address(host) if ":" in host else host
+
+
 def _applies(acl: Acl, who: Identity, operation: Operation) -> bool:
     implying = _IMPLIED_BY.get(operation, ()) if acl.permission == Permission.ALLOW else ()
     return (
         acl.principal in (who.principal, _EVERYONE)
-        and acl.host in (who.host, WILDCARD)
+        and (acl.host == WILDCARD or _address(acl.host) == _address(who.host))
         and acl.operation in (operation, Operation.ALL, *implying)
     )

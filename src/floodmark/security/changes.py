@@ -40,7 +40,7 @@ def select(image: Image, wanted: Filter) -> list[Acl]:
     return list(filter(wanted.selects, image.access.acls))
 
 
-def add_acl(acl: Acl, image: Image) -> list[Record]:
+def check_acl(acl: Acl) -> None:
     _check_known(acl)
     is_vague = (
         Kind.ANY in (acl.kind, acl.operation, acl.permission) or acl.pattern < Pattern.LITERAL
@@ -58,6 +58,10 @@ def add_acl(acl: Acl, image: Image) -> list[Record]:
     ):
         if is_wrong:
             raise ApiError(ErrorCode.INVALID_REQUEST, f"{complaint}.")
+
+
+def add_acl(acl: Acl, image: Image) -> list[Record]:
+    check_acl(acl)
     if acl in image.access.acls:
         return []
     if len(image.access.acls) >= MAX_ACLS:

@@ -43,8 +43,7 @@ async def _enrol(
 
 @handles(ENROL, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
 async def enrol(call: Call, request: EnrolRequest) -> EnrolResponse:
-    call.holds_back_later = False  # The requests on this connection are of many producers.
-    call.line.call_finished()
+    call.let_later_ones_start()  # The requests on this connection are of many producers.
     claim = rules.Claim(request.producer_id, request.producer_epoch)
     partitions = [(each.topic, each.partition) for each in request.places]
     return EnrolResponse(

@@ -1,116 +1,189 @@
-"""Fetch, for consumers and followers. v12 detects divergence; v13 names topics by id.
-
-Sessions are declined, so every request and reply lists all its partitions.
-"""
-
-from functools import partial
+"""Fetch, for consumers and followers. v7 adds sessions, v12 divergence and v13 topic ids."""
 
 from floodmark.broker.call import Call, handles
+from floodmark.broker.fetch_session import FetchSession, Slot
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FETCH, FetchRequest, FetchResponse
 from floodmark.replication.reads import Fetch, Read
 
 _UNKNOWN = (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID)
+_MOVED = (ErrorCode.NOT_LEADER_OR_FOLLOWER, ErrorCode.FENCED_LEADER_EPOCH)
+_AS_FOLLOWER = {Kind.CLUSTER: Operation.CLUSTER_ACTION}
 _IDS_SINCE = 13
 _READ_COMMITTED = 1
-_WITHOUT_SESSION = (0, -1)  # The session epochs of a request that is complete in itself.
-_MOVED = (ErrorCode.NOT_LEADER_OR_FOLLOWER, ErrorCode.FENCED_LEADER_EPOCH)
+_NEW_SESSION, _NO_SESSION = 0, -1  # The session epochs of a request that is complete in itself.
 
 
 @handles(FETCH, {Kind.TOPIC: Operation.READ})
 def fetch(call: Call, request: FetchRequest) -> FetchResponse | None:
-    if request.session_epoch not in _WITHOUT_SESSION:
-        return FetchResponse(error_code=ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
-    broker = call.broker
     asker = request.replica_state or FetchRequest.ReplicaState(request.replica_id)
-    is_follower = asker.replica_id >= 0
-    if is_follower:
-        if call.denial(Kind.CLUSTER, operation=Operation.CLUSTER_ACTION):
+    if asker.replica_id >= 0:
+        call.needs = _AS_FOLLOWER
+        call.awaits_new_logs = False  # Commits on its other partitions would wait too.
+        if call.denial(Kind.CLUSTER):
             refused: FetchResponse = call.refuse(
                 request, ApiError(ErrorCode.TOPIC_AUTHORIZATION_FAILED)
             )
             refused.error_code = 0
             return refused
-        call.needs = {Kind.CLUSTER: Operation.CLUSTER_ACTION}
-    call.awaits_new_logs = not is_follower  # Commits on its other partitions would wait too.
-    reads = [
-        _read(call, _key(call, topic), wanted, is_follower)
-        for topic in request.topics
-        for wanted in topic.partitions
-    ]
-    max_bytes = min(request.max_bytes, broker.config.fetch_max_bytes)
-    if not is_follower:
-        max_bytes = min(max_bytes, broker.warden.reply_allowance)
-    pending = Fetch(
-        reads,
-        min_bytes=min(request.min_bytes, max_bytes),
-        max_bytes=max_bytes,
-        only_decided=request.isolation_level == _READ_COMMITTED,
-    )
-    if is_follower:
-        info = broker.image.brokers.get(asker.replica_id)
-        registered = info.epoch if info else 0
-        pending.count_for(asker.replica_id, asker.replica_epoch, registered_epoch=registered)
-    if pending.plan() or request.max_wait_ms <= 0:
-        return _response(call, request, reads)
-    call.on_abandon = pending.cancel
-    pending.wait(broker.clock, request.max_wait_ms, partial(_reply, call, request, reads))
-    return None
+    named = [Slot(_key(call, t), wanted) for t in request.topics for wanted in t.partitions]
+    try:
+        session = _session(call, request, asker, named)
+    except ApiError as error:
+        return FetchResponse(error_code=error.code)
+    return _Serving(call, request, asker, session).start(list(session.awake) if session else named)
 
 
-def _key(call: Call, topic: FetchRequest.FetchTopic) -> str | bytes:
+def _key(call: Call, topic: FetchRequest.FetchTopic | FetchRequest.ForgottenTopic) -> str | bytes:
     return topic.topic_id if call.version >= _IDS_SINCE else topic.topic
 
 
-def _read(
-    call: Call, topic: str | bytes, wanted: FetchRequest.FetchPartition, is_follower: bool
-) -> Read:
-    start = wanted.log_start_offset if is_follower else None
-    read = Read(
-        None, wanted.fetch_offset, wanted.last_fetched_epoch, wanted.partition_max_bytes, start
-    )
-    leader = call.leader(topic, wanted.partition, wanted.current_leader_epoch)
-    if isinstance(leader, ApiError):
-        read.error = leader.code
-    elif is_follower and wanted.current_leader_epoch < 0:
-        read.error = ErrorCode.FENCED_LEADER_EPOCH  # Only consumers may skip the check.
-    else:
-        read.leader = leader
-    return read
+def _session(
+    call: Call, request: FetchRequest, asker: FetchRequest.ReplicaState, named: list[Slot]
+) -> FetchSession | None:
+    """Brings it up to date. Doing so twice for one request changes nothing."""
+    line, session = call.line, call.line.fetch_session
+    if request.session_epoch in (_NEW_SESSION, _NO_SESSION):
+        if session and (request.session_epoch == _NEW_SESSION or request.session_id == session.id):
+            session.close()
+            line.fetch_session = None
+        if request.session_epoch == _NO_SESSION or not named:
+            return None
+        id = call.broker.context.host.random.randrange(1, 2**31)
+        session = FetchSession(id, asker, call.broker.warden)
+        if not session.has_room(len(named)):
+            return None
+        line.fetch_session = session
+    elif not (session and (session.id, session.asker) == (request.session_id, asker)):
+        raise ApiError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
+    elif request.session_epoch != session.next_epoch:
+        raise ApiError(ErrorCode.INVALID_FETCH_SESSION_EPOCH)
+    elif not session.has_room(len(named)):
+        raise ApiError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
+    for slot in named:
+        session.put(slot)
+    for topic in request.forgotten_topics_data:
+        for index in topic.partitions:
+            session.forget(_key(call, topic), index)
+    return session
 
 
-def _reply(call: Call, request: FetchRequest, reads: list[Read]) -> None:
-    call.reply(_response(call, request, reads))
+class _Serving:
+    """One request, from its look-ups to its reply."""
 
+    def __init__(
+        self,
+        call: Call,
+        request: FetchRequest,
+        asker: FetchRequest.ReplicaState,
+        session: FetchSession | None,
+    ) -> None:
+        self._call = call
+        self._request = request
+        self._asker = asker
+        self._is_follower = asker.replica_id >= 0
+        self._only_decided = request.isolation_level == _READ_COMMITTED
+        self._session = session
+        self._reads: list[tuple[Slot, Read]] = []
 
-def _response(call: Call, request: FetchRequest, reads: list[Read]) -> FetchResponse:
-    response, remaining, endpoints = FetchResponse(), iter(reads), {}
-    for topic in request.topics:
-        partitions = []
-        for wanted in topic.partitions:
-            data = _partition(wanted.partition, read := next(remaining))
-            if request.isolation_level == _READ_COMMITTED:
-                data.aborted_transactions = [
-                    FetchResponse.AbortedTransaction(each.producer_id, each.first_offset)
-                    for each in read.aborted_among(data.records or b"")
-                ]
-            elif data.error_code not in _UNKNOWN:
-                data.aborted_transactions = None
-            if data.error_code in _MOVED and (
-                found := call.redirect(_key(call, topic), wanted.partition)
-            ):
-                node, epoch = found
-                data.current_leader = FetchResponse.LeaderIdAndEpoch(node.id, epoch)
-                endpoints[node.id] = FetchResponse.NodeEndpoint(*node)
-            if (meter := call.broker.meter) and read.leader and read.follower_start is None:
-                meter.fetched(read.leader.key[0], len(data.records or b""))
-            partitions.append(data)
-        response.responses.append(
-            FetchResponse.FetchableTopicResponse(topic.topic, topic.topic_id, partitions)
+    def start(self, slots: list[Slot]) -> FetchResponse | None:
+        call, request, asker, session = self._call, self._request, self._asker, self._session
+        pending = Fetch(
+            min_bytes=request.min_bytes, max_bytes=self._max_bytes, only_decided=self._only_decided
         )
-    response.node_endpoints = list(endpoints.values())
-    return response
+        for slot in slots:
+            pending.add(self._read(slot))
+        call.refreshed = True  # From here on it has effects, and must not be run again.
+        if session:
+            session.note_fetch(call.broker.clock.monotonic_ms())
+            session.on_wake = lambda slot: pending.add(self._read(slot))
+        if self._is_follower:
+            info = call.broker.image.brokers.get(asker.replica_id)
+            registered = info.epoch if info else 0
+            pending.count_for(asker.replica_id, asker.replica_epoch, registered_epoch=registered)
+        if pending.plan() or request.max_wait_ms <= 0 or not (session.slots if session else slots):
+            return self._response()
+        call.on_abandon = pending.cancel
+        pending.wait(call.broker.clock, request.max_wait_ms, lambda: call.reply(self._response()))
+        return None
+
+    def _max_bytes(self) -> int:
+        broker = self._call.broker
+        limit = min(self._request.max_bytes, broker.config.fetch_max_bytes)
+        return limit if self._is_follower else min(limit, broker.warden.reply_allowance)
+
+    def _read(self, slot: Slot) -> Read:
+        wanted = slot.wanted
+        start = wanted.log_start_offset if self._is_follower else None
+        read = Read(
+            None, wanted.fetch_offset, wanted.last_fetched_epoch, wanted.partition_max_bytes, start
+        )
+        leader = self._call.leader(slot.topic, wanted.partition, wanted.current_leader_epoch)
+        if isinstance(leader, ApiError):
+            read.error = leader.code
+        elif self._is_follower and wanted.current_leader_epoch < 0:
+            read.error = ErrorCode.FENCED_LEADER_EPOCH  # Only consumers may skip the check.
+        else:
+            read.leader = leader
+        self._reads.append((slot, read))
+        return read
+
+    def _response(self) -> FetchResponse:
+        if session := self._session:
+            session.on_wake = None
+        response, last_topic = FetchResponse(session_id=session.id if session else 0), None
+        for slot, read in self._reads:
+            data = _partition(slot.wanted.partition, read)
+            if session and not _is_news(session, slot, read, data):
+                continue
+            self._add_details(response, slot, read, data)
+            if (topic := slot.topic) != last_topic:
+                last_topic, shape = topic, FetchResponse.FetchableTopicResponse
+                response.responses.append(
+                    shape(topic) if isinstance(topic, str) else shape(topic_id=topic)
+                )
+            response.responses[-1].partitions.append(data)
+        return response
+
+    def _add_details(
+        self, response: FetchResponse, slot: Slot, read: Read, data: FetchResponse.PartitionData
+    ) -> None:
+        call = self._call
+        if self._only_decided:
+            data.aborted_transactions = [
+                FetchResponse.AbortedTransaction(each.producer_id, each.first_offset)
+                for each in read.aborted_among(data.records or b"")
+            ]
+        elif data.error_code not in _UNKNOWN:
+            data.aborted_transactions = None
+        if data.error_code in _MOVED and (found := call.redirect(slot.topic, data.partition_index)):
+            node, epoch = found
+            data.current_leader = FetchResponse.LeaderIdAndEpoch(node.id, epoch)
+            if (endpoint := FetchResponse.NodeEndpoint(*node)) not in response.node_endpoints:
+                response.node_endpoints.append(endpoint)
+        if (meter := call.broker.meter) and read.leader and not self._is_follower:
+            meter.fetched(read.leader.key[0], len(data.records or b""))
+
+
+def _is_news(
+    session: FetchSession, slot: Slot, read: Read, data: FetchResponse.PartitionData
+) -> bool:
+    """If not, the partition may go to sleep."""
+    before, slot.told = (
+        slot.told,
+        (data.high_watermark, data.last_stable_offset, data.log_start_offset),
+    )
+    if data.records:
+        session.move_to_back(slot)
+    elif (
+        read.leader
+        and slot.told == before
+        and not (read.error or read.diverging or data.snapshot_id)
+    ):
+        session.rest(slot, read.leader)
+        return False
+    return True
 
 
 def _partition(index: int, read: Read) -> FetchResponse.PartitionData:

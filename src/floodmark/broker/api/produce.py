@@ -221,7 +221,7 @@ class _Write:
             # No reply is expected, so closing is the only way to make the client look again.
             call.line.drop(f"a write with acks=0 failed with {self._failure.name}")
         else:
-            call.end_without_reply()
+            call.finish([])
 
     def _redirect(self) -> None:
         call, endpoints = self._call, {}

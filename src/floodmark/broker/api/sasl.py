@@ -48,7 +48,6 @@ async def sasl_authenticate(call: Call, request: wire.SaslAuthenticateRequest) -
     if exchange.is_done:
         visitor.log_in(exchange.claimed_user)
     if is_bare:
-        call.chunks = [len(token).to_bytes(4) + token]
-        call.line.call_finished()
+        call.finish([len(token).to_bytes(4) + token])
     else:
         call.reply(Response(0, "", token))

@@ -10,7 +10,8 @@ from msgspec import Struct, structs
 
 from floodmark.broker.call import HANDLERS, Call, Line, RefreshFirst, Serve
 from floodmark.local.messages import HARNESS_CLIENT_ID, RequestFault
-from floodmark.protocol.generated import FETCH, METADATA, MetadataResponse
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.generated import FETCH, METADATA, FetchResponse, MetadataResponse
 from floodmark.protocol.refusal import refusal
 
 _SPARED = re.compile(rf"broker-[0-9]+-\w+|{HARNESS_CLIENT_ID}")
@@ -30,6 +31,10 @@ class Interceptor:
 def _intercept(serve: Serve[Any, Any], faults: list[RequestFault], call: Call, request: Any) -> Any:
     if call.refreshed or _SPARED.fullmatch(call.client_id):
         return serve(call, request)
+    if call.api is FETCH:  # Faults need requests that name their partitions, so sessions end.
+        if request.session_epoch > 0:
+            return FetchResponse(error_code=ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
+        request.session_epoch = -1
     matching = (each for each in faults if _concerns(call, request, each.topic))
     fault = next(filter(_take_turn, matching), None)
     if fault is None:
@@ -78,7 +83,7 @@ class _DeadLine:
     def __getattr__(self, name: str) -> object:
         return getattr(self._line, name)
 
-    def call_finished(self) -> None:
+    def call_finished(self, call: Call) -> None:
         self._line.drop("a fault dropped a reply")
 
 
