@@ -24,6 +24,7 @@ lint: .venv/tests
 
 bench: .venv/tests
 	$(BIN)/python -m bench.compare $(ARGS)
+	$(BIN)/python -m bench.scale
 	$(BIN)/python -m bench.growth
 	$(BIN)/python -m bench.dashboard
 

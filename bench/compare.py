@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import defaultdict
 from functools import partial
+from itertools import cycle, takewhile
 from pathlib import Path
 
 from confluent_kafka import libversion
@@ -27,7 +28,7 @@ from tests.support.programs import CHECKOUT, free_ports, wait_until
 from tests.support.wire import Wire, batch_of
 
 FIRST = "produce 1 KiB"
-WARM_UP = 8  # Rounds of the first load on a cluster. Each later load has a quarter as many.
+WARMING = (FIRST, "flush.messages=1", "one-record requests")  # Many requests warm a JVM soonest.
 LOADS = {
     FIRST: partial(loads.produce, size=1024),
     "produce 100 B": partial(loads.produce, size=100),
@@ -112,6 +113,12 @@ class Samples(defaultdict):
                     self[title, unit].append(figures[unit])
 
 
+def warm(cluster, some, seconds):
+    until = time.monotonic() + seconds
+    for load in takewhile(lambda _: time.monotonic() < until, cycle(some)):
+        note(f"warming up: {load(cluster)['records/s']:.0f} records/s")
+
+
 def measure(system, options, kafkas=None):
     samples, few = Samples(system, options), min(options.rounds, 3)
     with tempfile.TemporaryDirectory() as folder, system(Path(folder)) as cluster:
@@ -120,9 +127,10 @@ def measure(system, options, kafkas=None):
         else:
             samples.take("start to first write", floodmark_start)
         samples.take("idle broker", lambda: {"MB resident": resident_mb(cluster)}, rounds=1)
+        if system is kafka:
+            warm(cluster, [LOADS[title] for title in WARMING], options.warm_up)
         for title, load in LOADS.items():
-            warm_up = options.warm_up // (1 if title == FIRST else 4)
-            samples.take(title, partial(load, cluster), warm_up=warm_up)
+            samples.take(title, partial(load, cluster), warm_up=1)
         if peak := (kafkas or samples).get((FIRST, "MB/s")):
             rate = statistics.median(peak) * 1e6 / 1024 / 2
             samples.take("end to end", partial(loads.latency, cluster, 1024, rate), warm_up=1)
@@ -131,13 +139,15 @@ def measure(system, options, kafkas=None):
         samples.take("kill -9 to new leader", partial(failover, cluster), rounds=few)
     if samples.wants(title := "produce over TLS"):
         with tempfile.TemporaryDirectory() as folder, system(Path(folder), tls=True) as cluster:
-            samples.take(title, partial(LOADS[FIRST], cluster), warm_up=options.warm_up)
+            if system is kafka:
+                warm(cluster, [LOADS[FIRST]], options.warm_up / 2)
+            samples.take(title, partial(LOADS[FIRST], cluster), warm_up=1)
     return samples
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--warm-up", type=int, default=WARM_UP, help="rounds that do not count")
+    parser.add_argument("--warm-up", type=int, default=150, help="seconds of load for the JVM")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="the measures that match this pattern")
     options = parser.parse_args()

@@ -16,8 +16,9 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from floodmark.errors import FloodmarkError
-from floodmark.host.files import read_file, replace_file
+from floodmark.host.files import read_file, replace_file, write_file
 from floodmark.host.interface import Host
+from floodmark.log.segment import segment_path
 from floodmark.log.tails import SavedTails
 from floodmark.protocol.ids import id_from_text, id_text
 
@@ -174,20 +175,29 @@ class DataDirectory:
             self._disk.remove(self.path / "trash" / name)
         replace_file(self._disk, self.path / "trash" / "probe", bytes(4096))
 
-    def create_folder(self, folder: Folder) -> None:
-        """The folder appears with its id or not at all, so no log is taken for another topic's."""
-        path, (topic_id, partition) = folder.path, folder.key
-        if self._disk.exists(path):
-            raise FloodmarkError(
-                f"{path} exists already. Start the broker again. If two topics differ only in "
-                "letter case, it needs a file system that tells them apart."
-            )
-        draft = self.path / "trash" / f"new-{id_text(topic_id)}-{partition}"
-        self._disk.make_directory(draft)
-        text = f"version: 0\ntopic_id: {id_text(topic_id)}"
-        replace_file(self._disk, draft / _TOPIC_ID, text.encode())
-        self._disk.rename(draft, path)
-        self._disk.sync(self.path)
+    def create_folders(self, folders: list[Folder]) -> None:
+        """A folder appears with its id or not at all, so no log is taken for another topic's.
+
+        Each step is done for all, so that the file system can commit them together.
+        """
+        disk, drafts = self._disk, {}
+        for path, (topic_id, partition) in ((each.path, each.key) for each in folders):
+            if disk.exists(path):
+                raise FloodmarkError(
+                    f"{path} exists already. Start the broker again. If two topics differ only in "
+                    "letter case, it needs a file system that tells them apart."
+                )
+            drafts[path] = draft = self.path / "trash" / f"new-{id_text(topic_id)}-{partition}"
+            disk.make_directory(draft)
+            text = f"version: 0\ntopic_id: {id_text(topic_id)}"
+            write_file(disk, draft / _TOPIC_ID, text.encode())
+            write_file(disk, segment_path(draft, 0), b"")
+        for draft in drafts.values():
+            disk.sync(draft / _TOPIC_ID)
+            disk.sync(draft)
+        for path, draft in drafts.items():
+            disk.rename(draft, path)
+        disk.sync(self.path)
 
     def delete_folder(self, folder: Folder) -> None:
         doomed = self.path / "trash" / folder.path.name

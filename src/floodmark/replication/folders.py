@@ -18,6 +18,8 @@ from floodmark.replication.replica import Failure, Replica
 from floodmark.replication.storage import Storage
 from floodmark.replication.volumes import Volume
 
+CREATED_TOGETHER = 64
+
 
 def failure_of(volume: Volume) -> Failure:
     reason = "its disk is full" if volume.is_only_full else "its disk has failed"
@@ -32,6 +34,7 @@ class Folders:
         self._storage = storage
         self._volumes = storage.volumes
         self._turn = asyncio.Lock()
+        self._to_create: list[Replica] = []  # By the last work in line, unless that has begun.
         self._unwanted: dict[Folder, bool] = {}  # Whether its replica has moved away.
 
     def choose_volume(self) -> Volume:
@@ -43,6 +46,7 @@ class Folders:
                 if not self.halted:
                     await work()
 
+        self._to_create = []
         self._context.tasks.spawn(wait_and_work())
 
     async def wait(self) -> None:
@@ -52,14 +56,22 @@ class Folders:
             pass
 
     def create(self, replica: Replica) -> None:
-        async def create() -> None:
-            if not (
-                replica.failure or replica.log or self._storage.volume_of(replica.folder).trouble
-            ):
-                with replica.using_disk():
-                    replica.attach(await self._storage.create(replica.folder, replica.config), 0)
+        if not 0 < len(self._to_create) < CREATED_TOGETHER:
+            self._in_turn(partial(self._create, together := list[Replica]()))
+            self._to_create = together
+        self._to_create.append(replica)
 
-        self._in_turn(create)
+    async def _create(self, together: list[Replica]) -> None:
+        if self._to_create is together:
+            self._to_create = []
+        storage = self._storage
+        for volume in self._volumes.usable():
+            here = [each for each in together if storage.volume_of(each.folder) is volume]
+            with self._volumes.guard(volume):
+                if needed := [each for each in here if not (each.failure or each.log)]:
+                    await storage.create([each.folder for each in needed])
+                for replica in needed:
+                    replica.attach(await storage.open(replica.folder, replica.config), 0)
 
     def remove(self, replica: Replica) -> None:
         async def remove() -> None:

@@ -274,8 +274,9 @@ class Replica:
             if failure is None or self._halted or storage.volume_of(folder).trouble:
                 return
             with self._replacing_log():
-                make = storage.open if await storage.exists(folder) else storage.create
-                log = await make(folder, self.config)
+                if not await storage.exists(folder):
+                    await storage.create([folder])
+                log = await storage.open(folder, self.config)
                 if failure.start_afresh and self.is_dispensable:
                     self._context.emit(events.StartedAfresh(self.name, 0, failure.reason))
                     log = await storage.restart(folder, log, Origin())

@@ -43,9 +43,9 @@ class Storage:
     async def exists(self, folder: Folder) -> bool:
         return await self._run(partial(self._directory(folder).holds, folder))
 
-    async def create(self, folder: Folder, config: TopicConfig) -> Log:
-        await self._run(partial(self._directory(folder).create_folder, folder))
-        return await self.open(folder, config)
+    async def create(self, folders: list[Folder]) -> None:
+        """They are of one directory."""
+        await self._run(partial(self._directory(folders[0]).create_folders, folders))
 
     async def cut(self, folder: Folder, log: Log, offset: int, cause: str) -> Log:
         disowned = self.first_disowned(folder.key, log) if cut_empties(log, offset) else None

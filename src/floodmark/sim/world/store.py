@@ -36,6 +36,7 @@ class Store:
 
     def append(self, position: int, entry: bytes) -> bool:
         if position != self.head + 1:
+            self.wires.trace.count("append lost its position")
             return False
         self.head, self.entries[position] = position, entry
         self.wires.trace.absorb(entry)
