@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from floodmark.admin.client import Target
 from floodmark.admin.librdkafka import CONSUMER_DEFAULTS, new_client
-from floodmark.admin.reading import POLL_RECORDS, POLL_S
+from floodmark.admin.reading import POLL_RECORDS, POLL_S, unpack
 from floodmark.errors import FloodmarkError
 
 if TYPE_CHECKING:
@@ -53,11 +53,7 @@ def read_as_member(
         while limit and (timeout_s is None or unfinished != set()):
             records, reached = [], {}
             for message in consumer.consume(min(limit, POLL_RECORDS), POLL_S):
-                index, offset, error = (
-                    message.partition() or 0,
-                    message.offset() or 0,
-                    message.error(),
-                )
+                index, offset, error = unpack(message)
                 if error is None:
                     records.append(message)
                 elif error.code() != KafkaError._PARTITION_EOF:

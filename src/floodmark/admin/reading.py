@@ -13,7 +13,7 @@ from floodmark.admin.topics import check_listed
 from floodmark.errors import FloodmarkError
 
 if TYPE_CHECKING:
-    from confluent_kafka import Message
+    from confluent_kafka import KafkaError, Message
 
 POLL_S = 0.05
 POLL_RECORDS = 2000
@@ -72,11 +72,7 @@ def read_spans(
         while ends and limit:
             records, failure = [], None
             for message in consumer.consume(min(limit, POLL_RECORDS), POLL_S):
-                index, offset, error = (
-                    message.partition() or 0,
-                    message.offset() or 0,
-                    message.error(),
-                )
+                index, offset, error = unpack(message)
                 if error is None:
                     if offset < ends.get(index, 0):
                         records.append(message)
@@ -94,6 +90,11 @@ def read_spans(
                 raise FloodmarkError(f"Cannot go on reading {topic}: {failure.str()}.")
             if ends and time.monotonic() > deadline:
                 raise _unreadable(topic, list(ends), timeout_s)
+
+
+def unpack(message: "Message") -> "tuple[int, int, KafkaError | None]":
+    """Its partition, offset and error. The end of a partition comes as an error."""
+    return message.partition() or 0, message.offset() or 0, message.error()
 
 
 def _unreadable(topic: str, partitions: list[int], timeout_s: float) -> FloodmarkError:

@@ -38,8 +38,16 @@ async def _layout_with(admin: Admin, *brokers: int) -> Layout:
     return layout
 
 
-def _with_ongoing(layout: Layout, targets: Assignment) -> Assignment:
-    return {key: layout.replicas[key] for key in layout.moving if key in layout.replicas} | targets
+def _tell_cost(layout: Layout, targets: Assignment) -> None:
+    note(f"This would copy {copies_needed(layout, targets)} replica(s).")
+
+
+async def _carry_out(admin: Admin, layout: Layout, targets: Assignment, pace: Pace) -> bool:
+    """Also waits for the moves that were under way. False if they are left to go on."""
+    check_leaders(layout, targets)
+    await begin(admin, layout, targets, pace)
+    ongoing = {key: layout.replicas[key] for key in layout.moving if key in layout.replicas}
+    return await see_through(admin, ongoing | targets, pace)
 
 
 @click.command(params=[_cancel_option("Cancel the moves that take replicas off this broker.")])
@@ -58,11 +66,9 @@ def drain(
         targets = plan_drain(layout, broker)
         show_plan(layout, targets, as_json=as_json)
         if dry_run:
-            note(f"This would copy {copies_needed(layout, targets)} replica(s).")
+            _tell_cost(layout, targets)
             return
-        check_leaders(layout, targets)
-        await begin(admin, layout, targets, pace)
-        is_done = await see_through(admin, _with_ongoing(layout, targets), pace)
+        is_done = await _carry_out(admin, layout, targets, pace)
         (note if as_json else say)(f"Broker {broker} is {'' if is_done else 'being '}drained.")
         note("While it runs, new topics and `rebalance` can use it again.")
 
@@ -86,11 +92,9 @@ def rebalance(target: Target, dry_run: bool, cancelling: bool, pace: Pace, as_js
         targets = plan_rebalance(layout)
         show_plan(layout, targets, as_json=as_json)
         if dry_run:
-            note(f"This would copy {copies_needed(layout, targets)} replica(s).")
+            _tell_cost(layout, targets)
             return
-        check_leaders(layout, targets)
-        await begin(admin, layout, targets, pace)
-        if not await see_through(admin, _with_ongoing(layout, targets), pace):
+        if not await _carry_out(admin, layout, targets, pace):
             tell("The cluster is being rebalanced.")
             return
         for each in await elect_leaders(admin, topic=None, partition=None, unclean=False):

@@ -59,7 +59,7 @@ def _settings(
     config: dict[str, str], min_isr: int | None, unclean: bool | None, profile: str | None
 ) -> dict[str, str]:
     for key, value in (
-        ("min.insync.replicas", min_isr),
+        (_MINIMUM, min_isr),
         ("unclean.leader.election.enable", unclean),
     ):
         text = str(value).lower()
