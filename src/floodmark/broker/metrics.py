@@ -20,9 +20,9 @@ from floodmark.groups.offsets import is_of_live_topic
 from floodmark.metadata.model import NO_LEADER
 from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest
 from floodmark.replication.links import Links
+from floodmark.replication.offsets import LATEST
 
 LAG_LIMIT_MS = 2000
-_LATEST = -1
 _COUNTED_EVENTS = {
     "leader_elections": (events.BecameLeader, "Times that it began to lead a partition."),
     "damage_found": (events.DamageFound, "Damaged places found in its logs."),
@@ -177,7 +177,7 @@ class Metrics:
     async def _ends(self, leader: int, wanted: Mapping[str, Iterable[int]]) -> dict[Place, int]:
         shapes = ListOffsetsRequest
         topics = [
-            shapes.ListOffsetsTopic(name, [shapes.ListOffsetsPartition(i, -1, _LATEST) for i in of])
+            shapes.ListOffsetsTopic(name, [shapes.ListOffsetsPartition(i, -1, LATEST) for i in of])
             for name, of in wanted.items()
         ]
         with suppress(OSError):

@@ -26,7 +26,7 @@ def sketch(broker: Services, name: str, index: int) -> Sketch:
     found.fenced = [each for each in state.replicas if not image.is_running(each)]
     found.min_isr = image.min_isr(topic, state)
     found.why_offline = why_offline(image, state) if state.leader == NO_LEADER else ""
-    replica = broker.replicas.by_topic.get(topic.id, {}).get(index)
+    replica = broker.replicas.replica_of((topic.id, index))
     if replica is None or (log := replica.log) is None:
         return found
     stretches = list(log.epochs.stretches(log.start_offset, log.end_offset))[-SKETCHED_EPOCHS:]

@@ -67,7 +67,7 @@ class Warden:
     def __init__(self, context: Context) -> None:
         self.accounts: dict[Ward, Account] = {}
         self.used = 0
-        self.session_slots = 0  # The partitions in all fetch sessions.
+        self.session_slots = 0  # The partitions in all consumers' fetch sessions.
         self._config = context.config
         self._limit = context.config.max_queued_bytes
         self._by_host: Counter[str] = Counter()

@@ -64,9 +64,8 @@ class ConsumerGroup:
         self._clock = context.host.clock
         self._write = write
         self.check_protocol = check_protocol
-        self._sizes: Mapping[bytes, tuple[int, int]] | None = (
-            None  # Each topic's, with its readers.
-        )
+        # How many partitions and readers each topic has.
+        self._sizes: Mapping[bytes, tuple[int, int]] | None = None
         self._position = -1  # Of the image that they were last compared with.
         self._unwritten: dict[str, None] = {}
         self._written_epoch = -1
@@ -225,10 +224,8 @@ class ConsumerGroup:
         is_due = self.epoch > self.assignment_epoch
         if not is_due and self._position == image.position:
             return
-        wishes, self._position = (
-            wishes_of(members, image, self.may_see, self.target),
-            image.position,
-        )
+        wishes = wishes_of(members, image, self.may_see, self.target)
+        self._position = image.position
         sizes = {id: (size, len(wishes.subscribers[id])) for id, size in wishes.sizes.items()}
         if is_due or sizes != self._sizes:
             target = ASSIGNORS[preferred_assignor(members)](wishes)
@@ -295,9 +292,8 @@ class ConsumerGroup:
     # Offsets
 
     def check_reader(self, member_id: str | None, epoch: int) -> None:
-        if (member_id is not None or epoch >= 0) and self.find(
-            member_id or "", None
-        ).epoch != epoch:
+        is_named = member_id is not None or epoch >= 0
+        if is_named and self.find(member_id or "", None).epoch != epoch:
             raise ApiError(ErrorCode.STALE_MEMBER_EPOCH)
 
     def check_committer(

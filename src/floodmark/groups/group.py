@@ -22,7 +22,7 @@ from floodmark.replication.state_log import Done
 
 MAX_ID_PREFIX = 255
 # Versions of JoinGroup.
-_ID_REQUIRED_SINCE = 4
+ID_REQUIRED_SINCE = 4
 _SKIP_SINCE = 9
 
 JoinDone = Callable[[Joined], None]
@@ -56,9 +56,8 @@ class Group:
         self.protocol_type = ""
         self.protocol: str | None = None
         self.members = Roster()
-        self.promised: dict[
-            str, Timer
-        ] = {}  # Ids given to members that have yet to join with them.
+        # Ids given to members that have yet to join with them.
+        self.promised: dict[str, Timer] = {}
         self._context = context
         self._clock = context.host.clock
         self._store = store
@@ -130,7 +129,7 @@ class Group:
             return
         else:
             applicant.id = new_member_id(self._context, applicant)
-            if instance is None and version >= _ID_REQUIRED_SINCE:
+            if instance is None and version >= ID_REQUIRED_SINCE:
                 # So that a client which gives up and asks again leaves no ghost in the group.
                 forget = partial(self._break_promise, applicant.id)
                 self.promised[applicant.id] = self._clock.call_later(
@@ -281,10 +280,8 @@ class Group:
     ) -> None:
         """`protocol` is its type and its name, as far as the member tells them."""
         member = self.current(member_id, instance_id, generation)
-        if protocol[0] not in (None, self.protocol_type) or protocol[1] not in (
-            None,
-            self.protocol,
-        ):
+        kind, name = protocol
+        if kind not in (None, self.protocol_type) or name not in (None, self.protocol):
             raise ApiError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
         self._unsynced.pop(member, None)
         if self.state == State.PREPARING:

@@ -10,15 +10,13 @@ from collections.abc import Callable, Iterable, Mapping
 from floodmark.groups.assignors import Partition
 from floodmark.groups.consumer_group import ConsumerGroup
 from floodmark.groups.consumers import AWAY, Consumer, by_topic
-from floodmark.groups.group import Group, JoinDone, State, new_member_id
+from floodmark.groups.group import ID_REQUIRED_SINCE, Group, JoinDone, State, new_member_id
 from floodmark.groups.members import Joined, Member, Synced
 from floodmark.groups.records import StoredGroup
 from floodmark.metadata.image import Image
 from floodmark.protocol import consumer
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.context import Context
-
-_ID_REQUIRED_SINCE = 4
 
 
 def _by_id(image: Image, named: Iterable[tuple[str, int]]) -> set[Partition]:
@@ -114,16 +112,14 @@ class Guests:
         if applicant.id and applicant.instance_id is not None:
             group.find(applicant.id, applicant.instance_id)
         id = applicant.id or new_member_id(self._context, applicant)
-        if not applicant.id and applicant.instance_id is None and version >= _ID_REQUIRED_SINCE:
+        if not applicant.id and applicant.instance_id is None and version >= ID_REQUIRED_SINCE:
             done(Joined(ErrorCode.MEMBER_ID_REQUIRED, id))
             return
         member = group.admit(id, applicant.instance_id)
         member.client_id, member.client_host = applicant.client_id, applicant.client_host
         member.rebalance_timeout_ms = applicant.rebalance_timeout_ms
-        member.protocols, member.session_timeout_ms = (
-            applicant.protocols,
-            applicant.session_timeout_ms,
-        )
+        member.session_timeout_ms = applicant.session_timeout_ms
+        member.protocols = applicant.protocols
         group.subscribe(member, subscription.topics, "", None)
         group.advance(member, _by_id(image, subscription.owned_partitions))
         group.watch_revocation(member)

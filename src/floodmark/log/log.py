@@ -1,7 +1,7 @@
 """One replica's log: a run of segments, with the epochs and producers derived from them.
 
-Appends and reads go to the page cache and run on the event loop. Whatever waits for the disk is in
-`flush` and `recovery`, and runs in a worker. Cutting a log's end makes a new `Log`.
+Appends and reads go to the page cache and run on the event loop. Whatever waits for the disk, such
+as `flush` and `recovery`, runs in a worker. Cutting a log's end makes a new `Log`.
 """
 
 from bisect import bisect_right

@@ -51,7 +51,7 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
     rest = [(last.base_offset, last.size), *((base, 0) for base in later)]
     log.was_cut_short = any(sizes[base] > position for base, position in rest)
     if log.was_cut_short:
-        save_damaged(log.end_offset, [(segment_path(directory, b), at) for b, at in rest])
+        save_damaged(log.end_offset, _with_paths(directory, rest))
     _drop(disk, directory, rest)
     # What a killed process wrote or cut may still be in the page cache only.
     for segment in log.segments[checked_from:]:
@@ -61,6 +61,10 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
     log.durable_offset = log.fresh_from = log.end_offset
     log.close()
     return log
+
+
+def _with_paths(directory: PurePath, rest: list[tuple[int, int]]) -> list[tuple[PurePath, int]]:
+    return [(segment_path(directory, base), position) for base, position in rest]
 
 
 def _check_whole(log: Log, save_damaged: SaveTail) -> Log:
@@ -81,7 +85,7 @@ def _tail_from(log: Log, offset: int) -> tuple[int, list[tuple[int, int]]]:
 
 def copy_tail(log: Log, offset: int, save: SaveTail) -> Log:
     first, rest = _tail_from(log, offset)
-    save(first, [(segment_path(log.directory, base), at) for base, at in rest])
+    save(first, _with_paths(log.directory, rest))
     return log
 
 
@@ -103,7 +107,7 @@ def cut_log(log: Log, offset: int, save: SaveTail) -> Log:
         log = _check_whole(log, save)
         return cut_log(log, offset, save) if offset < log.end_offset else log
     log.close()
-    save(first, [(segment_path(directory, base), at) for base, at in rest])
+    save(first, _with_paths(directory, rest))
     if is_too_deep:
         return restart_log(log, Origin(), save)
     for covered in numbered_files(disk, directory, checkpoint.SUFFIX):

@@ -3,7 +3,7 @@
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
 from floodmark.metadata.records import ElectBestLog, Record, RequestLeader
-from floodmark.metadata.recovery import choose_leader
+from floodmark.metadata.recovery import choose_leader, is_up
 from floodmark.protocol.errors import ApiError, ErrorCode
 
 MAX_PARTITIONS_PER_ENTRY = 500
@@ -38,7 +38,7 @@ def force_election(image: Image, topic: Topic, index: int, *, wall_ms: int) -> l
     state = topic.partitions[index]
     if state.leader != NO_LEADER:
         raise ApiError(ErrorCode.ELECTION_NOT_NEEDED, "The partition has a leader.")
-    if not any(image.is_running(r) and r not in state.failed for r in state.replicas):
+    if not any(is_up(image, state, r) for r in state.replicas):
         raise ApiError(
             ErrorCode.ELIGIBLE_LEADERS_NOT_AVAILABLE,
             f"No replica is running. Start one of the brokers {list(state.replicas)}.",

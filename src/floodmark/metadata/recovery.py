@@ -44,13 +44,13 @@ def why_offline(image: Image, state: PartitionState) -> str:
 
 
 def _absent(image: Image, state: PartitionState) -> list[int]:
-    return sorted(r for r in (*state.eligible, *state.candidates) if not _is_up(image, state, r))
+    return sorted(r for r in (*state.eligible, *state.candidates) if not is_up(image, state, r))
 
 
 def _unreported(image: Image, state: PartitionState) -> list[int]:
     reported = [report.broker for report in state.reports]
-    return [r for r in state.replicas if _is_up(image, state, r) and r not in reported]
+    return [r for r in state.replicas if is_up(image, state, r) and r not in reported]
 
 
-def _is_up(image: Image, state: PartitionState, replica: int) -> bool:
+def is_up(image: Image, state: PartitionState, replica: int) -> bool:
     return image.is_running(replica) and replica not in state.failed

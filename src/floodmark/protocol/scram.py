@@ -59,11 +59,9 @@ def verifier_of_salted(mechanism: str, salted: bytes, salt: bytes, iterations: i
 
 class ScramClient:
     def __init__(self, mechanism: str, user: str, password: str, nonce: bytes) -> None:
-        self._mechanism, self._password, self._nonce = (
-            mechanism,
-            password.encode(),
-            b64encode(nonce),
-        )
+        self._mechanism = mechanism
+        self._password = password.encode()
+        self._nonce = b64encode(nonce)
         name = user.replace("=", "=3D").replace(",", "=2C").encode()
         self._bare = b"n=%b,r=%b" % (name, self._nonce)
         self.first = b"n,," + self._bare
@@ -74,10 +72,8 @@ class ScramClient:
         if not found or not found[1].startswith(self._nonce) or int(found[3]) < MIN_ITERATIONS:
             raise ScramError
         mechanism, salt, iterations = self._mechanism, _decoded(found[2]), int(found[3])
-        salted, digest = (
-            salt_password(mechanism, self._password, salt, iterations),
-            DIGESTS[mechanism],
-        )
+        salted = salt_password(mechanism, self._password, salt, iterations)
+        digest = DIGESTS[mechanism]
         keys = verifier_of_salted(mechanism, salted, salt, iterations)
         unproved = b"c=biws,r=" + found[1]
         story = b",".join([self._bare, challenge, unproved])

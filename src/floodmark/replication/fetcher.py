@@ -11,6 +11,7 @@ from floodmark.client.connection import Connection
 from floodmark.events import FetchFailed
 from floodmark.host.tasks import Wakeup
 from floodmark.log.log import Log
+from floodmark.metadata.ledger import Key
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FETCH, FetchRequest, FetchResponse
 from floodmark.replication.context import Context
@@ -23,7 +24,6 @@ MAX_BACKOFF_MS = 1000
 BRIEF_WAIT_MS = 20
 THROTTLED_WAIT_MS = 100
 
-Key = tuple[bytes, int]
 
 _LAST_SESSION_EPOCH = 2**31 - 1
 _NOTHING_DELETED = FetchResponse.SnapshotId(end_offset=0)

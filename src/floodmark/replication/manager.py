@@ -97,7 +97,7 @@ class ReplicaManager:
         """`epoch` is the leader epoch that the asker believes in; -1 skips the check."""
         topic = find_topic(self._context.journal.image, name_or_id)
         state = find_partition(topic, index)
-        replica = self.by_topic.get(topic.id, {}).get(index)
+        replica = self.replica_of((topic.id, index))
         if replica is not None:
             check_epoch(epoch, state.leader_epoch)
         if replica is None or replica.leader is None:

@@ -18,7 +18,7 @@ from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest
 from floodmark.protocol.records import split_batches
 from floodmark.replication.context import Context
 from floodmark.replication.links import Links
-from floodmark.replication.replica import Failure, Replica
+from floodmark.replication.replica import DAMAGED_LOG, Replica
 
 FIRST_SCRUB_MS = 600_000
 RETRY_MS = 2000
@@ -112,7 +112,7 @@ class Repairs:
                         self._context.emit(DamageRepaired(path, at.offset, len(patch), broker))
                         return True
         if differs and replica.is_dispensable and _log_with(replica, segment):
-            replica.fail(Failure("its log is damaged", intact=False, start_afresh=True))
+            replica.fail(DAMAGED_LOG)
         return False
 
     async def _patch_from(

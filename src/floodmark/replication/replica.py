@@ -1,7 +1,7 @@
 """One partition's replica on this broker: its role, and the disk work that a role needs.
 
-Disk work runs in a worker, one job at a time. While the log is being created or cut, `log` is None
-and the replica neither leads, fetches nor reports; it takes up its latest role afterwards.
+Disk work runs in a worker, one job at a time. While the log is being created or cut, or has failed,
+`log` is None and the replica neither leads nor fetches; it takes up its latest role afterwards.
 """
 
 import asyncio
@@ -48,6 +48,9 @@ class Failure(NamedTuple):
     reason: str
     intact: bool
     start_afresh: bool = False
+
+
+DAMAGED_LOG = Failure("its log is damaged", intact=False, start_afresh=True)
 
 
 class Replica:
@@ -222,7 +225,7 @@ class Replica:
             try:
                 yield
             except DamageError:
-                self.fail(Failure("its log is damaged", intact=False, start_afresh=True))
+                self.fail(DAMAGED_LOG)
 
     def storage_failed(self, error: OSError) -> None:
         if isinstance(error, DamageError):

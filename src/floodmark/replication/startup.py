@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from floodmark.config.topic import TopicConfig
 from floodmark.log.directory import CleanStop, Folder, HighWatermark
 from floodmark.log.log import Log
+from floodmark.metadata.ledger import Key
 from floodmark.metadata.model import BrokerInfo
 from floodmark.replication.context import Context
 from floodmark.replication.storage import Storage
 
 MAX_DAMAGED = 1000  # To list more would outgrow an entry, so then nothing counts as clean.
-
-Key = tuple[bytes, int]
 
 
 @dataclass

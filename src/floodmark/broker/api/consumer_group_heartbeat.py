@@ -97,11 +97,8 @@ def _leave(call: Call, request: Request, group: ConsumerGroup, member: Consumer)
 
 
 def _beat(call: Call, request: Request, group: ConsumerGroup, member: Consumer) -> None:
-    named, topics, pattern = (
-        request.topic_partitions,
-        request.subscribed_topic_names,
-        request.subscribed_topic_regex,
-    )
+    named = request.topic_partitions
+    topics, pattern = request.subscribed_topic_names, request.subscribed_topic_regex
     owned = (
         None if named is None else {(t.topic_id, index) for t in named for index in t.partitions}
     )

@@ -170,10 +170,8 @@ def _is_news(
     session: FetchSession, slot: Slot, read: Read, data: FetchResponse.PartitionData
 ) -> bool:
     """If not, the partition may go to sleep."""
-    before, slot.told = (
-        slot.told,
-        (data.high_watermark, data.last_stable_offset, data.log_start_offset),
-    )
+    before = slot.told
+    slot.told = data.high_watermark, data.last_stable_offset, data.log_start_offset
     if data.records:
         session.move_to_back(slot)
     elif (

@@ -20,10 +20,8 @@ _FENCED_SINCE = 4
 def init_producer_id(
     call: Call, request: InitProducerIdRequest
 ) -> InitProducerIdResponse | Awaitable[InitProducerIdResponse]:
-    id, half_given = (
-        request.transactional_id,
-        (request.producer_id == -1) != (request.producer_epoch == -1),
-    )
+    id = request.transactional_id
+    half_given = (request.producer_id == -1) != (request.producer_epoch == -1)
     if denial := _denial(call, id):
         return _refused(denial.code)
     if id == "" or half_given:

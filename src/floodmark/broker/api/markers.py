@@ -84,10 +84,8 @@ def write_txn_markers(call: Call, request: WriteTxnMarkersRequest) -> Awaitable[
     ]
 
     async def reply() -> Response:
-        codes, result = (
-            iter(await _outcomes(call, written)),
-            Response.WritableTxnMarkerPartitionResult,
-        )
+        codes = iter(await _outcomes(call, written))
+        result = Response.WritableTxnMarkerPartitionResult
         return Response(
             [
                 Response.WritableTxnMarkerResult(

@@ -6,23 +6,68 @@ from floodmark.groups.records import Commit, OffsetKey
 from floodmark.groups.shard import Shard
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.generated import OFFSET_COMMIT, OffsetCommitRequest, OffsetCommitResponse
+from floodmark.protocol.generated import (
+    OFFSET_COMMIT,
+    OffsetCommitRequest,
+    OffsetCommitResponse,
+    TxnOffsetCommitRequest,
+    TxnOffsetCommitResponse,
+)
 
 Result = OffsetCommitResponse.OffsetCommitResponsePartition
+_AnyResult = Result | TxnOffsetCommitResponse.TxnOffsetCommitResponsePartition
+_AnyOffset = (
+    OffsetCommitRequest.OffsetCommitRequestPartition
+    | TxnOffsetCommitRequest.TxnOffsetCommitRequestPartition
+)
 
 _NOT_FOUND_SINCE = 9
 _IDS_SINCE = 10
+
+
+class Offsets:
+    """Those of one request, in a transaction or not. Each is checked as it is added."""
+
+    def __init__(self, call: Call, group: str, *, keep_ms: int = -1) -> None:
+        self.commits: dict[OffsetKey, Commit] = {}
+        self._call = call
+        self._group = group
+        self._wall_ms = call.broker.clock.wall_ms()
+        self._expires_ms = -1 if keep_ms < 0 else min(self._wall_ms + keep_ms, LONG_MAX)
+        self._known: list[_AnyResult] = []
+
+    def add(self, name_or_id: str | bytes, wanted: _AnyOffset, result: _AnyResult) -> None:
+        """May raise `RefreshFirst`."""
+        topic = self._call.partition_of(name_or_id, wanted.partition_index)
+        if isinstance(topic, ApiError):
+            result.error_code = topic.code
+            return
+        self._known.append(result)
+        text = wanted.committed_metadata or ""
+        if len(text) > self._call.broker.config.offset_metadata_max_bytes:
+            result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
+            return
+        self.commits[OffsetKey(self._group, topic.name, wanted.partition_index)] = Commit(
+            wanted.committed_offset,
+            wanted.committed_leader_epoch,
+            text,
+            self._wall_ms,
+            topic.id,
+            self._expires_ms,
+        )
+
+    def conclude(self, error: ErrorCode) -> None:
+        """An error of the whole request goes to every partition that was found."""
+        for result in self._known:
+            result.error_code = error or result.error_code
 
 
 @handles(OFFSET_COMMIT, {Kind.GROUP: Operation.READ, Kind.TOPIC: Operation.READ})
 def offset_commit(call: Call, request: OffsetCommitRequest) -> None:
     if denial := call.denial(Kind.GROUP, request.group_id):
         return call.reply(call.refuse(request, denial))
-    response, wall_ms = OffsetCommitResponse(), call.broker.clock.wall_ms()
-    keep_ms = request.retention_time_ms
-    expires_ms = -1 if keep_ms < 0 else min(wall_ms + keep_ms, LONG_MAX)
-    known: list[Result] = []
-    commits: dict[OffsetKey, Commit] = {}
+    response = OffsetCommitResponse()
+    offsets = Offsets(call, request.group_id, keep_ms=request.retention_time_ms)
     for wanted in request.topics:
         results = [Result(each.partition_index) for each in wanted.partitions]
         response.topics.append(
@@ -30,41 +75,21 @@ def offset_commit(call: Call, request: OffsetCommitRequest) -> None:
         )
         name_or_id = wanted.topic_id if call.version >= _IDS_SINCE else wanted.name
         for each, result in zip(wanted.partitions, results, strict=True):
-            topic, text = (
-                call.partition_of(name_or_id, each.partition_index),
-                each.committed_metadata or "",
-            )
-            if isinstance(topic, ApiError):
-                result.error_code = topic.code
-                continue
-            known.append(result)
-            if len(text) > call.broker.config.offset_metadata_max_bytes:
-                result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
-                continue
-            commit = Commit(
-                each.committed_offset,
-                each.committed_leader_epoch,
-                text,
-                wall_ms,
-                topic.id,
-                expires_ms,
-            )
-            commits[OffsetKey(request.group_id, topic.name, each.partition_index)] = commit
+            offsets.add(name_or_id, each, result)
 
     def reply(error: ErrorCode) -> None:
-        for result in known:
-            result.error_code = error or result.error_code
+        offsets.conclude(error)
         call.reply(response)
 
     try:
         shard = call.shard(request.group_id)
         shard.check_room(request.group_id)
-        _check_committer(call, shard, request, commits)
+        _check_committer(call, shard, request, offsets.commits)
     except ApiError as error:
         return reply(error.code)
     call.reply_later()
     call.holds_back_later = False
-    shard.write(list(commits.items()), reply)
+    shard.write(list(offsets.commits.items()), reply)
     return None
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 
+from floodmark.broker.api.offset_commit import Offsets
 from floodmark.broker.call import Call, handles
 from floodmark.groups.records import Commit, OffsetKey
 from floodmark.groups.shard import Shard
@@ -35,29 +36,14 @@ def txn_offset_commit(
     ):
         refused: Response = call.refuse(request, denial)
         return refused
-    response, wall_ms = Response(), call.broker.clock.wall_ms()
-    known, commits = [], {}
+    response, offsets = Response(), Offsets(call, request.group_id)
     for wanted in request.topics:
         results = [
             Response.TxnOffsetCommitResponsePartition(p.partition_index) for p in wanted.partitions
         ]
         response.topics.append(Response.TxnOffsetCommitResponseTopic(wanted.name, results))
         for each, result in zip(wanted.partitions, results, strict=True):
-            topic, text = (
-                call.partition_of(wanted.name, each.partition_index),
-                each.committed_metadata or "",
-            )
-            if isinstance(topic, ApiError):
-                result.error_code = topic.code
-                continue
-            known.append(result)
-            if len(text) > call.broker.config.offset_metadata_max_bytes:
-                result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
-                continue
-            key = OffsetKey(request.group_id, topic.name, each.partition_index)
-            commits[key] = Commit(
-                each.committed_offset, each.committed_leader_epoch, text, wall_ms, topic.id
-            )
+            offsets.add(wanted.name, each, result)
     shard: Shard | ApiError
     try:
         shard = call.shard(request.group_id)
@@ -65,13 +51,10 @@ def txn_offset_commit(
         shard = error
 
     async def reply() -> Response:
-        error = (
-            shard.code
-            if isinstance(shard, ApiError)
-            else await _commit(call, shard, request, commits)
-        )
-        for result in known:
-            result.error_code = error or result.error_code
+        if isinstance(shard, ApiError):
+            offsets.conclude(shard.code)
+        else:
+            offsets.conclude(await _commit(call, shard, request, offsets.commits))
         return response
 
     return reply()

@@ -79,10 +79,8 @@ class ZooKeeperStore:
 
     async def _close_old_nodes(self) -> None:
         """Of a cluster that was open before. The root comes last, and so says that it is done."""
-        acl, (present, _) = (
-            self._zk.default_acl,
-            await self._call(self._zk.get_acls_async, self._root),
-        )
+        acl = self._zk.default_acl
+        present, _ = await self._call(self._zk.get_acls_async, self._root)
         if acl is None or present != OPEN_ACL_UNSAFE:
             return
         paths = [self._head, self._pointer]
