@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from floodmark.protocol import generated as api
@@ -17,7 +18,7 @@ from floodmark.protocol.wire import encode_request
 from tests.support import requests as make
 from tests.support.load import Load
 from tests.support.programs import wait_until
-from tests.support.wire import BY_NAME, batch_of, fetch_request
+from tests.support.wire import BY_NAME, batch_of, fetch_request, produce_request
 
 MB = 1 << 20
 CAP_BYTES = 512 * MB
@@ -125,3 +126,34 @@ def test_groups_and_producers_beyond_their_limits_are_refused(start_cluster):
         assert [bool(commit(group)) for group in "bca"] == [False, True, False]
         assert [bool(each) for each in (write(1), write(2), write(3), write(1, 1))] == [0, 0, 1, 0]
     assert "raise floodmark.max.groups.per.partition" in cluster.logs()
+
+
+def test_replies_that_wait_behind_a_write_count_as_memory(start_cluster):
+    cluster = start_cluster(brokers=2, config={"queued.max.request.bytes": 32 * MB})
+    cluster.create_topic("t", assignments=[[1, 2]])
+    with ExitStack() as held:
+        first, *others = (held.enter_context(cluster.wire(1)) for _ in range(13))
+        for _ in range(16):
+            first.produce("t", batch_of(bytes(MB - 100)))
+        cluster.pause(2)
+        for each in others:
+            each.send(api.PRODUCE, produce_request("t", batch_of(b"x")), BY_NAME)
+            each.send(api.FETCH, fetch_request("t", 0, max_bytes=50 * MB), BY_NAME)
+        for _ in range(3):
+            first.ask(api.METADATA, api.MetadataRequest([]))
+        assert psutil.Process(cluster.pid(1)).memory_info().rss < 130 * MB
+
+
+def test_consumers_that_wake_together_share_the_memory(start_cluster):
+    cluster, request = (
+        start_cluster(brokers=1),
+        fetch_request("t", 0, wait_ms=60_000, max_bytes=50 * MB),
+    )
+    cluster.create_topic("t")
+    request.min_bytes = 20 * MB
+    with ExitStack() as held, ThreadPoolExecutor(12) as pool:
+        writer, *readers = (held.enter_context(cluster.wire()) for _ in range(13))
+        replies = [pool.submit(each.send(api.FETCH, request, BY_NAME)) for each in readers]
+        for _ in range(21):
+            writer.produce("t", batch_of(bytes(MB - 100)))
+        assert all(each.result().responses[0].partitions[0].records for each in replies)

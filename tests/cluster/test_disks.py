@@ -6,6 +6,9 @@ import subprocess
 import sys
 from contextlib import suppress
 
+from floodmark.admin.topics import delete_topic
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.records import Record, build_batch
 from tests.support import commands
 from tests.support.cluster import Cluster
 from tests.support.load import Load
@@ -91,6 +94,57 @@ def test_damage_is_neither_served_nor_copied(start_cluster):
     assert cluster.segments(3, "t") == sound
 
 
+def test_damage_in_the_newest_segment_is_not_served_once_it_is_no_longer_fresh(start_cluster):
+    cluster = filled(start_cluster)
+    cluster.stop(2, 3)
+    flip(cluster, 1, -1, 300)
+    with cluster.wire(1) as wire:
+        wait_until(lambda: wire.fetch("t", 36).error_code, "a refusal")
+
+
+def test_an_offset_that_has_rotted_is_not_served(start_cluster):
+    cluster, batch = start_cluster(brokers=1), batch_of(bytes(3000), bytes(3000))
+    cluster.create_topic("t", config={"segment.bytes": 30_000})
+    with cluster.wire() as wire:
+        for _ in range(8):
+            wire.produce("t", batch)
+        flip(cluster, 1, 0, len(batch) + 7)
+        assert wire.fetch("t", 3).error_code == ErrorCode.KAFKA_STORAGE_ERROR
+
+
+def test_damage_that_shortens_the_only_copy_at_start_is_in_the_ledger(start_cluster):
+    cluster = start_cluster(brokers=1)
+    cluster.create_topic("t")
+    with cluster.wire() as wire:
+        wire.produce("t", batch_of(VALUES[0]))
+    cluster.kill(1)
+    flip(cluster, 1, 0, 300)
+    cluster.start()
+    cluster.wait_for_leader("t")
+    assert [each.topic for each in cluster.losses()] == ["t"]
+
+
+def test_damage_before_a_fork_does_not_keep_a_replica_from_returning(start_cluster):
+    cluster = start_cluster(brokers=2, config={"min.insync.replicas": 1})
+    cluster.create_topic("t", assignments=[[1, 2]], config={"unclean.leader.election.enable": True})
+
+    def write(broker, values):
+        cluster.wait_for_leader("t", broker=broker)
+        with cluster.wire(broker) as wire:
+            assert not any(wire.produce("t", batch_of(each)).error_code for each in values)
+
+    write(1, VALUES[:3])
+    cluster.stop(2)
+    write(1, VALUES[3:6])
+    cluster.stop(1)
+    cluster.start(2)
+    write(2, VALUES[6:9])
+    flip(cluster, 1, 0, 7)
+    cluster.start(1)
+    cluster.wait_for_identical_replicas("t")
+    assert cluster.losses()
+
+
 def test_one_of_two_directories_fails_alone(start_cluster, tmp_path):
     cluster = start_cluster(brokers=2)
     settings = {
@@ -117,13 +171,26 @@ def test_one_of_two_directories_fails_alone(start_cluster, tmp_path):
         )
 
 
+def compact_without_room(cluster):
+    cluster.create_topic("keys", assignments=[[1]], config={"segment.bytes": 10 << 20})
+    with cluster.wire(1) as wire:
+        for key in range(50):
+            wire.produce("keys", build_batch([Record(0, 1000, b"%d" % key, bytes(500_000))]))
+    cluster.alter_topic("keys", {"cleanup.policy": "compact"})
+    wait_until(lambda: "cannot be compacted until" in cluster.logs(1), "a warning")
+    assert "is out of use" not in cluster.logs(1)
+    cluster.target.run(lambda admin: delete_topic(admin, "keys"))
+
+
 if __name__ == "__main__":
-    with Cluster() as cluster:
+    with Cluster(config={"log.cleaner.backoff.ms": 100}) as cluster:
         cluster.wipe(1)
         (disk := cluster.data_directory(1)).mkdir(exist_ok=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "small", disk], check=True)
         try:
             cluster.start(1)
+            compact_without_room(cluster)
+            wait_until(lambda: shutil.disk_usage(disk).used < 1 << 20, "the deletion")
             fill_and_free(cluster, disk)
         finally:
             print(cluster.timeline())

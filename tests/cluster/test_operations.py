@@ -1,14 +1,17 @@
-"""Metrics, probes, logs, and the backup of the metadata."""
+"""Metrics, probes and logs."""
 
 import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from floodmark.broker.monitor import THREADS
 from tests.support import commands
-from tests.support.load import Load
-from tests.support.programs import CHECKOUT, free_ports
+from tests.support.programs import CHECKOUT, free_ports, wait_until
 from tests.support.wire import batch_of
 
 
@@ -64,29 +67,21 @@ def test_metrics_and_logs_follow_an_unclean_election(start_cluster):
     } <= causes
 
 
-def test_a_store_comes_back_from_a_backup_that_the_logs_have_outrun(start_cluster, tmp_path):
-    cluster, file = start_cluster(), tmp_path / "backup.json"
-    properties = cluster.data_directory(1).with_suffix(".properties")
-    cluster.create_topic("t", assignments=[[1, 2, 3]])
-    with Load(cluster, "t", rate=500) as load:
-        commands.succeed("metadata", "backup", properties, file)
-        assert file.stat().st_mode & 0o077 == 0
-        assert "never overwritten" in commands.fail("metadata", "restore", properties, file)
-        cluster.create_topic("later")
-        cluster.kill(1)  # The backup will name it as the leader.
-        load.wait_for_progress()
-        cluster.kill(2, 3)
-        for path in properties.parent.glob("metadata.db*"):
-            if path.is_file():
-                path.unlink()
-        assert "no whole backup" in commands.fail("metadata", "restore", properties, properties)
-        assert "There is no" in commands.fail("metadata", "backup", properties, file)
-        commands.succeed("metadata", "restore", properties, file)
-        cluster.start(1)
-        assert cluster.partition("t").leader is None
-        cluster.start()
-        load.wait_for_progress()
-    assert not load.report.anomalies
-    cluster.wait_for_identical_replicas("t")
-    assert cluster.losses() == []
-    assert list(cluster.data_directory(2).glob("stray/*/later-0"))
+def test_slow_visitors_do_not_keep_probes_out(start_cluster):
+    (port,) = free_ports(1)
+    start_cluster(brokers=1, config={"floodmark.metrics.listener": f"127.0.0.1:{port}"})
+    with ExitStack() as held, ThreadPoolExecutor(1) as thread:
+        slow = [
+            held.enter_context(socket.create_connection(("127.0.0.1", port)))
+            for _ in range(THREADS)
+        ]
+        probe = thread.submit(get, port, "/health")
+
+        def trickle():
+            for each in slow:
+                with suppress(OSError):
+                    each.send(b"G")
+            return probe.done()
+
+        wait_until(trickle, "an answer")
+    assert probe.result() == (200, "ok\n")

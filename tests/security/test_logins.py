@@ -2,7 +2,9 @@
 
 import json
 import logging
-from contextlib import closing
+import socket
+import ssl
+from contextlib import closing, suppress
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -261,3 +263,26 @@ def test_describe_configs_keeps_secrets(sasl):
     reply = sasl.cluster.target.run(describe)
     (login,) = [each for each in reply.results[0].configs if each.name == "sasl.jaas.config"]
     assert login.is_sensitive and BROKER_PASSWORD not in repr(reply)
+
+
+def test_nothing_is_read_after_the_end_of_a_tls_session(sasl):
+    with sasl.cluster.wire(tls=Credentials.parse(sasl.settings()).tls.as_client) as wire:
+        wire.socket.setblocking(False)
+        with suppress(ssl.SSLError):
+            wire.socket.unwrap()
+        wire.socket.settimeout(30)
+        with pytest.raises(ConnectionError):
+            for _ in range(100):
+                socket.socket.sendall(wire.socket, bytes(1 << 20))
+
+
+def test_a_slip_on_the_command_line_grants_and_removes_nothing(sasl):
+    before, grant = sasl.run("acl", "list"), ("acl", "add", "--user", "x", "--operation", "read")
+    for slip in (("--host", ""), ("--topic", ""), ("--topic", "x" * 2000), ("--host", "a.name")):
+        assert sasl.run(*grant, "--topic", "t", *slip, how=commands.run).returncode
+    assert sasl.run("acl", "list") == before
+    sasl.run(*grant, "--topic", "t")
+    assert "No ACL" in sasl.run(
+        "acl", "remove", "--user", "user:x", "--prefixed", "-y", how=commands.fail
+    )
+    sasl.run("acl", "remove", "--user", "User:x", "-y")

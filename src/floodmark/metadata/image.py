@@ -128,7 +128,7 @@ class Image:
             case records.FilePiece():
                 self.ledger.file(record.loss, record.piece)
             case records.SettleLoss():
-                self.ledger.hear_from(record.loss, record.broker)
+                self.ledger.hear_from(record.loss, record.broker, sure=record.sure)
             case records.DropTails():
                 self.ledger.drop_tails(record.broker, record.tails)
             case records.NoteReplay():

@@ -194,9 +194,9 @@ class Ledger:
             witnesses = tuple(each for each in loss.witnesses if each != broker)
             self.losses[loss.id] = replace(loss, witnesses=witnesses)
 
-    def hear_from(self, id: str, broker: int) -> None:
+    def hear_from(self, id: str, broker: int, *, sure: bool) -> None:
         loss = self.losses.get(id)
-        if loss and loss.election and broker in loss.witnesses:
+        if sure and loss and loss.election and broker in loss.witnesses:
             self.losses[id] = replace(loss, election=replace(loss.election, suspect=False))
         self._stop_awaiting(id, broker)
 

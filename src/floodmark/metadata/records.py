@@ -153,6 +153,7 @@ class SettleLoss(_Record, frozen=True):
 
     loss: str
     broker: int
+    sure: bool = True  # False if damage hid a part of what it cut.
 
 
 class DropTails(_Record, frozen=True):

@@ -45,6 +45,7 @@ class Bookkeeper:
         self._volumes = storage.volumes
         self._replica_of = replica_of
         self._await_folders = await_folders
+        self._illegible: set[Key] = set()  # Partitions with a tail that is damaged.
 
     def notice(self) -> None:
         """Call when the image has changed."""
@@ -61,7 +62,7 @@ class Bookkeeper:
         ledger = self._journal.image.ledger
         # In this order: what has left a log by now is among the tails that are listed next.
         settled = [
-            (loss.id, self._volumes_for(loss))
+            (loss, self._volumes_for(loss))
             for loss in ledger.awaiting(self._me)
             if self._is_rid_of(loss)
         ]
@@ -69,8 +70,8 @@ class Bookkeeper:
         await self._await_folders()
         surveyed = {volume: await self._survey(volume) for volume in self._volumes}
         filed = [
-            SettleLoss(id, self._me)
-            for id, among in settled
+            SettleLoss(loss.id, self._me, (loss.topic_id, loss.partition) not in self._illegible)
+            for loss, among in settled
             if all(surveyed[v] is not None for v in among)
         ]
         is_gone = [
@@ -110,11 +111,11 @@ class Bookkeeper:
         elections = self._journal.image.ledger.elections(key)
         sort = partial(_sort_out, tails, name, tail, key, elections, self._me)
         now_ms = self._clock.wall_ms()
+        pieces = await self._in_worker(sort)
+        if sum(piece.size for _, piece in pieces) < tail.size:
+            self._illegible.add(key)
         await self._append(
-            [
-                FilePiece(Loss(id, key[0], topic, key[1], now_ms), piece)
-                for id, piece in await self._in_worker(sort)
-            ]
+            [FilePiece(Loss(id, key[0], topic, key[1], now_ms), piece) for id, piece in pieces]
         )
         await self._in_worker(partial(tails.mark_filed, name))
 

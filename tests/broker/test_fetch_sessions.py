@@ -1,0 +1,37 @@
+"""Partitions that sleep in a fetch session miss nothing."""
+
+from floodmark.admin.topics import delete_topic
+from floodmark.protocol import generated as api
+from floodmark.protocol.errors import ErrorCode
+from tests.support.wire import BY_NAME, batch_of, fetch_request, values_in
+
+
+def test_a_waiting_fetch_hears_only_of_the_partition_that_changes(shared, name):
+    shared.create_topic(name, assignments=[[1, 2, 3]] * 20)
+    shared.wait_for_isr(name)
+    whole = fetch_request(name, 0)
+    whole.session_epoch = 0
+    whole.topics[0].partitions = [
+        fetch_request(name, 0, partition=index).topics[0].partitions[0] for index in range(20)
+    ]
+    with shared.wire(1) as reader, shared.wire(1) as writer:
+        first = reader.ask(api.FETCH, whole, BY_NAME)
+        assert len(first.responses[0].partitions) == 20
+
+        def go_on(epoch, wait_ms=0, **more):
+            request = api.FetchRequest(max_wait_ms=wait_ms, min_bytes=1, **more)
+            request.session_id, request.session_epoch = first.session_id, epoch
+            return reader.send(api.FETCH, request, BY_NAME)
+
+        assert go_on(1)().responses == []
+        waiting = go_on(2, 60_000)
+        writer.produce(name, batch_of(b"news"), partition=7)
+        (data,) = waiting().responses[0].partitions
+        assert (data.partition_index, values_in(data.records)) == (7, [b"news"])
+        waiting = go_on(3, 60_000, topics=fetch_request(name, 1, partition=7).topics)
+        shared.target.run(lambda admin: delete_topic(admin, name))
+        errors = {each.error_code for each in waiting().responses[0].partitions}
+        assert errors and errors <= {
+            ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+            ErrorCode.NOT_LEADER_OR_FOLLOWER,
+        }
