@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
-from floodmark.protocol.batch import BatchHeader, Bytes
+from floodmark.protocol.batch import BatchHeader, Bytes, is_intact
 from floodmark.protocol.records import split_batches
 from floodmark.replication.replica import REPORTED_EPOCHS
 from floodmark.sim.checks.budget import Budget
@@ -65,7 +65,11 @@ class PartitionTruth:
             return []
         spanned = self.history_through(header.leader_epoch, header.next_offset, header.base_offset)
         written = records_of(last.data) if len(spanned) == 1 else ()
-        is_remnant = last.was_committed and all(r in written for r in records_of(bytes(content)))
+        is_remnant = (
+            last.was_committed
+            and is_intact(content, header)
+            and all(r in written for r in records_of(bytes(content)))
+        )
         return spanned if is_remnant else []
 
     def extend(self, broker: int, data: bytes) -> None:
