@@ -52,7 +52,8 @@ def test_a_store_comes_back_from_a_backup_that_the_logs_have_outrun(start_cluste
         load.wait_for_progress()
     assert not load.report.anomalies
     cluster.wait_for_identical_replicas("t")
-    assert cluster.losses() == []
+    # Nobody can tell any more that what only the first leader had was never committed.
+    assert all(each.saved_on == [1] for each in cluster.losses())
     assert list(cluster.data_directory(2).glob("stray/*/later-0"))
 
 

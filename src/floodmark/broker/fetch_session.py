@@ -49,6 +49,9 @@ class FetchSession:
         return self.follower is not None or self._warden.session_slots + count <= MAX_SLOTS
 
     def put(self, slot: Slot) -> None:
+        old = self.slots.get((slot.topic, slot.wanted.partition))
+        if old and self.follower is None:  # A follower may have had to ignore what it was told.
+            slot.told = old.told
         self.forget(slot.topic, slot.wanted.partition)
         slot.session = self
         self.slots[slot.topic, slot.wanted.partition] = slot
