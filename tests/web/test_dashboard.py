@@ -19,13 +19,14 @@ class Up(NamedTuple):
 
 @pytest.fixture
 def up(tmp_path):
+    """Name it before `page`, or the page would outlive it and complain."""
     port = free_ports(3)[0]
     options = ("--port", port, "--ui-port", 0, "--topic", "t")
     with running(tmp_path / "up.log", "up", *options, cwd=tmp_path) as cluster:
         yield Up(cluster.wait_for(r"Dashboard: (\S+)\n")[1], ("-b", f"127.0.0.1:{port}"))
 
 
-def test_kill_a_leader_from_the_page_and_see_the_new_one(page, up):
+def test_kill_a_leader_from_the_page_and_see_the_new_one(up, page):
     page.goto(up.url)
     expect(page.get_by_text("Every partition has a leader")).to_be_visible()
     page.get_by_role("link", name="t", exact=True).click()
@@ -58,7 +59,7 @@ def test_kill_a_leader_from_the_page_and_see_the_new_one(page, up):
         expect(page.locator("main")).to_contain_text(words)
 
 
-def test_records_and_names_are_text_and_a_lost_cluster_comes_back(page, up):
+def test_records_and_names_are_text_and_a_lost_cluster_comes_back(up, page):
     succeed(
         "produce", "t", "--key-separator", "|", *up.where, stdin=f"{HOSTILE}|{HOSTILE}".encode()
     )
