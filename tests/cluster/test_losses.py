@@ -174,3 +174,16 @@ def test_replay_leaves_out_what_a_later_election_brought_back(forked):
     assert content(cluster.records("t")) == content(OLD)
     cluster.alter_topic("t", {"cleanup.policy": "compact"})
     assert "--yes" in fail("losses", "replay", loss.id, *where)
+
+
+@pytest.mark.parametrize("in_time", [True, False])
+def test_flushing_clears_a_power_loss_only_if_it_was_on_before(start_cluster, in_time):
+    cluster, flushing = start_cluster(brokers=2), {"flush.messages": 1}
+    cluster.create_topic("t", assignments=[[1]], config=flushing if in_time else None)
+    with cluster.wire(1) as wire:
+        assert wire.produce("t", batch_of(b"x")).error_code == 0
+    cluster.power_cut(1)
+    cluster.alter_topic("t", flushing)
+    cluster.start(1)
+    cluster.wait_for_leader("t")
+    assert (len(cluster.records("t")), len(cluster.losses())) == ((1, 0) if in_time else (0, 1))

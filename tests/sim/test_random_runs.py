@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from floodmark.cli.main import main
+from floodmark.sim.runs import run_seed
 from tests.sim.mutants import CAUGHT_BY_SEED, SEARCH_LIMIT, catch, without
 from tests.support.commands import fail, report, succeed
 
@@ -17,6 +18,18 @@ def test_a_fixed_batch_passes_and_reaches_every_fault_and_rare_state():
     assert [
         name for name, count in (found["faults"] | found["rare_states"]).items() if not count
     ] == []
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(10670, id="a throttled move outlasts the usual recovery"),
+        pytest.param(11035, id="a static member sleeps through a rebalance"),
+        pytest.param(11445, id="compaction hides a producer's epoch from a new replica"),
+    ],
+)
+def test_what_is_allowed_raises_no_alarm(seed):
+    assert run_seed(seed).failure is None
 
 
 def test_the_digest_depends_on_the_seed_alone():

@@ -139,6 +139,7 @@ class Image:
             case records.CreateTopic():
                 topic = Topic(record.topic, record.name, record.config, [])
                 self.topics[topic.id] = self.topics_by_name[topic.name] = topic
+                self._note_flushing(topic, since=0)
                 self._add_partitions(topic, record.assignments, touched)
             case records.AddPartitions():
                 self._add_partitions(self.topics[record.topic], record.assignments, touched)
@@ -218,12 +219,19 @@ class Image:
 
     def _reconfigure(self, topics: list[Topic], touched: Touched) -> None:
         for topic in topics:
+            self._note_flushing(topic, since=self.era + self.position)
             # A lower minimum can let records commit, which ends the claims of those outside.
             topic.partitions = [
                 transitions.with_isr(state, state.isr, self.min_isr(topic, state))
                 for state in topic.partitions
             ]
             touched[topic.id] = None
+
+    def _note_flushing(self, topic: Topic, *, since: int) -> None:
+        if self._shared_setting(topic, "flush.messages") != "1":
+            topic.flushes_since = None
+        elif topic.flushes_since is None:
+            topic.flushes_since = since
 
     def _fence(self, broker: int, reason: str, touched: Touched) -> None:
         self.brokers[broker] = replace(self.brokers[broker], fenced=reason)
@@ -260,7 +268,9 @@ class Image:
         def admit(topic: Topic, index: int, state: PartitionState) -> PartitionState:
             if not record.clean or (topic.id, index) in damaged:
                 state = transitions.after_unclean_restart(state, broker)
-                flushes = self._shared_setting(topic, "flush.messages") == "1"
+                # The setting may have come only after the power went.
+                since = topic.flushes_since
+                flushes = last is not None and since is not None and last.epoch > since
                 if is_wiped or (topic.id, index) in damaged or (lost_power and not flushes):
                     state = transitions.after_data_loss(state, broker)
             if state.leader != NO_LEADER:
@@ -321,6 +331,8 @@ class Image:
         image.deleted_topics = snapshot.deleted_topics
         image.throttles = snapshot.throttles
         image.access, image.era = Access(snapshot.users, snapshot.acls), snapshot.era
+        for topic in snapshot.topics:
+            image._note_flushing(topic, since=0)  # Format 1 does not say.
         image.ledger = Ledger(_from_marks(image) if snapshot.losses is None else snapshot.losses)
         return image
 

@@ -112,3 +112,5 @@ class Topic(msgspec.Struct):
     name: str
     config: dict[str, str]
     partitions: list[PartitionState]
+    # Brokers with a later epoch have fsynced every write to it. None while it does not ask that.
+    flushes_since: int | None = None

@@ -25,6 +25,7 @@ from floodmark.sim.world.store import Store
 from floodmark.sim.world.trace import Trace
 
 RECOVERY_LIMIT = 120 * SECOND
+THROTTLED_PATIENCE = 5  # A throttle is no fault, so it stays, and slows the catching up.
 
 T = TypeVar("T")
 
@@ -193,14 +194,13 @@ class Cluster:
         def is_still_whole() -> bool:
             return is_whole() and not self.checker.unhealed()
 
-        if self.scheduler.run_until(is_still_whole, limit=RECOVERY_LIMIT, step=250 * MS):
+        limit = RECOVERY_LIMIT * (THROTTLED_PATIENCE if self.checker.image.throttles else 1)
+        if self.scheduler.run_until(is_still_whole, limit=limit, step=250 * MS):
             self.checker.check_files()
             self._check_ledger()
         else:
             lack = self.checker.unhealed() or "committed records cannot be read"
-            self.report(
-                Guarantee.RECOVERY, f"{RECOVERY_LIMIT // SECOND} s after the faults, {lack}"
-            )
+            self.report(Guarantee.RECOVERY, f"{limit // SECOND} s after the faults, {lack}")
 
     def _check_ledger(self) -> None:
         checker = self.checker

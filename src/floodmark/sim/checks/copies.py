@@ -155,6 +155,11 @@ class Copy:
         written: dict[int, list[int]] = {}
         headers = [batch.header for batch in self.batches if batch.header.producer_id >= 0]
         epochs = {header.producer_id: header.producer_epoch for header in headers}
+        visible = {header.producer_id: header.producer_epoch for header, _ in self.stored}
+        for id, producer in log.producers.by_id.items():
+            # Copying a compacted log, it cannot learn of epochs whose batches are all gone.
+            if id in epochs and producer.epoch == visible.get(id):
+                epochs[id] = producer.epoch
         for header in headers:
             if header.base_sequence >= 0 and header.producer_epoch == epochs[header.producer_id]:
                 written.setdefault(header.producer_id, []).append(header.base_offset)

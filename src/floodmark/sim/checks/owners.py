@@ -13,6 +13,7 @@ from floodmark.sim.world.trace import Trace
 
 class Believer(Protocol):
     id: str
+    epoch: int
     owned: dict[int, int | None]
     is_in_doubt: bool
 
@@ -38,11 +39,18 @@ class Owners:
                 truth.broke(Guarantee.GROUPS, f"after {batch}, a partition has two owners")
         self._read = len(truth.committed)
         self._believers = {each: None for each in (*self._believers, member) if each.owned}
-        # One that has been expelled cannot know it yet. Its commits are refused.
-        trusted = [b for b in self._believers if b.id in self._stored and not b.is_in_doubt]
+        trusted = [b for b in self._believers if self._is_current(b) and not b.is_in_doubt]
         believed = [index for each in trusted for index in each.owned]
         if self._is_converted and len(believed) != len(set(believed)):
             truth.broke(Guarantee.GROUPS, "two members both take a partition for their own")
+
+    def _is_current(self, member: Believer) -> bool:
+        """One that was expelled, or slept through a classic rebalance, cannot know it yet.
+
+        Its commits are refused.
+        """
+        stored = self._stored.get(member.id)
+        return stored is not None and (stored.protocols is None or stored.epoch <= member.epoch)
 
     def _apply(self, key: records.Key, value: records.Value) -> None:
         if isinstance(key, records.ConsumerGroupKey):
