@@ -63,8 +63,11 @@ class Transactions:
                     self._trace.count("aborted record hidden")
 
     def told_stable(self, truth: PartitionTruth, offset: int) -> None:
+        # As in Kafka it is never below the log's start, which moves before the disk shows it.
+        starts = [copy.log.start_offset for copy in truth.copies.values() if copy.log]
+        start = max([truth.deleted_below, *starts])
         for end, outcome in outcomes_in(truth.committed).items():
-            if outcome is None and truth.deleted_below < end <= offset and truth.fork_epoch < 0:
+            if outcome is None and start < end <= offset and truth.fork_epoch < 0:
                 truth.broke(
                     Guarantee.ATOMICITY, f"{offset} was called stable, and {end - 1} is not"
                 )
