@@ -63,7 +63,7 @@ class Transactions:
                     self._trace.count("aborted record hidden")
 
     def told_stable(self, truth: PartitionTruth, offset: int) -> None:
-        # As in Kafka it is never below the log's start, which moves before the disk shows it.
+        # As in Kafka it is never below the log's start, which can move between two appends.
         starts = [copy.log.start_offset for copy in truth.copies.values() if copy.log]
         start = max([truth.deleted_below, *starts])
         for end, outcome in outcomes_in(truth.committed).items():
