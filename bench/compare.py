@@ -147,7 +147,7 @@ def measure(system, options, kafkas=None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--warm-up", type=int, default=150, help="seconds of load for the JVM")
+    parser.add_argument("--warm-up", type=int, default=120, help="seconds of load for the JVM")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="the measures that match this pattern")
     options = parser.parse_args()
