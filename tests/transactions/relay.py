@@ -5,10 +5,12 @@ import time
 
 from confluent_kafka import Consumer, Producer
 
+from floodmark.admin.librdkafka import TRANSACTIONAL_DEFAULTS
+
 servers, protocol = sys.argv[1:]
 shared = {"bootstrap.servers": servers, "log_level": 0, "reconnect.backoff.max.ms": 300}
 timers = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300} if protocol == "classic" else {}
-producer = Producer(shared | {"transactional.id": "relay"})
+producer = Producer(shared | TRANSACTIONAL_DEFAULTS | {"transactional.id": "relay"})
 producer.init_transactions()
 consumer = Consumer(
     shared
@@ -25,6 +27,5 @@ while True:
         producer.flush()
         time.sleep(0.05)  # Its work.
         positions = consumer.position(consumer.assignment())
-        # Without a limit, librdkafka can wait for ever on a group coordinator that has died.
-        producer.send_offsets_to_transaction(positions, consumer.consumer_group_metadata(), 5)
+        producer.send_offsets_to_transaction(positions, consumer.consumer_group_metadata())
         producer.commit_transaction()

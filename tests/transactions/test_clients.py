@@ -2,14 +2,16 @@
 
 import json
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
+from floodmark.admin.librdkafka import TRANSACTIONAL_DEFAULTS
 from tests.support.commands import report, run, succeed
-from tests.support.exactly_once import SETTINGS, check_relay
+from tests.support.exactly_once import GROUP, SETTINGS, TRANSACTION, check_relay, coordinator
 
 
 def start_producer(cluster, id, **settings):
@@ -35,6 +37,29 @@ def values(cluster, topic, **options):
 def test_each_input_gives_one_result(start_cluster, protocol):
     program = [sys.executable, Path(__file__).with_name("relay.py")]
     check_relay(start_cluster(config=SETTINGS), program, protocol)
+
+
+def test_the_tools_send_offsets_after_a_group_coordinator_has_left_the_metadata(start_cluster):
+    cluster = start_cluster()
+    cluster.create_topic("t")
+    start_producer(cluster, "creates the transaction log")
+    settings = {"bootstrap.servers": cluster.bootstrap_servers, "group.id": "g", "log_level": 0}
+    with closing(Consumer(settings)) as consumer:
+        consumer.committed([TopicPartition("t", 0)], 60)
+        victim, group = coordinator(cluster, GROUP, "g"), consumer.consumer_group_metadata()
+    id = next(each for each in "abcdefgh" if coordinator(cluster, TRANSACTION, each) != victim)
+    producer = start_producer(cluster, id, **TRANSACTIONAL_DEFAULTS)
+
+    def commit(offset):
+        write(producer, "t", b"x")
+        producer.send_offsets_to_transaction([TopicPartition("t", 0, offset)], group)
+        producer.commit_transaction()
+
+    commit(1)
+    cluster.kill(victim)
+    cluster.wait_until("metadata", lambda: victim not in producer.list_topics(timeout=60).brokers)
+    threading.Thread(target=commit, args=[2], daemon=True).start()  # The call cannot time out.
+    cluster.wait_until("the commit", lambda: values(cluster, "t"), [b"x", b"x"].__eq__)
 
 
 def test_a_successor_fences_and_a_timeout_aborts(shared, topic):

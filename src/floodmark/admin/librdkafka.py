@@ -19,6 +19,9 @@ _SHARED = {
     "socket.timeout.ms": 12_000,
 }
 PRODUCER_DEFAULTS = {"acks": "all", "request.timeout.ms": 10_000}
+# Once Metadata has dropped its group's coordinator, `send_offsets_to_transaction` ignores its
+# timeout, and looks again only when some connection opens or closes. So let idle ones close.
+TRANSACTIONAL_DEFAULTS = PRODUCER_DEFAULTS | {"connections.max.idle.ms": 3000}
 CONSUMER_DEFAULTS = {"isolation.level": "read_uncommitted", "fetch.queue.backoff.ms": 5}
 # librdkafka wants a group even for assigned partitions. It is never joined.
 WITHOUT_GROUP = {"group.id": "floodmark-tools", "enable.auto.commit": False}

@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, KafkaException, Message, Producer, TopicPa
 from floodmark.admin.client import Target
 from floodmark.admin.librdkafka import (
     CONSUMER_DEFAULTS,
-    PRODUCER_DEFAULTS,
+    TRANSACTIONAL_DEFAULTS,
     WITHOUT_GROUP,
     new_client,
 )
@@ -84,7 +84,7 @@ class Relay:
     def _run(self, consumer: Consumer) -> None:
         fixed = {"transactional.id": self._output, "acks": "all"}
         while not self._stopping.is_set():
-            defaults = PRODUCER_DEFAULTS | CURIOUS
+            defaults = TRANSACTIONAL_DEFAULTS | CURIOUS
             producer = new_client(Producer, self._target, defaults=defaults, fixed=fixed)
             try:
                 producer.init_transactions(_PATIENCE_S)  # Ends whatever the last one left open.
