@@ -1,9 +1,10 @@
-"""Partitions that sleep in a fetch session miss nothing."""
+"""Partitions that sleep in a fetch session miss nothing, and cost nothing."""
 
-from floodmark.admin.topics import delete_topic
+from floodmark.admin.topics import create_topic, delete_topic
 from floodmark.protocol import generated as api
 from floodmark.protocol.errors import ErrorCode
 from tests.support.wire import BY_NAME, batch_of, fetch_request, values_in
+from tests.support.world import simulated
 
 
 def test_a_waiting_fetch_hears_only_of_the_partition_that_changes(shared, name):
@@ -35,3 +36,19 @@ def test_a_waiting_fetch_hears_only_of_the_partition_that_changes(shared, name):
             ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
             ErrorCode.NOT_LEADER_OR_FOLLOWER,
         }
+
+
+def test_a_follower_keeps_its_session_while_partitions_keep_arriving():
+    """A new session names every partition, which would make creating many of them quadratic."""
+    with simulated() as world:
+        cluster, connections = world.cluster, set()
+        route = (cluster.machine(2).name, world.machine.name)
+        cluster.machine(2).start()
+        world.start()
+        for number in range(10):
+            with cluster.admin([1]) as admin:
+                cluster.complete(create_topic(admin, f"t{number}", assignments=[[1, 2]]))
+            world.wait(0.1)
+            connections |= {end for end in cluster.wires.open_ends if end.route == route}
+        assert connections == {end for end in cluster.wires.open_ends if end.route == route}
+        assert connections

@@ -19,9 +19,11 @@ from floodmark.replication.replica import Replica
 
 FIRST_BACKOFF_MS = 10
 MAX_BACKOFF_MS = 1000
-# After new records, a fetch comes back soon with the high watermark that they caused. After new
-# partitions too, since more may follow.
+# After new records, a fetch comes back soon with the high watermark that they caused.
 BRIEF_WAIT_MS = 20
+# Fetches stay brief for so long after a new partition, since more may follow. One that finds a long
+# fetch out ends the session, and every partition must then be asked for again.
+ARRIVALS_MS = 500
 THROTTLED_WAIT_MS = 100
 
 
@@ -75,6 +77,7 @@ class Fetcher:
         self._connection: Connection | None = None
         self._wakeup = Wakeup(self._clock)
         self._expects_more = False
+        self._arrivals_end_ms = 0
         self._wait_ms = 0  # Of the fetch that is out, if one is.
         self._trouble = ""
 
@@ -89,7 +92,7 @@ class Fetcher:
         asked = self._asked.get(replica.key)
         if asked and asked.still_holds():
             return
-        self._expects_more = True
+        self._arrivals_end_ms = self._clock.monotonic_ms() + ARRIVALS_MS
         if self._connection and self._wait_ms > BRIEF_WAIT_MS:
             # The fetch that is out may wait long, and this partition's writes would wait with it.
             self._connection.close()
@@ -156,7 +159,7 @@ class Fetcher:
             session_id=self._session_id,
             session_epoch=self._session_epoch,
         )
-        if self._expects_more:
+        if self._expects_more or self._clock.monotonic_ms() < self._arrivals_end_ms:
             request.max_wait_ms = min(request.max_wait_ms, BRIEF_WAIT_MS)
         changed, self._changed, self._expects_more = self._changed, {}, False
         for key in changed:
