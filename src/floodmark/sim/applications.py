@@ -112,11 +112,7 @@ class Applications:
         await self._clock.sleep(self._chance.randint(0, limit_ms))
 
     async def read(self, pause: Callable[[], Awaitable[None]]) -> None:
-        client, chance, partitions = (
-            self._cluster.client(),
-            self._chance,
-            self._cluster.checker.partitions,
-        )
+        client, chance = self._cluster.client(), self._chance
         while True:
             await pause()
             known = [
@@ -124,10 +120,9 @@ class Applications:
             ]
             with suppress(OSError):
                 if known:
-                    truth, (leader, _) = (
-                        partitions[key := chance.choice(known)],
-                        client.leaders[key],
-                    )
+                    key = chance.choice(known)
+                    truth = self._cluster.checker.partitions[key]
+                    leader, _ = client.leaders[key]
                     end = truth.committed[-1].header.next_offset if truth.committed else 0
                     offset = max(end - chance.choice([0, 3, 10, 100]), truth.deleted_below)
                     data = await client.fetch(leader, key, offset, wait_ms=2000, only_decided=True)

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from floodmark.client.connection import Connection
 from floodmark.host.interface import Host
+from floodmark.metadata.ledger import Key
 from floodmark.protocol import generated as wire
 from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.replication.offsets import LATEST
-from floodmark.sim.checks.checker import Key
 from floodmark.sim.world.machine import PORT
 
 CONNECT_TIMEOUT_MS = 1500

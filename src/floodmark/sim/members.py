@@ -87,12 +87,8 @@ class Members:
         )
         topics = [shapes.OffsetCommitRequestTopic("", self._topic_id, [partition])]
         request = shapes(GROUP, generation, member_id, instance_id, topics=topics)
-        code = (
-            (await client.ask(wire.OFFSET_COMMIT, request, broker))
-            .topics[0]
-            .partitions[0]
-            .error_code
-        )
+        reply = await client.ask(wire.OFFSET_COMMIT, request, broker)
+        code = reply.topics[0].partitions[0].error_code
         if code in (*_FORGOTTEN, ErrorCode.ILLEGAL_GENERATION):
             self._cluster.trace.count("commit of a stale member refused")
         check(ErrorCode.UNKNOWN_MEMBER_ID if code == ErrorCode.GROUP_ID_NOT_FOUND else code)

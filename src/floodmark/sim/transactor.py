@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from functools import partial
 
+from floodmark.metadata.ledger import Key
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import TRANSACTIONAL_BIT
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.records import Record, build_batch
 from floodmark.protocol.schema import NEVER
-from floodmark.sim.checks.checker import Key
 from floodmark.sim.checks.transactions import Attempt
 from floodmark.sim.client import Client, Refused, check, produce_request
 from floodmark.sim.cluster import Cluster

@@ -1,15 +1,11 @@
-"""Random clients: producers of every kind, consumers, and an operator."""
+"""Random clients: producers of every kind, and consumers."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from floodmark.admin import moves, topics
-from floodmark.admin.client import Admin
-from floodmark.admin.cluster import elect_leaders
-from floodmark.admin.offsets import delete_records
-from floodmark.errors import FloodmarkError
 from floodmark.host.tasks import Wakeup
+from floodmark.metadata.ledger import Key
 from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader, read_header
@@ -18,16 +14,15 @@ from floodmark.protocol.records import Record, build_batch
 from floodmark.replication.leader import ALL
 from floodmark.sim.applications import Applications
 from floodmark.sim.checks.answers import Floor
-from floodmark.sim.checks.checker import Key
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.client import Client, produce_request
 from floodmark.sim.cluster import RECOVERY_LIMIT, Cluster
 from floodmark.sim.members import Members
+from floodmark.sim.operator import operate
 from floodmark.sim.shape import KEYS, PASSING_TOPIC, Shape
 from floodmark.sim.world.scheduler import SECOND
 
 MAX_TRIES = 12
-MAX_PARTITIONS = 5
 
 # After any other error, and after silence, the write may be in the log.
 NOT_APPENDED = (
@@ -56,7 +51,7 @@ class Workload:
         self._written = 0
         clients = [self._produce(acks, idempotent) for acks, idempotent in shape.producers]
         clients += [self._consume(), self._ask_for_ends()]
-        clients += [self._operate()] if shape.operations else []
+        clients += [operate(cluster, shape.operations)] if shape.operations else []
         if shape.members:
             group = Members(cluster)
             clients += [group.watch(), *map(group.take_part, shape.members)]
@@ -259,58 +254,3 @@ class Workload:
                     if end.error_code == ErrorCode.OFFSET_NOT_AVAILABLE:
                         self._cluster.trace.count("new leader unsure of its end")
             await client.refresh()
-
-    # The operator
-
-    async def _operate(self) -> None:
-        cluster, chance = self._cluster, self._chance
-        while True:
-            await self._clock.sleep(chance.randint(1, 16_000))
-            broker = chance.choice(list(cluster.machines))
-            with cluster.admin([broker]) as admin, suppress(FloodmarkError):
-                await self._change_something(admin)
-
-    async def _change_something(self, admin: Admin) -> None:
-        cluster, chance, shape = self._cluster, self._chance, self._shape
-        known = cluster.checker.image.topics_by_name
-        name = chance.choice(list(known))
-        action = chance.choice(shape.operations)
-        cluster.trace.note("operator", f"{action}, with {name} in mind")
-        cluster.trace.count(action)
-        match action:
-            case "create or delete a topic" if PASSING_TOPIC in known:
-                await topics.delete_topic(admin, PASSING_TOPIC)
-            case "create or delete a topic":
-                await topics.create_topic(admin, PASSING_TOPIC, partitions=1)
-            case "add a partition" if (
-                name not in INTERNAL_TOPICS
-                and cluster.checker.image.partition_count < MAX_PARTITIONS
-            ):
-                await topics.grow_topic(admin, name, len(known[name].partitions) + 1)
-            case "change min.insync.replicas":
-                await topics.alter_topic(
-                    admin, name, {"min.insync.replicas": str(chance.randint(1, 3))}
-                )
-            case "change flush.messages":
-                await topics.alter_topic(admin, name, {"flush.messages": chance.choice(["1", "9"])})
-            case "delete records":
-                await delete_records(
-                    admin, name, 0, offset=chance.choice([-1, chance.randrange(99)])
-                )
-            case "move replicas" | "move replicas slowly":
-                key = name, chance.randrange(len(known[name].partitions))
-                brokers = list(cluster.machines)
-                count = min(chance.choice([1, 2, 2, 3, 3, 3, 4]), len(brokers))
-                targets = {key: chance.sample(brokers, count)}
-                layout = await moves.read_layout(admin)
-                if action == "move replicas slowly" and key in layout.replicas:
-                    await moves.set_throttle(admin, layout, targets, chance.choice([400, 2000]))
-                await moves.reassign(admin, targets)
-            case "cancel a move":
-                await moves.reassign(admin, dict.fromkeys(await moves.ongoing_moves(admin)))
-            case "switch unclean election":
-                value = chance.choice(["true", "false"])
-                await topics.alter_topic(admin, name, {"unclean.leader.election.enable": value})
-            case "elect preferred leaders" | "force an election":
-                unclean = action == "force an election"
-                await elect_leaders(admin, topic=name, partition=None, unclean=unclean)

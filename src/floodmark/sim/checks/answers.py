@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from floodmark.metadata.ledger import Key
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.records import split_batches
-from floodmark.sim.checks.checker import Checker, Key
+from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch
 from floodmark.sim.checks.guarantees import Guarantee, Report
 

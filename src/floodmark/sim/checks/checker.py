@@ -7,6 +7,7 @@ from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
 from floodmark.log.log import Log
 from floodmark.metadata.image import Image, Touched
+from floodmark.metadata.ledger import Key
 from floodmark.metadata.records import Entry, RegisterBroker, decode_stored
 from floodmark.replication.leader import Leader
 from floodmark.replication.replica import Replica
@@ -17,8 +18,6 @@ from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.world.machine import Machine, Run
 from floodmark.sim.world.scheduler import MS, Scheduler
 from floodmark.sim.world.trace import Trace
-
-Key = tuple[bytes, int]
 
 
 class Checker:

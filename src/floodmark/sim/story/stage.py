@@ -7,12 +7,12 @@ from typing import Any
 
 from floodmark.admin.client import Admin, RefusedError, error_name
 from floodmark.errors import FloodmarkError
+from floodmark.metadata.ledger import Key
 from floodmark.metadata.model import NO_LEADER
 from floodmark.protocol.batch import read_header
 from floodmark.protocol.generated import PRODUCE
 from floodmark.replication.leader import ALL
 from floodmark.sim.checks.answers import Floor
-from floodmark.sim.checks.checker import Key
 from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.client import produce_request
 from floodmark.sim.cluster import Cluster

@@ -87,10 +87,8 @@ class Process:
         self._scheduler = wires.scheduler
         self._disk = ProcessDisk(files or FileSystem(), before_disk_change)
         self._sockets = Sockets(wires, name, self.loop)
-        random, workers = (
-            Random(wires.chance.getrandbits(64)),
-            Workers(self.loop, disk_delay, after_disk_work),
-        )
+        random = Random(wires.chance.getrandbits(64))
+        workers = Workers(self.loop, disk_delay, after_disk_work)
         self.host = Host(self.clock, random, self._disk, self._sockets, workers)
 
     def end(self, *, silently: bool = False) -> None:

@@ -1,0 +1,65 @@
+"""A simulated operator, who changes topics, moves replicas and calls elections at random."""
+
+from contextlib import suppress
+
+from floodmark.admin import moves, topics
+from floodmark.admin.client import Admin
+from floodmark.admin.cluster import elect_leaders
+from floodmark.admin.offsets import delete_records
+from floodmark.errors import FloodmarkError
+from floodmark.metadata.topics import INTERNAL_TOPICS
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.shape import PASSING_TOPIC
+
+MAX_PARTITIONS = 5
+
+
+async def operate(cluster: Cluster, operations: list[str]) -> None:
+    while True:
+        await cluster.clients.clock.sleep(cluster.chance.randint(1, 16_000))
+        broker = cluster.chance.choice(list(cluster.machines))
+        with cluster.admin([broker]) as admin, suppress(FloodmarkError):
+            await _change_something(cluster, admin, operations)
+
+
+async def _change_something(cluster: Cluster, admin: Admin, operations: list[str]) -> None:
+    chance = cluster.chance
+    known = cluster.checker.image.topics_by_name
+    name = chance.choice(list(known))
+    action = chance.choice(operations)
+    cluster.trace.note("operator", f"{action}, with {name} in mind")
+    cluster.trace.count(action)
+    match action:
+        case "create or delete a topic" if PASSING_TOPIC in known:
+            await topics.delete_topic(admin, PASSING_TOPIC)
+        case "create or delete a topic":
+            await topics.create_topic(admin, PASSING_TOPIC, partitions=1)
+        case "add a partition" if (
+            name not in INTERNAL_TOPICS and cluster.checker.image.partition_count < MAX_PARTITIONS
+        ):
+            await topics.grow_topic(admin, name, len(known[name].partitions) + 1)
+        case "change min.insync.replicas":
+            await topics.alter_topic(
+                admin, name, {"min.insync.replicas": str(chance.randint(1, 3))}
+            )
+        case "change flush.messages":
+            await topics.alter_topic(admin, name, {"flush.messages": chance.choice(["1", "9"])})
+        case "delete records":
+            await delete_records(admin, name, 0, offset=chance.choice([-1, chance.randrange(99)]))
+        case "move replicas" | "move replicas slowly":
+            key = name, chance.randrange(len(known[name].partitions))
+            brokers = list(cluster.machines)
+            count = min(chance.choice([1, 2, 2, 3, 3, 3, 4]), len(brokers))
+            targets = {key: chance.sample(brokers, count)}
+            layout = await moves.read_layout(admin)
+            if action == "move replicas slowly" and key in layout.replicas:
+                await moves.set_throttle(admin, layout, targets, chance.choice([400, 2000]))
+            await moves.reassign(admin, targets)
+        case "cancel a move":
+            await moves.reassign(admin, dict.fromkeys(await moves.ongoing_moves(admin)))
+        case "switch unclean election":
+            value = chance.choice(["true", "false"])
+            await topics.alter_topic(admin, name, {"unclean.leader.election.enable": value})
+        case "elect preferred leaders" | "force an election":
+            unclean = action == "force an election"
+            await elect_leaders(admin, topic=name, partition=None, unclean=unclean)
