@@ -28,7 +28,6 @@ from tests.support.programs import CHECKOUT, free_ports, wait_until
 from tests.support.wire import Wire, batch_of
 
 FIRST = "produce 1 KiB"
-WARMING = (FIRST, "flush.messages=1", "one-record requests")  # Many requests warm a JVM soonest.
 LOADS = {
     FIRST: partial(loads.produce, size=1024),
     "produce 100 B": partial(loads.produce, size=100),
@@ -128,7 +127,7 @@ def measure(system, options, kafkas=None):
             samples.take("start to first write", floodmark_start)
         samples.take("idle broker", lambda: {"MB resident": resident_mb(cluster)}, rounds=1)
         if system is kafka:
-            warm(cluster, [LOADS[title] for title in WARMING], options.warm_up)
+            warm(cluster, LOADS.values(), options.warm_up)
         for title, load in LOADS.items():
             samples.take(title, partial(load, cluster), warm_up=1)
         if peak := (kafkas or samples).get((FIRST, "MB/s")):
@@ -147,7 +146,7 @@ def measure(system, options, kafkas=None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--warm-up", type=int, default=120, help="seconds of load for the JVM")
+    parser.add_argument("--warm-up", type=int, default=600, help="seconds of load for the JVM")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="the measures that match this pattern")
     options = parser.parse_args()
