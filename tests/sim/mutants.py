@@ -334,30 +334,30 @@ RULES = {
 # Those that random seeds must catch, with a seed that did. If a change of the code makes that seed
 # miss, the test searches again.
 CAUGHT_BY_SEED = {
-    "a log that ends in an epoch the leader lacks has forked": 0,
-    "waiting writes fail when the leader steps down": 0,
-    "cut by epoch, never to the high watermark": 0,
-    "a forked fetch does not count": 0,
-    "requests name the leader's epoch": 1,
-    "a proposed newcomer is waited for": 18,
-    "a laggard is waited for until its removal is stored": 0,
-    "joining takes more than reaching the high watermark": 8,
+    "a log that ends in an epoch the leader lacks has forked": 13,
+    "waiting writes fail when the leader steps down": 1,
+    "cut by epoch, never to the high watermark": 1,
+    "a forked fetch does not count": 7,
+    "requests name the leader's epoch": 2,
+    "a proposed newcomer is waited for": 38,
+    "a laggard is waited for until its removal is stored": 1,
+    "joining takes more than reaching the high watermark": 16,
     "nothing commits below min ISR": 0,
     "an unclean restart ends eligibility": 0,
-    "a retry is recognised": 0,
-    "recovery checks checksums": 8,
+    "a retry is recognised": 1,
+    "recovery checks checksums": 29,
     "registering ends the old incarnation's roles": 0,
     "a replica that missed tombstones starts afresh": 1,
     "only a current member commits": 4,
     "a commit is acknowledged only when it is replicated": 4,
     "a new coordinator reads its whole log": 4,
-    "only the incarnation that caught up may join": 75,
-    "a new leader withholds the end offset": 43,
-    "a tail is filed under the election that lost it": 88,
-    "an offset in a transaction is unstable": 57,
+    "only the incarnation that caught up may join": 97,
+    "a new leader withholds the end offset": 17,
+    "a tail is filed under the election that lost it": 45,
+    "an offset in a transaction is unstable": 56,
     "an offset waits for its marker": 6,
-    "a successor aborts what is open": 6,
-    "a new coordinator resends markers": 12,
+    "a successor aborts what is open": 12,
+    "a new coordinator resends markers": 3,
     "the coordinator confirms a transaction's first write": 12,
 }
 
@@ -372,6 +372,8 @@ def _describe(rule):
     outcome = catch(rule, range(SEARCH_LIMIT))
     if outcome is None:
         return f"not caught   {rule}"
+    if run_seed(outcome.seed).failure:
+        return f"not shown    {rule}: seed {outcome.seed} fails with the rule too"
     return f"{outcome.seed + 1:4} seed(s) {rule}: {outcome.failure.guarantee}"
 
 

@@ -23,6 +23,7 @@ def test_a_fixed_batch_passes_and_reaches_every_fault_and_rare_state():
 @pytest.mark.parametrize(
     "seed",
     [
+        pytest.param(44, id="compaction and then a loss hide a producer from the winner"),
         pytest.param(10670, id="a throttled move outlasts the usual recovery"),
         pytest.param(11035, id="a static member sleeps through a rebalance"),
         pytest.param(11445, id="compaction hides a producer's epoch from a new replica"),

@@ -227,7 +227,11 @@ class PartitionTruth:
             batch.lost_in = self.fork_epoch
         del self.committed[kept:]
         numbered = (batch.header for batch in self.committed if batch.header.base_sequence >= 0)
-        self._last_of = {header.producer_id: header for header in numbered}
+        last_of = {header.producer_id: header for header in numbered}
+        # Compaction may have taken a producer's batches for the sake of later ones, now lost.
+        held = self.copies[winner.broker].stored if winner.broker in self.copies else []
+        known = {header.base_offset for header, _ in held if header.base_sequence >= 0}
+        self._last_of = {p: header for p, header in last_of.items() if header.base_offset in known}
 
 
 def _holds(report: LogReport, batch: Batch) -> bool:
