@@ -42,6 +42,17 @@ def two_consumers(t):
 
 
 @case
+def a_consumer_that_says_it_owns_nothing_is_believed(t):
+    """librdkafka can say so just before it takes up its first assignment."""
+    (name, _), group = t.topic(partitions=2), t.group()
+    by_range = {"topics": [name], "server_assignor": "range"}
+    first = t.ask(BEAT, make.beat(group, "a", 0, **by_range)).member_epoch
+    second = t.ask(BEAT, make.beat(group, "b", 0, **by_range)).member_epoch
+    assert t.ask(BEAT, make.beat(group, "a", first, owned={})).member_epoch == second
+    assert t.ask(BEAT, make.beat(group, "b", second)).assignment.topic_partitions
+
+
+@case
 def a_static_consumer(t):
     (name, _), group = t.topic(), t.group()
     for member, epoch in (("a", 0), ("b", 0), ("b", 2), ("a", -2), ("b", 0), ("a", 2), ("b", -1)):

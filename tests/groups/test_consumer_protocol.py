@@ -81,7 +81,9 @@ def test_a_pattern_follows_new_topics_and_a_static_member_keeps_its_share(member
     def static(name):
         return members.join("^t.*", **{"group.instance.id": name, "group.remote.assignor": "range"})
 
-    first, _ = static("a"), static("b")
+    first = static("a")
+    members.settle([6])  # Until then, librdkafka may disown partitions that it is about to take.
+    static("b")
     members.settle([3, 3])
     members.cluster.create_topic("t2", partitions=2)
     members.settle([4, 4])
