@@ -265,3 +265,15 @@ def test_a_race_is_won_only_with_its_rule(play, rule):
         assert play(world)
     with without(rule), simulated() as world:
         assert not play(world)
+
+
+def test_a_producer_that_was_forgotten_goes_on_where_it_stopped():
+    with simulated() as world:
+        world.machine.settings["producer.id.expiration.ms"] = "5000"
+        stage = Stage(world)
+        claim = stage.init()
+        for sequence in range(2):
+            stage.enrol(claim)
+            assert stage.write(claim, b"x", sequence=sequence, newest=OLD_PRODUCE) == 0
+            stage.end(claim, True, newest=OLD_END)
+            world.wait(20)

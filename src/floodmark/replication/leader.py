@@ -140,6 +140,7 @@ class Leader:
             earlier = log.producers.check(header, first_sequence=self._first_sequence(header))
             if earlier is not None:
                 return earlier
+            self._offered.pop((header.producer_id, header.producer_epoch), None)
             if header.producer_id in log.transactions.open and not header.is_transactional:
                 raise ApiError(ErrorCode.INVALID_TXN_STATE, "The producer has an open transaction.")
         return self.append_own(batch, header)
