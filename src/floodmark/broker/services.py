@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from floodmark.broker.membership import Membership
 from floodmark.broker.meter import Meter
+from floodmark.broker.setbacks import Setbacks
 from floodmark.broker.warden import Warden
 from floodmark.config.topic import without_effect
 from floodmark.events import CoordinatorTrouble, Event, SettingsWithoutEffect
@@ -45,6 +46,7 @@ class Services:
         self.clock = context.host.clock
         self.membership = membership
         self.enrolment = Enrolment(context)
+        self.setbacks = Setbacks()
         self.warden = Warden(context)
         self.meter = meter  # Only where somebody may ask for metrics.
         self.decoy_key = context.host.secret(32)

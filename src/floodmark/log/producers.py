@@ -11,7 +11,7 @@ from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ApiError, ErrorCode
 
 REMEMBERED_BATCHES = 5  # Clients keep no more than this in flight.
-_SEQUENCE_MASK = 0x7FFFFFFF
+SEQUENCE_MASK = 0x7FFFFFFF
 
 
 class Producer(msgspec.Struct, array_like=True):
@@ -26,7 +26,7 @@ class Producer(msgspec.Struct, array_like=True):
 
     @property
     def last_sequence(self) -> int:
-        return (self.batches[-1][0] + self.batches[-1][1]) & _SEQUENCE_MASK if self.batches else -1
+        return (self.batches[-1][0] + self.batches[-1][1]) & SEQUENCE_MASK if self.batches else -1
 
 
 class Producers:
@@ -52,7 +52,7 @@ class Producers:
             for sequence, delta, base_offset in producer.batches:
                 if sequence == header.base_sequence and delta == header.last_offset_delta:
                     return base_offset
-            expected = (producer.last_sequence + 1) & _SEQUENCE_MASK
+            expected = (producer.last_sequence + 1) & SEQUENCE_MASK
         if header.base_sequence != expected:
             raise ApiError(
                 ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,

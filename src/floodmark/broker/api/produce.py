@@ -32,9 +32,8 @@ _IDS_SINCE = 13
 @handles(PRODUCE, {Kind.TOPIC: Operation.WRITE, Kind.TRANSACTIONAL_ID: Operation.WRITE})
 def produce(call: Call, request: ProduceRequest) -> Awaitable[None] | None:
     refusal = _refusal(call, request)
-    by_id = call.version >= _IDS_SINCE
     leaders = [
-        refusal or _leader(call, topic.topic_id if by_id else topic.name, data.index)
+        refusal or _leader(call, _named(call, topic), data.index)
         for topic in request.topic_data
         for data in topic.partition_data
     ]
@@ -46,6 +45,12 @@ def produce(call: Call, request: ProduceRequest) -> Awaitable[None] | None:
         return write.run_once_enrolled(leaders)
     write.run(leaders)
     return None
+
+
+def _named(
+    call: Call, topic: ProduceRequest.TopicProduceData | ProduceResponse.TopicProduceResponse
+) -> str | bytes:
+    return topic.topic_id if call.version >= _IDS_SINCE else topic.name
 
 
 def _partition_data(request: ProduceRequest) -> list[ProduceRequest.PartitionProduceData]:
@@ -139,7 +144,7 @@ class _Write:
         call, request = self._call, self._request
         numbered = enumerate(leaders)
         for topic in request.topic_data:
-            results = [self._append(*next(numbered), data) for data in topic.partition_data]
+            results = [self._append(*next(numbered), topic, data) for data in topic.partition_data]
             self._response.responses.append(
                 ProduceResponse.TopicProduceResponse(topic.name, topic.topic_id, results)
             )
@@ -153,7 +158,11 @@ class _Write:
         self._timer = call.broker.clock.call_later(request.timeout_ms, self._time_is_up)
 
     def _append(
-        self, number: int, leader: Leader | ApiError, data: ProduceRequest.PartitionProduceData
+        self,
+        number: int,
+        leader: Leader | ApiError,
+        topic: ProduceRequest.TopicProduceData,
+        data: ProduceRequest.PartitionProduceData,
     ) -> Result:
         result = Result(data.index)
         try:
@@ -173,8 +182,12 @@ class _Write:
             if meter := self._call.broker.meter:
                 meter.produced(leader.key[0], header)
         except ApiError as error:
-            self._fail(result, error.code, error.message)
-            error.__traceback__ = None
+            answer = error.with_traceback(None)
+            if data.records and len(data.records) >= HEADER_BYTES:
+                answer = self._call.broker.setbacks.answer(
+                    _named(self._call, topic), data.index, read_header(data.records), error
+                )
+            self._fail(result, answer.code, answer.message)
             return result
         result.log_start_offset = leader.log.start_offset
         if header.has_log_append_time:
@@ -226,10 +239,9 @@ class _Write:
     def _redirect(self) -> None:
         call, endpoints = self._call, {}
         for topic in self._response.responses:
-            key = topic.topic_id if call.version >= _IDS_SINCE else topic.name
             for result in topic.partition_responses:
                 if result.error_code == ErrorCode.NOT_LEADER_OR_FOLLOWER and (
-                    found := call.redirect(key, result.index)
+                    found := call.redirect(_named(call, topic), result.index)
                 ):
                     node, epoch = found
                     result.current_leader = ProduceResponse.LeaderIdAndEpoch(node.id, epoch)
