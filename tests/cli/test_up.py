@@ -9,7 +9,10 @@ import socket
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
+from floodmark.cli.main import main
+from floodmark.local.control import ports_beside
 from tests.support.commands import fail, report, running, succeed
 from tests.support.programs import free_ports, wait_until
 
@@ -55,6 +58,16 @@ def test_up_keeps_data_and_says_how_to_bring_a_killed_broker_back(tmp_path, port
     with running(tmp_path / "up.log", *up_here) as up:
         up.wait_for("is ready")
         assert succeed("consume", "t", *where) == b"kept\n"
+
+
+def test_the_default_address_outlives_the_first_broker(tmp_path, port, monkeypatch):
+    monkeypatch.setattr("floodmark.cli.remote.DEFAULT_PORT", port)
+    with running(tmp_path / "up.log", "up", "--port", port, "--topic", "t", cwd=tmp_path) as up:
+        up.wait_for("is ready")
+        succeed("fault", "kill", 1, cwd=tmp_path)
+        assert CliRunner().invoke(main, ["topic", "list"]).exit_code == 0
+        up.process.kill()
+        wait_until(lambda: not ports_beside(port), "the ports of a dead cluster to be forgotten")
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])

@@ -7,13 +7,15 @@ from typing import Any
 
 import click
 
-from floodmark.admin.client import Target, parse_servers
+from floodmark.admin.client import DEFAULT_PORT, Target, parse_servers
 from floodmark.cli.output import warn
 from floodmark.config.credentials import Credentials
 from floodmark.config.setting import Setting, Text, Whole
 from floodmark.config.sources import read_properties
+from floodmark.local.control import ports_beside
+from floodmark.local.plan import LOOPBACK
 
-DEFAULT_SERVER = "127.0.0.1:9092"
+DEFAULT_SERVER = f"{LOOPBACK}:{DEFAULT_PORT}"
 _CLIENT_ID = Setting("client.id", Text("up to 255 characters", r"[^\ud800-\udfff]{0,255}"), "", "")
 _TIMEOUT = Setting("request.timeout.ms", Whole(1), "", "")
 _ADMIN_KEYS = ("bootstrap.servers", *Credentials.KEYS, _CLIENT_ID.name, _TIMEOUT.name)
@@ -52,9 +54,14 @@ def talks_to_cluster(
     return decorate
 
 
+def _default_servers() -> str:
+    """The first broker is the one that people kill, so its siblings stand in for it."""
+    return ",".join(f"{LOOPBACK}:{port}" for port in (DEFAULT_PORT, *ports_beside(DEFAULT_PORT)))
+
+
 def _target(servers: str | None, settings: dict[str, str]) -> Target:
     if servers is None:
-        servers = settings.get("bootstrap.servers", DEFAULT_SERVER)
+        servers = settings.get("bootstrap.servers", _default_servers())
     return Target(
         parse_servers(servers),
         _CLIENT_ID.canonical(settings.get(_CLIENT_ID.name, Target.client_id)),

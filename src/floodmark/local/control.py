@@ -140,6 +140,17 @@ def serving(cluster: Supervisor, path: Path) -> Iterator[None]:
                 link.unlink()
 
 
+def ports_beside(port: int) -> list[int]:
+    """Those of the other brokers, if a running `floodmark up` has one on this port."""
+    with suppress(OSError, FloodmarkError), socket.socket(socket.AF_UNIX) as probe:
+        path = (socket_folder() / str(port)).resolve()
+        probe.setblocking(False)  # A suspended supervisor must hold nobody up.
+        probe.connect(str(path))
+        links = (each for each in path.parent.glob("[0-9]*") if each.is_symlink())
+        return sorted({int(each.name) for each in links if each.resolve() == path} - {port})
+    return []
+
+
 def ask(link: Path, action: Action) -> Outcome | None:
     """None if no supervisor is there."""
     with socket.socket(socket.AF_UNIX) as connection:
