@@ -12,10 +12,17 @@ from floodmark.config.topic import CLUSTER_WIDE, TOPIC_SETTINGS
 from floodmark.errors import FloodmarkError
 from floodmark.host.tasks import Wakeup
 from floodmark.log.directory import DataDirectory
+from floodmark.metadata.formats import raise_format
 from floodmark.metadata.image import Image
 from floodmark.metadata.journal import Decision, OutcomeUnknownError
 from floodmark.metadata.model import Address, BrokerInfo
-from floodmark.metadata.records import BrokerStopping, FenceBroker, Record, RegisterBroker
+from floodmark.metadata.records import (
+    FORMAT_VERSION,
+    BrokerStopping,
+    FenceBroker,
+    Record,
+    RegisterBroker,
+)
 from floodmark.metadata.stores.interface import MetadataStore, StoreUnavailableError
 from floodmark.protocol.ids import new_id
 from floodmark.replication.context import Context
@@ -134,6 +141,7 @@ class Membership:
             any(each.ignores_case for each in directories),
             self._context.host.disk.cache_id(),
             principal,
+            FORMAT_VERSION,
         )
         shared_defaults: dict[str, str] = {}
 
@@ -173,6 +181,7 @@ class Membership:
                 ignores_case=me.ignores_case,
                 cache_id=me.cache_id,
                 principal=me.principal,
+                reads_format=FORMAT_VERSION,
             )
         ]
 
@@ -211,6 +220,8 @@ class Membership:
                 if await self._propose(self._register_again):
                     self._extend_lease()
                     self._announce(f"again; it had been fenced: {me.fenced}")
+            elif raise_format(self._journal.image):
+                await self._propose(raise_format)
             elif self._trusts_silence():
                 # Those who register after this may be missing from the list of sessions.
                 running = self._journal.image.running_brokers()

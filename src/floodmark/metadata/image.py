@@ -53,6 +53,9 @@ class Image:
     def __init__(self) -> None:
         self.position = 0
         self.cluster_id = ""
+        # The newest format of any entry so far. What a record does may depend on this, and never on
+        # `format`. Format 1 is read as format 2.
+        self.written_format = 2
         self.brokers: dict[int, BrokerInfo] = {}
         self.topics: dict[bytes, Topic] = {}
         self.topics_by_name: dict[str, Topic] = {}
@@ -66,6 +69,13 @@ class Image:
         self.era = 0  # Since a restore from a backup: above every epoch from before it.
         self.recent_changes: deque[Change] = deque(maxlen=MAX_RECENT_CHANGES)  # In no snapshot.
         self._time_ms = 0
+
+    @property
+    def format(self) -> int:
+        """The format that decisions may use: the newest that every registered broker reads."""
+        read = (info.reads_format for info in self.brokers.values())
+        readable = min(min(read, default=records.FORMAT_VERSION), records.FORMAT_VERSION)
+        return max(self.written_format, readable)
 
     def is_running(self, broker: int) -> bool:
         return broker in self.brokers and not self.brokers[broker].fenced
@@ -102,6 +112,7 @@ class Image:
         if entry.era != self.era:
             return  # From a broker that ran on through the restore.
         self.cluster_id, self._time_ms = entry.cluster_id, entry.time_ms
+        self.written_format = max(self.written_format, entry.format)
         for record in entry.records:
             self._apply(record, touched)
 
@@ -109,6 +120,8 @@ class Image:
         match record:
             case records.RegisterBroker():
                 self._register(record, touched)
+            case records.RaiseFormat():
+                pass
             case records.FenceBroker():
                 self._fence(record.broker, record.reason, touched)
             case records.BrokerStopping():
@@ -260,6 +273,7 @@ class Image:
             record.ignores_case,
             cache_id=record.cache_id,
             principal=record.principal,
+            reads_format=record.reads_format,
         )
         damaged = frozenset(record.damaged)
         if is_wiped or damaged or (lost_power and not record.clean):
@@ -300,7 +314,7 @@ class Image:
     def to_snapshot(self) -> bytes:
         return msgspec.json.encode(
             _Snapshot(
-                records.FORMAT_VERSION,
+                self.written_format,
                 self.position,
                 self.cluster_id,
                 list(self.brokers.values()),
@@ -322,6 +336,7 @@ class Image:
         image = cls()
         image.position = snapshot.position
         image.cluster_id = snapshot.cluster_id
+        image.written_format = max(image.written_format, snapshot.format)
         image.brokers = {info.id: info for info in snapshot.brokers}
         image.topics = {topic.id: topic for topic in snapshot.topics}
         image.topics_by_name = {topic.name: topic for topic in snapshot.topics}

@@ -15,7 +15,7 @@ from floodmark.events import EventSink, StoreBack, StoreLost
 from floodmark.host.interface import Host
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata.image import Image, Touched
-from floodmark.metadata.records import FORMAT_VERSION, Entry, Record, decode_stored
+from floodmark.metadata.records import Entry, Record, decode_stored
 from floodmark.metadata.stores.interface import (
     MAX_ENTRY_BYTES,
     MetadataStore,
@@ -160,7 +160,7 @@ class Journal:
         random = self._host.random
         cluster_id = self.image.cluster_id or id_text(new_id(random))
         entry = Entry(
-            *(FORMAT_VERSION, cluster_id, id_text(new_id(random)), records),
+            *(self.image.format, cluster_id, id_text(new_id(random)), records),
             *(self._host.clock.wall_ms(), self.image.era),
         )
         data = msgspec.json.encode(entry)

@@ -29,6 +29,7 @@ class BrokerInfo(msgspec.Struct, frozen=True):
     stopping: bool = False
     cache_id: str = ""  # Changes when its machine may have lost unsynced writes.
     principal: str = ANONYMOUS  # As which it reaches its peers.
+    reads_format: int = 2  # The newest metadata format that it reads.
 
     @property
     def directories(self) -> set[str]:

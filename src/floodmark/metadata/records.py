@@ -1,7 +1,8 @@
 """The records of the metadata log, and how an entry is stored: one JSON object.
 
 A record's effect, in `image` and `transitions`, is part of this format: every broker must derive
-the same image from the same entries. Change either only under a new `FORMAT_VERSION`.
+the same image from the same entries. Change either only under a new `FORMAT_VERSION`, and
+keep the old effect for entries of older formats.
 """
 
 from typing import TypeVar
@@ -15,7 +16,8 @@ from floodmark.metadata.model import Address, LogReport
 from floodmark.protocol.acls import Acl
 from floodmark.protocol.scram import Verifier
 
-FORMAT_VERSION = 2  # 1 lacks moves, throttles, the ledger, users, ACLs and failed replicas.
+# The newest format that this code reads. `formats` says which one may be written.
+FORMAT_VERSION = 3
 
 T = TypeVar("T")
 
@@ -37,6 +39,11 @@ class RegisterBroker(_Record, frozen=True):
     ignores_case: bool = False
     cache_id: str = ""
     principal: str = ANONYMOUS
+    reads_format: int = 2  # Brokers say so from format 3 on.
+
+
+class RaiseFormat(_Record, frozen=True):
+    """Format 3. It has no effect of its own: the format of its entry is the news."""
 
 
 class FenceBroker(_Record, frozen=True):
@@ -179,6 +186,7 @@ PartitionRecord = (
 )
 Record = (
     RegisterBroker
+    | RaiseFormat
     | FenceBroker
     | BrokerStopping
     | ForgetBroker
