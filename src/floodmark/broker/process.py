@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import json
-import resource
 import signal
 import sys
 from contextlib import suppress
@@ -17,6 +16,7 @@ import msgspec
 from floodmark.broker.broker import Broker
 from floodmark.config.broker import BrokerConfig
 from floodmark.events import Event, SettingsWarning
+from floodmark.host.kernel import raise_open_file_limit
 from floodmark.host.system import system_host
 from floodmark.metadata.stores.interface import MetadataStore
 
@@ -38,8 +38,9 @@ def prepare(config: BrokerConfig) -> BrokerConfig:
     for warning in config.warnings:
         log_event(config, SettingsWarning(warning))
     gc.freeze()  # Modules never become garbage, and scanning them would add to every pause.
+    open_files = raise_open_file_limit(_WANTED_OPEN_FILES)
     # Connections must never take the files that logs need.
-    return replace(config, max_connections=min(config.max_connections, _allow_open_files() // 2))
+    return replace(config, max_connections=min(config.max_connections, open_files // 2))
 
 
 async def run_until_signal(broker: Broker) -> None:
@@ -81,13 +82,3 @@ def new_store(config: BrokerConfig) -> MetadataStore:
     from floodmark.metadata.stores.sqlite import SqliteStore
 
     return SqliteStore(Path(config.metadata_file), config.session_timeout_ms)
-
-
-def _allow_open_files() -> int:
-    # Each partition keeps a file open, and the usual soft limit is 1024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_OPEN_FILES)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return wanted if allowed == resource.RLIM_INFINITY else allowed

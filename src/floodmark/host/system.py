@@ -12,8 +12,9 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
+from floodmark.host import kernel
 from floodmark.host.interface import Bytes, Closeable, File, Host, Listener, T, Timer
 
 
@@ -88,11 +89,7 @@ class SystemDisk:
     def sync(self, path: PurePath) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            # On macOS a plain fsync stops at the drive's cache.
-            if hasattr(fcntl, "F_FULLFSYNC"):
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-            else:
-                os.fsync(descriptor)
+            kernel.fsync(descriptor)
         except OSError as error:
             # Whatever the cause, the kernel may have dropped the pages: this is no mere full disk.
             raise OSError(errno.EIO, f"fsync failed ({error.strerror})", str(path)) from None
@@ -104,10 +101,7 @@ class SystemDisk:
         return total, usable
 
     def cache_id(self) -> str:
-        try:
-            return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        except OSError:
-            return ""
+        return kernel.boot_id()
 
     def lock(self, path: PurePath) -> Closeable:
         file = SystemFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o644))
