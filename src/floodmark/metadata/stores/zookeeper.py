@@ -109,8 +109,9 @@ class ZooKeeperStore:
         except NoNodeError:
             raise StoreUnavailableError(f"{self._head} is gone; restore its data") from None
         positions = range(position, head.version + 1)[:MAX_ENTRIES_PER_READ]
+        paths = [self._entry(each) for each in positions]
         try:
-            found = await self._link.call_each(self._zk.get_async, map(self._entry, positions))
+            found = await self._link.call_each(self._zk.get_async, paths)
         except NoNodeError:
             raise TrimmedError from None
         return [data for data, _ in found]

@@ -1,10 +1,17 @@
-"""kazoo's threaded client, as calls that an event loop can await and that end in time."""
+"""kazoo's threaded client, as calls that an event loop can await and that end in time.
+
+Even kazoo's `_async` methods can block. Each writes a byte to a socket pair to wake the connection
+thread, which reads none while it is reconnecting, and on Linux the pair is full after some 280.
+So they are all called from a thread of this module's, and never from the event loop.
+"""
 
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any
 
 from kazoo.client import KazooClient
@@ -24,13 +31,49 @@ from floodmark.metadata.stores.interface import StoreUnavailableError
 _CONNECT_LIMIT_S = 8
 _CALL_LIMIT_S = 4
 _CLOSE_LIMIT_S = 2
+# A long read sends this many requests at a time. Other calls, and closing, then still find room in
+# kazoo's socket pair.
+_MAX_PIPELINED_REQUESTS = 64
 _ANSWERS = (BadVersionError, NodeExistsError, NoNodeError)
+
+
+class _RequestThread:
+    """Runs calls in order. Unlike an executor's thread, it cannot keep the process from ending."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="zookeeper-requests", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Blocks until a call that is under way has ended, for at most `_CLOSE_LIMIT_S`."""
+        self._calls.put(None)
+        if self._thread.is_alive():
+            self._thread.join(_CLOSE_LIMIT_S)
+
+    async def run(self, call: Callable[[], Any]) -> Any:
+        """A call that has not begun when its time is up is never made."""
+        outcome: Future[Any] = Future()
+        self._calls.put((call, outcome))
+        async with asyncio.timeout(_CALL_LIMIT_S):
+            return await asyncio.wrap_future(outcome)
+
+    def _work(self) -> None:
+        for call, outcome in iter(self._calls.get, None):
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(call())
+                except Exception as error:
+                    outcome.set_exception(error)
 
 
 class Link:
     def __init__(self, servers: str, session_timeout_ms: int, access: ZooKeeperAccess) -> None:
         tls, login = access.tls or Tls(), access.login
         self.session_timeout_ms = session_timeout_ms
+        self._requests = _RequestThread()
         logger = logging.Logger("kazoo", level=1)
         logger.addFilter(self._note_granted_timeout)
         self.client = KazooClient(
@@ -67,26 +110,42 @@ class Link:
     async def connect(self) -> None:
         connected = asyncio.Event()
         self.client.add_listener(self.on_loop(connected.set))
-        self.client.start_async()
+        self._requests.start()
         try:
-            await asyncio.wait_for(connected.wait(), _CONNECT_LIMIT_S)
+            async with asyncio.timeout(_CONNECT_LIMIT_S):
+                await self._requests.run(self.client.start_async)
+                await connected.wait()
         except TimeoutError:
             raise StoreUnavailableError(f"no server answered in {_CONNECT_LIMIT_S} s") from None
 
     async def call(self, start: Callable[..., Any], *arguments: object) -> Any:
         """Raises those of kazoo's errors that are an answer; any other means that there is none."""
-        (value,) = await self._finish(lambda: [start(*arguments)])
+        (value,) = await self._finish(start, [arguments])
         return value
 
-    async def call_each(self, start: Callable[[str], Any], paths: Iterable[str]) -> list[Any]:
-        return await self._finish(lambda: [start(path) for path in paths])
+    async def call_each(self, start: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
+        values = []
+        for first in range(0, len(paths), _MAX_PIPELINED_REQUESTS):
+            some = paths[first : first + _MAX_PIPELINED_REQUESTS]
+            values += await self._finish(start, [(path,) for path in some])
+        return values
 
-    async def _finish(self, start: Callable[[], list[Any]]) -> list[Any]:
+    def _check_connected(self) -> None:
         # Without a connection kazoo would queue the requests, with no bound.
         if not self.client.connected:
             raise StoreUnavailableError("there is no connection to ZooKeeper")
+
+    async def _finish(
+        self, start: Callable[..., Any], requests: list[tuple[object, ...]]
+    ) -> list[Any]:
+        def send(arguments: tuple[object, ...]) -> Any:
+            self._check_connected()
+            return start(*arguments)
+
+        self._check_connected()
         try:
-            return [await self._value(result) for result in start()]
+            results = await self._requests.run(lambda: list(map(send, requests)))
+            return [await self._value(result) for result in results]
         except _ANSWERS:
             raise
         except NoAuthError:
@@ -112,6 +171,7 @@ class Link:
         report = self.on_loop(stopped.set)
 
         def stop() -> None:
+            self._requests.stop()
             with suppress(KazooException, OSError):
                 self.client.stop()
                 self.client.close()
