@@ -2,13 +2,18 @@
 
 Writes, reads and sessions each have a thread, so a process frozen with the write lock holds up
 other writers and nothing else.
+
+SQLite up to 3.51.2 has the "WAL-reset bug" (sqlite.org/wal.html). Its automatic checkpoint runs
+without the write lock. If another connection's commit starts the write-ahead log (WAL) afresh just
+then, the checkpoint marks frames of the new WAL as copied, and they never reach the database. So
+this store checkpoints by itself, and holds the write lock meanwhile.
 """
 
 import asyncio
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -27,6 +32,9 @@ LAYOUT_VERSION = 1
 _APPLICATION_ID = 0x466C6F64
 _LOCK_WAIT_S = 2
 _CALL_LIMIT_S = 5
+# Brokers of release 0.1.0 checkpoint without the write lock once the WAL has 1,000 pages of 4 KiB.
+# Starting it afresh far below that size gives them no occasion to.
+_CHECKPOINT_WAL_BYTES = 1 << 20
 _TABLES = (
     "CREATE TABLE head (position INTEGER NOT NULL)",
     "INSERT INTO head VALUES (0)",
@@ -46,16 +54,20 @@ class SqliteStore:
         self._timeout_ms = session_timeout_ms
         # Resolved, so that brokers which reach the file through a link find each other.
         beside = Path(f"{path.resolve()}-sessions")
+        self._wal = Path(f"{path.resolve()}-wal")
         self._sessions = SessionFiles(beside)
         self._doorbell = Doorbell(beside)
         self._writes, self._reads, self._beats = (ThreadPoolExecutor(1) for _ in range(3))
         self._writer: sqlite3.Connection
         self._reader: sqlite3.Connection
+        self._checkpointer: sqlite3.Connection
+        self._checkpoint: Future[None] | None = None
         self._closers: list[tuple[ThreadPoolExecutor, Callable[[], None]]] = []
 
     async def open(self, on_growth: Callable[[], None]) -> None:
         try:
             self._writer = await self._run(self._writes, self._set_up)
+            self._checkpointer = await self._run(self._writes, self._connect)
             self._reader = await self._run(self._reads, self._connect)
         except StoreUnavailableError as error:
             raise FloodmarkError(
@@ -64,16 +76,22 @@ class SqliteStore:
             ) from None
         self._closers = [
             (self._writes, self._writer.close),
+            (self._writes, self._checkpointer.close),
             (self._reads, self._reader.close),
             (self._beats, self._sessions.end),
         ]
         self._doorbell.listen(on_growth)
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, timeout=_LOCK_WAIT_S, isolation_level=None)
+        # SQLite gives some relative names, such as ":memory:", a meaning of their own.
+        path = self._path.absolute()
+        connection = sqlite3.connect(path, timeout=_LOCK_WAIT_S, isolation_level=None)
         # With less, power loss could forget an entry, and an epoch would be issued twice.
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")
+        connection.execute("PRAGMA wal_autocheckpoint = 0")
+        # The file shrinks when the WAL starts afresh, so its size tells when a checkpoint is due.
+        connection.execute(f"PRAGMA journal_size_limit = {_CHECKPOINT_WAL_BYTES}")
         return connection
 
     def _set_up(self) -> sqlite3.Connection:
@@ -116,7 +134,9 @@ class SqliteStore:
             self._doorbell.ring_all()
             return True
 
-        return await self._run(self._writes, write)
+        is_stored = await self._run(self._writes, write)
+        self._schedule_checkpoint()
+        return is_stored
 
     async def read(self, position: int) -> list[bytes]:
         def read() -> list[bytes]:
@@ -131,7 +151,10 @@ class SqliteStore:
                 raise TrimmedError
             return [data for _, data in rows]
 
-        return await self._run(self._reads, read)
+        entries = await self._run(self._reads, read)
+        if entries:  # Their writer may be an older broker, which lets the WAL grow further.
+            self._schedule_checkpoint()
+        return entries
 
     async def save_snapshot(self, snapshot: Snapshot, *, trim_through: int) -> None:
         def write() -> None:
@@ -143,6 +166,20 @@ class SqliteStore:
                 execute("DELETE FROM entries WHERE position <= ?", (trim_through,))
 
         await self._run(self._writes, write)
+        self._schedule_checkpoint()
+
+    def _schedule_checkpoint(self) -> None:
+        """No caller waits for it. If it fails, the WAL stays whole and the next entry retries."""
+        is_open = bool(self._closers)
+        if is_open and (self._checkpoint is None or self._checkpoint.done()):
+            self._checkpoint = self._writes.submit(self._checkpoint_if_due)
+
+    def _checkpoint_if_due(self) -> None:
+        if self._wal.stat().st_size > _CHECKPOINT_WAL_BYTES:
+            # A connection cannot checkpoint inside its own transaction, so this takes two. The
+            # modes that lock by themselves will not do: they go on without the lock if it is busy.
+            with _transaction(self._writer, "IMMEDIATE"):
+                self._checkpointer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     async def load_snapshot(self) -> Snapshot | None:
         def read() -> Snapshot | None:
