@@ -75,6 +75,8 @@ class Line(Protocol):
 
     def call_finished(self, call: "Call") -> None: ...
 
+    def note_uncommitted(self, call: "Call", size: int, *, is_window_full: bool) -> None: ...
+
     def drop(self, reason: str) -> None: ...
 
     def turn_away(self, reason: str) -> None: ...
@@ -90,6 +92,7 @@ class Call:
     needs: Needs
     began_ms: int = 0
     weight: int = 0  # The memory that it holds while it waits, roughly.
+    uncommitted_bytes: int = 0  # What it has appended with acks=all, and waits for.
     client_id: str = ""
     refreshed: bool = False
     awaits_new_logs: bool = True  # When it is refreshed.

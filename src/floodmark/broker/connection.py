@@ -32,6 +32,7 @@ from floodmark.protocol.generated import (
     SaslAuthenticateRequest,
 )
 from floodmark.protocol.wire import decode_request, encode_request, peek_request
+from floodmark.replication.commit_window import FETCHES_AHEAD
 
 MAX_WAITING_CALLS = 256
 LINGER_MS = 500
@@ -53,6 +54,8 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._frames = FrameBuffer(MAX_BYTES_BEFORE_LOGIN)
         self._received = self._written = self._weight = 0
         self._calls: deque[Call] = deque()
+        self._uncommitted_bytes = 0
+        self._awaits_commit = False  # No request starts until the oldest one has been answered.
         self.peer = ""
         self._closed = False
         self._leaving = False
@@ -173,8 +176,19 @@ class ClientConnection(asyncio.BufferedProtocol):
     def _may_start_call(self) -> bool:
         calls = self._calls
         return self._writable and (
-            not calls or (not calls[-1].holds_back_later and len(calls) < MAX_WAITING_CALLS)
+            not calls
+            or not (
+                calls[-1].holds_back_later or self._awaits_commit or len(calls) >= MAX_WAITING_CALLS
+            )
         )
+
+    def note_uncommitted(self, call: Call, size: int, *, is_window_full: bool) -> None:
+        """Pace a producer by its commits once the followers have enough to copy."""
+        call.uncommitted_bytes = size
+        self._uncommitted_bytes += size
+        # Partitions share a follower's fetch, so the sum over them needs a bound too.
+        limit = FETCHES_AHEAD * self.services.config.replica_fetch_response_max_bytes
+        self._awaits_commit = is_window_full or self._uncommitted_bytes >= limit
 
     def pump(self) -> None:
         self._in_pump = True
@@ -327,6 +341,8 @@ class ClientConnection(asyncio.BufferedProtocol):
             ready += chunks
             call = calls.popleft()
             self._weight -= call.weight
+            self._uncommitted_bytes -= call.uncommitted_bytes
+            self._awaits_commit = False
             if meter := self.services.meter:
                 meter.served(call.api.name, self.services.clock.monotonic_ms() - call.began_ms)
         if ready and not self._transport.is_closing():

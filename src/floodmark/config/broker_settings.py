@@ -88,7 +88,7 @@ _DEFINITIONS = (
         "replica.lag.time.max.ms",
         Whole(10, LONG_MAX),
         "10000",
-        "A follower that has not caught up for this long leaves the ISR.",
+        "A follower that lacks a record as old as this leaves the ISR.",
     ),
     Setting(
         "replica.fetch.wait.max.ms",

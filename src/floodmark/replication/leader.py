@@ -14,6 +14,7 @@ from floodmark.metadata.moves import has_arrived
 from floodmark.metadata.records import ChangeIsr, EndMove, HandOver, Record
 from floodmark.protocol.batch import BatchHeader, stamp
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.replication.commit_window import CommitWindow
 from floodmark.replication.context import Context
 from floodmark.replication.handover import SETTLE_MS, Handover
 from floodmark.replication.progress import Progress
@@ -53,6 +54,7 @@ class Leader:
             now_ms=context.host.clock.monotonic_ms(),
         )
         self.handover = Handover()
+        self._window = CommitWindow()
         self.resigned = False
         self.append_watchers: Watchers = {}
         self.commit_watchers: Watchers = {}
@@ -171,6 +173,9 @@ class Leader:
             log.append(batch, header)
         except OSError as error:
             raise self.storage_failed(error) from error
+        # A fetch gives a follower the batches of one segment at most.
+        fetch_bytes = min(self._context.config.replica_fetch_max_bytes, log.config.segment_bytes)
+        self._window.note_append(header.size, log.end_offset, fetch_bytes=fetch_bytes)
         self._on_append()
         _notify(self.append_watchers)
         self.advance()
@@ -189,6 +194,11 @@ class Leader:
         else:
             return False
         return True
+
+    @property
+    def is_window_full(self) -> bool:
+        """True if so much is uncommitted that `acks=all` writes must not be pipelined further."""
+        return self._window.is_full(self.progress.high_watermark)
 
     def forget_write(self, done: WriteDone) -> None:
         self._awaiting_commit.pop(done, None)

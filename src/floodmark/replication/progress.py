@@ -4,11 +4,13 @@ Within a leader epoch the high watermark never falls. ISR changes leave here as 
 only once the metadata log holds them. Nothing here awaits or reads a clock.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from floodmark.metadata.model import PartitionState
 
 NEVER = -(1 << 62)
+# A follower that stays behind has its lag measured to within this fraction of the limit.
+LAG_STEPS = 100
 
 
 @dataclass(slots=True)
@@ -18,9 +20,12 @@ class Follower:
     end_offset: int = -1
     start_offset: int = -1
     broker_epoch: int = -1
-    caught_up_ms: int = NEVER  # When the leader last ended where this follower has now reached.
+    # It holds every record that was appended before this time. Its lag counts from here, so the lag
+    # is the age of the oldest record that it lacks, as far as its fetches have shown.
+    caught_up_ms: int = NEVER
     fetched_ms: int = NEVER
-    leader_end_at_fetch: int = 0
+    # The leader's end offset and the time, at fetches whose end the follower has yet to reach.
+    leader_ends: list[tuple[int, int]] = field(default_factory=list)
     # When it was certainly still following. A fetch may have lain in a socket while this process
     # was frozen, so it proves that only for the time of the fetch before it.
     following_ms: int = NEVER
@@ -64,14 +69,28 @@ class Progress:
         follower = self.followers[broker]
         if offset >= leader_end:
             follower.caught_up_ms = now_ms
-        elif offset >= follower.leader_end_at_fetch:
-            # Under steady load a healthy follower is never level, only one fetch behind.
-            follower.caught_up_ms = max(follower.caught_up_ms, follower.fetched_ms)
+            follower.leader_ends.clear()
+        else:
+            self._note_fetch_from_behind(follower, offset, leader_end, now_ms)
         follower.end_offset = offset
         follower.broker_epoch = broker_epoch
         follower.following_ms = follower.fetched_ms
         follower.fetched_ms = now_ms
-        follower.leader_end_at_fetch = leader_end
+
+    def _note_fetch_from_behind(
+        self, follower: Follower, offset: int, leader_end: int, now_ms: int
+    ) -> None:
+        # Under steady load a healthy follower is never level, and may always be several fetches
+        # behind. Reaching where the leader once ended proves that it has all that is older.
+        ends = follower.leader_ends
+        while ends and ends[0][0] <= offset:
+            follower.caught_up_ms = max(follower.caught_up_ms, ends.pop(0)[1])
+        # Entries that are too old to count, or too close together, go so that the list is bounded.
+        while ends and now_ms - ends[0][1] > self._max_lag_ms:
+            del ends[0]
+        if len(ends) > 1 and ends[-1][1] - ends[-2][1] <= self._max_lag_ms // LAG_STEPS:
+            ends.pop()
+        ends.append((leader_end, now_ms))
 
     def note_rest(self, broker: int, *, fetched_ms: int, following_ms: int) -> None:
         """Its session went on fetching while it was level, without naming this partition."""
@@ -135,3 +154,6 @@ class Progress:
         """Time during which the leader itself stood still is not the followers' lag."""
         for follower in self.followers.values():
             follower.caught_up_ms = min(follower.caught_up_ms + stall_ms, now_ms)
+            follower.leader_ends = [
+                (end, min(time_ms + stall_ms, now_ms)) for end, time_ms in follower.leader_ends
+            ]

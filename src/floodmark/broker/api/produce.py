@@ -151,8 +151,13 @@ class _Write:
         if not self._waiting:
             self._reply()
             return
+        size = 0
         for data in _partition_data(request):
+            size += len(data.records or b"")
             data.records = None  # Or they would keep an outgrown receive buffer alive.
+        if request.acks == ALL:
+            is_full = any(leader.is_window_full for _, leader, _ in self._waiting.values())
+            call.line.note_uncommitted(call, size, is_window_full=is_full)
         call.holds_back_later = False
         call.on_abandon = self._stop_waiting
         self._timer = call.broker.clock.call_later(request.timeout_ms, self._time_is_up)

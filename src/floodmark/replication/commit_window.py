@@ -1,0 +1,29 @@
+"""How far pipelined `acks=all` writes may run ahead of the followers.
+
+Kafka serves one request of a connection at a time, so a producer cannot outrun replication. We
+append a connection's next request while its last one waits, which is faster. Without a bound, one
+producer could then append more than healthy followers copy in `replica.lag.time.max.ms`.
+"""
+
+# Enough that a follower always finds its next fetch full, and little enough to be copied soon.
+FETCHES_AHEAD = 4
+
+
+class CommitWindow:
+    """Tells in constant time and memory whether a partition has too much that is uncommitted."""
+
+    __slots__ = ("_fetch_ends", "_pending_bytes")
+
+    def __init__(self) -> None:
+        # Where the latest stretches of the log end that each fill a follower's fetch.
+        self._fetch_ends = (0,) * FETCHES_AHEAD
+        self._pending_bytes = 0
+
+    def note_append(self, size: int, end_offset: int, *, fetch_bytes: int) -> None:
+        self._pending_bytes += size
+        if self._pending_bytes >= fetch_bytes:
+            self._fetch_ends = (*self._fetch_ends[1:], end_offset)
+            self._pending_bytes = 0
+
+    def is_full(self, high_watermark: int) -> bool:
+        return high_watermark < self._fetch_ends[0]
