@@ -197,7 +197,7 @@ RULES = {
         Edit(Leader.admit, "acks == 1 and self.handover.in_doubt", "False"),
     ],
     "with unclean election, writes end with the session": [
-        Edit(Leader.may_write_without_session, "self.log.config.unclean_leader_election or ", ""),
+        Edit(Leader._is_followed_since, "self.log.config.unclean_leader_election or ", ""),
     ],
     "every broker fences": [
         Edit(

@@ -1,6 +1,6 @@
 """One request being served, and the table of who serves what."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +25,7 @@ from floodmark.protocol.refusal import refusal
 from floodmark.protocol.schema import Api, Req, Resp
 from floodmark.protocol.wire import encode_response
 from floodmark.replication.leader import Leader
+from floodmark.replication.state_log import Shards
 from floodmark.security.authorizer import Identity
 from floodmark.transactions.coordinator import TransactionShard
 
@@ -96,6 +97,8 @@ class Call:
     client_id: str = ""
     refreshed: bool = False
     awaits_new_logs: bool = True  # When it is refreshed.
+    # Set for a read of a coordinator's state, which must be at least as new as this time.
+    as_of_ms: int | None = None
     chunks: list[Bytes] | None = None  # The reply, once there is one.
     # Later requests wait for this one's reply, unless a handler has done all its effects.
     holds_back_later: bool = True
@@ -175,6 +178,19 @@ class Call:
         except ApiError as error:
             return self.unless_behind(error)
 
+    async def confirm_coordinator(
+        self, coordinator: Shards[Any], keys: Collection[str] | None = None
+    ) -> None:
+        """Call before a read, so that it shows all that was acknowledged before it arrived.
+
+        A write needs no such step, since a deposed coordinator cannot commit it.
+        """
+        self.as_of_ms, self.refreshed = self.broker.clock.monotonic_ms(), True
+        await self.broker.refresh()
+        if not all(map(coordinator.find, keys or ())):
+            await self.broker.await_new_logs()
+        await coordinator.await_confirmation(keys, self.as_of_ms)
+
     def group(self, id: str) -> Group | Guests:
         """Whoever answers its classic requests. Raises `ApiError` or `RefreshFirst`."""
         if not id:
@@ -204,7 +220,7 @@ class Call:
         """Raises `ApiError` or `RefreshFirst`."""
         self.require(Kind.GROUP, group)
         try:
-            return self.broker.groups.shard(group)
+            return self.broker.groups.shard(group, self.as_of_ms)
         except ApiError as error:
             raise self.unless_behind(error) from None
 

@@ -154,7 +154,7 @@ class Metrics:
         commits = [
             (key.group, (key.topic, key.partition), commit.offset)
             for shard in self._broker.groups.update().values()
-            for entry in (shard.entries.values() if shard.is_loaded else ())
+            for entry in (shard.entries.values() if shard.is_loaded and shard.is_current() else ())
             for key, commit in entry.offsets.items()
             if is_of_live_topic(image, key, commit)
         ]

@@ -47,6 +47,8 @@ class Journal:
     ) -> None:
         self.image = Image()
         self.trouble = ""  # Why the store last failed; empty while it works.
+        # The image holds every entry that was stored before this monotonic time.
+        self.current_as_of_ms: int | None = None
         self._host = host
         self._store = store
         self._emit = emit
@@ -82,14 +84,16 @@ class Journal:
             if self._last_read_done >= needed:
                 return
             self._reads_begun += 1
+            began_ms = self._host.clock.monotonic_ms()
             if self._read_began_ms is None:
-                self._read_began_ms = self._host.clock.monotonic_ms()
+                self._read_began_ms = began_ms
             try:
                 await self._read_to_end()
             except StoreUnavailableError as error:
                 self._note_trouble(str(error))
                 raise
             self._last_read_done, self._read_began_ms = self._reads_begun, None
+            self.current_as_of_ms = began_ms
             # While an append is stuck, reads that work are no news.
             if not self._contested_position:
                 self._note_trouble("")

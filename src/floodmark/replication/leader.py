@@ -123,13 +123,42 @@ class Leader:
 
     def may_write_without_session(self, now_ms: int) -> bool:
         """True while no other replica can have been elected, as far as a leader can tell."""
+        return self._is_followed_since(now_ms - self.max_quiet_ms)
+
+    @property
+    def max_quiet_ms(self) -> int:
+        """A follower that is still following proves so within this time."""
+        config = self._context.config
+        return max(config.session_timeout_ms // 2, 3 * config.replica_fetch_wait_max_ms)
+
+    def _is_followed_since(self, since_ms: int) -> bool:
+        """True if every replica that could succeed this leader has followed it since then."""
         if len(self.state.replicas) == 1:
             return True
         if self.log.config.unclean_leader_election or len(self.state.isr) == 1:
             return False
-        config = self._context.config
-        quiet_ms = max(config.session_timeout_ms // 2, 3 * config.replica_fetch_wait_max_ms)
-        return self.progress.isr_follows_since(now_ms - quiet_ms)
+        self.wake_sleepers()  # That credits the followers with their sessions' fetches.
+        return self.progress.isr_follows_since(since_ms)
+
+    @property
+    def may_be_deposed(self) -> bool:
+        """True if there is a sign that another replica may lead by now."""
+        now_ms = self._now()
+        has_session = now_ms < self._context.lease_until_ms
+        return (
+            self.resigned
+            or self.handover.in_doubt
+            or not (has_session or self.may_write_without_session(now_ms))
+        )
+
+    def has_led_since(self, since_ms: int) -> bool:
+        """True if the store or the ISR has proved that no successor had taken over by then.
+
+        A session is no such proof: a broker that holds one can be fenced and not know it yet.
+        """
+        current_ms = self._context.journal.current_as_of_ms
+        is_stored = current_ms is not None and current_ms >= since_ms
+        return not self.resigned and (is_stored or self._is_followed_since(since_ms))
 
     def append(self, batch: memoryview, header: BatchHeader) -> int:
         """Returns the batch's base offset; for a retry, the one that it got the first time."""

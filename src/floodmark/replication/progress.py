@@ -148,7 +148,8 @@ class Progress:
         return follower.end_offset >= max(self.high_watermark, self.epoch_start)
 
     def isr_follows_since(self, since_ms: int) -> bool:
-        return all(f.following_ms >= since_ms for b, f in self.followers.items() if b in self.isr)
+        followers = self.followers.items()
+        return all(f.following_ms >= since_ms for b, f in followers if self.must_wait_for(b))
 
     def forgive(self, stall_ms: int, now_ms: int) -> None:
         """Time during which the leader itself stood still is not the followers' lag."""

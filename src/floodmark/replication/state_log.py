@@ -6,7 +6,7 @@ running are one path. A write takes effect even if its client was told that it t
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
@@ -22,6 +22,7 @@ from floodmark.replication.manager import ReplicaManager
 
 READ_BYTES_PER_TURN = 64 * 1024
 REPAIR_WAIT_MS = 200
+CONFIRMATION_POLL_MS = 20
 MAX_UNSETTLED_WRITES = 10_000
 
 Done = Callable[[ErrorCode], None]
@@ -117,11 +118,10 @@ class StateLog(ABC):
             if write:
                 write.answer(ErrorCode.NONE)
 
-    def check_still_leading(self) -> None:
-        try:
-            self.leader.admit(acks=0)
-        except ApiError:
-            raise ApiError(ErrorCode.NOT_COORDINATOR) from None
+    def is_current(self, as_of_ms: int | None = None) -> bool:
+        """False if a successor may have newer state. With a time, proof is needed as of then."""
+        leader = self.leader
+        return not leader.may_be_deposed if as_of_ms is None else leader.has_led_since(as_of_ms)
 
     def _check_room(self, held: int, what: str) -> None:
         if held >= self._context.config.max_groups:
@@ -183,17 +183,47 @@ class Shards(Generic[S]):
         }
         return self._shards
 
-    def shard(self, key: str) -> S:
+    def find(self, key: str) -> S | None:
         topic = self._context.journal.image.topics_by_name.get(self._topic)
         index = partition_for(key, len(topic.partitions)) if topic else -1
         shard = self._shards.get(index)
         if shard is None or shard.leader.resigned:
             shard = self.update().get(index)
-        if shard is None:
+        return shard
+
+    def shard(self, key: str, as_of_ms: int | None = None) -> S:
+        """Raises `ApiError` rather than give state that may be old. See `StateLog.is_current`."""
+        shard = self.find(key)
+        if shard is None or not shard.is_current(as_of_ms):
             raise ApiError(ErrorCode.NOT_COORDINATOR)
         if not shard.is_loaded:
             raise ApiError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
         return shard
+
+    def all_shards(self, as_of_ms: int | None) -> list[S]:
+        """For a listing, which must not leave any out. Raises `ApiError`."""
+        shards = list(self.update().values())
+        if not all(shard.is_current(as_of_ms) for shard in shards):
+            raise ApiError(ErrorCode.COORDINATOR_NOT_AVAILABLE)
+        if not all(shard.is_loaded for shard in shards):
+            raise ApiError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
+        return shards
+
+    async def await_confirmation(self, keys: Iterable[str] | None, as_of_ms: int) -> None:
+        """Give the shards of these keys, or all, the time to prove that they are current.
+
+        While the store is away, that takes their followers' next two fetches.
+        """
+        clock = self._context.host.clock
+        shards = self.update().values() if keys is None else map(self.find, keys)
+        for shard in filter(None, dict.fromkeys(shards)):
+            deadline_ms = as_of_ms + shard.leader.max_quiet_ms
+            while (
+                not shard.is_current(as_of_ms)
+                and shard.is_current()
+                and clock.monotonic_ms() < deadline_ms
+            ):
+                await clock.sleep(CONFIRMATION_POLL_MS)
 
 
 def partition_for(key: str, partitions: int) -> int:

@@ -105,7 +105,7 @@ class TransactionShard(StateLog):
                 async with self._clock.timeout(PATIENCE_MS):
                     while self._is_busy(id):
                         await self._changed.setdefault(id, asyncio.Event()).wait()
-        if self.leader.resigned:
+        if not self.is_current():
             raise ApiError(ErrorCode.NOT_COORDINATOR)
         if id in self._unsettled:
             raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS)

@@ -14,7 +14,8 @@ from floodmark.protocol.generated import ConsumerGroupDescribeResponse as Respon
 
 
 @handles(CONSUMER_GROUP_DESCRIBE, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
-def consumer_group_describe(call: Call, request: ConsumerGroupDescribeRequest) -> Response:
+async def consumer_group_describe(call: Call, request: ConsumerGroupDescribeRequest) -> Response:
+    await call.confirm_coordinator(call.broker.groups, request.group_ids)
     groups = [_describe(call, id) for id in dict.fromkeys(request.group_ids)]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:

@@ -10,7 +10,7 @@ from floodmark.protocol.generated import DELETE_GROUPS, DeleteGroupsRequest, Del
 
 @handles(DELETE_GROUPS, {Kind.GROUP: Operation.DELETE})
 async def delete_groups(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse:
-    await call.broker.refresh()
+    await call.confirm_coordinator(call.broker.groups, request.groups_names)
     results = [
         DeleteGroupsResponse.DeletableGroupResult(id, await _delete(call, id))
         for id in dict.fromkeys(request.groups_names)
@@ -22,8 +22,7 @@ async def _delete(call: Call, id: str) -> ErrorCode:
     await call.broker.let_others_run()
     outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
     try:
-        call.require(Kind.GROUP, id)
-        call.broker.groups.shard(id).delete_group(id, outcome.put_nowait)
+        call.shard(id).delete_group(id, outcome.put_nowait)
     except ApiError as error:
         return error.code
     return await outcome.get()

@@ -16,7 +16,8 @@ _NOT_FOUND_SINCE = 6
 
 
 @handles(DESCRIBE_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
-def describe_groups(call: Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse:
+async def describe_groups(call: Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse:
+    await call.confirm_coordinator(call.broker.groups, request.groups)
     groups = [_describe(call, id) for id in dict.fromkeys(request.groups)]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:

@@ -21,7 +21,7 @@ _NEVER_SHOWN = ("Dead", "PrepareEpochFence")  # Kafka's other states.
 async def describe_transactions(
     call: Call, request: wire.DescribeTransactionsRequest
 ) -> wire.DescribeTransactionsResponse:
-    await call.broker.refresh()
+    await call.confirm_coordinator(call.broker.transactions, request.transactional_ids)
     described = [_describe(call, id) for id in dict.fromkeys(request.transactional_ids)]
     return wire.DescribeTransactionsResponse(0, described)
 
@@ -29,7 +29,7 @@ async def describe_transactions(
 def _describe(call: Call, id: str) -> Described:
     try:
         call.require(Kind.TRANSACTIONAL_ID, id)
-        state = call.broker.transactions.shard(id).by_id.get(id)
+        state = call.broker.transactions.shard(id, call.as_of_ms).by_id.get(id)
     except ApiError as error:
         return Described(error.code, id)
     if state is None:
@@ -46,13 +46,13 @@ def _describe(call: Call, id: str) -> Described:
 
 
 @handles(wire.LIST_TRANSACTIONS, {Kind.TRANSACTIONAL_ID: Operation.DESCRIBE})
-def list_transactions(
+async def list_transactions(
     call: Call, request: wire.ListTransactionsRequest
 ) -> wire.ListTransactionsResponse:
-    shards, response = call.broker.transactions.update().values(), wire.ListTransactionsResponse()
-    if not all(shard.is_loaded for shard in shards):
-        return wire.ListTransactionsResponse(0, ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
+    await call.confirm_coordinator(call.broker.transactions)
+    response = wire.ListTransactionsResponse()
     try:
+        shards = call.broker.transactions.all_shards(call.as_of_ms)
         matches = whole_match(pattern) if (pattern := request.transactional_id_pattern) else bool
     except ApiError as error:
         return wire.ListTransactionsResponse(0, error.code)

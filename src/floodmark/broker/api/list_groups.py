@@ -2,15 +2,17 @@
 
 from floodmark.broker.call import Call, handles
 from floodmark.protocol.acls import Kind, Operation
-from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import LIST_GROUPS, ListGroupsRequest, ListGroupsResponse
 
 
 @handles(LIST_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
-def list_groups(call: Call, request: ListGroupsRequest) -> ListGroupsResponse:
-    shards = call.broker.groups.update().values()
-    if not all(shard.is_loaded for shard in shards):
-        return ListGroupsResponse(error_code=ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
+async def list_groups(call: Call, request: ListGroupsRequest) -> ListGroupsResponse:
+    await call.confirm_coordinator(call.broker.groups)
+    try:
+        shards = call.broker.groups.all_shards(call.as_of_ms)
+    except ApiError as error:
+        return ListGroupsResponse(error_code=error.code)
     types = {each.strip().lower() for each in request.types_filter}
     states = {state.strip().lower() for state in request.states_filter}
     listed = (

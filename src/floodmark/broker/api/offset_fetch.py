@@ -2,7 +2,7 @@
 
 from msgspec.structs import astuple
 
-from floodmark.broker.call import Call, RefreshFirst, handles
+from floodmark.broker.call import Call, handles
 from floodmark.groups.consumer_group import ConsumerGroup
 from floodmark.groups.records import Commit, OffsetKey
 from floodmark.groups.shard import Shard
@@ -23,10 +23,11 @@ _NONE = Commit(-1, -1, "", 0)
 
 
 @handles(OFFSET_FETCH, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
-def offset_fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse:
-    if request.require_stable and not call.refreshed:
-        raise RefreshFirst  # A deposed coordinator's offsets would have work done twice.
-    if call.version >= _BATCHED_SINCE:
+async def offset_fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse:
+    is_batched = call.version >= _BATCHED_SINCE
+    groups = [each.group_id for each in request.groups] if is_batched else [request.group_id]
+    await call.confirm_coordinator(call.broker.groups, groups)
+    if is_batched:
         distinct = {each.group_id: each for each in request.groups}.values()
         return OffsetFetchResponse(
             groups=[_group(call, each, request.require_stable) for each in distinct]
@@ -54,8 +55,6 @@ def _group(
     group, wanted = asker.group_id, asker.topics
     try:
         shard = call.shard(group)
-        if only_stable:
-            shard.check_still_leading()
         entry = shard.entries.get(group)
         if entry and isinstance(entry.group, ConsumerGroup):
             entry.group.check_reader(asker.member_id, asker.member_epoch)
