@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from floodmark.broker.api import txn_offset_commit
 from floodmark.broker.membership import Membership
+from floodmark.groups.consumer_group import ConsumerGroup
 from floodmark.groups.consumers import Owners
 from floodmark.groups.group import Group
 from floodmark.groups.offsets import Entry
@@ -329,37 +330,58 @@ RULES = {
     "a partition moves only once its owner lets go": [
         Edit(Owners.reconcile, "filter(self.is_free, target)", "target"),
     ],
+    "a member is told of a partition that it must give up": [
+        Edit(ConsumerGroup.advance, "self.assignment_epoch, owned)", "self.assignment_epoch, ())"),
+        Edit(
+            ConsumerGroup.heartbeat,
+            "member.assigned.keys() != known",
+            "known is None or known < set(member.assigned)",
+        ),
+        Edit(
+            ConsumerGroup.heartbeat,
+            "list(member.assigned) if",
+            "list({*member.assigned, *(owned or ())}) if",
+        ),
+    ],
+    "an open transaction times out": [
+        Edit(TransactionShard._time_out, "id not in self._unsettled", "False"),
+    ],
+    "an older producer epoch is refused": [
+        Edit(Producers.check, "header.producer_epoch < producer.epoch", "False"),
+    ],
+    "a producer's first batch is not overtaken": [
+        Edit(Leader._first_sequence, "if self.log.end_offset else 0", ""),
+    ],
 }
 
-# Those that random seeds must catch, with a seed that did. If a change of the code makes that seed
-# miss, the test searches again.
-CAUGHT_BY_SEED = {
-    "a log that ends in an epoch the leader lacks has forked": 13,
-    "waiting writes fail when the leader steps down": 1,
-    "cut by epoch, never to the high watermark": 1,
-    "a forked fetch does not count": 7,
-    "requests name the leader's epoch": 2,
-    "a proposed newcomer is waited for": 38,
-    "a laggard is waited for until its removal is stored": 1,
-    "joining takes more than reaching the high watermark": 16,
-    "nothing commits below min ISR": 0,
-    "an unclean restart ends eligibility": 0,
-    "a retry is recognised": 1,
-    "recovery checks checksums": 29,
-    "registering ends the old incarnation's roles": 0,
-    "a replica that missed tombstones starts afresh": 1,
-    "only a current member commits": 4,
-    "a commit is acknowledged only when it is replicated": 4,
-    "a new coordinator reads its whole log": 4,
-    "only the incarnation that caught up may join": 97,
-    "a new leader withholds the end offset": 17,
-    "a tail is filed under the election that lost it": 45,
-    "an offset in a transaction is unstable": 56,
-    "an offset waits for its marker": 6,
-    "a successor aborts what is open": 12,
-    "a new coordinator resends markers": 3,
-    "the coordinator confirms a transaction's first write": 12,
-}
+# Those that random runs must catch too. Each also has a scenario or a directed test.
+CAUGHT_AT_RANDOM = [
+    "a log that ends in an epoch the leader lacks has forked",
+    "waiting writes fail when the leader steps down",
+    "cut by epoch, never to the high watermark",
+    "a forked fetch does not count",
+    "requests name the leader's epoch",
+    "a proposed newcomer is waited for",
+    "a laggard is waited for until its removal is stored",
+    "joining takes more than reaching the high watermark",
+    "nothing commits below min ISR",
+    "an unclean restart ends eligibility",
+    "a retry is recognised",
+    "recovery checks checksums",
+    "registering ends the old incarnation's roles",
+    "a replica that missed tombstones starts afresh",
+    "only a current member commits",
+    "a commit is acknowledged only when it is replicated",
+    "a new coordinator reads its whole log",
+    "only the incarnation that caught up may join",
+    "a new leader withholds the end offset",
+    "a tail is filed under the election that lost it",
+    "an offset in a transaction is unstable",
+    "an offset waits for its marker",
+    "a successor aborts what is open",
+    "a new coordinator resends markers",
+    "the coordinator confirms a transaction's first write",
+]
 
 
 def catch(rule, seeds):
@@ -379,5 +401,5 @@ def _describe(rule):
 
 if __name__ == "__main__":
     with ProcessPoolExecutor() as pool:
-        for line in pool.map(_describe, sys.argv[1:] or CAUGHT_BY_SEED):
+        for line in pool.map(_describe, sys.argv[1:] or CAUGHT_AT_RANDOM):
             print(line, flush=True)

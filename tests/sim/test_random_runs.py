@@ -1,36 +1,38 @@
 import json
 import os
-from itertools import chain
+from collections import Counter
 
 import pytest
 from click.testing import CliRunner
 
 from floodmark.cli.main import main
-from floodmark.sim.runs import run_seed
-from tests.sim.mutants import CAUGHT_BY_SEED, SEARCH_LIMIT, catch, without
+from floodmark.sim.checks.guarantees import Guarantee
+from tests.sim.mutants import SEARCH_LIMIT, catch, without
 from tests.support.commands import fail, report, succeed
 
 
 @pytest.mark.timeout(800)
-def test_a_fixed_batch_passes_and_reaches_every_fault_and_rare_state():
-    found = report("simulate", "--runs", 100)
-    assert (found["runs"], found["violations"]) == (100, [])
-    assert [
-        name for name, count in (found["faults"] | found["rare_states"]).items() if not count
-    ] == []
+def test_random_runs_pass_and_reach_every_fault_rare_state_and_check():
+    """Any change of the code changes every run, so it goes on until all has been reached."""
+    reached = Counter()
+    for first in range(0, 400, 40):
+        found = report("simulate", "--seed", first, "--runs", 40)
+        assert (found["runs"], found["violations"]) == (40, [])
+        reached.update(found["faults"] | found["rare_states"])
+        reached.update({name: check["applied"] for name, check in found["checks"].items()})
+        if all(reached.values()):
+            break
+    assert [name for name, count in reached.items() if not count] == []
+    assert set(Guarantee) - set(reached) == {Guarantee.EXPECTATION}
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(44, id="compaction and then a loss hide a producer from the winner"),
-        pytest.param(26069, id="a throttled move outlasts the usual recovery"),
-        pytest.param(20440, id="compaction hides a producer's epoch from a new replica"),
-        pytest.param(29942, id="a deletion passes an open transaction on a slow disk"),
-    ],
-)
-def test_what_is_allowed_raises_no_alarm(seed):
-    assert run_seed(seed).failure is None
+def test_checks_and_their_excuses_are_counted():
+    arguments = "simulate", "--scenario", "last-survivor-leads", "--runs", 2
+    durability = report(*arguments)["checks"]["durability"]
+    assert durability["excused"] == {"the election was unclean": 2}
+    rows = [line.split() for line in succeed(*arguments).decode().splitlines()]
+    assert ["durability", str(durability["applied"]), "2"] in rows
+    assert ["durability", "the", "election", "was", "unclean", "2"] in rows
 
 
 def test_the_digest_depends_on_the_seed_alone():
@@ -51,9 +53,18 @@ def test_overrides_take_effect_or_are_refused():
     assert "sets listeners itself" in fail("simulate", "--override", "listeners=A://b:1")
 
 
-@pytest.mark.parametrize(("rule", "seed"), CAUGHT_BY_SEED.items())
-def test_random_seeds_catch_the_removal_of_a_rule(rule, seed):
-    assert catch(rule, chain([seed], range(SEARCH_LIMIT)))
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "a retry is recognised",
+        "an unclean restart ends eligibility",
+        "a commit is acknowledged only when it is replicated",
+        "an offset waits for its marker",
+    ],
+)
+def test_random_seeds_catch_the_removal_of_a_rule(rule):
+    """One rule for each kind of client. `make mutants` tries them all."""
+    assert catch(rule, range(SEARCH_LIMIT))
 
 
 def test_a_failure_prints_its_timeline_and_a_command_that_replays_it():

@@ -3,7 +3,7 @@
 import hashlib
 import shlex
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -106,6 +106,8 @@ class _Tally:
         self._runs = 0
         self._cluster_time_s = 0.0
         self._counts: Counter[str] = Counter()
+        self._applied: Counter[str] = Counter()
+        self._excused: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._digest = hashlib.sha256()
         self._timeline: list[str] = []
 
@@ -124,6 +126,10 @@ class _Tally:
         self._runs += 1
         self._cluster_time_s += outcome.cluster_time_s
         self._counts.update(outcome.counts)
+        for guarantee, times in outcome.applied.items():
+            self._applied[guarantee] += times
+        for (guarantee, excuse), times in outcome.excused.items():
+            self._excused[guarantee][excuse] += times
         self._digest.update(outcome.digest.encode())
         if self._show and outcome.timeline and len(self.violations) < _TOLD_IN_FULL:
             say(f"Seed {outcome.seed}: {outcome.setup}")
@@ -160,7 +166,22 @@ class _Tally:
             "cluster_time_s": round(self._cluster_time_s, 3),
             "faults": {name: self._counts[name] for name in FAULT_COUNTS},
             "rare_states": {name: self._counts[name] for name in RARE_STATES},
+            "checks": {
+                name: {"applied": times, "excused": dict(self._excused[name].most_common())}
+                for name, times in sorted(self._applied.items())
+            },
         } | ({"timeline": self._timeline} if self._timeline else {})
+
+    def _print_checks(self) -> None:
+        names = sorted(self._applied)
+        totals = [[name, self._applied[name], self._excused[name].total()] for name in names]
+        print_table(["CHECK", "APPLIED", "EXCUSED"], totals)
+        say()
+        if excuses := [
+            [name, *each] for name in names for each in self._excused[name].most_common()
+        ]:
+            print_table(["CHECK", "EXCUSED BECAUSE", "TIMES"], excuses)
+            say()
 
     def print_summary(self) -> None:
         from floodmark.sim.runs import FAULT_COUNTS, RARE_STATES
@@ -169,6 +190,9 @@ class _Tally:
             for title, names in (("FAULT", FAULT_COUNTS), ("STATE REACHED", RARE_STATES)):
                 print_table([title, "TIMES"], [[name, self._counts[name]] for name in names])
                 say()
+            self._print_checks()
+        excused = sum(excuses.total() for excuses in self._excused.values())
+        say(f"{self._applied.total()} check(s) applied, {excused} excused.")
         say(
             f"{self._runs} run(s), {self._cluster_time_s / 60:.1f} min of cluster time, "
             f"{len(self.violations)} violation(s). Digest {self._digest.hexdigest()[:16]}."

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
+from floodmark.sim.checks.commits import is_deposed
 from floodmark.sim.checks.owners import Owners
 from floodmark.sim.checks.transactions import Transactions
 from floodmark.sim.client import Client, Refused, check
@@ -25,7 +26,7 @@ _FENCED = (ErrorCode.PRODUCER_FENCED, ErrorCode.INVALID_PRODUCER_EPOCH)
 class Applications:
     def __init__(self, cluster: Cluster) -> None:
         self.transactions = Transactions(cluster.checker, cluster.trace)
-        self.owners = Owners(cluster.checker, cluster.trace)
+        self.owners = Owners(cluster.checker, cluster.trace, GROUP)
         self._cluster = cluster
         self._chance = cluster.chance
         self._clock = cluster.clients.clock
@@ -86,14 +87,15 @@ class Applications:
         (found,) = (await client.ask(wire.OFFSET_FETCH, request, broker)).groups
         check(found.error_code or found.topics[0].partitions[0].error_code)
         # A deposed coordinator that is cut off from the store may not know of later commits.
-        if (log.stored.leader, log.stored.leader_epoch) != (broker, epoch):
+        if is_deposed(log, broker, epoch):
             raise Refused(ErrorCode.NOT_COORDINATOR)
         return max(found.topics[0].partitions[0].committed_offset, 0)
 
     async def _transact(
         self, client: Client, member: Membership, producer: Transactor, partition: int, offset: int
     ) -> bool:
-        chance, attempt = self._chance, self.transactions.begin()
+        chance = self._chance
+        attempt = self.transactions.begin(producer.claim, member.id, partition, offset)
         count = len(self._cluster.checker.image.topics[self._topic_id].partitions)
         for _ in range(chance.randint(1, 3)):
             await producer.write(attempt, (self._topic_id, chance.randrange(count)))

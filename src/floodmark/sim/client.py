@@ -1,6 +1,7 @@
 """A simulated client's requests, over the real connection code."""
 
 from contextlib import suppress
+from typing import cast
 
 from floodmark.client.connection import Connection
 from floodmark.host.interface import Host
@@ -9,6 +10,7 @@ from floodmark.protocol import generated as wire
 from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.replication.offsets import LATEST
 from floodmark.sim.world.machine import PORT
+from floodmark.sim.world.network import End
 
 CONNECT_TIMEOUT_MS = 1500
 
@@ -41,6 +43,10 @@ class Client:
                 self.host, f"broker-{broker}", PORT, client_id="sim", timeout_ms=CONNECT_TIMEOUT_MS
             )
         return connection
+
+    async def far_end(self, broker: int) -> End:
+        """The broker's end of the connection. A request can arrive until that is closed."""
+        return cast(End, (await self.connect(broker))._transport).peer
 
     def close(self) -> None:
         for connection in self._connections.values():

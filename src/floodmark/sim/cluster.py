@@ -16,8 +16,9 @@ from floodmark.metadata.model import Address
 from floodmark.sim.checks.answers import Answers
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.verdicts import Excuse, Verdicts
 from floodmark.sim.client import Client
-from floodmark.sim.world.machine import PORT, Machine
+from floodmark.sim.world.machine import PORT, Harm, Machine
 from floodmark.sim.world.network import Wires
 from floodmark.sim.world.process import Process
 from floodmark.sim.world.scheduler import MS, SECOND, LivelockError, Scheduler
@@ -25,7 +26,8 @@ from floodmark.sim.world.store import Store
 from floodmark.sim.world.trace import Trace
 
 RECOVERY_LIMIT = 120 * SECOND
-THROTTLED_PATIENCE = 5  # A throttle is no fault, so it stays, and slows the catching up.
+# A throttle is no fault, so it stays, and slows the catching up.
+THROTTLED_EXTRA_TIME = 4 * RECOVERY_LIMIT
 
 T = TypeVar("T")
 
@@ -52,8 +54,9 @@ class Cluster:
         self.trace = Trace(self.scheduler)
         self.wires = Wires(self.scheduler, self.chance, self.trace)
         self.machines: dict[int, Machine] = {}
-        self.checker = Checker(self.machines, self.scheduler, self.trace, self.report)
-        self.answers = Answers(self.checker, self.report)
+        self.verdicts = Verdicts(self.report)
+        self.checker = Checker(self.machines, self.scheduler, self.trace, self.verdicts)
+        self.answers = Answers(self.checker, self.verdicts)
         self.store = Store(self.wires, self.checker.saw_entry)
         self.violation: Violation | None = None
         self.on_event: Callable[[Machine, events.Event], None] = lambda machine, event: None
@@ -99,6 +102,7 @@ class Cluster:
             case events.StartedAfresh():
                 missed = "tombstones" if "tombstones" in event.reason else "deleted records"
                 self.trace.count(f"replica started afresh for {missed}")
+                self.checker.saw_full_truncation(machine, event.partition)
             case events.ReplicaRetired():
                 self.checker.saw_retirement(machine, event.partition)
             case events.DirectoryBack():
@@ -120,6 +124,7 @@ class Cluster:
         self.on_event(machine, event)
 
     def saw_exit(self, machine: Machine, failure: BaseException | None) -> None:
+        self.verdicts.checking(Guarantee.NO_CRASH)
         if failure is None:
             return
         assert machine.run is not None
@@ -138,8 +143,8 @@ class Cluster:
     def look_at(self, machine: Machine) -> None:
         self.checker.look_at(machine)
 
-    def harm_disk(self, machine: Machine, harm: Callable[[], object], *, synced_too: bool) -> None:
-        self.checker.harm_disk(machine, harm, synced_too=synced_too)
+    def harm_disk(self, machine: Machine, act: Callable[[], object], harm: Harm) -> None:
+        self.checker.harm_disk(machine, act, harm)
 
     def saw_bug(self, who: str, error: BaseException) -> None:
         self.report(Guarantee.NO_CRASH, f"{who}: {''.join(traceback.format_exception(error))}")
@@ -194,22 +199,25 @@ class Cluster:
         def is_still_whole() -> bool:
             return is_whole() and not self.checker.unhealed()
 
-        limit = RECOVERY_LIMIT * (THROTTLED_PATIENCE if self.checker.image.throttles else 1)
-        if self.scheduler.run_until(is_still_whole, limit=limit, step=250 * MS):
+        def recovers_within(limit: int) -> bool:
+            return self.scheduler.run_until(is_still_whole, limit=limit, step=250 * MS)
+
+        self.verdicts.checking(Guarantee.RECOVERY)
+        if not recovers_within(RECOVERY_LIMIT):
+            is_throttled = self.checker.image.throttles and recovers_within(THROTTLED_EXTRA_TIME)
+            lack = self.checker.unhealed() or "committed records cannot be read"
+            excuse = Excuse.THROTTLE if is_throttled else None
+            self.verdicts.broke(Guarantee.RECOVERY, f"long after the faults, {lack}", excuse)
+        if self.violation is None:
             self.checker.check_files()
             self._check_ledger()
-        else:
-            lack = self.checker.unhealed() or "committed records cannot be read"
-            self.report(Guarantee.RECOVERY, f"{limit // SECOND} s after the faults, {lack}")
 
     def _check_ledger(self) -> None:
-        checker = self.checker
-        if not self.scheduler.run_until(
-            lambda: not checker.unfiled(), limit=RECOVERY_LIMIT, step=250 * MS
-        ):
-            self.report(Guarantee.LEDGER, checker.unfiled())
-        elif any(truth.thrown_away for _, truth in checker.live_partitions()):
-            self.trace.count("lost records found in the ledger")
+        def is_complete() -> bool:
+            return all(excuse for *_, excuse in self.checker.ledger_omissions())
+
+        self.scheduler.run_until(is_complete, limit=RECOVERY_LIMIT, step=250 * MS)
+        self.checker.check_ledger()
 
     async def _reads_everything(self) -> bool:
         client = self.client()

@@ -6,8 +6,10 @@ from floodmark.groups.consumers import AWAY, JOINING, LEAVING
 from floodmark.protocol import consumer
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.schema import Api, Req, Resp
 from floodmark.sim.client import Client, Refused, check
 from floodmark.sim.shape import LASTING_TOPIC
+from floodmark.sim.world.network import End
 
 GROUP = "h"
 REBALANCE_MS = 8000
@@ -28,16 +30,34 @@ class Membership(ABC):
         self.instance_id = instance_id
         # With the offset to go on from, once that has been fetched.
         self.owned: dict[int, int | None] = {}
-        self.is_in_doubt = False  # A request that it gave up on may still arrive.
+        # The requests that it gave up on: where each was going, and the partitions that it named.
+        self._abandoned: dict[End, list[int]] = {}
         self._client = client
         self._topic_id = topic_id
+
+    def may_have_disowned(self, partition: int) -> bool:
+        return any(partition not in named for named in self._abandoned.values())
+
+    async def _tell_owned(self, api: Api[Req, Resp], request: Req, broker: int) -> Resp:
+        """Send a request from which the coordinator learns what this member owns."""
+        end, named = await self._client.far_end(broker), list(self.owned)
+        try:
+            return await self._client.ask(api, request, broker)
+        except OSError:
+            self._abandoned[end] = named
+            raise
+
+    def _requests_that_cannot_arrive(self) -> list[End]:
+        return [end for end in self._abandoned if end.is_closing()]
+
+    def _forget(self, requests: list[End]) -> None:
+        """Call with the requests that had ended before it asked for the assignment that it has."""
+        for end in requests:
+            del self._abandoned[end]
 
     async def keep_up(self, broker: int) -> None:
         try:
             await self._step(broker)
-        except OSError:
-            self.is_in_doubt = True
-            raise
         except Refused as refusal:
             if refusal.code in _EXPELLED:
                 self.id, self.epoch, self.owned = "", JOINING, {}
@@ -54,7 +74,9 @@ class AsConsumer(Membership):
     async def _step(self, broker: int) -> None:
         self.id = self.id or f"m{self._client.host.random.getrandbits(32):x}"
         while True:
+            ended = self._requests_that_cannot_arrive()
             reply = await self._beat(broker, self.epoch)
+            self._forget(ended)
             self.epoch, had = reply.member_epoch, self.owned
             if reply.assignment is not None:
                 given = (i for topic in reply.assignment.topic_partitions for i in topic.partitions)
@@ -66,10 +88,10 @@ class AsConsumer(Membership):
         shapes = wire.ConsumerGroupHeartbeatRequest
         held = [shapes.TopicPartitions(self._topic_id, list(self.owned))] if self.owned else []
         request = shapes(GROUP, self.id, epoch, self.instance_id, topic_partitions=held)
-        if epoch == JOINING or self.is_in_doubt:
+        if epoch == JOINING or self._abandoned:
             request.rebalance_timeout_ms = REBALANCE_MS
             request.subscribed_topic_regex = LASTING_TOPIC
-        reply = await self._client.ask(wire.CONSUMER_GROUP_HEARTBEAT, request, broker)
+        reply = await self._tell_owned(wire.CONSUMER_GROUP_HEARTBEAT, request, broker)
         check(reply.error_code)
         return reply
 
@@ -89,6 +111,7 @@ class AsClassic(Membership):
                 check(code)
                 return
         self.epoch, self.owned = JOINING, {}
+        ended = self._requests_that_cannot_arrive()
         joined = await self._join(broker)
         if joined.error_code == ErrorCode.MEMBER_ID_REQUIRED:
             self.id = joined.member_id
@@ -101,6 +124,7 @@ class AsClassic(Membership):
         )
         synced = await self._client.ask(wire.SYNC_GROUP, request, broker)
         check(synced.error_code)
+        self._forget(ended)
         self.epoch = joined.generation_id
         self.owned = {index: None for _, index in consumer.assigned_partitions(synced.assignment)}
 
@@ -110,7 +134,7 @@ class AsClassic(Membership):
         request = wire.JoinGroupRequest(
             GROUP, 9000, REBALANCE_MS, self.id, self.instance_id, consumer.PROTOCOL_TYPE, protocols
         )
-        return await self._client.ask(wire.JOIN_GROUP, request, broker)
+        return await self._tell_owned(wire.JOIN_GROUP, request, broker)
 
     async def _assign(
         self, members: list[wire.JoinGroupResponse.JoinGroupResponseMember]

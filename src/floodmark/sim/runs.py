@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from floodmark.admin.topics import create_topic
 from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.cluster import Cluster
 from floodmark.sim.faults import FAULTS
 from floodmark.sim.nemesis import Nemesis
@@ -82,6 +83,8 @@ class Outcome(Struct):
     digest: str
     cluster_time_s: float
     counts: dict[str, int]
+    applied: dict[Guarantee, int]
+    excused: dict[tuple[Guarantee, Excuse], int]
     failure: Failure | None
     timeline: list[str]  # Unless all of it is asked for, only what led up to a failure.
 
@@ -98,6 +101,8 @@ def outcome_of(cluster: Cluster, seed: int, setup: str, *, whole_timeline: bool)
         cluster.trace.digest,
         cluster.scheduler.now / SECOND,
         dict(cluster.trace.counts),
+        dict(cluster.verdicts.applied),
+        dict(cluster.verdicts.excused),
         Failure(violation.guarantee, violation.detail, violation.time_s) if violation else None,
         list(map(str, moments)),
     )

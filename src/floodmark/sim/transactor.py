@@ -108,6 +108,7 @@ class Transactor:
             self._later(send, "late write refused")
         else:
             await self._insist(partial(send, self._client))
+            transaction.acknowledged.append(key)
 
     async def _add_partition(self, key: Key) -> int:
         shapes = wire.AddPartitionsToTxnRequest

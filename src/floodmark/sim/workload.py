@@ -3,10 +3,11 @@
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata.ledger import Key
-from floodmark.metadata.topics import INTERNAL_TOPICS
+from floodmark.metadata.topics import INTERNAL_TOPICS, TRANSACTIONS_TOPIC
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader, read_header
 from floodmark.protocol.errors import ErrorCode
@@ -14,7 +15,6 @@ from floodmark.protocol.records import Record, build_batch
 from floodmark.replication.leader import ALL
 from floodmark.sim.applications import Applications
 from floodmark.sim.checks.answers import Floor
-from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.client import Client, produce_request
 from floodmark.sim.cluster import RECOVERY_LIMIT, Cluster
 from floodmark.sim.members import Members
@@ -23,6 +23,7 @@ from floodmark.sim.shape import KEYS, PASSING_TOPIC, Shape
 from floodmark.sim.world.scheduler import SECOND
 
 MAX_TRIES = 12
+TRANSACTION_TIMEOUT_LIMIT = 25 * SECOND  # Every open transaction times out within this.
 
 # After any other error, and after silence, the write may be in the log.
 NOT_APPENDED = (
@@ -86,17 +87,13 @@ class Workload:
     def check_transactions(self) -> None:
         """Once the cluster has recovered."""
         cluster, transactions = self._cluster, self._applications.transactions
-        if cluster.violation or not self._shape.applications:
+        if cluster.violation or TRANSACTIONS_TOPIC not in cluster.checker.image.topics_by_name:
             return
-        has_ended = cluster.scheduler.run_until(
-            lambda: not transactions.hanging(), limit=RECOVERY_LIMIT, step=SECOND
-        )
-        if has_ended:
-            transactions.check()
-        else:
-            cluster.report(
-                Guarantee.RECOVERY, f"a transaction never ends: {transactions.hanging()}"
-            )
+        # One that a loss has touched may hang for ever, so it is not awaited as long as the others.
+        for or_are_excused, limit in ((False, TRANSACTION_TIMEOUT_LIMIT), (True, RECOVERY_LIMIT)):
+            have_ended = partial(transactions.have_ended, or_are_excused=or_are_excused)
+            cluster.scheduler.run_until(have_ended, limit=limit, step=SECOND)
+        transactions.check()
 
     def _pauses(self, longest_ms: int = 0) -> Callable[[], Awaitable[None]]:
         wakeup = Wakeup(self._clock)

@@ -1,33 +1,30 @@
 """Holds what clients were told to the truth."""
 
-from typing import NamedTuple
-
 from floodmark.metadata.ledger import Key
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch
-from floodmark.sim.checks.guarantees import Guarantee, Report
+from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.verdicts import Excuse, Verdicts
 
-
-class Floor(NamedTuple):
-    """Where the acknowledged writes ended when another was first sent."""
-
-    fork_epoch: int
-    offset: int
+# The last acknowledged batch of the log at the time when another write was first sent.
+Floor = Batch | None
 
 
 class Answers:
-    def __init__(self, checker: Checker, report: Report) -> None:
+    def __init__(self, checker: Checker, verdicts: Verdicts) -> None:
         self._partitions = checker.partitions
-        self._report = report
-        self._floors: dict[Key, Floor] = {}
+        self._verdicts = verdicts
+        self._floors: dict[Key, list[Batch]] = {}  # In rising order.
         self._latest: dict[Key, dict[int, int]] = {}  # By leader epoch.
         self._producer_ids: dict[int, None] = {}
 
     def floor(self, key: Key) -> Floor:
-        fork_epoch, floor = self._partitions[key].fork_epoch, self._floors.get(key)
-        return floor if floor and floor.fork_epoch == fork_epoch else Floor(fork_epoch, 0)
+        floors = self._floors.setdefault(key, [])
+        while floors and floors[-1].lost_in is not None:
+            floors.pop()
+        return floors[-1] if floors else None
 
     def _committed(self, key: Key, checksum: int, offset: int) -> list[Batch]:
         written = self._partitions[key].by_checksum.get(checksum, [])
@@ -36,32 +33,40 @@ class Answers:
     def acknowledged(self, key: Key, header: BatchHeader, offset: int, at_sending: Floor) -> None:
         """For `acks=all`."""
         truth, batches = self._partitions[key], self._committed(key, header.crc, offset)
+        truth.checking(Guarantee.DURABILITY)
         if not batches:
             truth.broke(Guarantee.DURABILITY, f"offset {offset} was acknowledged, not committed")
-        elif any(batch in truth.committed for batch in batches):
-            if at_sending.fork_epoch == truth.fork_epoch and offset < at_sending.offset:
-                truth.broke(
-                    Guarantee.REAL_TIME_ORDER,
-                    f"a write got offset {offset} after {at_sending.offset - 1} was acknowledged",
-                )
-            end = max(self.floor(key).offset, offset + header.record_count)
-            self._floors[key] = Floor(truth.fork_epoch, end)
+            return
+        truth.checking(Guarantee.REAL_TIME_ORDER)
+        if at_sending and offset < at_sending.header.next_offset:
+            is_lost = any(batch in truth.losses for batch in (at_sending, *batches))
+            truth.broke(
+                Guarantee.REAL_TIME_ORDER,
+                f"a write got offset {offset} after {at_sending} was acknowledged",
+                Excuse.LOST_RECORD if is_lost else None,
+            )
+        floor = self.floor(key)
+        if floor is None or offset > floor.header.base_offset:
+            self._floors[key] += [batch for batch in batches if batch.lost_in is None]
 
     def refused(self, key: Key, header: BatchHeader) -> None:
         """Every attempt was answered with an error that promises that nothing was appended."""
         truth = self._partitions[key]
         truth.refused[header.crc] = None
+        truth.checking(Guarantee.HONEST_REFUSAL)
         if written := truth.by_checksum.get(header.crc):
             truth.broke(Guarantee.HONEST_REFUSAL, f"a refused write is at {written[0]}")
 
     def fetched(self, key: Key, broker: int, epoch: int, offset: int, records: bytes) -> int:
         """Returns the offset to go on from."""
         truth = self._partitions[key]
+        truth.checking(Guarantee.FENCING)
         if epoch >= 0 and truth.leaders.get(epoch) != broker:
             truth.broke(Guarantee.FENCING, f"broker {broker} served a fetch for epoch {epoch}")
         for header, data in split_batches(records):
             at = header.base_offset
             originals = truth.originals(header, data)
+            truth.checking(Guarantee.COMMITTED_READS)
             if not (originals and originals[-1].was_committed):
                 truth.broke(
                     Guarantee.COMMITTED_READS, f"a consumer read the uncommitted offset {at}"
@@ -76,16 +81,24 @@ class Answers:
         truth, told = self._partitions[key], self._latest.setdefault(key, {})
         if asked_epoch not in (-1, epoch):
             truth.broke(Guarantee.FENCING, f"epoch {epoch} answered a request for {asked_epoch}")
+        truth.checking(Guarantee.MONOTONIC_END)
         for other_epoch, other in told.items():
             has_fallen = other > offset if other_epoch <= epoch else other < offset
-            if has_fallen and min(epoch, other_epoch) >= truth.fork_epoch:
+            if has_fallen:
+                # The higher answer must have ended in a batch that was lost.
+                higher = max(offset, other)
+                is_lost = truth.losses.overlap(higher - 1, higher)
                 truth.broke(
                     Guarantee.MONOTONIC_END,
                     f"the end was {other} in epoch {other_epoch} and {offset} in epoch {epoch}",
+                    Excuse.LOST_RECORD if is_lost else None,
                 )
         told[epoch] = offset
 
     def given_producer_id(self, producer_id: int) -> None:
+        self._verdicts.checking(Guarantee.IDEMPOTENCE)
         if producer_id in self._producer_ids:
-            self._report(Guarantee.IDEMPOTENCE, f"producer id {producer_id} was issued twice")
+            self._verdicts.broke(
+                Guarantee.IDEMPOTENCE, f"producer id {producer_id} was issued twice"
+            )
         self._producer_ids[producer_id] = None

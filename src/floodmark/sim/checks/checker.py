@@ -1,28 +1,31 @@
 """Follows the metadata log and every replica, and holds them to each partition's truth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
 from floodmark.log.log import Log
+from floodmark.log.recovery import cut_empties
 from floodmark.metadata.image import Image, Touched
 from floodmark.metadata.ledger import Key
 from floodmark.metadata.records import Entry, RegisterBroker, decode_stored
 from floodmark.replication.leader import Leader
 from floodmark.replication.replica import Replica
+from floodmark.sim.checks import derived
 from floodmark.sim.checks.copies import Copy, segment_files, shared_length
-from floodmark.sim.checks.guarantees import Guarantee, Report
-from floodmark.sim.checks.ledger import unfiled
+from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.ledger import omissions
 from floodmark.sim.checks.partition import PartitionTruth
-from floodmark.sim.world.machine import Machine, Run
+from floodmark.sim.checks.verdicts import Excuse, Verdicts
+from floodmark.sim.world.machine import Harm, Machine, Run
 from floodmark.sim.world.scheduler import MS, Scheduler
 from floodmark.sim.world.trace import Trace
 
 
 class Checker:
     def __init__(
-        self, machines: dict[int, Machine], scheduler: Scheduler, trace: Trace, report: Report
+        self, machines: dict[int, Machine], scheduler: Scheduler, trace: Trace, verdicts: Verdicts
     ) -> None:
         self.image = Image()  # As of the store's last entry, whatever the brokers have read.
         self.partitions: dict[Key, PartitionTruth] = {}
@@ -30,7 +33,7 @@ class Checker:
         self._machines = machines
         self._scheduler = scheduler
         self._trace = trace
-        self._report = report
+        self._verdicts = verdicts
         self._leading_runs: dict[tuple[Key, int], str] = {}
 
     def is_registered(self, broker: int) -> bool:
@@ -62,7 +65,7 @@ class Checker:
                     f"{topic.name}-{index}",
                     state,
                     min_isr,
-                    report=self._report,
+                    verdicts=self._verdicts,
                     trace=self._trace,
                     is_registered=self.is_registered,
                 )
@@ -76,6 +79,7 @@ class Checker:
             truth.is_compacted |= config.compact
             truth.store(state, min_isr=min_isr, flushes=config.flush_messages == 1)
             for broker in crashed:
+                truth.checking(Guarantee.UNCLEAN_RESTART)
                 if broker in (*state.isr, *state.eligible):
                     truth.broke(
                         Guarantee.UNCLEAN_RESTART, f"broker {broker} crashed and is trusted"
@@ -121,16 +125,29 @@ class Checker:
                 )
 
     def _note_cut(self, truth: PartitionTruth, copy: Copy, replica: Replica) -> None:
-        # A follower of a deposed leader may cut what others commit later, and that does no harm.
-        # One that is behind a log with deletions may have to start afresh.
-        may_restart = (truth.is_compacted or truth.deleted_below) and (
-            copy.batches[-1:] != truth.committed[-1:] or truth.fork_epoch >= 0
-        )
-        if copy.log and replica.state.leader_epoch == truth.stored.leader_epoch and not may_restart:
-            copy.cut_must_keep = copy.batches[: shared_length(copy.batches, truth.committed)]
         if copy.log:
+            copy.cut_must_keep = copy.batches[: shared_length(copy.batches, truth.committed)]
             copy.dropping_in = replica.state.leader_epoch
+            # A follower of a deposed leader may cut what others commit later, which does no harm.
+            if replica.state.leader_epoch != truth.stored.leader_epoch:
+                copy.cut_excuse = Excuse.DEPOSED_LEADER
+            # What it deleted or compacted for the sake of lost records can only be copied again.
+            elif any(
+                batch.lost_in is not None and cut_empties(copy.log, batch.header.base_offset)
+                for batch in copy.batches
+            ):
+                copy.cut_excuse = Excuse.COMPACTED_FOR_LOST_RECORD
         copy.log = None
+
+    def saw_full_truncation(self, machine: Machine, name: str) -> None:
+        """Only a replica that lacks records which have been deleted may drop its whole log."""
+        for truth in self.partitions.values():
+            if truth.name == name and (copy := truth.copies.get(machine.id)):
+                is_behind = truth.missing(machine.id) or any(
+                    lost not in copy.batches for lost in truth.losses
+                )
+                if is_behind and (truth.is_compacted or truth.deleted_below):
+                    copy.cut_excuse = Excuse.FULL_TRUNCATION
 
     def saw_retirement(self, machine: Machine, name: str) -> None:
         assert machine.run is not None
@@ -147,6 +164,7 @@ class Checker:
                 truth.extend(machine.id, copy.unread(machine.files, log))
             return
         must_keep, copy.cut_must_keep = copy.cut_must_keep, []
+        excuse, copy.cut_excuse = copy.cut_excuse, None
         base, lost = log.segments[0].base_offset, copy.lost_records()
         copy.batches, copy.stored = truth.history_through(log.epochs.epoch_at(base - 1), base), []
         if copy.end_offset != base or (base and not copy.batches[-1].was_committed):
@@ -155,23 +173,23 @@ class Checker:
             )
         truth.extend(machine.id, copy.unread(machine.files, log))
         truth.note_dropped(machine.id, lost)
+        if must_keep:
+            truth.checking(Guarantee.SAFE_TRUNCATION)
         if (length := shared_length(copy.batches, must_keep)) < len(must_keep):
             truth.broke(
                 Guarantee.SAFE_TRUNCATION,
                 f"broker {machine.id} cut the committed {must_keep[length]}",
+                excuse,
             )
         self._check_derived(machine.id, run, truth, log)
         truth.check_candidates()
 
     def _check_derived(self, broker: int, run: Run, truth: PartitionTruth, log: Log) -> None:
         expiry = run.broker.services.config.producer_id_expiration_ms * MS
-        may_expire = expiry < 2 * self._scheduler.now
-        if wrong := truth.copies[broker].wrong_derived_state(log, producers_expire=may_expire):
-            truth.broke(Guarantee.DERIVED_STATE, f"on broker {broker}, {wrong}")
-        # Until it has caught up, it may lack a value whose successor it has yet to copy.
-        is_whole = truth.is_compacted and truth.fork_epoch < 0 and not truth.missing(broker)
-        if is_whole and (wrong := truth.copies[broker].wrong_keys(log)):
-            truth.broke(Guarantee.COMPACTION, f"on broker {broker}, {wrong}")
+        derived.check_epochs(truth, broker, log)
+        derived.check_producers(truth, broker, log, may_expire=expiry < 2 * self._scheduler.now)
+        if truth.is_compacted:
+            derived.check_keys(truth, broker, log)
 
     def _watch(self, machine: Machine, run: Run, key: Key, leader: Leader) -> None:
         truth = self.partitions[key]
@@ -196,19 +214,24 @@ class Checker:
             truth.broke(Guarantee.COMMIT_SET, f"broker {machine.id} committed with the ISR {isr}")
         truth.check_commit_set(machine.id)
 
-    def harm_disk(self, machine: Machine, harm: Callable[[], object], *, synced_too: bool) -> None:
+    def harm_disk(self, machine: Machine, act: Callable[[], object], harm: Harm) -> None:
         if self._machines[machine.id] is not machine:
             return
         held = [(t, c) for t in self.partitions.values() if (c := t.copies.get(machine.id))]
         for truth, copy in held:
             self._note_what_is_gone(machine, truth)  # By a cut that the process did not finish.
-            if synced_too:  # Tails that it had yet to report are gone too.
-                truth.thrown_away = [each for each in truth.thrown_away if each[1] != machine.id]
+            if harm is Harm.LOST_FILES:  # Tails that it had yet to report are gone too.
+                truth.thrown_away |= {
+                    cut: True for cut in truth.thrown_away if cut[1] == machine.id
+                }
             copy.log, copy.cut_must_keep = None, []
-        harm()
+        act()
         for truth, copy in held:
+            had = copy.batches
             if copy.forget_what_is_gone(machine.files):
-                truth.budget.spend(machine.id, synced_too=synced_too)
+                truth.budget.spend(machine.id, synced_too=harm is Harm.LOST_FILES)
+                if harm is Harm.FAILED_FSYNC:
+                    truth.dropped_by_fsync.update(had[len(copy.batches) :])
 
     def _note_what_is_gone(self, machine: Machine, truth: PartitionTruth) -> None:
         copy = truth.copies[machine.id]
@@ -218,14 +241,21 @@ class Checker:
 
     # After the faults
 
-    def unfiled(self) -> str:
-        failed = any(machine.has_had_disk_error for machine in self._machines.values())
+    def ledger_omissions(self) -> Iterator[tuple[PartitionTruth, str, Excuse | None]]:
         for key, truth in self.live_partitions():
             for broker in [b for b in truth.copies if b not in truth.stored.replicas]:
                 self._note_what_is_gone(self._machines[broker], truth)
-            if lack := unfiled(self.image.ledger, key, truth, disks_failed=failed):
-                return f"{truth.name}: {lack}"
-        return ""
+            for detail, excuse in omissions(self.image.ledger, key, truth):
+                yield truth, detail, excuse
+
+    def check_ledger(self) -> None:
+        for _, truth in self.live_partitions():
+            for _ in (*truth.thrown_away, *truth.given_up):
+                truth.checking(Guarantee.LEDGER)
+            if not all(truth.thrown_away.values()):
+                self._trace.count("lost records found in the ledger")
+        for truth, detail, excuse in self.ledger_omissions():
+            truth.broke(Guarantee.LEDGER, detail, excuse)
 
     def unhealed(self) -> str:
         """What still keeps the cluster from being whole."""
@@ -255,10 +285,14 @@ class Checker:
                 assert machine.run is not None and copy.log is not None
                 self._read(machine, machine.run, truth, copy.log)
                 self._check_derived(broker, machine.run, truth, copy.log)
-                if wrong := copy.wrong_index(copy.log):
-                    truth.broke(Guarantee.DERIVED_STATE, f"on broker {broker}, {wrong}")
+                derived.check_index(truth, broker, copy.log)
                 contents.append(segment_files(machine.files, copy.folder))
             # Each replica compacts by itself, and one that has deleted everything rolls early.
             has_deletions = truth.is_compacted or truth.deleted_below
-            if not has_deletions and any(content != contents[0] for content in contents):
-                truth.broke(Guarantee.LOG_MATCHING, "its replicas' files are not identical")
+            truth.checking(Guarantee.LOG_MATCHING)
+            if any(content != contents[0] for content in contents):
+                truth.broke(
+                    Guarantee.LOG_MATCHING,
+                    "its replicas' files are not identical",
+                    Excuse.OWN_SEGMENTS if has_deletions else None,
+                )

@@ -1,16 +1,24 @@
 """Holds consumer groups to the committed log of their offsets partition."""
 
+from typing import NamedTuple
+
 from floodmark.groups.records import Commit, StoredGroup, decode
 from floodmark.metadata.topics import OFFSETS_TOPIC
-from floodmark.protocol.records import read_records
 from floodmark.sim.checks.checker import Checker
+from floodmark.sim.checks.copies import Batch, records_of
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.verdicts import Excuse
 
 
 def signature(generation: int, member_id: str) -> str:
     """The text of a commit, which tells in the log who made it."""
     return f"{generation} {member_id}"
+
+
+class BeforeFetch(NamedTuple):
+    leader_epoch: int
+    acknowledged: int  # How many commits had been.
 
 
 class Commits:
@@ -22,8 +30,8 @@ class Commits:
         self._fork_epoch = -1
         self._read = 0
         self._stored: StoredGroup | None = None
-        self._positions: dict[int, int] = {}  # In the log, by committed offset.
-        self._acknowledged = -1  # The position of the last.
+        self._batches: dict[int, Batch] = {}  # In the committed log, by the offset in the commit.
+        self._acknowledged: list[int] = []
 
     @property
     def truth(self) -> PartitionTruth:
@@ -33,24 +41,24 @@ class Commits:
         truth = self.truth
         if truth.fork_epoch != self._fork_epoch:
             self._fork_epoch, self._read, self._stored = truth.fork_epoch, 0, None
-            self._positions, self._acknowledged = {}, -1
+            self._batches = {}
         for batch in truth.committed[self._read :]:
-            for record in () if batch.header.is_control else read_records(batch.data):
+            for record in () if batch.header.is_control else records_of(batch.data):
                 key, value = decode(record.key or b"", record.value)
                 if key.group != self._group:
                     continue
                 if isinstance(value, Commit):
                     self._check_author(value)
-                    self._positions[value.offset] = record.offset
+                    self._batches[value.offset] = batch
                 elif isinstance(value, StoredGroup):
                     self._stored = value
         self._read = len(truth.committed)
 
     def _check_author(self, commit: Commit) -> None:
         generation, member_id = commit.metadata.split()
-        # After a loss, a generation can be issued again.
-        if (stored := self._stored) is None or self._fork_epoch >= 0:
+        if (stored := self._stored) is None:
             return
+        self.truth.checking(Guarantee.GROUPS)
         is_member = any(member.id == member_id for member in stored.members)
         if int(generation) < stored.generation or (
             int(generation) == stored.generation and not is_member
@@ -60,24 +68,48 @@ class Commits:
                 f"{member_id} committed for generation {generation} in {stored.generation}",
             )
 
+    def _was_lost(self, offset: int) -> bool:
+        lost = (decode(r.key or b"", r.value) for _, r in self.truth.losses.records())
+        return any(
+            key.group == self._group and isinstance(value, Commit) and value.offset == offset
+            for key, value in lost
+        )
+
     def acknowledged(self, offset: int) -> None:
         self.catch_up()
-        if offset in self._positions:
-            self._acknowledged = max(self._acknowledged, self._positions[offset])
-        elif self._fork_epoch < 0:
+        self._acknowledged.append(offset)
+        self.truth.checking(Guarantee.GROUPS)
+        if offset not in self._batches:
             self.truth.broke(
-                Guarantee.GROUPS, f"the commit of {offset} is not in the committed log"
+                Guarantee.GROUPS,
+                f"the commit of {offset} is not in the committed log",
+                Excuse.LOST_RECORD if self._was_lost(offset) else None,
             )
 
-    def before_fetch(self) -> tuple[int, int]:
-        self.catch_up()
-        return self.truth.stored.leader_epoch, self._acknowledged
+    def before_fetch(self) -> BeforeFetch:
+        return BeforeFetch(self.truth.stored.leader_epoch, len(self._acknowledged))
 
-    def fetched(self, broker: int, offset: int, before: tuple[int, int]) -> None:
+    def fetched(self, broker: int, offset: int, before: BeforeFetch) -> None:
         self.catch_up()
-        epoch, acknowledged = before
-        # A deposed coordinator may not know of later commits.
-        if (self.truth.stored.leader, self.truth.stored.leader_epoch) != (broker, epoch):
+        truth, batches = self.truth, self._batches
+        truth.checking(Guarantee.GROUPS)
+        position = batches[offset].header.base_offset if offset in batches else -1
+        kept = (batches[o] for o in self._acknowledged[: before.acknowledged] if o in batches)
+        missed = [batch for batch in kept if batch.header.base_offset > position]
+        if not missed and (offset == -1 or offset in batches):
             return
-        if self._positions.get(offset, -1) < acknowledged or offset not in (-1, *self._positions):
-            self.truth.broke(Guarantee.GROUPS, f"the group's offset was read as {offset}")
+        excuse = None
+        if self._was_lost(offset):
+            excuse = Excuse.LOST_RECORD
+        elif missed and all(
+            truth.losses.displaced_key(batch, records_of(batch.data)[0].key) for batch in missed
+        ):
+            excuse = Excuse.COMPACTED_FOR_LOST_RECORD
+        elif missed and is_deposed(truth, broker, before.leader_epoch):
+            excuse = Excuse.DEPOSED_COORDINATOR
+        truth.broke(Guarantee.GROUPS, f"the group's offset was read as {offset}", excuse)
+
+
+def is_deposed(log: PartitionTruth, broker: int, epoch_at_sending: int) -> bool:
+    """True if the broker did not lead from the request to its answer, and may not have known."""
+    return (log.stored.leader, log.stored.leader_epoch) != (broker, epoch_at_sending)

@@ -4,16 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import PurePath
+from typing import NamedTuple
 
 from floodmark.log.log import Log
 from floodmark.log.origin import load_origin
-from floodmark.log.producers import REMEMBERED_BATCHES
 from floodmark.log.segment import Segment
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 from floodmark.protocol.markers import is_commit
 from floodmark.protocol.records import Record, read_records
 from floodmark.replication.leader import Leader
 from floodmark.replication.replica import Replica
+from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
 
 
@@ -24,7 +25,9 @@ class Batch:
     header: BatchHeader
     data: bytes
     previous: "Batch | None"
+    written_at: int
     was_committed: bool = False
+    was_compacted: bool = False  # Some replica has removed records from it.
     lost_in: int | None = None  # The epoch whose election took it out of the committed log.
 
     def __str__(self) -> str:
@@ -70,19 +73,35 @@ def records_of(batch: bytes) -> tuple[Record, ...]:
     return tuple(read_records(batch))
 
 
-def outcomes_in(batches: Iterable[Batch]) -> dict[int, bool | None]:
-    """Whether each transactional batch, by its end offset, is committed. None if undecided."""
-    outcomes: dict[int, bool | None] = {}
-    open_by_producer: dict[int, list[int]] = {}
+class Ending(NamedTuple):
+    """How a log ends the transaction that a batch belongs to."""
+
+    first: Batch  # The producer's first batch since its previous marker.
+    marker: Batch | None
+
+    @property
+    def outcome(self) -> bool | None:
+        """True for a commit, False for an abort, and None while it is undecided."""
+        return is_commit(records_of(self.marker.data)[0]) if self.marker else None
+
+
+def endings_in(batches: Iterable[Batch]) -> dict[Batch, Ending]:
+    """For each transactional batch that is no marker, in the order of the log."""
+    endings: dict[Batch, Ending] = {}
+    open_by_producer: dict[int, list[Batch]] = {}
     for batch in (each for each in batches if each.header.is_transactional):
-        header = batch.header
-        if header.is_control:
-            ended = open_by_producer.pop(header.producer_id, ())
-            outcomes |= dict.fromkeys(ended, is_commit(records_of(batch.data)[0]))
-        else:
-            outcomes[header.next_offset] = None
-            open_by_producer.setdefault(header.producer_id, []).append(header.next_offset)
-    return outcomes
+        if not batch.header.is_control:
+            written = open_by_producer.setdefault(batch.header.producer_id, [])
+            written.append(batch)
+            endings[batch] = Ending(written[0], None)
+        elif ended := open_by_producer.pop(batch.header.producer_id, None):
+            endings |= dict.fromkeys(ended, Ending(ended[0], batch))
+    return endings
+
+
+def outcomes_in(batches: Iterable[Batch]) -> dict[int, bool | None]:
+    """The outcome of each transactional batch, by its end offset."""
+    return {batch.header.next_offset: end.outcome for batch, end in endings_in(batches).items()}
 
 
 def key_map(batches: Iterable[bytes], start: int) -> dict[bytes | None, bytes]:
@@ -104,6 +123,7 @@ class Copy:
     dropping_in: int = -1  # The newest epoch that it knew of when it last chose to drop records.
     # How much of what was committed a cut that is under way must leave.
     cut_must_keep: list[Batch] = field(default_factory=list)
+    cut_excuse: Excuse | None = None  # Why that cut may take more.
 
     @property
     def end_offset(self) -> int:
@@ -143,52 +163,3 @@ class Copy:
         end, had = stored_end(files, self.folder), self.end_offset
         self.batches = self.below(end)
         return self.end_offset < had
-
-    def wrong_derived_state(self, log: Log, *, producers_expire: bool) -> str:
-        last_epoch = self.batches[-1].header.leader_epoch if self.batches else -1
-        if log.epochs.last_epoch != last_epoch or any(
-            log.epochs.epoch_at(offset) != header.leader_epoch
-            for header, _ in self.stored
-            for offset in (header.base_offset, header.last_offset)
-        ):
-            return f"its epoch table, {log.epochs.starts}, disagrees with its log"
-        written: dict[int, list[int]] = {}
-        headers = [batch.header for batch in self.batches if batch.header.producer_id >= 0]
-        epochs = {header.producer_id: header.producer_epoch for header in headers}
-        visible = {header.producer_id: header.producer_epoch for header, _ in self.stored}
-        for id, producer in log.producers.by_id.items():
-            # Copying a compacted log, it cannot learn of epochs whose batches are all gone.
-            if id in epochs and producer.epoch == visible.get(id):
-                epochs[id] = producer.epoch
-        for header in headers:
-            if header.base_sequence >= 0 and header.producer_epoch == epochs[header.producer_id]:
-                written.setdefault(header.producer_id, []).append(header.base_offset)
-        present = {header.base_offset for header, _ in self.stored if header.producer_id >= 0}
-        known = {id: [at for *_, at in each.batches] for id, each in log.producers.by_id.items()}
-        for id in {**known, **written}:
-            offsets, got = written.get(id, []), set(known.get(id, []))
-            needed = (
-                set() if producers_expire else present.intersection(offsets[-REMEMBERED_BATCHES:])
-            )
-            if not needed <= got <= set(offsets):
-                return f"it has producer {id} at offsets {sorted(got)}, and its log says {offsets}"
-        return ""
-
-    def wrong_index(self, log: Log) -> str:
-        for header, content in self.stored:
-            found = log.locate(
-                header.last_offset, below=log.end_offset, max_bytes=1, at_least_one=True
-            )
-            if log.read(found, header.last_offset) != content:
-                return f"its index does not find offset {header.last_offset}"
-        return ""
-
-    def wrong_keys(self, log: Log) -> str:
-        outcomes = outcomes_in(self.batches)
-
-        def counts(header: BatchHeader) -> bool:
-            return not header.is_control and outcomes.get(header.next_offset) is not False
-
-        found = key_map((data for header, data in self.stored if counts(header)), log.start_offset)
-        wanted = key_map((b.data for b in self.batches if counts(b.header)), log.start_offset)
-        return "" if found == wanted else f"its keys read as {found}, not {wanted}"

@@ -1,63 +1,149 @@
 """No partition has two owners: neither in the committed log, nor by what its members were told."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from floodmark.groups import records
 from floodmark.groups.consumers import unpacked
 from floodmark.metadata.topics import OFFSETS_TOPIC
+from floodmark.protocol.consumer import assigned_partitions
 from floodmark.sim.checks.checker import Checker
-from floodmark.sim.checks.copies import records_of
+from floodmark.sim.checks.copies import Batch, records_of
 from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.trace import Trace
 
 
 class Believer(Protocol):
     id: str
+    instance_id: str | None
     epoch: int
     owned: dict[int, int | None]
-    is_in_doubt: bool
+
+    def may_have_disowned(self, partition: int) -> bool:
+        """True if a request that it gave up on, and that lacks this partition, may have counted."""
+
+
+class _StoredMember(NamedTuple):
+    epoch: int
+    is_classic: bool
+    assigned: list[int]
+
+
+def _members_in(key: records.Key, value: records.Value) -> dict[str, _StoredMember]:
+    if isinstance(value, records.StoredGroup):
+        return {
+            each.id: _StoredMember(
+                value.generation, True, [index for _, index in assigned_partitions(each.assignment)]
+            )
+            for each in value.members
+        }
+    if isinstance(key, records.ConsumerKey) and isinstance(value, records.StoredConsumer):
+        assigned = [index for _, index in unpacked(value.assigned)]
+        return {key.member: _StoredMember(value.epoch, value.protocols is not None, assigned)}
+    return {}
+
+
+def lost_assignment(log: PartitionTruth, member_id: str, partition: int) -> bool:
+    """True if a loss took a record that gave this partition to this member."""
+    for _, record in log.losses.records():
+        stored = _members_in(*records.decode(record.key or b"", record.value)).get(member_id)
+        if stored and partition in stored.assigned:
+            return True
+    return False
 
 
 class Owners:
-    def __init__(self, checker: Checker, trace: Trace) -> None:
+    """For one group that shares out the partitions of one topic."""
+
+    def __init__(self, checker: Checker, trace: Trace, group: str) -> None:
         self._checker = checker
         self._trace = trace
-        self._read = 0
-        self._is_converted = False
-        self._stored: dict[str, records.StoredConsumer] = {}
+        self._group = group
         self._believers: dict[Believer, None] = {}
+        self._fork_epoch = -1
+        self._read = 0
+        self._members: dict[records.Key, dict[str, _StoredMember]] = {}  # By their record.
+        self._batches: dict[records.Key, Batch] = {}  # The last of each record.
+
+    @property
+    def _log(self) -> PartitionTruth:
+        return self._checker.only_partition(OFFSETS_TOPIC)
 
     def note(self, member: Believer) -> None:
-        truth = self._checker.only_partition(OFFSETS_TOPIC)
-        if truth.fork_epoch >= 0:
-            return
-        for batch in truth.committed[self._read :]:
-            for record in () if batch.header.is_transactional else records_of(batch.data):
-                self._apply(*records.decode(record.key or b"", record.value))
-            held = [p for each in self._stored.values() for p in unpacked(each.assigned)]
-            if self._is_converted and len(held) != len(set(held)):
-                truth.broke(Guarantee.GROUPS, f"after {batch}, a partition has two owners")
-        self._read = len(truth.committed)
+        """Call whenever a member has heard from its coordinator."""
+        self._read_log()
         self._believers = {each: None for each in (*self._believers, member) if each.owned}
-        trusted = [b for b in self._believers if self._is_current(b) and not b.is_in_doubt]
-        believed = [index for each in trusted for index in each.owned]
-        if self._is_converted and len(believed) != len(set(believed)):
-            truth.broke(Guarantee.GROUPS, "two members both take a partition for their own")
+        for partition in member.owned:
+            self._log.checking(Guarantee.GROUPS)
+            for other in self._believers:
+                if other is not member and partition in other.owned:
+                    self._log.broke(
+                        Guarantee.GROUPS,
+                        f"{member.id} and {other.id} both take partition {partition} for their own",
+                        self._excuse(other, partition) or self._excuse(member, partition),
+                    )
 
-    def _is_current(self, member: Believer) -> bool:
-        """One that was expelled, or slept through a classic rebalance, cannot know it yet.
+    def _excuse(self, member: Believer, partition: int) -> Excuse | None:
+        stored = self._current_members().get(member.id)
+        if stored is None:
+            return Excuse.EXPELLED_MEMBER
+        if member.instance_id and stored.is_classic and stored.epoch > member.epoch:
+            return Excuse.ABSENT_STATIC_MEMBER
+        if partition not in stored.assigned and member.may_have_disowned(partition):
+            return Excuse.LATE_REQUEST
+        if lost_assignment(self._log, member.id, partition):
+            return Excuse.LOST_ASSIGNMENT
+        return self._compaction_excuse(member.id)
 
-        Its commits are refused.
-        """
-        stored = self._stored.get(member.id)
-        return stored is not None and (stored.protocols is None or stored.epoch <= member.epoch)
+    def _compaction_excuse(self, member_id: str) -> Excuse | None:
+        """A coordinator does not know a member if its log lacks the member's or group's record."""
+        group = self._group
+        keys: list[records.Key] = [records.GroupKey(group), records.ConsumerGroupKey(group)]
+        for key in (*keys, records.ConsumerKey(group, member_id)):
+            batch = self._batches.get(key)
+            if batch and self._log.losses.displaced_key(batch, records.encode(key)):
+                return Excuse.COMPACTED_FOR_LOST_RECORD
+        return None
 
-    def _apply(self, key: records.Key, value: records.Value) -> None:
-        if isinstance(key, records.ConsumerGroupKey):
-            self._is_converted = value is not None
-        elif isinstance(key, records.ConsumerKey):
-            self._stored.pop(key.member, None)
-            if isinstance(value, records.StoredConsumer):
-                self._stored[key.member] = value
-            if len({each.protocols is None for each in self._stored.values()}) > 1:
-                self._trace.count("both protocols in one group")
+    def _current_members(self) -> dict[str, _StoredMember]:
+        """While the log has a consumer group's header, a classic group's record does not count."""
+        is_consumer_group = records.ConsumerGroupKey(self._group) in self._members
+        return {
+            id: member
+            for key, members in self._members.items()
+            if isinstance(key, records.ConsumerKey) == is_consumer_group
+            for id, member in members.items()
+        }
+
+    def _read_log(self) -> None:
+        log = self._log
+        if log.fork_epoch != self._fork_epoch:
+            self._fork_epoch, self._read, self._members, self._batches = log.fork_epoch, 0, {}, {}
+        for batch in log.committed[self._read :]:
+            if not batch.header.is_transactional:
+                self._apply(batch)
+                self._check_stored_owners(batch)
+        self._read = len(log.committed)
+
+    def _apply(self, batch: Batch) -> None:
+        for record in records_of(batch.data):
+            key, value = records.decode(record.key or b"", record.value)
+            if key.group == self._group and not isinstance(key, records.OffsetKey):
+                self._batches[key], self._members[key] = batch, _members_in(key, value)
+                if value is None:
+                    del self._members[key]
+
+    def _check_stored_owners(self, batch: Batch) -> None:
+        members, owners = self._current_members(), dict[int, str]()
+        if len({each.is_classic for each in members.values()}) > 1:
+            self._trace.count("both protocols in one group")
+        self._log.checking(Guarantee.GROUPS)
+        for id, member in members.items():
+            for partition in member.assigned:
+                if (other := owners.setdefault(partition, id)) != id:
+                    self._log.broke(
+                        Guarantee.GROUPS,
+                        f"after {batch}, {id} and {other} both own partition {partition}",
+                        self._compaction_excuse(id) or self._compaction_excuse(other),
+                    )

@@ -8,7 +8,9 @@ from floodmark.protocol.records import split_batches
 from floodmark.replication.replica import REPORTED_EPOCHS
 from floodmark.sim.checks.budget import Budget
 from floodmark.sim.checks.copies import Batch, Copy, records_of, shared_length
-from floodmark.sim.checks.guarantees import Guarantee, Report
+from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.losses import Losses
+from floodmark.sim.checks.verdicts import Excuse, Verdicts
 from floodmark.sim.world.trace import Trace
 
 
@@ -19,7 +21,7 @@ class PartitionTruth:
         state: PartitionState,
         min_isr: int,
         *,
-        report: Report,
+        verdicts: Verdicts,
         trace: Trace,
         is_registered: Callable[[int], bool],
     ) -> None:
@@ -34,20 +36,24 @@ class PartitionTruth:
         self.committed: list[Batch] = []
         self.by_checksum: dict[int, list[Batch]] = {}
         self.refused: dict[int, None] = {}  # Checksums of writes that must be in no log.
-        self.thrown_away: list[tuple[Batch, int]] = []  # Lost records, and who cut them.
+        # Lost batches with the broker that cut them, and whether its saved copy was destroyed.
+        self.thrown_away: dict[tuple[Batch, int], bool] = {}
+        self.dropped_by_fsync: set[Batch] = set()
+        self.losses = Losses()
         self.given_up: list[Batch] = []  # By elections.
         self.leaders: dict[int, int] = {}  # As stored, by epoch.
         # The last election that was allowed to lose records. Earlier leaders promise nothing.
         self.fork_epoch = -1
-        self._report = report
+        self.checking = verdicts.checking
+        self._verdicts = verdicts
         self._trace = trace
         self._is_registered = is_registered
         self._starts: dict[tuple[int, int], Batch] = {}  # By epoch and first offset.
         self._batches: dict[tuple[int, int], Batch] = {}  # By epoch and end offset.
-        self._last_of: dict[int, BatchHeader] = {}  # Committed, by producer.
+        self._last_of: dict[int, Batch] = {}  # Committed, by producer.
 
-    def broke(self, guarantee: Guarantee, detail: str) -> None:
-        self._report(guarantee, f"{self.name}: {detail}")
+    def broke(self, guarantee: Guarantee, detail: str, excuse: Excuse | None = None) -> None:
+        self._verdicts.broke(guarantee, f"{self.name}: {detail}", excuse)
 
     def history_through(self, epoch: int, end_offset: int, start: int = 0) -> list[Batch]:
         history, batch = [], self._batches.get((epoch, end_offset))
@@ -70,7 +76,11 @@ class PartitionTruth:
             and is_intact(content, header)
             and all(r in written for r in records_of(bytes(content)))
         )
-        return spanned if is_remnant else []
+        if not is_remnant:
+            return []
+        for batch in spanned:
+            batch.was_compacted = True
+        return spanned
 
     def extend(self, broker: int, data: bytes) -> None:
         copy = self.copies[broker]
@@ -79,6 +89,7 @@ class PartitionTruth:
             batches = self.originals(header, content) or [
                 self._appended(broker, header, content, previous)
             ]
+            self.checking(Guarantee.LOG_MATCHING)
             if batches[0].previous is not previous:
                 self.broke(
                     Guarantee.LOG_MATCHING, f"broker {broker} has another log before {batches[0]}"
@@ -89,7 +100,8 @@ class PartitionTruth:
     def _appended(
         self, broker: int, header: BatchHeader, content: Bytes, previous: Batch | None
     ) -> Batch:
-        batch = Batch(header, bytes(content), previous)
+        batch = Batch(header, bytes(content), previous, self._trace.now)
+        self.checking(Guarantee.ONE_LEADER)
         if self._starts.setdefault((header.leader_epoch, header.base_offset), batch) is not batch:
             self.broke(Guarantee.ONE_LEADER, f"two different records were written at {batch}")
         if self.leaders.get(header.leader_epoch) != broker:
@@ -104,7 +116,7 @@ class PartitionTruth:
 
     def note_dropped(self, broker: int, lost_before: list[Batch]) -> None:
         held = self.copies[broker].batches
-        self.thrown_away += [(batch, broker) for batch in lost_before if batch not in held]
+        self.thrown_away |= {(batch, broker): False for batch in lost_before if batch not in held}
 
     def missing(self, broker: int) -> Batch | None:
         """The first committed batch that the broker lacks."""
@@ -118,10 +130,12 @@ class PartitionTruth:
             if batch.was_committed:
                 break
             batch.was_committed = True
-            batch.lost_in = self.fork_epoch if epoch < self.fork_epoch else None
+            if epoch < self.fork_epoch:
+                self._lose(batch)
         if epoch < self.fork_epoch:
             return
         length = shared_length(visible, self.committed)
+        self.checking(Guarantee.ONE_VALUE)
         if length < min(len(visible), len(self.committed)):
             self.broke(
                 Guarantee.ONE_VALUE,
@@ -134,41 +148,75 @@ class PartitionTruth:
             batch.lost_in = None
         self.check_candidates()
 
+    def _lose(self, batch: Batch) -> None:
+        batch.lost_in = self.fork_epoch
+        self.losses.lost_at[batch] = self._trace.now
+
+    def _note_producer(self, batch: Batch) -> None:
+        header, last = batch.header, self._last_of.get(batch.header.producer_id)
+        is_new_epoch = not last or last.header.producer_epoch != header.producer_epoch
+        if header.base_sequence >= 0 or is_new_epoch:
+            self._last_of[header.producer_id] = batch
+
     def _check_sequence(self, batch: Batch) -> None:
         header = batch.header
         if header.producer_id < 0:
             return
-        last = self._last_of.get(header.producer_id)
-        if header.base_sequence >= 0 or not last or last.producer_epoch != header.producer_epoch:
-            self._last_of[header.producer_id] = header
-        # A replica that copied the log after a deletion does not know the producers before it.
-        if last and last.base_offset < self.deleted_below:
+        last, expected = self._last_of.get(header.producer_id), 0
+        self._note_producer(batch)
+        self.checking(Guarantee.FENCING)
+        if last and header.producer_epoch < last.header.producer_epoch:
+            self.broke(
+                Guarantee.FENCING,
+                f"{batch} is of a producer that had been replaced",
+                self._why_forgotten(last),
+            )
             return
-        if last and header.producer_epoch < last.producer_epoch and self.fork_epoch < 0:
-            self.broke(Guarantee.FENCING, f"{batch} is of a producer that had been replaced")
         if header.base_sequence < 0:
             return
-        if last and (last.base_sequence < 0 or last.producer_epoch != header.producer_epoch):
-            last = None
-        # A loss can take a producer's first batches, and it then goes on where it was.
-        first = header.base_sequence if self.fork_epoch >= 0 else 0
-        expected = last.base_sequence + last.record_count if last else first
+        if last and last.header.producer_epoch == header.producer_epoch:
+            before = last.header
+            expected = (
+                before.base_sequence + before.record_count if before.base_sequence >= 0 else 0
+            )
+        self.checking(Guarantee.IDEMPOTENCE)
         if header.base_sequence != expected:
             self.broke(
                 Guarantee.IDEMPOTENCE,
                 f"{batch} committed with sequence {header.base_sequence}, not {expected}",
+                self._why_forgotten(last) if last else self._why_not_first(header),
             )
 
+    def _why_forgotten(self, last: Batch) -> Excuse | None:
+        """Why a leader may not know of a producer's last committed batch."""
+        # A replica that copied the log after a deletion does not know the producers before it.
+        if last.header.base_offset < self.deleted_below:
+            return Excuse.DELETED_RECORD
+        return Excuse.COMPACTED_FOR_LOST_RECORD if self.losses.displaced_producer(last) else None
+
+    def _why_not_first(self, header: BatchHeader) -> Excuse | None:
+        """A loss can take all of a producer's batches, and it then goes on where it was."""
+        is_lost = any(
+            (lost.header.producer_id, lost.header.producer_epoch, lost.header.base_sequence)
+            == (header.producer_id, header.producer_epoch, 0)
+            for lost in self.losses
+        )
+        return Excuse.LOST_RECORD if is_lost else None
+
     def check_commit_set(self, broker: int) -> None:
+        self.checking(Guarantee.COMMIT_SET)
         for member in (*self.stored.isr, *self.stored.eligible):
-            if member not in self.budget.damaged and (batch := self.missing(member)):
+            if batch := self.missing(member):
                 self.broke(
-                    Guarantee.COMMIT_SET, f"broker {broker} committed {batch} without {member}"
+                    Guarantee.COMMIT_SET,
+                    f"broker {broker} committed {batch} without {member}",
+                    Excuse.DAMAGED_REPLICA if member in self.budget.damaged else None,
                 )
 
     def check_candidates(self) -> None:
         if self.is_deleted:
             return
+        self.checking(Guarantee.COMPLETE_CANDIDATES)
         for member in (*self.stored.isr, *self.stored.eligible):
             if (batch := self.missing(member)) and self._is_registered(member):
                 leads = member == self.stored.leader
@@ -207,31 +255,31 @@ class PartitionTruth:
         kept = len(self.committed)
         while kept and not _holds(winner, self.committed[kept - 1]):
             kept -= 1
-        if not (unclean or self.budget.is_exceeded):
-            if self.budget.damaged:
-                self._trace.count("recovery within the fault budget")
-            if kept < len(self.committed):
-                self.broke(
-                    Guarantee.DURABILITY,
-                    f"broker {winner.broker} won without the committed {self.committed[kept]}, "
-                    f"though only {list(self.budget.damaged)} had lost data",
-                )
-            return
+        excuse = Excuse.BEYOND_FAULT_BUDGET if self.budget.is_exceeded else None
+        excuse = Excuse.UNCLEAN_ELECTION if unclean else excuse
+        self.checking(Guarantee.DURABILITY)
         if kept < len(self.committed):
             self._trace.count("reported loss beyond the fault budget")
+            self.broke(
+                Guarantee.DURABILITY,
+                f"broker {winner.broker} won without the committed {self.committed[kept]}, "
+                f"though only {list(self.budget.damaged)} had lost data",
+                excuse,
+            )
+        if not excuse:
+            if self.budget.damaged:
+                self._trace.count("recovery within the fault budget")
+            return
         if unclean:
             self.budget.note_unclean_election()
         self.fork_epoch = self.stored.leader_epoch
         self.given_up += self.committed[kept:]
         for batch in self.committed[kept:]:
-            batch.lost_in = self.fork_epoch
+            self._lose(batch)
         del self.committed[kept:]
-        numbered = (batch.header for batch in self.committed if batch.header.base_sequence >= 0)
-        last_of = {header.producer_id: header for header in numbered}
-        # Compaction may have taken a producer's batches for the sake of later ones, now lost.
-        held = self.copies[winner.broker].stored if winner.broker in self.copies else []
-        known = {header.base_offset for header, _ in held if header.base_sequence >= 0}
-        self._last_of = {p: header for p, header in last_of.items() if header.base_offset in known}
+        self._last_of = {}
+        for batch in self.committed:
+            self._note_producer(batch)
 
 
 def _holds(report: LogReport, batch: Batch) -> bool:

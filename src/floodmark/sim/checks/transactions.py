@@ -1,21 +1,28 @@
 """Holds transactions to the committed logs: one outcome each, and each piece of work done once.
 
-A reported loss can take markers and decisions too, so it excuses what it touches.
+A reported loss excuses only the transactions whose records, markers or state it took.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from floodmark.groups.records import Commit, OffsetKey, decode
-from floodmark.metadata.topics import OFFSETS_TOPIC
+from floodmark.groups.records import Commit, decode
+from floodmark.metadata.ledger import Key
+from floodmark.metadata.topics import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from floodmark.protocol.generated import FetchResponse
 from floodmark.protocol.markers import visible_batches
 from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.checker import Checker
-from floodmark.sim.checks.copies import Batch, outcomes_in, records_of
+from floodmark.sim.checks.copies import Batch, Ending, endings_in, records_of
 from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.owners import lost_assignment
 from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.trace import Trace
+from floodmark.transactions import records as state_records
+
+_NAMES = {True: "committed", False: "aborted", None: "undecided"}
 
 
 @dataclass
@@ -23,8 +30,21 @@ class Attempt:
     """What the client knows of a transaction. Its records and its offset carry its number."""
 
     number: int
+    producer_id: int
+    producer_epoch: int
+    # The group member that ran it, and the offset that it moves this partition to.
+    member_id: str
+    partition: int
+    offset: int
+    acknowledged: list[Key] = field(default_factory=list)  # The partition of each write.
     asked_to_commit: bool = False
     is_confirmed: bool = False
+
+
+class _Write(NamedTuple):
+    truth: PartitionTruth
+    batch: Batch
+    ending: Ending
 
 
 class Transactions:
@@ -37,77 +57,173 @@ class Transactions:
     def offsets_log(self) -> PartitionTruth:
         return self._checker.only_partition(OFFSETS_TOPIC)
 
-    def begin(self) -> Attempt:
-        self._attempts.append(Attempt(len(self._attempts)))
+    def begin(self, claim: tuple[int, int], member_id: str, partition: int, offset: int) -> Attempt:
+        self._attempts.append(Attempt(len(self._attempts), *claim, member_id, partition, offset))
         return self._attempts[-1]
 
     # As they happen
 
     def fetched(self, truth: PartitionTruth, data: FetchResponse.PartitionData) -> None:
         """With `read_committed`."""
-        if not data.records or truth.fork_epoch >= 0:
+        if not data.records:
             return
-        batches, outcomes = list(split_batches(bytes(data.records))), outcomes_in(truth.committed)
+        batches, endings = list(split_batches(bytes(data.records))), endings_in(truth.committed)
         aborted = [(a.producer_id, a.first_offset) for a in data.aborted_transactions or ()]
         shown = [header.next_offset for header, _ in visible_batches(batches, aborted)]
-        for header, _ in batches:
+        for header, content in batches:
             if header.is_transactional and header.record_count and not header.is_control:
-                outcome, is_shown = outcomes.get(header.next_offset), header.next_offset in shown
+                batch = next(iter(truth.originals(header, content)), None)
+                ending = endings.get(batch) if batch else None
+                outcome, is_shown = ending.outcome if ending else None, header.next_offset in shown
+                truth.checking(Guarantee.ATOMICITY)
                 if outcome != is_shown:
                     truth.broke(
                         Guarantee.ATOMICITY,
                         f"a consumer {'read' if is_shown else 'skipped'} offset "
                         f"{header.base_offset}, which is {_NAMES[outcome]}",
+                        _lost_in_partition(truth, batch, ending) if batch else None,
                     )
                 elif not is_shown:
                     self._trace.count("aborted record hidden")
 
     def told_stable(self, truth: PartitionTruth, offset: int) -> None:
+        truth.checking(Guarantee.ATOMICITY)
         # As in Kafka it is never below the log's start, which can move between two appends.
         starts = [copy.log.start_offset for copy in truth.copies.values() if copy.log]
-        start = max([truth.deleted_below, *starts])
-        for end, outcome in outcomes_in(truth.committed).items():
-            if outcome is None and start < end <= offset and truth.fork_epoch < 0:
+        for batch, ending in endings_in(truth.committed).items():
+            header = batch.header
+            if ending.marker is None and header.next_offset <= offset:
+                excuse = _lost_in_partition(truth, batch, ending)
+                if header.next_offset <= max([truth.deleted_below, *starts]):
+                    excuse = Excuse.DELETED_RECORD
+                elif truth.losses.overlap(header.base_offset, header.next_offset):
+                    excuse = Excuse.LOST_RECORD  # The answer was about the log before the loss.
                 truth.broke(
-                    Guarantee.ATOMICITY, f"{offset} was called stable, and {end - 1} is not"
+                    Guarantee.ATOMICITY, f"{offset} was called stable, and {batch} is not", excuse
                 )
 
     # After the faults
 
-    def _written(self) -> Iterator[tuple[PartitionTruth, Batch, bool | None]]:
-        truths = [truth for _, truth in self._checker.live_partitions()]
-        for truth in truths if all(each.fork_epoch < 0 for each in truths) else ():
-            outcomes = outcomes_in(truth.committed)
-            for batch in (each for each in truth.committed if each.header.next_offset in outcomes):
-                yield truth, batch, outcomes[batch.header.next_offset]
+    def _writes(self) -> Iterator[_Write]:
+        for _, truth in self._checker.live_partitions():
+            for batch, ending in endings_in(truth.committed).items():
+                yield _Write(truth, batch, ending)
 
-    def hanging(self) -> str:
-        undecided = ((truth, batch) for truth, batch, outcome in self._written() if outcome is None)
-        return next((f"{truth.name} has {batch} undecided" for truth, batch in undecided), "")
+    def _attempt_of(self, truth: PartitionTruth, batch: Batch) -> Attempt:
+        (record,) = records_of(batch.data)
+        if truth is not self.offsets_log:
+            return self._attempts[int(record.value or b"")]
+        _, commit = decode(record.key or b"", record.value)
+        assert isinstance(commit, Commit)
+        return self._attempts[int(commit.metadata)]
+
+    def have_ended(self, *, or_are_excused: bool) -> bool:
+        return all(
+            write.ending.marker or (or_are_excused and self._wrong_outcome_excuse(write))
+            for write in self._writes()
+        )
 
     def check(self) -> None:
-        outcomes: dict[int, bool | None] = {}
-        offsets: dict[OffsetKey, tuple[int, int]] = {}  # With the transaction that committed it.
-        for truth, batch, outcome in self._written():
-            (record,) = records_of(batch.data)
-            is_offset = truth is self.offsets_log
-            key, commit = decode(record.key or b"", record.value) if is_offset else (None, None)
-            number = int(commit.metadata if isinstance(commit, Commit) else record.value or b"")
-            attempt = self._attempts[number]
-            allowed = {attempt.asked_to_commit, attempt.asked_to_commit and attempt.is_confirmed}
-            if outcomes.setdefault(number, outcome) != outcome or outcome not in allowed:
-                truth.broke(Guarantee.ATOMICITY, f"{batch} is {_NAMES[outcome]}, of {attempt}")
-            if outcome and isinstance(key, OffsetKey) and isinstance(commit, Commit):
-                last, by = offsets.get(key, (0, -1))
-                if commit.offset != last + (by != number):
-                    truth.broke(
-                        Guarantee.EXACTLY_ONCE,
-                        f"transaction {number} moved partition {key.partition} to {commit.offset}, "
-                        f"after transaction {by} had moved it to {last}",
-                    )
-                offsets[key] = commit.offset, number
-        if any(outcomes.values()):
+        writes: dict[int, list[_Write]] = {attempt.number: [] for attempt in self._attempts}
+        for write in self._writes():
+            writes[self._attempt_of(write.truth, write.batch).number].append(write)
+        for attempt in self._attempts:
+            self._check_outcome(attempt, writes[attempt.number])
+            self._check_nothing_is_missing(attempt, writes[attempt.number])
+        self._check_work_is_done_once(writes)
+
+    def _check_outcome(self, attempt: Attempt, writes: list[_Write]) -> None:
+        allowed = {attempt.asked_to_commit, attempt.asked_to_commit and attempt.is_confirmed}
+        # The writes that no loss has touched set the outcome that the others are compared with.
+        untouched = [write for write in writes if not self._wrong_outcome_excuse(write)]
+        decided = (write.ending.outcome for write in (*untouched, *writes) if write.ending.marker)
+        agreed = next(decided, None)
+        for write in writes:
+            truth, batch, ending = write
+            truth.checking(Guarantee.ATOMICITY)
+            if ending.outcome not in allowed or ending.outcome != agreed:
+                truth.broke(
+                    Guarantee.ATOMICITY,
+                    f"{batch} is {_NAMES[ending.outcome]}, of {attempt}",
+                    self._wrong_outcome_excuse(write),
+                )
+
+    def _check_nothing_is_missing(self, attempt: Attempt, writes: list[_Write]) -> None:
+        is_committed = any(write.ending.outcome for write in writes)
+        if not (attempt.asked_to_commit and (is_committed or attempt.is_confirmed)):
+            return
+        written = [self._checker.partitions[key] for key in attempt.acknowledged]
+        wanted, is_whole = [*written, self.offsets_log], True
+        for truth in dict.fromkeys(wanted):
+            truth.checking(Guarantee.ATOMICITY)
+            if sum(write.truth is truth for write in writes) < wanted.count(truth):
+                is_whole = False
+                truth.broke(
+                    Guarantee.ATOMICITY,
+                    f"a write is missing, of the committed {attempt}",
+                    self._lost_write(attempt, truth) or self._lost_state(attempt, None),
+                )
+        if is_whole:
             self._trace.count("transactions found whole")
 
+    def _check_work_is_done_once(self, writes: dict[int, list[_Write]]) -> None:
+        log, last_of = self.offsets_log, dict[int, Attempt]()
 
-_NAMES = {True: "committed", False: "aborted", None: "undecided"}
+        def excuse_of(attempt: Attempt) -> Excuse | None:
+            commits = (write for write in writes[attempt.number] if write.truth is log)
+            excuses = filter(None, map(self._wrong_outcome_excuse, commits))
+            return self._lost_write(attempt, log) or next(excuses, None)
+
+        for batch, ending in endings_in(log.committed).items():
+            attempt = self._attempt_of(log, batch)
+            last = last_of.get(attempt.partition)
+            if not ending.outcome or attempt is last:
+                continue
+            last_of[attempt.partition] = attempt
+            log.checking(Guarantee.EXACTLY_ONCE)
+            if attempt.offset == (last.offset if last else 0) + 1:
+                continue
+            # Either of the two may have had the wrong outcome, or so may the one that it built on.
+            pair = [attempt, last] if last else [attempt]
+            built_on = [
+                each
+                for each in self._attempts[: attempt.number]
+                if (each.partition, each.offset) == (attempt.partition, attempt.offset - 1)
+            ]
+            excuse = next(filter(None, map(excuse_of, [*pair, *built_on])), None)
+            if any(lost_assignment(log, each.member_id, each.partition) for each in pair):
+                excuse = excuse or Excuse.LOST_ASSIGNMENT
+            log.broke(Guarantee.EXACTLY_ONCE, f"{attempt} committed after {last}", excuse)
+
+    # What losses have touched
+
+    def _wrong_outcome_excuse(self, write: _Write) -> Excuse | None:
+        truth, batch, ending = write
+        return _lost_in_partition(truth, batch, ending) or self._lost_state(
+            self._attempt_of(truth, batch), ending.marker
+        )
+
+    def _lost_write(self, attempt: Attempt, truth: PartitionTruth) -> Excuse | None:
+        lost = (batch for batch, _ in truth.losses.records() if batch.header.is_transactional)
+        is_lost = any(self._attempt_of(truth, batch) is attempt for batch in lost)
+        return Excuse.LOST_RECORD if is_lost else None
+
+    def _lost_state(self, attempt: Attempt, marker: Batch | None) -> Excuse | None:
+        """The coordinator may have forgotten a partition, a decision, or that it gave the epoch."""
+        for batch, record in self._checker.only_partition(TRANSACTIONS_TOPIC).losses.records():
+            _, state = state_records.decode(record.key or b"", record.value)
+            # A decision can carry the epoch after that of its transaction.
+            if (
+                state
+                and state.producer_id == attempt.producer_id
+                and attempt.producer_epoch in (state.epoch, state.epoch - state.is_ending)
+                and (marker is None or batch.written_at <= marker.written_at)
+            ):
+                return Excuse.LOST_TRANSACTION_STATE
+        return None
+
+
+def _lost_in_partition(truth: PartitionTruth, batch: Batch, ending: Ending | None) -> Excuse | None:
+    if ending and truth.losses.took_marker(ending.first, ending.marker):
+        return Excuse.LOST_MARKER
+    return Excuse.LOST_RECORD if batch in truth.losses else None

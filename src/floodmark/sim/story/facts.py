@@ -64,6 +64,12 @@ def log(stage: Stage, broker: str) -> str:
 
 
 @_fact
+def end(stage: Stage, broker: str) -> str:
+    copy = stage.truth.copies.get(stage.addressee(broker))
+    return str(copy.end_offset if copy else 0)
+
+
+@_fact
 def losses(stage: Stage, which: str) -> str:
     """Each entry as STATUS, or as FIRST-LAST once it has records. `losses.all` has them all."""
     losses = stage.cluster.checker.image.ledger.losses.values()

@@ -98,6 +98,8 @@ def _perform(stage: Stage, step: Step) -> None:
         unmet[:] = filter(None, (_unmet(stage, *each) for each in step.expected.items()))
         return not unmet
 
+    if step.expected:
+        cluster.verdicts.checking(Guarantee.EXPECTATION)
     if not cluster.scheduler.run_until(are_met, limit=PATIENCE, step=SETTLE):
         cluster.report(Guarantee.EXPECTATION, f"line {step.line}: {'; '.join(unmet)}")
 

@@ -6,6 +6,7 @@ from copy import deepcopy
 from functools import partial
 
 from floodmark.admin import moves, offsets, topics
+from floodmark.admin.client import Admin
 from floodmark.admin.cluster import elect_leaders
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.broker_settings import normalise
@@ -16,7 +17,7 @@ from floodmark.sim.faults import both_ways
 from floodmark.sim.story.script import StepError, broker_ids, duration, whole
 from floodmark.sim.story.stage import TOPIC, Stage
 from floodmark.sim.world.disk import ProcessDisk
-from floodmark.sim.world.machine import DATA, Machine
+from floodmark.sim.world.machine import DATA, Harm, Machine
 from floodmark.sim.world.network import Route
 from floodmark.sim.world.scheduler import MS
 from floodmark.sim.world.store import STORE
@@ -102,7 +103,7 @@ def damage(stage: Stage, brokers: str, what: str, /) -> None:
     for machine in stage.machines(brokers):
         if machine.run:
             raise StepError(f"broker {machine.id} is running; stop it first")
-        stage.cluster.harm_disk(machine, partial(harm, machine), synced_too=True)
+        stage.cluster.harm_disk(machine, partial(harm, machine), Harm.LOST_FILES)
 
 
 def _one_of(text: str, *choices: str) -> str:
@@ -155,9 +156,18 @@ def delete(stage: Stage, /, *, via: str | None = None) -> None:
 
 
 @_step
-def move(stage: Stage, replicas: str, /, *, via: str | None = None) -> None:
-    target = None if replicas.lower() == "back" else broker_ids(replicas)
-    stage.command(via, lambda admin: moves.reassign(admin, {(TOPIC, 0): target}))
+def move(
+    stage: Stage, replicas: str, /, *, via: str | None = None, throttle: str | None = None
+) -> None:
+    targets = {(TOPIC, 0): broker_ids(replicas)} if replicas.lower() != "back" else {}
+    rate = None if throttle is None else whole(throttle, 1)
+
+    async def reassign(admin: Admin) -> None:
+        if rate and targets:
+            await moves.set_throttle(admin, await moves.read_layout(admin), targets, rate)
+        await moves.reassign(admin, targets or {(TOPIC, 0): None})
+
+    stage.command(via, reassign)
 
 
 @_step
@@ -175,6 +185,7 @@ def produce(
     acks: str = "all",
     via: str | None = None,
     sequence: str | None = None,
+    epoch: str = "0",
 ) -> None:
     """One batch. With a sequence, it is from an idempotent producer, and a retry is identical."""
     names = values.split(",")
@@ -186,7 +197,7 @@ def produce(
     batch = build_batch(
         records,
         producer_id=producer,
-        producer_epoch=producer,
+        producer_epoch=-1 if sequence is None else whole(epoch, high=2**15 - 1),
         base_sequence=-1 if sequence is None else whole(sequence),
     )
     level = ALL if _one_of(acks, "all", "1", "0") == "all" else int(acks)

@@ -4,6 +4,7 @@ import asyncio
 import errno
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import PurePath
 from random import Random
 from typing import Protocol
@@ -21,6 +22,14 @@ PORT = 9092
 DATA = PurePath("/data")
 
 
+class Harm(Enum):
+    """The ways in which a disk loses data."""
+
+    FAILED_FSYNC = auto()
+    POWER_LOSS = auto()
+    LOST_FILES = auto()  # This is the only one that takes fsynced data.
+
+
 class Observer(Protocol):
     def saw_event(self, machine: "Machine", event: Event) -> None: ...
 
@@ -31,10 +40,8 @@ class Observer(Protocol):
 
     def saw_bug(self, who: str, error: BaseException) -> None: ...
 
-    def harm_disk(
-        self, machine: "Machine", harm: Callable[[], object], *, synced_too: bool
-    ) -> None:
-        """Run `harm`, and take note of what it destroys."""
+    def harm_disk(self, machine: "Machine", act: Callable[[], object], harm: Harm) -> None:
+        """Run `act`, and take note of what it destroys."""
 
 
 @dataclass
@@ -65,7 +72,6 @@ class Machine:
         self.settings: dict[str, str] = {}
         self.disk_latency = MS
         self.disk_errno = 0  # Every change fails with it.
-        self.has_had_disk_error = False
         self._fuse: tuple[int, Callable[[], object]] | None = None
         self._store = store
         self._wires = store.wires
@@ -138,7 +144,6 @@ class Machine:
             if not changes:
                 action()
         run.had_disk_error |= bool(self.disk_errno)
-        self.has_had_disk_error |= run.had_disk_error
         return self.disk_errno
 
     def stop(self) -> None:
@@ -152,7 +157,7 @@ class Machine:
             self.run = None
             run.store.cut_off()
             run.process.end(silently=silently)
-            self._observer.harm_disk(self, self.files.drop_forgotten_writes, synced_too=False)
+            self._observer.harm_disk(self, self.files.drop_forgotten_writes, Harm.FAILED_FSYNC)
 
     def cut_power(self, chance: Random | None) -> None:
         self.crash(silently=True)
@@ -162,12 +167,12 @@ class Machine:
             if self.files.lose_power(chance):
                 self._wires.trace.count("torn write")
 
-        self._observer.harm_disk(self, harm, synced_too=False)
+        self._observer.harm_disk(self, harm, Harm.POWER_LOSS)
 
     def wipe(self) -> None:
         self.crash()
         self._observer.harm_disk(
-            self, lambda: setattr(self, "files", FileSystem()), synced_too=True
+            self, lambda: setattr(self, "files", FileSystem()), Harm.LOST_FILES
         )
 
     def pause(self) -> None:

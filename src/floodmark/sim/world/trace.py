@@ -37,5 +37,9 @@ class Trace:
         self.counts[name] += 1
 
     @property
+    def now(self) -> int:
+        return self._scheduler.now
+
+    @property
     def digest(self) -> str:
         return self._hash.hexdigest()

@@ -1,0 +1,74 @@
+"""The committed batches of one partition that elections took away, and what each of them touches.
+
+A batch stays here even if a later election brings it back, because brokers acted without it
+meanwhile.
+"""
+
+from collections.abc import Iterator
+
+from floodmark.protocol.records import Record
+from floodmark.sim.checks.copies import Batch, records_of
+
+
+class Losses:
+    def __init__(self) -> None:
+        self.lost_at: dict[Batch, int] = {}  # The last time at which each batch was lost.
+
+    def __contains__(self, batch: Batch) -> bool:
+        return batch in self.lost_at
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self.lost_at)
+
+    def records(self) -> Iterator[tuple[Batch, Record]]:
+        for batch in self.lost_at:
+            if not batch.header.is_control:
+                yield from ((batch, record) for record in records_of(batch.data))
+
+    def overlap(self, first_offset: int, end_offset: int) -> bool:
+        return any(
+            batch.header.base_offset < end_offset and first_offset < batch.header.next_offset
+            for batch in self.lost_at
+        )
+
+    def after(self, batch: Batch) -> Iterator[Batch]:
+        """The batches that were lost after this one was written."""
+        return (lost for lost, time in self.lost_at.items() if time >= batch.written_at)
+
+    def took_marker(self, first: Batch, marker: Batch | None) -> bool:
+        """True if a marker was lost between a producer's first open batch and the next marker."""
+        return any(
+            lost.header.is_control
+            and lost.header.producer_id == first.header.producer_id
+            and lost.header.producer_epoch >= first.header.producer_epoch
+            and (marker is None or lost.written_at <= marker.written_at)
+            for lost in self.after(first)
+        )
+
+    def displaced_key(self, batch: Batch, key: bytes | None) -> bool:
+        """True if compaction may have removed this key's record for a later one that was lost."""
+        return batch.was_compacted and any(
+            key in keys_decided_by(lost) for lost in self.after(batch)
+        )
+
+    def displaced_producer(self, batch: Batch) -> bool:
+        """True if compaction may have removed this batch for its producer's lost later ones."""
+        producer_id = batch.header.producer_id
+        return batch.was_compacted and any(
+            lost.header.producer_id == producer_id for lost in self.after(batch)
+        )
+
+
+def keys_decided_by(batch: Batch) -> set[bytes | None]:
+    """The keys of a batch's records, or for a marker those of the transaction that it ends."""
+    if not batch.header.is_control:
+        return {record.key for record in records_of(batch.data)}
+    keys: set[bytes | None] = set()
+    earlier = batch.previous
+    while earlier:
+        if earlier.header.producer_id == batch.header.producer_id:
+            if earlier.header.is_control:
+                break
+            keys |= keys_decided_by(earlier)
+        earlier = earlier.previous
+    return keys

@@ -1,0 +1,51 @@
+"""The legal cases in which a check may fail, and the counts of checks and excuses.
+
+No check is ever switched off. It is always applied, and only when it fails does it look for an
+excuse that covers that very record, key, producer or member. So an excuse is counted only where it
+was needed.
+"""
+
+from collections import Counter
+from enum import StrEnum
+
+from floodmark.sim.checks.guarantees import Guarantee, Report
+
+
+class Excuse(StrEnum):
+    UNCLEAN_ELECTION = "the election was unclean"
+    BEYOND_FAULT_BUDGET = "too many replicas had lost data"
+    DAMAGED_REPLICA = "the replica lost data while it was down"
+    LOST_RECORD = "a reported loss took the record"
+    LOST_MARKER = "a reported loss took the transaction's marker"
+    LOST_TRANSACTION_STATE = "a reported loss took the transaction's state"
+    LOST_ASSIGNMENT = "a reported loss took the member's assignment"
+    COMPACTED_FOR_LOST_RECORD = "the record was compacted away for one that was then lost"
+    COMPACTED_BEFORE_COPY = "the record was compacted away before the replica copied it"
+    DELETED_RECORD = "the record was deleted"
+    EXPIRED_PRODUCER = "the producer's state may have expired"
+    FULL_TRUNCATION = "the replica was behind deleted records, and started again"
+    DEPOSED_LEADER = "the replica followed a deposed leader"
+    DEPOSED_COORDINATOR = "the coordinator had been deposed"
+    EXPELLED_MEMBER = "the member was expelled and cannot know it yet"
+    ABSENT_STATIC_MEMBER = "the static member slept through a rebalance"
+    LATE_REQUEST = "a request in which the member disowned the partition arrived late"
+    OWN_SEGMENTS = "each replica deletes and compacts its own segments"
+    LOST_SAVED_TAIL = "the saved tail was destroyed before it was reported"
+    FAILED_FSYNC = "a failed fsync dropped the record without a trace"
+    THROTTLE = "a throttle slowed the catching up"
+
+
+class Verdicts:
+    def __init__(self, report: Report) -> None:
+        self.applied: Counter[Guarantee] = Counter()
+        self.excused: Counter[tuple[Guarantee, Excuse]] = Counter()
+        self._report = report
+
+    def checking(self, guarantee: Guarantee) -> None:
+        self.applied[guarantee] += 1
+
+    def broke(self, guarantee: Guarantee, detail: str, excuse: Excuse | None = None) -> None:
+        if excuse:
+            self.excused[guarantee, excuse] += 1
+        else:
+            self._report(guarantee, detail)

@@ -1,0 +1,150 @@
+"""Directed runs: a scenario's steps, mixed with the transactions and members of random runs."""
+
+from contextlib import suppress
+
+from floodmark.admin.topics import grow_topic
+from floodmark.protocol.records import split_batches
+from floodmark.sim.applications import Applications
+from floodmark.sim.client import Refused
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.members import Members
+from floodmark.sim.memberships import GROUP, AsClassic, AsConsumer
+from floodmark.sim.story.player import _parse, _perform
+from floodmark.sim.story.stage import Stage
+from floodmark.sim.transactor import Transactor
+from floodmark.sim.world.machine import DATA
+
+OFFSETS, STATE = "__consumer_offsets", "__transaction_state"
+SETTINGS = (
+    "offsets.topic.num.partitions=1 transaction.state.log.num.partitions=1 "
+    "group.initial.rebalance.delay.ms=0 auto.leader.rebalance.enable=false "
+    "floodmark.flush.on.one.machine=false"
+)
+
+
+async def _unless_refused(work):
+    with suppress(Refused):
+        await work
+
+
+class Director:
+    def __init__(self, cluster):
+        self.cluster, self.stage = cluster, Stage(cluster, {})
+        self.client = cluster.client()
+        self.play(f"set {SETTINGS}")
+
+    def play(self, text):
+        for step in _parse("steps", text):
+            _perform(self.stage, step)
+
+    def do(self, work):
+        return self.cluster.complete(work)
+
+    def begin(self, brokers="1", settings=""):
+        """Start the brokers, the topic on broker 1, and both coordinators."""
+        self.play(f"set default.replication.factor={len(brokers.split(','))} {settings}")
+        self.play(f"start {brokers}\ncreate 1")
+        self.committers = Members(self.cluster)
+        self.applications, self.client = Applications(self.cluster), self.cluster.client()
+        self.transactions = self.applications.transactions
+
+        async def find_coordinators():
+            for key_type in (0, 1):
+                with suppress(Refused):
+                    await self.client.coordinator(GROUP, key_type)
+            await self.client.refresh()
+
+        self.do(find_coordinators())
+        self.play("advance 1s")
+
+    def truth(self, topic):
+        return self.cluster.checker.only_partition(topic)
+
+    def grow(self, partitions):
+        with self.cluster.admin([1]) as admin:
+            self.do(grow_topic(admin, "t", partitions))
+
+    def lose(self, topic, batches):
+        """Broker 1 loses power, having written back everything but one log's last batches."""
+        machine = self.cluster.machines[1]
+        self.play("crash 1\nwrite-back 1")
+        folder = machine.files.find(DATA / f"{topic}-0")
+        segment = folder.names[max(name for name in folder.names if name.endswith(".log"))]
+        sizes = [header.size for header, _ in split_batches(bytes(segment.data))]
+        del segment.durable[sum(sizes[:-batches]) :]
+        self.play("power-cut 1\nstart 1\nadvance 1s")
+        self.client.close()
+
+    def member(self, protocol="consumer", instance_id=None):
+        kind = AsConsumer if protocol == "consumer" else AsClassic
+        return kind(self.cluster.client(30_000), self.stage.key[0], instance_id)
+
+    async def _keep_up(self, member):
+        with suppress(OSError, Refused):
+            await member.keep_up(self.truth(OFFSETS).stored.leader)
+            self.applications.owners.note(member)
+
+    def keep_up(self, *members):
+        """Each member in turn sends a heartbeat, or joins."""
+        for member in members:
+            self.do(self._keep_up(member))
+
+    def owner(self, protocol="consumer", instance_id=None):
+        member = self.member(protocol, instance_id)
+        self.keep_up(member)
+        assert list(member.owned) == [0]
+        return member
+
+    def producer(self, id="a"):
+        producer = Transactor(self.cluster, self.client, id, 2)
+        self.do(producer.initialise())
+        return producer
+
+    def transact(self, producer, member, offset, *, commit=True):
+        """Write a record and move the offset. With `commit=None`, the transaction stays open."""
+        attempt = self.transactions.begin(producer.claim, member.id, 0, offset)
+
+        async def work():
+            await producer.write(attempt, self.stage.key)
+            await producer.commit_offset(attempt, member, 0, offset)
+            if commit is not None:
+                await producer.end(attempt, commit=commit)
+
+        self.do(work())
+        self.play("advance 200ms")
+
+    def join_and_commit(self):
+        """A new member of the group that commits outside transactions. Returns who it is."""
+        group, broker = self.committers, self.truth(OFFSETS).stored.leader
+        given = self.do(group._join(self.client, broker, "", None)).member_id
+        joined = self.do(group._join(self.client, broker, given, None))
+        self.do(group._sync(self.client, broker, joined, None))
+        self.commit(joined.generation_id, given)
+        return joined.generation_id, given
+
+    def commit(self, generation, member_id):
+        broker = self.truth(OFFSETS).stored.leader
+        self.do(
+            _unless_refused(
+                self.committers._commit(self.client, broker, generation, member_id, None)
+            )
+        )
+
+    def fetch_commit(self, broker):
+        self.do(_unless_refused(self.committers._fetch(self.cluster.client(), broker)))
+
+    def read_committed(self):
+        truth, key = self.stage.truth, self.stage.key
+        data = self.do(self.client.fetch(1, key, truth.deleted_below, only_decided=True))
+        self.transactions.fetched(truth, data)
+        told = self.do(self.client.latest(1, "t", 0, only_decided=True))
+        if told:  # A violation ends the run.
+            self.transactions.told_stable(truth, told.offset)
+
+
+def direct(story):
+    """Play the story, and return its cluster, which has the verdicts."""
+    cluster = Cluster(seed=0)
+    with cluster.running():
+        story(Director(cluster))
+    return cluster

@@ -1,0 +1,176 @@
+"""Each legal case in which a check may fail has a history that needs it, and raises no alarm."""
+
+import pytest
+
+from floodmark.admin.offsets import delete_records
+from floodmark.sim.checks.guarantees import Guarantee as G
+from floodmark.sim.checks.verdicts import Excuse as E
+from floodmark.sim.story.player import play
+from floodmark.sim.story.script import load
+from tests.sim.directed import OFFSETS, STATE, direct
+
+SCENARIOS = [
+    ("last-survivor-leads", G.DURABILITY, E.UNCLEAN_ELECTION),
+    ("failed-fsync-leaves-no-trace", G.DURABILITY, E.BEYOND_FAULT_BUDGET),
+    ("commit-without-a-wiped-replica", G.COMMIT_SET, E.DAMAGED_REPLICA),
+    ("missed-tombstone", G.SAFE_TRUNCATION, E.FULL_TRUNCATION),
+    ("missed-tombstone", G.LOG_MATCHING, E.OWN_SEGMENTS),
+    ("truncation-below-compaction", G.SAFE_TRUNCATION, E.COMPACTED_FOR_LOST_RECORD),
+    ("compaction-and-loss-hide-a-producer", G.IDEMPOTENCE, E.COMPACTED_FOR_LOST_RECORD),
+    ("compaction-and-loss-hide-a-producer", G.COMPACTION, E.COMPACTED_FOR_LOST_RECORD),
+    ("deletion-hides-a-producer", G.IDEMPOTENCE, E.DELETED_RECORD),
+    ("idle-producer-expires", G.DERIVED_STATE, E.EXPIRED_PRODUCER),
+    ("loss-takes-what-clients-saw", G.MONOTONIC_END, E.LOST_RECORD),
+    ("loss-takes-what-clients-saw", G.REAL_TIME_ORDER, E.LOST_RECORD),
+    ("loss-takes-what-clients-saw", G.IDEMPOTENCE, E.LOST_RECORD),
+    ("compaction-hides-an-epoch", G.DERIVED_STATE, E.COMPACTED_BEFORE_COPY),
+    ("compaction-hides-an-epoch", G.COMPACTION, E.COMPACTED_BEFORE_COPY),
+    ("follower-of-a-deposed-leader", G.SAFE_TRUNCATION, E.DEPOSED_LEADER),
+    ("failed-fsync-leaves-no-trace", G.LEDGER, E.FAILED_FSYNC),
+    ("saved-tail-is-wiped", G.LEDGER, E.LOST_SAVED_TAIL),
+    ("throttled-move-takes-long", G.RECOVERY, E.THROTTLE),
+]
+STORIES = []
+
+
+def needs(guarantee, excuse):
+    def register(story):
+        STORIES.append((story, guarantee, excuse))
+        return story
+
+    return register
+
+
+@needs(G.ATOMICITY, E.LOST_RECORD)
+def a_committed_transaction_loses_its_record(run):
+    run.begin()
+    run.transact(run.producer(), run.owner(), 1)
+    run.lose("t", 2)
+    run.transactions.check()
+
+
+@needs(G.ATOMICITY, E.LOST_MARKER)
+def a_transaction_loses_its_marker_and_hangs(run):
+    run.begin()
+    run.transact(run.producer(), run.owner(), 1)
+    run.lose("t", 1)
+    run.transactions.check()
+
+
+@needs(G.ATOMICITY, E.LOST_TRANSACTION_STATE)
+def a_coordinator_forgets_an_open_transaction(run):
+    run.begin()
+    run.transact(run.producer(), run.owner(), 1, commit=None)
+    run.lose(STATE, 2)
+    run.play("advance 25s")
+    run.transactions.check()
+
+
+@needs(G.ATOMICITY, E.DELETED_RECORD)
+def a_deletion_passes_an_open_transaction_on_a_slow_disk(run):
+    run.begin()
+    run.transact(run.producer(), run.owner(), 1, commit=None)
+    run.play("slow-disk 1 10s")
+    run.cluster.spawn(delete_records(run.cluster.admin([1]), "t", 0, offset=1))
+    run.play("advance 100ms")
+    told = run.do(run.client.latest(1, "t", 0, only_decided=True))
+    run.transactions.told_stable(run.stage.truth, told.offset)
+
+
+@needs(G.EXACTLY_ONCE, E.LOST_RECORD)
+def an_application_builds_on_an_offset_that_was_lost(run):
+    run.begin()
+    member, producer = run.owner(), run.producer()
+    run.transact(producer, member, 1)
+    run.lose(OFFSETS, 2)
+    run.transact(producer, member, 2)
+    run.transactions.check()
+
+
+@needs(G.GROUPS, E.LOST_ASSIGNMENT)
+def a_member_keeps_a_partition_whose_assignment_was_lost(run):
+    run.begin()
+    first, second, third = run.owner(), run.member(), run.member()
+    run.grow(2)
+    third.id = "z"  # It sorts last, so a fresh assignment gives it the last partition.
+    run.keep_up(first, second, first, second)
+    assert list(second.owned) == [1]
+    run.lose(OFFSETS, 1)
+    run.do(first.leave(1))
+    run.keep_up(third)
+    assert list(third.owned) == [1]
+
+
+@needs(G.GROUPS, E.EXPELLED_MEMBER)
+def a_member_oversleeps_its_session(run):
+    run.begin(settings="group.consumer.session.timeout.ms=9000")
+    run.owner()
+    run.play("advance 10s")
+    run.owner()
+
+
+@needs(G.GROUPS, E.ABSENT_STATIC_MEMBER)
+def a_static_member_sleeps_through_a_rebalance(run):
+    """It keeps its place without joining, and the leader gives its partition to another."""
+    run.begin()
+    sleeper, other = run.owner("classic", "static"), run.member("classic")
+    run.client.host.random.sample = other._client.host.random.sample = lambda some, _: some[::-1]
+    run.keep_up(other)
+    assert list(sleeper.owned) == list(other.owned) == [0]
+
+
+@needs(G.GROUPS, E.LATE_REQUEST)
+def a_heartbeat_that_owns_nothing_arrives_late(run):
+    run.begin()
+    first, second = run.owner(), run.member()
+    run.grow(2)
+    # It gives up on a heartbeat from before it was given partition 1.
+    run.play("cut client 1 way=one")
+    end, first._client.timeout_ms = run.do(first._client.far_end(1)), 100
+    run.keep_up(first)
+    late, end.peer.outbox = end.peer.outbox, type(end.peer.outbox)()
+    run.play("heal")
+    run.keep_up(first, second)
+    assert list(first.owned) == [0, 1]
+    end.peer.outbox = late
+    end.peer.deliver()
+    run.play("advance 100ms")
+    run.keep_up(second)
+
+
+@needs(G.GROUPS, E.LOST_RECORD)
+def a_commit_is_lost_while_its_answer_travels(run):
+    run.begin()
+    run.join_and_commit()
+    before = run.committers._commits.before_fetch()
+    run.lose(OFFSETS, 1)
+    run.committers._commits.fetched(1, 0, before)
+
+
+@needs(G.GROUPS, E.DEPOSED_COORDINATOR)
+def a_deposed_coordinator_answers_before_it_can_know(run):
+    run.begin("1,2,3")
+    member, old = run.join_and_commit(), run.truth(OFFSETS).stored.leader
+    others = ",".join(str(id) for id in (1, 2, 3) if id != old)
+    run.play(f"cut store {old} way=one\nfirewall {others} {old}\nadvance 500ms")
+    assert run.truth(OFFSETS).stored.leader != old
+    run.commit(*member)
+    run.fetch_commit(old)
+
+
+@pytest.mark.parametrize(("name", "guarantee", "excuse"), SCENARIOS)
+def test_a_scenario_needs_its_excuse(name, guarantee, excuse):
+    outcome = play(name, load(name))
+    assert outcome.failure is None
+    assert (guarantee, excuse) in outcome.excused
+
+
+@pytest.mark.parametrize(("story", "guarantee", "excuse"), STORIES)
+def test_a_directed_run_needs_its_excuse(story, guarantee, excuse):
+    cluster = direct(story)
+    assert cluster.violation is None
+    assert (guarantee, excuse) in cluster.verdicts.excused
+
+
+def test_every_excuse_has_a_history():
+    assert set(E) == {excuse for *_, excuse in SCENARIOS + STORIES}
