@@ -38,6 +38,9 @@ class Director:
             _perform(self.stage, step)
 
     def do(self, work):
+        if self.cluster.violation:
+            work.close()
+            return None
         return self.cluster.complete(work)
 
     def begin(self, brokers="1", settings=""):

@@ -4,13 +4,14 @@
 """
 
 import inspect
+import re
 import sys
 import textwrap
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from floodmark.broker.api import txn_offset_commit
+from floodmark.broker.api import offset_fetch, txn_offset_commit
 from floodmark.broker.membership import Membership
 from floodmark.groups.consumer_group import ConsumerGroup
 from floodmark.groups.consumers import Owners
@@ -57,7 +58,7 @@ def without(rule):
             function = getattr(function, "fget", function)
             source = edited.get(function) or textwrap.dedent(inspect.getsource(function))
             assert source.count(old) == 1, f"{function.__qualname__} no longer says {old!r}"
-            edited[function] = source.replace(old, new).removeprefix("@property\n")
+            edited[function] = re.sub(r"\A(@.*\n)+", "", source.replace(old, new))
         for function, source in edited.items():
             scope = {}
             exec(source, function.__globals__, scope)
@@ -342,6 +343,9 @@ RULES = {
             "list(member.assigned) if",
             "list({*member.assigned, *(owned or ())}) if",
         ),
+    ],
+    "a coordinator proves that it still leads": [
+        Edit(offset_fetch.offset_fetch, "await call.confirm_coordinator(", "slice("),
     ],
     "an open transaction times out": [
         Edit(TransactionShard._time_out, "id not in self._unsettled", "False"),

@@ -144,18 +144,7 @@ def a_commit_is_lost_while_its_answer_travels(run):
     run.join_and_commit()
     before = run.committers._commits.before_fetch()
     run.lose(OFFSETS, 1)
-    run.committers._commits.fetched(1, 0, before)
-
-
-@needs(G.GROUPS, E.DEPOSED_COORDINATOR)
-def a_deposed_coordinator_answers_before_it_can_know(run):
-    run.begin("1,2,3")
-    member, old = run.join_and_commit(), run.truth(OFFSETS).stored.leader
-    others = ",".join(str(id) for id in (1, 2, 3) if id != old)
-    run.play(f"cut store {old} way=one\nfirewall {others} {old}\nadvance 500ms")
-    assert run.truth(OFFSETS).stored.leader != old
-    run.commit(*member)
-    run.fetch_commit(old)
+    run.committers._commits.fetched(0, before)
 
 
 @pytest.mark.parametrize(("name", "guarantee", "excuse"), SCENARIOS)

@@ -121,6 +121,17 @@ def a_commit_is_acknowledged_early(run):
     run.commit(*member)
 
 
+@bug(Guarantee.GROUPS, "a coordinator proves that it still leads")
+def a_deposed_coordinator_gives_an_old_commit(run):
+    run.begin("1,2,3")
+    member, old = run.join_and_commit(), run.truth(OFFSETS).stored.leader
+    others = ",".join(str(id) for id in (1, 2, 3) if id != old)
+    run.play(f"cut store {old} way=one\nfirewall {others} {old}\nadvance 500ms")
+    assert run.truth(OFFSETS).stored.leader != old
+    run.commit(*member)
+    run.fetch_commit(old)
+
+
 @bug(Guarantee.FENCING, "an older producer epoch is refused")
 def a_replaced_producer_writes(run):
     lose_a_plain_record(run)

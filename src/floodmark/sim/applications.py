@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
-from floodmark.sim.checks.commits import is_deposed
 from floodmark.sim.checks.owners import Owners
 from floodmark.sim.checks.transactions import Transactions
 from floodmark.sim.client import Client, Refused, check
@@ -80,15 +79,12 @@ class Applications:
     async def _fetch_offset(
         self, client: Client, broker: int, member: Membership, partition: int
     ) -> int:
-        shapes, log = wire.OffsetFetchRequest, self.transactions.offsets_log
+        shapes = wire.OffsetFetchRequest
         wanted = [shapes.OffsetFetchRequestTopics("", self._topic_id, [partition])]
         request = shapes(groups=[shapes.OffsetFetchRequestGroup(GROUP, topics=wanted)])
-        request.require_stable, epoch = True, log.stored.leader_epoch
+        request.require_stable = True
         (found,) = (await client.ask(wire.OFFSET_FETCH, request, broker)).groups
         check(found.error_code or found.topics[0].partitions[0].error_code)
-        # A deposed coordinator that is cut off from the store may not know of later commits.
-        if is_deposed(log, broker, epoch):
-            raise Refused(ErrorCode.NOT_COORDINATOR)
         return max(found.topics[0].partitions[0].committed_offset, 0)
 
     async def _transact(

@@ -101,7 +101,7 @@ class Members:
         (found,) = (await client.ask(wire.OFFSET_FETCH, request, broker)).groups
         check(found.error_code)
         offset = found.topics[0].partitions[0].committed_offset if found.topics else -1
-        self._commits.fetched(broker, offset, before)
+        self._commits.fetched(offset, before)
 
     async def watch(self) -> None:
         """Reads the offset again and again, also from a coordinator that has only just begun."""

@@ -1,7 +1,5 @@
 """Holds consumer groups to the committed log of their offsets partition."""
 
-from typing import NamedTuple
-
 from floodmark.groups.records import Commit, StoredGroup, decode
 from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.sim.checks.checker import Checker
@@ -14,11 +12,6 @@ from floodmark.sim.checks.verdicts import Excuse
 def signature(generation: int, member_id: str) -> str:
     """The text of a commit, which tells in the log who made it."""
     return f"{generation} {member_id}"
-
-
-class BeforeFetch(NamedTuple):
-    leader_epoch: int
-    acknowledged: int  # How many commits had been.
 
 
 class Commits:
@@ -86,30 +79,24 @@ class Commits:
                 Excuse.LOST_RECORD if self._was_lost(offset) else None,
             )
 
-    def before_fetch(self) -> BeforeFetch:
-        return BeforeFetch(self.truth.stored.leader_epoch, len(self._acknowledged))
+    def before_fetch(self) -> int:
+        """How many commits have been acknowledged so far."""
+        return len(self._acknowledged)
 
-    def fetched(self, broker: int, offset: int, before: BeforeFetch) -> None:
+    def fetched(self, offset: int, before: int) -> None:
         self.catch_up()
         truth, batches = self.truth, self._batches
         truth.checking(Guarantee.GROUPS)
         position = batches[offset].header.base_offset if offset in batches else -1
-        kept = (batches[o] for o in self._acknowledged[: before.acknowledged] if o in batches)
+        kept = (batches[o] for o in self._acknowledged[:before] if o in batches)
         missed = [batch for batch in kept if batch.header.base_offset > position]
         if not missed and (offset == -1 or offset in batches):
             return
         excuse = None
-        if self._was_lost(offset):
+        if self._was_lost(offset) or (missed and all(batch in truth.losses for batch in missed)):
             excuse = Excuse.LOST_RECORD
         elif missed and all(
             truth.losses.displaced_key(batch, records_of(batch.data)[0].key) for batch in missed
         ):
             excuse = Excuse.COMPACTED_FOR_LOST_RECORD
-        elif missed and is_deposed(truth, broker, before.leader_epoch):
-            excuse = Excuse.DEPOSED_COORDINATOR
         truth.broke(Guarantee.GROUPS, f"the group's offset was read as {offset}", excuse)
-
-
-def is_deposed(log: PartitionTruth, broker: int, epoch_at_sending: int) -> bool:
-    """True if the broker did not lead from the request to its answer, and may not have known."""
-    return (log.stored.leader, log.stored.leader_epoch) != (broker, epoch_at_sending)

@@ -25,7 +25,6 @@ class Excuse(StrEnum):
     EXPIRED_PRODUCER = "the producer's state may have expired"
     FULL_TRUNCATION = "the replica was behind deleted records, and started again"
     DEPOSED_LEADER = "the replica followed a deposed leader"
-    DEPOSED_COORDINATOR = "the coordinator had been deposed"
     EXPELLED_MEMBER = "the member was expelled and cannot know it yet"
     ABSENT_STATIC_MEMBER = "the static member slept through a rebalance"
     LATE_REQUEST = "a request in which the member disowned the partition arrived late"
