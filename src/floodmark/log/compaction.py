@@ -1,7 +1,8 @@
 """Keeping only the last record of each key.
 
 Offsets stay contiguous: a run of batches that has lost all its records becomes one empty batch that
-spans them. So recovery, the epoch table and followers need no case for gaps.
+spans them. So recovery, the epoch table and followers need no case for gaps. Consumers do see
+gaps, as in Kafka: `empty_batches.py` hides these batches from them.
 
 Aborted records go, and displace nothing. A marker stays while any batch of its transaction does,
 and is then treated as a tombstone.

@@ -28,6 +28,10 @@ class Producer(msgspec.Struct, array_like=True):
     def last_sequence(self) -> int:
         return (self.batches[-1][0] + self.batches[-1][1]) & SEQUENCE_MASK if self.batches else -1
 
+    @property
+    def last_base_offset(self) -> int:
+        return self.batches[-1][2] if self.batches else -1
+
 
 class Producers:
     def __init__(self, by_id: dict[int, Producer]) -> None:

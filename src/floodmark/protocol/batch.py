@@ -29,6 +29,7 @@ MAGIC = 2
 
 _HEADER = struct.Struct(">qiibIhiqqqhii")
 _START = struct.Struct(">qii")
+_LENGTH = struct.Struct(">i")
 _CRC = struct.Struct(">I")
 _LENGTH_AT = 8
 _LENGTH_END = 12
@@ -100,6 +101,17 @@ def read_header(data: Bytes, position: int = 0) -> BatchHeader:
 
 def is_intact(batch: Bytes, header: BatchHeader) -> bool:
     return header.magic == MAGIC and header.size == len(batch) and header.crc == _checksum(batch)
+
+
+def has_empty_batch(batches: Bytes) -> bool:
+    """For whole batches that have been checked. Reads only their lengths, to be quick."""
+    position = 0
+    while position < len(batches):
+        size = _LENGTH_END + _LENGTH.unpack_from(batches, position + _LENGTH_AT)[0]
+        if size <= HEADER_BYTES:
+            return True
+        position += size
+    return False
 
 
 def stamp(

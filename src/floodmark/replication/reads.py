@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from floodmark.host.interface import Bytes, Clock, Timer
-from floodmark.log.log import Slice
+from floodmark.log.empty_batches import EmptyBatches, first_shown, without_hidden
+from floodmark.log.log import Log, Slice
 from floodmark.log.transactions import Ended
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.records import split_batches
@@ -25,6 +26,8 @@ class Read:
     error: ErrorCode = ErrorCode.NONE
     diverging: tuple[int, int] | None = None
     slice: Slice | None = None
+    slice_offset: int = -1  # Later than `offset` if a consumer's read starts in a gap.
+    filter_by: EmptyBatches | None = None  # Set if the slice may hold batches to hide.
     throttle: Throttle | None = None
 
     @property
@@ -56,18 +59,29 @@ class Read:
             self.error = ErrorCode.NOT_LEADER_OR_FOLLOWER
             return b""
         try:
-            return self.leader.log.read(self.slice, self.offset)
+            batches = self.leader.log.read(self.slice, self.slice_offset)
         except OSError as error:
             self.error = self.leader.storage_failed(error).code
             return b""
+        if self.filter_by is None:
+            return batches
+        return without_hidden(self.leader.log, batches, self.filter_by)
 
 
 class Fetch:
     """A follower reads to the end of the log; anyone else, to the high watermark, or to where
     transactions are undecided."""
 
-    def __init__(self, *, min_bytes: int, max_bytes: Callable[[], int], only_decided: bool) -> None:
-        """`max_bytes` may change while it waits."""
+    def __init__(
+        self,
+        *,
+        min_bytes: int,
+        max_bytes: Callable[[], int],
+        only_decided: bool,
+        empty_batches: EmptyBatches,
+    ) -> None:
+        """`max_bytes` may change while it waits. A follower gets every empty batch regardless."""
+        self._empty_batches = empty_batches
         self._reads: list[Read] = []
         self._only_decided = only_decided
         self._min_bytes = min_bytes
@@ -128,18 +142,31 @@ class Fetch:
                     continue
                 max_bytes = min(max_bytes, allowance)
             try:
+                below = self._readable_end(leader)
+                is_in_last_gap = self._choose_start(read, log, below)
                 read.slice = found = log.locate(
-                    read.offset,
-                    below=self._readable_end(leader),
-                    max_bytes=max_bytes,
-                    at_least_one=total == 0,
+                    read.slice_offset, below=below, max_bytes=max_bytes, at_least_one=total == 0
                 )
             except OSError as error:
                 read.error, ready = leader.storage_failed(error).code, True
                 continue
-            total += found.size
-            ready = ready or found.more
+            # An empty batch ends no wait: a client that ignores it would ask again at once.
+            if not is_in_last_gap:
+                total += found.size
+                ready = ready or found.more
         return ready or total >= min(self._min_bytes, limit)
+
+    def _choose_start(self, read: Read, log: Log, below: int) -> bool:
+        """True if compaction has left a consumer no record between its offset and `below`."""
+        read.slice_offset, read.filter_by = read.offset, None
+        # What producers have just appended to the active segment cannot have been compacted.
+        is_fresh = read.offset >= max(log.fresh_from, log.segments[-1].base_offset)
+        if self._for_follower or is_fresh or read.offset >= below:
+            return False
+        shown = self._empty_batches
+        read.slice_offset, is_in_last_gap = first_shown(log, read.offset, below=below, shown=shown)
+        read.filter_by = None if is_in_last_gap else shown
+        return is_in_last_gap
 
     def _readable_end(self, leader: Leader) -> int:
         if self._for_follower:

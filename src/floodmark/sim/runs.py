@@ -33,6 +33,7 @@ RARE_STATES = (
     "commit of a stale member refused",
     "transactions found whole",
     "aborted record hidden",
+    "consumer read across a gap",
     "producer fenced",
     "transaction timed out",
     "late write refused",

@@ -2,6 +2,7 @@
 
 from floodmark.broker.call import Call, handles
 from floodmark.broker.fetch_session import FetchSession, Slot
+from floodmark.log.empty_batches import EmptyBatches
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FETCH, FetchRequest, FetchResponse
@@ -37,6 +38,17 @@ def fetch(call: Call, request: FetchRequest) -> FetchResponse | None:
 
 def _key(call: Call, topic: FetchRequest.FetchTopic | FetchRequest.ForgottenTopic) -> str | bytes:
     return topic.topic_id if call.version >= _IDS_SINCE else topic.topic
+
+
+def _empty_batches(version: int) -> EmptyBatches:
+    """Kafka gives every version both kinds, but two clients that never ask for v12 trip on them.
+
+    kafka-go, which stops at v10, rewinds or panics on any empty batch. kafkajs, which stops at v11,
+    does not get past a reply without records, which does no harm only at the end of the log.
+    """
+    if version <= 10:
+        return EmptyBatches.NONE
+    return EmptyBatches.AT_END if version == 11 else EmptyBatches.AT_END_AND_LAST_OF_PRODUCER
 
 
 def _session(
@@ -90,7 +102,10 @@ class _Serving:
     def start(self, slots: list[Slot]) -> FetchResponse | None:
         call, request, asker, session = self._call, self._request, self._asker, self._session
         pending = Fetch(
-            min_bytes=request.min_bytes, max_bytes=self._max_bytes, only_decided=self._only_decided
+            min_bytes=request.min_bytes,
+            max_bytes=self._max_bytes,
+            only_decided=self._only_decided,
+            empty_batches=_empty_batches(call.version),
         )
         for slot in slots:
             pending.add(self._read(slot))

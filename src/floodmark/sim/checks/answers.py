@@ -71,7 +71,9 @@ class Answers:
                 truth.broke(
                     Guarantee.COMMITTED_READS, f"a consumer read the uncommitted offset {at}"
                 )
-            if not at <= offset <= header.last_offset:
+            if offset > header.last_offset or (
+                offset < at and not (originals and truth.may_be_gap(offset, originals[0]))
+            ):
                 truth.broke(Guarantee.DERIVED_STATE, f"a fetch of offset {offset} gave {at}")
             offset = header.next_offset
         return offset

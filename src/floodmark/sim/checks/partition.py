@@ -7,7 +7,7 @@ from floodmark.protocol.batch import BatchHeader, Bytes, is_intact
 from floodmark.protocol.records import split_batches
 from floodmark.replication.replica import REPORTED_EPOCHS
 from floodmark.sim.checks.budget import Budget
-from floodmark.sim.checks.copies import Batch, Copy, records_of, shared_length
+from floodmark.sim.checks.copies import Batch, Copy, outcomes_in, records_of, shared_length
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.losses import Losses
 from floodmark.sim.checks.verdicts import Excuse, Verdicts
@@ -51,6 +51,7 @@ class PartitionTruth:
         self._starts: dict[tuple[int, int], Batch] = {}  # By epoch and first offset.
         self._batches: dict[tuple[int, int], Batch] = {}  # By epoch and end offset.
         self._last_of: dict[int, Batch] = {}  # Committed, by producer.
+        self._last_offset_of_key: dict[bytes | None, int] = {}  # That was ever committed.
 
     def broke(self, guarantee: Guarantee, detail: str, excuse: Excuse | None = None) -> None:
         self._verdicts.broke(guarantee, f"{self.name}: {detail}", excuse)
@@ -81,6 +82,30 @@ class PartitionTruth:
         for batch in spanned:
             batch.was_compacted = True
         return spanned
+
+    def may_be_gap(self, offset: int, following: Batch) -> bool:
+        """True if compaction may have removed every record from the offset up to this batch."""
+        batch = following.previous
+        while self.is_compacted and batch and self._may_be_emptied(batch, offset):
+            if batch.header.base_offset <= offset:
+                self._trace.count("consumer read across a gap")
+                return True
+            batch = batch.previous
+        return False
+
+    def _may_be_emptied(self, batch: Batch, from_offset: int) -> bool:
+        header = batch.header
+        if header.is_control or all(
+            record.offset < max(from_offset, self._last_offset_of_key.get(record.key, -1))
+            or record.key is None
+            or record.value is None
+            for record in records_of(batch.data)
+        ):
+            return True
+        # An aborted batch goes too. One that an election gave up has no outcome on record.
+        return header.is_transactional and not (
+            batch.lost_in is None and outcomes_in(self.committed).get(header.next_offset)
+        )
 
     def extend(self, broker: int, data: bytes) -> None:
         copy = self.copies[broker]
@@ -130,6 +155,9 @@ class PartitionTruth:
             if batch.was_committed:
                 break
             batch.was_committed = True
+            for record in () if batch.header.is_control else records_of(batch.data):
+                last = self._last_offset_of_key.get(record.key, -1)
+                self._last_offset_of_key[record.key] = max(last, record.offset)
             if epoch < self.fork_epoch:
                 self._lose(batch)
         if epoch < self.fork_epoch:

@@ -1,0 +1,63 @@
+"""Hiding from consumers the empty batches that compaction leaves.
+
+A stored log has no gaps: an empty batch spans the offsets whose records are gone, and followers
+copy it. Kafka leaves a gap there, and some clients cannot read past a batch without records. So a
+consumer's read starts at the first batch that it is to see, and leaves out the hidden ones after.
+"""
+
+from enum import Enum, auto
+
+from floodmark.log.log import Log
+from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, has_empty_batch
+from floodmark.protocol.records import split_batches
+
+
+class EmptyBatches(Enum):
+    """Which empty batches a consumer is given."""
+
+    NONE = auto()
+    # The last readable batch, if no record precedes it in the reply. Without that batch the
+    # consumer's position would never reach the end of the log.
+    AT_END = auto()
+    # Also each producer's last batch, which tells how far that producer has written.
+    AT_END_AND_LAST_OF_PRODUCER = auto()
+
+
+def first_shown(log: Log, offset: int, *, below: int, shown: EmptyBatches) -> tuple[int, bool]:
+    """Where to read for a consumer at `offset`, and whether only hidden batches are left.
+
+    The consumer's offset must be below `below`. If only hidden batches are left, the offset
+    returned is that of the last readable batch, or `below` if the consumer is not to see it.
+    """
+    last = offset
+    for number in range(log.segment_number(offset), log.segment_number(below - 1) + 1):
+        segment = log.use(log.segments[number])
+        start = segment.find(offset)[0] if offset > segment.base_offset else 0
+        for _, header in segment.headers(start):
+            if header.base_offset >= below or (header.next_offset > below and _is_empty(header)):
+                break
+            last = max(offset, header.base_offset)
+            if not _is_hidden(log, header, shown):
+                return last, False
+    return (below if shown is EmptyBatches.NONE else last), True
+
+
+def without_hidden(log: Log, batches: bytes, shown: EmptyBatches) -> bytes:
+    if not has_empty_batch(batches):
+        return batches
+    kept = (batch for header, batch in split_batches(batches) if not _is_hidden(log, header, shown))
+    return b"".join(kept)
+
+
+def _is_empty(header: BatchHeader) -> bool:
+    # No checksum has been checked yet, and one damaged field must not hide a batch's records.
+    return header.record_count == 0 and header.size == HEADER_BYTES
+
+
+def _is_hidden(log: Log, header: BatchHeader, shown: EmptyBatches) -> bool:
+    if not _is_empty(header):
+        return False
+    if header.producer_id < 0 or shown is not EmptyBatches.AT_END_AND_LAST_OF_PRODUCER:
+        return True
+    producer = log.producers.by_id.get(header.producer_id)
+    return producer is not None and producer.last_base_offset != header.base_offset
