@@ -173,6 +173,11 @@ class Log:
             raise DamageError(found.segment, found.position)
         return data[:sound]
 
+    def header_at(self, offset: int) -> BatchHeader:
+        """Of the batch that holds the offset, which must be in one of the segments."""
+        segment = self.use(self.segments[self.segment_number(offset)])
+        return next(segment.headers(segment.find(offset)[0]))[1]
+
     def segment_number(self, offset: int) -> int:
         return bisect_right(self.segments, offset, key=attrgetter("base_offset")) - 1
 

@@ -19,6 +19,7 @@ from msgspec.structs import astuple, replace
 
 from floodmark.protocol.compression import Allowance, Compression, compress, decompress
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.framing import check_framing
 from floodmark.protocol.scan import NATIVE as NATIVE
 from floodmark.protocol.scan import Fault, scan
 
@@ -45,7 +46,6 @@ CONTROL_BIT = 0x20
 _FAULTS = {
     Fault.MALFORMED: "Record {index} of the batch is malformed.",
     Fault.WRONG_OFFSET: "Record {index} of the batch must have the offset delta {index}.",
-    Fault.MISSING_KEY: "Record {index} of the batch has no key, which a compacted topic requires.",
     Fault.TOO_FEW: "The batch claims {count} records but holds {index}.",
     Fault.TOO_MANY: "The batch goes on after the {count} records that it claims.",
 }
@@ -92,6 +92,17 @@ class BatchHeader(Struct, gc=False):
         return bool(self.attributes & CONTROL_BIT)
 
 
+class MissingKeyError(ApiError):
+    """The batch is well formed, so its records can be read to find the others without a key."""
+
+    def __init__(self, header: BatchHeader, index: int) -> None:
+        super().__init__(
+            ErrorCode.INVALID_RECORD,
+            f"Record {index} of the batch has no key, which a compacted topic requires.",
+        )
+        self.header = header
+
+
 def read_header(data: Bytes, position: int = 0) -> BatchHeader:
     """The caller makes sure that `HEADER_BYTES` are there. Nothing is checked."""
     header = BatchHeader(*_HEADER.unpack_from(data, position))
@@ -134,6 +145,11 @@ def seal(batch: bytearray | memoryview, header: BatchHeader) -> None:
 def set_append_time(batch: memoryview, header: BatchHeader, time_ms: int) -> None:
     header.attributes |= _LOG_APPEND_TIME_BIT
     header.max_timestamp = time_ms
+    seal(batch, header)
+
+
+def set_create_time(batch: memoryview, header: BatchHeader) -> None:
+    header.attributes &= ~_LOG_APPEND_TIME_BIT
     seal(batch, header)
 
 
@@ -184,9 +200,16 @@ def validate_produced(
     _check_claims(header)
 
     records = decompress(header.compression, batch[HEADER_BYTES:], allowance)
+    if header.compression:
+        check_framing(header.compression, batch[HEADER_BYTES:])
     fault, index, max_timestamp = scan(
         records, header.record_count, header.base_timestamp, require_keys
     )
+    if fault == Fault.MISSING_KEY:
+        keyless = MissingKeyError(header, index)
+        fault, index, _ = scan(records, header.record_count, header.base_timestamp, False)
+        if not fault:
+            raise keyless
     if fault:
         raise _invalid(_FAULTS[Fault(fault)].format(index=index, count=header.record_count))
     # Sarama has sent -1 here, and lookups by time and retention both rely on this field.
@@ -232,8 +255,6 @@ def _check_claims(header: BatchHeader) -> None:
         raise _invalid("A transactional batch needs a producer id.")
     if header.producer_id >= 0 and header.base_sequence < 0:
         raise _invalid(f"The batch has the producer id {header.producer_id} but no sequence.")
-    if header.has_log_append_time:
-        raise ApiError(ErrorCode.INVALID_TIMESTAMP, "Only a broker may set the log append time.")
 
 
 def _checksum(batch: Bytes) -> int:

@@ -7,6 +7,8 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 
 # A megabyte of zstd can hold many gigabytes of zeros.
 MAX_DECOMPRESSED_BYTES = 128 * 1024 * 1024
+# Naming the bad records of a refused batch is a loop in Python, and each name enlarges the reply.
+MAX_RECORDS_EXAMINED = 50_000
 
 # Java and kafka-python frame snappy as the xerial library does: this magic and two version
 # numbers, then blocks behind their sizes. librdkafka sends one bare block.
@@ -24,13 +26,14 @@ class Compression(IntEnum):
 
 
 class Allowance:
-    """What all the batches of one request may decompress to, together."""
+    """What all the batches of one request may cost, together."""
 
-    __slots__ = ("is_reduced", "remaining")
+    __slots__ = ("is_reduced", "records_to_examine", "remaining")
 
     def __init__(self, *, is_reduced: bool = False) -> None:
         self.is_reduced = is_reduced
-        self.remaining = MAX_DECOMPRESSED_BYTES // (4 if is_reduced else 1)
+        self.remaining = MAX_DECOMPRESSED_BYTES // (4 if is_reduced else 1)  # Decompressed bytes.
+        self.records_to_examine = MAX_RECORDS_EXAMINED
 
     def refusal(self) -> ApiError:
         if self.is_reduced:  # An error that every client retries.

@@ -11,11 +11,11 @@ from floodmark.broker.call import Call, handles
 from floodmark.host.interface import Timer
 from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.acls import Kind, Operation
-from floodmark.protocol.batch import HEADER_BYTES, read_header
+from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, read_header
 from floodmark.protocol.compression import Allowance
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import PRODUCE, ProduceRequest, ProduceResponse
-from floodmark.replication.intake import take_in
+from floodmark.replication.intake import BadRecordsError, take_in
 from floodmark.replication.leader import ALL, Leader
 from floodmark.transactions.enrolment import PASSING, Permit
 from floodmark.transactions.rules import Claim
@@ -27,6 +27,16 @@ _ZSTD_SINCE = 7
 _ABORTABLE_SINCE = 11
 _ENROLS_SINCE = 12
 _IDS_SINCE = 13
+# Kafka's partition refuses with these, and then says where its log starts. A producer uses that
+# to tell a sequence that retention has removed from one that was lost.
+_TOLD_WITH_LOG_START = (
+    ErrorCode.INVALID_PRODUCER_EPOCH,
+    ErrorCode.INVALID_RECORD,
+    ErrorCode.INVALID_TIMESTAMP,
+    ErrorCode.INVALID_TXN_STATE,
+    ErrorCode.NOT_ENOUGH_REPLICAS,
+    ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
+)
 
 
 @handles(PRODUCE, {Kind.TOPIC: Operation.WRITE, Kind.TRANSACTIONAL_ID: Operation.WRITE})
@@ -90,6 +100,16 @@ def _refusal(call: Call, request: ProduceRequest) -> ApiError | None:
     if request.acks not in (0, 1, ALL):
         return ApiError(ErrorCode.INVALID_REQUIRED_ACKS, "Set acks to 0, 1 or all.")
     return None
+
+
+def _time_of_first_try(leader: Leader, header: BatchHeader, base_offset: int) -> int:
+    """For a retry. Kafka gives the stored batch's time, whatever the topic's timestamp type."""
+    if not header.has_log_append_time or base_offset < leader.log.start_offset:
+        return header.max_timestamp
+    try:
+        return leader.log.header_at(base_offset).max_timestamp
+    except OSError as error:
+        raise leader.storage_failed(error) from error
 
 
 class _Write:
@@ -169,7 +189,7 @@ class _Write:
         topic: ProduceRequest.TopicProduceData,
         data: ProduceRequest.PartitionProduceData,
     ) -> Result:
-        result = Result(data.index)
+        result, is_permitted = Result(data.index), True
         try:
             if isinstance(leader, ApiError):
                 raise leader
@@ -182,21 +202,38 @@ class _Write:
                 allow_zstd=self._call.version >= _ZSTD_SINCE,
             )
             if header.is_transactional:
+                is_permitted = False
                 self._check_permit(number)
+                is_permitted = True
+            end_offset = leader.log.end_offset
             result.base_offset = leader.append(batch, header)
+            if result.base_offset < end_offset:
+                result.log_append_time_ms = _time_of_first_try(leader, header, result.base_offset)
+            elif header.has_log_append_time:
+                result.log_append_time_ms = header.max_timestamp
             if meter := self._call.broker.meter:
                 meter.produced(leader.key[0], header)
         except ApiError as error:
             answer = error.with_traceback(None)
             if data.records and len(data.records) >= HEADER_BYTES:
+                header = read_header(data.records)
                 answer = self._call.broker.setbacks.answer(
-                    _named(self._call, topic), data.index, read_header(data.records), error
+                    _named(self._call, topic), data.index, header, error
                 )
+                is_one_batch = (header.magic, header.size) == (MAGIC, len(data.records))
+                has_reached_log = is_one_batch and is_permitted
+                if (
+                    has_reached_log
+                    and isinstance(leader, Leader)
+                    and error.code in _TOLD_WITH_LOG_START
+                ):
+                    result.log_start_offset = leader.log.start_offset
+            if isinstance(error, BadRecordsError):
+                shape = ProduceResponse.BatchIndexAndErrorMessage
+                result.record_errors = [shape(*each) for each in error.reasons.items()]
             self._fail(result, answer.code, answer.message)
             return result
         result.log_start_offset = leader.log.start_offset
-        if header.has_log_append_time:
-            result.log_append_time_ms = header.max_timestamp
         done = partial(self._done, number)
         if leader.await_write(result.base_offset + header.record_count, acks, done):
             self._waiting[number] = result, leader, done

@@ -1,0 +1,75 @@
+"""Framings that the codecs' libraries read, and Kafka's Java client does not.
+
+One such batch in a log would stop every Java consumer at its offset. Only produced batches are
+checked, so that one which an earlier release stored can still be compacted and searched.
+"""
+
+import zlib
+
+from floodmark.protocol.compression import Compression
+from floodmark.protocol.errors import ApiError, ErrorCode
+
+# Java recurses once for each empty member, and thousands of them overflow its stack.
+MAX_GZIP_MEMBERS = 100
+
+_GZIP_MAGIC = b"\x1f\x8b\x08"
+_GZIP_WINDOW_BITS = 16 + zlib.MAX_WBITS
+
+_LZ4_MAGIC = b"\x04\x22\x4d\x18"
+_LZ4_SHORTEST_HEADER = 7
+_LZ4_INDEPENDENT_BLOCKS = 0x20
+_LZ4_BLOCK_CHECKSUMS = 0x10
+_LZ4_CONTENT_SIZE = 0x08
+_LZ4_CONTENT_CHECKSUM = 0x04
+_LZ4_DICTIONARY = 0x01
+_LZ4_UNCOMPRESSED_BLOCK = 1 << 31
+# A compressed block of one byte, or an uncompressed one of none.
+_LZ4_EMPTY_BLOCKS = (1, _LZ4_UNCOMPRESSED_BLOCK)
+
+
+def check_framing(codec: int, data: memoryview) -> None:
+    """For data that has been decompressed without an error. Java reads all snappy and zstd."""
+    if codec == Compression.LZ4:
+        fault = _lz4_fault(data)
+    elif codec == Compression.GZIP:
+        fault = _gzip_fault(bytes(data))
+    else:
+        return
+    if fault:
+        raise ApiError(
+            ErrorCode.INVALID_RECORD,
+            f"Kafka's Java client cannot read {Compression(codec).name.lower()} with {fault}.",
+        )
+
+
+def _gzip_fault(data: bytes) -> str | None:
+    if data.count(_GZIP_MAGIC) <= MAX_GZIP_MEMBERS:
+        return None
+    # The records themselves may hold those bytes, so only decompressing finds the members.
+    for _ in range(MAX_GZIP_MEMBERS):
+        member = zlib.decompressobj(_GZIP_WINDOW_BITS)
+        try:
+            member.decompress(data)
+        except zlib.error as error:
+            return f"this fault: {error}"
+        if not (data := member.unused_data):
+            return None
+    return f"very many members. Write one, or at most {MAX_GZIP_MEMBERS}"
+
+
+def _lz4_fault(data: memoryview) -> str | None:
+    if data[: len(_LZ4_MAGIC)] != _LZ4_MAGIC:
+        return "a skippable frame. Write one ordinary frame"
+    flags = data[len(_LZ4_MAGIC)]
+    if not flags & _LZ4_INDEPENDENT_BLOCKS:
+        return "linked blocks. Compress with independent blocks"
+    if flags & _LZ4_DICTIONARY:
+        return "a dictionary id. Compress without a dictionary"
+    position = _LZ4_SHORTEST_HEADER + (8 if flags & _LZ4_CONTENT_SIZE else 0)
+    block_overhead = 8 if flags & _LZ4_BLOCK_CHECKSUMS else 4
+    while size := int.from_bytes(data[position : position + 4], "little"):
+        if size in _LZ4_EMPTY_BLOCKS:
+            return "an empty block, which it takes for the end. Leave that block out"
+        position += block_overhead + (size & ~_LZ4_UNCOMPRESSED_BLOCK)
+    end = position + (8 if flags & _LZ4_CONTENT_CHECKSUM else 4)
+    return None if end == len(data) else "more than one frame. Write one"
