@@ -112,6 +112,14 @@ def _time_of_first_try(leader: Leader, header: BatchHeader, base_offset: int) ->
         raise leader.storage_failed(error) from error
 
 
+def _add_details(result: Result, leader: Leader, refusal: ApiError) -> None:
+    if refusal.code in _TOLD_WITH_LOG_START:
+        result.log_start_offset = leader.log.start_offset
+    if isinstance(refusal, BadRecordsError):
+        shape = ProduceResponse.BatchIndexAndErrorMessage
+        result.record_errors = [shape(*each) for each in refusal.reasons.items()]
+
+
 class _Write:
     """One request, from its appends to its reply."""
 
@@ -142,6 +150,10 @@ class _Write:
             id, list(self._permits.values()), add=call.version >= _ENROLS_SINCE
         )
         self.run(leaders)
+
+    def _is_enrolled(self, number: int) -> bool:
+        """True also for a batch that is no part of a transaction."""
+        return number not in self._permits or self._permits[number].is_granted
 
     def _check_permit(self, number: int) -> None:
         if number not in self._permits:
@@ -189,7 +201,7 @@ class _Write:
         topic: ProduceRequest.TopicProduceData,
         data: ProduceRequest.PartitionProduceData,
     ) -> Result:
-        result, is_permitted = Result(data.index), True
+        result = Result(data.index)
         try:
             if isinstance(leader, ApiError):
                 raise leader
@@ -202,9 +214,7 @@ class _Write:
                 allow_zstd=self._call.version >= _ZSTD_SINCE,
             )
             if header.is_transactional:
-                is_permitted = False
                 self._check_permit(number)
-                is_permitted = True
             end_offset = leader.log.end_offset
             result.base_offset = leader.append(batch, header)
             if result.base_offset < end_offset:
@@ -221,16 +231,8 @@ class _Write:
                     _named(self._call, topic), data.index, header, error
                 )
                 is_one_batch = (header.magic, header.size) == (MAGIC, len(data.records))
-                has_reached_log = is_one_batch and is_permitted
-                if (
-                    has_reached_log
-                    and isinstance(leader, Leader)
-                    and error.code in _TOLD_WITH_LOG_START
-                ):
-                    result.log_start_offset = leader.log.start_offset
-            if isinstance(error, BadRecordsError):
-                shape = ProduceResponse.BatchIndexAndErrorMessage
-                result.record_errors = [shape(*each) for each in error.reasons.items()]
+                if is_one_batch and isinstance(leader, Leader) and self._is_enrolled(number):
+                    _add_details(result, leader, error)
             self._fail(result, answer.code, answer.message)
             return result
         result.log_start_offset = leader.log.start_offset
