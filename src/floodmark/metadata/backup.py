@@ -60,6 +60,7 @@ def _begin_era(image: Image, seconds: int) -> None:
                 loss_marks=state.loss_marks,
                 cause=_CAUSE,
                 move=state.move,
+                deletion=state.deletion,
             )
             for state in topic.partitions
         ]

@@ -218,6 +218,9 @@ class Image:
                 ):
                     return replace(led, cause=f"broker {record.broker} has its log back")
                 return state
+            case records.DeleteRecords():
+                is_further = record.deletion.offset > state.deleted_below
+                return replace(state, deletion=record.deletion) if is_further else state
             case _:
                 assert_never(record)
 

@@ -72,6 +72,16 @@ class Move(msgspec.Struct, frozen=True):
     target: tuple[int, ...]
 
 
+class Deletion(msgspec.Struct, frozen=True):
+    """Format 3. DeleteRecords has removed the records below `offset`."""
+
+    offset: int
+    last_epoch: int  # The leader epoch of the last record that was deleted.
+    # Logs can only meet between batches. This is where the batch that holds `offset` begins.
+    batch_offset: int
+    epoch_before_batch: int
+
+
 class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
     replicas: tuple[int, ...]  # The first is the preferred leader.
     leader: int
@@ -88,6 +98,11 @@ class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
     doubtful: tuple[int, ...] = ()  # The candidates that have lost power or their disk.
     move: Move | None = None  # While there is one, `replicas` has the old and the new.
     failed: tuple[int, ...] = ()  # Their brokers cannot use them. They are never in the ISR.
+    deletion: Deletion | None = None  # The one that reaches furthest.
+
+    @property
+    def deleted_below(self) -> int:
+        return self.deletion.offset if self.deletion else 0
 
     @property
     def factor(self) -> int:

@@ -12,7 +12,7 @@ import msgspec
 from floodmark.config.security import ANONYMOUS
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.ledger import Loss, Piece, Replay
-from floodmark.metadata.model import Address, LogReport
+from floodmark.metadata.model import Address, Deletion, LogReport
 from floodmark.protocol.acls import Acl
 from floodmark.protocol.scram import Verifier
 
@@ -150,6 +150,12 @@ class RestoreReplica(_PartitionRecord, frozen=True):
     broker: int
 
 
+class DeleteRecords(_PartitionRecord, frozen=True):
+    """Format 3."""
+
+    deletion: Deletion
+
+
 class FilePiece(_Record, frozen=True):
     loss: Loss
     piece: Piece
@@ -183,6 +189,7 @@ PartitionRecord = (
     | EndMove
     | FailReplica
     | RestoreReplica
+    | DeleteRecords
 )
 Record = (
     RegisterBroker

@@ -307,9 +307,15 @@ class Leader:
 
     @property
     def low_watermark(self) -> int:
-        """Below it, no running replica will ever serve a record again."""
+        """Below it, the running replicas have deleted their records, and none will serve any."""
         image, followers = self._context.journal.image, self.progress.followers.items()
-        starts = (follower.start_offset for b, follower in followers if image.is_running(b))
+        # One that is down learns of a deletion only if the metadata has it, which takes format 3.
+        starts = (
+            follower.start_offset
+            if image.is_running(broker)
+            else max(follower.start_offset, self.state.deleted_below)
+            for broker, follower in followers
+        )
         return min([self.log.origin.start_offset, *starts])
 
     def _may_join(self, broker: int, now_ms: int) -> bool:

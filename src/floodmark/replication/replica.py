@@ -28,6 +28,7 @@ from floodmark.metadata.recovery import choose_leader
 from floodmark.protocol.batch import BatchHeader, filler, is_intact, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import split_batches
+from floodmark.replication import deletion
 from floodmark.replication.context import Context
 from floodmark.replication.leader import Leader
 from floodmark.replication.storage import Storage
@@ -154,11 +155,19 @@ class Replica:
         if self._me in state.failed:
             self._on_change(self)
             return
+        if state.leader == self._me and (origin := deletion.origin_past(log, state.deletion)):
+            reason = "all that it holds has been deleted"
+            self._context.emit(events.StartedAfresh(self.name, origin.first_base, reason))
+            self._rebuild(0, partial(self._storage.restart, self.folder, log, origin))
+            return
         if state.leader == self._me and self._lower_purge_mark(log, 0):
             return
         if state.leader_epoch != self._announced_epoch:
             self._announce(log)
         if state.leader == self._me:
+            if state.deletion:
+                committed = deletion.known_committed(log, state.deletion)
+                self._high_watermark = max(self._high_watermark, committed)
             self.leader = self.leader or Leader(
                 self._context,
                 self.key,
@@ -171,6 +180,7 @@ class Replica:
                 on_error=self.storage_failed,
             )
             self.leader.update(state, self._min_isr)
+            self._apply_deletion()
         self.consider_flush()
         self._on_change(self)
 
@@ -195,8 +205,9 @@ class Replica:
         if log is None or not self.is_offline or not image.is_running(self._me):
             return []
         if all(report.broker != self._me for report in state.reports):
-            ends = log.epochs.newest_ends(REPORTED_EPOCHS, log.end_offset)
-            known_from = log.epochs.starts[-len(ends)][1] if ends else 0
+            epochs, end_offset = deletion.epochs_as_leader(log, state.deletion)
+            ends = epochs.newest_ends(REPORTED_EPOCHS, end_offset)
+            known_from = epochs.starts[-len(ends)][1] if ends else 0
             return [ReportLog(*self.key, LogReport(self._me, ends, known_from))]
         choice = choose_leader(image, state, allow_unclean=self.config.unclean_leader_election)
         # Every replica reaches the same choice, so only the winner need write it down.
@@ -397,6 +408,19 @@ class Replica:
         self._context.tasks.spawn(rebuild())
 
     # Deleting
+
+    def _apply_deletion(self) -> None:
+        """As leader, hide what the metadata says was deleted. The followers learn it from here."""
+        leader, deleted = self.leader, self.state.deletion
+        if leader is None or deleted is None:
+            return
+        deletion.skip_deleted_offsets(leader, deleted)
+        self.move_start(deleted.offset)
+        # The start cannot pass the high watermark. It keeps up with it, so nothing shows between.
+        if leader.log.start_offset < deleted.offset:
+            leader.commit_watchers[self._apply_deletion] = None
+        else:
+            leader.commit_watchers.pop(self._apply_deletion, None)
 
     def move_start(self, offset: int) -> None:
         """Hide the committed records below the offset now, and free their space soon."""

@@ -1,18 +1,36 @@
-"""DeleteRecords. The reply waits until every running replica has moved its start."""
+"""DeleteRecords. The metadata log keeps the deletion for the replicas that are down.
+
+The reply waits until every running replica has moved its start. Before metadata format 3 nothing
+can be kept, so it waits for those that are down too.
+"""
 
 from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 from floodmark.broker.call import Call, handles
+from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
+from floodmark.metadata.image import Image
+from floodmark.metadata.model import Deletion
+from floodmark.metadata.records import DeleteRecords
 from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_RECORDS, DeleteRecordsRequest, DeleteRecordsResponse
+from floodmark.replication.deletion import describe_deletion
 from floodmark.replication.leader import Leader
 
 Result = DeleteRecordsResponse.DeleteRecordsPartitionResult
 
 _HIGH_WATERMARK = -1
 _POLL_MS = 10
+
+
+class _Pending(NamedTuple):
+    result: Result
+    leader: Leader
+    offset: int
 
 
 @handles(DELETE_RECORDS, {Kind.TOPIC: Operation.DELETE})
@@ -33,10 +51,8 @@ def delete_records(call: Call, request: DeleteRecordsRequest) -> Awaitable[Delet
             )
             result.error_code = _refusal(topic.name, leader, offset)
             if not result.error_code:
-                topic_id = call.broker.image.topics_by_name[topic.name].id
-                call.broker.replicas.by_topic[topic_id][each.partition_index].move_start(offset)
-                waiting.append((result, leader, offset))
-    return _await_replicas(call, response, waiting, call.broker.deadline(request.timeout_ms))
+                waiting.append(_Pending(result, leader, offset))
+    return _delete(call, response, waiting, call.broker.deadline(request.timeout_ms))
 
 
 def _refusal(topic: str, leader: Leader, offset: int) -> ErrorCode:
@@ -48,12 +64,39 @@ def _refusal(topic: str, leader: Leader, offset: int) -> ErrorCode:
     return ErrorCode.NONE if in_range else ErrorCode.OFFSET_OUT_OF_RANGE
 
 
-async def _await_replicas(
-    call: Call,
-    response: DeleteRecordsResponse,
-    waiting: list[tuple[Result, Leader, int]],
-    deadline_ms: int,
+async def _delete(
+    call: Call, response: DeleteRecordsResponse, waiting: list[_Pending], deadline_ms: int
 ) -> DeleteRecordsResponse:
+    if call.broker.image.format >= 3:
+        # If the store does not answer in time, the wait below reports that for each partition.
+        with suppress(ApiError):
+            await _record(call, waiting, deadline_ms)
+    else:
+        for _, leader, offset in waiting:
+            if not leader.resigned and (replica := call.broker.replicas.replica_of(leader.key)):
+                replica.move_start(offset)
+    await _await_replicas(call, waiting, deadline_ms)
+    return response
+
+
+async def _record(call: Call, waiting: list[_Pending], deadline_ms: int) -> None:
+    """Each leader moves its start when it reads its record back."""
+    deletions = []
+    for _, leader, offset in waiting:
+        await call.broker.let_others_run()
+        if not leader.resigned and offset > leader.state.deleted_below:
+            deletions.append((leader, describe_deletion(leader.log, offset)))
+    for first in range(0, len(deletions), MAX_PARTITIONS_PER_ENTRY):
+        some = deletions[first : first + MAX_PARTITIONS_PER_ENTRY]
+        await call.broker.change(partial(_decide, some), deadline_ms)
+
+
+def _decide(deletions: list[tuple[Leader, Deletion]], _: Image) -> list[DeleteRecords]:
+    # After a lossy election, the same offsets may hold other records than the client meant.
+    return [DeleteRecords(*leader.key, each) for leader, each in deletions if not leader.resigned]
+
+
+async def _await_replicas(call: Call, waiting: list[_Pending], deadline_ms: int) -> None:
     clock = call.broker.clock
     for result, leader, offset in waiting:
         while (
@@ -67,4 +110,3 @@ async def _await_replicas(
         else:
             moved = ErrorCode.NOT_LEADER_OR_FOLLOWER
             result.error_code = moved if leader.resigned else ErrorCode.REQUEST_TIMED_OUT
-    return response
