@@ -45,7 +45,10 @@ async def _change_something(cluster: Cluster, admin: Admin, operations: list[str
         case "change flush.messages":
             await topics.alter_topic(admin, name, {"flush.messages": chance.choice(["1", "9"])})
         case "delete records":
-            await delete_records(admin, name, 0, offset=chance.choice([-1, chance.randrange(99)]))
+            topic, offset = known[name], chance.choice([-1, chance.randrange(99)])
+            start = await delete_records(admin, name, 0, offset=offset)
+            if cluster.checker.image.topics_by_name.get(name) is topic:
+                cluster.answers.deleted((topic.id, 0), start if offset < 0 else offset)
         case "move replicas" | "move replicas slowly":
             key = name, chance.randrange(len(known[name].partitions))
             brokers = list(cluster.machines)

@@ -78,6 +78,11 @@ class Answers:
             offset = header.next_offset
         return offset
 
+    def deleted(self, key: Key, offset: int) -> None:
+        truth = self._partitions[key]
+        if offset > truth.acknowledged_start[0]:
+            truth.acknowledged_start = offset, truth.stored.leader_epoch
+
     def told_latest(self, key: Key, asked_epoch: int, epoch: int, offset: int) -> None:
         """From one client that waits for each answer."""
         truth, told = self._partitions[key], self._latest.setdefault(key, {})

@@ -116,6 +116,9 @@ class Checker:
                     Guarantee.COMMITTED_READS,
                     f"broker {machine.id}'s high watermark is outside its log",
                 )
+            if leader := replica.leader:
+                start = replica.log.start_offset
+                truth.check_start(machine.id, leader.epoch, start, replica.high_watermark)
             if replica.leader and replica.leader is not copy.leader:
                 copy.leader = replica.leader
                 self._watch(machine, run, replica.key, replica.leader)

@@ -23,6 +23,7 @@ class Guarantee(StrEnum):
     EXACTLY_ONCE = "exactly once"
     GROUPS = "groups"
     COMPACTION = "compaction"
+    DELETION = "deletion"
     HONEST_REFUSAL = "honest refusal"
     LEDGER = "ledger"
     RECOVERY = "recovery"

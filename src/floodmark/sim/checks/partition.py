@@ -31,6 +31,8 @@ class PartitionTruth:
         self.is_deleted = False
         self.is_compacted = False
         self.deleted_below = 0  # On some replica.
+        # The last start that DeleteRecords answered with, and the leader epoch at that time.
+        self.acknowledged_start = (0, 0)
         self.budget = Budget(min_isr)
         self.copies: dict[int, Copy] = {}
         self.committed: list[Batch] = []
@@ -149,6 +151,20 @@ class PartitionTruth:
         length = shared_length(held, self.committed)
         return self.committed[length] if length < len(self.committed) else None
 
+    def _skips_only_deleted(self, broker: int) -> bool:
+        """The winner of a marked election may lack deleted records until it has skipped them."""
+        marks = self.stored.loss_marks
+        is_winner = bool(marks) and marks[-1].leader == broker
+        return is_winner and self.committed[-1].header.next_offset <= self.stored.deleted_below
+
+    def check_start(self, broker: int, epoch: int, start: int, high_watermark: int) -> None:
+        """Consumers can read from a leader's start up to its high watermark."""
+        deleted_below, since_epoch = self.acknowledged_start
+        if deleted_below and epoch >= since_epoch:
+            self.checking(Guarantee.DELETION)
+            if start < min(deleted_below, high_watermark):
+                self.broke(Guarantee.DELETION, f"broker {broker} serves the deleted offset {start}")
+
     def commit(self, broker: int, epoch: int, high_watermark: int) -> None:
         visible = self.copies[broker].below(high_watermark)
         for batch in reversed(visible):
@@ -252,6 +268,7 @@ class PartitionTruth:
                     Guarantee.DURABILITY if leads else Guarantee.COMPLETE_CANDIDATES,
                     f"broker {member} {'leads' if leads else 'could be elected'}, and lacks the "
                     f"committed {batch}",
+                    Excuse.DELETED_RECORD if self._skips_only_deleted(member) else None,
                 )
 
     def store(self, state: PartitionState, *, min_isr: int, flushes: bool) -> None:
