@@ -19,7 +19,7 @@ import fcntl, resource
 fcntl.F_FULLFSYNC = 51
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 """
-FLOODMARK = (sys.executable, "-c", f"{PRELUDE}import floodmark.__main__")
+FLOODMARK = (sys.executable, "-c", f"{PRELUDE}from floodmark.cli.main import main; main()")
 SYNC = f"""{PRELUDE}
 from floodmark.host.system import SystemDisk
 try:

@@ -73,9 +73,11 @@ def test_the_event_loop_runs_on_while_zookeeper_is_away(zookeeper, name):
                 assert await store.append(position, entry)
 
             relay.is_armed = True
-            await assert_all_unavailable(*(store.read(1) for _ in range(8)))
+            reads = [asyncio.ensure_future(store.read(1)) for _ in range(8)]
+            await asyncio.wait(reads)
             assert not relay.was_rescued, "The event loop was blocked for the whole outage."
             await assert_all_unavailable(
+                *reads,
                 store.append(len(entries) + 1, b"never stored"),
                 store.read(1),
                 store.save_snapshot(Snapshot(1, b"x"), trim_through=0),

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -34,8 +35,16 @@ LEAVE_LIMIT_MS = 2000
 
 class Broker:
     def __init__(
-        self, config: BrokerConfig, host: Host, store: MetadataStore, emit: events.EventSink
+        self,
+        config: BrokerConfig,
+        host: Host,
+        store: MetadataStore,
+        emit: events.EventSink,
+        *,
+        before_requests: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
+        """`before_requests` runs once the broker has registered, and requests wait for it."""
+        self._before_requests = before_requests
         self._store = store
         meter = Meter() if config.metrics_listener else None
         emit = meter.counting(emit) if meter else emit
@@ -117,6 +126,9 @@ class Broker:
         )
         spawn(self.services.transactions.expire_ids())
         self.services.serving.set()
+        if self._before_requests:
+            await self._before_requests()
+        self.services.takes_requests.set()
         self._peers.update()
         spawn(membership.watch_sessions())
         if config.auto_leader_rebalance:
@@ -161,7 +173,8 @@ class Broker:
         context, replicas = self._context, self.services.replicas
         context.emit(events.Stopping())
         context.stopping = True
-        if context.config.controlled_shutdown:
+        # No successor can catch up with a broker that does not answer fetches yet.
+        if context.config.controlled_shutdown and self.services.takes_requests.is_set():
             with suppress(TimeoutError):
                 async with context.host.clock.timeout(HANDOVER_LIMIT_MS):
                     await self._hand_over()

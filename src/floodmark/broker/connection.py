@@ -264,7 +264,7 @@ class ClientConnection(asyncio.BufferedProtocol):
             refuse_version(call)
             return
         after_ms = 0
-        if handler.before_serving or self.services.serving.is_set():
+        if handler.before_serving or self.services.takes_requests.is_set():
             try:
                 self._serve(handler, call, frame)
                 return
@@ -306,7 +306,7 @@ class ClientConnection(asyncio.BufferedProtocol):
     ) -> None:
         if after_ms:
             await self.services.clock.sleep(after_ms)
-        await self.services.serving.wait()
+        await self.services.takes_requests.wait()
         await self.services.refresh()
         if call.awaits_new_logs:
             await self.services.await_new_logs()

@@ -51,6 +51,7 @@ class Services:
         self.meter = meter  # Only where somebody may ask for metrics.
         self.decoy_key = context.host.secret(32)
         self.serving = asyncio.Event()
+        self.takes_requests = asyncio.Event()  # Right after `serving`, except in `floodmark up`.
         self._producer_ids_issued = 0
         self._last_noted: Event | None = None
 
@@ -61,7 +62,7 @@ class Services:
     @property
     def why_unready(self) -> str:
         """Empty while clients may be sent here."""
-        if self.context.stopping or not self.serving.is_set():
+        if self.context.stopping or not self.takes_requests.is_set():
             return "it is stopping" if self.context.stopping else "it is starting"
         if (me := self.membership.registration) and me.fenced:
             return f"it is fenced: {me.fenced}"

@@ -8,7 +8,7 @@ import click
 
 from floodmark.cli.options import OUTPUT_FILE, ui_port_option
 from floodmark.cli.output import say, write_output
-from floodmark.cli.signals import wait_for_interrupt
+from floodmark.cli.signals import StopSignals
 from floodmark.web.pages import story_page
 from floodmark.web.server import WebServer
 from floodmark.web.stories.catalogue import STORIES
@@ -29,7 +29,8 @@ def demo(story: str, export: Path | None, no_open: bool, ui_port: int | None) ->
     server = WebServer(ui_port)
     server.start(None)
     address = f"{server.address}/stories/{story}"
+    stop = StopSignals()
     say(f"Playing at {address} until Ctrl-C.")
     if not no_open:
         threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-    wait_for_interrupt()
+    stop.wait()

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from floodmark.admin.client import parse_servers
-from floodmark.cli.options import TEXT, confirm, json_option, yes_option
+from floodmark.cli.options import DIRECTORY, TEXT, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table, say
 from floodmark.cli.remote import DEFAULT_SERVER
 from floodmark.errors import FloodmarkError
@@ -27,9 +27,7 @@ _WHERE = (
     click.option(
         "-b", "--bootstrap-server", metavar="HOSTS", help="The cluster, by a broker's port."
     ),
-    click.option(
-        "--data", type=click.Path(path_type=Path), metavar="DIR", help="Or by its --data."
-    ),
+    click.option("--data", type=DIRECTORY, metavar="DIR", help="Or by its --data."),
     json_option,
 )
 

@@ -1,5 +1,6 @@
 """The entry point. A command's module is loaded only when it is needed, to start fast."""
 
+import signal
 from importlib import import_module
 from typing import Any
 
@@ -37,3 +38,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="floodmark")
 def main() -> None:
     """A replicated log broker that speaks the Apache Kafka protocol. Start with `floodmark up`."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_DFL:  # As `__main__` left it while loading.
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -22,10 +22,23 @@ def text(value: str) -> str:
 
 def file(value: str | Path) -> Path:
     """The type of a file to be written. It is checked before any long work."""
-    path = Path(value)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise click.BadParameter(f"Cannot write {path}. Name a file in a folder that exists.")
+    path, cure = Path(value), "Name a file in a folder that exists."
+    try:
+        is_writable = not path.is_dir() and os.access(
+            path if path.exists() else path.parent, os.W_OK
+        )
+    except OSError as error:
+        raise click.BadParameter(f"Cannot write {path}: {error.strerror}. {cure}") from None
+    if not is_writable:
+        raise click.BadParameter(f"Cannot write {path}. {cure}")
     return path
+
+
+def directory(value: str | Path) -> Path:
+    """An empty path, as from an unset variable, must not come to mean the current directory."""
+    if not value:
+        raise click.BadParameter("It is empty. Name a directory.")
+    return Path(value)
 
 
 def name(value: str) -> str:
@@ -41,6 +54,7 @@ def user_name(value: str) -> str:
 
 NAME = click.types.convert_type(name)
 USER = click.types.convert_type(user_name)
+DIRECTORY = click.types.convert_type(directory)
 OUTPUT_FILE = click.types.convert_type(file)
 TEXT = click.types.convert_type(text)
 INT32_MAX = 2**31 - 1

@@ -1,21 +1,32 @@
 """For commands that run until they are told to end."""
 
 import signal
-import threading
-from contextlib import suppress
+import time
+
+_POLL_S = 0.05
 
 
-def interrupt_on_signals() -> None:
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
-        numbers.append(signal.SIGHUP)
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
+class StopSignals:
+    """Notes Ctrl-C, SIGTERM and SIGHUP from now on.
 
+    They raise nothing, because an exception could strike between any two steps of starting or
+    stopping, and leave the work half done.
+    """
 
-def wait_for_interrupt() -> None:
-    interrupt_on_signals()
-    with suppress(KeyboardInterrupt):
-        # In turns: a signal that reaches another thread does not end this one's wait.
-        while not threading.Event().wait(0.2):
-            pass
+    def __init__(self) -> None:
+        self._has_arrived = False
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+            numbers.append(signal.SIGHUP)
+        for number in numbers:
+            signal.signal(number, self._note)
+
+    def _note(self, *_: object) -> None:
+        self._has_arrived = True
+
+    def has_arrived(self) -> bool:
+        return self._has_arrived
+
+    def wait(self) -> None:
+        while not self._has_arrived:
+            time.sleep(_POLL_S)

@@ -3,16 +3,15 @@
 import shlex
 import shutil
 import sys
-from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from floodmark.cli.options import TEXT, override_option, ui_port_option
+from floodmark.cli.options import DIRECTORY, TEXT, override_option, ui_port_option
 from floodmark.cli.output import note, print_table, say, warn
-from floodmark.cli.signals import interrupt_on_signals, wait_for_interrupt
+from floodmark.cli.signals import StopSignals
 from floodmark.config.sources import layer, read_environment
 from floodmark.errors import FloodmarkError
 from floodmark.local import control
@@ -35,9 +34,7 @@ if TYPE_CHECKING:
 DEFAULT_BROKERS = 3
 
 
-def _topics(
-    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
-) -> dict[str, int | None]:
+def _parse_topics(values: tuple[str, ...]) -> dict[str, int | None]:
     if not values:
         return {}
     from floodmark.metadata.topics import MAX_PARTITIONS_PER_TOPIC, check_name
@@ -49,9 +46,9 @@ def _topics(
         name, colon, count = value.partition(":")
         try:
             check_name(name)
-        except ApiError as error:
-            raise click.BadParameter(error.message) from None
-        topics[name] = counts(count, param, ctx) if colon else None
+            topics[name] = counts(count) if colon else None
+        except (ApiError, click.BadParameter) as error:
+            raise click.BadParameter(error.message, param_hint="'--topic'") from None
     return topics
 
 
@@ -74,7 +71,7 @@ def _topics(
 @click.option("--advertise", type=TEXT, metavar="HOST", help="The name that clients reach it by.")
 @click.option(
     "--data",
-    type=click.Path(path_type=Path),
+    type=DIRECTORY,
     default=DEFAULT_DATA,
     show_default=True,
     metavar="DIR",
@@ -83,11 +80,10 @@ def _topics(
 @click.option("--zookeeper", metavar="HOSTS", help="Keep metadata there instead of in SQLite.")
 @click.option(
     "--topic",
-    "topics",
+    "topic_arguments",
     multiple=True,
     metavar="NAME[:PARTITIONS]",
-    callback=_topics,
-    help="Create this topic unless it exists. May be repeated.",
+    help="Create this topic before any client is served. May be repeated.",
 )
 @override_option
 @ui_port_option
@@ -99,12 +95,14 @@ def up(
     advertise: str | None,
     data: Path,
     zookeeper: str | None,
-    topics: dict[str, int | None],
+    topic_arguments: tuple[str, ...],
     overrides: dict[str, str],
     ui_port: int | None,
     no_ui: bool,
 ) -> None:
     """Run a cluster on this machine, until SIGTERM or Ctrl-C."""
+    stop = StopSignals()
+    topics = _parse_topics(topic_arguments)
     plan = plan_cluster(
         data,
         brokers=brokers or brokers_with_data(data) or DEFAULT_BROKERS,
@@ -117,18 +115,35 @@ def up(
     for warning in plan.warnings:
         warn(warning)
     web = None if no_ui else WebServer(ui_port)
-    interrupt_on_signals()
     socket_path = control.new_socket_path()
     supervisor = Supervisor(plan, leftovers=[socket_path], on_end=partial(_report_end, plan))
-    with suppress(KeyboardInterrupt), supervisor as cluster, ExitStack() as serving:
-        cluster.start()
-        serving.enter_context(control.serving(cluster, socket_path))
-        if topics:
-            _create_topics(plan, topics)
+    if stop.has_arrived():
+        return
+    # It listens first, so that a `floodmark fault` right after `cluster wait` finds it.
+    with supervisor as cluster, control.listening(cluster, socket_path) as take_faults:
+        if not _start(cluster, topics, stop):
+            return
+        take_faults()
         if web:
             web.start(partial(_target, plan), cluster)
         _welcome(cluster, next(iter(topics), "demo"), web)
-        wait_for_interrupt()
+        stop.wait()
+
+
+def _start(cluster: Supervisor, topics: dict[str, int | None], stop: StopSignals) -> bool:
+    """False if a signal came first."""
+    try:
+        partition_counts = cluster.start_together(topics, stop.has_arrived)
+    except FloodmarkError:
+        if stop.has_arrived():  # The signal may have reached the other processes too.
+            return False
+        raise
+    if partition_counts is None:
+        return False
+    for name, existing in partition_counts.items():
+        if topics[name] not in (None, existing):
+            warn(f"Topic {name} exists with {existing} partition(s), and is left as it is.")
+    return True
 
 
 def _from_environment() -> dict[str, str]:
@@ -148,24 +163,6 @@ def _target(plan: Plan) -> "Target":
         parse_servers(",".join(each.local_address for each in plan.brokers)),
         credentials=plan.credentials,
     )
-
-
-def _create_topics(plan: Plan, topics: dict[str, int | None]) -> None:
-    from floodmark.admin.client import Admin
-    from floodmark.admin.topics import create_topic
-
-    async def create(admin: Admin) -> None:
-        for listed in (await admin.metadata(list(topics))).topics:
-            name, existing = listed.name or "", len(listed.partitions)
-            if not existing:
-                await create_topic(admin, name, partitions=topics[name])
-            elif topics[name] not in (None, existing):
-                warn(f"Topic {name} exists with {existing} partition(s), and is left as it is.")
-
-    try:
-        _target(plan).run(create)
-    except FloodmarkError as error:
-        raise FloodmarkError(f"--topic failed. {error}") from None
 
 
 def _command() -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from floodmark.config.broker_settings import BROKER_SETTINGS, normalise
 from floodmark.config.foreign import check_foreign_key, check_kraft_role, is_known
 from floodmark.config.listeners import Endpoint, Listeners, parse_listeners
+from floodmark.config.paths import parse_path
 from floodmark.config.security import Security, exposure, keys_for_listeners
 from floodmark.config.setting import LONG_MAX, SettingError, split_list
 from floodmark.config.topic import BROKER_NAME_OF
@@ -30,7 +31,7 @@ class BrokerConfig:
     advertised_listeners: tuple[Endpoint, ...]  # Only those given; the broker fills in the rest.
     inter_broker_listener: str
     zookeeper_connect: str | None
-    metadata_store: str | None
+    metadata_store: PurePath | None
     session_timeout_ms: int
     replica_lag_time_max_ms: int
     replica_fetch_wait_max_ms: int
@@ -93,7 +94,7 @@ class BrokerConfig:
     @property
     def metadata_file(self) -> PurePath:
         """Unless it uses ZooKeeper."""
-        return PurePath(self.metadata_store or self.log_dirs[0] / "metadata.db")
+        return self.metadata_store or self.log_dirs[0] / "metadata.db"
 
     @classmethod
     def parse(cls, values: Mapping[str, str]) -> Self:
@@ -115,7 +116,7 @@ class BrokerConfig:
             advertised_listeners=listeners.advertised,
             inter_broker_listener=listeners.inter_broker,
             zookeeper_connect=text["zookeeper.connect"].replace(" ", "") or None,
-            metadata_store=text["metadata.store"] or None,
+            metadata_store=_metadata_store(text["metadata.store"]),
             session_timeout_ms=int(text["zookeeper.session.timeout.ms"]),
             replica_lag_time_max_ms=int(text["replica.lag.time.max.ms"]),
             replica_fetch_wait_max_ms=int(text["replica.fetch.wait.max.ms"]),
@@ -222,13 +223,17 @@ def _check_consistent(text: Mapping[str, str]) -> None:
 
 
 def _directories(text: str) -> tuple[PurePath, ...]:
-    directories = tuple(dict.fromkeys(map(PurePath, split_list(text))))
+    directories = tuple(dict.fromkeys(parse_path("log.dirs", each) for each in split_list(text)))
     if not directories:
         raise SettingError("log.dirs names no directory. Name one, or several with commas.")
     for each in directories:
         if outer := next((other for other in directories if other in each.parents), None):
             raise SettingError(f"log.dirs has {each} inside {outer}. Keep them apart.")
     return directories
+
+
+def _metadata_store(text: str) -> PurePath | None:
+    return parse_path("metadata.store", text) if text else None
 
 
 def _limit(text: str) -> int:

@@ -31,7 +31,8 @@ _DEFINITIONS = (
         "log.dirs",
         ListOf(_PATH),
         "floodmark-data/standalone",
-        "Where this broker keeps its data. A new replica goes to the one that has the fewest.",
+        "Where this broker keeps its data. A new replica goes to the one that has the fewest. "
+        "Write a path that has a comma as a URL: file:///a%2Cb.",
     ),
     Setting(
         "listeners",

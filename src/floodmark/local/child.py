@@ -21,8 +21,10 @@ from floodmark.local.faults.disk import WatchedDisk
 from floodmark.local.faults.network import FaultyNetwork
 from floodmark.local.faults.requests import Interceptor
 from floodmark.local.faults.store import FaultyStore
-from floodmark.local.messages import Faults, News, Orders, as_line
+from floodmark.local.messages import Faults, News, Orders, StartServing, as_line
+from floodmark.local.topics import create_missing_topics
 from floodmark.metadata.model import Address
+from floodmark.protocol.errors import ApiError
 
 MAX_LINE_BYTES = 1 << 24
 
@@ -39,8 +41,7 @@ def run_child(lifeline: socket.socket) -> int:
 
 async def _run(lifeline: socket.socket) -> None:
     def tell(news: News) -> None:
-        with suppress(OSError):
-            lifeline.send(as_line(news))
+        writer.write(as_line(news))
 
     lines, writer = await asyncio.open_connection(sock=lifeline.dup(), limit=MAX_LINE_BYTES)
     try:
@@ -63,7 +64,9 @@ class _Child:
         self._store = FaultyStore(partial(process.new_store, config), config.session_timeout_ms)
         self._interceptor = Interceptor()
         host = replace(host, network=self._network, disk=WatchedDisk(Path(orders.unsynced_file)))
-        self._broker = Broker(config, host, self._store, self._emit)
+        self._start_orders: asyncio.Queue[StartServing] = asyncio.Queue()
+        hold = self._hold_requests if orders.holds_requests else None
+        self._broker = Broker(config, host, self._store, self._emit, before_requests=hold)
         self._apply(orders.faults)
 
     async def run(self, lines: asyncio.StreamReader) -> None:
@@ -76,8 +79,24 @@ class _Child:
     async def _obey(self, lines: asyncio.StreamReader) -> None:
         with suppress(OSError):
             async for line in lines:
-                self._apply(msgspec.json.decode(line, type=Faults))
+                message = msgspec.json.decode(line, type=Faults | StartServing)
+                if isinstance(message, StartServing):
+                    self._start_orders.put_nowait(message)
+                else:
+                    self._apply(message)
         self._broker.stop()
+
+    async def _hold_requests(self) -> None:
+        self._tell(News(registered=True))
+        order = await self._start_orders.get()
+        try:
+            counts = await create_missing_topics(self._broker.services, order.topics)
+        except ApiError as error:
+            self._tell(News(topic_error=error.message))
+            # Failing here would count as a crash. The supervisor stops the brokers cleanly.
+            await asyncio.Event().wait()
+        else:
+            self._tell(News(partition_counts=counts))
 
     def _apply(self, faults: Faults) -> None:
         self._network.apply(faults)

@@ -11,7 +11,7 @@ import socketserver
 import stat
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, get_args
@@ -107,7 +107,9 @@ def new_socket_path() -> Path:
 
 
 @contextmanager
-def serving(cluster: Supervisor, path: Path) -> Iterator[None]:
+def listening(cluster: Supervisor, path: Path) -> Iterator[Callable[[], None]]:
+    """Connections wait until the function that this yields is called."""
+
     class Handler(socketserver.StreamRequestHandler):
         timeout = _SILENCE_LIMIT_S
 
@@ -128,12 +130,17 @@ def serving(cluster: Supervisor, path: Path) -> Iterator[None]:
         raise FloodmarkError(
             f"Cannot listen on {path}: {error}. Set TMPDIR to a shorter path."
         ) from None
-    for link in links:
-        link.unlink(missing_ok=True)
-        link.symlink_to(path)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
-        yield
+        for link in links:
+            link.unlink(missing_ok=True)
+            link.symlink_to(path)
+    except OSError as error:
+        raise FloodmarkError(
+            f"Cannot make the link {link}: {error.strerror}. Use a file system that has symbolic "
+            "links."
+        ) from None
+    try:
+        yield threading.Thread(target=server.serve_forever, daemon=True).start
     finally:
         for link in links:
             if link.resolve() == path.resolve():
@@ -155,7 +162,7 @@ def ask(link: Path, action: Action) -> Outcome | None:
     """None if no supervisor is there."""
     with socket.socket(socket.AF_UNIX) as connection:
         try:
-            connection.connect(str(link.resolve()))
+            connection.connect(os.path.realpath(link))
         except OSError:
             return None
         connection.sendall(as_line(action))

@@ -17,7 +17,7 @@ class RequestFault(msgspec.Struct, frozen=True):
     tally: str  # A file that grows by a byte for each match, so that all brokers count together.
 
 
-class Faults(msgspec.Struct, frozen=True):
+class Faults(msgspec.Struct, frozen=True, tag=True):
     """All that is to be wrong with one broker from now on."""
 
     serial: int = 0
@@ -30,16 +30,26 @@ class Faults(msgspec.Struct, frozen=True):
 
 
 class Orders(msgspec.Struct):
-    """The supervisor's first line. `Faults` follow."""
+    """The supervisor's first line. `Faults` follow, and perhaps one `StartServing`."""
 
     settings: dict[str, str]
     unsynced_file: str
     faults: Faults
+    holds_requests: bool  # Whether requests wait for `StartServing`.
+
+
+class StartServing(msgspec.Struct, tag=True):
+    """Every broker has registered. Create these topics unless they exist, and then serve."""
+
+    topics: dict[str, int | None]  # With the number of partitions, unless it is the default.
 
 
 class News(msgspec.Struct, omit_defaults=True):
     """From the broker; or from the nursery, which sees it pause and end."""
 
+    registered: bool = False  # Only a broker that holds requests says so.
+    partition_counts: dict[str, int] = {}  # Of the topics in `StartServing`.
+    topic_error: str = ""  # Why one of those cannot be created. The broker then never serves.
     serving: bool = False
     applied: int = 0  # The serial of the faults that are now in force.
     failure: str = ""

@@ -43,7 +43,12 @@ class _Nursery:
                 _, descriptors, _, _ = socket.recv_fds(self._channel, 1, 2)
                 if not descriptors:
                     return
-                self._channel.sendall(self._fork(*descriptors).to_bytes(4))
+                # Until a child has reset the handler that it inherits, a SIGTERM to it is lost.
+                # And one to this process must not keep it from noting the child.
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+                pid = self._fork(*descriptors)
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+                self._channel.sendall(pid.to_bytes(4))
 
     def _wait(self, *others: socket.socket) -> bool:
         ready = select.select([self._alarm, *others], [], [], _PARENT_CHECK_S)[0]
@@ -63,6 +68,7 @@ class _Nursery:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             for each in (self._channel, self._alarm, self._bell, *self._lifelines.values()):
                 each.close()
             os.dup2(log, 1)

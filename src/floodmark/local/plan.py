@@ -1,6 +1,7 @@
 """The settings of each broker of a local cluster, checked before anything is started or written."""
 
 import errno
+import os
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from pathlib import Path
 from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
 from floodmark.config.credentials import Credentials
 from floodmark.config.listeners import ALL_INTERFACES, format_address
+from floodmark.config.paths import check_path_is_text, format_path
 from floodmark.config.setting import SettingError
 from floodmark.config.sources import layer
 from floodmark.errors import FloodmarkError, describe_os_error
@@ -17,6 +19,8 @@ from floodmark.errors import FloodmarkError, describe_os_error
 LOOPBACK = "127.0.0.1"
 DEFAULT_DATA = "floodmark-data"
 MAX_BROKERS = 64
+MAX_DATA_PATH_BYTES = 480  # SQLite opens no path above 512 bytes, and adds to its file's name.
+MAX_NAME_BYTES = 255
 _METRICS, _PROTOCOLS = "floodmark.metrics.listener", "listener.security.protocol.map"
 
 # These differ from broker to broker, or must fit together, so the plan sets them.
@@ -50,6 +54,7 @@ class BrokerPlan:
 @dataclass(frozen=True)
 class Plan:
     data: Path
+    metadata_file: Path | None  # None with ZooKeeper.
     host: str
     brokers: list[BrokerPlan]
     warnings: tuple[str, ...]
@@ -67,9 +72,9 @@ class Plan:
 
 
 def brokers_with_data(data: Path) -> int:
-    """A broker whose disk was wiped still counts, unless it was the last."""
+    """A broker counts once it has a directory, even if it has never got as far as using it."""
     numbers = range(MAX_BROKERS, 0, -1)
-    return next((n for n in numbers if (data / f"broker-{n}" / "floodmark.json").exists()), 0)
+    return next((n for n in numbers if os.path.isdir(data / f"broker-{n}")), 0)
 
 
 def plan_cluster(
@@ -86,17 +91,18 @@ def plan_cluster(
     if not 1 <= brokers <= MAX_BROKERS:
         raise FloodmarkError(f"A local cluster has 1 to {MAX_BROKERS} brokers, not {brokers}.")
     data = data.absolute()
-    _check_folder(data)
+    check_data_directory(data, origin="--data")
     shared = layer("--override", overrides or {})
     if taken := next((key for key in shared if key in MANAGED), None):
         raise SettingError(f"{taken} cannot be overridden for a whole cluster: {MANAGED[taken]}.")
     warnings = _fit_factors(shared, brokers)
     if (known := brokers_with_data(data)) > brokers:
         warnings.append(f"{data} holds the data of {known} brokers; only {brokers} will run.")
+    metadata_file = data / "metadata.db"
     shared |= (
         {"zookeeper.connect": zookeeper}
         if zookeeper
-        else {"metadata.store": str(data / "metadata.db")}
+        else {"metadata.store": format_path(metadata_file)}
     )
     host = host.strip("[]")
     plans = [
@@ -104,10 +110,35 @@ def plan_cluster(
         for number, each in enumerate(_claim_ports(host, port, brokers), start=1)
     ]
     first = BrokerConfig.parse(plans[0].settings)
-    return Plan(data, host, plans, (*first.warnings, *warnings), first.security.as_peer)
+    return Plan(
+        data,
+        None if zookeeper else metadata_file,
+        host,
+        plans,
+        (*first.warnings, *warnings),
+        first.security.as_peer,
+    )
 
 
-def _check_folder(data: Path) -> None:
+def check_data_directory(data: Path, *, origin: str) -> None:
+    """`origin` names where the user gave the path."""
+    check_path_is_text(origin, str(data))
+    real = os.fsencode(os.path.realpath(data))
+    if len(real) > MAX_DATA_PATH_BYTES or max(map(len, real.split(b"/"))) > MAX_NAME_BYTES:
+        raise FloodmarkError(
+            f"{os.fsdecode(real)} is too long: it may have {MAX_DATA_PATH_BYTES} bytes, and "
+            f"{MAX_NAME_BYTES} in one name. Give {origin} a shorter path."
+        )
+    try:
+        _check_contents(data)
+    except OSError as error:
+        raise FloodmarkError(
+            f"Cannot use {data}: {error.strerror}. Give {origin} a directory that this user may "
+            "write to."
+        ) from None
+
+
+def _check_contents(data: Path) -> None:
     if data.exists() and not data.is_dir():
         raise FloodmarkError(f"{data} is a file. Give --data a directory.")
     owners = {"meta.properties": "an Apache Kafka broker", "floodmark.json": "a single broker"}
@@ -164,7 +195,7 @@ def _plan_broker(
     log_dir = data / f"broker-{number}"
     settings = {
         "broker.id": str(number),
-        "log.dirs": str(log_dir),
+        "log.dirs": format_path(log_dir),
         "listeners": f"PLAINTEXT://{format_address(host, port)}",
     }
     if shown != host:

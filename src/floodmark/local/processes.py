@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from floodmark.errors import FloodmarkError
-from floodmark.local.messages import Faults, News, Orders, as_line
+from floodmark.local.messages import Faults, News, Orders, StartServing, as_line
 from floodmark.local.plan import BrokerPlan
 
 ANSWER_LIMIT_S = 10
@@ -56,6 +56,8 @@ class BrokerProcess:
         plan: BrokerPlan,
         faults: Faults,
         on_end: Callable[["BrokerProcess"], None],
+        *,
+        holds_requests: bool,
     ) -> None:
         self.plan = plan
         self.is_paused = False
@@ -69,7 +71,7 @@ class BrokerProcess:
         self._lifeline, theirs = socket.socketpair()
         with theirs, log.open("ab") as output:
             self.pid = nursery.fork(theirs.fileno(), output.fileno())
-        self._send(Orders(plan.settings, str(plan.unsynced_file), faults))
+        self._send(Orders(plan.settings, str(plan.unsynced_file), faults, holds_requests))
         threading.Thread(target=self._listen, name=f"floodmark-{plan.id}", daemon=True).start()
 
     def _listen(self) -> None:
@@ -93,10 +95,30 @@ class BrokerProcess:
         with self._changed:
             return self._changed.wait_for(lambda: self.has_ended or condition(), limit_s)
 
-    def await_ready(self) -> None:
-        self._await(lambda: self._news.serving, None)
-        if not self._news.serving:
+    def await_registered(self, limit_s: float) -> bool:
+        return self._await_start(lambda: self._news.registered, limit_s)
+
+    def start_serving(self, topics: dict[str, int | None]) -> None:
+        self._send(StartServing(topics))
+
+    def await_ready(self, limit_s: float | None = None) -> bool:
+        news = self._news
+        is_settled = self._await_start(lambda: news.serving or bool(news.topic_error), limit_s)
+        if news.topic_error:
+            raise FloodmarkError(f"--topic failed. {news.topic_error}")
+        return is_settled
+
+    def _await_start(self, has_got_there: Callable[[], bool], limit_s: float | None) -> bool:
+        """False if the time ran out. Raises if the broker ended on its way."""
+        is_settled = self._await(has_got_there, limit_s)
+        if self.has_ended and not (self._news.serving or self._news.topic_error):
             raise FloodmarkError(f"Broker {self.plan.id} did not start. {self.ending}")
+        return is_settled
+
+    @property
+    def partition_counts(self) -> dict[str, int]:
+        """Of the topics that `start_serving` named, once the broker is ready."""
+        return self._news.partition_counts
 
     def await_end(self, limit_s: float | None = None) -> bool:
         return self._await(lambda: False, limit_s)

@@ -24,11 +24,12 @@ from floodmark.errors import FloodmarkError
 from floodmark.local.faults.disk import lose_unsynced
 from floodmark.local.messages import Effect, RequestFault
 from floodmark.local.mischief import Mischief
-from floodmark.local.plan import Plan, plan_cluster
+from floodmark.local.plan import BrokerPlan, Plan, check_data_directory, plan_cluster
 from floodmark.local.processes import BrokerProcess, Nursery
 
 STOP_LIMIT_S = 30
 STORE_LOCK_LIMIT_S = 10
+_CANCEL_CHECK_S = 0.05
 
 
 class Supervisor:
@@ -83,6 +84,9 @@ class Supervisor:
             data.mkdir(parents=True, exist_ok=True)
             lock = held.enter_context((data / ".up.lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The next `up` counts the brokers by the highest directory, so that one comes first.
+            for each in reversed(self.plan.brokers):
+                each.log_dir.mkdir(mode=0o700, exist_ok=True)
             self.log_file.write_text("")
         except BlockingIOError:
             raise FloodmarkError(
@@ -118,13 +122,43 @@ class Supervisor:
             wanted = (each for each in self.plan.brokers if each.id in (ids or self.ids))
             plans = [each for each in wanted if not self.is_running(each.id)]
             self._check_startable(each.id for each in plans)
-            for plan in plans:
-                faults = self.mischief.faults_of(plan.id)
-                self.processes[plan.id] = BrokerProcess(self._nursery, plan, faults, self._ended)
-            for plan in plans:
-                write_properties(plan.properties, plan.settings)  # For starting it by hand.
-            for plan in plans:
-                self.processes[plan.id].await_ready()
+            for process in self._launch(plans, holds_requests=False):
+                process.await_ready()
+
+    def start_together(
+        self, topics: dict[str, int | None], is_cancelled: Callable[[], bool]
+    ) -> dict[str, int] | None:
+        """The first start of a cluster whose clients may be waiting already.
+
+        No request is served until every broker has registered and these topics exist. Returns
+        their numbers of partitions, or None as soon as `is_cancelled` is true.
+        """
+
+        def await_all(step: Callable[[BrokerProcess, float], bool]) -> bool:
+            # Each round looks at every broker, so that a slow one cannot hide a failed one.
+            while not is_cancelled():
+                outcomes = [step(each, _CANCEL_CHECK_S / len(processes)) for each in processes]
+                if all(outcomes):
+                    return True
+            return False
+
+        with self.doing("start"):
+            processes = self._launch(self.plan.brokers, holds_requests=True)
+            if not await_all(BrokerProcess.await_registered):
+                return None
+            for process in processes:
+                process.start_serving(topics)
+            return processes[0].partition_counts if await_all(BrokerProcess.await_ready) else None
+
+    def _launch(self, plans: list[BrokerPlan], *, holds_requests: bool) -> list[BrokerProcess]:
+        for plan in plans:
+            faults = self.mischief.faults_of(plan.id)
+            self.processes[plan.id] = BrokerProcess(
+                self._nursery, plan, faults, self._ended, holds_requests=holds_requests
+            )
+        for plan in plans:
+            write_properties(plan.properties, plan.settings)  # For starting it by hand.
+        return [self.processes[plan.id] for plan in plans]
 
     def _check_startable(self, ids: Iterable[int]) -> None:
         if isolated := [id for id in ids if id in self.mischief.isolated]:
@@ -163,6 +197,7 @@ class Supervisor:
             for id in ids:
                 with self._idle_directory(id) as directory:
                     shutil.rmtree(directory)
+                    directory.mkdir(mode=0o700)  # The next `up` counts the brokers by these.
 
     @contextmanager
     def _idle_directory(self, id: int) -> Iterator[Path]:
@@ -185,7 +220,7 @@ class Supervisor:
     @contextmanager
     def _store_lock(self) -> Iterator[None]:
         """A broker that froze while it held SQLite's write lock would hold up all the others."""
-        if (path := self.plan.brokers[0].settings.get("metadata.store")) is None:
+        if (path := self.plan.metadata_file) is None:
             yield
             return
         with closing(sqlite3.connect(path, STORE_LOCK_LIMIT_S, isolation_level=None)) as store:
@@ -254,6 +289,7 @@ def temporary_cluster(
 ) -> Iterator[Supervisor]:
     """Started, on free ports, with its data in a folder that goes with it."""
     data = Path(tempfile.gettempdir(), f"floodmark-cluster-{os.urandom(8).hex()}")
+    check_data_directory(data, origin="TMPDIR")
     plan = plan_cluster(data, brokers=brokers, port=0, zookeeper=zookeeper, overrides=settings)
     for warning in plan.warnings:
         warnings.warn(warning, stacklevel=1)

@@ -1,0 +1,33 @@
+"""Paths in settings. One that a setting's syntax cannot hold is written as a file:/// URL."""
+
+import os
+import re
+from pathlib import PurePath
+from urllib.parse import unquote_to_bytes
+
+from floodmark.config.setting import SettingError
+
+_SCHEME = "file://"
+# A comma separates directories, "${" calls a config provider, and blanks at the end are dropped.
+_NEEDS_URL = re.compile(r"[,\x00-\x1f]|\$\{|\s\Z")
+
+
+def format_path(absolute: PurePath) -> str:
+    """The text that `parse_path` turns back into this path."""
+    return absolute.as_uri() if _NEEDS_URL.search(str(absolute)) else str(absolute)
+
+
+def parse_path(setting: str, text: str) -> PurePath:
+    if text.startswith(f"{_SCHEME}/"):
+        text = os.fsdecode(unquote_to_bytes(os.fsencode(text.removeprefix(_SCHEME))))
+    check_path_is_text(setting, text)
+    return PurePath(text)
+
+
+def check_path_is_text(origin: str, path: str) -> None:
+    """Brokers name their directories to clients, and the protocol's strings are UTF-8."""
+    if re.search(r"[\x00\ud800-\udfff]", path):
+        raise SettingError(
+            f"{origin} cannot be {path}, which is not UTF-8 text. Rename it, or name a symbolic "
+            "link that leads there."
+        )
