@@ -215,6 +215,20 @@ class LogSetAside(Event, frozen=True):
     path: str
 
 
+class LogFilesChanged(Event, frozen=True):
+    level = "warning"
+    template = "{folder}: {finding}"
+    folder: str
+    finding: str
+
+
+class LogUnusable(Event, frozen=True):
+    level = "error"
+    template = "{folder} is out of use on this broker: {reason}"
+    folder: str
+    reason: str
+
+
 class ConnectionDropped(Event, frozen=True):
     level = "warning"
     template = "closed the connection from {peer}: {reason}"

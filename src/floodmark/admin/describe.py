@@ -101,6 +101,10 @@ def _partition(
     witness = led or next(iter(reports.values()), None)
     reasons = dict.fromkeys(listed.offline_replicas, "its broker is down")
     reasons |= {each.broker_id: each.reason for each in (witness.out_of_sync if witness else ())}
+    for broker, report in reports.items():
+        # A broker that cannot use its own log knows best why.
+        if report.end_offset < 0:
+            reasons |= {a.broker_id: a.reason for a in report.out_of_sync if a.broker_id == broker}
     is_offline = listed.leader_id < 0
     why_offline = witness.why_offline if witness else ""
     if set(replicas) <= set(listed.offline_replicas):

@@ -81,7 +81,7 @@ class SystemDisk:
 
     def remove(self, path: PurePath) -> None:
         with suppress(FileNotFoundError):
-            if os.path.isdir(path):
+            if os.path.isdir(path) and not os.path.islink(path):
                 shutil.rmtree(path)
             else:
                 os.unlink(path)

@@ -5,15 +5,17 @@ its newest checkpoint. The file is a CRC-32 (4 bytes, big-endian), then MessageP
 costs only time.
 """
 
+import re
 import zlib
 from pathlib import PurePath
 
 import msgspec
 
-from floodmark.host.files import read_file, replace_file
 from floodmark.host.interface import Disk
+from floodmark.log.origin import Origin
 from floodmark.log.producers import Producer
 from floodmark.log.segment import SegmentSummary, segment_path
+from floodmark.log.side_files import read_side_file, replace_side_file
 from floodmark.log.transactions import Transactions
 
 SUFFIX = ".checkpoint"
@@ -26,17 +28,18 @@ class Checkpoint(msgspec.Struct):
     epochs: list[tuple[int, int]]
     producers: dict[int, Producer]
     transactions: Transactions = msgspec.field(default_factory=Transactions)
+    origin: Origin | None = None  # A copy, in case `origin.json` is lost.
 
 
 def numbered_files(disk: Disk, directory: PurePath, suffix: str) -> list[int]:
     stems = (name.removesuffix(suffix) for name in disk.list(directory) if name.endswith(suffix))
-    return [int(stem) for stem in stems if len(stem) == 20 and stem.isdecimal()]
+    return [int(stem) for stem in stems if re.fullmatch("0[0-9]{19}", stem)]
 
 
 def save_checkpoint(disk: Disk, directory: PurePath, checkpoint: Checkpoint) -> None:
     body = msgspec.msgpack.encode(checkpoint)
     path = segment_path(directory, checkpoint.end_offset, SUFFIX)
-    replace_file(disk, path, zlib.crc32(body).to_bytes(4) + body)
+    replace_side_file(disk, path, zlib.crc32(body).to_bytes(4) + body)
     for offset in numbered_files(disk, directory, SUFFIX)[:-KEPT]:
         disk.remove(segment_path(directory, offset, SUFFIX))
 
@@ -49,7 +52,10 @@ def remove_checkpoints(disk: Disk, directory: PurePath) -> None:
 
 
 def load_checkpoint(disk: Disk, directory: PurePath, offset: int) -> Checkpoint | None:
-    data = read_file(disk, segment_path(directory, offset, SUFFIX)) or b""
+    data = read_side_file(disk, segment_path(directory, offset, SUFFIX))
     if len(data) <= 4 or zlib.crc32(data[4:]).to_bytes(4) != data[:4]:
         return None
-    return msgspec.msgpack.decode(data[4:], type=Checkpoint)
+    try:
+        return msgspec.msgpack.decode(data[4:], type=Checkpoint)
+    except msgspec.DecodeError:
+        return None

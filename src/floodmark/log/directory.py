@@ -1,6 +1,7 @@
 """A broker's data directory: its lock, its identity and the folders in it.
 
     floodmark.json          format version, cluster, broker and directory ids
+    floodmark.json.copy     the same, in case the first is damaged
     clean-stop.json         left by a clean stop: the process, and each log's end
     high-watermarks.json    a recent high watermark of each log
     <topic>-<partition>/    a log, with its topic's id in `partition.metadata`
@@ -16,14 +17,23 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from floodmark.errors import FloodmarkError
-from floodmark.host.files import read_file, replace_file, write_file
+from floodmark.host.files import file_size, replace_file, write_file
 from floodmark.host.interface import Host
+from floodmark.log.checkpoint import numbered_files
 from floodmark.log.segment import segment_path
+from floodmark.log.side_files import (
+    WRONG_FILE_ERRORS,
+    decode_json,
+    move_out_of_the_way,
+    read_side_file,
+    replace_side_file,
+)
 from floodmark.log.tails import SavedTails
 from floodmark.protocol.ids import id_from_text, id_text
 
 FORMAT_VERSION = 1
 _IDENTITY = "floodmark.json"
+_IDENTITY_COPY = "floodmark.json.copy"
 _CLEAN_STOP = "clean-stop.json"
 _HIGH_WATERMARKS = "high-watermarks.json"
 _TOPIC_ID = "partition.metadata"
@@ -60,6 +70,10 @@ class Folder(NamedTuple):
         return self.topic_id or b"", self.partition
 
 
+def _partition_metadata(folder: Folder) -> bytes:
+    return f"version: 0\ntopic_id: {id_text(folder.key[0])}".encode()
+
+
 class DataDirectory:
     def __init__(self, host: Host, path: PurePath, *, broker_id: int, new_id: str) -> None:
         """Lock the directory and check that it is this broker's; claim it if it is empty."""
@@ -68,8 +82,10 @@ class DataDirectory:
         self._clock = host.clock
         self.tails = SavedTails(disk, host.clock, path / "cut")
         disk.make_directory(path)
-        if not disk.exists(path / _IDENTITY):
+        if not any(disk.exists(path / name) for name in (_IDENTITY, _IDENTITY_COPY)):
             self._check_empty()
+        if self._is_directory(path / ".lock"):
+            move_out_of_the_way(disk, path / ".lock")
         try:
             # Held until the process ends, which is also when its last worker stops writing.
             self._lock = disk.lock(path / ".lock")
@@ -79,14 +95,27 @@ class DataDirectory:
                 "another directory."
             ) from None
         self.identity = self._claim(broker_id, new_id)
-        self.ignores_case = disk.exists(path / _IDENTITY.upper())
+        self.ignores_case = disk.exists(path / ".LOCK")
         disk.remove(path / "trash")
         for name in ("cut", "stray", "trash"):
+            if disk.exists(path / name) and not self._is_directory(path / name):
+                move_out_of_the_way(disk, path / name)
             disk.make_directory(path / name)
         disk.sync(path)
 
+    def _is_directory(self, path: PurePath) -> bool:
+        try:
+            self._disk.list(path)
+        except OSError as error:
+            if error.errno not in WRONG_FILE_ERRORS:
+                raise
+            return isinstance(error, PermissionError)
+        return True
+
     def _check_empty(self) -> None:
         names = self._disk.list(self.path)
+        if {"cut", "stray", "trash"} <= set(names):
+            raise self._lost_identity_error()
         harmless = ("lost+found", f"{_IDENTITY}.tmp")
         if found := [n for n in names if n not in harmless and not n.startswith(".")]:
             owner = "Apache Kafka's" if "meta.properties" in found else "another program's"
@@ -96,19 +125,17 @@ class DataDirectory:
             )
 
     def _claim(self, broker_id: int, new_id: str) -> Identity:
-        data = read_file(self._disk, self.path / _IDENTITY)
-        if data is None:
-            identity = Identity(FORMAT_VERSION, broker_id, new_id)
-            self._write(_IDENTITY, identity)
+        names = [
+            name for name in (_IDENTITY, _IDENTITY_COPY) if self._disk.exists(self.path / name)
+        ]
+        if not names:
+            fresh = Identity(FORMAT_VERSION, broker_id, new_id)
+            self._write(_IDENTITY, fresh)
             self._disk.sync(self.path.parent)
-            return identity
-        try:
-            identity = msgspec.json.decode(data, type=Identity)
-        except msgspec.DecodeError as error:
-            raise FloodmarkError(
-                f"{self.path / _IDENTITY} is damaged ({error}). Restore it, or point log.dirs at "
-                "an empty directory to copy the data again from the other replicas."
-            ) from None
+            return fresh
+        identity = next(filter(None, (self._read_if_whole(name, Identity) for name in names)), None)
+        if identity is None:
+            raise self._lost_identity_error()
         if identity.format > FORMAT_VERSION:
             raise FloodmarkError(
                 f"{self.path} has data format {identity.format}, and this Floodmark reads up to "
@@ -124,6 +151,19 @@ class DataDirectory:
             )
         return identity
 
+    def _lost_identity_error(self) -> FloodmarkError:
+        return FloodmarkError(
+            f"{self.path / _IDENTITY} is missing or damaged, and so is {_IDENTITY_COPY}, so "
+            "nothing says whose logs these are. If they are this broker's, write "
+            f'{{"format": {FORMAT_VERSION}, "directory_id": "ANY-NEW-NAME"}} into that file. If '
+            "not, point log.dirs at an empty directory."
+        )
+
+    def _save_identity(self, identity: Identity) -> None:
+        for name in (_IDENTITY, _IDENTITY_COPY):
+            if self._read_if_whole(name, Identity) != identity:
+                self._write(name, identity)
+
     def check_cluster(self, cluster_id: str, store: str) -> None:
         if self.identity.cluster_id not in ("", cluster_id):
             holds = f"holds cluster {cluster_id}" if cluster_id else "is empty"
@@ -137,7 +177,7 @@ class DataDirectory:
         """Call once registered, before any log changes."""
         if not self.identity.cluster_id:
             self.identity = msgspec.structs.replace(self.identity, cluster_id=cluster_id)
-            self._write(_IDENTITY, self.identity)
+        self._save_identity(self.identity)
         # The marker names the process before this one, so it already vouches for nothing.
         self._disk.remove(self.path / _CLEAN_STOP)
 
@@ -154,17 +194,37 @@ class DataDirectory:
         self._write(_HIGH_WATERMARKS, marks)
 
     def folders(self) -> list[Folder]:
+        """The directories that are named like a partition's. Anything else is left alone."""
         return [
             Folder(self.path / name, self._topic_id_in(self.path / name), int(match[1]))
             for name in self._disk.list(self.path)
             if (match := re.fullmatch(r"[A-Za-z0-9._-]+-([0-9]+)", name))
+            and self._is_directory(self.path / name)
         ]
 
     def _topic_id_in(self, path: PurePath) -> bytes | None:
-        stored = re.search(
-            rb"topic_id: ([\w-]{22})", read_file(self._disk, path / _TOPIC_ID) or b""
-        )
+        stored = re.search(rb"topic_id: ([\w-]{22})", read_side_file(self._disk, path / _TOPIC_ID))
         return id_from_text(stored[1].decode()) if stored else None
+
+    def write_topic_id(self, folder: Folder) -> None:
+        replace_side_file(self._disk, folder.path / _TOPIC_ID, _partition_metadata(folder))
+
+    def has_exact_name(self, folder: Folder) -> bool:
+        """False if the file system takes another partition's folder for it, ignoring case."""
+        return folder.path.name in self._disk.list(self.path)
+
+    def may_hold_records(self, folder: Folder) -> bool:
+        try:
+            bases = numbered_files(self._disk, folder.path, ".log")
+            return any(b or file_size(self._disk, segment_path(folder.path, b)) for b in bases)
+        except OSError as error:
+            if error.errno not in WRONG_FILE_ERRORS:
+                raise
+            return not isinstance(error, NotADirectoryError) and self._disk.exists(folder.path)
+
+    def is_present(self) -> bool:
+        """False if the directory as a whole has gone, as when its disk is unplugged."""
+        return self._disk.exists(self.path / ".lock")
 
     def holds(self, folder: Folder) -> bool:
         return self._disk.exists(folder.path) and self._topic_id_in(folder.path) == folder.topic_id
@@ -178,19 +238,19 @@ class DataDirectory:
     def create_folders(self, folders: list[Folder]) -> None:
         """A folder appears with its id or not at all, so no log is taken for another topic's.
 
-        Each step is done for all, so that the file system can commit them together.
+        Each step is done for all, so that the file system can commit them together. A folder is
+        left out if another log has its name.
         """
         disk, drafts = self._disk, {}
-        for path, (topic_id, partition) in ((each.path, each.key) for each in folders):
+        for folder in folders:
+            path, (topic_id, partition) = folder.path, folder.key
             if disk.exists(path):
-                raise FloodmarkError(
-                    f"{path} exists already. Start the broker again. If two topics differ only in "
-                    "letter case, it needs a file system that tells them apart."
-                )
+                if self._topic_id_in(path) or self.may_hold_records(folder):
+                    continue
+                self.set_aside(folder)
             drafts[path] = draft = self.path / "trash" / f"new-{id_text(topic_id)}-{partition}"
             disk.make_directory(draft)
-            text = f"version: 0\ntopic_id: {id_text(topic_id)}"
-            write_file(disk, draft / _TOPIC_ID, text.encode())
+            write_file(disk, draft / _TOPIC_ID, _partition_metadata(folder))
             write_file(disk, segment_path(draft, 0), b"")
         for draft in drafts.values():
             disk.sync(draft / _TOPIC_ID)
@@ -216,11 +276,8 @@ class DataDirectory:
         return target
 
     def _write(self, name: str, value: object) -> None:
-        replace_file(self._disk, self.path / name, msgspec.json.encode(value))
+        replace_side_file(self._disk, self.path / name, msgspec.json.encode(value))
 
     def _read_if_whole(self, name: str, shape: type[T]) -> T | None:
         """For files whose absence is safe."""
-        try:
-            return msgspec.json.decode(read_file(self._disk, self.path / name) or b"", type=shape)
-        except msgspec.DecodeError:
-            return None
+        return decode_json(read_side_file(self._disk, self.path / name), shape)

@@ -37,7 +37,12 @@ class Flush:
             for producer_id, producer in log.producers.by_id.items()
         }
         return Checkpoint(
-            log.end_offset, summaries, list(log.epochs.starts), producers, log.transactions.copy()
+            log.end_offset,
+            summaries,
+            list(log.epochs.starts),
+            producers,
+            log.transactions.copy(),
+            log.origin,
         )
 
     def run(self) -> None:

@@ -57,6 +57,9 @@ class Log:
         self.durable_offset = start.end_offset
         self.fresh_from = start.end_offset  # Only just checked and written, so still in memory.
         self.was_cut_short = False  # On opening, because of damage.
+        self.has_new_gap = False  # Opening it found that segments from its middle are gone.
+        self.findings: list[str] = []  # What opening it found changed by hand, for the operator.
+        self.compacted_through = 0  # The end of the last batch seen on opening that lacks records.
         self.batches_since_checkpoint = 0
         self.checkpoint_is_stale = False
         self._open_old: dict[int, Segment] = {}  # Least recently used first.
@@ -64,6 +67,18 @@ class Log:
     @property
     def size(self) -> int:
         return sum(segment.summary.size for segment in self.segments)
+
+    @property
+    def lacks_oldest_segments(self) -> bool:
+        """True if it starts where it does only because somebody removed files."""
+        return self.origin.missing_from is not None and self.start_offset == self.origin.first_base
+
+    @property
+    def missing_ranges(self) -> list[tuple[int, int]]:
+        """The (first, end) offsets at which a replica that has kept its files would have more."""
+        start = self.start_offset
+        before_start = [(start - 1, start)] if self.lacks_oldest_segments else []
+        return before_start + [(max(a, start), b) for a, b in self.origin.gaps if b > start]
 
     def segments_with_ends(self) -> list[tuple[Segment, int]]:
         ends = [*(segment.base_offset for segment in self.segments[1:]), self.end_offset]

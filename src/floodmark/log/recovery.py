@@ -4,9 +4,10 @@ A cut ends by opening the log afresh, so derived state cannot remember a record 
 crash at any step leaves a prefix of the old log.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from copy import deepcopy
+from itertools import chain, islice
 from pathlib import PurePath
 
 from msgspec.structs import replace
@@ -16,9 +17,18 @@ from floodmark.host.files import file_size
 from floodmark.host.interface import Disk
 from floodmark.log import checkpoint
 from floodmark.log.checkpoint import Checkpoint, load_checkpoint, numbered_files, remove_checkpoints
+from floodmark.log.epochs import EpochTable
 from floodmark.log.log import Log
-from floodmark.log.origin import Origin, load_origin, save_origin
+from floodmark.log.missing_segments import (
+    UnusableLogError,
+    contradicts_segments,
+    fill_gap,
+    find_gap_end,
+    fit_origin_to_segments,
+)
+from floodmark.log.origin import ORIGIN_FILE, Origin, read_origin, save_origin
 from floodmark.log.segment import DamageError, SegmentSummary, remove_segments, segment_path
+from floodmark.log.side_files import move_out_of_the_way
 from floodmark.protocol.batch import HEADER_BYTES, is_intact, read_header
 
 _READ_BYTES = 1 << 20
@@ -27,21 +37,48 @@ _READ_BYTES = 1 << 20
 SaveTail = Callable[[int, list[tuple[PurePath, int]]], None]
 
 
-def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged: SaveTail) -> Log:
-    """Keep the longest run of whole, consecutive batches. All of it is durable on return."""
-    origin = load_origin(disk, directory)
-    if origin.starting_afresh:
-        origin = _clear(disk, directory, origin)
-    disk.open(segment_path(directory, origin.first_base), create=True).close()
-    bases = numbered_files(disk, directory, ".log")
-    sizes = {base: file_size(disk, segment_path(directory, base)) for base in bases}
-    log = Log(disk, directory, config, _usable_checkpoint(disk, directory, origin, sizes), origin)
-    checked_from = len(log.segments) - 1
+def open_log(
+    disk: Disk,
+    directory: PurePath,
+    config: TopicConfig,
+    save_damaged: SaveTail,
+    *,
+    can_fetch_again: bool = False,
+) -> Log:
+    """Keep the longest run of whole, consecutive batches. All of it is durable on return.
+
+    Raises `UnusableLogError`, unless `can_fetch_again` says that a leader has what is cut instead.
+    """
+    stored = read_origin(disk, directory)
+    if stored and stored.starting_afresh:
+        stored = _clear(disk, directory, stored)
+    sizes = _segment_sizes(disk, directory)
+    newest = next(_checkpoints(disk, directory), None)
+    origin, findings = _recover_origin(disk, directory, stored, sizes, newest)
+    if origin.first_base not in sizes:
+        disk.open(segment_path(directory, origin.first_base), create=True).close()
+        sizes[origin.first_base] = 0
+    # Without an origin, only the batches can tell how far compaction has come.
+    has_origin = bool(stored or (newest and newest.origin))
+    must_scan = config.compact and not has_origin
+    start = None if must_scan else _usable_checkpoint(disk, directory, origin, sizes, newest)
+    log = Log(disk, directory, config, start or _empty_checkpoint(origin), origin)
+    log.findings, checked_from = findings, len(log.segments) - 1
     try:
-        _scan(log, sizes)
+        _scan(log, sizes, newest)
     except DamageError:
         # An index had to be rebuilt, and met damage in what the checkpoint vouched for.
         return _check_whole(log, save_damaged)
+    except UnusableLogError:
+        if not can_fetch_again:
+            raise
+    finally:
+        log.close()
+    # Once the log has grown again, a checkpoint that does not fit it now would seem to.
+    _remove_checkpoints_after(disk, directory, start.end_offset if start else -1)
+    if log.compacted_through and not has_origin:
+        _assume_compacted(log)
+    bases = sorted(sizes)
     if len(log.segments) > 1 and log.segments[-1].summary.size == 0:
         log.segments.pop().release()  # Other replicas may not roll here.
     last, used = log.segments[-1].summary, {segment.base_offset for segment in log.segments}
@@ -61,6 +98,46 @@ def open_log(disk: Disk, directory: PurePath, config: TopicConfig, save_damaged:
     log.durable_offset = log.fresh_from = log.end_offset
     log.close()
     return log
+
+
+def _segment_sizes(disk: Disk, directory: PurePath) -> dict[int, int]:
+    sizes = {}
+    for base in numbered_files(disk, directory, ".log"):
+        try:
+            sizes[base] = file_size(disk, segment_path(directory, base))
+        except IsADirectoryError:
+            move_out_of_the_way(disk, segment_path(directory, base))
+    return sizes
+
+
+def _recover_origin(
+    disk: Disk,
+    directory: PurePath,
+    stored: Origin | None,
+    sizes: dict[int, int],
+    newest: Checkpoint | None,
+) -> tuple[Origin, list[str]]:
+    """The origin, which is on disk on return, and what an operator should be told of it."""
+    copies = (stored, newest.origin if newest else None)
+    known = next((o for o in copies if o and not contradicts_segments(o, sizes)), Origin())
+    origin = fit_origin_to_segments(disk, directory, known, sizes, newest)
+    findings = []
+    if known is not stored and (known != Origin() or disk.exists(directory / ORIGIN_FILE)):
+        findings.append(f"{ORIGIN_FILE} was missing or damaged, and has been rebuilt")
+    if origin.first_base != known.first_base:
+        change = "are gone" if origin.first_base > known.first_base else "are back"
+        findings.append(f"its oldest segments {change}, so it starts at {origin.start_offset}")
+    if findings:
+        save_origin(disk, directory, origin)
+    return origin, findings
+
+
+def _assume_compacted(log: Log) -> None:
+    """For a log whose origin is lost: any record that is gone may have been a tombstone."""
+    through = log.compacted_through
+    displaced = max(log.origin.displaced_through, through)
+    log.origin = replace(log.origin, purged_through=through, displaced_through=displaced)
+    save_origin(log.disk, log.directory, log.origin)
 
 
 def _with_paths(directory: PurePath, rest: list[tuple[int, int]]) -> list[tuple[PurePath, int]]:
@@ -110,9 +187,7 @@ def cut_log(log: Log, offset: int, save: SaveTail) -> Log:
     save(first, _with_paths(directory, rest))
     if is_too_deep:
         return restart_log(log, Origin(), save)
-    for covered in numbered_files(disk, directory, checkpoint.SUFFIX):
-        if covered > first:
-            disk.remove(segment_path(directory, covered, checkpoint.SUFFIX))
+    _remove_checkpoints_after(disk, directory, first)
     _drop(disk, directory, rest)
     return open_log(disk, directory, log.config, save)
 
@@ -134,7 +209,8 @@ def _clear(disk: Disk, directory: PurePath, origin: Origin) -> Origin:
 def _fit_origin(log: Log) -> None:
     """Power loss or damage can leave a log shorter than its origin assumes."""
     origin, end = log.origin, log.end_offset
-    if max(origin.start_offset, origin.cleaned_through, origin.displaced_through) > end:
+    marks = (origin.start_offset, origin.cleaned_through, origin.displaced_through)
+    if max(*marks, *(gap_end for _, gap_end in origin.gaps)) > end:
         log.start_offset = min(origin.start_offset, end)
         log.origin = replace(
             origin,
@@ -142,38 +218,67 @@ def _fit_origin(log: Log) -> None:
             cleaned_through=min(origin.cleaned_through, end),
             displaced_through=min(origin.displaced_through, end),
             tombstones_seen=tuple((min(at, end), since) for at, since in origin.tombstones_seen),
+            gaps=tuple((first, min(at, end)) for first, at in origin.gaps if first < end),
         )
         save_origin(log.disk, log.directory, log.origin)
 
 
-def _usable_checkpoint(
-    disk: Disk, directory: PurePath, origin: Origin, sizes: dict[int, int]
-) -> Checkpoint:
+def _checkpoints(disk: Disk, directory: PurePath) -> Iterator[Checkpoint]:
+    """Those that can be read, newest first."""
     for offset in reversed(numbered_files(disk, directory, checkpoint.SUFFIX)):
-        found = load_checkpoint(disk, directory, offset)
-        if found is not None:
-            found.segments = [s for s in found.segments if s.base_offset >= origin.first_base]
-            if found.segments and _fits(found, sizes):
-                return found
-        # Once the log has grown again, it would seem to fit.
-        disk.remove(segment_path(directory, offset, checkpoint.SUFFIX))
+        if (found := load_checkpoint(disk, directory, offset)) and found.end_offset == offset:
+            yield found
+
+
+def _usable_checkpoint(
+    disk: Disk,
+    directory: PurePath,
+    origin: Origin,
+    sizes: dict[int, int],
+    newest: Checkpoint | None,
+) -> Checkpoint | None:
+    older = islice(_checkpoints(disk, directory), 1, None)
+    for found in chain([newest], older) if newest else ():
+        kept = [each for each in found.segments if each.base_offset >= origin.first_base]
+        if kept and kept[0].base_offset == origin.first_base and _fits(kept, sizes):
+            return replace(found, segments=kept, epochs=list(found.epochs))
+    return None
+
+
+def _empty_checkpoint(origin: Origin) -> Checkpoint:
     base = origin.first_base
     return Checkpoint(base, [SegmentSummary(base)], list(origin.epochs), deepcopy(origin.producers))
 
 
-def _fits(found: Checkpoint, sizes: dict[int, int]) -> bool:
-    *closed, active = found.segments
+def _remove_checkpoints_after(disk: Disk, directory: PurePath, offset: int) -> None:
+    later = [each for each in numbered_files(disk, directory, checkpoint.SUFFIX) if each > offset]
+    for each in later:
+        disk.remove(segment_path(directory, each, checkpoint.SUFFIX))
+    if later:
+        # If one came back after a power loss, a half-done cut would look like a removed segment.
+        disk.sync(directory)
+
+
+def _fits(segments: list[SegmentSummary], sizes: dict[int, int]) -> bool:
+    *closed, active = segments
     return (
         all(sizes.get(summary.base_offset) == summary.size for summary in closed)
         and sizes.get(active.base_offset, -1) >= active.size
     )
 
 
-def _scan(log: Log, sizes: dict[int, int]) -> None:
+def _scan(log: Log, sizes: dict[int, int], newest: Checkpoint | None) -> None:
     while _scan_active_segment(log, sizes[log.segments[-1].base_offset]):
-        if log.end_offset == log.segments[-1].base_offset or log.end_offset not in sizes:
+        first = log.end_offset
+        if not sizes.get(first) and newest and (gap_end := find_gap_end(log, sizes, newest)):
+            log.segments[-1].release()
+            sizes[first] = fill_gap(log, gap_end, EpochTable(newest.epochs))
+            log.has_new_gap = True
+            log.findings.append(f"the segments with offsets {first} to {gap_end - 1} are gone")
+        elif first == log.segments[-1].base_offset or first not in sizes:
             return
-        log.add_segment()
+        if first != log.segments[-1].base_offset:
+            log.add_segment()
 
 
 def _scan_active_segment(log: Log, size: int) -> bool:
@@ -201,6 +306,8 @@ def _scan_active_segment(log: Log, size: int) -> bool:
         ):
             return False
         log.note(read(position, header.size), header)
+        if header.record_count <= header.last_offset_delta:
+            log.compacted_through = header.next_offset
     return True
 
 

@@ -43,4 +43,6 @@ def origin_at_start(log: Log) -> Origin:
         first_base=base,
         epochs=tuple(each for each in log.epochs.starts if each[1] < base)[-REMEMBERED_EPOCHS:],
         producers=producers,
+        missing_from=None,
+        gaps=tuple(each for each in log.origin.gaps if each[1] > log.start_offset),
     )

@@ -7,9 +7,9 @@ from pathlib import PurePath
 
 import msgspec
 
-from floodmark.host.files import read_file, write_file
 from floodmark.host.interface import Bytes, Disk, File
 from floodmark.log.index import SegmentIndex
+from floodmark.log.side_files import read_side_file, write_side_file
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 
 _SCAN_BYTES = 4096 + HEADER_BYTES  # Reaches from one index entry to the next in one read.
@@ -137,14 +137,14 @@ class Segment:
 
     def save_index(self, index: SegmentIndex, lengths: tuple[int, int]) -> tuple[int, int, int]:
         offsets, times = index.encode(lengths)
-        write_file(self._disk, self.path.with_suffix(".index"), offsets)
-        write_file(self._disk, self.path.with_suffix(".timeindex"), times)
+        write_side_file(self._disk, self.path.with_suffix(".index"), offsets)
+        write_side_file(self._disk, self.path.with_suffix(".timeindex"), times)
         return len(offsets), len(times), zlib.crc32(offsets + times)
 
     def _load_index(self) -> SegmentIndex | None:
         offset_bytes, time_bytes, _ = self.summary.saved_index
-        offsets = (read_file(self._disk, self.path.with_suffix(".index")) or b"")[:offset_bytes]
-        times = (read_file(self._disk, self.path.with_suffix(".timeindex")) or b"")[:time_bytes]
+        offsets = read_side_file(self._disk, self.path.with_suffix(".index"))[:offset_bytes]
+        times = read_side_file(self._disk, self.path.with_suffix(".timeindex"))[:time_bytes]
         if (len(offsets), len(times), zlib.crc32(offsets + times)) != self.summary.saved_index:
             return None
         return SegmentIndex.decode(offsets, times)

@@ -5,20 +5,23 @@ that Kafka's dump tool reads, and then `tail.json`, which says where they came f
 file, `filed`, follows once the ledger lists them.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import PurePath
 
 import msgspec
 
-from floodmark.host.files import file_size, read_file, replace_file, write_file
+from floodmark.host.files import file_size, replace_file, write_file
 from floodmark.host.interface import Clock, Disk
 from floodmark.log.segment import Segment, SegmentSummary, segment_path
+from floodmark.log.side_files import decode_json, read_side_file
 from floodmark.protocol.batch import BatchHeader
 
 FORKED = "may hold committed records"
 DAMAGED = "torn or damaged"  # Such a tail may not hold batches at all, so it is never filed.
 _COPY_BYTES = 1 << 20
+_FOLDER_NAME = re.compile(r"[0-9]{15}-[\w-]{22}-[0-9]+-[0-9]+")
 
 
 class Tail(msgspec.Struct, frozen=True):
@@ -69,8 +72,19 @@ class SavedTails:
 
     def survey(self) -> tuple[frozenset[str], dict[str, Tail]]:
         """The names of all, and those that the ledger has yet to hear of."""
-        names = self._disk.list(self._directory)
+        names = self._names()
         return frozenset(names), {name: tail for name in names if (tail := self._unfiled(name))}
+
+    def _names(self) -> list[str]:
+        """Oldest first. Anything else in the directory is not the broker's to read or remove."""
+        return list(filter(_FOLDER_NAME.fullmatch, self._disk.list(self._directory)))
+
+    def _size(self, folder: PurePath) -> int:
+        total = 0
+        for name in self._disk.list(folder):
+            with suppress(IsADirectoryError, PermissionError):
+                total += file_size(self._disk, folder / name)
+        return total
 
     def _unfiled(self, name: str) -> Tail | None:
         tail = None if self._disk.exists(self._directory / name / "filed") else self._label(name)
@@ -80,10 +94,7 @@ class SavedTails:
         return (tail := self._label(name)) is not None and tail.cause == FORKED
 
     def _label(self, name: str) -> Tail | None:
-        with suppress(msgspec.DecodeError, NotADirectoryError):
-            text = read_file(self._disk, self._directory / name / "tail.json")
-            return msgspec.json.decode(text or b"", type=Tail)
-        return None
+        return decode_json(read_side_file(self._disk, self._directory / name / "tail.json"), Tail)
 
     def mark_filed(self, name: str) -> None:
         write_file(self._disk, self._directory / name / "filed", b"")
@@ -111,13 +122,13 @@ class SavedTails:
         expired = []
         total = 0
         oldest_kept = f"{self._clock.wall_ms() - max_age_ms:015}"
-        newest_first = reversed(self._disk.list(self._directory))
+        newest_first = reversed(self._names())
         for rank, name in enumerate(sorted(newest_first, key=self._is_forked, reverse=True)):
             folder = self._directory / name
             if not self._disk.exists(folder / "tail.json") and name >= oldest_kept:
                 continue  # It may still be being written.
             if name >= oldest_kept:
-                total += sum(file_size(self._disk, folder / f) for f in self._disk.list(folder))
+                total += self._size(folder)
             is_due = name < oldest_kept or (rank > 0 and total > max_bytes)
             if is_due and not self._unfiled(name):
                 self._disk.remove(folder)

@@ -7,18 +7,21 @@ when it returns.
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 
 from floodmark.config.topic import TopicConfig
 from floodmark.log.directory import Folder
 from floodmark.log.log import Log
+from floodmark.log.missing_segments import UnusableLogError
 from floodmark.replication.context import Context
 from floodmark.replication.replica import Failure, Replica
 from floodmark.replication.storage import Storage
 from floodmark.replication.volumes import Volume
 
 CREATED_TOGETHER = 64
+REOPEN_BACKOFF_FACTOR = 10
 
 
 def failure_of(volume: Volume) -> Failure:
@@ -71,7 +74,10 @@ class Folders:
                 if needed := [each for each in here if not (each.failure or each.log)]:
                     await storage.create([each.folder for each in needed])
                 for replica in needed:
-                    replica.attach(await storage.open(replica.folder, replica.config), 0)
+                    try:
+                        replica.attach(await storage.open(replica.folder, replica.config), 0)
+                    except UnusableLogError as error:
+                        replica.wait_for_operator(str(error))
 
     def remove(self, replica: Replica) -> None:
         async def remove() -> None:
@@ -94,8 +100,9 @@ class Folders:
         with self._volumes.guard(volume):
             if log is None and await storage.exists(folder):
                 if has_moved and folder.topic_id in image.topics:
-                    log = await storage.open(folder, TopicConfig.resolve())
-                else:
+                    with suppress(UnusableLogError):
+                        log = await storage.open(folder, TopicConfig.resolve())
+                if log is None:
                     await storage.discard(folder)
             if log:
                 await storage.retire(folder, log)
@@ -113,4 +120,15 @@ class Folders:
             self.clear(folder, has_moved=has_moved)
 
     def reopen(self, replica: Replica) -> None:
-        self._in_turn(replica.reopen)
+        clock = self._context.host.clock
+
+        async def reopen() -> None:
+            started_ms = clock.monotonic_ms()
+            await replica.reopen()
+            if replica.failure and replica.failure.needs_operator:
+                # An attempt may read the whole log, and the operator may be hours away.
+                now_ms = clock.monotonic_ms()
+                replica.next_reopen_ms = now_ms + (now_ms - started_ms) * REOPEN_BACKOFF_FACTOR
+
+        if clock.monotonic_ms() >= replica.next_reopen_ms:
+            self._in_turn(reopen)

@@ -15,6 +15,7 @@ from floodmark.replication.context import Context
 from floodmark.replication.fetcher import Fetcher
 from floodmark.replication.folders import Folders, failure_of
 from floodmark.replication.leader import Leader
+from floodmark.replication.missing_records import MissingRecords
 from floodmark.replication.proposer import Proposer
 from floodmark.replication.repair import Repairs
 from floodmark.replication.replica import Replica
@@ -38,6 +39,7 @@ class ReplicaManager:
         self.volumes = storage.volumes
         self.volumes.on_failure = self._fail_volume
         self.repairs = Repairs(context)
+        self._missing_records = MissingRecords(context)
         self._folders = Folders(context, storage)
         self.wait_for_folders = self._folders.wait
         self._context = context
@@ -75,7 +77,12 @@ class ReplicaManager:
         self._is_starting = False
         for duty in (self._proposer.run, self._check_leaders, self._save_marks, self._expire):
             spawn(duty())
-        for duty in (self._bookkeeper.run, self.repairs.run, self._recover):
+        for duty in (
+            self._bookkeeper.run,
+            self.repairs.run,
+            self._missing_records.run,
+            self._recover,
+        ):
             spawn(duty())
         if self._context.config.scrub_bytes_per_second:
             spawn(self.repairs.scrub(self.replicas))
@@ -162,6 +169,8 @@ class ReplicaManager:
             replica.fail(failure_of(volume))
         if log:
             replica.attach(log, self._found.high_watermarks.pop(key, 0))
+        elif reason := self._found.unusable.pop(key, None):
+            replica.wait_for_operator(reason)
         else:
             self._folders.create(replica)
         return replica
@@ -203,6 +212,7 @@ class ReplicaManager:
                 await self.wait_for_folders()
 
     def _route(self, replica: Replica) -> None:
+        self._missing_records.notice(replica)
         source = replica.source
         fetcher = None if source is None else self._fetcher(source)
         if (old := self._fetching.pop(replica, None)) and old is not fetcher:
@@ -296,7 +306,12 @@ class ReplicaManager:
 
     async def mark_clean_stop(self, incarnation: str) -> bool:
         """Call after `close_logs`. After a disk error nothing may be vouched for."""
-        if not self.volumes.are_all_usable or any(each.failure for each in self.replicas()):
+        # A replica that the cluster already distrusts need not cast doubt on the others.
+        is_any_in_doubt = any(
+            each.failure and (each.failure.intact or not each.is_known_failed)
+            for each in self.replicas()
+        )
+        if not self.volumes.are_all_usable or is_any_in_doubt:
             return False
         marker = CleanStop(incarnation, self._final_ends)
         for directory in self.volumes.directories:

@@ -19,6 +19,7 @@ from floodmark.host.interface import Timer
 from floodmark.log.directory import Folder
 from floodmark.log.flush import Flush
 from floodmark.log.log import Log
+from floodmark.log.missing_segments import UnusableLogError
 from floodmark.log.origin import Origin
 from floodmark.log.segment import DamageError
 from floodmark.log.tails import FORKED
@@ -49,6 +50,7 @@ class Failure(NamedTuple):
     reason: str
     intact: bool
     start_afresh: bool = False
+    needs_operator: bool = False
 
 
 DAMAGED_LOG = Failure("its log is damaged", intact=False, start_afresh=True)
@@ -82,6 +84,7 @@ class Replica:
         self._on_change = on_change
         self._on_damage = on_damage
         self.failure: Failure | None = None
+        self.next_reopen_ms = 0
         self._min_isr = 1
         self._high_watermark = 0  # While not leading.
         self._announced_epoch = -1
@@ -119,7 +122,7 @@ class Replica:
 
     def attach(self, log: Log, high_watermark: int) -> None:
         is_trusted = self._me in (*self.state.isr, *self.state.eligible)
-        if is_trusted and log.end_offset < high_watermark:
+        if is_trusted and (log.end_offset < high_watermark or log.has_new_gap):
             self.fail(Failure("its log has lost committed records", intact=False))
         if self.failure:
             log.close()
@@ -237,10 +240,22 @@ class Replica:
                 yield
             except DamageError:
                 self.fail(DAMAGED_LOG)
+            except UnusableLogError as error:
+                self.wait_for_operator(str(error))
+
+    def wait_for_operator(self, reason: str) -> None:
+        """Leave the log as it is, and try it again from time to time."""
+        failure = Failure(reason, intact=False, needs_operator=True)
+        if failure != self.failure:
+            self._context.emit(events.LogUnusable(self.name, reason))
+            self.failure = None  # The newest reason is the one to act on.
+            self.fail(failure)
 
     def storage_failed(self, error: OSError) -> None:
         if isinstance(error, DamageError):
             self._on_damage(self, error.base_offset)
+        elif self._storage.is_fault_of(self.folder, error):
+            self.fail(Failure(f"its files were changed while in use ({error})", intact=False))
         else:
             self._storage.volumes.fail(self._storage.volume_of(self.folder), error)
 
@@ -262,7 +277,7 @@ class Replica:
     def _report_health(self) -> list[Record]:
         if not self.failure:
             return [RestoreReplica(*self.key, self._me)] if self.log else []
-        reason, intact, _ = self.failure
+        reason, intact = self.failure.reason, self.failure.intact
         return [] if self.is_known_failed else [FailReplica(*self.key, self._me, intact, reason)]
 
     @property
@@ -289,7 +304,7 @@ class Replica:
                 return
             with self._replacing_log():
                 if not await storage.exists(folder):
-                    await storage.create([folder])
+                    await storage.create_again(folder)
                 log = await storage.open(folder, self.config)
                 if failure.start_afresh and self.is_dispensable:
                     self._context.emit(events.StartedAfresh(self.name, 0, failure.reason))

@@ -1,10 +1,14 @@
 """What a starting broker finds on its disk, and how far it can vouch for it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from floodmark.config.topic import TopicConfig
+from floodmark.events import LogFilesChanged
 from floodmark.log.directory import CleanStop, Folder, HighWatermark
 from floodmark.log.log import Log
+from floodmark.log.missing_segments import UnusableLogError
 from floodmark.metadata.ledger import Key
 from floodmark.metadata.model import BrokerInfo
 from floodmark.replication.context import Context
@@ -19,7 +23,8 @@ class Found:
     logs: dict[Key, Log] = field(default_factory=dict)
     high_watermarks: dict[Key, int] = field(default_factory=dict)
     unknown: list[Folder] = field(default_factory=list)
-    unopened: dict[Key, Folder] = field(default_factory=dict)  # Their directory failed.
+    unopened: dict[Key, Folder] = field(default_factory=dict)  # Their directory failed, or:
+    unusable: dict[Key, str] = field(default_factory=dict)  # Why they wait for an operator.
     shortened: dict[Key, None] = field(default_factory=dict)  # A mere crash does not explain it.
 
     def vouch(self, last: BrokerInfo | None) -> tuple[bool, tuple[Key, ...]]:
@@ -46,16 +51,54 @@ async def find_logs(context: Context, storage: Storage) -> Found:
         with volumes.guard(volume):
             found.clean_stops += filter(None, [await run(volume.directory.read_clean_stop)])
             marks = await run(volume.directory.read_high_watermarks)
+            held = {(mark.topic_id, mark.partition) for mark in marks}
+            if len(context.config.log_dirs) == 1:  # A marker lists the logs of all directories.
+                held |= {each[:2] for marker in found.clean_stops for each in marker.log_ends}
             for folder in await run(volume.directory.folders):
-                await _take_folder(context, storage, folder, found)
+                if identified := await _identify(context, storage, folder, held):
+                    await _take_folder(context, storage, identified, found)
             for mark in marks:
                 log = found.logs.get(key := (mark.topic_id, mark.partition))
                 if log and log.directory.parent == volume.path:
                     found.high_watermarks[key] = _still_committed(log, mark)
                     if log.end_offset < mark.offset and log.epochs.last_epoch <= mark.epoch:
                         found.shortened[key] = None
-    found.shortened |= {key: None for key, log in found.logs.items() if log.was_cut_short}
+    for key in [key for key in found.unusable if key in found.logs]:
+        del found.unusable[key]  # Another directory has this replica's log.
+        found.unknown.append(found.unopened.pop(key)._replace(topic_id=None))
+    found.shortened |= dict.fromkeys(found.unusable)
+    found.shortened |= {
+        key: None for key, log in found.logs.items() if log.was_cut_short or log.has_new_gap
+    }
     return found
+
+
+async def _identify(
+    context: Context, storage: Storage, folder: Folder, held: set[Key]
+) -> Folder | None:
+    """The folder with the id of the topic that it is taken for, or None if it is no log at all.
+
+    `held` has the partitions that the directory's own files say that it holds.
+    """
+    image, run = context.journal.image, context.host.workers.run
+    directory = storage.volume_of(folder).directory
+    topic = image.topics_by_name.get(folder.path.name.removesuffix(f"-{folder.partition}"))
+    if topic and folder.topic_id == topic.id:
+        return folder
+    expected = folder._replace(topic_id=topic.id if topic else None)
+    if folder.topic_id is not None:
+        # If the ids disagree, opening the log fails, and neither erases it nor replaces it.
+        return expected if expected.key in held else folder
+    if not await run(partial(directory.may_hold_records, folder)):
+        return None
+    # An earlier topic of this name would have left a folder that looks the same.
+    is_first_of_its_name = not (image.deleted_topics or image.era)
+    if topic and (expected.key in held or is_first_of_its_name):
+        with suppress(PermissionError):
+            await run(partial(directory.write_topic_id, expected))
+            finding = "partition.metadata was missing or damaged, and has been rebuilt"
+            context.emit(LogFilesChanged(folder.path.name, finding))
+    return expected
 
 
 async def _take_folder(context: Context, storage: Storage, folder: Folder, found: Found) -> None:
@@ -71,7 +114,10 @@ async def _take_folder(context: Context, storage: Storage, folder: Folder, found
     settings = TopicConfig.resolve(*image.config_layers(topic), context.config.topic_defaults)
     if not volume.trouble:
         with storage.volumes.guard(volume):
-            _keep_newer(await storage.open(folder, settings), folder, found)
+            try:
+                _keep_newer(await storage.open(folder, settings), folder, found)
+            except UnusableLogError as error:
+                found.unopened[folder.key], found.unusable[folder.key] = folder, str(error)
     if volume.trouble and folder.key not in found.logs:
         found.unopened[folder.key] = folder
 

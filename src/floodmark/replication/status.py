@@ -14,7 +14,7 @@ def why_out_of_sync(
     if info.fenced:
         return f"its broker is down: {info.fenced}"
     if info.id in state.failed:
-        return "its disk is full or has failed; see that broker's log"
+        return "its broker cannot use its log; see that broker's own log"
     if info.stopping:
         return "its broker is stopping"
     if leader is None:

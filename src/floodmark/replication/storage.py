@@ -11,12 +11,15 @@ from floodmark.config.topic import TopicConfig
 from floodmark.host.tasks import Wakeup
 from floodmark.log.directory import DataDirectory, Folder
 from floodmark.log.log import Log
+from floodmark.log.missing_segments import UnusableLogError
 from floodmark.log.origin import Origin, save_origin
 from floodmark.log.recovery import SaveTail, copy_tail, cut_empties, cut_log, open_log, restart_log
 from floodmark.log.retention import origin_at_start
 from floodmark.log.segment import DamageError, remove_segments
+from floodmark.log.side_files import WRONG_FILE_ERRORS
 from floodmark.log.tails import DAMAGED, FORKED, Tail
 from floodmark.metadata.ledger import Key, Span, first_disowned
+from floodmark.metadata.model import NO_LEADER
 from floodmark.protocol.ids import id_text
 from floodmark.replication.context import Context
 from floodmark.replication.volumes import Volume, Volumes
@@ -31,8 +34,40 @@ class Storage:
         self.tails_changed = Wakeup(context.host.clock)
 
     async def open(self, folder: Folder, config: TopicConfig) -> Log:
-        opening = partial(open_log, self._context.host.disk, folder.path, config)
-        return await self._saving_tails(folder, DAMAGED, opening)
+        """Raises `UnusableLogError` if the fault lies with this folder, and not with the disk."""
+        if not await self.exists(folder):
+            raise UnusableLogError(
+                f"{folder.path}/partition.metadata does not name this topic, so the log may be "
+                f"another topic's. If it is this one's, write 'topic_id: {id_text(folder.key[0])}' "
+                "into that file; if not, move the folder out of log.dirs"
+            )
+        disk, is_led = self._context.host.disk, self.has_other_leader(folder.key)
+        opening = partial(open_log, disk, folder.path, config, can_fetch_again=is_led)
+        try:
+            log = await self._saving_tails(folder, DAMAGED, opening)
+        except OSError as error:
+            if not self.is_fault_of(folder, error):
+                raise
+            raise UnusableLogError(
+                f"its log cannot be opened ({error}). Give the broker's user that file back, with "
+                "the right to read and write it"
+            ) from None
+        for finding in log.findings:
+            self._context.emit(events.LogFilesChanged(folder.path.name, finding))
+        return log
+
+    def is_fault_of(self, folder: Folder, error: OSError) -> bool:
+        """True if the error is about a file of this partition, on a disk that works."""
+        return (
+            error.errno in WRONG_FILE_ERRORS
+            and PurePath(error.filename or "").is_relative_to(folder.path)
+            and self._directory(folder).is_present()
+        )
+
+    def has_other_leader(self, key: Key) -> bool:
+        topic = self._context.journal.image.topics.get(key[0])
+        leader = topic.partitions[key[1]].leader if topic else NO_LEADER
+        return leader not in (NO_LEADER, self._context.config.broker_id)
 
     def volume_of(self, folder: Folder) -> Volume:
         return self.volumes[folder.path.parent]
@@ -46,6 +81,15 @@ class Storage:
     async def create(self, folders: list[Folder]) -> None:
         """They are of one directory."""
         await self._run(partial(self._directory(folders[0]).create_folders, folders))
+
+    async def create_again(self, folder: Folder) -> None:
+        """A log that may be another topic's makes way only if a leader has this topic's records."""
+        directory = self._directory(folder)
+        if self.has_other_leader(folder.key) and await self._run(
+            partial(directory.has_exact_name, folder)
+        ):
+            await self.discard(folder._replace(topic_id=None))
+        await self.create([folder])
 
     async def cut(self, folder: Folder, log: Log, offset: int, cause: str) -> Log:
         disowned = self.first_disowned(folder.key, log) if cut_empties(log, offset) else None
@@ -99,7 +143,11 @@ class Storage:
         if log.start_offset == log.end_offset and log.segments[-1].summary.size:
             log.roll()
         origin = origin_at_start(log)
+        if origin.first_base != log.origin.first_base:
+            # An origin must never name a segment that a power loss can still take back.
+            await self._run(partial(log.disk.sync, log.directory))
         await self.set_origin(log, origin)
+        log.checkpoint_is_stale = True  # It holds the copy of the origin.
         if dropped := log.drop_below(origin.first_base):
             await self._run(partial(remove_segments, log.disk, log.directory, dropped))
             name = log.directory.name

@@ -37,6 +37,11 @@ def _describe(broker: Services, topic: str, replica: Replica) -> DescribeReplica
         for other in state.replicas
         if (reason := why_out_of_sync(state, replica.leader, image.brokers[other], now_ms))
     ]
+    if replica.failure:
+        # Only this broker knows the details. The last reason given for a broker is the one shown.
+        reasons.append(
+            DescribeReplicasResponse.Absence(broker.config.broker_id, replica.failure.reason)
+        )
     return DescribeReplicasResponse.Replica(
         topic,
         replica.key[1],

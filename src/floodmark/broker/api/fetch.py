@@ -208,6 +208,8 @@ def _partition(index: int, read: Read) -> FetchResponse.PartitionData:
         index, 0, committed, read.leader.stable_offset, read.leader.log.start_offset
     )
     data.records = records
+    if read.follower_start is not None and read.leader.log.lacks_oldest_segments:
+        data.log_start_offset = 0  # A follower must not delete what this replica has merely lost.
     if read.diverging:
         data.diverging_epoch = FetchResponse.EpochEndOffset(*read.diverging)
     elif deleted := read.deleted_ahead:

@@ -16,7 +16,9 @@ def read_copy(call: Call, request: ReadCopyRequest) -> ReadCopyResponse:
         return ReadCopyResponse(ErrorCode.OFFSET_OUT_OF_RANGE)
     try:
         found = log.locate(offset, below=log.end_offset, max_bytes=READ_BYTES, at_least_one=True)
-        return ReadCopyResponse(0, log.read_checked(found, offset))
+        # The batches are sound either way. The code warns a peer that would copy the whole log.
+        code = ErrorCode.CORRUPT_MESSAGE if log.origin.gaps else ErrorCode.NONE
+        return ReadCopyResponse(code, log.read_checked(found, offset))
     except OSError as error:
         replica.storage_failed(error)
         return ReadCopyResponse(ErrorCode.KAFKA_STORAGE_ERROR)
