@@ -8,6 +8,7 @@ log again. If no replica has them, nothing changes.
 from contextlib import suppress
 from functools import partial
 
+from floodmark.host.tasks import Wakeup
 from floodmark.metadata.image import Image
 from floodmark.metadata.journal import OutcomeUnknownError
 from floodmark.metadata.model import NO_LEADER, PartitionState
@@ -26,18 +27,20 @@ class MissingRecords:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._me = context.config.broker_id
+        self._wakeup = Wakeup(context.host.clock)
         self._links = Links(context, "missing-records")
         # Each replica has the partition's state in which no peer had its records, if there was one.
         self._incomplete: dict[Replica, PartitionState | None] = {}
 
     def notice(self, replica: Replica) -> None:
         """Call when a replica may have a new log."""
-        if replica.log and replica.log.missing_ranges:
-            self._incomplete.setdefault(replica)
+        if replica.log and replica.log.missing_ranges and replica not in self._incomplete:
+            self._incomplete[replica] = None
+            self._wakeup.ring()
 
     async def run(self) -> None:
         while True:
-            await self._context.host.clock.sleep(CHECK_INTERVAL_MS)
+            await self._wakeup.wait(CHECK_INTERVAL_MS if self._incomplete else None)
             for replica, searched_in in list(self._incomplete.items()):
                 log = replica.live_log
                 if log is None or not log.missing_ranges:
