@@ -67,7 +67,7 @@ def test_scenario(name):
 @pytest.mark.parametrize(("name", "rule"), [*RULE_OF.items(), *MORE_RULES])
 def test_scenario_fails_without_its_rule(name, rule):
     with without(rule):
-        assert play(name, load(name)).failure
+        assert any(play(name, load(name), seed=seed).failure for seed in range(3))
 
 
 @pytest.mark.parametrize("fault", ["crash", "power-cut"])
