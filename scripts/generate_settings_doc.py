@@ -47,7 +47,9 @@ A topic's value is the first of these that exists:
 1. The topic's own.
 2. A default set at run time, with AlterConfigs or IncrementalAlterConfigs on a broker resource,
    under the broker name. It always applies to the whole cluster, even if the request names a
-   broker id.
+   broker id, and the value that was set last is in force. A request replaces or deletes only what
+   was set through the same name: that id, or the empty name. The value before it then applies
+   again. When a broker is forgotten, what was set through its id passes to the empty name.
 3. The default that a broker was started with. Each starting broker publishes its value of these to
    the cluster: {cluster_wide}.
    The last one started wins, and warns if that changes a value. Give all brokers the same ones.

@@ -58,7 +58,12 @@ def _throttles(image: Image, *brokers: int) -> list[InForce]:
 
 
 def altered_defaults(image: Image) -> list[InForce]:
-    named = {BROKER_NAME_OF[key]: value for key, value in image.altered_defaults.items()}
+    """Those that were set through the empty broker name, and that it can therefore change."""
+    named = {
+        BROKER_NAME_OF[each.key]: each.value
+        for each in image.dynamic_defaults
+        if each.broker == ALL_BROKERS
+    }
     return [
         InForce(BROKER_SETTINGS[name], [Layer(name, value, ConfigSource.ALTERED_DEFAULT)])
         for name, value in named.items()
@@ -68,8 +73,12 @@ def altered_defaults(image: Image) -> list[InForce]:
 def _default_layers(image: Image, config: BrokerConfig, key: str) -> list[Layer]:
     name, built_in = BROKER_NAME_OF.get(key, key), TOPIC_SETTINGS[key].default
     layers = []
-    if key in image.altered_defaults:
-        layers.append(Layer(name, image.altered_defaults[key], ConfigSource.ALTERED_DEFAULT))
+    for each in reversed(image.dynamic_defaults):
+        if each.key == key:
+            # Tools send back what is marked as this broker's own when they replace its settings.
+            is_own = each.broker == config.broker_id
+            source = ConfigSource.ALTERED_BROKER if is_own else ConfigSource.ALTERED_DEFAULT
+            layers.append(Layer(name, each.value, source))
     started_with = image.published_defaults.get(key, config.topic_defaults.get(key, built_in))
     if started_with != built_in or key in config.topic_defaults:
         layers.append(Layer(name, started_with, ConfigSource.BROKER_FILE))

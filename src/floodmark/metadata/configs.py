@@ -5,10 +5,18 @@ from typing import NamedTuple
 
 from floodmark.config.broker_settings import BROKER_SETTINGS
 from floodmark.config.setting import Setting, SettingError, closest, quoted, split_list
-from floodmark.config.throttles import THROTTLE_SETTINGS
+from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
 from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS, topic_setting
+from floodmark.metadata.formats import require_format
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import Record, SetDefaults, SetThrottles, SetTopicConfig
+from floodmark.metadata.model import DynamicDefault
+from floodmark.metadata.records import (
+    Record,
+    SetDefaults,
+    SetDynamicDefaults,
+    SetThrottles,
+    SetTopicConfig,
+)
 from floodmark.metadata.topics import find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.resources import ConfigOperation
@@ -36,18 +44,41 @@ def alter_topic(image: Image, name: str, edits: Sequence[Edit], *, replace: bool
 def alter_broker(
     image: Image, broker: int, edits: Sequence[Edit], *, replace: bool
 ) -> list[Record]:
-    """Throttles are a broker's own. All else changes the defaults of the whole cluster.
+    """Changes only what was set through this name: a broker's id, or `ALL_BROKERS`.
 
-    Edits go by the broker settings' names; the image keeps defaults under the topic settings'.
+    Throttles apply to the named broker. All else is a default for the whole cluster.
     """
     records: list[Record] = []
-    if (own := [edit for edit in edits if edit.name in THROTTLE_SETTINGS]) or replace:
+    throttle_edits = [edit for edit in edits if edit.name in THROTTLE_SETTINGS]
+    default_edits = [edit for edit in edits if edit.name not in THROTTLE_SETTINGS]
+    if throttle_edits or replace:
         old = {} if replace else image.throttles.get(broker, {})
-        records.append(SetThrottles(broker, _edited(old, own, THROTTLE_SETTINGS.__getitem__)))
-    if (shared := [edit for edit in edits if edit not in own]) or not own:
-        old = {} if replace else image.altered_defaults
-        records.append(SetDefaults(_edited(old, shared, _default_setting)))
-    return records
+        throttles = _edited(old, throttle_edits, THROTTLE_SETTINGS.__getitem__)
+        records.append(SetThrottles(broker, throttles))
+    defaults = _edited_defaults(image.dynamic_defaults, broker, default_edits, replace=replace)
+    if defaults == image.dynamic_defaults:
+        return records
+    if broker != ALL_BROKERS:
+        require_format(image, 3, "Setting a default through a broker's id, not the empty name,")
+    if image.format >= 3:
+        return [*records, SetDynamicDefaults(defaults)]
+    return [*records, SetDefaults({each.key: each.value for each in defaults})]
+
+
+def _edited_defaults(
+    defaults: list[DynamicDefault], broker: int, edits: Sequence[Edit], *, replace: bool
+) -> list[DynamicDefault]:
+    """Edits go by the broker settings' names; the image keeps them under the topic settings'."""
+    old = {each.key: each.value for each in defaults if each.broker == broker and not replace}
+    new = _edited(old, edits, _default_setting)
+    edited = [TOPIC_KEY_OF[edit.name] for edit in edits]
+    kept = [
+        each
+        for each in defaults
+        if each.broker != broker or (each.key in new and each.key not in edited)
+    ]
+    # The latest value goes last and so is in force, whichever name the earlier ones came through.
+    return [*kept, *(DynamicDefault(broker, key, new[key]) for key in edited if key in new)]
 
 
 def _default_setting(name: str) -> Setting:

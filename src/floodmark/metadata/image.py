@@ -12,7 +12,7 @@ from floodmark.events import UNCLEAN_ELECTION
 from floodmark.metadata import records, transitions
 from floodmark.metadata.access import Access
 from floodmark.metadata.ledger import Ledger, Loss, of_election
-from floodmark.metadata.model import NO_LEADER, BrokerInfo, PartitionState, Topic
+from floodmark.metadata.model import NO_LEADER, BrokerInfo, DynamicDefault, PartitionState, Topic
 from floodmark.protocol.acls import Acl
 from floodmark.protocol.scram import Verifier
 
@@ -47,6 +47,7 @@ class _Snapshot(msgspec.Struct):
     users: dict[str, list[Verifier]] = {}
     acls: list[Acl] = []
     era: int = 0
+    dynamic_defaults: list[DynamicDefault] | None = None
 
 
 class Image:
@@ -62,6 +63,7 @@ class Image:
         self.partition_count = 0
         self.published_defaults: dict[str, str] = {}  # By the last broker to start.
         self.altered_defaults: dict[str, str] = {}  # At run time; these win.
+        self.dynamic_defaults: list[DynamicDefault] = []  # What those come from, oldest first.
         self.deleted_topics: list[bytes] = []
         self.throttles: dict[int, dict[str, str]] = {}  # By broker.
         self.ledger = Ledger()
@@ -129,6 +131,7 @@ class Image:
             case records.ForgetBroker():
                 del self.brokers[record.broker]
                 self.throttles.pop(record.broker, None)
+                self.dynamic_defaults = _without_owner(self.dynamic_defaults, record.broker)
                 self.ledger.forget_broker(record.broker)
             case records.SetThrottles():
                 self.throttles[record.broker] = record.config
@@ -147,8 +150,9 @@ class Image:
             case records.NoteReplay():
                 self.ledger.note_replay(record.loss, record.replay)
             case records.SetDefaults():
-                self.altered_defaults = record.config
-                self._reconfigure(list(self.topics.values()), touched)
+                self._set_dynamic_defaults(_for_all_brokers(record.config), touched)
+            case records.SetDynamicDefaults():
+                self._set_dynamic_defaults(record.defaults, touched)
             case records.CreateTopic():
                 topic = Topic(record.topic, record.name, record.config, [])
                 self.topics[topic.id] = self.topics_by_name[topic.name] = topic
@@ -232,6 +236,11 @@ class Image:
         ]
         self.partition_count += len(assignments)
         touched[topic.id] = None
+
+    def _set_dynamic_defaults(self, defaults: list[DynamicDefault], touched: Touched) -> None:
+        self.dynamic_defaults = defaults
+        self.altered_defaults = {each.key: each.value for each in defaults}
+        self._reconfigure(list(self.topics.values()), touched)
 
     def _reconfigure(self, topics: list[Topic], touched: Touched) -> None:
         for topic in topics:
@@ -330,6 +339,7 @@ class Image:
                 self.access.users,
                 list(self.access.acls),
                 self.era,
+                dynamic_defaults=self.dynamic_defaults,
             )
         )
 
@@ -346,6 +356,9 @@ class Image:
         image.partition_count = sum(len(topic.partitions) for topic in snapshot.topics)
         image.published_defaults = snapshot.published_defaults
         image.altered_defaults = snapshot.altered_defaults
+        image.dynamic_defaults = snapshot.dynamic_defaults or _for_all_brokers(
+            snapshot.altered_defaults
+        )
         image.deleted_topics = snapshot.deleted_topics
         image.throttles = snapshot.throttles
         image.access, image.era = Access(snapshot.users, snapshot.acls), snapshot.era
@@ -360,6 +373,20 @@ def _from_marks(image: Image) -> Iterator[Loss]:
     for topic, index, state in image.partitions():
         for mark in state.loss_marks:
             yield of_election(topic, index, replace(state, reports=()), mark)
+
+
+def _for_all_brokers(config: dict[str, str]) -> list[DynamicDefault]:
+    return [DynamicDefault(ALL_BROKERS, key, value) for key, value in config.items()]
+
+
+def _without_owner(defaults: list[DynamicDefault], broker: int) -> list[DynamicDefault]:
+    """A forgotten broker's defaults pass to the empty name, so that no topic's settings change."""
+    kept: dict[tuple[int, str], DynamicDefault] = {}
+    for each in defaults:
+        owner = ALL_BROKERS if each.broker == broker else each.broker
+        kept.pop((owner, each.key), None)
+        kept[owner, each.key] = replace(each, broker=owner)
+    return list(kept.values())
 
 
 def _lift_idle_throttle(topic: Topic) -> None:

@@ -40,6 +40,14 @@ class BrokerInfo(msgspec.Struct, frozen=True):
         return self.listeners[self.peer_listener]
 
 
+class DynamicDefault(msgspec.Struct, frozen=True):
+    """A default of the whole cluster that was set at run time."""
+
+    broker: int  # The one that the request named, or ALL_BROKERS for the empty name.
+    key: str  # The name of the topic setting.
+    value: str
+
+
 class LogReport(msgspec.Struct, frozen=True):
     """What one replica of a leaderless partition holds."""
 

@@ -12,7 +12,7 @@ import msgspec
 from floodmark.config.security import ANONYMOUS
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.ledger import Loss, Piece, Replay
-from floodmark.metadata.model import Address, Deletion, LogReport
+from floodmark.metadata.model import Address, Deletion, DynamicDefault, LogReport
 from floodmark.protocol.acls import Acl
 from floodmark.protocol.scram import Verifier
 
@@ -65,7 +65,15 @@ class SetThrottles(_Record, frozen=True):
 
 
 class SetDefaults(_Record, frozen=True):
+    """Format 2, which does not know through which broker's name a default was set."""
+
     config: dict[str, str]
+
+
+class SetDynamicDefaults(_Record, frozen=True):
+    """Format 3. It replaces them all."""
+
+    defaults: list[DynamicDefault]  # Of several with one key, the last is in force.
 
 
 class SetUser(_Record, frozen=True):
@@ -199,6 +207,7 @@ Record = (
     | ForgetBroker
     | SetThrottles
     | SetDefaults
+    | SetDynamicDefaults
     | SetUser
     | AddAcls
     | RemoveAcls

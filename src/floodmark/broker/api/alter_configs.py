@@ -1,7 +1,7 @@
 """AlterConfigs replaces a resource's settings; IncrementalAlterConfigs edits them.
 
-Brokers must agree on what an election depends on, so a change to any one broker changes the default
-of the whole cluster. Only throttles are a broker's own.
+Brokers must agree on what an election depends on, so a default that is set through one broker's
+name applies to the whole cluster. Each name changes only what was set through it.
 """
 
 from collections import Counter
@@ -16,7 +16,13 @@ from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
 from floodmark.events import SettingsWithoutEffect
 from floodmark.metadata.configs import Edit, alter_broker, alter_topic
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import Record, SetDefaults, SetThrottles, SetTopicConfig
+from floodmark.metadata.records import (
+    Record,
+    SetDefaults,
+    SetDynamicDefaults,
+    SetThrottles,
+    SetTopicConfig,
+)
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
@@ -86,8 +92,8 @@ def _note_inert(broker: Services, name: str, record: Record) -> None:
     match record:
         case SetTopicConfig():
             broker.note_inert_settings(f"topic {name}", record.config)
-        case SetDefaults():
-            broker.note_inert_settings("the cluster's defaults", record.config)
+        case SetDefaults() | SetDynamicDefaults():
+            broker.note_inert_settings("the cluster's defaults", broker.image.altered_defaults)
         case SetThrottles():
             if inert := tuple(key for key in record.config if not THROTTLE_SETTINGS[key].effective):
                 broker.context.emit(SettingsWithoutEffect("throttles", inert))
