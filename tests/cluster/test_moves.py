@@ -115,6 +115,7 @@ def test_drain_rebalance_and_forget(start_cluster):
     assert load()[4] == (4, 2)
     succeed("cluster", "drain", 4, *where)
     assert load()[4] == (0, 0)
+    succeed("cluster", "undrain", 4, *where)
     succeed("cluster", "rebalance", *where)
     assert list(load().values()) == [(4, 2)] * 4
     assert report("cluster", "rebalance", "--dry-run", *where) == []

@@ -2,12 +2,18 @@
 
 from msgspec import Struct
 
-from floodmark.admin.client import Admin, UnreachableError, check, error_name
+from floodmark.admin.client import Admin, RefusedError, UnreachableError, check, error_name
 from floodmark.admin.topics import check_listed
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.model import Address
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.extensions import (
+    LIST_DRAINED,
+    SET_DRAINED,
+    ListDrainedRequest,
+    SetDrainedRequest,
+)
 from floodmark.protocol.resources import ElectionType
 
 POLL_MS = 50
@@ -20,6 +26,7 @@ class BrokerView(Struct):
     running: bool
     leaders: int
     replicas: int
+    drained: bool = False  # It gets no new replicas.
 
 
 class ClusterView(Struct):
@@ -48,6 +55,7 @@ async def describe_cluster(
     cluster = await admin.ask(wire.DESCRIBE_CLUSTER, request)
     check(cluster.error_code, cluster.error_message, "The cluster")
     partitions = {f"{t.name}-{p.partition_index}": p for t in metadata.topics for p in t.partitions}
+    drained = await drained_brokers(admin)
     brokers = [
         BrokerView(
             each.broker_id,
@@ -56,6 +64,7 @@ async def describe_cluster(
             running=not each.is_fenced,
             leaders=sum(p.leader_id == each.broker_id for p in partitions.values()),
             replicas=sum(each.broker_id in p.replica_nodes for p in partitions.values()),
+            drained=each.broker_id in drained,
         )
         for each in sorted(cluster.brokers, key=lambda each: each.broker_id)
     ]
@@ -70,6 +79,20 @@ async def describe_cluster(
             name for name, p in partitions.items() if len(p.isr_nodes) < len(p.replica_nodes)
         ],
     )
+
+
+async def drained_brokers(admin: Admin) -> list[int]:
+    if not (await admin.connect()).supports(LIST_DRAINED):
+        return []
+    return (await admin.ask(LIST_DRAINED, ListDrainedRequest())).broker_ids
+
+
+async def set_drained(admin: Admin, broker: int, *, drained: bool) -> None:
+    if not (await admin.connect()).supports(SET_DRAINED):
+        message = "Apache Kafka and older releases of Floodmark keep no list of drained brokers."
+        raise RefusedError(ErrorCode.POLICY_VIOLATION, message, "")
+    reply = await admin.ask(SET_DRAINED, SetDrainedRequest(broker, drained))
+    check(reply.error_code, reply.error_message, f"Broker {broker}")
 
 
 async def wait_for_cluster(

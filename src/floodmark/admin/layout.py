@@ -1,7 +1,7 @@
 """Where replicas should go, for a new factor, a broker that leaves, or an even load. No I/O.
 
 Each plan gives the new replicas of the partitions that it changes. New replicas go to running
-brokers only: first to the rack that the partition uses least, then to the emptiest broker.
+brokers that are not drained: first to the rack that the partition uses least, then to the emptiest.
 """
 
 from dataclasses import dataclass, field
@@ -20,12 +20,13 @@ class Layout:
     in_sync: Assignment = field(default_factory=dict)
     leaders: dict[Partition, int] = field(default_factory=dict)
     moving: list[Partition] = field(default_factory=list)
+    drained: list[int] = field(default_factory=list)
 
 
 class _Draft:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.brokers = sorted(layout.racks)
+        self.brokers = sorted(broker for broker in layout.racks if broker not in layout.drained)
         self.replicas = {key: list(brokers) for key, brokers in layout.replicas.items()}
         self.held: dict[int, dict[Partition, None]] = {broker: {} for broker in self.brokers}
         # By index first, so that what a broker gives up comes from many topics.
@@ -76,7 +77,7 @@ def plan_factor(layout: Layout, topic: str, factor: int) -> Assignment:
                 raise FloodmarkError(
                     f"A replication factor of {factor} cannot be met: each replica needs a broker "
                     f"of its own, and {len(layout.racks)} are running. Start more brokers, or ask "
-                    "for fewer replicas."
+                    f"for fewer replicas.{_drained_hint(layout)}"
                 )
             draft.add(key, newcomer)
         while len(replicas) > factor:
@@ -84,11 +85,21 @@ def plan_factor(layout: Layout, topic: str, factor: int) -> Assignment:
     return draft.changes()
 
 
+def _drained_hint(layout: Layout, *leaving: int) -> str:
+    drained = [each for each in layout.drained if each in layout.racks and each not in leaving]
+    if not drained:
+        return ""
+    return (
+        f" Broker {drained[0]} is drained: `floodmark cluster undrain {drained[0]}` takes it back."
+    )
+
+
 def _dispensability(draft: _Draft, key: Partition, broker: int) -> tuple[int, ...]:
     layout = draft.layout
     return (
         broker not in layout.in_sync[key],
         broker not in layout.racks,
+        broker in layout.drained,
         draft.crowding(key, broker, without=broker),
         broker != draft.replicas[key][0],
         draft.load(broker),
@@ -108,12 +119,13 @@ def plan_drain(layout: Layout, *brokers: int, may_shrink: bool = False) -> Assig
                 f"No other running broker can take {key[0]}-{key[1]}: each has it already. Start "
                 "another broker, or lower the factor with `floodmark topic alter "
                 f"{key[0]} --replication-factor {max(len(draft.replicas[key]) - 1, 1)}`."
+                f"{_drained_hint(layout, *brokers)}"
             )
     return draft.changes()
 
 
 def plan_rebalance(layout: Layout) -> Assignment:
-    """Replicas on brokers that are down stay where they are."""
+    """Replicas on brokers that are down or drained stay where they are."""
     draft = _Draft(layout)
     for key in draft.replicas:
         while _spread_over_racks(draft, key):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from floodmark.admin.client import Admin, RefusedError, UnreachableError, check
+from floodmark.admin.cluster import drained_brokers
 from floodmark.admin.layout import Assignment, Layout, Partition
 from floodmark.admin.topics import alter_settings, check_listed
 from floodmark.config.setting import MAX_VALUE_BYTES
@@ -54,6 +55,7 @@ async def read_layout(admin: Admin) -> Layout:
             layout.replicas[key] = ongoing[key].target if key in ongoing else each.replica_nodes
             layout.in_sync[key], layout.leaders[key] = each.isr_nodes, each.leader_id
     layout.moving = list(ongoing)
+    layout.drained = await drained_brokers(admin)
     return layout
 
 

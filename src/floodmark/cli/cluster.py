@@ -3,16 +3,16 @@
 import click
 
 from floodmark.admin.client import Target
-from floodmark.admin.cluster import describe_cluster, elect_leaders, wait_for_cluster
+from floodmark.admin.cluster import BrokerView, describe_cluster, elect_leaders, wait_for_cluster
 from floodmark.cli.options import INT32_MAX, SECONDS, TEXT, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table, say
-from floodmark.cli.placement import drain, forget, rebalance
+from floodmark.cli.placement import drain, forget, rebalance, undrain
 from floodmark.cli.remote import talks_to_cluster
 
 _NAMED_AT_MOST = 10
 
 
-@click.group(commands=[drain, rebalance, forget])
+@click.group(commands=[drain, undrain, rebalance, forget])
 def cluster() -> None:
     """Inspect the cluster, wait for it, and move leadership and replicas."""
 
@@ -29,15 +29,19 @@ def describe(target: Target, as_json: bool) -> None:
     say(f"Cluster {view.cluster_id}: {view.topics} topic(s), {view.partitions} partition(s)")
     print_table(
         ["BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS"],
-        [
-            [b.id, b.address, b.rack, "up" if b.running else "down", b.leaders, b.replicas]
-            for b in view.brokers
-        ],
+        [[b.id, b.address, b.rack, _state(b), b.leaders, b.replicas] for b in view.brokers],
     )
     for trouble, names in (("Offline", view.offline), ("Under-replicated", view.under_replicated)):
         if names:
             more = ", ..." if len(names) > _NAMED_AT_MOST else ""
             say(f"{trouble} ({len(names)}): {', '.join(names[:_NAMED_AT_MOST])}{more}")
+
+
+def _state(broker: BrokerView) -> str:
+    state = "up" if broker.running else "down"
+    if not broker.drained:
+        return state
+    return f"{state}, {'draining' if broker.replicas else 'drained'}"
 
 
 @cluster.command()

@@ -1,10 +1,10 @@
-"""floodmark cluster drain|rebalance|forget"""
+"""floodmark cluster drain|undrain|rebalance|forget"""
 
 import click
 
 from floodmark.admin import moves
-from floodmark.admin.client import Admin, Target
-from floodmark.admin.cluster import describe_cluster, elect_leaders
+from floodmark.admin.client import Admin, RefusedError, Target
+from floodmark.admin.cluster import describe_cluster, drained_brokers, elect_leaders, set_drained
 from floodmark.admin.layout import Assignment, Layout, copies_needed, plan_drain, plan_rebalance
 from floodmark.cli.moves import (
     Pace,
@@ -20,6 +20,7 @@ from floodmark.cli.output import note, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.errors import FloodmarkError
 from floodmark.events import name_brokers
+from floodmark.protocol.errors import ErrorCode
 
 _broker_argument = click.argument("broker", type=click.IntRange(0, INT32_MAX))
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Only show the moves.")
@@ -50,7 +51,28 @@ async def _carry_out(admin: Admin, layout: Layout, targets: Assignment, pace: Pa
     return await see_through(admin, ongoing | targets, pace)
 
 
-@click.command(params=[_cancel_option("Cancel the moves that take replicas off this broker.")])
+async def _keep_replicas_off(admin: Admin, broker: int) -> bool:
+    """False if the cluster cannot do that. Its replicas can be moved all the same."""
+    try:
+        await set_drained(admin, broker, drained=True)
+    except RefusedError as error:
+        if error.code != ErrorCode.POLICY_VIOLATION:
+            raise
+        warn(f"Broker {broker} can get new replicas while it runs. {error}")
+        return False
+    return True
+
+
+async def _take_back(admin: Admin, broker: int) -> bool:
+    """False if it was not drained."""
+    if broker not in await drained_brokers(admin):
+        return False
+    await set_drained(admin, broker, drained=False)
+    say(f"Broker {broker} takes new replicas again. `floodmark cluster rebalance` gives it some.")
+    return True
+
+
+@click.command(params=[_cancel_option("Cancel the moves off this broker, and take it back.")])
 @_broker_argument
 @_dry_run_option
 @pace_options
@@ -59,23 +81,46 @@ async def _carry_out(admin: Admin, layout: Layout, targets: Assignment, pace: Pa
 def drain(
     target: Target, broker: int, dry_run: bool, cancelling: bool, pace: Pace, as_json: bool
 ) -> None:
-    """Move every replica off a broker."""
+    """Move every replica off a broker, and keep new ones off it."""
 
     async def work(admin: Admin) -> None:
         layout = await _layout_with(admin, broker)
         targets = plan_drain(layout, broker)
+        is_kept_free = False
+        if not dry_run:
+            check_leaders(layout, targets)  # A drain that cannot begin must change nothing.
+            is_kept_free = await _keep_replicas_off(admin, broker)
+            # A topic may have been placed on the broker just before that took effect.
+            layout = await moves.read_layout(admin)
+            targets = plan_drain(layout, broker)
         show_plan(layout, targets, as_json=as_json)
         if dry_run:
             _tell_cost(layout, targets)
             return
         is_done = await _carry_out(admin, layout, targets, pace)
         (note if as_json else say)(f"Broker {broker} is {'' if is_done else 'being '}drained.")
-        note("While it runs, new topics and `rebalance` can use it again.")
+        if is_kept_free:
+            note(f"It gets no new replicas until `floodmark cluster undrain {broker}`.")
 
-    if cancelling and not dry_run:
-        target.run(lambda admin: cancel(admin, lambda _, move: broker in move.removing))
-    else:
-        target.run(work)
+    async def call_off(admin: Admin) -> None:
+        await cancel(admin, lambda _, move: broker in move.removing)
+        await _take_back(admin, broker)
+
+    target.run(call_off if cancelling and not dry_run else work)
+
+
+@click.command()
+@_broker_argument
+@talks_to_cluster()
+def undrain(target: Target, broker: int) -> None:
+    """Let a drained broker take new replicas again. Moves that are under way go on."""
+
+    async def work(admin: Admin) -> None:
+        await _layout_with(admin, broker)
+        if not await _take_back(admin, broker):
+            say(f"Broker {broker} is not drained.")
+
+    target.run(work)
 
 
 @click.command(params=[_cancel_option("Cancel every move that is under way.")])
@@ -101,6 +146,8 @@ def rebalance(target: Target, dry_run: bool, cancelling: bool, pace: Pace, as_js
             if each.error:
                 warn(f"{each.topic}-{each.partition}: {each.error}")
         tell("The cluster is balanced.")
+        if layout.drained:
+            note(f"Left out, until `floodmark cluster undrain`: {name_brokers(layout.drained)}.")
 
     if cancelling and not dry_run:
         target.run(lambda admin: cancel(admin, lambda *_: True))

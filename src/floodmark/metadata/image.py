@@ -48,6 +48,7 @@ class _Snapshot(msgspec.Struct):
     acls: list[Acl] = []
     era: int = 0
     dynamic_defaults: list[DynamicDefault] | None = None
+    drained: list[int] = []
 
 
 class Image:
@@ -58,6 +59,7 @@ class Image:
         # `format`. Format 1 is read as format 2.
         self.written_format = 2
         self.brokers: dict[int, BrokerInfo] = {}
+        self.drained: set[int] = set()  # These brokers get no new replicas.
         self.topics: dict[bytes, Topic] = {}
         self.topics_by_name: dict[str, Topic] = {}
         self.partition_count = 0
@@ -130,9 +132,12 @@ class Image:
                 self.brokers[record.broker] = replace(self.brokers[record.broker], stopping=True)
             case records.ForgetBroker():
                 del self.brokers[record.broker]
+                self.drained.discard(record.broker)
                 self.throttles.pop(record.broker, None)
                 self.dynamic_defaults = _without_owner(self.dynamic_defaults, record.broker)
                 self.ledger.forget_broker(record.broker)
+            case records.SetDrained():
+                (self.drained.add if record.drained else self.drained.discard)(record.broker)
             case records.SetThrottles():
                 self.throttles[record.broker] = record.config
             case records.SetUser():
@@ -340,6 +345,7 @@ class Image:
                 list(self.access.acls),
                 self.era,
                 dynamic_defaults=self.dynamic_defaults,
+                drained=sorted(self.drained),
             )
         )
 
@@ -361,6 +367,7 @@ class Image:
         )
         image.deleted_topics = snapshot.deleted_topics
         image.throttles = snapshot.throttles
+        image.drained = set(snapshot.drained)
         image.access, image.era = Access(snapshot.users, snapshot.acls), snapshot.era
         for topic in snapshot.topics:
             image._note_flushing(topic, since=0)  # Format 1 does not say.

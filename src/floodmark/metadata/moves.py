@@ -6,9 +6,10 @@ follower, and only then ends the move, which drops the old ones.
 
 from collections.abc import Sequence
 
+from floodmark.metadata.formats import require_format
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import PartitionState
-from floodmark.metadata.records import EndMove, ForgetBroker, Record, StartMove
+from floodmark.metadata.records import EndMove, ForgetBroker, Record, SetDrained, StartMove
 from floodmark.metadata.topics import check_replicas, find_partition, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 
@@ -18,7 +19,7 @@ def start_move(
 ) -> list[Record]:
     topic = find_topic(image, name)
     state = find_partition(topic, index)
-    check_replicas(image, target)
+    check_replicas(image, target, held=state.replicas)
     if not may_change_factor and len(target) != len(state.destination):
         raise ApiError(
             ErrorCode.INVALID_REPLICATION_FACTOR,
@@ -58,9 +59,21 @@ def has_arrived(state: PartitionState, min_insync_replicas: int) -> bool:
     return newcomers_are_in and in_sync >= min(min_insync_replicas, len(target))
 
 
-def forget_broker(image: Image, broker: int) -> ForgetBroker:
+def set_drained(image: Image, broker: int, *, drained: bool) -> list[Record]:
+    _check_registered(image, broker)
+    if drained == (broker in image.drained):
+        return []
+    require_format(image, 3, "Keeping new replicas off a broker")
+    return [SetDrained(broker, drained)]
+
+
+def _check_registered(image: Image, broker: int) -> None:
     if broker not in image.brokers:
         raise ApiError(ErrorCode.BROKER_ID_NOT_REGISTERED, f"There is no broker {broker}.")
+
+
+def forget_broker(image: Image, broker: int) -> ForgetBroker:
+    _check_registered(image, broker)
     if image.is_running(broker):
         raise ApiError(ErrorCode.INVALID_REQUEST, f"Broker {broker} is running. Stop it first.")
     for topic, index, state in image.partitions():

@@ -59,6 +59,13 @@ class ForgetBroker(_Record, frozen=True):
     broker: int
 
 
+class SetDrained(_Record, frozen=True):
+    """Format 3. A drained broker gets no new replicas."""
+
+    broker: int
+    drained: bool
+
+
 class SetThrottles(_Record, frozen=True):
     broker: int  # Or ALL_BROKERS.
     config: dict[str, str]
@@ -205,6 +212,7 @@ Record = (
     | FenceBroker
     | BrokerStopping
     | ForgetBroker
+    | SetDrained
     | SetThrottles
     | SetDefaults
     | SetDynamicDefaults

@@ -89,7 +89,9 @@ def create_by_default(
     partitions, factor, settings = config.num_partitions, config.default_replication_factor, {}
     if name in INTERNAL_TOPICS:
         own = config.offsets_topic if name == OFFSETS_TOPIC else config.transactions_topic
-        partitions, factor = own.partitions, own.factor or min(3, max(factor, len(image.brokers)))
+        # Brokers that the default factor expects may be yet to register. Drained ones do not count.
+        expected = max(max(factor, len(image.brokers)) - len(image.drained), 1)
+        partitions, factor = own.partitions, own.factor or min(3, expected)
         settings = {
             "cleanup.policy": "compact",
             "compression.type": "producer",
@@ -169,7 +171,14 @@ def _assign(
             if not any(image.is_running(broker) for broker in replicas):
                 raise _bad_assignment(f"one of the brokers {list(replicas)} must be running")
         return [tuple(replicas) for replicas in assignments]
-    brokers = list(image.brokers.values())
+    brokers = [info for info in image.brokers.values() if info.id not in image.drained]
+    if image.drained and factor > len(brokers):
+        raise ApiError(
+            ErrorCode.INVALID_REPLICATION_FACTOR,
+            f"A replication factor of {factor} cannot be met: {len(brokers)} broker(s) take new "
+            "replicas, and the rest are drained. Use a lower factor, start more brokers, or take "
+            f"one back with `floodmark cluster undrain {min(image.drained)}`.",
+        )
     if not 1 <= factor <= len(brokers):
         raise ApiError(
             ErrorCode.INVALID_REPLICATION_FACTOR,
@@ -177,18 +186,27 @@ def _assign(
             f"own, and the cluster has {len(brokers)}. Use a factor from 1 to {len(brokers)}, or "
             "start more brokers.",
         )
-    if not image.running_brokers():
-        raise ApiError(ErrorCode.INVALID_REPLICATION_FACTOR, "Every broker is fenced. Try again.")
+    if all(info.fenced for info in brokers):
+        raise ApiError(
+            ErrorCode.INVALID_REPLICATION_FACTOR,
+            "Every broker is fenced or drained. Start one that is not drained, and try again.",
+        )
     return place(brokers, partitions=partitions, factor=factor, turn=image.partition_count)
 
 
-def check_replicas(image: Image, replicas: Sequence[int]) -> None:
+def check_replicas(image: Image, replicas: Sequence[int], *, held: Sequence[int] = ()) -> None:
+    """`held` are the brokers that have the partition already, which a drained one may keep."""
     if not replicas:
         raise _bad_assignment("a partition needs at least 1 replica")
     if len(set(replicas)) != len(replicas):
         raise _bad_assignment("a partition's replicas must be on different brokers")
     if unknown := [broker for broker in replicas if broker not in image.brokers]:
         raise _bad_assignment(f"broker {unknown[0]} is not among {sorted(image.brokers)}")
+    if drained := [broker for broker in replicas if broker in image.drained and broker not in held]:
+        raise _bad_assignment(
+            f"broker {drained[0]} is drained; `floodmark cluster undrain {drained[0]}` "
+            "takes it back"
+        )
 
 
 def _bad_assignment(reason: str) -> ApiError:

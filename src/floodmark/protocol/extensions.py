@@ -210,3 +210,27 @@ class ReadCopyResponse(Struct):
 
 
 READ_COPY = Api(FIRST_KEY + 9, "ReadCopy", ReadCopyRequest, ReadCopyResponse)
+
+
+class SetDrainedRequest(Struct):
+    broker_id: Int32
+    drained: bool
+
+
+class SetDrainedResponse(Struct):
+    error_code: Int16 = 0
+    error_message: str | None = None
+
+
+SET_DRAINED = Api(FIRST_KEY + 10, "SetDrained", SetDrainedRequest, SetDrainedResponse)
+
+
+class ListDrainedRequest(Struct):
+    pass
+
+
+class ListDrainedResponse(Struct):
+    broker_ids: list[Int32]
+
+
+LIST_DRAINED = Api(FIRST_KEY + 11, "ListDrained", ListDrainedRequest, ListDrainedResponse)

@@ -21,6 +21,7 @@ from floodmark.broker.api import (  # noqa: F401
     describe_log_dirs,
     describe_replicas,
     describe_transactions,
+    drained_brokers,
     elect_leaders,
     end_txn,
     fetch,
