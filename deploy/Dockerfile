@@ -10,7 +10,7 @@ RUN useradd --system floodmark && install -d -o floodmark /var/lib/floodmark
 USER floodmark
 ENV PATH=/opt/floodmark/bin:$PATH \
     KAFKA_LOG_DIRS=/var/lib/floodmark \
-    KAFKA_LISTENERS=PLAINTEXT://:9092 \
+    FLOODMARK_DEFAULT_LISTENERS=PLAINTEXT://:9092 \
     KAFKA_FLOODMARK_METRICS_LISTENER=0.0.0.0:9404
 VOLUME /var/lib/floodmark
 EXPOSE 9092 9404

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from floodmark.config.broker_settings import ALIASES, BROKER_SETTINGS
 from floodmark.config.foreign import REFUSED
-from floodmark.config.security import UNSUPPORTED
+from floodmark.config.security_settings import UNSUPPORTED
 from floodmark.config.setting import LONG_MAX, Setting
 from floodmark.config.topic import BROKER_NAME_OF, CLUSTER_WIDE, TOPIC_SETTINGS
 
@@ -22,12 +22,12 @@ standalone broker. Names that begin with `floodmark.`, and `metadata.store`, are
 A later source wins, even where it uses another name of the same setting.
 
 1. The properties file given to `floodmark broker`, in UTF-8.
-2. `KAFKA_*` environment variables, as in Kafka's container image: `KAFKA_NUM_PARTITIONS` is
-   `num.partitions`. A variable that is no broker setting, such as `KAFKA_OPTS`, is skipped, with a
-   warning if it looks like a misspelt one.
+2. `KAFKA_*` and `KAFKA_CFG_*` environment variables, as in Kafka's container images:
+   `KAFKA_NUM_PARTITIONS` is `num.partitions`. [Variables](variables.md) has the images' others.
 3. `--override KEY=VALUE`.
 
-Relative paths start at the working directory.
+Relative paths start at the working directory. A value may come from a
+[config provider](variables.md#config-providers).
 
 ## Broker settings
 
@@ -73,6 +73,7 @@ A broker refuses to start where ignoring a setting would weaken safety or securi
 | --- | --- |
 {refused}
 | On a secure listener: {unsupported} | It would be weaker than you asked |
+| A security setting that is not understood | [It could let someone in](security.md) |
 | `process.roles=controller` | There is no controller process |
 | `process.roles=broker` or several quorum nodes, and no store | The broker would be on its own |
 """

@@ -203,6 +203,13 @@ class CoordinatorTrouble(Event, frozen=True):
     reason: str
 
 
+class AutoCreationFailed(Event, frozen=True):
+    level = "warning"
+    template = "topics cannot be created on first use (see {settings}): {reason}"
+    settings: str
+    reason: str
+
+
 class TailExpired(Event, frozen=True):
     template = "removed the saved tail {path}, which passed its size or age limit"
     path: str

@@ -5,6 +5,13 @@ from cryptography.hazmat.primitives import serialization as pem
 
 BROKER_PASSWORD = "the brokers' secret"
 WITH_ACLS = {"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer"}
+PLAIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
+SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
+_PROVIDER_PACKAGE = "org.apache.kafka.common.config.provider"
+PROVIDERS = {"config.providers": "file,dir,env"} | {
+    f"config.providers.{name}.class": f"{_PROVIDER_PACKAGE}.{kind}ConfigProvider"
+    for name, kind in (("file", "File"), ("dir", "Directory"), ("env", "EnvVar"))
+}
 
 
 class Authority:
@@ -24,8 +31,7 @@ class Authority:
 
 
 def jaas(user, password, mechanism="SCRAM"):
-    kind = "plain.Plain" if mechanism == "PLAIN" else "scram.Scram"
-    module = f"org.apache.kafka.common.security.{kind}LoginModule"
+    module = PLAIN_MODULE if mechanism == "PLAIN" else SCRAM_MODULE
     return f'{module} required username="{user}" password="{password}";'
 
 

@@ -4,10 +4,12 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self, TypeVar
 
+from floodmark.admin.diagnosis import find_missing_login, find_tls_mismatch
 from floodmark.client.connection import Connection, LoginError
-from floodmark.client.tls import TlsError
+from floodmark.client.tls import CertificateError, TlsError
 from floodmark.config.credentials import NO_CREDENTIALS, Credentials
 from floodmark.config.setting import quoted, split_list
 from floodmark.errors import FloodmarkError, describe_os_error
@@ -21,6 +23,8 @@ from floodmark.protocol.schema import NEVER, Api, Req, Resp
 DEFAULT_PORT = 9092
 CONNECT_TIMEOUT_MS = 3000
 _REPLY_MARGIN_MS = 2000  # Lets a broker say that it ran out of time before we do.
+
+_PLAIN_CAUSES = (ConnectionRefusedError, CertificateError, LoginError)
 
 T = TypeVar("T")
 
@@ -81,6 +85,7 @@ class Admin:
     def __init__(self, host: Host, target: Target) -> None:
         self.host = host
         self.target = target
+        self._connect_timeout_ms = min(CONNECT_TIMEOUT_MS, target.timeout_ms)
         self._connections: dict[Address, Connection] = {}
         self._brokers: dict[int, Address] = {}
         self._seeds = list(target.servers)  # The one that last answered comes first.
@@ -118,13 +123,19 @@ class Admin:
         try:
             return await connection.request(api, request, timeout_ms=limit_ms, newest=newest)
         except OSError as error:
-            raise UnreachableError(
-                f"No answer to {api.name}: {error}.{self._hint(connection)}"
-            ) from None
+            if isinstance(error, ConnectionResetError):
+                await self._raise_if_login_is_missing(connection)
+            raise UnreachableError(f"No answer to {api.name}: {error}.") from None
 
-    def _hint(self, connection: Connection) -> str:
-        may_lack_login = connection.replies == 1 and not self.target.credentials.login
-        return " If it takes a login, give one with --command-config." if may_lack_login else ""
+    async def _raise_if_login_is_missing(self, connection: Connection) -> None:
+        """A listener with SASL answers ApiVersions, and closes at any other request."""
+        used = self.target.credentials
+        if used.login or connection.replies != 1:
+            return
+        for address in [at for at, each in self._connections.items() if each is connection]:
+            connect = partial(self._dial, address)
+            if cause := await find_missing_login(connect, used, self._connect_timeout_ms):
+                raise FloodmarkError(f"Cannot use {address}: {cause}.") from None
 
     async def connect(self, broker: int | None = None) -> Connection:
         if broker is None:
@@ -137,35 +148,48 @@ class Admin:
         for address in choices:
             try:
                 connection = await self._open(address)
-            except (LoginError, TlsError) as error:
-                raise FloodmarkError(
-                    f"Cannot log in at {address}: {error}. Correct --command-config."
-                ) from None
             except OSError as error:
+                await self._raise_if_misconfigured(address, error)
                 failures.append(f"{address} ({describe_os_error(error)})")
                 continue
             if broker is None:
                 self.prefer(address)
             return connection
-        raise UnreachableError(
-            f"Cannot reach {', '.join(failures)}. Start a cluster with `floodmark up`, or name a "
-            "running one with --bootstrap-server. One with TLS takes --command-config."
+        cure = (
+            "Start a cluster with `floodmark up`, or name a running one with --bootstrap-server."
+            if broker is None
+            else f"Broker {broker} is down, or its advertised.listeners is wrong for this machine."
         )
+        raise UnreachableError(f"Cannot reach {', '.join(failures)}. {cure}")
+
+    async def _raise_if_misconfigured(self, address: Address, error: OSError) -> None:
+        """Neither another try nor another broker would cure these."""
+        if isinstance(error, ConnectionError) and not isinstance(error, _PLAIN_CAUSES):
+            connect = partial(self._dial, address)
+            if mismatch := await find_tls_mismatch(connect, self.target.credentials):
+                raise FloodmarkError(f"Cannot connect to {address}: {mismatch}.") from None
+        if isinstance(error, (LoginError, TlsError)):
+            raise FloodmarkError(
+                f"Cannot log in at {address}: {error}. Correct --command-config."
+            ) from None
 
     def prefer(self, address: Address) -> None:
         self._seeds = list(dict.fromkeys([address, *self._seeds]))
 
+    async def _dial(self, address: Address, credentials: Credentials) -> Connection:
+        return await Connection.open(
+            self.host,
+            address.host,
+            address.port,
+            client_id=self.target.client_id,
+            timeout_ms=self._connect_timeout_ms,
+            credentials=credentials,
+        )
+
     async def _open(self, address: Address) -> Connection:
         connection = self._connections.get(address)
         if connection is None or connection.is_closed:
-            connection = await Connection.open(
-                self.host,
-                address.host,
-                address.port,
-                client_id=self.target.client_id,
-                timeout_ms=min(CONNECT_TIMEOUT_MS, self.target.timeout_ms),
-                credentials=self.target.credentials,
-            )
+            connection = await self._dial(address, self.target.credentials)
             if (rival := self._connections.get(address)) and not rival.is_closed:
                 connection.close()  # Another task opened one meanwhile.
                 return rival

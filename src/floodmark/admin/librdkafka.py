@@ -1,11 +1,15 @@
 """Producers and consumers for the tools, from confluent-kafka."""
 
+import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from floodmark.admin.client import Target
 from floodmark.config.credentials import Credentials
 from floodmark.errors import FloodmarkError
+
+if TYPE_CHECKING:
+    from confluent_kafka import KafkaError
 
 T = TypeVar("T")
 
@@ -26,6 +30,60 @@ CONSUMER_DEFAULTS = {"isolation.level": "read_uncommitted", "fetch.queue.backoff
 # librdkafka wants a group even for assigned partitions. It is never joined.
 WITHOUT_GROUP = {"group.id": "floodmark-tools", "enable.auto.commit": False}
 
+_NO_SUCH_KEY = "floodmark.no.such.key"
+# A broker that dies during a handshake gives the same error codes, so only the words tell.
+_LASTING_FAILURES = {
+    "certificate verify failed": "A broker's certificate is not trusted, or is for another host",
+    "alert .*(certificate|unknown ca)": "A broker wants a certificate that it trusts",
+    "SASL authentication error": "A broker refuses the password",
+    "Unsupported SASL mechanism": "A broker refuses the SASL mechanism",
+}
+
+
+class ConnectionErrors:
+    """librdkafka's `error_cb`. Left alone, it retries a refused connection until its time is up."""
+
+    def __init__(self) -> None:
+        self.latest = ""
+        self.has_raised = False
+
+    def __call__(self, error: "KafkaError") -> None:
+        """What this raises comes out of the client's `poll`, `consume` or `flush`."""
+        from confluent_kafka import KafkaError
+
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            return  # It only sums up the earlier errors.
+        self.latest = error.str()
+        for words, cause in _LASTING_FAILURES.items():
+            # It is raised only once, so that the client can still be closed.
+            if re.search(words, self.latest) and not self.has_raised:
+                self.has_raised = True
+                raise FloodmarkError(f"{cause}. Correct --command-config. ({self.latest})")
+
+
+def foreign_keys(settings: Mapping[str, str]) -> list[str]:
+    """The settings that are for Kafka's Java client or for another program."""
+    from confluent_kafka import KafkaException, Producer
+
+    def is_foreign(key: str, value: str) -> bool:
+        # librdkafka has no list to ask. It names the first key that it refuses, and the second
+        # key here makes sure that no client is created.
+        try:
+            Producer({key: value, _NO_SUCH_KEY: ""})
+        except KafkaException as error:
+            refusal = error.args[0].str()
+            return _NO_SUCH_KEY not in refusal and bool(re.search("No such conf|Java", refusal))
+        except (TypeError, ValueError):
+            return True  # It is one of the callbacks of confluent-kafka.
+        return False
+
+    return [
+        key
+        for key, value in settings.items()
+        if key not in Credentials.KEYS
+        and (value.startswith("org.apache.kafka.") or is_foreign(key, value))
+    ]
+
 
 def new_client(
     kind: Callable[[dict[str, Any]], T],
@@ -41,7 +99,9 @@ def new_client(
     own = {k: v for k, v in target.client_settings.items() if k not in Credentials.KEYS}
     own |= target.credentials.for_librdkafka()
     try:
-        return kind({**_SHARED, **defaults, **own, **fixed, **where})
+        return kind(
+            {**_SHARED, "error_cb": ConnectionErrors(), **defaults, **own, **fixed, **where}
+        )
     except KafkaException as error:
         raise FloodmarkError(
             f"librdkafka refuses the client settings: {error.args[0].str()}. Correct "

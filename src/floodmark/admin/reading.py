@@ -44,6 +44,11 @@ async def find_spans(
         if not silent:
             return {key[1]: _span(key, start, firsts[key], ends[key]) for key in keys}
         if time.monotonic() > deadline:
+            leader = next(p.leader_id for p in listed.partitions if p.partition_index == silent[0])
+            try:
+                await admin.connect(leader if leader >= 0 else None)
+            except UnreachableError as error:
+                raise FloodmarkError(f"{_unreadable(topic, silent, timeout_s)} {error}") from None
             raise _unreadable(topic, silent, timeout_s)
         await admin.host.clock.sleep(50)
         with suppress(UnreachableError):

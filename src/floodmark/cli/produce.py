@@ -4,12 +4,13 @@ import os
 import select
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from floodmark.admin.client import Admin, Target
-from floodmark.admin.librdkafka import PRODUCER_DEFAULTS, new_client
+from floodmark.admin.client import Admin, Target, UnreachableError
+from floodmark.admin.librdkafka import PRODUCER_DEFAULTS, ConnectionErrors, new_client
 from floodmark.admin.topics import check_listed
 from floodmark.cli.options import INT32_MAX, SECONDS, TEXT
 from floodmark.cli.output import note
@@ -92,6 +93,11 @@ async def _check_target(admin: Admin, topic: str, partition: int | None) -> None
         raise FloodmarkError(
             f"Topic {topic} has partitions 0 to {len(listed.partitions) - 1}, not {partition}."
         )
+    # The leaders may have other addresses and certificates than the broker that was named.
+    leaders = {p.leader_id for p in listed.partitions if partition in (None, p.partition_index)}
+    for leader in sorted(leaders):
+        with suppress(UnreachableError):
+            await admin.connect(leader)
 
 
 def _read_lines() -> Iterator[list[bytes]]:
@@ -126,6 +132,7 @@ class _Sender:
         self._partition = -1 if partition is None else partition
         self._failures = 0
         self._first_failure = ""
+        self._connection_errors = ConnectionErrors()
         acks = str(flags.get("acks") or target.client_settings.get("acks", "all"))
         defaults = {
             **PRODUCER_DEFAULTS,
@@ -135,7 +142,11 @@ class _Sender:
             "queue.buffering.max.kbytes": _QUEUE_KIB,
             "partitioner": "murmur2_random",  # A key goes where Kafka's own producer sends it.
         }
-        reports = {"delivery.report.only.error": True, "on_delivery": self._failed}
+        reports = {
+            "delivery.report.only.error": True,
+            "on_delivery": self._failed,
+            "error_cb": self._connection_errors,
+        }
         self._producer = new_client(Producer, target, defaults=defaults, fixed=flags | reports)
 
     def send(self, lines: list[bytes], separator: bytes) -> None:
@@ -169,7 +180,8 @@ class _Sender:
             raise self._verdict()
 
     def finish(self) -> None:
-        while self._producer.flush(_POLL_S):
+        # After a refused login the queued records would only wait for their timeout.
+        while not self._connection_errors.has_raised and self._producer.flush(_POLL_S):
             if self._failures:
                 self._producer.purge(in_queue=True, in_flight=False, blocking=False)
         if self._failures:
@@ -178,7 +190,9 @@ class _Sender:
     def _failed(self, error: "KafkaError | None", message: "Message") -> None:
         if error is not None:
             self._failures += 1
-            self._first_failure = self._first_failure or _explain(error, message)
+            self._first_failure = self._first_failure or _explain(
+                error, message, self._connection_errors.latest
+            )
 
     def _verdict(self) -> FloodmarkError:
         return FloodmarkError(
@@ -187,12 +201,12 @@ class _Sender:
         )
 
 
-def _explain(error: "KafkaError", message: "Message") -> str:
+def _explain(error: "KafkaError", message: "Message", connection_error: str) -> str:
     value = message.value() or b""
-    cure = (
-        "Raise the topic's max.message.bytes, or shorten the line."
-        if error.code() == ErrorCode.MESSAGE_TOO_LARGE
-        else f"`floodmark topic describe {message.topic()}` shows whether enough replicas are up."
-    )
+    cure = f"`floodmark topic describe {message.topic()}` shows whether enough replicas are up."
+    if error.code() == ErrorCode.MESSAGE_TOO_LARGE:
+        cure = "Raise the topic's max.message.bytes, or shorten the line."
+    elif connection_error and error.code() < 0:  # No broker gave this code.
+        cure = f"The last connection error was: {connection_error}. {cure}"
     start = value[:40].decode(errors="replace")
     return f"The first has {len(value)} bytes and starts {start!r}: {error.str()}. {cure}"

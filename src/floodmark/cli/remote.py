@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from floodmark.admin.client import DEFAULT_PORT, Target, parse_servers
+from floodmark.admin.librdkafka import foreign_keys
 from floodmark.cli.output import warn
+from floodmark.config.client import read_client_settings
 from floodmark.config.credentials import Credentials
 from floodmark.config.setting import Setting, Text, Whole
-from floodmark.config.sources import read_properties
 from floodmark.local.control import ports_beside
 from floodmark.local.plan import LOOPBACK
 
@@ -43,11 +44,14 @@ def talks_to_cluster(
         )
         @wraps(command)
         def run(bootstrap_server: str | None, command_config: Path | None, **rest: Any) -> None:
-            settings = read_properties(command_config) if command_config else {}
+            settings = read_client_settings(command_config) if command_config else {}
             unused = [key for key in settings if key not in _ADMIN_KEYS]
-            if unused and not passes_settings_on:
+            if unused and passes_settings_on:
+                unused = foreign_keys({key: settings[key] for key in unused})
+            target = _target(bootstrap_server, settings, unused)
+            if unused:
                 warn(f"These settings have no effect on this command: {', '.join(unused)}.")
-            command(_target(bootstrap_server, settings), **rest)
+            command(target, **rest)
 
         return run
 
@@ -59,13 +63,13 @@ def _default_servers() -> str:
     return ",".join(f"{LOOPBACK}:{port}" for port in (DEFAULT_PORT, *ports_beside(DEFAULT_PORT)))
 
 
-def _target(servers: str | None, settings: dict[str, str]) -> Target:
+def _target(servers: str | None, settings: dict[str, str], unused: list[str]) -> Target:
     if servers is None:
         servers = settings.get("bootstrap.servers", _default_servers())
     return Target(
         parse_servers(servers),
         _CLIENT_ID.canonical(settings.get(_CLIENT_ID.name, Target.client_id)),
         int(_TIMEOUT.canonical(settings.get(_TIMEOUT.name, str(Target.timeout_ms)))),
-        settings,
+        {key: value for key, value in settings.items() if key not in unused},
         Credentials.parse(settings),
     )

@@ -12,19 +12,18 @@ import click
 from floodmark.cli.options import DIRECTORY, TEXT, override_option, ui_port_option
 from floodmark.cli.output import note, print_table, say, warn
 from floodmark.cli.signals import StopSignals
-from floodmark.config.sources import layer, read_environment
 from floodmark.errors import FloodmarkError
 from floodmark.local import control
 from floodmark.local.plan import (
     DEFAULT_DATA,
     LOOPBACK,
-    MANAGED,
     MAX_BROKERS,
     Plan,
     brokers_with_data,
     plan_cluster,
 )
 from floodmark.local.processes import BrokerProcess
+from floodmark.local.shared_settings import shared_settings
 from floodmark.local.supervisor import Supervisor
 from floodmark.web.server import WebServer
 
@@ -110,7 +109,7 @@ def up(
         host=host,
         advertise=advertise,
         zookeeper=zookeeper,
-        overrides=_from_environment() | layer("--override", overrides),
+        overrides=shared_settings(overrides, warn),
     )
     for warning in plan.warnings:
         warn(warning)
@@ -144,16 +143,6 @@ def _start(cluster: Supervisor, topics: dict[str, int | None], stop: StopSignals
         if topics[name] not in (None, existing):
             warn(f"Topic {name} exists with {existing} partition(s), and is left as it is.")
     return True
-
-
-def _from_environment() -> dict[str, str]:
-    values, warnings = read_environment()
-    for warning in warnings:
-        warn(warning)
-    for key in [key for key in values if key in MANAGED]:
-        del values[key]
-        warn(f"{key} in the environment has no effect on a whole cluster: {MANAGED[key]}.")
-    return values
 
 
 def _target(plan: Plan) -> "Target":

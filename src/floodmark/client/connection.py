@@ -103,7 +103,11 @@ class Connection(asyncio.BufferedProtocol):
         greeting = SaslHandshakeRequest(login.mechanism)
         offer = await self.request(SASL_HANDSHAKE, greeting, timeout_ms=timeout_ms)
         if offer.error_code:
-            raise LoginError(f"its SASL mechanisms are: {', '.join(offer.mechanisms) or 'none'}")
+            raise LoginError(
+                f"its SASL mechanisms are {', '.join(offer.mechanisms)}, not {login.mechanism}"
+                if offer.mechanisms
+                else "it takes no SASL login, but security.protocol asks for one"
+            )
         if login.mechanism == PLAIN:
             await exchange(f"\0{login.user}\0{login.password}".encode())
             return
@@ -179,7 +183,7 @@ class Connection(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._frames = FrameBuffer(0)
         if isinstance(exc, TlsError):
-            self._fail(TlsError, str(exc))
+            self._fail(type(exc), str(exc))
         self._fail(ConnectionResetError, f"{self.peer} closed the connection")
 
     def get_buffer(self, sizehint: int) -> memoryview:

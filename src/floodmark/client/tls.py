@@ -5,6 +5,7 @@ each a quarter megabyte at once; and drops the alert that tells a client why it 
 """
 
 import asyncio
+import re
 import ssl
 from contextlib import suppress
 from typing import Any, cast
@@ -12,10 +13,15 @@ from typing import Any, cast
 from floodmark.host.interface import Bytes
 
 _FLUSH_BYTES = 128 * 1024  # OpenSSL's buffers never shrink.
+_WRONG_HOST = (62, 64)  # OpenSSL's codes for a mismatch of the host name, and of the address.
 
 
 class TlsError(ConnectionError):
     pass
+
+
+class CertificateError(TlsError):
+    """One end refused the other's certificate, or the lack of one."""
 
 
 class TlsLayer(asyncio.BufferedProtocol):
@@ -62,7 +68,7 @@ class TlsLayer(asyncio.BufferedProtocol):
         except ssl.SSLWantReadError:
             pass
         except ssl.SSLError as error:
-            self._failure = TlsError(f"TLS failed: {_reason(error)}")
+            self._failure = _failure_of(error)
         self._flush()
         if self._failure:
             self._transport.close()
@@ -131,6 +137,16 @@ class TlsLayer(asyncio.BufferedProtocol):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
+
+
+def _failure_of(error: ssl.SSLError) -> TlsError:
+    reason = _reason(error)
+    if isinstance(error, ssl.SSLCertVerificationError):
+        fault = "is for another host" if error.verify_code in _WRONG_HOST else "is not trusted"
+        return CertificateError(f"TLS failed: its certificate {fault} ({reason})")
+    if re.search("alert .*(certificate|unknown ca)", reason):
+        return CertificateError(f"TLS failed: it wants a certificate that it trusts ({reason})")
+    return TlsError(f"TLS failed: {reason}")
 
 
 def _reason(error: ssl.SSLError) -> str:

@@ -1,5 +1,6 @@
 """One broker's settings, checked against each other and typed."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -7,13 +8,18 @@ from typing import NamedTuple, Self
 
 from floodmark.config.broker_settings import BROKER_SETTINGS, normalise
 from floodmark.config.foreign import check_foreign_key, check_kraft_role, is_known
+from floodmark.config.listener_settings import sort_by_listener
 from floodmark.config.listeners import Endpoint, Listeners, parse_listeners
 from floodmark.config.paths import parse_path
-from floodmark.config.security import Security, exposure, keys_for_listeners
+from floodmark.config.providers import PROVIDERS_KEY, ConfigProviders
+from floodmark.config.security import Security, exposure
+from floodmark.config.security_settings import JAAS_FILE
 from floodmark.config.setting import LONG_MAX, SettingError, split_list
 from floodmark.config.topic import BROKER_NAME_OF
 
 __all__ = ["BROKER_SETTINGS", "BrokerConfig", "Endpoint"]
+
+_SECURITY_PREFIXES = ("ssl.", "sasl.", "listener.name.", JAAS_FILE)
 
 
 class InternalTopic(NamedTuple):
@@ -97,8 +103,9 @@ class BrokerConfig:
         return self.metadata_store or self.log_dirs[0] / "metadata.db"
 
     @classmethod
-    def parse(cls, values: Mapping[str, str]) -> Self:
-        values = normalise(values)
+    def parse(cls, values: Mapping[str, str], environ: Mapping[str, str] = os.environ) -> Self:
+        resolve = ConfigProviders(values, environ).resolve
+        values = normalise({k: resolve(k, v) if is_known(k) else v for k, v in values.items()})
         given = {key: value for key, value in values.items() if key in BROKER_SETTINGS}
         foreign = {key: value for key, value in values.items() if key not in BROKER_SETTINGS}
         for key, value in foreign.items():
@@ -106,8 +113,11 @@ class BrokerConfig:
         text = _with_defaults(given)
         check_kraft_role(foreign, standalone=_is_standalone(given))
         _check_consistent(text)
-        listeners = parse_listeners(text)
-        security = Security.parse(text, foreign, listeners)
+        secures = any(key.startswith(_SECURITY_PREFIXES) and values[key] for key in values)
+        listeners = parse_listeners(text, has_security_settings=secures)
+        by_listener = sort_by_listener(foreign, listeners)
+        security = Security.parse(text, foreign, listeners, by_listener)
+        unused = [key for key in foreign if key not in by_listener.followed]
         return cls(
             broker_id=int(text["broker.id"]),
             rack=text["broker.rack"] or None,
@@ -176,7 +186,7 @@ class BrokerConfig:
             },
             given=given,
             in_force=text,
-            warnings=(*_warnings(given, foreign, listeners), *exposure(security, listeners)),
+            warnings=(*_warnings(given, unused, listeners), *exposure(security, listeners)),
         )
 
 
@@ -196,6 +206,10 @@ def _with_defaults(given: dict[str, str]) -> dict[str, str]:
     defaults = {name: setting.default or "" for name, setting in BROKER_SETTINGS.items()}
     if _is_standalone(given):
         defaults["default.replication.factor"] = "1"
+    elif offsets_factor := given.get("offsets.topic.replication.factor"):
+        # Kafka's default factor is 1, so its files for a small cluster lower only this one.
+        factor = min(int(offsets_factor), int(defaults["default.replication.factor"]))
+        defaults["default.replication.factor"] = str(factor)
     lag_ms = int((defaults | given)["replica.lag.time.max.ms"])
     wait_ms = int(defaults["replica.fetch.wait.max.ms"])
     defaults["replica.fetch.wait.max.ms"] = str(min(wait_ms, lag_ms // 2))
@@ -248,15 +262,20 @@ def _metrics_listener(text: str) -> Endpoint | None:
 
 
 def _warnings(
-    given: Mapping[str, str], foreign: Mapping[str, str], listeners: Listeners
+    given: Mapping[str, str], foreign: list[str], listeners: Listeners
 ) -> tuple[str, ...]:
     inert = [key for key, value in given.items() if not BROKER_SETTINGS[key].honours(value)]
-    in_use, protocols = keys_for_listeners(listeners), "".join(listeners.protocols.values())
-    inert += [key for key in foreign if is_known(key) and key.lower() not in in_use]
-    families = tuple(f"{word.lower()}." for word in ("SSL", "SASL") if word not in protocols)
+    inert += [key for key in foreign if is_known(key) and not key.startswith(PROVIDERS_KEY)]
+    protocols = "".join(listeners.protocols.values())
+    prefixes = {"ssl.": "SSL", "sasl.": "SASL", JAAS_FILE: "SASL"}
+    families = tuple(prefix for prefix, word in prefixes.items() if word not in protocols)
+    acl_keys = () if given.get("authorizer.class.name") else ("allow.everyone.if.no.acl.found",)
     subjects = {
         "These Kafka settings have no effect on Floodmark": inert,
         "No listener uses these settings": [key for key in given if key.startswith(families)],
+        "Without authorizer.class.name there are no ACLs, whatever these say": [
+            key for key in acl_keys if key in given
+        ],
         "These are not broker settings, and are ignored": [k for k in foreign if not is_known(k)],
         "Floodmark has no controller process, so these listeners stay closed": list(
             listeners.dropped

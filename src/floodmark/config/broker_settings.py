@@ -194,7 +194,7 @@ _DEFINITIONS = (
         Whole(1, 32767),
         "3",
         "Replicas of each partition of a new topic, unless it says. The default is 1 on a "
-        "standalone broker.",
+        "standalone broker, and never above a given offsets.topic.replication.factor.",
     ),
     Setting(
         "auto.create.topics.enable",

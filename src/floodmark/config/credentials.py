@@ -1,18 +1,21 @@
 """What one end of a connection shows, and whom it trusts. No message or `repr` has a secret."""
 
-import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
+from floodmark.config.jaas import parse_jaas_value
 from floodmark.config.security_settings import MECHANISMS, PROTOCOLS
 from floodmark.config.setting import SettingError, quoted, split_list
 
 _VERSIONS = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
+_INLINE_PEM_KEYS = (
+    *("ssl.truststore.certificates", "ssl.keystore.key", "ssl.keystore.certificate.chain"),
+    *("ssl.ca.pem", "ssl.key.pem", "ssl.certificate.pem"),
+)
 _VERIFY = {"none": ssl.CERT_NONE, "requested": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
-_JAAS_OPTION = re.compile(r"""([^\s=;"']+)\s*=\s*(?:(["'])((?:\\.|(?!\2)[^\\])*)\2|([^\s;"']+))""")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class Tls:
                     f"{key} is {quoted(values[key])}, but Floodmark reads only PEM files. Convert "
                     "the store with `openssl pkcs12`, and set the type to PEM."
                 )
+        if inline := next(filter(values.get, _INLINE_PEM_KEYS), None):
+            # Skipping it would put this machine's authorities in the place of the given ones.
+            raise SettingError(
+                f"{inline} is set, but Floodmark reads keys and certificates only from files. "
+                "Save it as a PEM file, and name that in ssl.truststore.location or "
+                "ssl.keystore.location."
+            )
         wanted = split_list(values.get("ssl.enabled.protocols", ",".join(_VERSIONS)))
         if not (versions := tuple(each for each in _VERSIONS if each in wanted)):
             raise SettingError("ssl.enabled.protocols must have TLSv1.2 or TLSv1.3. Add one.")
@@ -93,11 +103,6 @@ class Login:
     password: str = field(repr=False)
 
 
-def jaas_options(text: str) -> dict[str, str]:
-    found = _JAAS_OPTION.findall(text)
-    return {name: bare or re.sub(r"\\(.)", r"\1", value) for name, _, value, bare in found}
-
-
 def check_mechanism(key: str, name: str) -> str:
     if name.upper() not in MECHANISMS:
         raise SettingError(f"{key} has {quoted(name)}. Use {' or '.join(MECHANISMS)}.")
@@ -128,7 +133,7 @@ class Credentials:
         if not protocol.startswith("SASL"):
             return cls(tls)
         mechanism = values.get("sasl.mechanism") or values.get("sasl.mechanisms", "")
-        options = jaas_options(values.get("sasl.jaas.config", ""))
+        options = parse_jaas_value("sasl.jaas.config", values.get("sasl.jaas.config", ""))
         user, password = (
             values.get(f"sasl.{name}") or options.get(name) for name in ("username", "password")
         )

@@ -3,10 +3,17 @@
 No message here shows a value, because any of these keys may hold a secret.
 """
 
+import re
 from collections.abc import Mapping
 
 from floodmark.config.broker_settings import ALIASES, BROKER_SETTINGS
-from floodmark.config.setting import SettingError, closest, split_list
+from floodmark.config.listeners import OLDER_ADDRESS_KEYS
+from floodmark.config.security_settings import (
+    JVM_TLS_RESTRICTIONS,
+    UNSUPPORTED,
+    ZOOKEEPER_TLS_RESTRICTIONS,
+)
+from floodmark.config.setting import SettingError, closest, dotted, split_list
 from floodmark.config.topic import BROKER_NAME_OF
 
 # Key: (the value that asks for nothing, what would be missing if the key were ignored).
@@ -20,13 +27,12 @@ REFUSED = {
 _INERT_FAMILIES = """
     add.partitions.to.txn. alter.log.dirs. config.providers confluent. controller. delegation.token.
     group. internal. kafka.metrics. listener.name. log.cleaner. max.connection metadata.log.
-    metadata.max. metrics. offsets. password.encoder. quota. remote. replication.quota. sasl. share.
-    socket.connection. ssl. transaction. unstable. zookeeper.ssl.
+    metadata.max. metrics. offsets. password.encoder. quota. remote. replication.quota. share.
+    sasl.kerberos. sasl.login. sasl.oauthbearer. socket.connection. transaction. unstable.
 """
 _INERT_NAMES = """
     background.threads broker.heartbeat.interval.ms
     broker.id.generation.enable client.quota.callback.class
-    connections.max.reauth.ms
     control.plane.listener.name controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
     cordoned.log.dirs delete.records.purgatory.purge.interval.requests early.start.listeners
     fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
@@ -38,18 +44,48 @@ _INERT_NAMES = """
     max.incremental.fetch.session.cache.slots max.request.partition.size.limit metric.reporters
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers
-    principal.builder.class process.roles producer.id.expiration.check.interval.ms
+    process.roles producer.id.expiration.check.interval.ms
     producer.purgatory.purge.interval.requests queued.max.requests
     replica.fetch.backoff.ms replica.fetch.min.bytes replica.selector.class
     replica.socket.receive.buffer.bytes replica.socket.timeout.ms request.timeout.ms
-    reserved.broker.max.id security.providers server.max.startup.time.ms socket.listen.backlog.size
+    reserved.broker.max.id server.max.startup.time.ms socket.listen.backlog.size
     socket.receive.buffer.bytes socket.send.buffer.bytes telemetry.max.bytes
-    unclean.leader.election.interval.ms zookeeper.clientCnxnSocket
+    unclean.leader.election.interval.ms zookeeper.clientCnxnSocket zookeeper.clientcnxnsocket
     zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests
     zookeeper.metadata.migration.enable zookeeper.sync.time.ms
 """
+# TLS and SASL have no family, because it would hide a misspelt restriction.
+_INERT_SECURITY_NAMES = """
+    sasl.client.callback.handler.class sasl.mechanism.controller.protocol
+    sasl.server.max.receive.size ssl.allow.dn.changes ssl.allow.san.changes
+    ssl.keymanager.algorithm ssl.keystore.certificate.chain ssl.keystore.password ssl.protocol
+    ssl.provider ssl.secure.random.implementation ssl.trustmanager.algorithm
+    ssl.truststore.password zookeeper.ssl.enabled.protocols zookeeper.ssl.keystore.type
+    zookeeper.ssl.protocol zookeeper.ssl.truststore.password zookeeper.ssl.truststore.type
+"""
+# A client's settings, which are often copied into a broker's file and environment.
+CLIENT_KEYS = (
+    *("security.protocol", "sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password"),
+    *("ssl.ca.location", "ssl.certificate.location", "ssl.key.location"),
+)
 _FAMILIES = tuple(_INERT_FAMILIES.split())
-_KNOWN = dict.fromkeys([*BROKER_SETTINGS, *ALIASES, *REFUSED, *_INERT_NAMES.split()])
+_KNOWN = dict.fromkeys(
+    [
+        *(*BROKER_SETTINGS, *ALIASES, *REFUSED, *OLDER_ADDRESS_KEYS, *CLIENT_KEYS),
+        *(*UNSUPPORTED, *JVM_TLS_RESTRICTIONS, *ZOOKEEPER_TLS_RESTRICTIONS),
+        *(*_INERT_NAMES.split(), *_INERT_SECURITY_NAMES.split()),
+    ]
+)
+# Only a broker has settings with these words. A client may have ones with the second lot.
+_BROKER_ACCESS_WORDS = r"authori[sz]er|acls?|super\.?users?|client\.auth|protocol\.map"
+_ACCESS_WORDS = r"ssl|m?tls|sasl|jaas|security|auth|authenticat\w+|authori[sz]\w+|principal"
+_BROKER_ACCESS_KEYS = (
+    *("authorizer.class.name", "super.users", "allow.everyone.if.no.acl.found", "ssl.client.auth"),
+    *("listeners", "listener.security.protocol.map", "security.inter.broker.protocol"),
+    *("sasl.enabled.mechanisms", "sasl.jaas.config", "ssl.enabled.protocols", "zookeeper.set.acl"),
+    *("ssl.principal.mapping.rules", "ssl.truststore.location", "zookeeper.ssl.client.enable"),
+    *("floodmark.zookeeper.user", "floodmark.zookeeper.password", *REFUSED, *UNSUPPORTED),
+)
 _WEIGHTY = (*REFUSED, "ssl.client.auth", "zookeeper.ssl.client.enable")
 _QUORUM_KEYS = ("controller.quorum.voters", "controller.quorum.bootstrap.servers")
 
@@ -67,6 +103,21 @@ def intended_key(unknown: str) -> str | None:
     return BROKER_NAME_OF.get(unknown) or closest(unknown, _KNOWN, similarity=0.85)
 
 
+def is_about_broker_access(unknown: str) -> bool:
+    """Whether a key was evidently meant to restrict a broker, and is not some client's."""
+    key = dotted(unknown)
+    return bool(
+        re.search(rf"\b({_BROKER_ACCESS_WORDS})\b|^listeners?\..*\b({_ACCESS_WORDS})\b", key)
+        or closest(key, _BROKER_ACCESS_KEYS, similarity=0.93)
+    )
+
+
+def is_about_access(unknown: str) -> bool:
+    """The same, for a key that was certainly given to a broker."""
+    has_word = re.search(rf"\b({_ACCESS_WORDS})\b", dotted(unknown))
+    return bool(has_word) or is_about_broker_access(unknown)
+
+
 def check_foreign_key(key: str, text: str) -> None:
     if key in REFUSED:
         harmless, missing = REFUSED[key]
@@ -77,6 +128,16 @@ def check_foreign_key(key: str, text: str) -> None:
             )
     elif not is_known(key) and (guess := intended_key(key)):
         raise SettingError(f"There is no broker setting {key!r}. Did you mean {guess}?")
+    elif not is_known(key) and is_about_access(key):
+        raise SettingError(
+            f"{key} looks meant to restrict access, but it is not a broker setting. Correct it, "
+            "or remove it."
+        )
+    elif key == "max.connections.per.ip.overrides" and re.search(r":\s*0+\s*(,|$)", text):
+        raise SettingError(
+            f"{key} shuts an address out, which Floodmark cannot do with this setting. Use an ACL "
+            "that denies the host, or a firewall."
+        )
 
 
 def check_kraft_role(values: Mapping[str, str], *, standalone: bool) -> None:

@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from floodmark.config.broker_settings import BROKER_SETTINGS
 from floodmark.config.security_settings import PROTOCOLS
-from floodmark.config.setting import SettingError, split_list
+from floodmark.config.setting import Setting, SettingError, Whole, split_list
 
 ALL_INTERFACES = ("", "0.0.0.0", "::")
+# Kafka before 3.0 has these in place of listeners and advertised.listeners.
+OLDER_ADDRESS_KEYS = ("host.name", "port", "advertised.host.name", "advertised.port")
 
 
 class Endpoint(NamedTuple):
@@ -21,13 +24,40 @@ class Listeners(NamedTuple):
     inter_broker: str
     dropped: tuple[str, ...]  # The names of controller listeners.
     protocols: dict[str, str]
+    declared: tuple[str, ...]  # Every name in listeners or in the protocol map.
 
 
 def format_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def parse_listeners(values: Mapping[str, str]) -> Listeners:
+def follow_older_address_keys(values: Mapping[str, str]) -> dict[str, str]:
+    """Replaces them with the settings of today. As in Kafka, those win where they are given."""
+    result = dict(values)
+    if "listeners" not in values and any(map(values.get, OLDER_ADDRESS_KEYS)):
+        # A port alone is no reason to open the broker beyond this machine.
+        is_advertised = "advertised.listeners" in values or values.get("advertised.host.name")
+        host = result.pop("host.name", "") or ("0.0.0.0" if is_advertised else "127.0.0.1")
+        address = format_address(host, _older_port(result, "port", 9092))
+        result["listeners"] = BROKER_SETTINGS["listeners"].canonical(f"PLAINTEXT://{address}")
+    if "advertised.listeners" in values:
+        return result
+    for name, host, port in _endpoints("listeners", {"listeners": ""} | result):
+        if name == "PLAINTEXT":
+            shown_host = result.pop("advertised.host.name", "") or host
+            shown = format_address(shown_host, _older_port(result, "advertised.port", port))
+            if shown != format_address(host, port):
+                result["advertised.listeners"] = f"PLAINTEXT://{shown}"
+    return result
+
+
+def _older_port(values: dict[str, str], key: str, default: int) -> int:
+    return int(
+        Setting(key, Whole(0, 65535), None, "").canonical(values.pop(key, "") or str(default))
+    )
+
+
+def parse_listeners(values: Mapping[str, str], *, has_security_settings: bool) -> Listeners:
     """`values` holds every listener setting in canonical form, empty where it has no value."""
     controllers = split_list(values["controller.listener.names"].upper())
     given = _endpoints("listeners", values)
@@ -53,10 +83,18 @@ def parse_listeners(values: Mapping[str, str]) -> Listeners:
                 f"{endpoint.name}, which no client can connect to. Give the host name or address, "
                 "and the port, that clients reach this broker by."
             )
-    protocols = _protocols(names, values["listener.security.protocol.map"])
+    mapped = parse_protocol_map(values["listener.security.protocol.map"])
+    declared = tuple(dict.fromkeys([*(each.name for each in given), *controllers, *mapped]))
+    secure = {name for name, protocol in mapped.items() if protocol != "PLAINTEXT"}
+    # Kafka refuses any listener that the map leaves out. Here one is open only if nothing suggests
+    # that a secure protocol was meant for it.
+    may_be_open = set() if secure or has_security_settings else set(names)
+    if secure <= {*names, *controllers, *PROTOCOLS}:
+        may_be_open.add("PLAINTEXT")
+    protocols = {name: _protocol(name, mapped, name in may_be_open) for name in names}
     inter_broker = _inter_broker(values, protocols)
     dropped = tuple(endpoint.name for endpoint in given if endpoint.name in controllers)
-    return Listeners(bound, advertised, inter_broker, dropped, protocols)
+    return Listeners(bound, advertised, inter_broker, dropped, protocols, declared)
 
 
 def _endpoints(key: str, values: Mapping[str, str]) -> list[Endpoint]:
@@ -72,18 +110,29 @@ def _endpoints(key: str, values: Mapping[str, str]) -> list[Endpoint]:
     return endpoints
 
 
-def _protocols(names: list[str], protocol_map: str) -> dict[str, str]:
-    given = dict(item.split(":") for item in split_list(protocol_map.upper().replace(" ", "")))
-    protocols = {}
-    for name in names:
-        sounds_secure = any(word in name for word in ("SSL", "TLS", "SASL"))
-        protocols[name] = given.get(name, name if sounds_secure else "PLAINTEXT")
-        if protocols[name] not in PROTOCOLS:
+def parse_protocol_map(text: str) -> dict[str, str]:
+    mapped: dict[str, str] = {}
+    for item in split_list(text.upper().replace(" ", "")):
+        name, _, protocol = item.partition(":")
+        if protocol not in PROTOCOLS or mapped.setdefault(name, protocol) != protocol:
             raise SettingError(
-                f"The listener {name} has no known protocol. Map it to one of "
-                f"{', '.join(PROTOCOLS)} in listener.security.protocol.map."
+                f"listener.security.protocol.map has {item}. Give {name} exactly one of "
+                f"{', '.join(PROTOCOLS)}."
             )
-    return protocols
+    return mapped
+
+
+def _protocol(name: str, mapped: Mapping[str, str], may_be_open: bool) -> str:
+    if name in mapped:
+        return mapped[name]
+    if name in PROTOCOLS and name != "PLAINTEXT":
+        return name
+    if may_be_open and not any(word in name for word in ("SSL", "TLS", "SASL", "SECURE", "AUTH")):
+        return "PLAINTEXT"
+    raise SettingError(
+        f"The listener {name} has no protocol: listener.security.protocol.map names "
+        f"{', '.join(mapped) or 'no listener'}. Map {name} to one of {', '.join(PROTOCOLS)} there."
+    )
 
 
 def _inter_broker(values: Mapping[str, str], protocols: dict[str, str]) -> str:

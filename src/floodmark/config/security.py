@@ -5,19 +5,30 @@ from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 from typing import Self
 
-from floodmark.config.credentials import Credentials, Login, Tls, check_mechanism, jaas_options
+from floodmark.config.credentials import Credentials, Login, Tls, check_mechanism
+from floodmark.config.jaas import options_for, parse_jaas_value, read_jaas_file
+from floodmark.config.listener_settings import ListenerSettings
 from floodmark.config.listeners import Listeners, format_address
-from floodmark.config.security_settings import BY_LISTENER, MECHANISMS, PLAIN
+from floodmark.config.security_settings import (
+    BY_LISTENER,
+    JAAS_FILE,
+    JVM_TLS_RESTRICTIONS,
+    PLAIN,
+    UNSUPPORTED,
+    ZOOKEEPER_TLS_RESTRICTIONS,
+)
 from floodmark.config.setting import SettingError, split_list
 from floodmark.config.subjects import Rule, parse_rules
 
 ANONYMOUS = "User:ANONYMOUS"
 
-# Ignoring these would leave a secure listener weaker than its owner believes.
-UNSUPPORTED = (
-    *("ssl.cipher.suites", "ssl.engine.factory.class", "ssl.keystore.key"),
-    *("ssl.truststore.certificates", "sasl.server.callback.handler.class"),
-    *("principal.builder.class", "connections.max.reauth.ms"),
+# These values of an unsupported setting ask for nothing beyond what Floodmark does.
+_KAFKAS_DEFAULTS = (
+    *("", "0", "false"),
+    "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder",
+    "org.apache.kafka.common.security.plain.internals.PlainServerCallbackHandler",
+    "org.apache.kafka.common.security.scram.internals.ScramServerCallbackHandler",
+    "org.apache.kafka.common.security.ssl.DefaultSslEngineFactory",
 )
 
 
@@ -54,8 +65,18 @@ class Security:
     zookeeper: ZooKeeperAccess
 
     @classmethod
-    def parse(cls, text: Mapping[str, str], foreign: Mapping[str, str], of: Listeners) -> Self:
-        guards = {name: _guard(name, kind, text, foreign) for name, kind in of.protocols.items()}
+    def parse(
+        cls,
+        text: Mapping[str, str],
+        foreign: Mapping[str, str],
+        of: Listeners,
+        own: ListenerSettings,
+    ) -> Self:
+        _check_nothing_is_lost(text, foreign, of)
+        guards = {
+            name: _guard(name, protocol, text, foreign, own.by_listener[name])
+            for name, protocol in of.protocols.items()
+        }
         found = cls(
             guards,
             _as_peer(of.inter_broker, guards[of.inter_broker], text),
@@ -63,7 +84,7 @@ class Security:
             frozenset(filter(None, map(str.strip, text["super.users"].split(";")))),
             text["allow.everyone.if.no.acl.found"] == "true",
             int(text["connection.failed.authentication.delay.ms"]),
-            _zookeeper(text),
+            _zookeeper(text, foreign),
         )
         is_open = ANONYMOUS in found.super_users or found.allows_without_acl
         if found.checks_acls and not is_open and not _names_brokers(guards[of.inter_broker]):
@@ -79,30 +100,43 @@ def _names_brokers(guard: Guard) -> bool:
     return bool(guard.mechanisms or (guard.tls and guard.tls.client_auth != "none"))
 
 
-def keys_for_listeners(listeners: Listeners) -> frozenset[str]:
-    """Those that take effect."""
-    names = [each.name for each in BY_LISTENER]
-    names += [f"{each.lower()}.sasl.jaas.config" for each in MECHANISMS]
-    secure = (name for name, protocol in listeners.protocols.items() if protocol != "PLAINTEXT")
-    return frozenset(f"listener.name.{each.lower()}.{name}" for each in secure for name in names)
+def _check_nothing_is_lost(
+    text: Mapping[str, str], foreign: Mapping[str, str], listeners: Listeners
+) -> None:
+    """For the restrictions that would go missing even if no listener is secure."""
+    if text["authorizer.class.name"]:
+        _refuse_unsupported(("principal.builder.class",), foreign, "apply ACLs")
+    wanted = foreign.get("security.protocol", "").upper()
+    if wanted not in ("", "PLAINTEXT", *listeners.protocols.values()):
+        raise SettingError(
+            "security.protocol is a client's setting, and no listener has the protocol that it "
+            "names. Give one that protocol in listener.security.protocol.map, or remove it."
+        )
 
 
-def _guard(name: str, protocol: str, text: Mapping[str, str], foreign: Mapping[str, str]) -> Guard:
-    if protocol == "PLAINTEXT":
-        return Guard()
-    prefix = f"listener.name.{name.lower()}."
-    own = {
-        k.lower().removeprefix(prefix): v
-        for k, v in foreign.items()
-        if k.lower().startswith(prefix)
-    }
-    for key, value in {**foreign, **own}.items():
-        is_ours = not key.lower().startswith("listener.name.")
-        if is_ours and key.endswith(UNSUPPORTED) and value not in ("", "0"):
+def _refuse_unsupported(keys: tuple[str, ...], values: Mapping[str, str], action: str) -> None:
+    for key in keys:
+        if values.get(key, "").strip() not in _KAFKAS_DEFAULTS:
             raise SettingError(
-                f"{key} is set, but Floodmark does not support it, and will not open {name} "
+                f"{key} is set, but Floodmark does not support it, and will not {action} "
                 "weaker than you asked. Remove the setting."
             )
+
+
+def _guard(
+    name: str,
+    protocol: str,
+    text: Mapping[str, str],
+    foreign: Mapping[str, str],
+    listeners_own: Mapping[str, str],
+) -> Guard:
+    if protocol == "PLAINTEXT":
+        return Guard()
+    own = dict(listeners_own)
+    unsupported = (*UNSUPPORTED, *(key for key in own if key.endswith(UNSUPPORTED)))
+    if protocol.endswith("SSL"):
+        unsupported += JVM_TLS_RESTRICTIONS
+    _refuse_unsupported(unsupported, {**foreign, **own}, f"open {name}")
     own |= {each.name: each.canonical(own[each.name]) for each in BY_LISTENER if each.name in own}
     values, guard = {**text, **own}, Guard()
     if protocol == "SASL_SSL":  # As in Kafka, where the general key is older than its use here.
@@ -132,12 +166,7 @@ def _with_sasl(name: str, guard: Guard, values: Mapping[str, str]) -> Guard:
     key = "sasl.enabled.mechanisms"
     if not (mechanisms := tuple(check_mechanism(key, each) for each in split_list(values[key]))):
         raise SettingError(f"The listener {name} uses SASL, but {key} is empty. Name one.")
-    options = {
-        each: jaas_options(
-            values.get(f"{each.lower()}.sasl.jaas.config", values["sasl.jaas.config"])
-        )
-        for each in mechanisms
-    }
+    options = {each: _jaas_options(name, each, values) for each in mechanisms}
     plain = options.get(PLAIN, {}).items()
     return replace(
         guard,
@@ -151,6 +180,26 @@ def _with_sasl(name: str, guard: Guard, values: Mapping[str, str]) -> Guard:
     )
 
 
+def _jaas_options(name: str, mechanism: str, values: Mapping[str, str]) -> dict[str, str]:
+    """The first two sources are Kafka's, in its order. Kafka ignores the last."""
+    key = f"{mechanism.lower()}.sasl.jaas.config"
+    if key in values:
+        return parse_jaas_value(f"listener.name.{name.lower()}.{key}", values[key].strip())
+    if path := values[JAAS_FILE]:
+        sections, own_section = read_jaas_file(path), f"{name.lower()}.KafkaServer"
+        for section in sections:
+            if section.lower() == own_section.lower() and section != own_section:
+                raise SettingError(f"{path} has a section {section}. Spell it {own_section}.")
+        if modules := sections.get(own_section) or sections.get("KafkaServer"):
+            return options_for(mechanism, path, modules)
+        if not values["sasl.jaas.config"]:
+            raise SettingError(
+                f"{path} has no login module for the listener {name}. Put one in a section "
+                f"named KafkaServer or {own_section}."
+            )
+    return parse_jaas_value("sasl.jaas.config", values["sasl.jaas.config"])
+
+
 def _as_peer(name: str, guard: Guard, text: Mapping[str, str]) -> Credentials:
     if not guard.mechanisms:
         return Credentials(guard.tls)
@@ -162,11 +211,12 @@ def _as_peer(name: str, guard: Guard, text: Mapping[str, str]) -> Credentials:
     raise SettingError(
         f"Brokers log in to each other on {name} with {mechanism}. Put it in "
         'sasl.enabled.mechanisms, and username="…" password="…" in '
-        f"listener.name.{name.lower()}.{mechanism.lower()}.sasl.jaas.config."
+        f"listener.name.{name.lower()}.{mechanism.lower()}.sasl.jaas.config"
+        + (f", or in {text[JAAS_FILE]}." if text[JAAS_FILE] else ".")
     )
 
 
-def _zookeeper(text: Mapping[str, str]) -> ZooKeeperAccess:
+def _zookeeper(text: Mapping[str, str], foreign: Mapping[str, str]) -> ZooKeeperAccess:
     user, password = text["floodmark.zookeeper.user"], text["floodmark.zookeeper.password"]
     if bool(user) != bool(password):
         raise SettingError("Set both floodmark.zookeeper.user and floodmark.zookeeper.password.")
@@ -177,6 +227,9 @@ def _zookeeper(text: Mapping[str, str]) -> ZooKeeperAccess:
             for k, v in text.items()
             if k.startswith("zookeeper.ssl.")
         }
+        _refuse_unsupported(ZOOKEEPER_TLS_RESTRICTIONS, foreign, "make a connection")
+        if versions := foreign.get("zookeeper.ssl.enabled.protocols"):
+            values["ssl.enabled.protocols"] = versions
         tls = Tls.parse(values | {"ssl.key.password": values["ssl.keystore.password"]})
         _ = tls.as_client
     closes = (text["zookeeper.set.acl"] or str(bool(user)).lower()) == "true"

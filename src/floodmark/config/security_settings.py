@@ -6,8 +6,32 @@ PLAIN = "PLAIN"
 SCRAM_MECHANISMS = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 MECHANISMS = (PLAIN, *SCRAM_MECHANISMS)
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+JAAS_FILE = "java.security.auth.login.config"
+
+# Ignoring these would leave a secure listener weaker than its owner believes.
+UNSUPPORTED = (
+    *("ssl.cipher.suites", "ssl.engine.factory.class", "ssl.keystore.key"),
+    *("ssl.truststore.certificates", "sasl.server.callback.handler.class"),
+    *("principal.builder.class", "connections.max.reauth.ms", "security.providers"),
+)
+# The same for a listener with TLS. Kafka gets these as system properties.
+JVM_TLS_RESTRICTIONS = (
+    *("jdk.tls.server.protocols", "jdk.tls.server.cipherSuites", "jdk.tls.namedGroups"),
+    *("jdk.tls.disabledAlgorithms", "jdk.certpath.disabledAlgorithms", "java.security.properties"),
+    *("com.sun.net.ssl.checkRevocation", "com.sun.security.enableCRLDP"),
+)
+# The same for a connection to ZooKeeper over TLS.
+ZOOKEEPER_TLS_RESTRICTIONS = (
+    *("zookeeper.ssl.cipher.suites", "zookeeper.ssl.crl.enable", "zookeeper.ssl.ocsp.enable"),
+)
 
 _PATH, _WORD, _ANY = Text("a path"), Text("a name"), Text("any text", r"(?s).*")
+
+# A class of the same name in another package has rules of its own.
+_AUTHORIZERS = (
+    r"|(org\.apache\.kafka\.metadata\.authorizer\.)?StandardAuthorizer"
+    r"|(kafka\.security\.authorizer\.)?AclAuthorizer|(kafka\.security\.auth\.)?SimpleAclAuthorizer"
+)
 
 # Each of these may also be given for one listener, behind `listener.name.NAME.`.
 BY_LISTENER = (
@@ -59,6 +83,12 @@ BY_LISTENER = (
 SECURITY_SETTINGS = (
     *BY_LISTENER,
     Setting(
+        JAAS_FILE,
+        _PATH,
+        None,
+        "A JAAS file with a `KafkaServer` section. Also as a `-D` option in `KAFKA_OPTS`.",
+    ),
+    Setting(
         "security.inter.broker.protocol",
         Choice(*PROTOCOLS),
         None,
@@ -78,7 +108,7 @@ SECURITY_SETTINGS = (
     ),
     Setting(
         "authorizer.class.name",
-        Text("Kafka's StandardAuthorizer", r"|(?:[\w.]+\.)?(?:Standard|Acl|SimpleAcl)Authorizer"),
+        Text("Kafka's StandardAuthorizer", _AUTHORIZERS),
         None,
         "Turns ACLs on.",
     ),

@@ -141,8 +141,13 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 200 else text[:200] + "...")
 
 
+def dotted(name: str) -> str:
+    """One spelling for the names that differ only in case and separators."""
+    return re.sub(r"[-_. ]+", ".", name.strip().lower())
+
+
 def closest(name: str, known: Iterable[str], *, similarity: float) -> str | None:
     import difflib  # Only a mistake needs it.
 
-    dotted = re.sub(r"[-_ ]", ".", name[:200].strip().lower())
-    return next(iter(difflib.get_close_matches(dotted, list(known), 1, similarity)), None)
+    matches = difflib.get_close_matches(dotted(name[:200]), list(known), 1, similarity)
+    return next(iter(matches), None)

@@ -5,92 +5,75 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from floodmark.config.broker import BrokerConfig
-from floodmark.config.broker_settings import normalise
-from floodmark.config.foreign import intended_key, is_known
+from floodmark.config.broker_settings import ALIASES, BROKER_SETTINGS, normalise
+from floodmark.config.environment import read_environment
+from floodmark.config.files import KEY_PATTERN, read_properties
+from floodmark.config.listeners import follow_older_address_keys
+from floodmark.config.providers import ConfigProviders
 from floodmark.config.setting import SettingError
 
-_KEY = r"[\w.-]+"
-_SEPARATORS = {"_": ".", "__": "_", "___": "-"}
-
-
-class Environment(NamedTuple):
-    values: dict[str, str]
-    warnings: tuple[str, ...]
+ENVIRONMENT = "the KAFKA_* environment variables"
 
 
 def load_broker_config(
     file: Path | None, overrides: Mapping[str, str], environ: Mapping[str, str] = os.environ
 ) -> BrokerConfig:
-    # Each layer is normalised alone, so that node.id in a higher one beats broker.id in a lower.
-    values = layer(str(file), read_properties(file)) if file else {}
     environment = read_environment(environ)
-    config = BrokerConfig.parse(values | environment.values | layer("--override", overrides))
+    layers = [
+        (ENVIRONMENT, environment.defaults),
+        (str(file), read_properties(file) if file else {}),
+        (ENVIRONMENT, environment.values),
+        ("--override", overrides),
+    ]
+    values = follow_older_address_keys(merge_layers(normalise_layers(layers, environ)))
+    # A container image sets this. With KAFKA_LISTENERS it would hide the listeners derived above.
+    if listeners := environ.get("FLOODMARK_DEFAULT_LISTENERS"):
+        values.setdefault("listeners", listeners)
+    config = BrokerConfig.parse(values, environ)
     return replace(config, warnings=environment.warnings + config.warnings)
 
 
 def layer(origin: str, values: Mapping[str, str]) -> dict[str, str]:
-    try:
-        return normalise(values)
-    except SettingError as error:
-        raise SettingError(f"In {origin}: {error}") from None
+    return normalise_layers([(origin, values)])[0]
 
 
-def read_properties(path: Path) -> dict[str, str]:
-    import javaproperties
-
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    except OSError as error:
-        raise SettingError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    values = {}
-    line = 1
-    try:
-        for element in javaproperties.parse(text):
-            if isinstance(element, javaproperties.KeyValue):
-                # The format takes any line for a key, so a wrong file would start a broker with
-                # every default. The line is not shown: it may be part of a secret.
-                if not re.fullmatch(_KEY, element.key):
-                    raise SettingError(
-                        f"Line {line} of {path} is not a setting. Write KEY=VALUE, one a line, "
-                        "in UTF-8, and start comments with #."
-                    )
-                values[element.key] = element.value.strip()
-            line += element.source.count("\n")
-    except javaproperties.InvalidUEscapeError:
-        raise SettingError(
-            f"Line {line} of {path} has a \\u without four hex digits. Write a backslash as \\\\."
-        ) from None
-    return values
+def normalise_layers(
+    layers: list[tuple[str, Mapping[str, str]]], environ: Mapping[str, str] = os.environ
+) -> list[dict[str, str]]:
+    """Each is normalised alone, so that node.id in a higher one beats broker.id in a lower."""
+    providers = ConfigProviders({k: v for _, each in layers for k, v in each.items()}, environ)
+    normalised = []
+    for origin, values in layers:
+        try:
+            normalised.append(normalise({k: _resolve(providers, k, v) for k, v in values.items()}))
+        except SettingError as error:
+            raise SettingError(f"In {origin}: {error}") from None
+    return normalised
 
 
-def write_properties(path: Path, values: Mapping[str, str]) -> None:
-    import javaproperties
+def merge_layers(layers: list[dict[str, str]]) -> dict[str, str]:
+    merged: dict[str, str] = {}
+    for values in layers:
+        # A listener's key has several spellings, and the one that comes last wins. So a key that
+        # is given again must move to the end.
+        merged = {key: value for key, value in merged.items() if key not in values} | values
+    return merged
 
-    path.touch()
-    path.chmod(0o600)  # It may hold passwords.
-    path.write_text(javaproperties.dumps(values, timestamp=False), encoding="ascii")
 
-
-def read_environment(environ: Mapping[str, str] = os.environ) -> Environment:
-    """The settings among the KAFKA_* variables, named as in Kafka's container image.
-
-    Scripts and applications share the prefix (KAFKA_OPTS, KAFKA_TOPIC), so a variable that is no
-    broker setting is never an error.
-    """
-    values = {}
-    warnings = []
-    for variable in sorted(name for name in environ if name.startswith("KAFKA_")):
-        name = variable.removeprefix("KAFKA_").lower()
-        key = re.sub("_{1,3}", lambda run: _SEPARATORS[run[0]], name)
-        if is_known(key):
-            values[key] = environ[variable]
-        elif guess := intended_key(key):
-            meant = "KAFKA_" + guess.upper().replace(".", "_")
-            warnings.append(f"{variable} is not a setting, and is ignored. Did you mean {meant}?")
-    return Environment(layer("the KAFKA_* environment variables", values), tuple(warnings))
+def _resolve(providers: ConfigProviders, key: str, text: str) -> str:
+    # Secrets stay placeholders until a broker parses them, because `floodmark up` saves the rest.
+    if key not in ALIASES and (key not in BROKER_SETTINGS or BROKER_SETTINGS[key].secret):
+        return text
+    if (value := providers.resolve(key, text)) != text:
+        try:
+            normalise({key: value})
+        except SettingError:
+            # The usual message would quote what the provider returned.
+            expected = BROKER_SETTINGS[ALIASES[key].of if key in ALIASES else key].kind.expected
+            raise SettingError(f"{key} cannot be what {text} holds. Use {expected}.") from None
+    return value
 
 
 def parse_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
@@ -98,7 +81,7 @@ def parse_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
     values = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
-        if not equals or not re.fullmatch(_KEY, key.strip()):
+        if not equals or not re.fullmatch(KEY_PATTERN, key.strip()):
             raise SettingError(f"{option} takes KEY=VALUE, such as {option} min.insync.replicas=2.")
         values[key.strip()] = value.strip()
     return values

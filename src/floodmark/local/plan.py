@@ -10,7 +10,7 @@ from pathlib import Path
 
 from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
 from floodmark.config.credentials import Credentials
-from floodmark.config.listeners import ALL_INTERFACES, format_address
+from floodmark.config.listeners import ALL_INTERFACES, format_address, parse_protocol_map
 from floodmark.config.paths import check_path_is_text, format_path
 from floodmark.config.setting import SettingError
 from floodmark.config.sources import layer
@@ -186,6 +186,17 @@ def _try_port(held: ExitStack, host: str, port: int) -> int:
     return int(probe.getsockname()[1])
 
 
+def _settings_for_peers(shared: Mapping[str, str]) -> dict[str, str]:
+    """The second listener must be no weaker than the first."""
+    mapped = shared.get(_PROTOCOLS, "")
+    protocol = parse_protocol_map(mapped).get("PLAINTEXT", "PLAINTEXT")
+    first, second = "listener.name.plaintext.", "listener.name.peers."
+    return {
+        _PROTOCOLS: f"{mapped},PEERS:{protocol}".lstrip(","),
+        **{second + k.removeprefix(first): v for k, v in shared.items() if k.startswith(first)},
+    }
+
+
 def _plan_broker(
     data: Path, number: int, host: str, port: int, advertise: str | None, shared: dict[str, str]
 ) -> BrokerPlan:
@@ -206,14 +217,8 @@ def _plan_broker(
     metrics_host, _, metrics_port = shared.get(_METRICS, "").rpartition(":")
     if metrics_host and int(metrics_port):
         settings[_METRICS] = f"{metrics_host}:{int(metrics_port) + number - 1}"
-    if "inter.broker.listener.name" in settings and (protocols := shared.get(_PROTOCOLS)):
-        # The second listener must be no weaker than the first.
-        same = [
-            p.replace("PLAINTEXT", "PEERS", 1)
-            for p in protocols.upper().split(",")
-            if p.startswith("PLAINTEXT")
-        ]
-        settings[_PROTOCOLS] = ",".join([protocols, *same])
+    if "inter.broker.listener.name" in settings:
+        settings |= _settings_for_peers(shared)
     return BrokerPlan(
         number,
         port,

@@ -19,7 +19,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from floodmark.config.sources import write_properties
+from floodmark.config.files import write_properties
 from floodmark.errors import FloodmarkError
 from floodmark.local.faults.disk import lose_unsynced
 from floodmark.local.messages import Effect, RequestFault

@@ -2,6 +2,7 @@
 
 from floodmark.broker.api.create_topics import require_creation
 from floodmark.broker.call import Call, Node, handles
+from floodmark.events import AutoCreationFailed
 from floodmark.metadata import topics
 from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
 from floodmark.protocol.acls import Kind, Operation
@@ -12,6 +13,10 @@ from floodmark.protocol.schema import ZERO_UUID
 AUTO_CREATE_WAIT_MS = 2000
 MAX_AUTO_CREATED = 100  # For one request. Clients ask again for the rest.
 _LISTENER_ERROR_SINCE = 6
+_SETTINGS_BEHIND = {
+    ErrorCode.INVALID_REPLICATION_FACTOR: "default.replication.factor",
+    ErrorCode.INVALID_PARTITIONS: "num.partitions",
+}
 
 
 @handles(METADATA, {Kind.TOPIC: Operation.DESCRIBE})
@@ -65,6 +70,9 @@ async def _create_missing(call: Call, wanted: list[str | bytes]) -> dict[str | b
             if error.code == ErrorCode.REQUEST_TIMED_OUT:
                 break
             refusals[name] = error.code
+            if settings := _SETTINGS_BEHIND.get(error.code):
+                # The reply carries only a code, which most clients retry in silence.
+                broker.note_once(AutoCreationFailed(settings, error.message or error.code.name))
     return refusals
 
 

@@ -1,0 +1,31 @@
+"""A command's client settings, from the file that Kafka's tools and other programs also read."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from floodmark.config.environment import java_properties
+from floodmark.config.files import read_properties
+from floodmark.config.jaas import format_options, options_for, read_jaas_file
+from floodmark.config.providers import PROVIDERS_KEY, ConfigProviders
+from floodmark.config.security_settings import JAAS_FILE
+
+# Placeholders in these belong to other programs, which may have providers of their own.
+_OTHER_PROGRAMS = ("schema.registry.", "basic.auth.", "bearer.auth.")
+
+
+def read_client_settings(path: Path, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    given = read_properties(path)
+    providers = ConfigProviders(given, environ)
+    settings = {key: text for key, text in given.items() if not key.startswith(PROVIDERS_KEY)}
+    # Without providers a password is taken as it is written. A client's mistake lets nobody in.
+    if PROVIDERS_KEY in given:
+        own = [key for key in settings if not key.startswith(_OTHER_PROGRAMS)]
+        settings |= {key: providers.resolve(key, settings[key]) for key in own}
+    takes_login = settings.get("security.protocol", "").upper().startswith("SASL")
+    has_login = "sasl.jaas.config" in settings or "sasl.username" in settings
+    if takes_login and not has_login and (jaas_file := java_properties(environ).get(JAAS_FILE)):
+        section = read_jaas_file(jaas_file).get("KafkaClient", [])
+        options = options_for(settings.get("sasl.mechanism", "").upper(), jaas_file, section)
+        settings["sasl.jaas.config"] = format_options(options)
+    return settings

@@ -1,0 +1,58 @@
+"""Reading and writing the files that hold settings and secrets."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from floodmark.config.setting import SettingError
+
+KEY_PATTERN = r"\w[\w.-]*"
+MAX_FILE_CHARACTERS = 2**24
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            text = file.read(MAX_FILE_CHARACTERS + 1)
+    except OSError as error:
+        raise SettingError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(text) > MAX_FILE_CHARACTERS:
+        raise SettingError(f"{path} is too large for a file of settings. Check the path.")
+    return text
+
+
+def read_secret(path: Path) -> str:
+    """A file that holds one value. The newline that editors and `echo` add is not part of it."""
+    return read_text(path).rstrip("\n")
+
+
+def read_properties(path: Path) -> dict[str, str]:
+    import javaproperties
+
+    values = {}
+    line = 1
+    try:
+        for element in javaproperties.parse(read_text(path)):
+            if isinstance(element, javaproperties.KeyValue):
+                # The format takes any line for a key, so a wrong file would start a broker with
+                # every default. The line is not shown: it may be part of a secret.
+                if not re.fullmatch(KEY_PATTERN, element.key) or element.key == "export":
+                    raise SettingError(
+                        f"Line {line} of {path} is not a setting. Write KEY=VALUE, one a line, "
+                        "in UTF-8, and start comments with #."
+                    )
+                values[element.key] = element.value.strip()
+            line += element.source.count("\n")
+    except javaproperties.InvalidUEscapeError:
+        raise SettingError(
+            f"Line {line} of {path} has a \\u without four hex digits. Write a backslash as \\\\."
+        ) from None
+    return values
+
+
+def write_properties(path: Path, values: Mapping[str, str]) -> None:
+    import javaproperties
+
+    path.touch()
+    path.chmod(0o600)  # It may hold passwords.
+    path.write_text(javaproperties.dumps(values, timestamp=False), encoding="ascii")

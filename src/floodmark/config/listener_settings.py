@@ -1,0 +1,68 @@
+"""The settings behind `listener.name.NAME.`, sorted by listener."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from floodmark.config.broker_settings import BROKER_SETTINGS
+from floodmark.config.foreign import is_about_access, is_known
+from floodmark.config.listeners import Listeners
+from floodmark.config.security_settings import BY_LISTENER, MECHANISMS
+from floodmark.config.setting import SettingError, dotted
+
+PREFIX = "listener.name."
+
+_FOLLOWED = (
+    *(each.name for each in BY_LISTENER),
+    *(f"{each.lower()}.sasl.jaas.config" for each in MECHANISMS),
+)
+
+
+class ListenerSettings(NamedTuple):
+    by_listener: dict[str, dict[str, str]]  # The keys lack their prefix.
+    followed: frozenset[str]  # The keys that take effect, as they were given.
+
+
+def sort_by_listener(foreign: Mapping[str, str], listeners: Listeners) -> ListenerSettings:
+    """A variable's name cannot tell SASL_SSL from sasl.ssl, so all separators count as one."""
+    by_listener: dict[str, dict[str, str]] = {name: {} for name in listeners.declared}
+    followed = set()
+    for key, value in foreign.items():
+        if not key.startswith(PREFIX):
+            continue
+        if found := _split(key.removeprefix(PREFIX), listeners.declared):
+            name, setting = found
+            by_listener[name][setting] = value
+            if setting in _FOLLOWED and listeners.protocols.get(name, "PLAINTEXT") != "PLAINTEXT":
+                followed.add(key)
+        elif is_about_access(key.removeprefix(PREFIX)):
+            raise SettingError(
+                f"{key} looks meant to restrict access, but it is no setting of any listener. "
+                f"Write {PREFIX}NAME.SETTING, where NAME is one of "
+                f"{', '.join(listeners.protocols).lower()}."
+            )
+    return ListenerSettings(by_listener, frozenset(followed))
+
+
+def _split(key: str, names: tuple[str, ...]) -> tuple[str, str] | None:
+    # The name that is spelt as in the key goes first, in case two differ only in a separator.
+    for name in sorted(names, key=lambda each: not key.upper().startswith(f"{each}.")):
+        prefix = f"{dotted(name)}."
+        if dotted(key).startswith(prefix) and (setting := _setting(dotted(key)[len(prefix) :])):
+            return name, setting
+    return None
+
+
+def _setting(key: str) -> str | None:
+    """The usual spelling of a key that Kafka takes for one listener."""
+    for known in _FOLLOWED:
+        if key == dotted(known):
+            return known
+    for mechanism in (*MECHANISMS, "GSSAPI", "OAUTHBEARER"):
+        if (rest := key.removeprefix(f"{dotted(mechanism)}.")) != key:
+            is_kafkas = rest == "sasl.jaas.config" or _is_only_kafkas(rest)
+            return f"{mechanism.lower()}.{rest}" if is_kafkas else None
+    return key if key == "max.connections" or _is_only_kafkas(key) else None
+
+
+def _is_only_kafkas(key: str) -> bool:
+    return is_known(key) and key not in BROKER_SETTINGS
