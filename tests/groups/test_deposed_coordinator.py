@@ -59,6 +59,9 @@ def test_an_isolated_coordinator_answers_nothing_from_its_old_state(start_cluste
             old.ask(api.END_TXN, end),
         ]
         assert [each.error_code for each in answers] == [ErrorCode.NOT_COORDINATOR] * len(answers)
+        partitions = [api.DescribeProducersRequest.TopicRequest(INTERNAL[0], [0])]
+        (found,) = old.ask(api.DESCRIBE_PRODUCERS, api.DescribeProducersRequest(partitions)).topics
+        assert found.partitions[0].error_code == ErrorCode.NOT_LEADER_OR_FOLLOWER
         for kind in (api.LIST_GROUPS, api.LIST_TRANSACTIONS):
             assert old.ask(kind, kind.request()).error_code == ErrorCode.COORDINATOR_NOT_AVAILABLE
 

@@ -134,6 +134,17 @@ RULES = {
     "only the incarnation that caught up may join": [
         Edit(Progress.is_same_incarnation, "follower.broker_epoch == broker_epoch", "True"),
     ],
+    "lag is the age of the oldest record that a follower lacks": [
+        Edit(Progress._note_fetch_from_behind, "ends.append(", "ends.clear(); ends.append("),
+    ],
+    "a leader applies the deletion that the metadata holds": [
+        Edit(Replica._apply_deletion, "deleted is None:", "deleted is None or leader.epoch:"),
+    ],
+    "an election counts deleted offsets as held": [
+        Edit(
+            Replica.decide, "epochs_as_leader(log, state.deletion)", "epochs_as_leader(log, None)"
+        ),
+    ],
     "nothing commits below min ISR": [Edit(Progress.advance, "not self.has_min_isr", "False")],
     "an unclean restart ends eligibility": [
         Edit(transitions.after_unclean_restart, "broker not in state.eligible", "True"),

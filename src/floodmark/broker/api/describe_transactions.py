@@ -82,6 +82,8 @@ def describe_producers(call: Call, request: wire.DescribeProducersRequest) -> Pr
         leader = call.leader(topic, index)
         if isinstance(leader, ApiError):
             return Producers.PartitionResponse(index, leader.code)
+        if leader.may_be_deposed:
+            return Producers.PartitionResponse(index, ErrorCode.NOT_LEADER_OR_FOLLOWER)
         return Producers.PartitionResponse(index, 0, None, _producers(leader.log))
 
     distinct = {each.name: dict.fromkeys(each.partition_indexes) for each in request.topics}
