@@ -20,9 +20,11 @@ from confluent_kafka import libversion
 from bench import loads
 from bench.systems import brokers_of, floodmark, kafka, resident_mb, summary
 from floodmark.cli.output import note, print_table
+from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.protocol import generated as api
 from floodmark.protocol.scan import NATIVE
 from tests.support import apache_kafka
+from tests.support.cluster import Cluster
 from tests.support.commands import running
 from tests.support.programs import CHECKOUT, free_ports, wait_until
 from tests.support.wire import Wire, batch_of
@@ -77,6 +79,13 @@ def harness_start():
         "with Cluster(): print(time.perf_counter() - began)"
     )
     return float(subprocess.check_output([sys.executable, "-c", script]))
+
+
+def on_one_machine():
+    """The cost of the default under `floodmark up`. All else runs without fsync, as Kafka does."""
+    with Cluster(config={FLUSH_ON_ONE_MACHINE: True}) as cluster:
+        LOADS[FIRST](cluster)
+        return LOADS[FIRST](cluster)["MB/s"]
 
 
 def failover(cluster):
@@ -170,6 +179,7 @@ def main():
     for title, once, style in (
         ("A plain copy to three files, MB/s", loads.plain_copy, "{:.0f}"),
         ("floodmark.testing.Cluster ready, s", harness_start, "{:.2f}"),
+        ("Produce 1 KiB with the fsync of one machine, MB/s", on_one_machine, "{:.0f}"),
     ):
         print(f"{title}: {summary([once() for _ in range(options.rounds)], style)}")
 

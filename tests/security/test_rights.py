@@ -22,7 +22,7 @@ from tests.support.wire import fetch_request
 SECRET = "classified"
 # They tell nothing beyond the brokers' addresses and versions, as in Kafka.
 OPEN_TO_ALL = {"ApiVersions", "SaslHandshake", "SaslAuthenticate", "DescribeCluster", "Identify"}
-OPEN_TO_ALL |= {"ListDrained"}
+OPEN_TO_ALL |= {"ListDrained", "DescribeStorage"}
 # They leave out what the asker may not see.
 LISTINGS = {"ListGroups", "ListTransactions", "ListLosses", "ListChanges", "DescribeReplicas"}
 LISTINGS |= {"SketchPartition"}

@@ -191,6 +191,12 @@ RULES = {
     "the leader counts only what it has fsynced": [
         Edit(Leader.safe_end, "log.config.flush_messages == 1", "False"),
     ],
+    "replicas on one machine fsync": [
+        Edit(manager.ReplicaManager._update_topic, "if usual.flush_on_one_machine", "if False"),
+    ],
+    "the image knows when replicas have stopped fsyncing": [
+        Edit(Image._with_flushing, "if flushes else None", "if flushes else state.flushes_since"),
+    ],
     "a follower fsyncs before it fetches again": [
         Edit(Replica.owes_flush, "log.config.flush_messages == 1", "False"),
     ],

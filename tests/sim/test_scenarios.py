@@ -52,6 +52,9 @@ RULE_OF = {
     "copied-data-directory": "a replaced broker exits",
 }
 MORE_RULES = [
+    ("one-machine-loses-power", "replicas on one machine fsync"),
+    ("isr-shrinks-onto-one-machine", "replicas on one machine fsync"),
+    ("isr-grows-off-one-machine", "the image knows when replicas have stopped fsyncing"),
     ("tail-after-two-elections", "a tail is filed under the election that lost it"),
     ("not-found-is-not-failed", "an append that timed out may still land"),
     ("not-found-is-not-failed", "a proposed newcomer is waited for"),

@@ -8,6 +8,7 @@ from msgspec import Struct
 from floodmark.admin.client import Admin, UnreachableError
 from floodmark.admin.offsets import LATEST, list_offsets
 from floodmark.admin.topics import check_listed
+from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.protocol.extensions import (
     DESCRIBE_REPLICAS,
     DescribeReplicasRequest,
@@ -49,6 +50,7 @@ class TopicView(Struct):
     unclean_leader_election: bool | None
     config: dict[str, str]  # Only what was set on the topic itself.
     partitions: list[PartitionView]
+    fsync_on_one_machine: bool = False  # A commit waits for an fsync if the ISR is on one machine.
 
 
 async def describe_topics(admin: Admin, names: list[str] | None) -> list[TopicView]:
@@ -145,3 +147,5 @@ async def _add_settings(admin: Admin, views: list[TopicView]) -> None:
                 view.min_insync_replicas = int(value)
             elif entry.name == "unclean.leader.election.enable":
                 view.unclean_leader_election = value == "true"
+            elif (entry.name, value) in ((FLUSH_ON_ONE_MACHINE, "true"), ("flush.messages", "1")):
+                view.fsync_on_one_machine = True

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from floodmark import events
-from floodmark.config.topic import CLUSTER_WIDE, TOPIC_SETTINGS
+from floodmark.config.topic import CLUSTER_WIDE, TOPIC_SETTINGS, TopicConfig
 from floodmark.errors import FloodmarkError
 from floodmark.host.tasks import Wakeup
 from floodmark.log.directory import DataDirectory
@@ -142,6 +142,7 @@ class Membership:
             self._context.host.disk.cache_id(),
             principal,
             FORMAT_VERSION,
+            flush_on_one_machine=TopicConfig.resolve(config.topic_defaults).flush_on_one_machine,
         )
         shared_defaults: dict[str, str] = {}
 
@@ -182,6 +183,7 @@ class Membership:
                 cache_id=me.cache_id,
                 principal=me.principal,
                 reads_format=FORMAT_VERSION,
+                flush_on_one_machine=me.flush_on_one_machine,
             )
         ]
 

@@ -9,6 +9,7 @@ import click
 from floodmark.admin.client import Admin, Target
 from floodmark.admin.describe import describe_topics
 from floodmark.admin.moves import ongoing_moves
+from floodmark.admin.storage import describe_storage, share_a_machine
 from floodmark.admin.topics import settings_in_force
 from floodmark.cli.options import TEXT, json_option
 from floodmark.cli.output import print_json, say, warn
@@ -30,10 +31,18 @@ _WIDTH = 100
 @click.option("--acks", type=click.Choice(["all", "-1", "1", "0"], case_sensitive=False))
 @click.option("--unclean/--no-unclean", default=None, help="unclean.leader.election.enable")
 @click.option("--fsync/--no-fsync", default=None, help="flush.messages=1")
+@click.option(
+    "--one-machine/--separate-machines", default=None, help="Where the in-sync replicas are."
+)
 @json_option
 @talks_to_cluster()
 def explain(
-    target: Target, topic: str | None, profile: str | None, as_json: bool, **given: Any
+    target: Target,
+    topic: str | None,
+    profile: str | None,
+    one_machine: bool | None,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Say what some settings guarantee, and how they fail.
 
@@ -44,34 +53,44 @@ def explain(
     if given["acks"] == "-1":
         given["acks"] = "all"
     if topic is None:
-        base = PROFILES[profile or "balanced"]
+        base, are_together = PROFILES[profile or "balanced"], False
     else:
-        base = target.run(lambda admin: _choice_of(admin, topic))
+        base, are_together = target.run(lambda admin: _choice_of(admin, topic))
     choice = replace(base, **{name: value for name, value in given.items() if value is not None})
     if given["min_insync_replicas"] and choice.min_insync_replicas > choice.replication_factor:
         warn(f"min.insync.replicas acts as {choice.replication_factor}, the replication factor.")
-    explanation = explainer.explain(choice)
+    explanation = explainer.explain(
+        choice, one_machine=are_together if one_machine is None else one_machine
+    )
     print_json(explanation) if as_json else _print(explanation)
 
 
-async def _choice_of(admin: Admin, name: str) -> Choice:
-    """That of its weakest partition. The producer's acks cannot be seen from here."""
+async def _choice_of(admin: Admin, name: str) -> tuple[Choice, bool]:
+    """That of its weakest partition, and whether every ISR is on one machine.
+
+    The producer's acks cannot be seen from here.
+    """
     (view,) = await describe_topics(admin, [name])
     moving = await ongoing_moves(admin)
     newcomers = {index: len(move.adding) for (of, index), move in moving.items() if of == name}
-    return Choice(
+    in_sync = [each.isr for each in view.partitions if each.isr]
+    storage = await describe_storage(admin, {broker for isr in in_sync for broker in isr})
+    choice = Choice(
         min(len(each.replicas) - newcomers.get(each.partition, 0) for each in view.partitions),
         view.min_insync_replicas or 1,
         bool(view.unclean_leader_election),
         acks="all",
         fsync=(await settings_in_force(admin, name)).get("flush.messages") == "1",
+        fsync_on_one_machine=view.fsync_on_one_machine,
     )
+    return choice, bool(in_sync) and all(share_a_machine(isr, storage) for isr in in_sync)
 
 
 def _print(found: explainer.Explanation) -> None:
     say(
         f"Replication factor {found.replication_factor}, min in sync {found.min_insync_replicas}, "
         f"unclean election {'on' if found.unclean_leader_election else 'off'}, acks={found.acks}"
+        + (", on one machine" if found.one_machine else "")
         + (", fsync before acknowledging" if found.fsync else "")
     )
     say()

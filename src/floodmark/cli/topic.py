@@ -14,10 +14,10 @@ from floodmark.cli import moves
 from floodmark.cli.options import INT32_MAX, TEXT, confirm, json_option, pairs, yes_option
 from floodmark.cli.output import print_json, print_table, say, warn
 from floodmark.cli.remote import talks_to_cluster
-from floodmark.config.topic import without_effect
+from floodmark.config.topic import FLUSH_ON_ONE_MACHINE, without_effect
 from floodmark.lab.profiles import PROFILES
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.extensions import IDENTIFY
+from floodmark.protocol.extensions import DESCRIBE_STORAGE, IDENTIFY
 
 _MINIMUM = "min.insync.replicas"
 _COUNT = click.IntRange(1, INT32_MAX)
@@ -66,6 +66,12 @@ def _settings(
         if value is not None and config.setdefault(key, text).lower() != text:
             raise click.UsageError(f"{key} is given twice, with different values. Keep one.")
     return (PROFILES[profile].topic_settings if profile else {}) | config
+
+
+async def _unknown_to_cluster(admin: Admin, config: Mapping[str, str]) -> set[str]:
+    """The keys that a profile must leave out, since Apache Kafka would refuse them."""
+    is_known = (await admin.connect()).supports(DESCRIBE_STORAGE)
+    return set() if is_known else {FLUSH_ON_ONE_MACHINE} - config.keys()
 
 
 def _factor(given: int | None, profile: str | None) -> int | None:
@@ -136,6 +142,8 @@ def create(
     settings = _settings(config, min_insync_replicas, unclean, profile)
 
     async def work(admin: Admin) -> None:
+        for key in await _unknown_to_cluster(admin, config):
+            settings.pop(key, None)
         made = await topics.create_topic(
             admin,
             name,
@@ -256,7 +264,8 @@ def alter(
         raise click.UsageError(f"{both[0]} is both set and deleted. Keep one.")
     changes: dict[str, str | None] = {**dict.fromkeys(delete_config), **settings}
     if profile:
-        changes.setdefault("flush.messages", None)  # Another profile may have set it.
+        for key in ("flush.messages", FLUSH_ON_ONE_MACHINE):
+            changes.setdefault(key, None)  # Another profile may have set it.
     if cancel:
         if changes or partitions or factor or pace.throttle:
             raise click.UsageError("--cancel goes alone. Make other changes afterwards.")
@@ -270,6 +279,8 @@ def alter(
 
     async def work(admin: Admin) -> None:
         topics.check_listed((await admin.metadata([name])).topics[0])
+        for key in await _unknown_to_cluster(admin, config) if profile else ():
+            changes.pop(key)
         # So that a refusal of any part leaves all undone.
         if partitions:
             await topics.grow_topic(admin, name, partitions, dry_run=True)

@@ -21,6 +21,8 @@ from floodmark.config.setting import (
 )
 from floodmark.config.throttles import FOLLOWER_REPLICAS, LEADER_REPLICAS
 
+FLUSH_ON_ONE_MACHINE = "floodmark.flush.on.one.machine"
+
 _NEVER = str(LONG_MAX)
 _DAY_MS = 86_400_000
 
@@ -62,6 +64,13 @@ _DEFINITIONS = (
         "Fsync after this many records. With 1, each replica counts only what it has fsynced.",
     ),
     Setting("flush.ms", _long(0), _NEVER, "Fsync records that have waited this long."),
+    Setting(
+        FLUSH_ON_ONE_MACHINE,
+        Boolean(),
+        "true",
+        "While all in-sync replicas are on one machine, and so would lose power together, act as "
+        "with flush.messages=1.",
+    ),
     Setting(
         "max.message.bytes",
         Whole(0),
@@ -174,6 +183,7 @@ BROKER_NAME_OF: dict[str, str] = {
     "unclean.leader.election.enable": "unclean.leader.election.enable",
     "flush.messages": "log.flush.interval.messages",
     "flush.ms": "log.flush.interval.ms",
+    FLUSH_ON_ONE_MACHINE: FLUSH_ON_ONE_MACHINE,
     "max.message.bytes": "message.max.bytes",
     "segment.bytes": "log.segment.bytes",
     "segment.ms": "log.roll.ms",
@@ -236,6 +246,7 @@ class TopicConfig:
     unclean_leader_election: bool
     flush_messages: int
     flush_ms: int
+    flush_on_one_machine: bool
     max_message_bytes: int
     segment_bytes: int
     segment_ms: int
@@ -269,6 +280,7 @@ class TopicConfig:
             unclean_leader_election=values["unclean.leader.election.enable"] == "true",
             flush_messages=int(values["flush.messages"]),
             flush_ms=int(values["flush.ms"]),
+            flush_on_one_machine=values[FLUSH_ON_ONE_MACHINE] == "true",
             max_message_bytes=int(values["max.message.bytes"]),
             segment_bytes=int(values["segment.bytes"]),
             segment_ms=int(values["segment.ms"]),

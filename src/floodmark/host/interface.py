@@ -75,7 +75,10 @@ class Disk(Protocol):
         """The total and the usable bytes of the file system."""
 
     def cache_id(self) -> str:
-        """The same for as long as unsynced writes are safe. Empty if that cannot be told."""
+        """The same for as long as unsynced writes are safe. Empty if that cannot be told.
+
+        Brokers lose power together if their ids agree up to the first slash, or wholly.
+        """
 
     def lock(self, path: PurePath) -> Closeable:
         """Hold a lock until it is closed or the process ends; `BlockingIOError` if it is taken."""

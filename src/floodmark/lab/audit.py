@@ -10,6 +10,8 @@ from floodmark.admin.cluster import ClusterView, describe_cluster
 from floodmark.admin.describe import PartitionView, TopicView, describe_topics
 from floodmark.admin.losses import LossView, list_losses
 from floodmark.admin.moves import ongoing_moves
+from floodmark.admin.storage import StorageByBroker, describe_storage, share_a_machine
+from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.protocol.extensions import LIST_LOSSES
 
 Severity = Literal["serious", "warning"]
@@ -22,6 +24,7 @@ CHECKS = (  # In the order of their rank.
     "unclean-election",
     "min-insync-1",
     "min-insync-equals-factor",
+    "one-machine",
     "one-rack",
     "lost-records",
     "broker-down",
@@ -45,7 +48,9 @@ async def audit(admin: Admin) -> list[Finding]:
     cluster, topics = await describe_cluster(admin), await describe_topics(admin, None)
     has_ledger = (await admin.connect()).supports(LIST_LOSSES)
     newcomers = {key: move.adding for key, move in (await ongoing_moves(admin)).items()}
-    return judge(cluster, topics, await list_losses(admin) if has_ledger else [], newcomers)
+    losses = await list_losses(admin) if has_ledger else []
+    storage = await describe_storage(admin, [each.id for each in cluster.brokers if each.running])
+    return judge(cluster, topics, losses, newcomers, storage)
 
 
 def judge(
@@ -53,6 +58,7 @@ def judge(
     topics: list[TopicView],
     losses: list[LossView],
     newcomers: dict[tuple[str, int], list[int]],
+    storage: StorageByBroker,
 ) -> list[Finding]:
     """A replica that a move is still copying counts neither as a replica nor as missing."""
     findings = [*_of_brokers(cluster, topics), *_of_losses(losses)]
@@ -66,6 +72,7 @@ def judge(
         }
         findings += _of_settings(topic, min(map(len, settled.values())))
         findings += _of_partitions(topic, settled, racks)
+        findings += _of_machines(topic, settled, storage)
     return sorted(findings, key=lambda each: (each.severity != "serious", CHECKS.index(each.check)))
 
 
@@ -161,6 +168,32 @@ def _troubles(
     used = {racks.get(broker) for broker in replicas}
     if len(replicas) > 1 and len(used) == 1 and all(used):
         yield "one-rack"
+
+
+def _of_machines(
+    topic: TopicView, settled: dict[int, list[int]], storage: StorageByBroker
+) -> Iterator[Finding]:
+    # A single replica has a finding of its own.
+    together = [i for i, ids in settled.items() if len(ids) > 1 and share_a_machine(ids, storage)]
+    if together and not topic.fsync_on_one_machine:
+        yield Finding(
+            "one-machine",
+            "serious",
+            topic.name,
+            together,
+            "All replicas are on one machine and do not fsync, so one power cut loses "
+            "acknowledged records.",
+            f"floodmark topic alter {topic.name} --config {FLUSH_ON_ONE_MACHINE}=true",
+        )
+    elif together and not share_a_machine(list(storage), storage):
+        yield Finding(
+            "one-machine",
+            "warning",
+            topic.name,
+            together,
+            "All replicas are on one machine, and fail together, though the cluster has others.",
+            "Set each broker's broker.rack to its machine, then run `floodmark cluster rebalance`.",
+        )
 
 
 def _of_brokers(cluster: ClusterView, topics: list[TopicView]) -> Iterator[Finding]:

@@ -31,6 +31,7 @@ class Explanation(Struct):
     guarantees: dict[str, str]
     data_loss: Story
     writes_stop: Story
+    one_machine: bool  # All in-sync replicas are on one machine.
 
 
 class _Step(NamedTuple):
@@ -38,8 +39,10 @@ class _Step(NamedTuple):
     script: str
 
 
-def explain(choice: Choice) -> Explanation:
+def explain(choice: Choice, *, one_machine: bool = False) -> Explanation:
     factor = choice.replication_factor
+    one_machine = one_machine or factor == 1
+    choice = replace(choice, fsync=choice.fsync or (one_machine and choice.fsync_on_one_machine))
     choice = replace(choice, min_insync_replicas=min(choice.min_insync_replicas, factor))
     minimum, waits = choice.min_insync_replicas, choice.acks == "all"
     writes_survive = factor - (minimum if waits else 1)
@@ -54,7 +57,7 @@ def explain(choice: Choice) -> Explanation:
         factor - minimum,
         data_survives,
         {
-            "durability": _durability(choice, data_survives),
+            "durability": _durability(choice, data_survives, one_machine=one_machine),
             "availability": _availability(choice, writes_survive),
             "consistency": _consistency(choice),
             "latency": _latency(choice),
@@ -63,6 +66,7 @@ def explain(choice: Choice) -> Explanation:
         },
         _data_loss(choice),
         _writes_stop(choice, writes_survive + 1),
+        one_machine,
     )
 
 
@@ -74,7 +78,7 @@ def _brokers(count: int) -> str:
     return "1 broker" if count == 1 else f"{count} brokers"
 
 
-def _durability(choice: Choice, survives: int) -> str:
+def _durability(choice: Choice, survives: int, *, one_machine: bool) -> str:
     if choice.acks == "0":
         return "None: nothing is acknowledged, so the producer never learns what was lost."
     if choice.replication_factor == 1:
@@ -93,11 +97,18 @@ def _durability(choice: Choice, survives: int) -> str:
         )
         if choice.unclean:
             promise += " That holds only while another of them stays up."
+    if one_machine and choice.replication_factor > 1:
+        promise += " All copies are on one machine, and are lost if it is."
     if choice.fsync and choice.acks == "1" and choice.replication_factor > 1:
         return f"{promise} The fsync does not help, since a follower takes over without it."
     if choice.fsync:
         return f"{promise} Each copy is fsynced first, so a power cut loses none."
-    return f"{promise} Copies are not fsynced first, so a power cut can count as a lost disk."
+    if one_machine:
+        return f"{promise} Nothing is fsynced first, so one power cut loses the newest records."
+    promise += " Copies are not fsynced first, so a power cut can count as a lost disk."
+    if choice.fsync_on_one_machine:
+        promise += " They are fsynced whenever all in-sync replicas are on one machine."
+    return promise
 
 
 def _availability(choice: Choice, survives: int) -> str:
@@ -199,7 +210,8 @@ def _data_loss(choice: Choice) -> Story:
             ),
         ]
     else:
-        cause = "loses its disk" if choice.fsync else "loses its disk, or its power before a flush"
+        is_fsynced = choice.fsync or (choice.fsync_on_one_machine and len(holders) == 1)
+        cause = "loses its disk" if is_fsynced else "loses its disk, or its power before a flush"
         steps += [
             _Step(
                 f"{'That broker' if len(holders) == 1 else 'Each of them'} {cause}.",

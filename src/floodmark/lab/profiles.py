@@ -1,7 +1,9 @@
-"""Named choices of the replication settings. They are ordinary Kafka settings, and nothing more."""
+"""Named choices of the replication settings. They are topic settings, and nothing more."""
 
 from dataclasses import dataclass
 from typing import Literal
+
+from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 
 Acks = Literal["all", "1", "0"]
 ACKS: tuple[Acks, ...] = ("all", "1", "0")
@@ -14,13 +16,19 @@ class Choice:
     unclean: bool
     acks: Acks
     fsync: bool = False
+    fsync_on_one_machine: bool = True
 
     @property
     def topic_settings(self) -> dict[str, str]:
-        return {
+        settings = {
             "min.insync.replicas": str(self.min_insync_replicas),
             "unclean.leader.election.enable": str(self.unclean).lower(),
-        } | ({"flush.messages": "1"} if self.fsync else {})
+        }
+        if self.fsync:
+            settings["flush.messages"] = "1"
+        if not self.fsync_on_one_machine:
+            settings[FLUSH_ON_ONE_MACHINE] = "false"
+        return settings
 
     @property
     def client_settings(self) -> dict[str, str]:
@@ -32,6 +40,6 @@ PROFILES = {
     "finance": Choice(5, 3, unclean=False, acks="all", fsync=True),
     "balanced": Choice(3, 2, unclean=False, acks="all"),
     "available": Choice(3, 1, unclean=True, acks="all"),
-    "logs": Choice(2, 1, unclean=True, acks="1"),
-    "metrics": Choice(1, 1, unclean=True, acks="1"),
+    "logs": Choice(2, 1, unclean=True, acks="1", fsync_on_one_machine=False),
+    "metrics": Choice(1, 1, unclean=True, acks="1", fsync_on_one_machine=False),
 }

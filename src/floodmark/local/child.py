@@ -63,7 +63,8 @@ class _Child:
         self._network = FaultyNetwork(host.network, self._broker_at)
         self._store = FaultyStore(partial(process.new_store, config), config.session_timeout_ms)
         self._interceptor = Interceptor()
-        host = replace(host, network=self._network, disk=WatchedDisk(Path(orders.unsynced_file)))
+        disk = WatchedDisk(Path(orders.unsynced_file), has_own_machine=orders.has_own_machine)
+        host = replace(host, network=self._network, disk=disk)
         self._start_orders: asyncio.Queue[StartServing] = asyncio.Queue()
         hold = self._hold_requests if orders.holds_requests else None
         self._broker = Broker(config, host, self._store, self._emit, before_requests=hold)

@@ -34,6 +34,7 @@ class Orders(msgspec.Struct):
 
     settings: dict[str, str]
     unsynced_file: str
+    has_own_machine: bool
     faults: Faults
     holds_requests: bool  # Whether requests wait for `StartServing`.
 

@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
@@ -14,6 +14,7 @@ from floodmark.config.listeners import ALL_INTERFACES, format_address, parse_pro
 from floodmark.config.paths import check_path_is_text, format_path
 from floodmark.config.setting import SettingError
 from floodmark.config.sources import layer
+from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.errors import FloodmarkError, describe_os_error
 
 LOOPBACK = "127.0.0.1"
@@ -45,6 +46,7 @@ class BrokerPlan:
     log_dir: Path
     properties: Path
     log_file: Path
+    has_own_machine: bool = False  # It tells the cluster so, though it has not.
 
     @property
     def unsynced_file(self) -> Path:
@@ -118,6 +120,16 @@ def plan_cluster(
         (*first.warnings, *warnings),
         first.security.as_peer,
     )
+
+
+def plan_throwaway_cluster(
+    data: Path, *, brokers: int, zookeeper: str | None, overrides: Mapping[str, str]
+) -> Plan:
+    """Its brokers stand in for separate machines, unless asked to fsync as on one."""
+    settings = {FLUSH_ON_ONE_MACHINE: "false"} | layer("--override", overrides)
+    plan = plan_cluster(data, brokers=brokers, port=0, zookeeper=zookeeper, overrides=settings)
+    are_apart = settings[FLUSH_ON_ONE_MACHINE] == "false"
+    return replace(plan, brokers=[replace(b, has_own_machine=are_apart) for b in plan.brokers])
 
 
 def check_data_directory(data: Path, *, origin: str) -> None:

@@ -71,7 +71,11 @@ class BrokerProcess:
         self._lifeline, theirs = socket.socketpair()
         with theirs, log.open("ab") as output:
             self.pid = nursery.fork(theirs.fileno(), output.fileno())
-        self._send(Orders(plan.settings, str(plan.unsynced_file), faults, holds_requests))
+        self._send(
+            Orders(
+                plan.settings, str(plan.unsynced_file), plan.has_own_machine, faults, holds_requests
+            )
+        )
         threading.Thread(target=self._listen, name=f"floodmark-{plan.id}", daemon=True).start()
 
     def _listen(self) -> None:

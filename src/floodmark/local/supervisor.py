@@ -24,7 +24,7 @@ from floodmark.errors import FloodmarkError
 from floodmark.local.faults.disk import lose_unsynced
 from floodmark.local.messages import Effect, RequestFault
 from floodmark.local.mischief import Mischief
-from floodmark.local.plan import BrokerPlan, Plan, check_data_directory, plan_cluster
+from floodmark.local.plan import BrokerPlan, Plan, check_data_directory, plan_throwaway_cluster
 from floodmark.local.processes import BrokerProcess, Nursery
 
 STOP_LIMIT_S = 30
@@ -290,7 +290,7 @@ def temporary_cluster(
     """Started, on free ports, with its data in a folder that goes with it."""
     data = Path(tempfile.gettempdir(), f"floodmark-cluster-{os.urandom(8).hex()}")
     check_data_directory(data, origin="TMPDIR")
-    plan = plan_cluster(data, brokers=brokers, port=0, zookeeper=zookeeper, overrides=settings)
+    plan = plan_throwaway_cluster(data, brokers=brokers, zookeeper=zookeeper, overrides=settings)
     for warning in plan.warnings:
         warnings.warn(warning, stacklevel=1)
     data.mkdir(mode=0o700)

@@ -6,7 +6,12 @@ from typing import NamedTuple
 from floodmark.config.broker_settings import BROKER_SETTINGS
 from floodmark.config.setting import Setting, SettingError, closest, quoted, split_list
 from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
-from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS, topic_setting
+from floodmark.config.topic import (
+    BROKER_NAME_OF,
+    FLUSH_ON_ONE_MACHINE,
+    TOPIC_SETTINGS,
+    topic_setting,
+)
 from floodmark.metadata.formats import require_format
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import DynamicDefault
@@ -48,6 +53,9 @@ def alter_broker(
 
     Throttles apply to the named broker. All else is a default for the whole cluster.
     """
+    if any(edit.name == FLUSH_ON_ONE_MACHINE for edit in edits):
+        # A broker of format 2 cannot describe the cluster's defaults once they hold this key.
+        require_format(image, 3, f"A default for {FLUSH_ON_ONE_MACHINE}")
     records: list[Record] = []
     throttle_edits = [edit for edit in edits if edit.name in THROTTLE_SETTINGS]
     default_edits = [edit for edit in edits if edit.name not in THROTTLE_SETTINGS]

@@ -8,10 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from floodmark.config.throttles import ALL_BROKERS, THROTTLED_REPLICAS
+from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.events import UNCLEAN_ELECTION
 from floodmark.metadata import records, transitions
 from floodmark.metadata.access import Access
 from floodmark.metadata.ledger import Ledger, Loss, of_election
+from floodmark.metadata.machines import all_replicas_flush
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, DynamicDefault, PartitionState, Topic
 from floodmark.protocol.acls import Acl
 from floodmark.protocol.scram import Verifier
@@ -184,6 +186,7 @@ class Image:
                 touched[topic.id] = None
 
     def _set(self, topic: Topic, index: int, new: PartitionState) -> None:
+        new = self._with_flushing(topic, new, since=self.era + self.position)
         old, topic.partitions[index] = topic.partitions[index], new
         if old.leader_epoch != new.leader_epoch or sorted(old.isr) != sorted(new.isr):
             self.recent_changes.append(Change(self._time_ms, topic.name, index, old, new))
@@ -236,9 +239,8 @@ class Image:
     def _add_partitions(
         self, topic: Topic, assignments: list[tuple[int, ...]], touched: Touched
     ) -> None:
-        topic.partitions += [
-            transitions.new_partition(r, self.brokers, self.era) for r in assignments
-        ]
+        created = (transitions.new_partition(r, self.brokers, self.era) for r in assignments)
+        topic.partitions += [self._with_flushing(topic, state, since=0) for state in created]
         self.partition_count += len(assignments)
         touched[topic.id] = None
 
@@ -252,7 +254,11 @@ class Image:
             self._note_flushing(topic, since=self.era + self.position)
             # A lower minimum can let records commit, which ends the claims of those outside.
             topic.partitions = [
-                transitions.with_isr(state, state.isr, self.min_isr(topic, state))
+                self._with_flushing(
+                    topic,
+                    transitions.with_isr(state, state.isr, self.min_isr(topic, state)),
+                    since=self.era + self.position,
+                )
                 for state in topic.partitions
             ]
             touched[topic.id] = None
@@ -262,6 +268,17 @@ class Image:
             topic.flushes_since = None
         elif topic.flushes_since is None:
             topic.flushes_since = since
+
+    def _with_flushing(self, topic: Topic, state: PartitionState, *, since: int) -> PartitionState:
+        """Keep track of how long the replicas have fsynced for being on one machine."""
+        if self.written_format < 3:
+            return state
+        layers = (layer for layer in self.config_layers(topic) if FLUSH_ON_ONE_MACHINE in layer)
+        setting = next(layers, {}).get(FLUSH_ON_ONE_MACHINE)
+        flushes = all_replicas_flush(state, self.brokers, setting)
+        if flushes == (state.flushes_since is not None):
+            return state
+        return replace(state, flushes_since=since if flushes else None)
 
     def _fence(self, broker: int, reason: str, touched: Touched) -> None:
         self.brokers[broker] = replace(self.brokers[broker], fenced=reason)
@@ -291,6 +308,8 @@ class Image:
             cache_id=record.cache_id,
             principal=record.principal,
             reads_format=record.reads_format,
+            # A snapshot by a broker of format 2 would drop it, and the images would then differ.
+            flush_on_one_machine=record.flush_on_one_machine and self.written_format >= 3,
         )
         damaged = frozenset(record.damaged)
         if is_wiped or damaged or (lost_power and not record.clean):
@@ -300,10 +319,13 @@ class Image:
             if not record.clean or (topic.id, index) in damaged:
                 state = transitions.after_unclean_restart(state, broker)
                 # The setting may have come only after the power went.
-                since = topic.flushes_since
-                flushes = last is not None and since is not None and last.epoch > since
+                flushes = last is not None and any(
+                    since is not None and last.epoch > since
+                    for since in (topic.flushes_since, state.flushes_since)
+                )
                 if is_wiped or (topic.id, index) in damaged or (lost_power and not flushes):
                     state = transitions.after_data_loss(state, broker)
+            state = self._with_flushing(topic, state, since=self.era + self.position)
             if state.leader != NO_LEADER:
                 return state
             min_isr = self.min_isr(topic, state)

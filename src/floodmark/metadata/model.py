@@ -30,6 +30,12 @@ class BrokerInfo(msgspec.Struct, frozen=True):
     cache_id: str = ""  # Changes when its machine may have lost unsynced writes.
     principal: str = ANONYMOUS  # As which it reaches its peers.
     reads_format: int = 2  # The newest metadata format that it reads.
+    flush_on_one_machine: bool = False  # Its own default for that topic setting.
+
+    @property
+    def machine(self) -> str:
+        """The same for brokers that lose power together. Empty if it is not known."""
+        return self.cache_id.partition("/")[0]
 
     @property
     def directories(self) -> set[str]:
@@ -106,6 +112,8 @@ class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
     doubtful: tuple[int, ...] = ()  # The candidates that have lost power or their disk.
     move: Move | None = None  # While there is one, `replicas` has the old and the new.
     failed: tuple[int, ...] = ()  # Their brokers cannot use them. They are never in the ISR.
+    # Brokers with a later epoch have fsynced every write, because the ISR was on one machine.
+    flushes_since: int | None = None
     deletion: Deletion | None = None  # The one that reaches furthest.
 
     @property

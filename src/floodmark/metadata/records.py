@@ -40,6 +40,7 @@ class RegisterBroker(_Record, frozen=True):
     cache_id: str = ""
     principal: str = ANONYMOUS
     reads_format: int = 2  # Brokers say so from format 3 on.
+    flush_on_one_machine: bool = False  # Its own default. It counts from format 3 on.
 
 
 class RaiseFormat(_Record, frozen=True):

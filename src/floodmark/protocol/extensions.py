@@ -234,3 +234,16 @@ class ListDrainedResponse(Struct):
 
 
 LIST_DRAINED = Api(FIRST_KEY + 11, "ListDrained", ListDrainedRequest, ListDrainedResponse)
+
+
+class DescribeStorageRequest(Struct):
+    pass
+
+
+class DescribeStorageResponse(Struct):
+    machine: Int32  # The lowest id among the brokers that lose power together with this one.
+
+
+DESCRIBE_STORAGE = Api(
+    FIRST_KEY + 20, "DescribeStorage", DescribeStorageRequest, DescribeStorageResponse
+)

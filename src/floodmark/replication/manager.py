@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from floodmark.config.topic import TopicConfig
 from floodmark.log.directory import CleanStop, Folder, HighWatermark
 from floodmark.metadata.image import Touched
+from floodmark.metadata.machines import are_on_one_machine
 from floodmark.metadata.model import NO_LEADER, Topic
 from floodmark.metadata.topics import INTERNAL_TOPICS, find_partition, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -138,10 +140,14 @@ class ReplicaManager:
 
     def _update_topic(self, topic: Topic) -> None:
         image, broker = self._context.journal.image, self._context.config
-        config = TopicConfig.resolve(*image.config_layers(topic), broker.topic_defaults)
+        usual = TopicConfig.resolve(*image.config_layers(topic), broker.topic_defaults)
+        # On one machine followers fsync too, or a leader's crash could leave no durable copy in
+        # the ISR. Switching to this also fsyncs at once what was committed before.
+        on_one_machine = replace(usual, flush_messages=1) if usual.flush_on_one_machine else usual
         replicas = self.by_topic.setdefault(topic.id, {})
         for index, state in enumerate(topic.partitions):
             replica = replicas.get(index)
+            config = on_one_machine if are_on_one_machine(state.isr, image.brokers) else usual
             if broker.broker_id not in state.replicas:
                 if replica is not None:
                     self._give_up(replicas.pop(index))

@@ -20,6 +20,7 @@ from floodmark.broker.api import (  # noqa: F401
     describe_groups,
     describe_log_dirs,
     describe_replicas,
+    describe_storage,
     describe_transactions,
     drained_brokers,
     elect_leaders,

@@ -31,7 +31,8 @@ def _boot_file(notes: Path) -> Path:
 
 
 class WatchedDisk(SystemDisk):
-    def __init__(self, notes: Path) -> None:
+    def __init__(self, notes: Path, *, has_own_machine: bool) -> None:
+        self._has_own_machine = has_own_machine
         self.unsynced: dict[PurePath, int] = {}  # With its slot.
         self._by_folder: dict[PurePath, dict[PurePath, None]] = {}
         self._notes = notes
@@ -42,7 +43,8 @@ class WatchedDisk(SystemDisk):
 
     def cache_id(self) -> str:
         boot = _boot_file(self._notes)
-        return super().cache_id() + (boot.read_text() if boot.exists() else "")
+        machine = super().cache_id() + (f"-{self._notes.stem}" if self._has_own_machine else "")
+        return machine + (f"/{boot.read_text()}" if boot.exists() else "")
 
     def open(self, path: PurePath, *, create: bool = False) -> File:
         file = super().open(path, create=create)

@@ -129,6 +129,13 @@ def start(stage: Stage, brokers: str, /) -> None:
 
 
 @_step
+def share_machine(stage: Stage, brokers: str, /) -> None:
+    """It takes effect when they start."""
+    for id in broker_ids(brokers):
+        stage.cluster.machine(id).power_supply = brokers
+
+
+@_step
 def clone(stage: Stage, broker: str, /) -> None:
     """Start a second machine from a copy of a broker's disk. The number then means the copy."""
     cluster, (original, *_) = stage.cluster, stage.machines(broker)

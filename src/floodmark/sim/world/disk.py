@@ -152,11 +152,14 @@ def _error(code: int, path: PurePath) -> OSError:
 class ProcessDisk:
     """One process's access to a file system."""
 
-    def __init__(self, files: FileSystem, before_change: Callable[[], int]) -> None:
+    def __init__(
+        self, files: FileSystem, before_change: Callable[[], int], machine: str = ""
+    ) -> None:
         """`before_change` gives the errno that the change is to fail with, or 0."""
         self.files = files
         self.is_cut_off = False
         self._before_change = before_change
+        self._machine = machine
 
     def fault(self) -> int:
         code = 0 if self.is_cut_off else self._before_change()
@@ -232,7 +235,7 @@ class ProcessDisk:
         return -1, -1  # It has no size.
 
     def cache_id(self) -> str:
-        return str(self.files.boots)
+        return f"{self._machine}/{self.files.boots}"
 
     def lock(self, path: PurePath) -> "OpenFile":
         return self.open(path, create=True)  # A machine runs one process at a time.

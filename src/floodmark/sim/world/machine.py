@@ -68,6 +68,7 @@ class Machine:
         self.id = id
         self.name = name or f"broker-{id}"
         self.files = FileSystem()
+        self.power_supply = self.name  # Brokers that share one see themselves on one machine.
         self.run: Run | None = None
         self.settings: dict[str, str] = {}
         self.disk_latency = MS
@@ -94,6 +95,7 @@ class Machine:
             self.name,
             lambda error: self._observer.saw_bug(self.name, error),
             files=self.files,
+            power_supply=self.power_supply,
             before_disk_change=self._before_disk_change,
             disk_delay=lambda: int(self.disk_latency * self._wires.chance.random()),
             after_disk_work=self._show,

@@ -77,6 +77,7 @@ class Process:
         on_error: Callable[[BaseException], None],
         *,
         files: FileSystem | None = None,
+        power_supply: str = "",
         before_disk_change: Callable[[], int] = lambda: 0,
         disk_delay: Callable[[], int] = lambda: 0,
         after_disk_work: Callable[[], None] = lambda: None,
@@ -85,7 +86,7 @@ class Process:
         self.loop = Loop(wires.scheduler, lambda error: on_error(error) if self.is_alive else None)
         self.clock = Clock(wires.scheduler, self.loop)
         self._scheduler = wires.scheduler
-        self._disk = ProcessDisk(files or FileSystem(), before_disk_change)
+        self._disk = ProcessDisk(files or FileSystem(), before_disk_change, power_supply)
         self._sockets = Sockets(wires, name, self.loop)
         random = Random(wires.chance.getrandbits(64))
         workers = Workers(self.loop, disk_delay, after_disk_work)

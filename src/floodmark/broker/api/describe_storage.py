@@ -1,0 +1,16 @@
+"""DescribeStorage: which machine this broker is on."""
+
+from floodmark.broker.call import OPEN, Call, handles
+from floodmark.metadata.machines import are_on_one_machine
+from floodmark.protocol.extensions import (
+    DESCRIBE_STORAGE,
+    DescribeStorageRequest,
+    DescribeStorageResponse,
+)
+
+
+@handles(DESCRIBE_STORAGE, OPEN)
+def describe_storage(call: Call, request: DescribeStorageRequest) -> DescribeStorageResponse:
+    brokers, me = call.broker.image.brokers, call.broker.config.broker_id
+    machine = min(id for id in brokers if are_on_one_machine((id, me), brokers))
+    return DescribeStorageResponse(machine)
