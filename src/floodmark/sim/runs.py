@@ -119,6 +119,8 @@ def run_seed(
         for id in range(1, shape.brokers + 1):
             cluster.machine(id).settings = shape.settings
             cluster.machine(id).disk_latency = cluster.chance.choice([MS, MS, 20 * MS])
+            if id <= shape.on_one_machine:
+                cluster.machine(id).power_supply = "shared"
             cluster.machine(id).start()
         cluster.scheduler.run_for(SECOND)
         with cluster.admin([1]) as admin:

@@ -78,6 +78,7 @@ class Shape:
     ambush_odds: float  # That a delicate moment is met with a fault at once.
     chain_odds: float  # That a round starts a chain of quick elections.
     duration_s: int
+    on_one_machine: int  # So many of the first brokers see themselves on one machine.
 
     def __str__(self) -> str:
         settings = " ".join(
@@ -105,6 +106,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         "log.index.interval.bytes": pick([0, 200, 4096]),
         "leader.imbalance.check.interval.seconds": pick([5, 10, 300]),
         "floodmark.metadata.snapshot.entries": pick([4, 20, 1000]),
+        "floodmark.flush.on.one.machine": pick(["true", "false"]),
     }
     flush = pick([None, None, None, ("messages", 1), ("messages", 1), ("messages", 7), ("ms", 900)])
     if flush:
@@ -134,6 +136,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         ambush_odds=pick([0, 0.05, 0.2, 0.4]),
         chain_odds=pick([0, 0, 0.15, 0.4]),
         duration_s=chance.randint(110, 140),
+        on_one_machine=pick([1, 1, 1, 2, brokers]),
     )
 
 
