@@ -25,7 +25,9 @@ def home(tmp_path):
     return tmp_path / "home"
 
 
-@pytest.mark.parametrize("name", [ODD_NAMES, " a\\b %41 #?🌊 "], ids=["as-url", "as-it-is"])
+@pytest.mark.parametrize(
+    "name", ["Smith, J/data", ODD_NAMES, " a\\b %41 #?🌊 "], ids=["comma", "as-url", "as-it-is"]
+)
 def test_every_command_follows_an_odd_data_path(tmp_path, home, port, name):
     data, where = home / name, ("-b", f"127.0.0.1:{port}")
     properties = data / "broker-1.properties"
