@@ -81,7 +81,7 @@ class Supervisor:
     def _claim_folder(self, held: ExitStack) -> None:
         data = self.plan.data
         try:
-            data.mkdir(parents=True, exist_ok=True)
+            data.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = held.enter_context((data / ".up.lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # The next `up` counts the brokers by the highest directory, so that one comes first.
@@ -202,7 +202,7 @@ class Supervisor:
     @contextmanager
     def _idle_directory(self, id: int) -> Iterator[Path]:
         directory = self.plan.broker(id).log_dir
-        directory.mkdir(exist_ok=True)
+        directory.mkdir(mode=0o700, exist_ok=True)
         with (directory / ".lock").open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -12,14 +12,13 @@ from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.events import UNCLEAN_ELECTION
 from floodmark.metadata import records, transitions
 from floodmark.metadata.access import Access
+from floodmark.metadata.deleted_topics import DeletedTopics
 from floodmark.metadata.ledger import Ledger, Loss, of_election
 from floodmark.metadata.machines import all_replicas_flush
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, DynamicDefault, PartitionState, Topic
 from floodmark.protocol.acls import Acl
 from floodmark.protocol.scram import Verifier
 
-# A broker that missed more deletions than this sets the logs aside instead of removing them.
-MAX_REMEMBERED_DELETIONS = 1000
 MAX_RECENT_CHANGES = 5000
 
 Touched = dict[bytes, None]  # Ids of the topics that changed, in order.
@@ -51,6 +50,7 @@ class _Snapshot(msgspec.Struct):
     era: int = 0
     dynamic_defaults: list[DynamicDefault] | None = None
     drained: list[int] = []
+    deletion_backlogs: dict[int, int] = {}
 
 
 class Image:
@@ -68,7 +68,7 @@ class Image:
         self.published_defaults: dict[str, str] = {}  # By the last broker to start.
         self.altered_defaults: dict[str, str] = {}  # At run time; these win.
         self.dynamic_defaults: list[DynamicDefault] = []  # What those come from, oldest first.
-        self.deleted_topics: list[bytes] = []
+        self.deleted_topics = DeletedTopics((), {})
         self.throttles: dict[int, dict[str, str]] = {}  # By broker.
         self.ledger = Ledger()
         self.access = Access({}, ())
@@ -136,6 +136,7 @@ class Image:
                 del self.brokers[record.broker]
                 self.drained.discard(record.broker)
                 self.throttles.pop(record.broker, None)
+                self.deleted_topics.backlogs.pop(record.broker, None)
                 self.dynamic_defaults = _without_owner(self.dynamic_defaults, record.broker)
                 self.ledger.forget_broker(record.broker)
             case records.SetDrained():
@@ -170,11 +171,13 @@ class Image:
             case records.SetTopicConfig():
                 self.topics[record.topic].config = record.config
                 self._reconfigure([self.topics[record.topic]], touched)
+            case records.ConfirmTopicsErased():
+                self.deleted_topics.confirm(record.broker, record.through, self.brokers)
             case records.DeleteTopic():
                 topic = self.topics.pop(record.topic)
                 del self.topics_by_name[topic.name]
                 self.partition_count -= len(topic.partitions)
-                self.deleted_topics = [*self.deleted_topics, topic.id][-MAX_REMEMBERED_DELETIONS:]
+                self.deleted_topics.add(topic.id, self.brokers)
                 self.ledger.forget_topic(topic.id)
                 touched[topic.id] = None
             case _:
@@ -360,7 +363,7 @@ class Image:
                 list(self.topics.values()),
                 self.published_defaults,
                 self.altered_defaults,
-                self.deleted_topics,
+                list(self.deleted_topics.ids),
                 self.throttles,
                 list(self.ledger.losses.values()),
                 self.access.users,
@@ -368,6 +371,7 @@ class Image:
                 self.era,
                 dynamic_defaults=self.dynamic_defaults,
                 drained=sorted(self.drained),
+                deletion_backlogs=self.deleted_topics.backlogs,
             )
         )
 
@@ -387,7 +391,7 @@ class Image:
         image.dynamic_defaults = snapshot.dynamic_defaults or _for_all_brokers(
             snapshot.altered_defaults
         )
-        image.deleted_topics = snapshot.deleted_topics
+        image.deleted_topics = DeletedTopics(snapshot.deleted_topics, snapshot.deletion_backlogs)
         image.throttles = snapshot.throttles
         image.drained = set(snapshot.drained)
         image.access, image.era = Access(snapshot.users, snapshot.acls), snapshot.era

@@ -118,6 +118,13 @@ class DeleteTopic(_Record, frozen=True):
     topic: bytes
 
 
+class ConfirmTopicsErased(_Record, frozen=True):
+    """The broker holds no log of this deleted topic, or of any deleted before it. Format 3."""
+
+    broker: int
+    through: bytes
+
+
 class _PartitionRecord(_Record, frozen=True):
     topic: bytes
     partition: int
@@ -224,6 +231,7 @@ Record = (
     | AddPartitions
     | SetTopicConfig
     | DeleteTopic
+    | ConfirmTopicsErased
     | PartitionRecord
     | FilePiece
     | SettleLoss

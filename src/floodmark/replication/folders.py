@@ -40,6 +40,11 @@ class Folders:
         self._to_create: list[Replica] = []  # By the last work in line, unless that has begun.
         self._unwanted: dict[Folder, bool] = {}  # Whether its replica has moved away.
 
+    @property
+    def has_done_all_work(self) -> bool:
+        """After `wait`: False if a failed directory, or the broker's stop, has held some back."""
+        return self._volumes.are_all_usable and not (self.halted or self._unwanted)
+
     def choose_volume(self) -> Volume:
         return min(self._volumes, key=lambda v: (v.is_dead, bool(v.trouble), self.load[v.path]))
 

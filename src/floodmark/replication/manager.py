@@ -14,6 +14,7 @@ from floodmark.metadata.topics import INTERNAL_TOPICS, find_partition, find_topi
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.bookkeeper import Bookkeeper
 from floodmark.replication.context import Context
+from floodmark.replication.deleted_topics import ErasureReporter
 from floodmark.replication.fetcher import Fetcher
 from floodmark.replication.folders import Folders, failure_of
 from floodmark.replication.leader import Leader
@@ -43,6 +44,7 @@ class ReplicaManager:
         self.repairs = Repairs(context)
         self._missing_records = MissingRecords(context)
         self._folders = Folders(context, storage)
+        self._erasures = ErasureReporter(context, self._folders)
         self.wait_for_folders = self._folders.wait
         self._context = context
         self._bookkeeper = Bookkeeper(context, storage, self.replica_of, self.wait_for_folders)
@@ -86,6 +88,7 @@ class ReplicaManager:
             self._recover,
         ):
             spawn(duty())
+        spawn(self._erasures.run())
         if self._context.config.scrub_bytes_per_second:
             spawn(self.repairs.scrub(self.replicas))
         upkeep = Upkeep(self._context, self._storage, self.replicas)
@@ -129,6 +132,7 @@ class ReplicaManager:
             self._proposer.wish(replica)
         self._set_aside_unexpected()
         self._bookkeeper.notice()
+        self._erasures.notice()
 
     def _set_aside_unexpected(self) -> None:
         """Only once the election after a restore has shown what the others lack."""
