@@ -206,8 +206,8 @@ class Broker:
             return FloodmarkError(f"Cannot start without the {self._store.location}: {failure}")
         if isinstance(failure, OSError) and failure.errno in (errno.EMFILE, errno.ENFILE):
             return FloodmarkError(
-                "The broker has run out of open files: each partition takes up to five. Raise the "
-                "limit (ulimit -n), and start it again."
+                "The broker, or its machine, has run out of open files. Raise the limit "
+                "(ulimit -n) to 256 or more, and start it again."
             )
         if isinstance(failure, OSError):
             return FloodmarkError(

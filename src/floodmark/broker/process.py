@@ -17,6 +17,7 @@ from floodmark.broker.broker import Broker
 from floodmark.config.broker import BrokerConfig
 from floodmark.events import Event, SettingsWarning
 from floodmark.host.kernel import raise_open_file_limit
+from floodmark.host.open_files import open_file_budget
 from floodmark.host.system import system_host
 from floodmark.metadata.stores.interface import MetadataStore
 
@@ -38,9 +39,13 @@ def prepare(config: BrokerConfig) -> BrokerConfig:
     for warning in config.warnings:
         log_event(config, SettingsWarning(warning))
     gc.freeze()  # Modules never become garbage, and scanning them would add to every pause.
-    open_files = raise_open_file_limit(_WANTED_OPEN_FILES)
-    # Connections must never take the files that logs need.
-    return replace(config, max_connections=min(config.max_connections, open_files // 2))
+    raise_open_file_limit(_WANTED_OPEN_FILES)
+    budget = open_file_budget()
+    return replace(
+        config,
+        max_connections=min(config.max_connections, budget.connections),
+        max_open_segments=min(config.max_open_segments, budget.segments),
+    )
 
 
 async def run_until_signal(broker: Broker) -> None:

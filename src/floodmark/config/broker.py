@@ -47,6 +47,7 @@ class BrokerConfig:
     socket_request_max_bytes: int
     max_connections: int
     max_connections_per_ip: int
+    max_open_segments: int
     max_idle_ms: int
     max_stall_ms: int
     max_queued_bytes: int
@@ -136,6 +137,7 @@ class BrokerConfig:
             socket_request_max_bytes=int(text["socket.request.max.bytes"]),
             max_connections=int(text["max.connections"]),
             max_connections_per_ip=int(text["max.connections.per.ip"]),
+            max_open_segments=int(text["floodmark.max.open.segments"]),
             max_idle_ms=_limit(text["connections.max.idle.ms"]),
             max_stall_ms=int(text["floodmark.connections.max.stall.ms"]),
             max_queued_bytes=_limit(text["queued.max.request.bytes"]),

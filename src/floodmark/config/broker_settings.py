@@ -168,6 +168,13 @@ _DEFINITIONS = (
         "Idempotent producers that a partition remembers. Further ones are refused.",
     ),
     Setting(
+        "floodmark.max.open.segments",
+        Whole(1),
+        "100000",
+        "The least used of further segment files are closed, and opened again when needed. "
+        "Lowered to fit the limit on open files: 16 at 256, and 192 at 1024.",
+    ),
+    Setting(
         "floodmark.scrub.bytes.per.second",
         Whole(0, LONG_MAX),
         str(8 * 2**20),

@@ -40,11 +40,11 @@ def boot_id() -> str:
     return ""
 
 
-def raise_open_file_limit(wanted: int) -> int:
-    """Raises this process's limit as near to `wanted` as the system allows, and returns it."""
+def raise_open_file_limit(wanted: int) -> None:
+    """Raises this process's limit as near to `wanted` as the system allows."""
     granted, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if granted == resource.RLIM_INFINITY:
-        return wanted
+        return
     # macOS calls its hard limit infinite, yet refuses any value above kern.maxfilesperproc. A
     # binary search finds the highest that it takes.
     highest = attempt = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
@@ -55,4 +55,3 @@ def raise_open_file_limit(wanted: int) -> int:
         except (ValueError, OSError):
             highest = attempt - 1
         attempt = (granted + highest + 1) // 2
-    return granted

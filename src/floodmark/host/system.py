@@ -16,6 +16,11 @@ from pathlib import PurePath
 
 from floodmark.host import kernel
 from floodmark.host.interface import Bytes, Closeable, File, Host, Listener, T, Timer
+from floodmark.host.open_files import LISTEN_BACKLOG, open_file_budget
+
+# Records are for the broker's user alone, whatever the umask says.
+PRIVATE_FILE = 0o600
+PRIVATE_DIRECTORY = 0o700
 
 
 def system_host() -> Host:
@@ -65,7 +70,7 @@ class SystemFile:
 
 class SystemDisk:
     def open(self, path: PurePath, *, create: bool = False) -> File:
-        return SystemFile(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o644))
+        return SystemFile(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), PRIVATE_FILE))
 
     def exists(self, path: PurePath) -> bool:
         return os.path.exists(path)
@@ -74,7 +79,7 @@ class SystemDisk:
         return sorted(os.listdir(directory))
 
     def make_directory(self, path: PurePath) -> None:
-        os.makedirs(path, exist_ok=True)
+        os.makedirs(path, PRIVATE_DIRECTORY, exist_ok=True)
 
     def rename(self, source: PurePath, target: PurePath) -> None:
         os.replace(source, target)
@@ -104,7 +109,7 @@ class SystemDisk:
         return kernel.boot_id()
 
     def lock(self, path: PurePath) -> Closeable:
-        file = SystemFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o644))
+        file = SystemFile(os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE_FILE))
         try:
             fcntl.flock(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
@@ -130,7 +135,14 @@ class SystemNetwork:
         self, host: str, port: int, accept: Callable[[], asyncio.BufferedProtocol]
     ) -> Listener:
         loop = asyncio.get_running_loop()
-        return SystemListener(await loop.create_server(accept, host, port, backlog=1024))
+        # asyncio accepts up to `backlog` connections in one turn, before any can be refused. A
+        # burst must wait in the kernel's queue instead, or it would take the files that logs need.
+        per_turn = open_file_budget().accepts_per_turn
+        server = await loop.create_server(accept, host, port, backlog=per_turn)
+        for each in server.sockets:
+            with each.dup() as listening:
+                listening.listen(LISTEN_BACKLOG)
+        return SystemListener(server)
 
     async def connect(self, host: str, port: int, protocol: asyncio.BufferedProtocol) -> None:
         loop = asyncio.get_running_loop()
@@ -159,7 +171,8 @@ async def _addresses(host: str) -> list[str]:
 
 class ThreadWorkers:
     def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor()  # Not the loop's own, which name lookups can fill.
+        # Not the loop's own pool, which name lookups can fill.
+        self._threads = ThreadPoolExecutor(open_file_budget().workers)
 
     async def run(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)

@@ -1,11 +1,14 @@
 """Making a log durable while it goes on growing."""
 
+import errno
 from copy import copy
 
 from msgspec.structs import replace
 
 from floodmark.log.checkpoint import Checkpoint, save_checkpoint
+from floodmark.log.damage import Place, check_some
 from floodmark.log.log import Log
+from floodmark.log.segment import Segment
 
 
 class Flush:
@@ -16,8 +19,9 @@ class Flush:
 
     def __init__(self, log: Log, *, checkpoint: bool) -> None:
         self._log = log
-        self._end_offset = log.end_offset
+        self._durable_offset, self._end_offset = log.durable_offset, log.end_offset
         unsynced = log.segments[max(log.segment_number(log.durable_offset - 1), 0) :]
+        self._sizes = [(segment, segment.summary.size) for segment in unsynced]
         self._paths = [segment.path for segment in unsynced]
         if len(unsynced) > 1:
             self._paths.append(log.directory)  # A new segment's name must survive too.
@@ -48,12 +52,30 @@ class Flush:
     def run(self) -> None:
         for path in self._paths:
             self._log.disk.sync(path)
+        for segment, size in self._sizes:
+            self._read_back(segment, min(size, segment.size_when_closed))
         if self._checkpoint is not None:
             for segment, summary, index, lengths in self._indexes:
                 summary.saved_index = segment.save_index(index, lengths)
             save_checkpoint(self._log.disk, self._log.directory, self._checkpoint)
 
+    def _read_back(self, segment: Segment, size: int) -> None:
+        """Check the writes that were not yet fsynced when the segment's file was closed.
+
+        The kernel remembers that a write-back failed only while it caches the file, and it may drop
+        a file that nobody has open. Then fsync succeeds, but reads come from the disk, and show it.
+        """
+        log = self._log
+        place = Place(segment.synced_size, max(self._durable_offset, segment.base_offset))
+        while place.position < size:
+            before, place = place, check_some(log.disk, segment.path, place, size, log.epochs)
+            if place == before:
+                message = f"the write at byte {place.position} did not reach the disk"
+                raise OSError(errno.EIO, message, str(segment.path))
+
     def finish(self) -> None:
+        for segment, size in self._sizes:
+            segment.synced_size = size
         self._log.durable_offset = self._end_offset
         if self._checkpoint is not None:
             for segment, summary, _, _ in self._indexes:

@@ -14,6 +14,7 @@ from floodmark.host.interface import Bytes, Disk
 from floodmark.log.checkpoint import Checkpoint
 from floodmark.log.damage import Place, skip_sound
 from floodmark.log.epochs import EpochTable
+from floodmark.log.open_segments import OpenSegments
 from floodmark.log.origin import Origin
 from floodmark.log.producers import Producers
 from floodmark.log.segment import DamageError, Segment, SegmentSummary, segment_path
@@ -62,6 +63,7 @@ class Log:
         self.compacted_through = 0  # The end of the last batch seen on opening that lacks records.
         self.batches_since_checkpoint = 0
         self.checkpoint_is_stale = False
+        self._open_segments: OpenSegments | None = None
         self._open_old: dict[int, Segment] = {}  # Least recently used first.
 
     @property
@@ -123,7 +125,8 @@ class Log:
     def swap(self, group: list[Segment], draft: Segment) -> None:
         """Put a compacted segment in the place of those that it was made from."""
         self.disk.rename(draft.path, group[0].path)
-        draft.path = group[0].path
+        draft.path, draft.synced_size = group[0].path, draft.summary.size
+        draft.open_segments = self._open_segments
         first = self.segment_number(draft.base_offset)
         self._retire(group)
         self.segments[first : first + len(group)] = [draft]
@@ -144,7 +147,10 @@ class Log:
 
     def add_segment(self) -> None:
         self._keep_open(self.segments[-1])
+        if self._open_segments is None:
+            self.segments[-1].close_file()  # A worker's files are outside the broker's bound.
         self.segments.append(Segment(self.disk, self.directory, SegmentSummary(self.end_offset)))
+        self.segments[-1].open_segments = self._open_segments
         self.checkpoint_is_stale = True
 
     def _must_roll(self, header: BatchHeader) -> bool:
@@ -197,7 +203,7 @@ class Log:
         return bisect_right(self.segments, offset, key=attrgetter("base_offset")) - 1
 
     def use(self, segment: Segment) -> Segment:
-        """Call before reading a segment, so that only a few stay open."""
+        """Call before reading a segment, so that only a few keep their indexes in memory."""
         if segment is not self.segments[-1]:
             self._keep_open(segment)
         return segment
@@ -207,6 +213,13 @@ class Log:
         self._open_old[segment.base_offset] = segment
         if len(self._open_old) > OPEN_OLD_SEGMENTS:
             self._open_old.pop(next(iter(self._open_old))).release()
+
+    def bound_open_files(self, open_segments: OpenSegments | None) -> None:
+        """Call on the event loop, with None before a worker uses the log's own files."""
+        self.close()
+        self._open_segments = open_segments
+        for segment in self.segments:
+            segment.open_segments = open_segments
 
     def close(self) -> None:
         for segment in self.segments:

@@ -93,6 +93,7 @@ def open_log(
     # What a killed process wrote or cut may still be in the page cache only.
     for segment in log.segments[checked_from:]:
         disk.sync(segment.path)
+        segment.synced_size = segment.summary.size
     disk.sync(directory)
     _fit_origin(log)
     log.durable_offset = log.fresh_from = log.end_offset

@@ -3,12 +3,14 @@
 import errno
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import PurePath
 
 import msgspec
 
 from floodmark.host.interface import Bytes, Disk, File
 from floodmark.log.index import SegmentIndex
+from floodmark.log.open_segments import OpenSegments
 from floodmark.log.side_files import read_side_file, write_side_file
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 
@@ -54,6 +56,10 @@ class Segment:
         self.base_offset = summary.base_offset
         self.path = segment_path(directory, summary.base_offset)
         self.checkpointed_size = summary.size
+        self.synced_size = summary.size
+        self.size_when_closed = 0  # Above `synced_size`, its file was closed before an fsync.
+        self.open_segments: OpenSegments | None = None  # None while a worker has the log.
+        self.was_used = False
         self._disk = disk
         self._file: File | None = None
         self._index: SegmentIndex | None = None
@@ -71,8 +77,16 @@ class Segment:
 
     @property
     def file(self) -> File:
-        if self._file is None:
+        """Use it at once: opening another segment's file may close this one."""
+        if self._file is not None:
+            self.was_used = True
+            return self._file
+        if self.open_segments is None:
             self._file = self._disk.open(self.path)
+        else:
+            self.open_segments.make_room()
+            self._file = self._disk.open(self.path)
+            self.open_segments.add(self)
         return self._file
 
     @property
@@ -81,10 +95,19 @@ class Segment:
             self._index = self._load_index() or self._rebuild_index()
         return self._index
 
+    def close_file(self) -> None:
+        file, self._file = self._file, None
+        if file is None:
+            return
+        self.size_when_closed = self.summary.size
+        if self.open_segments is not None:
+            self.open_segments.discard(self)
+        # An error here is about unsynced writes, and the next flush reads those back.
+        with suppress(OSError):
+            file.close()
+
     def release(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        self.close_file()
         if self.checkpointed_size == self.summary.size:
             self._index = None
 

@@ -12,6 +12,7 @@ from floodmark.host.tasks import Wakeup
 from floodmark.log.directory import DataDirectory, Folder
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
+from floodmark.log.open_segments import OpenSegments
 from floodmark.log.origin import Origin, save_origin
 from floodmark.log.recovery import SaveTail, copy_tail, cut_empties, cut_log, open_log, restart_log
 from floodmark.log.retention import origin_at_start
@@ -30,6 +31,7 @@ class Storage:
         self.volumes = volumes
         self._context = context
         self._run = context.host.workers.run
+        self._open_segments = OpenSegments(context.config.max_open_segments)
         self._expiring = asyncio.Lock()
         self.tails_changed = Wakeup(context.host.clock)
 
@@ -95,6 +97,7 @@ class Storage:
         disowned = self.first_disowned(folder.key, log) if cut_empties(log, offset) else None
         if disowned is not None and disowned < offset:
             offset, cause = disowned, FORKED
+        log.bound_open_files(None)
         return await self._saving_tails(folder, cause, partial(cut_log, log, offset))
 
     def first_disowned(self, key: Key, log: Log) -> int | None:
@@ -126,11 +129,13 @@ class Storage:
         """For a log that restored metadata does not expect. What only it holds is a loss."""
         with suppress(DamageError), closing(log):
             if (disowned := self.first_disowned(folder.key, log)) is not None:
+                log.bound_open_files(None)
                 await self._saving_tails(folder, FORKED, partial(copy_tail, log, disowned))
         await self.discard(folder)
 
     async def restart(self, folder: Folder, log: Log, origin: Origin) -> Log:
         log = await self._rescue(folder, log)
+        log.bound_open_files(None)
         return await self._saving_tails(folder, DAMAGED, partial(restart_log, log, origin))
 
     async def set_origin(self, log: Log, origin: Origin) -> None:
@@ -184,6 +189,7 @@ class Storage:
             saved.append(self._directory(folder).tails.save(tail, pieces))
 
         log = await self._run(partial(work, save))
+        log.bound_open_files(self._open_segments)
         for tail in saved:
             self._context.emit(
                 events.TailCut(tail.folder, tail.first_offset, tail.size, tail.cause, tail.path)

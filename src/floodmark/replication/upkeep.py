@@ -121,12 +121,13 @@ class _Pass:
         draft = Segment.draft(disk, path, SegmentSummary(group[0].base_offset))
         try:
             await self._in_turns(cleaning.rewrite(group, draft))
+            is_unchanged = len(group) == 1 and not cleaning.has_changed_group
+            # The draft stays open until it is fsynced, so that the kernel cannot forget an error.
+            await self._in_worker(partial(disk.remove if is_unchanged else disk.sync, path))
         finally:
             draft.release()
-        if len(group) == 1 and not cleaning.has_changed_group:
-            await self._in_worker(partial(disk.remove, path))
+        if is_unchanged:
             return
-        await self._in_worker(partial(disk.sync, path))
         async with self._replica.disk:
             self._check()
             await self._storage.set_origin(log, cleaning.before_swap(log.origin))
