@@ -63,6 +63,9 @@ def test_a_value_is_read_by_its_grammar(options, expected):
         'com.example.LdapLoginModule required username="a" password="hunter2";',
         f'{PLAIN_MODULE} username="a" password="hunter2";',
         "username=a password=hunter2/more",
+        f'{START}\u00a0user_a="hunter2";',
+        f"{START} user_a=\u201chunter2\u201d;",
+        f'{START} user_a="hunter2\udce4";',
     ],
 )
 def test_a_value_that_is_not_understood_is_refused_and_not_shown(value):

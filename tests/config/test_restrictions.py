@@ -4,6 +4,7 @@ import pytest
 
 from floodmark.config.setting import SettingError
 from floodmark.config.sources import load_broker_config
+from floodmark.local.plan import plan_cluster
 from tests.support import commands
 from tests.support.secured import Authority, write_settings
 
@@ -67,6 +68,7 @@ def test_every_source_is_held_to_the_rule(tmp_path, source, text, words):
     ("text", "words"),
     [
         ("KAFKA_CFG_SSL_REQUIRED=true", "meant to restrict access"),
+        ("KAFKA_CFG_USER_ALICE=x", "meant to restrict access"),
         ("KAFKA_CFG_SECURITY_PROTOCOL=SASL_PLAINTEXT", "no listener has the protocol"),
         ("KAFKA_CFG_SUPER_USERS=User:a KAFKA_SUPER_USERS=User:b", "disagree"),
         ("KAFKA_ZOOKEEPER_PROTOCOL=SASL", "secured ZooKeeper"),
@@ -92,6 +94,26 @@ def test_a_listener_with_an_underscore_gets_its_restriction(tls, variable):
     config = load_broker_config(None, tls, {variable: "required"})
     assert config.security.guards["SASL_SSL"].tls.client_auth == "required"
     assert config.warnings == ()
+
+
+def test_an_ssl_listener_of_bitnami_wants_a_certificate_unless_told_otherwise(tls):
+    def client_auth(environ):
+        config = load_broker_config(None, {}, as_variables(settings, "KAFKA_CFG_") | environ)
+        return config.security.guards["SSL"].tls.client_auth
+
+    settings = tls | {"listeners": "SSL://127.0.0.1:0"}
+    assert client_auth({}) == "required"
+    assert client_auth({"KAFKA_TLS_CLIENT_AUTH": "none"}) == "none"
+
+
+def test_up_makes_its_listener_for_peers_as_strict_as_the_one_for_clients(tls, tmp_path):
+    shared = {key: value for key, value in tls.items() if key.startswith("ssl.")} | {
+        MAP: "PLAINTEXT:SSL",
+        "listener.name.plaintext.ssl.client.auth": "required",
+    }
+    plan = plan_cluster(tmp_path, brokers=1, port=0, advertise="localhost", overrides=shared)
+    guards = load_broker_config(None, plan.brokers[0].settings, {}).security.guards
+    assert [each.tls.client_auth for each in guards.values()] == ["required", "required"]
 
 
 def test_an_override_wins_over_another_spelling(tls, tmp_path):

@@ -102,6 +102,7 @@ def test_files_as_editors_and_java_write_them(load, content):
     [
         ("broker.id=7".encode("utf-16"), 1),
         (b'broker.id=7\n\n"hunter2";', 3),
+        (b"broker.id=7\nssl.key.password=hunter2\xe4", 2),
         (b"broker.id=7\nlog.dirs=C:\\users\\hunter2", 2),
     ],
 )

@@ -18,7 +18,7 @@ from floodmark.config.foreign import (
     is_known,
 )
 from floodmark.config.jaas import format_options
-from floodmark.config.listeners import OLDER_ADDRESS_KEYS
+from floodmark.config.listeners import OLDER_ADDRESS_KEYS, parse_protocol_map
 from floodmark.config.security_settings import JAAS_FILE, JVM_TLS_RESTRICTIONS, MECHANISMS, PLAIN
 from floodmark.config.setting import SettingError, closest, split_list
 
@@ -72,6 +72,8 @@ def read_environment(environ: Mapping[str, str]) -> Environment:
     warnings: list[str] = []
     values = _system_properties({**environ, **unread}) | _take_settings(unread, warnings)
     defaults = _derive_listeners(values, is_bitnami="KAFKA_CFG_ADVERTISED_LISTENERS" in environ)
+    if "KAFKA_CFG_LISTENERS" in environ and _has_ssl_listener(values):
+        defaults["ssl.client.auth"] = "required"  # Bitnami's default is stricter than Kafka's.
     if "SSL://" in values.get("advertised.listeners", ""):
         values |= _take_secret_files(unread)
     if unread.get("KAFKA_CLIENT_USERS") or unread.get("KAFKA_INTER_BROKER_USER"):
@@ -149,6 +151,12 @@ def _derive_listeners(values: Mapping[str, str], *, is_bitnami: bool) -> dict[st
         # That image keeps Kafka's default port, and the advertised one is what Docker maps to it.
         return {"listeners": "PLAINTEXT://0.0.0.0:9092"}
     return {"listeners": re.sub(r"://[^,]*:", "://0.0.0.0:", advertised)}
+
+
+def _has_ssl_listener(values: Mapping[str, str]) -> bool:
+    protocols = parse_protocol_map(values.get("listener.security.protocol.map", ""))
+    names = [each.partition(":")[0] for each in split_list(values.get("listeners", "").upper())]
+    return "SSL" in (protocols.get(name, name) for name in names)
 
 
 def _take_secret_files(unread: dict[str, str]) -> dict[str, str]:

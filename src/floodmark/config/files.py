@@ -21,6 +21,11 @@ def read_text(path: Path) -> str:
     return text
 
 
+def is_utf8(text: str) -> bool:
+    """Files and variables are decoded so that any other byte becomes a lone surrogate."""
+    return not re.search(r"[\udc80-\udcff]", text)
+
+
 def read_secret(path: Path) -> str:
     """A file that holds one value. The newline that editors and `echo` add is not part of it."""
     return read_text(path).rstrip("\n")
@@ -40,6 +45,10 @@ def read_properties(path: Path) -> dict[str, str]:
                     raise SettingError(
                         f"Line {line} of {path} is not a setting. Write KEY=VALUE, one a line, "
                         "in UTF-8, and start comments with #."
+                    )
+                if not is_utf8(element.source):
+                    raise SettingError(
+                        f"Line {line} of {path} is not UTF-8. Save the file as that."
                     )
                 values[element.key] = element.value.strip()
             line += element.source.count("\n")

@@ -114,7 +114,8 @@ def is_about_broker_access(unknown: str) -> bool:
 
 def is_about_access(unknown: str) -> bool:
     """The same, for a key that was certainly given to a broker."""
-    has_word = re.search(rf"\b({_ACCESS_WORDS})\b", dotted(unknown))
+    # A line of JAAS becomes the key user_NAME when the line before it lacks its backslash.
+    has_word = re.search(rf"\b({_ACCESS_WORDS})\b|^user\.", dotted(unknown))
     return bool(has_word) or is_about_broker_access(unknown)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from floodmark.config.files import read_text
+from floodmark.config.files import is_utf8, read_text
 from floodmark.config.security_settings import PLAIN
 from floodmark.config.setting import SettingError
 
@@ -19,6 +19,8 @@ SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 _FLAGS = ("required", "requisite", "sufficient", "optional")
 _ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _TEXT, _END = "text", "end"
+# Web pages and word processors bring these in. Java would make them part of a name or a password.
+_PASTED_CHARACTERS = r"[\s\u200b\ufeff\u2018\u2019\u201c\u201d]"
 # Java takes a single slash for the start of a comment too, and ends a quotation with its line.
 _TOKEN = r"""(?xs)
     (?P<skipped> [\x00-\x20]+ | /\*.*?\*/ | /(?!\*)[^\r\n]* )
@@ -55,6 +57,10 @@ class _Parser:
             if found["word"] and self._text.startswith("/", found.end()):
                 # Java would cut the word there, and a password would be shorter than it looks.
                 raise self._error(position, "a value with a slash must be in quotes")
+            if found["word"] and re.search(_PASTED_CHARACTERS, found[0]):
+                raise self._error(position, "there is a special space or a curly quotation mark")
+            if not found["skipped"] and not is_utf8(found[0]):
+                raise self._error(position, "the text is not UTF-8")
             if found["quoted"]:
                 yield _Token(_TEXT, _unescape(found[0][1:-1]), position)
             elif not found["skipped"]:

@@ -213,6 +213,7 @@ def _as_peer(name: str, guard: Guard, text: Mapping[str, str]) -> Credentials:
         'sasl.enabled.mechanisms, and username="…" password="…" in '
         f"listener.name.{name.lower()}.{mechanism.lower()}.sasl.jaas.config"
         + (f", or in {text[JAAS_FILE]}." if text[JAAS_FILE] else ".")
+        + " Or name another listener in inter.broker.listener.name."
     )
 
 
