@@ -38,7 +38,6 @@ def jaas_file(tmp_path):
         ('user_a="1" /* user_gone="b" */;', {"a": "1"}),
         ('user_a="1" /* x\n user_gone="b" **/ user_c=3;', {"a": "1", "c": "3"}),
         ('user_a="1" // user_gone="b"\n;', {"a": "1"}),
-        ('user_a="1" / user_gone="b"\n;', {"a": "1"}),
         ('user_a="1"; // user_gone="b"', {"a": "1"}),
         ('user_a="/* 1 */" user_b=\'";//\';', {"a": "/* 1 */", "b": '";//'}),
         (r'user_a="\t\101\"\\";', {"a": '\tA"\\'}),
@@ -57,6 +56,7 @@ def test_a_value_is_read_by_its_grammar(options, expected):
         f'{START} /* user_gone="hunter2";',
         f'{START} # user_gone="hunter2";',
         f'{START} user_a="hunter2;',
+        f'{START} /\n user_gone="hunter2"\n;',
         f"{START} user_a=my hunter2;",
         f"{START}; {START};",
         f'{START} user_a="${{PASSWORD}}";',
@@ -102,7 +102,7 @@ def test_a_file_gives_each_listener_its_section_and_each_mechanism_its_module(ja
     ],
 )
 def test_a_file_that_is_not_understood_is_refused_by_name(jaas_file, text):
-    assert "jaas.conf" in refusal({}, jaas_file(text))
+    assert "/jaas.conf " in refusal({}, jaas_file(text))
 
 
 def test_a_missing_file_and_a_misspelt_option_are_named():

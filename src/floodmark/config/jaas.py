@@ -21,9 +21,10 @@ _ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v
 _TEXT, _END = "text", "end"
 # Web pages and word processors bring these in. Java would make them part of a name or a password.
 _PASTED_CHARACTERS = r"[\s\u200b\ufeff\u2018\u2019\u201c\u201d]"
-# Java takes a single slash for the start of a comment too, and ends a quotation with its line.
+# A quotation ends with its line, as in Java. A single slash is no token: Java takes it for a
+# comment that may swallow the next line too.
 _TOKEN = r"""(?xs)
-    (?P<skipped> [\x00-\x20]+ | /\*.*?\*/ | /(?!\*)[^\r\n]* )
+    (?P<skipped> [\x00-\x20]+ | /\*.*?\*/ | //[^\r\n]* )
   | (?P<quoted> "(?:\\.|[^"\\\r\n])*" | '(?:\\.|[^'\\\r\n])*' )
   | (?P<mark> [MARKS] )
   | (?P<word> [^\x00-\x20"'/MARKS]+ )
@@ -53,7 +54,7 @@ class _Parser:
         position = 0
         while position < len(self._text):
             if not (found := pattern.match(self._text, position)):
-                raise self._error(position, "a quotation or a comment is never closed")
+                raise self._error(position, "a quotation or a comment is incomplete")
             if found["word"] and self._text.startswith("/", found.end()):
                 # Java would cut the word there, and a password would be shorter than it looks.
                 raise self._error(position, "a value with a slash must be in quotes")
