@@ -55,6 +55,7 @@ def test_a_value_is_read_by_its_grammar(options, expected):
         f'{START}; user_gone="hunter2";',
         f'{START} /* user_gone="hunter2";',
         f'{START} # user_gone="hunter2";',
+        f'{START} #user_a="1" user_gone="hunter2";',
         f'{START} user_a="hunter2;',
         f'{START} /\n user_gone="hunter2"\n;',
         f"{START} user_a=my hunter2;",

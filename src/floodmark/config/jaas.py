@@ -100,7 +100,11 @@ class _Parser:
     def options(self) -> dict[str, str]:
         options = {}
         while self.is_at(_TEXT):
+            position = self._tokens[self._index].position
             name = self.take(_TEXT, "an option")
+            # The writer of #user_a="1" user_b="2" means to shut both of them out.
+            if not re.match(r"\w", name):
+                raise self._error(position, "an option begins with a sign that starts no comment")
             self.take("=", "an equals sign")
             options[name] = self.take(_TEXT, "a value")
         return options
