@@ -31,6 +31,7 @@ from floodmark.replication.fetcher import _Asked
 from floodmark.replication.leader import Leader
 from floodmark.replication.progress import Progress
 from floodmark.replication.reads import Fetch, Read
+from floodmark.replication.repair import Repairs
 from floodmark.replication.replica import Replica
 from floodmark.replication.state_log import StateLog
 from floodmark.replication.storage import Storage
@@ -363,6 +364,12 @@ RULES = {
     ],
     "a coordinator proves that it still leads": [
         Edit(offset_fetch.offset_fetch, "await call.confirm_coordinator(", "slice("),
+    ],
+    "a segment that replaces a damaged one is checked from its start": [
+        Edit(Repairs._treat, "checked is not segment", "False"),
+    ],
+    "a log that damage has shortened is no longer trusted": [
+        Edit(Replica.attach, " or lost_to_damage", ""),
     ],
     "an open transaction times out": [
         Edit(TransactionShard._time_out, "id not in self._unsettled", "False"),

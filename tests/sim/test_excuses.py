@@ -28,6 +28,8 @@ SCENARIOS = [
     ("follower-of-a-deposed-leader", G.SAFE_TRUNCATION, E.DEPOSED_LEADER),
     ("failed-fsync-leaves-no-trace", G.LEDGER, E.FAILED_FSYNC),
     ("saved-tail-is-wiped", G.LEDGER, E.LOST_SAVED_TAIL),
+    ("oldest-segment-removed-once", G.SAFE_TRUNCATION, E.DAMAGED_REPLICA),
+    ("bit-rot-in-the-only-copy", G.RECOVERY, E.NO_SOUND_COPY),
     ("throttled-move-takes-long", G.RECOVERY, E.THROTTLE),
 ]
 STORIES = []

@@ -48,6 +48,8 @@ RULE_OF = {
     "growing-never-stops-writes": "newcomers do not count towards min ISR",
     "dropped-and-added-again": "dropping a replica begins a new epoch",
     "moved-away-with-lost-records": "a log is searched for lost records before it goes",
+    "damaged-log-is-copied-once": "a segment that replaces a damaged one is checked from its start",
+    "bit-rot-found-after-a-full-disk": "a log that damage has shortened is no longer trusted",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }

@@ -31,8 +31,8 @@ class _Differs(Exception):
 
 class Repairs:
     def __init__(self, context: Context) -> None:
-        # By the base offset of the segment: how far it is known to be sound.
-        self.suspects: dict[tuple[Replica, int], Place | None] = {}
+        # By the base offset of a segment: that segment, and how far it is known to be sound.
+        self.suspects: dict[tuple[Replica, int], tuple[Segment, Place] | None] = {}
         self.checked_bytes = 0
         self._context = context
         self._clock = context.host.clock
@@ -86,11 +86,13 @@ class Repairs:
         """False while damage remains."""
         segments = replica.live_log.segments if replica.live_log else []
         segment = next((each for each in segments if each.base_offset == base), None)
-        known = self.suspects[replica, base]
+        checked, known = self.suspects[replica, base] or (None, None)
+        if checked is not segment:
+            known = None  # In a segment that took its place, other batches lie at that position.
         while segment and (at := await self._find(replica, segment, known or Place(0, base))):
             if at != known:
                 self._context.emit(DamageFound(str(segment.path), at.offset, at.position))
-            self.suspects[replica, base] = known = at
+            self.suspects[replica, base], known = (segment, at), at
             if not await self._mend(replica, segment, at):
                 return False
         return True

@@ -87,6 +87,7 @@ class Replica:
         self.next_reopen_ms = 0
         self._min_isr = 1
         self._high_watermark = 0  # While not leading.
+        self._end_before_reopening = 0
         self._announced_epoch = -1
         self._halted = False
         self.disk = asyncio.Lock()
@@ -122,7 +123,9 @@ class Replica:
 
     def attach(self, log: Log, high_watermark: int) -> None:
         is_trusted = self._me in (*self.state.isr, *self.state.eligible)
-        if is_trusted and (log.end_offset < high_watermark or log.has_new_gap):
+        # A follower may have confirmed records beyond the high watermark that it has heard of.
+        lost_to_damage = log.was_cut_short and log.end_offset < self._end_before_reopening
+        if is_trusted and (log.end_offset < high_watermark or log.has_new_gap or lost_to_damage):
             self.fail(Failure("its log has lost committed records", intact=False))
         if self.failure:
             log.close()
@@ -263,6 +266,8 @@ class Replica:
         if self.failure and (failure.intact or not self.failure.intact):
             return
         self.failure, log, self.log = failure, self.log, None
+        if log:
+            self._end_before_reopening = log.end_offset
         if self.leader:
             self._step_down(self.leader)
 
@@ -417,7 +422,7 @@ class Replica:
                     with self._replacing_log():
                         self.attach(await work(), self.high_watermark)
 
-        self.log, self._fits_purge = None, 0
+        self.log, self._fits_purge, self._end_before_reopening = None, 0, kept
         self._high_watermark = min(self._high_watermark, kept)
         self._on_change(self)
         self._context.tasks.spawn(rebuild())

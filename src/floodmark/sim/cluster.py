@@ -26,6 +26,7 @@ from floodmark.sim.world.store import Store
 from floodmark.sim.world.trace import Trace
 
 RECOVERY_LIMIT = 120 * SECOND
+REPAIR_LIMIT = 30 * SECOND
 # A throttle is no fault, so it stays, and slows the catching up.
 THROTTLED_EXTRA_TIME = 4 * RECOVERY_LIMIT
 
@@ -108,7 +109,11 @@ class Cluster:
             case events.DirectoryBack():
                 self.trace.count("full disk came back")
             case events.DamageFound():
-                self.report(Guarantee.DERIVED_STATE, f"{machine.name}: {event.describe()}")
+                self.checker.saw_damage(machine, event.describe())
+            case events.DamageRepaired():
+                self.trace.count("damage repaired from another replica")
+            case events.DirectoryFailed() if len(machine.log_dirs) > 1:
+                self.trace.count("broker went on without a directory")
             case events.StartMoved():
                 self.trace.count("segments deleted")
             case events.TransactionTimedOut():
@@ -183,6 +188,7 @@ class Cluster:
         for machine in self.machines.values():
             self.store.release(machine.name)
             machine.repair_disk()
+            machine.fail_directory(None)
             machine.disk_latency = MS
             machine.resume()
 
@@ -190,10 +196,15 @@ class Cluster:
         """With every fault gone, the cluster must become whole and serve all that is committed."""
         self.trace.note("", "all faults end")
         self.heal()
+        repairs_due = self.scheduler.now + REPAIR_LIMIT
 
         def is_whole() -> bool:
             for machine in self.machines.values():
+                if machine.run and machine.run.has_dead_directory:
+                    machine.stop()
                 machine.start()
+            if self.scheduler.now > repairs_due:
+                self.checker.undo_unrepairable_rot()
             return not self.checker.unhealed() and bool(self.complete(self._reads_everything()))
 
         def is_still_whole() -> bool:

@@ -2,8 +2,12 @@
 
 import errno
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
+from floodmark.metadata.topics import INTERNAL_TOPICS
+from floodmark.sim import mistakes
+from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.cluster import Cluster
 from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.network import Route
@@ -87,8 +91,12 @@ def clean_stop(cluster: Cluster, machine: Machine) -> Undo:
 
 @_fault
 def power_loss(cluster: Cluster, machine: Machine) -> Undo:
-    machine.cut_power(cluster.chance.choice([None, cluster.chance]))
-    return _restart(cluster, machine)
+    """It takes every broker on the machine."""
+    sharing = [m for m in cluster.machines.values() if m.power_supply == machine.power_supply]
+    for each in sharing:
+        each.cut_power(cluster.chance.choice([None, cluster.chance]))
+    restarts = [_restart(cluster, each) for each in sharing]
+    return lambda: [restart() for restart in restarts]
 
 
 @_fault
@@ -169,6 +177,104 @@ def full_disk(cluster: Cluster, machine: Machine) -> Undo:
 def failing_disk(cluster: Cluster, machine: Machine) -> Undo:
     machine.fail_disk_once(cluster.chance.randrange(8))
     return _nothing
+
+
+@_fault
+def failing_directory(cluster: Cluster, machine: Machine) -> Undo:
+    machine.fail_directory(cluster.chance.choice(machine.log_dirs))
+
+    def repair() -> None:
+        machine.fail_directory(None)
+        mistakes.while_stopped(cluster, [machine], _nothing)
+
+    return repair
+
+
+def replaced_directory(cluster: Cluster, machine: Machine) -> Undo:
+    directory = cluster.chance.choice(machine.log_dirs)
+    mistakes.while_stopped(
+        cluster, [machine], partial(mistakes.remove, cluster, machine, directory)
+    )
+    return _nothing
+
+
+@_fault
+def bit_rot(cluster: Cluster, machine: Machine) -> Undo:
+    truth = _held_partition(cluster, machine)
+    if truth and (offsets := mistakes.rottable_offsets(machine, truth)):
+        mistakes.rot(cluster, machine, truth, cluster.chance.choice(offsets))
+    return _nothing
+
+
+# Operators' mistakes
+
+
+def _held_partition(cluster: Cluster, machine: Machine) -> PartitionTruth | None:
+    held = [truth for _, truth in cluster.checker.live_partitions() if machine.id in truth.copies]
+    return cluster.chance.choice(held) if held else None
+
+
+def removed_folder(cluster: Cluster, machine: Machine) -> Undo:
+    machine.crash()
+    if truth := _held_partition(cluster, machine):
+        cluster.trace.note(machine.name, f"  of {truth.name}")
+        mistakes.remove(cluster, machine, truth.copies[machine.id].folder)
+    return _restart(cluster, machine)
+
+
+@_fault
+def removed_oldest_segment(cluster: Cluster, machine: Machine) -> Undo:
+    """On one broker or on all, as people do when the disks are full."""
+    truth = _held_partition(cluster, machine)
+    if truth is None or truth.name.startswith(tuple(INTERNAL_TOPICS)):
+        return _nothing
+    machines = cluster.chance.choice([[machine], list(cluster.machines.values())])
+
+    def act() -> None:
+        for each in machines:
+            cluster.trace.note(each.name, f"  {mistakes.removable_segment(each, truth)} is removed")
+            mistakes.remove_oldest_segment(each, truth)
+
+    if mistakes.removable_segment(machine, truth):
+        mistakes.while_stopped(cluster, machines, act)
+    return _nothing
+
+
+@_fault
+def spoiled_side_files(cluster: Cluster, machine: Machine) -> Undo:
+    def act() -> None:
+        chance, truth = cluster.chance, _held_partition(cluster, machine)
+        paths = mistakes.side_files(machine, truth.copies[machine.id].folder) if truth else []
+        for path in chance.sample(paths, min(chance.choice([1, 2, 99]), len(paths))):
+            how = chance.choice(mistakes.SPOILINGS)
+            cluster.trace.note(machine.name, f"  {path} is {how}")
+            mistakes.spoil(cluster, machine, path, how)
+
+    mistakes.while_stopped(cluster, [machine], act)
+    return _nothing
+
+
+@_fault
+def foreign_file(cluster: Cluster, machine: Machine) -> Undo:
+    directory = cluster.chance.choice(machine.log_dirs)
+    # A directory that no broker has claimed yet is rightly refused if it holds anything.
+    if machine.run and machine.run.replicas and not machine.run.had_disk_error:
+        mistakes.add_foreign_file(machine, directory, cluster.chance.choice(mistakes.FOREIGN_NAMES))
+    return _nothing
+
+
+def older_log_dirs(cluster: Cluster, machine: Machine) -> Undo:
+    """A copy is taken now, and put back when the fault ends."""
+    put_back = partial(
+        mistakes.put_back_log_dirs, cluster, machine, mistakes.copy_log_dirs(machine)
+    )
+
+    def end() -> None:
+        if cluster.chance.random() < 0.5:
+            machine.crash()
+        mistakes.while_stopped(cluster, [machine], put_back)
+
+    return end
 
 
 # The network

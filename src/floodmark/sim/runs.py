@@ -66,6 +66,8 @@ RARE_STATES = (
     "crash between two disk changes",
     "broker stopped by its disk",
     "full disk came back",
+    "broker went on without a directory",
+    "damage repaired from another replica",
     "reply to an append was lost",
     "append landed after its writer gave up",
     "reader fell behind a snapshot",
@@ -121,6 +123,7 @@ def run_seed(
             cluster.machine(id).disk_latency = cluster.chance.choice([MS, MS, 20 * MS])
             if id <= shape.on_one_machine:
                 cluster.machine(id).power_supply = "shared"
+            cluster.machine(id).use_directories(shape.directories)
             cluster.machine(id).start()
         cluster.scheduler.run_for(SECOND)
         with cluster.admin([1]) as admin:

@@ -67,6 +67,7 @@ class Application:
 @dataclass(frozen=True)
 class Shape:
     brokers: int
+    directories: int  # Of each broker.
     partitions: int
     settings: dict[str, str]
     producers: list[tuple[int, bool]]  # Their acks, and whether they are idempotent.
@@ -84,7 +85,7 @@ class Shape:
         settings = " ".join(
             f"{key}={value}" for key, value in self.settings.items() if key not in _ALWAYS
         )
-        return f"{self.brokers} broker(s), {settings}"
+        return f"{self.brokers} broker(s) with {self.directories} log dir(s), {settings}"
 
 
 def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) -> Shape:
@@ -123,8 +124,12 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
     if chance.random() < 0.3:
         chosen += MOVES
         brokers = min(factor + 1, max(factor, 4))
+    faults = chance.sample(faults, pick([2, 3, 5, 8, len(faults)]))
+    if "bit rot" in faults:
+        settings["floodmark.scrub.interval.ms"] = 15_000
     return Shape(
         brokers,
+        directories=pick([1, 2, 2, 3] if "failing directory" in faults else [1, 1, 1, 2]),
         partitions=pick([1, 1, 1, 2, 3]),
         settings={key: str(value) for key, value in settings.items()} | dict(overrides),
         producers=[(ALL, True), *chance.sample(others, pick([1, 1, 2]))],
@@ -132,7 +137,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         applications=_pick_applications(chance) if chance.random() < 0.35 else [],
         think_ms=pick([3000, 8000, 15_000]),
         operations=[name for name in chosen if name not in fixed],
-        faults=chance.sample(faults, pick([2, 3, 5, 8, len(faults)])),
+        faults=faults,
         ambush_odds=pick([0, 0.05, 0.2, 0.4]),
         chain_odds=pick([0, 0, 0.15, 0.4]),
         duration_s=chance.randint(110, 140),

@@ -1,8 +1,8 @@
 """The fault budget of one partition.
 
 Without an unclean election, nothing committed may be lost while fewer than `min.insync.replicas`
-replicas lack data that they once confirmed. With `flush.messages=1` a replica confirms only what it
-has fsynced, so power loss spends nothing.
+replicas lack data that they once confirmed. With `flush.messages=1`, or with all replicas on one
+machine, a replica confirms only what it has fsynced, so power loss spends nothing.
 """
 
 from collections.abc import Iterable

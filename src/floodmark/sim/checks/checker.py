@@ -1,7 +1,8 @@
 """Follows the metadata log and every replica, and holds them to each partition's truth."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache, partial
+from itertools import islice
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
@@ -9,11 +10,13 @@ from floodmark.log.log import Log
 from floodmark.log.recovery import cut_empties
 from floodmark.metadata.image import Image, Touched
 from floodmark.metadata.ledger import Key
+from floodmark.metadata.model import Topic
 from floodmark.metadata.records import Entry, RegisterBroker, decode_stored
+from floodmark.protocol.records import split_batches
 from floodmark.replication.leader import Leader
 from floodmark.replication.replica import Replica
 from floodmark.sim.checks import derived
-from floodmark.sim.checks.copies import Copy, segment_files, shared_length
+from floodmark.sim.checks.copies import Copy, segment_files, segment_inodes, shared_length
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.ledger import omissions
 from floodmark.sim.checks.partition import PartitionTruth
@@ -21,6 +24,18 @@ from floodmark.sim.checks.verdicts import Excuse, Verdicts
 from floodmark.sim.world.machine import Harm, Machine, Run
 from floodmark.sim.world.scheduler import MS, Scheduler
 from floodmark.sim.world.trace import Trace
+
+Settings = tuple[tuple[str, str], ...]
+
+
+@lru_cache(16)
+def _topic_defaults(settings: Settings) -> Mapping[str, str]:
+    return BrokerConfig.parse(dict(settings)).topic_defaults
+
+
+@lru_cache(256)
+def _resolve(layers: tuple[Settings, ...]) -> TopicConfig:
+    return TopicConfig.resolve(*map(dict, layers))
 
 
 class Checker:
@@ -60,7 +75,7 @@ class Checker:
             truth.is_deleted = topic_id not in image.topics
         for topic, index, state in image.partitions():
             min_isr = image.min_isr(topic, state)
-            if is_new := (topic.id, index) not in self.partitions:
+            if (topic.id, index) not in self.partitions:
                 self.partitions[topic.id, index] = PartitionTruth(
                     f"{topic.name}-{index}",
                     state,
@@ -70,20 +85,26 @@ class Checker:
                     is_registered=self.is_registered,
                 )
             truth = self.partitions[topic.id, index]
-            own = (
-                BrokerConfig.parse(next(iter(self._machines.values())).settings).topic_defaults
-                if is_new
-                else {}
-            )
-            config = TopicConfig.resolve(*image.config_layers(topic), own)
+            config = self._config_of(image, topic)
             truth.is_compacted |= config.compact
-            truth.store(state, min_isr=min_isr, flushes=config.flush_messages == 1)
+            for broker, copy in truth.copies.items():
+                copy.is_rotten = copy.is_rotten and copy.has_rot(self._machines[broker].files)
+            truth.store(state, min_isr=min_isr, flushes=self._must_flush(config, state.replicas))
             for broker in crashed:
                 truth.checking(Guarantee.UNCLEAN_RESTART)
                 if broker in (*state.isr, *state.eligible):
                     truth.broke(
                         Guarantee.UNCLEAN_RESTART, f"broker {broker} crashed and is trusted"
                     )
+
+    def _config_of(self, image: Image, topic: Topic) -> TopicConfig:
+        settings = next(iter(self._machines.values())).settings
+        layers = (*image.config_layers(topic), _topic_defaults(tuple(settings.items())))
+        return _resolve(tuple(tuple(layer.items()) for layer in layers))
+
+    def _must_flush(self, config: TopicConfig, brokers: Iterable[int]) -> bool:
+        supplies = {self._machines[broker].power_supply for broker in brokers}
+        return config.flush_messages == 1 or (config.flush_on_one_machine and len(supplies) == 1)
 
     def _crashed(self, record: RegisterBroker) -> bool:
         last = self.image.brokers.get(record.broker)
@@ -106,6 +127,7 @@ class Checker:
                 copy = truth.copies[machine.id] = Copy(replica.folder.path)
             if copy.replica is not replica:
                 copy.replica, copy.log, copy.cut_must_keep = replica, None, []
+                copy.folder = replica.folder.path
             if replica.log is None:
                 self._note_cut(truth, copy, replica)
                 continue
@@ -143,7 +165,7 @@ class Checker:
         copy.log = None
 
     def saw_full_truncation(self, machine: Machine, name: str) -> None:
-        """Only a replica that lacks records which have been deleted may drop its whole log."""
+        """Only a replica that is damaged, or lacks deleted records, may drop its whole log."""
         for truth in self.partitions.values():
             if truth.name == name and (copy := truth.copies.get(machine.id)):
                 is_behind = truth.missing(machine.id) or any(
@@ -151,6 +173,13 @@ class Checker:
                 )
                 if is_behind and (truth.is_compacted or truth.deleted_below):
                     copy.cut_excuse = Excuse.FULL_TRUNCATION
+                elif copy.is_rotten or copy.lacks_segment:
+                    truth.budget.spend(machine.id, synced_too=True)
+                    copy.cut_excuse = Excuse.DAMAGED_REPLICA
+
+    def saw_damage(self, machine: Machine, description: str) -> None:
+        if not machine.files.rotten:
+            self._verdicts.broke(Guarantee.DERIVED_STATE, f"{machine.name}: {description}")
 
     def saw_retirement(self, machine: Machine, name: str) -> None:
         assert machine.run is not None
@@ -168,14 +197,26 @@ class Checker:
             return
         must_keep, copy.cut_must_keep = copy.cut_must_keep, []
         excuse, copy.cut_excuse = copy.cut_excuse, None
+        if copy.rotten_offset == log.end_offset:
+            excuse = Excuse.DAMAGED_REPLICA
         base, lost = log.segments[0].base_offset, copy.lost_records()
-        copy.batches, copy.stored = truth.history_through(log.epochs.epoch_at(base - 1), base), []
+        copy.stored = []
+        data = copy.unread(machine.files, log)
+        # A log whose origin was removed does not know the epochs before its first batch.
+        first = next(
+            (b for each in islice(split_batches(data), 1) for b in truth.originals(*each)), None
+        )
+        before = first.previous if first else None
+        epoch = before.header.leader_epoch if before else log.epochs.epoch_at(base - 1)
+        copy.batches = truth.history_through(epoch, base)
         if copy.end_offset != base or (base and not copy.batches[-1].was_committed):
             truth.broke(
                 Guarantee.COMMITTED_READS, f"broker {machine.id} deleted uncommitted records"
             )
-        truth.extend(machine.id, copy.unread(machine.files, log))
+        truth.extend(machine.id, data)
         truth.note_dropped(machine.id, lost)
+        if not copy.stored:
+            copy.lacks_segment = False
         if must_keep:
             truth.checking(Guarantee.SAFE_TRUNCATION)
         if (length := shared_length(copy.batches, must_keep)) < len(must_keep):
@@ -206,7 +247,7 @@ class Checker:
             return
         truth, image = self.partitions[key], run.broker.services.image
         self._read(machine, run, truth, leader.log)
-        truth.commit(machine.id, leader.epoch, leader.progress.high_watermark)
+        truth.commit(machine.id, leader.epoch, high_watermark := leader.progress.high_watermark)
         if truth.is_deleted:
             return
         if leader.epoch != truth.stored.leader_epoch:
@@ -216,6 +257,10 @@ class Checker:
         if len(isr) < image.min_isr(image.topics[key[0]], leader.state):
             truth.broke(Guarantee.COMMIT_SET, f"broker {machine.id} committed with the ISR {isr}")
         truth.check_commit_set(machine.id)
+        if self._must_flush(self._config_of(image, image.topics[key[0]]), isr):
+            truth.checking(Guarantee.DURABILITY)
+            if truth.copies[machine.id].has_unsynced_below(machine.files, high_watermark):
+                truth.broke(Guarantee.DURABILITY, f"broker {machine.id} committed without an fsync")
 
     def harm_disk(self, machine: Machine, act: Callable[[], object], harm: Harm) -> None:
         if self._machines[machine.id] is not machine:
@@ -230,16 +275,18 @@ class Checker:
             copy.log, copy.cut_must_keep = None, []
         act()
         for truth, copy in held:
-            had = copy.batches
-            if copy.forget_what_is_gone(machine.files):
+            copy.is_rotten = copy.has_rot(machine.files)
+            if copy.is_rotten:
+                truth.budget.spend(machine.id, synced_too=True)
+            if gone := truth.forget_what_is_gone(machine.id, machine.files):
                 truth.budget.spend(machine.id, synced_too=harm is Harm.LOST_FILES)
                 if harm is Harm.FAILED_FSYNC:
-                    truth.dropped_by_fsync.update(had[len(copy.batches) :])
+                    truth.dropped_by_fsync.update(gone)
 
     def _note_what_is_gone(self, machine: Machine, truth: PartitionTruth) -> None:
         copy = truth.copies[machine.id]
         lost = copy.lost_records()
-        copy.forget_what_is_gone(machine.files)
+        truth.forget_what_is_gone(machine.id, machine.files)
         truth.note_dropped(machine.id, lost)
 
     # After the faults
@@ -263,7 +310,9 @@ class Checker:
     def unhealed(self) -> str:
         """What still keeps the cluster from being whole."""
         for broker, machine in self._machines.items():
-            if not (machine.run and self.image.is_running(broker) and self.is_registered(broker)):
+            if machine.holds or not (
+                machine.run and self.image.is_running(broker) and self.is_registered(broker)
+            ):
                 return f"broker {broker} is not running"
         for _, truth in self.live_partitions():
             state = truth.stored
@@ -278,7 +327,22 @@ class Checker:
                 copy = truth.copies.get(broker)
                 if copy is None or copy.log is None or copy.batches != truth.committed:
                     return f"{truth.name} on broker {broker} is not what was committed"
+                if copy.is_rotten and copy.has_rot(self._machines[broker].files):
+                    return f"{truth.name} on broker {broker} is still damaged"
         return ""
+
+    def undo_unrepairable_rot(self) -> None:
+        """Damage is repaired from a replica in the ISR. Without one, it takes a backup."""
+        for _, truth in self.live_partitions():
+            rotten = [
+                b for b, copy in truth.copies.items() if copy.has_rot(self._machines[b].files)
+            ]
+            if rotten and all(broker in rotten for broker in truth.stored.isr):
+                truth.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_SOUND_COPY)
+                for broker in rotten:
+                    files = self._machines[broker].files
+                    for inode in segment_inodes(files, truth.copies[broker].folder).values():
+                        files.undo_rot(inode)
 
     def check_files(self) -> None:
         for _, truth in self.live_partitions():

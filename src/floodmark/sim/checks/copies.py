@@ -41,31 +41,42 @@ def shared_length(one: list[Batch], other: list[Batch]) -> int:
     return length
 
 
-def segment_files(files: FileSystem, folder: PurePath) -> dict[str, bytes]:
+def segment_inodes(files: FileSystem, folder: PurePath) -> dict[str, Inode]:
     directory = files.find(folder)
     names = directory.names if isinstance(directory, Directory) else {}
     return {
-        name: bytes(node.data)
+        name: node
         for name, node in sorted(names.items())
         if name.endswith(".log") and isinstance(node, Inode)
     }
 
 
-def stored_end(files: FileSystem, folder: PurePath) -> int:
-    """Where the whole, consecutive batches in a folder end."""
-    origin = load_origin(ProcessDisk(files, lambda: 0), folder)
-    contents, end = segment_files(files, folder), origin.first_base
-    while not origin.starting_afresh and (data := contents.pop(f"{end:020}.log", b"")):
+def segment_files(files: FileSystem, folder: PurePath) -> dict[str, bytes]:
+    """Their contents as they were written, whatever bits have flipped since."""
+    inodes = segment_inodes(files, folder).items()
+    return {name: files.without_rot(bytes(inode.data)) for name, inode in inodes}
+
+
+def stored_tip(files: FileSystem, folder: PurePath) -> tuple[int | None, int]:
+    """The epoch and the end of the last of a folder's whole, consecutive batches."""
+    origin, epoch = load_origin(ProcessDisk(files, lambda: 0), folder), None
+    contents = {int(name[:-4]): data for name, data in segment_files(files, folder).items()}
+    end = origin.first_base
+    if origin.starting_afresh:
+        return epoch, end
+    # The oldest segments or the origin may have been removed by hand.
+    end = min((base for base in contents if base >= end), default=end)
+    while data := contents.pop(end, b""):
         position = 0
         while position < len(data):
             if position + HEADER_BYTES > len(data):
-                return end
+                return epoch, end
             header = read_header(data, position)
             batch = data[position : position + max(header.size, 0)]
             if header.base_offset != end or not is_intact(batch, header):
-                return end
-            end, position = header.next_offset, position + header.size
-    return end
+                return epoch, end
+            epoch, end, position = header.leader_epoch, header.next_offset, position + header.size
+    return epoch, end
 
 
 @lru_cache(4096)
@@ -120,6 +131,9 @@ class Copy:
     segments: list[Segment] = field(default_factory=list)  # ...when it had these.
     leader: Leader | None = None
     replica: Replica | None = None
+    is_rotten: bool = False  # A bit of one of its batches has flipped, and is not repaired yet.
+    rotten_offset: int = -1  # Where that batch begins. Recovery may end the log there.
+    lacks_segment: bool = False  # Its oldest was removed by hand, so it may be copied again.
     dropping_in: int = -1  # The newest epoch that it knew of when it last chose to drop records.
     # How much of what was committed a cut that is under way must leave.
     cut_must_keep: list[Batch] = field(default_factory=list)
@@ -154,12 +168,16 @@ class Copy:
         for segment in log.segments:
             size = segment.summary.size
             if skip < size and isinstance(inode := files.find(segment.path), Inode):
-                data += inode.data[skip:size]
+                data += files.without_rot(bytes(inode.data[skip:size]))
             skip = max(skip - size, 0)
         self.log, self.segments = log, list(log.segments)
         return data
 
-    def forget_what_is_gone(self, files: FileSystem) -> bool:
-        end, had = stored_end(files, self.folder), self.end_offset
-        self.batches = self.below(end)
-        return self.end_offset < had
+    def has_unsynced_below(self, files: FileSystem, offset: int) -> bool:
+        inodes = (files.find(segment.path) for segment in self.segments)
+        unsynced = sum(len(i.data) - len(i.durable) for i in inodes if isinstance(i, Inode))
+        return unsynced > sum(h.size for h, _ in self.stored if h.base_offset >= offset)
+
+    def has_rot(self, files: FileSystem) -> bool:
+        inodes = segment_inodes(files, self.folder).values()
+        return any(rotten in inode.data for rotten in files.rotten for inode in inodes)

@@ -7,10 +7,18 @@ from floodmark.protocol.batch import BatchHeader, Bytes, is_intact
 from floodmark.protocol.records import split_batches
 from floodmark.replication.replica import REPORTED_EPOCHS
 from floodmark.sim.checks.budget import Budget
-from floodmark.sim.checks.copies import Batch, Copy, outcomes_in, records_of, shared_length
+from floodmark.sim.checks.copies import (
+    Batch,
+    Copy,
+    outcomes_in,
+    records_of,
+    shared_length,
+    stored_tip,
+)
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.losses import Losses
 from floodmark.sim.checks.verdicts import Excuse, Verdicts
+from floodmark.sim.world.disk import FileSystem
 from floodmark.sim.world.trace import Trace
 
 
@@ -140,6 +148,15 @@ class PartitionTruth:
         self._batches[header.leader_epoch, header.next_offset] = batch
         self.by_checksum.setdefault(header.crc, []).append(batch)
         return batch
+
+    def forget_what_is_gone(self, broker: int, files: FileSystem) -> list[Batch]:
+        """Match a copy to files that no broker has open. Returns the batches that it has lost."""
+        copy = self.copies[broker]
+        had, (epoch, end) = copy.batches, stored_tip(files, copy.folder)
+        # An older copy of the files can hold batches that the replica has cut since.
+        found = [] if epoch is None else self.history_through(epoch, end)
+        copy.batches = found or copy.below(end)
+        return had[shared_length(had, copy.batches) :]
 
     def note_dropped(self, broker: int, lost_before: list[Batch]) -> None:
         held = self.copies[broker].batches
@@ -292,7 +309,8 @@ class PartitionTruth:
             self._trace.count("ISR below its minimum")
         if any(member not in old.isr for member in state.isr) and old.isr:
             whole = (b for b in state.isr if self._is_registered(b) and not self.missing(b))
-            self.budget.restore(whole, min_isr=min_isr)
+            sound = (b for b in whole if not (b in self.copies and self.copies[b].is_rotten))
+            self.budget.restore(sound, min_isr=min_isr)
         self.check_candidates()
 
     def _elect_best_log(self, winner: LogReport, *, unclean: bool) -> None:

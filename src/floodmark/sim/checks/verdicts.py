@@ -14,7 +14,7 @@ from floodmark.sim.checks.guarantees import Guarantee, Report
 class Excuse(StrEnum):
     UNCLEAN_ELECTION = "the election was unclean"
     BEYOND_FAULT_BUDGET = "too many replicas had lost data"
-    DAMAGED_REPLICA = "the replica lost data while it was down"
+    DAMAGED_REPLICA = "the replica had lost data"
     LOST_RECORD = "a reported loss took the record"
     LOST_MARKER = "a reported loss took the transaction's marker"
     LOST_TRANSACTION_STATE = "a reported loss took the transaction's state"
@@ -31,6 +31,7 @@ class Excuse(StrEnum):
     OWN_SEGMENTS = "each replica deletes and compacts its own segments"
     LOST_SAVED_TAIL = "the saved tail was destroyed before it was reported"
     FAILED_FSYNC = "a failed fsync dropped the record without a trace"
+    NO_SOUND_COPY = "no replica in the ISR had a sound copy of a damaged batch"
     THROTTLE = "a throttle slowed the catching up"
 
 

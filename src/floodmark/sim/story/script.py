@@ -87,6 +87,12 @@ def whole(text: str, low: int = 0, high: int = 2**31 - 1) -> int:
     return int(text)
 
 
+def one_of(text: str, *choices: str) -> str:
+    if text.lower() not in choices:
+        raise StepError(f"{quoted(text)} is none of {', '.join(choices)}")
+    return text.lower()
+
+
 def broker_ids(text: str) -> list[int]:
     return [whole(part, 1, MAX_BROKER_ID) for part in text.split(",")]
 

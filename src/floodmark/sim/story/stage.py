@@ -17,6 +17,7 @@ from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.client import produce_request
 from floodmark.sim.cluster import Cluster
 from floodmark.sim.story.script import StepError, broker_ids
+from floodmark.sim.world.disk import FileSystem
 from floodmark.sim.world.machine import Machine
 
 TOPIC = "t"
@@ -32,6 +33,7 @@ class Stage:
         self.settings: dict[str, str] = {}
         self.own_settings: dict[int, dict[str, str]] = {}
         self.results: dict[str, str] = {}  # Of each write, by its first value.
+        self.copied_dirs: dict[int, FileSystem] = {}
         self.answered_at: dict[str, int] = {}
         self.last = ""  # The key of the latest write or command in `results`.
         self._floors: dict[tuple[Key, bytes], Floor] = {}  # A retry keeps that of its first try.

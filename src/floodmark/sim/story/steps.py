@@ -10,14 +10,13 @@ from floodmark.admin.client import Admin
 from floodmark.admin.cluster import elect_leaders
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.broker_settings import normalise
-from floodmark.config.setting import quoted
 from floodmark.protocol.records import Record, build_batch
 from floodmark.replication.leader import ALL
 from floodmark.sim.faults import both_ways
-from floodmark.sim.story.script import StepError, broker_ids, duration, whole
+from floodmark.sim.story.mistake_steps import MISTAKE_STEPS
+from floodmark.sim.story.script import StepError, broker_ids, duration, one_of, whole
 from floodmark.sim.story.stage import TOPIC, Stage
-from floodmark.sim.world.disk import ProcessDisk
-from floodmark.sim.world.machine import DATA, Harm, Machine
+from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.network import Route
 from floodmark.sim.world.scheduler import MS
 from floodmark.sim.world.store import STORE
@@ -28,6 +27,10 @@ STEPS: dict[str, Callable[..., None]] = {}
 def _step(act: Callable[..., None]) -> Callable[..., None]:
     STEPS[act.__name__.strip("_").replace("_", "-")] = act
     return act
+
+
+for _act in MISTAKE_STEPS:
+    _step(_act)
 
 
 def _for_each(name: str, act: Callable[[Machine], object]) -> None:
@@ -86,33 +89,6 @@ def jump_clock(stage: Stage, brokers: str, time: str, /) -> None:
 
 
 @_step
-def damage(stage: Stage, brokers: str, what: str, /) -> None:
-    """To a stopped broker's copy of the partition."""
-    folder = DATA / f"{TOPIC}-0"
-
-    def harm(machine: Machine) -> None:
-        disk = ProcessDisk(machine.files, lambda: 0)
-        if what.lower() == "folder":
-            disk.remove(folder)
-        elif disk.exists(folder):
-            file = disk.open(folder / max(n for n in disk.list(folder) if n.endswith(".log")))
-            file.write(max(file.size() - 2, 0), b"\xff")
-        machine.files.write_back()
-
-    _one_of(what, "folder", "tail")
-    for machine in stage.machines(brokers):
-        if machine.run:
-            raise StepError(f"broker {machine.id} is running; stop it first")
-        stage.cluster.harm_disk(machine, partial(harm, machine), Harm.LOST_FILES)
-
-
-def _one_of(text: str, *choices: str) -> str:
-    if text.lower() not in choices:
-        raise StepError(f"{quoted(text)} is none of {', '.join(choices)}")
-    return text.lower()
-
-
-@_step
 def set_(stage: Stage, brokers: str = "", /, **settings: str) -> None:
     BrokerConfig.parse(settings)
     for id in broker_ids(brokers) if brokers else [None]:
@@ -141,6 +117,7 @@ def clone(stage: Stage, broker: str, /) -> None:
     cluster, (original, *_) = stage.cluster, stage.machines(broker)
     copy = Machine(cluster.store, cluster, original.id, f"copy-{len(cluster.replaced) + 1}")
     copy.files, copy.settings = deepcopy(original.files), original.settings
+    copy.log_dirs = original.log_dirs
     cluster.replaced.append(original)
     cluster.machines[copy.id] = copy
     copy.start()
@@ -179,7 +156,7 @@ def move(
 
 @_step
 def elect(stage: Stage, kind: str, /, *, via: str | None = None) -> None:
-    unclean = _one_of(kind, "preferred", "unclean") == "unclean"
+    unclean = one_of(kind, "preferred", "unclean") == "unclean"
     stage.command(via, lambda a: elect_leaders(a, topic=TOPIC, partition=0, unclean=unclean))
 
 
@@ -207,7 +184,7 @@ def produce(
         producer_epoch=-1 if sequence is None else whole(epoch, high=2**15 - 1),
         base_sequence=-1 if sequence is None else whole(sequence),
     )
-    level = ALL if _one_of(acks, "all", "1", "0") == "all" else int(acks)
+    level = ALL if one_of(acks, "all", "1", "0") == "all" else int(acks)
     stage.write(names[0].lower(), bytes(batch), level, via)
 
 
@@ -231,7 +208,7 @@ def _places(stage: Stage, text: str) -> list[str]:
 
 def _routes(stage: Stage, these: str, those: str, way: str = "both") -> list[Route]:
     routes = [r for one in _places(stage, these) for r in both_ways(one, _places(stage, those))]
-    return routes if _one_of(way, "both", "one") == "both" else routes[::2]
+    return routes if one_of(way, "both", "one") == "both" else routes[::2]
 
 
 @_step
@@ -275,7 +252,7 @@ def heal(stage: Stage, these: str = "", those: str = "", /, *, way: str = "both"
 
 @_step
 def store(stage: Stage, state: str, /) -> None:
-    state = _one_of(state, "up", "down", "loses-replies")
+    state = one_of(state, "up", "down", "loses-replies")
     stage.cluster.store.is_down = state == "down"
     stage.cluster.store.lost_reply_odds = state == "loses-replies"
 

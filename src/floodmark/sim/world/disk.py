@@ -64,6 +64,7 @@ class FileSystem:
         self._root = Directory()
         self._moves: list[_Move] = []  # Not yet durable.
         self.boots = 0
+        self.rotten: dict[bytes, bytes] = {}  # Each stretch with a flipped bit, and what it was.
 
     def find(self, path: PurePath) -> Inode | Directory | None:
         node: Inode | Directory | None = self._root
@@ -94,6 +95,22 @@ class FileSystem:
                 del source[0].durable[source[1]]
             if target:
                 target[0].durable[target[1]] = node
+
+    def flip(self, inode: Inode, start: int, size: int, at: int, bit: int) -> None:
+        """Flip a bit within a stretch of fsynced bytes, with no error and no trace."""
+        sound = bytes(inode.data[start : start + size])
+        inode.data[start + at] ^= bit
+        inode.durable[start + at] ^= bit
+        self.rotten[bytes(inode.data[start : start + size])] = sound
+
+    def without_rot(self, data: bytes) -> bytes:
+        for rotten, sound in self.rotten.items():
+            data = data.replace(rotten, sound)
+        return data
+
+    def undo_rot(self, inode: Inode) -> None:
+        inode.data[:] = self.without_rot(bytes(inode.data))
+        inode.durable[:] = self.without_rot(bytes(inode.durable))
 
     def write_back(self) -> None:
         """As the kernel does by itself now and then."""
@@ -158,18 +175,24 @@ class ProcessDisk:
         """`before_change` gives the errno that the change is to fail with, or 0."""
         self.files = files
         self.is_cut_off = False
+        self.failed_directory: PurePath | None = None  # Nothing in it can be opened or changed.
         self._before_change = before_change
         self._machine = machine
 
-    def fault(self) -> int:
+    def _has_failed(self, path: PurePath) -> bool:
+        return self.failed_directory is not None and path.is_relative_to(self.failed_directory)
+
+    def fault(self, path: PurePath) -> int:
         code = 0 if self.is_cut_off else self._before_change()
-        return errno.EIO if self.is_cut_off else code
+        return errno.EIO if self.is_cut_off or self._has_failed(path) else code
 
     def _changing(self, path: PurePath) -> None:
-        if code := self.fault():
+        if code := self.fault(path):
             raise _error(code, path)
 
     def _existing(self, path: PurePath) -> Inode | Directory:
+        if self._has_failed(path):
+            raise _error(errno.EIO, path)
         node = self.files.find(path)
         if node is None:
             raise _error(errno.ENOENT, path)
@@ -222,7 +245,7 @@ class ProcessDisk:
     def sync(self, path: PurePath) -> None:
         node = self._existing(path)
         # A write has had its space already.
-        if (code := self.fault()) and code != errno.ENOSPC:
+        if (code := self.fault(path)) and code != errno.ENOSPC:
             if isinstance(node, Inode) and not self.is_cut_off:
                 node.unsynced, node.forgot_writes = [], True
             raise _error(code, path)
@@ -259,14 +282,14 @@ class OpenFile:
         return bytes(self._inode.data[position : position + size])
 
     def write(self, position: int, data: Bytes) -> None:
-        code = self._disk.fault()
+        code = self._disk.fault(self._path)
         if data and not self._disk.is_cut_off:
             self._inode.change(position, bytes(data[: len(data) // 2] if code else data))
         if code:
             raise _error(code, self._path)
 
     def truncate(self, size: int) -> None:
-        if code := self._disk.fault():
+        if code := self._disk.fault(self._path):
             raise _error(code, self._path)
         self._inode.change(size, None)
 

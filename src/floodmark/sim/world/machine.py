@@ -58,6 +58,11 @@ class Run:
         return self.broker.services.membership.incarnation
 
     @property
+    def has_dead_directory(self) -> bool:
+        services = self.broker.services
+        return services.serving.is_set() and any(v.is_dead for v in services.replicas.volumes)
+
+    @property
     def replicas(self) -> list[Replica]:
         services = self.broker.services
         return services.replicas.replicas() if services.serving.is_set() else []
@@ -69,6 +74,9 @@ class Machine:
         self.name = name or f"broker-{id}"
         self.files = FileSystem()
         self.power_supply = self.name  # Brokers that share one see themselves on one machine.
+        self.log_dirs = [DATA]
+        self.failed_directory: PurePath | None = None
+        self.holds = 0  # While an operator works on it, nobody else starts it.
         self.run: Run | None = None
         self.settings: dict[str, str] = {}
         self.disk_latency = MS
@@ -79,12 +87,12 @@ class Machine:
         self._observer = observer
 
     def start(self) -> None:
-        if self.run:
+        if self.run or self.holds:
             return
         own = {
             "broker.id": str(self.id),
             "listeners": f"PLAINTEXT://{self.name}:{PORT}",
-            "log.dirs": str(DATA),
+            "log.dirs": ",".join(map(str, self.log_dirs)),
             "metadata.store": "simulated",
         }
         config = BrokerConfig.parse(self.settings | own)
@@ -115,6 +123,17 @@ class Machine:
         store = StoreClient(self._store, self.name, process.loop, config.session_timeout_ms)
         self.run = Run(process, Broker(config, process.host, store, emit), store)
         process.loop.create_task(self.run.broker.run()).add_done_callback(exited)
+        self.fail_directory(self.failed_directory)
+
+    def use_directories(self, count: int) -> None:
+        self.log_dirs = [DATA, *(DATA.with_name(f"data{n}") for n in range(2, count + 1))]
+
+    def fail_directory(self, directory: PurePath | None) -> None:
+        """None repairs it, though a broker uses it again only after a restart."""
+        self.failed_directory = directory
+        if self.run:
+            self.run.process.disk.failed_directory = directory
+            self.run.had_disk_error |= directory is not None
 
     def _show(self) -> None:
         if self.run:

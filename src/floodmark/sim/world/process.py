@@ -86,15 +86,15 @@ class Process:
         self.loop = Loop(wires.scheduler, lambda error: on_error(error) if self.is_alive else None)
         self.clock = Clock(wires.scheduler, self.loop)
         self._scheduler = wires.scheduler
-        self._disk = ProcessDisk(files or FileSystem(), before_disk_change, power_supply)
+        self.disk = ProcessDisk(files or FileSystem(), before_disk_change, power_supply)
         self._sockets = Sockets(wires, name, self.loop)
         random = Random(wires.chance.getrandbits(64))
         workers = Workers(self.loop, disk_delay, after_disk_work)
-        self.host = Host(self.clock, random, self._disk, self._sockets, workers)
+        self.host = Host(self.clock, random, self.disk, self._sockets, workers)
 
     def end(self, *, silently: bool = False) -> None:
         """Disk and network go first, or the tasks' cleanup would make a crash a clean stop."""
         self.is_alive = False
-        self._disk.is_cut_off = self.loop.paused = True
+        self.disk.is_cut_off = self.loop.paused = True
         self._sockets.cut_off(silently=silently)
         self._scheduler.after(0, self.loop.unwind)

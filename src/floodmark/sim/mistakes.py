@@ -1,0 +1,178 @@
+"""What operators and decaying disks do to a broker's files, for random runs and scenarios alike.
+
+Each act tells the checks exactly what it destroys. One that tells them nothing may cost nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from pathlib import PurePath
+
+from floodmark.host.files import write_file
+from floodmark.protocol.records import split_batches
+from floodmark.sim.checks.copies import segment_files
+from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
+from floodmark.sim.world.machine import Harm, Machine
+from floodmark.sim.world.scheduler import MS, SECOND
+
+SPOILINGS = ("garbage", "empty", "missing")
+# Some of these look like a partition's folder, and those that end in a slash are folders.
+FOREIGN_NAMES = ("notes-2026", "backup-1/", "t-0.bak/", "t-99", "lost+found/", "core.4711")
+STOP_PATIENCE = 8 * SECOND
+_LEADER_EPOCH_BYTES = range(12, 16)  # The checksum of a batch does not cover them.
+
+
+def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[], object]) -> None:
+    """Stop the brokers, act, and start them again. One that is slow to stop is killed."""
+    deadline = cluster.scheduler.now + STOP_PATIENCE
+
+    def act_once_stopped() -> None:
+        if any(each.run for each in machines) and cluster.scheduler.now < deadline:
+            cluster.scheduler.after(100 * MS, act_once_stopped)
+            return
+        for machine in machines:
+            machine.crash()
+        act()
+        for machine in machines:
+            cluster.scheduler.after(cluster.chance.randint(1, 2 * SECOND), release, machine)
+
+    def release(machine: Machine) -> None:
+        machine.holds -= 1
+        machine.start()
+
+    for machine in machines:
+        machine.holds += 1
+        machine.stop()
+    act_once_stopped()
+
+
+def _by_hand(machine: Machine) -> ProcessDisk:
+    return ProcessDisk(machine.files, lambda: 0)
+
+
+def remove(cluster: Cluster, machine: Machine, path: PurePath) -> None:
+    """Remove a partition's folder, or a whole log directory."""
+
+    def act() -> None:
+        _by_hand(machine).remove(path)
+        machine.files.write_back()
+
+    cluster.harm_disk(machine, act, Harm.LOST_FILES)
+
+
+def removable_segment(machine: Machine, truth: PartitionTruth) -> PurePath | None:
+    """The oldest segment, if there is a later one and all of it is committed."""
+    copy = truth.copies.get(machine.id)
+    if copy is None:
+        return None
+    names = [name for name, data in segment_files(machine.files, copy.folder).items() if data]
+    if len(names) < 2:
+        return None
+    removed = copy.below(int(names[1].removesuffix(".log")))
+    is_committed = removed and removed == truth.committed[: len(removed)]
+    return copy.folder / names[0] if is_committed and len(removed) < len(copy.batches) else None
+
+
+def remove_oldest_segment(machine: Machine, truth: PartitionTruth) -> None:
+    """This deletes the segment's records, as retention would, and may cost no others."""
+    if path := removable_segment(machine, truth):
+        _by_hand(machine).remove(path)
+        machine.files.write_back()
+        truth.copies[machine.id].lacks_segment = True
+        following = min(segment_files(machine.files, path.parent))
+        truth.deleted_below = max(truth.deleted_below, int(following.removesuffix(".log")))
+
+
+def side_files(machine: Machine, folder: PurePath) -> list[PurePath]:
+    directory = machine.files.find(folder)
+    names = directory.names if isinstance(directory, Directory) else {}
+    return [
+        folder / name
+        for name, node in sorted(names.items())
+        if isinstance(node, Inode) and not name.endswith(".log")
+    ]
+
+
+def spoil(cluster: Cluster, machine: Machine, path: PurePath, how: str) -> None:
+    """Do one of the `SPOILINGS` to a file that is no segment."""
+    disk = _by_hand(machine)
+    disk.remove(path)
+    if how != "missing":
+        write_file(disk, path, cluster.chance.randbytes(40) if how == "garbage" else b"")
+    machine.files.write_back()
+
+
+def add_foreign_file(machine: Machine, directory: PurePath, name: str) -> None:
+    disk = _by_hand(machine)
+    if disk.exists(directory) and not disk.exists(directory / name):
+        if name.endswith("/"):
+            disk.make_directory(directory / name)
+        write_file(
+            disk, directory / name / "notes" if name.endswith("/") else directory / name, b"x"
+        )
+        machine.files.write_back()
+
+
+def copy_log_dirs(machine: Machine) -> FileSystem:
+    copy = deepcopy(machine.files)
+    copy.write_back()
+    return copy
+
+
+def put_back_log_dirs(cluster: Cluster, machine: Machine, copy: FileSystem) -> None:
+    """The machine does not reboot, and each file is made anew, as `cp` does it."""
+    disk = _by_hand(machine)
+
+    def copy_tree(path: PurePath) -> None:
+        node = copy.find(path)
+        if isinstance(node, Inode):
+            write_file(disk, path, bytes(node.data))
+        elif node:
+            disk.make_directory(path)
+            for name in node.names:
+                copy_tree(path / name)
+
+    def act() -> None:
+        for directory in machine.log_dirs:
+            disk.remove(directory)
+            copy_tree(directory)
+        machine.files.rotten |= copy.rotten
+        machine.files.write_back()
+
+    cluster.harm_disk(machine, act, Harm.LOST_FILES)
+
+
+def rottable_offsets(machine: Machine, truth: PartitionTruth) -> list[int]:
+    """The committed batches that are fsynced, and that no leader has only just written."""
+    copy = truth.copies.get(machine.id)
+    if copy is None or copy.is_rotten or (machine.run and not copy.log):
+        return []
+    limit = copy.log.durable_offset if machine.run and copy.log else copy.end_offset
+    if machine.run and copy.replica and copy.replica.leader:
+        limit = min(limit, copy.replica.leader.log.fresh_from)
+    committed = {batch.header.next_offset for batch in copy.batches if batch.was_committed}
+    stored = (header for header, _ in copy.stored if header.next_offset in committed)
+    return [header.base_offset for header in stored if header.next_offset <= limit]
+
+
+def rot(cluster: Cluster, machine: Machine, truth: PartitionTruth, offset: int) -> bool:
+    """Flip one bit of the fsynced batch that begins at the offset. False if there is none."""
+    copy = truth.copies[machine.id]
+    for name, data in segment_files(machine.files, copy.folder).items():
+        inode, position = machine.files.find(copy.folder / name), 0
+        assert isinstance(inode, Inode)
+        for header, sound in split_batches(bytes(inode.durable)):
+            is_held = (header, bytes(sound)) in copy.stored and data[position:].startswith(sound)
+            if header.base_offset == offset and is_held:
+                at = cluster.chance.choice(
+                    [i for i in range(header.size) if i not in _LEADER_EPOCH_BYTES]
+                )
+                bit = 1 << cluster.chance.randrange(8)
+                cluster.trace.note(machine.name, f"  byte {at} of offset {offset} in {truth.name}")
+                machine.files.flip(inode, position, header.size, at, bit)
+                copy.is_rotten, copy.rotten_offset = True, offset
+                truth.budget.spend(machine.id, synced_too=True)
+                return True
+            position += header.size
+    return False
