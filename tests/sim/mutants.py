@@ -371,6 +371,10 @@ RULES = {
     "a log that damage has shortened is no longer trusted": [
         Edit(Replica.attach, " or lost_to_damage", ""),
     ],
+    "a damaged leader steps aside": [Edit(Repairs._may_step_aside, "not replica.leader", "True")],
+    "a peer's shorter copy shows that the logs differ": [
+        Edit(Repairs._patch_from, "end.offset >= dict(log.segments_with_ends())[segment]", "False"),
+    ],
     "an open transaction times out": [
         Edit(TransactionShard._time_out, "id not in self._unsettled", "False"),
     ],

@@ -50,10 +50,12 @@ RULE_OF = {
     "moved-away-with-lost-records": "a log is searched for lost records before it goes",
     "damaged-log-is-copied-once": "a segment that replaces a damaged one is checked from its start",
     "bit-rot-found-after-a-full-disk": "a log that damage has shortened is no longer trusted",
+    "damaged-leader-steps-aside": "a damaged leader steps aside",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }
 MORE_RULES = [
+    ("damaged-leader-steps-aside", "a peer's shorter copy shows that the logs differ"),
     ("one-machine-loses-power", "replicas on one machine fsync"),
     ("isr-shrinks-onto-one-machine", "replicas on one machine fsync"),
     ("isr-grows-off-one-machine", "the image knows when replicas have stopped fsyncing"),

@@ -22,6 +22,7 @@ from floodmark.replication.replica import DAMAGED_LOG, Replica
 
 FIRST_SCRUB_MS = 600_000
 RETRY_MS = 2000
+STEP_ASIDE_PAUSE_MS = 20_000
 MAX_PATCH_BYTES = 64 << 20
 
 
@@ -39,6 +40,7 @@ class Repairs:
         self._in_worker = context.host.workers.run
         self._links = Links(context, "repair")
         self._wakeup = Wakeup(self._clock)
+        self._next_step_aside_ms = self._clock.monotonic_ms()
 
     def suspect(self, replica: Replica, base: int) -> None:
         if (replica, base) not in self.suspects:
@@ -113,9 +115,21 @@ class Repairs:
                         path = str(segment.path)
                         self._context.emit(DamageRepaired(path, at.offset, len(patch), broker))
                         return True
-        if differs and replica.is_dispensable and _log_with(replica, segment):
+        is_beyond_repair = differs and _log_with(replica, segment)
+        if is_beyond_repair and (replica.is_dispensable or self._may_step_aside(replica)):
             replica.fail(DAMAGED_LOG)
         return False
+
+    def _may_step_aside(self, replica: Replica) -> bool:
+        """No follower gets past a leader's damage, so the ISR could never grow to spare it.
+
+        The replica keeps its log and follows. The pause keeps two damaged ones from flapping.
+        """
+        now_ms = self._clock.monotonic_ms()
+        if not replica.leader or now_ms < self._next_step_aside_ms:
+            return False
+        self._next_step_aside_ms = now_ms + STEP_ASIDE_PAUSE_MS
+        return True
 
     async def _patch_from(
         self, broker: int, replica: Replica, segment: Segment, at: Place
@@ -135,6 +149,8 @@ class Repairs:
                     patch += batch
                     if _is_boundary(log, segment, end):
                         return patch
+                    if end.offset >= dict(log.segments_with_ends())[segment]:
+                        raise _Differs  # Its batches for these offsets are shorter than ours.
             raise _Differs
         return None
 
