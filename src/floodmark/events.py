@@ -272,6 +272,15 @@ class LimitReached(Event, frozen=True):
     limit: str
 
 
+class ClockJumped(Event, frozen=True):
+    template = (
+        "the clock is {seconds} s from the last time known to be right, as after a long stop; "
+        "for {minutes} minutes, data expires by the earlier of the two"
+    )
+    seconds: int
+    minutes: int
+
+
 class DirectoryFailed(Event, frozen=True):
     level = "error"
     template = "{path} is out of use, and other replicas take over: {reason}. {cure}"

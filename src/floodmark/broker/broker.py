@@ -4,6 +4,7 @@ import asyncio
 import errno
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from floodmark import events
@@ -16,6 +17,7 @@ from floodmark.config.broker import BrokerConfig
 from floodmark.errors import FloodmarkError
 from floodmark.groups.coordinator import Coordinator
 from floodmark.host.interface import Host
+from floodmark.host.steady_clock import SteadyClock
 from floodmark.host.tasks import Tasks
 from floodmark.metadata.elections import request_preferred_leaders
 from floodmark.metadata.image import Touched
@@ -48,14 +50,19 @@ class Broker:
         self._store = store
         meter = Meter() if config.metrics_listener else None
         emit = meter.counting(emit) if meter else emit
+        self._clock = clock = SteadyClock(host.clock, emit)
+        host = replace(host, clock=clock)
         self._journal = Journal(
             host,
             store,
             emit,
             snapshot_entries=config.metadata_snapshot_entries,
             on_change=self._image_changed,
+            trusted_time_ms=clock.expiry_ms,
         )
-        self._context = Context(config, host, self._journal, Tasks(self._fail), emit, self._fail)
+        self._context = Context(
+            config, host, self._journal, Tasks(self._fail), emit, self._fail, clock.expiry_ms
+        )
         self._membership = Membership(self._context, store)
         self._peers = PeerWatch(self._context, self._membership)
         self.services = Services(self._context, self._membership, meter)
@@ -96,6 +103,9 @@ class Broker:
         await journal.catch_up()
         for directory in volumes.directories:
             directory.check_cluster(journal.image.cluster_id, self._store.location)
+        if journal.image.position:
+            self._clock.resume_from(journal.image.trusted_time_ms)
+        spawn(self._clock.watch())
         await membership.renew()
         for duty in (membership.keep_session, journal.follow, journal.save_snapshots):
             spawn(duty())

@@ -255,7 +255,7 @@ class Shard(StateLog):
     def expire(self, id: str) -> None:
         if entry := self.entries.get(id):
             retention_ms = self._context.config.offsets_retention_minutes * 60_000
-            image, wall_ms = self._context.journal.image, self._clock.wall_ms()
+            image, wall_ms = self._context.journal.image, self._context.expiry_ms()
             keys = expired(entry, image, wall_ms=wall_ms, retention_ms=retention_ms)
             if entry.is_unused:
                 self.delete_group(id, lambda error: None)

@@ -9,7 +9,7 @@ from floodmark.log.producers import Producer
 REMEMBERED_EPOCHS = 1000
 
 
-def retained_from(log: Log, *, committed: int, wall_ms: int) -> int:
+def retained_from(log: Log, *, committed: int, wall_ms: int, expiry_ms: int) -> int:
     """The offset at which the log should start. Only whole, committed segments go."""
     config, start = log.config, log.start_offset
     if not config.delete:
@@ -17,11 +17,15 @@ def retained_from(log: Log, *, committed: int, wall_ms: int) -> int:
     size = log.size
     for segment, end in log.segments_with_ends():
         summary = segment.summary
-        if summary.max_timestamp < 0 and segment.unstamped_since[0] != summary.size:
-            segment.unstamped_since = summary.size, wall_ms
-        newest = summary.max_timestamp if summary.max_timestamp >= 0 else segment.unstamped_since[1]
+        newest = summary.max_timestamp
+        # An append time in the future comes from a clock that jumped. If it counted, this segment
+        # would keep all later ones on the disk until that time had come.
+        if newest < 0 or (config.log_append_time and newest > wall_ms):
+            if segment.unstamped_since[0] != summary.size:
+                segment.unstamped_since = summary.size, wall_ms
+            newest = segment.unstamped_since[1]
         size -= summary.size
-        too_old = 0 <= config.retention_ms < wall_ms - newest
+        too_old = 0 <= config.retention_ms < expiry_ms - newest
         too_much = 0 <= config.retention_bytes <= size
         if end > committed or not (too_old or too_much or end <= start):
             break

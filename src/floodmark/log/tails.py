@@ -116,12 +116,12 @@ class SavedTails:
             return file.read(position, size)
         return b""
 
-    def expire(self, *, max_bytes: int, max_age_ms: int) -> list[PurePath]:
+    def expire(self, *, max_bytes: int, saved_before_ms: int) -> list[PurePath]:
         """Remove the oldest tails, and those that may be committed last. Size alone never removes
         every one, and nothing removes one that has yet to be filed."""
         expired = []
         total = 0
-        oldest_kept = f"{self._clock.wall_ms() - max_age_ms:015}"
+        oldest_kept = f"{saved_before_ms:015}"
         newest_first = reversed(self._names())
         for rank, name in enumerate(sorted(newest_first, key=self._is_forked, reverse=True)):
             folder = self._directory / name

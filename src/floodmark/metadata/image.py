@@ -50,6 +50,7 @@ class _Snapshot(msgspec.Struct):
     era: int = 0
     dynamic_defaults: list[DynamicDefault] | None = None
     drained: list[int] = []
+    trusted_time_ms: int = 0
     deletion_backlogs: dict[int, int] = {}
 
 
@@ -74,6 +75,7 @@ class Image:
         self.access = Access({}, ())
         self.era = 0  # Since a restore from a backup: above every epoch from before it.
         self.recent_changes: deque[Change] = deque(maxlen=MAX_RECENT_CHANGES)  # In no snapshot.
+        self.trusted_time_ms = 0  # A starting broker checks its clock against this.
         self._time_ms = 0
 
     @property
@@ -118,6 +120,7 @@ class Image:
         if entry.era != self.era:
             return  # From a broker that ran on through the restore.
         self.cluster_id, self._time_ms = entry.cluster_id, entry.time_ms
+        self.trusted_time_ms = entry.trusted_time_ms or entry.time_ms
         self.written_format = max(self.written_format, entry.format)
         for record in entry.records:
             self._apply(record, touched)
@@ -371,6 +374,7 @@ class Image:
                 self.era,
                 dynamic_defaults=self.dynamic_defaults,
                 drained=sorted(self.drained),
+                trusted_time_ms=self.trusted_time_ms,
                 deletion_backlogs=self.deleted_topics.backlogs,
             )
         )
@@ -394,6 +398,7 @@ class Image:
         image.deleted_topics = DeletedTopics(snapshot.deleted_topics, snapshot.deletion_backlogs)
         image.throttles = snapshot.throttles
         image.drained = set(snapshot.drained)
+        image.trusted_time_ms = snapshot.trusted_time_ms
         image.access, image.era = Access(snapshot.users, snapshot.acls), snapshot.era
         for topic in snapshot.topics:
             image._note_flushing(topic, since=0)  # Format 1 does not say.

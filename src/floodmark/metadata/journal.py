@@ -44,8 +44,10 @@ class Journal:
         *,
         snapshot_entries: int,
         on_change: Callable[[Touched], None],
+        trusted_time_ms: Callable[[], int] | None = None,
     ) -> None:
         self.image = Image()
+        self._trusted_time_ms = trusted_time_ms or host.clock.wall_ms
         self.trouble = ""  # Why the store last failed; empty while it works.
         # The image holds every entry that was stored before this monotonic time.
         self.current_as_of_ms: int | None = None
@@ -166,6 +168,7 @@ class Journal:
         entry = Entry(
             *(self.image.format, cluster_id, id_text(new_id(random)), records),
             *(self._host.clock.wall_ms(), self.image.era),
+            trusted_time_ms=self._trusted_time_ms(),
         )
         data = msgspec.json.encode(entry)
         if len(data) > MAX_ENTRY_BYTES:

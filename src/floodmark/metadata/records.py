@@ -249,6 +249,7 @@ class Entry(msgspec.Struct, frozen=True):
     records: list[Record]
     time_ms: int = 0  # By its writer's clock. It is shown, and decides nothing.
     era: int = 0  # That of the image that it was decided on.
+    trusted_time_ms: int = 0  # Its writer's time, leaving out a recent jump. It decides nothing.
 
 
 class _Versioned(msgspec.Struct):

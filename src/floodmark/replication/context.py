@@ -24,6 +24,7 @@ class Context:
     tasks: Tasks
     emit: EventSink
     fail: Callable[[BaseException], None]  # Ends the broker.
+    expiry_ms: Callable[[], int]  # The wall time by which data expires. See `SteadyClock`.
     # Until then this broker's session holds, so nobody has fenced it for silence.
     lease_until_ms: int = NEVER
     stopping: bool = False

@@ -170,7 +170,7 @@ class Storage:
         config = self._context.config
         limits = {
             "max_bytes": config.saved_tails_max_bytes,
-            "max_age_ms": config.saved_tails_max_ms,
+            "saved_before_ms": self._context.expiry_ms() - config.saved_tails_max_ms,
         }
         async with self._expiring:
             for volume in self.volumes.usable():

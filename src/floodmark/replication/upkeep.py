@@ -36,10 +36,13 @@ class Upkeep:
             await self._clock.sleep(self._context.config.retention_check_interval_ms)
             for replica in self._replicas():
                 if leader := replica.leader:
-                    committed, wall_ms = replica.high_watermark, self._clock.wall_ms()
-                    replica.move_start(
-                        retained_from(leader.log, committed=committed, wall_ms=wall_ms)
+                    start = retained_from(
+                        leader.log,
+                        committed=replica.high_watermark,
+                        wall_ms=self._clock.wall_ms(),
+                        expiry_ms=self._context.expiry_ms(),
                     )
+                    replica.move_start(start)
 
     async def compact(self) -> None:
         while True:
@@ -68,7 +71,7 @@ class _Pass:
             await self._in_worker(partial(self._log.disk.remove, self._draft_path))
 
     async def _clean(self) -> None:
-        log, wall_ms = self._log, self._clock.wall_ms()
+        log, wall_ms = self._log, self._context.expiry_ms()
         if log.segments[-1].summary.size and is_overdue(log, log.segments[-1].summary, wall_ms):
             log.roll()
             self._replica.consider_flush()

@@ -68,7 +68,7 @@ class TransactionShard(StateLog):
     def _act_on(self, id: str, state: Transaction) -> None:
         if state.status == Status.Ongoing and id not in self._timers:
             # No longer than the timeout, whatever the last coordinator's clock said.
-            left_ms = state.timeout_ms - max(self._clock.wall_ms() - state.started_ms, 0)
+            left_ms = state.timeout_ms - max(self._context.expiry_ms() - state.started_ms, 0)
             self._timers[id] = self._clock.call_later(max(left_ms, 0), partial(self._time_out, id))
         elif state.is_ending:
             if timer := self._timers.pop(id, None):
@@ -125,7 +125,7 @@ class TransactionShard(StateLog):
     def expire(self, id: str) -> None:
         state, limit_ms = self.by_id.get(id), self._context.config.transactional_id_expiration_ms
         is_idle = state and state.status != Status.Ongoing and not self._is_busy(id)
-        if state and is_idle and self._clock.wall_ms() - state.updated_ms > limit_ms:
+        if state and is_idle and self._context.expiry_ms() - state.updated_ms > limit_ms:
             self._write(id, None, lambda error: None)
 
 
