@@ -56,6 +56,16 @@ class AwaitingSession(Event, frozen=True):
     address: str
 
 
+class AwaitingCopies(Event, frozen=True):
+    level = "warning"
+    template = (
+        "the metadata is being restored, and waits for broker(s) {brokers}, which may have a newer "
+        "copy. Start them; for one that is gone for good, run `floodmark metadata restore` again "
+        "with --without ID"
+    )
+    brokers: tuple[int, ...]
+
+
 class FencedPeer(Event, frozen=True):
     level = "warning"
     template = "fenced broker {broker}: {reason}"
@@ -234,6 +244,16 @@ class LogUnusable(Event, frozen=True):
     template = "{folder} is out of use on this broker: {reason}"
     folder: str
     reason: str
+
+
+class LogOfOtherHistory(Event, frozen=True):
+    level = "warning"
+    template = (
+        "{folder} was written on an older metadata store, which the restore left out; moved to "
+        "{path}"
+    )
+    folder: str
+    path: str
 
 
 class ConnectionDropped(Event, frozen=True):

@@ -202,7 +202,7 @@ RULES = {
         Edit(Replica.owes_flush, "log.config.flush_messages == 1", "False"),
     ],
     "a marker vouches only for the last registered process": [
-        Edit(startup.Found.vouch, " or marker.incarnation != last.incarnation", ""),
+        Edit(startup.Found.vouch, " if each.incarnation == last.incarnation", ""),
     ],
     "a marker vouches only for logs that end where it says": [
         Edit(startup.Found.vouch, "!= end", "< 0"),

@@ -18,11 +18,12 @@ from floodmark.protocol.extensions import LIST_LOSSES, READ_TAIL, ListLossesRequ
 from floodmark.protocol.markers import is_commit
 from floodmark.protocol.records import Record, read_records, split_batches
 
-Status = Literal["possible", "saved", "expired", "untraced", "harmless"]
+Status = Literal["possible", "saved", "expired", "gone", "untraced", "harmless"]
 MEANINGS: dict[Status, str] = {
     "possible": "replicas that may hold lost records are still away",
     "saved": "its records can be exported or replayed",
     "expired": "some of its saved records have passed their limits, or their disk is gone",
+    "gone": "a broker remembers that these offsets were committed, and no replica has them",
     "untraced": "no replica held more than the new leader, but lost records may have left no trace",
     "harmless": "a replica that was complete held no more than the new leader, so nothing was lost",
 }
@@ -72,7 +73,11 @@ async def list_losses(admin: Admin, *, everything: bool = False) -> list[LossVie
 
 
 def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
-    spans = [piece.span for piece in loss.pieces]
+    ranges = [(piece.span.first_offset, piece.span.end_offset) for piece in loss.pieces]
+    records = _count(loss.pieces, lambda piece: piece.records)
+    if loss.election and (lost := loss.election.lost):
+        ranges.append(lost)
+        records = records if loss.pieces else lost[1] - lost[0]
     forked_at = loss.election.winner.tip[1] if loss.election else 0
     replayed = (
         topic_names.get(id)
@@ -83,13 +88,13 @@ def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
         loss.id,
         loss.topic,
         loss.partition,
-        first_offset=min((span.first_offset for span in spans), default=forked_at),
-        last_offset=max(span.end_offset for span in spans) - 1 if spans else None,
-        records=_count(loss.pieces, lambda piece: piece.records),
+        first_offset=min((first for first, _ in ranges), default=forked_at),
+        last_offset=max(end for _, end in ranges) - 1 if ranges else None,
+        records=records,
         aborted=_count(loss.pieces, lambda piece: piece.aborted),
         undecided=_count(loss.pieces, lambda piece: piece.undecided),
         status=_status(loss),
-        committed=loss.election is not None,
+        committed=loss.election is not None or loss.is_serious,
         time=datetime.fromtimestamp(loss.time_ms // 1000, UTC).isoformat(),
         cause=_cause(loss),
         awaiting=list(loss.awaiting),
@@ -102,16 +107,22 @@ def _status(loss: Loss) -> Status:
     if loss.election and not loss.is_serious:
         return "harmless"
     if not loss.pieces:
-        return "possible" if loss.awaiting else "untraced"
+        if loss.awaiting:
+            return "possible"
+        return "gone" if loss.election and loss.election.lost else "untraced"
     return "expired" if without(all_spans(loss), kept_spans(loss)) else "saved"
 
 
 def _cause(loss: Loss) -> str:
+    if loss.election is None and loss.is_serious:
+        return "committed, but a later leader lacked them although it was taken to be complete"
     if loss.election is None:
         return "written by a leader that was replaced before it committed them"
     winner = f"broker {loss.election.winner.broker}"
     if loss.election.unclean:
         return f"unclean election of {winner}"
+    if loss.election.lost:
+        return f"{winner} had the most complete log, after files or disks were lost"
     return f"{winner} had the most complete log after unclean restarts"
 
 

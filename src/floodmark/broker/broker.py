@@ -10,6 +10,7 @@ from functools import partial
 from floodmark import events
 from floodmark.broker.listeners import Listeners
 from floodmark.broker.membership import Membership
+from floodmark.broker.metadata_copy import MetadataCopy
 from floodmark.broker.meter import Meter
 from floodmark.broker.peers import PeerWatch
 from floodmark.broker.services import Services
@@ -67,6 +68,7 @@ class Broker:
         self._peers = PeerWatch(self._context, self._membership)
         self.services = Services(self._context, self._membership, meter)
         self._listeners = Listeners(self.services)
+        self._metadata_copy: MetadataCopy  # Once the data directories are claimed.
         self._ending = asyncio.Event()
         self._failure: BaseException | None = None
 
@@ -100,14 +102,14 @@ class Broker:
         spawn(self.services.warden.keep_watch())
         membership.listeners = await self._listeners.open()
         await journal.open()
-        await journal.catch_up()
-        for directory in volumes.directories:
-            directory.check_cluster(journal.image.cluster_id, self._store.location)
+        self._metadata_copy = copy = MetadataCopy(context, self._store, volumes)
+        await copy.check_store()
         if journal.image.position:
             self._clock.resume_from(journal.image.trusted_time_ms)
         spawn(self._clock.watch())
+        await copy.start()
         await membership.renew()
-        for duty in (membership.keep_session, journal.follow, journal.save_snapshots):
+        for duty in (membership.keep_session, journal.follow, journal.save_snapshots, copy.run):
             spawn(duty())
         storage = Storage(context, volumes)
         found = await find_logs(context, storage)
@@ -117,7 +119,7 @@ class Broker:
             with suppress(OutcomeUnknownError):
                 await journal.propose(partial(create_own_users, config.security, host))
         await membership.join(volumes.directories, found, principal)
-        for volume in (each for each in volumes if each.claimed and not each.is_dead):
+        for volume in volumes.readable():
             with volumes.guard(volume):
                 join = partial(volume.directory.join_cluster, journal.image.cluster_id)
                 await host.workers.run(join)
@@ -194,6 +196,7 @@ class Broker:
         replicas.halt()
         self._listeners.close()
         await replicas.close_logs()
+        await self._metadata_copy.sync()
         if self._failure is None and await replicas.mark_clean_stop(self._membership.incarnation):
             context.emit(events.Stopped())
 

@@ -4,6 +4,7 @@ None of this is needed for safety, which rests on epochs and the conditional app
 costs an election, and the victim registers again.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -30,6 +31,7 @@ from floodmark.replication.progress import NEVER
 from floodmark.replication.startup import Found
 
 BEATS_PER_SESSION = 8
+MAX_DAMAGED = 1000  # To list more would outgrow an entry, so then all count as damaged.
 
 
 class Membership:
@@ -124,6 +126,7 @@ class Membership:
     ) -> None:
         config = self._context.config
         clean, damaged = found.vouch(last)
+        await found.watermarks.claim(self.incarnation, last.incarnation if last else "")
         defaults = {
             name: config.topic_defaults.get(name) or TOPIC_SETTINGS[name].default or ""
             for name in CLUSTER_WIDE
@@ -136,13 +139,15 @@ class Membership:
             config.inter_broker_listener,
             config.rack,
             defaults,
-            clean,
-            damaged,
+            clean and len(damaged) <= MAX_DAMAGED,
+            damaged[:MAX_DAMAGED],
             any(each.ignores_case for each in directories),
             self._context.host.disk.cache_id(),
             principal,
             FORMAT_VERSION,
             flush_on_one_machine=TopicConfig.resolve(config.topic_defaults).flush_on_one_machine,
+            all_damaged=len(damaged) > MAX_DAMAGED,
+            log_dirs=tuple(map(os.fsencode, config.log_dirs)),
         )
         shared_defaults: dict[str, str] = {}
 
@@ -184,6 +189,7 @@ class Membership:
                 principal=me.principal,
                 reads_format=FORMAT_VERSION,
                 flush_on_one_machine=me.flush_on_one_machine,
+                log_dirs=me.log_dirs,
             )
         ]
 

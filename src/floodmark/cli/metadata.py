@@ -14,11 +14,13 @@ from floodmark.cli.output import say
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.sources import load_broker_config
 from floodmark.errors import FloodmarkError
+from floodmark.events import name_brokers
 from floodmark.host.files import replace_file
 from floodmark.host.interface import Host
 from floodmark.host.system import system_host
 from floodmark.metadata import backup as backups
 from floodmark.metadata.image import Image
+from floodmark.metadata.local_copy import Copy, find_copies
 from floodmark.metadata.stores.interface import MetadataStore, StoreUnavailableError
 
 T = TypeVar("T")
@@ -53,13 +55,39 @@ def backup(properties: Path, file: Path, overrides: dict[str, str]) -> None:
 
 @metadata.command()
 @_properties
-@click.argument("file", type=click.File("rb"))
+@click.argument("file", type=click.File("rb"), required=False)
+@click.option(
+    "--without",
+    type=click.IntRange(min=0),
+    multiple=True,
+    metavar="ID",
+    help="Leave this broker's copy out, and do not wait for it.",
+)
 @override_option
-def restore(properties: Path, file: BinaryIO, overrides: dict[str, str]) -> None:
-    """Fill an empty store from a backup. Stop all brokers first, and start them afterwards."""
+def restore(
+    properties: Path, file: BinaryIO | None, without: tuple[int, ...], overrides: dict[str, str]
+) -> None:
+    """Rebuild a lost or outdated store, from the newest of FILE and the brokers' own copies.
+
+    Stop all brokers first, and start them afterwards.
+    """
     config = load_broker_config(properties, overrides)
+    copies = [Copy(None, _read_backup(file))] if file else []
+    copies += find_copies(system_host().disk, config.log_dirs, copies)
+    image = _with_store(config, lambda host, store: backups.restore(host, store, copies, without))
+    assert image.restore is not None
+    source = backups.name_source(image.restore.source_broker)
+    say(f"Restored {_contents(image)} from {source}. Now start every broker.")
+    if awaited := backups.awaited_brokers(image):
+        say(
+            f"None serves until {name_brokers(awaited)} can show whether there is a newer copy. "
+            "For a broker that is gone for good, run this again with --without ID."
+        )
+
+
+def _read_backup(file: BinaryIO) -> Image:
     try:
-        image = Image.from_snapshot(file.read())
+        return Image.from_snapshot(file.read())
     except FloodmarkError as error:
         if not error.__cause__:
             raise
@@ -67,8 +95,6 @@ def restore(properties: Path, file: BinaryIO, overrides: dict[str, str]) -> None
             f"{file.name} is no whole backup ({error.__cause__}). Name a file that `floodmark "
             "metadata backup` wrote."
         ) from None
-    _with_store(config, lambda host, store: backups.restore(host, store, image))
-    say(f"Restored {_contents(image)}. Now start every broker.")
 
 
 def _contents(image: Image) -> str:

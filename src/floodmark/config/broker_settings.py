@@ -114,7 +114,7 @@ _DEFINITIONS = (
         "replica.high.watermark.checkpoint.interval.ms",
         Whole(1, LONG_MAX),
         "5000",
-        "How often high watermarks are saved to disk.",
+        "How often high watermarks are fsynced. Each reaches the page cache at once.",
     ),
     Setting(
         "fetch.max.bytes",

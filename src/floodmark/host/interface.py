@@ -74,6 +74,9 @@ class Disk(Protocol):
     def space(self, path: PurePath) -> tuple[int, int]:
         """The total and the usable bytes of the file system."""
 
+    def file_identity(self, path: PurePath) -> tuple[int, int]:
+        """The inode number, and the time of the inode's last change. No copy can set these."""
+
     def cache_id(self) -> str:
         """The same for as long as unsynced writes are safe. Empty if that cannot be told.
 

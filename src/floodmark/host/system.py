@@ -105,6 +105,10 @@ class SystemDisk:
         total, _, usable = shutil.disk_usage(path)
         return total, usable
 
+    def file_identity(self, path: PurePath) -> tuple[int, int]:
+        status = os.stat(path)
+        return status.st_ino, status.st_ctime_ns
+
     def cache_id(self) -> str:
         return kernel.boot_id()
 

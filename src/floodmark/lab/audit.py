@@ -1,6 +1,7 @@
 """What is weak or broken in a live cluster, worst first. It only reads, and works on Kafka too."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
@@ -13,6 +14,8 @@ from floodmark.admin.moves import ongoing_moves
 from floodmark.admin.storage import StorageByBroker, describe_storage, share_a_machine
 from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.protocol.extensions import LIST_LOSSES
+
+RECENT_LOSS = timedelta(days=7)
 
 Severity = Literal["serious", "warning"]
 
@@ -220,14 +223,18 @@ def _of_brokers(cluster: ClusterView, topics: list[TopicView]) -> Iterator[Findi
 
 def _of_losses(losses: list[LossView]) -> Iterator[Finding]:
     for each in losses:
-        if each.status in ("possible", "saved") and not each.replayed_to:
-            is_saved = each.status == "saved"
+        # Nothing can be done about a loss without a copy, so it does not stay a finding for ever.
+        is_recent = datetime.now(UTC) - datetime.fromisoformat(each.time) < RECENT_LOSS
+        is_final = each.status in ("gone", "untraced")
+        if (each.status in ("possible", "saved") and not each.replayed_to) or (
+            is_final and is_recent
+        ):
             yield Finding(
                 "lost-records",
                 "warning",
                 each.topic,
                 [each.partition],
-                f"{each.records if is_saved else 'Possibly some'} records from offset "
-                f"{each.first_offset} on were discarded: {each.cause}.",
-                f"floodmark losses {f'replay {each.id}' if is_saved else 'list'}",
+                f"{each.records or 'Possibly some'} records from offset {each.first_offset} on "
+                f"were {'lost' if is_final else 'discarded'}: {each.cause}.",
+                f"floodmark losses {f'replay {each.id}' if each.status == 'saved' else 'list'}",
             )

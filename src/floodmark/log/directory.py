@@ -3,7 +3,7 @@
     floodmark.json          format version, cluster, broker and directory ids
     floodmark.json.copy     the same, in case the first is damaged
     clean-stop.json         left by a clean stop: the process, and each log's end
-    high-watermarks.json    a recent high watermark of each log
+    last-known/             the broker's copy of the metadata, and its high watermarks
     <topic>-<partition>/    a log, with its topic's id in `partition.metadata`
     cut/  stray/  trash/    saved tails; logs of no known partition; logs being removed
 
@@ -32,10 +32,10 @@ from floodmark.log.tails import SavedTails
 from floodmark.protocol.ids import id_from_text, id_text
 
 FORMAT_VERSION = 1
+LAST_KNOWN = "last-known"
 _IDENTITY = "floodmark.json"
 _IDENTITY_COPY = "floodmark.json.copy"
 _CLEAN_STOP = "clean-stop.json"
-_HIGH_WATERMARKS = "high-watermarks.json"
 _TOPIC_ID = "partition.metadata"
 
 T = TypeVar("T")
@@ -51,13 +51,6 @@ class Identity(msgspec.Struct, frozen=True):
 class CleanStop(msgspec.Struct, frozen=True):
     incarnation: str
     log_ends: list[tuple[bytes, int, int]]  # (topic id, partition, end offset)
-
-
-class HighWatermark(msgspec.Struct, frozen=True, array_like=True):
-    topic_id: bytes
-    partition: int
-    offset: int
-    epoch: int  # Of the record below it, to tell whether that record is still the same one.
 
 
 class Folder(NamedTuple):
@@ -169,8 +162,9 @@ class DataDirectory:
             holds = f"holds cluster {cluster_id}" if cluster_id else "is empty"
             raise FloodmarkError(
                 f"{self.path} belongs to cluster {self.identity.cluster_id}, but the {store} "
-                f"{holds}. Use that cluster's metadata store, or point log.dirs at an empty "
-                "directory."
+                f"{holds}. Use that cluster's metadata store. If it is lost, `floodmark metadata "
+                "restore` rebuilds it from the brokers' copies. To join another cluster, point "
+                "log.dirs at an empty directory."
             )
 
     def join_cluster(self, cluster_id: str) -> None:
@@ -186,12 +180,6 @@ class DataDirectory:
 
     def write_clean_stop(self, marker: CleanStop) -> None:
         self._write(_CLEAN_STOP, marker)
-
-    def read_high_watermarks(self) -> list[HighWatermark]:
-        return self._read_if_whole(_HIGH_WATERMARKS, list[HighWatermark]) or []
-
-    def write_high_watermarks(self, marks: list[HighWatermark]) -> None:
-        self._write(_HIGH_WATERMARKS, marks)
 
     def folders(self) -> list[Folder]:
         """The directories that are named like a partition's. Anything else is left alone."""

@@ -6,6 +6,7 @@ name, such as a directory, is renamed when the file is next written. Blocking: u
 
 import errno
 from collections.abc import Callable
+from contextlib import closing
 from itertools import count
 from pathlib import PurePath
 from typing import TypeVar
@@ -58,6 +59,30 @@ def write_side_file(disk: Disk, path: PurePath, data: bytes) -> None:
 def replace_side_file(disk: Disk, path: PurePath, data: bytes) -> None:
     """Durable on return. A crash before that leaves the old content or the new."""
     _write_past_obstacles(replace_file, disk, path, data)
+
+
+def ensure_side_file(disk: Disk, path: PurePath) -> None:
+    """Create it if it is missing, for a file that is changed in place."""
+    try:
+        with closing(disk.open(path, create=True)) as file:
+            file.read(0, 1)
+    except OSError as error:
+        if error.errno not in WRONG_FILE_ERRORS or not disk.exists(path):
+            raise
+        move_out_of_the_way(disk, path)
+        disk.open(path, create=True).close()
+
+
+def ensure_side_directory(disk: Disk, path: PurePath) -> None:
+    try:
+        disk.list(path)
+    except OSError as error:
+        if error.errno not in WRONG_FILE_ERRORS:
+            raise
+        if disk.exists(path):
+            move_out_of_the_way(disk, path)
+        disk.make_directory(path)
+        disk.sync(path.parent)
 
 
 def _write_past_obstacles(

@@ -1,9 +1,15 @@
-"""A copy of the image, and how it becomes a store again when the logs have moved on since.
+"""Filling a store again, from the newest image that a backup file or any broker has kept.
 
-Nothing that the copy says of leaders and ISRs can be trusted by then. So every replica becomes a
-candidate, and the most complete log is elected as after a crash of them all. Epochs continue from a
-new era, above any that the lost store can have issued.
+`floodmark metadata restore` compares the copies that it can reach. Each other broker compares its
+own when it starts, and no broker serves until all have, so none ever acts on outdated settings.
+
+A copy may lack the last changes of leader and ISR. So every replica becomes a candidate, and the
+most complete log is elected as after a crash of them all. Epochs continue from a new era, above any
+that the lost store can have issued.
 """
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -12,15 +18,31 @@ from floodmark.errors import FloodmarkError
 from floodmark.host.interface import Host
 from floodmark.metadata.image import Image
 from floodmark.metadata.journal import Journal
+from floodmark.metadata.lineage import Lineage, Restore
+from floodmark.metadata.local_copy import Copy
 from floodmark.metadata.model import NO_LEADER, PartitionState
-from floodmark.metadata.records import FORMAT_VERSION, Entry
-from floodmark.metadata.stores.interface import MetadataStore, Snapshot
+from floodmark.metadata.records import Entry
+from floodmark.metadata.stores.interface import MetadataStore, Snapshot, StoreUnavailableError
 
 # An era is the seconds since 2026, since no cluster raises an epoch once a second for long.
 _FIRST_SECOND = 1_767_225_600
 _LEAST_LEAP = 100_000  # In case this clock is wrong.
 _UNFINISHED = "whose-restore-did-not-finish"
 _CAUSE = "the metadata was restored from a backup"
+
+
+class _Source(NamedTuple):
+    broker: int | None
+    lineage: Lineage
+    image: Image
+
+    @property
+    def name(self) -> str:
+        return name_source(self.broker)
+
+
+def name_source(broker: int | None) -> str:
+    return "the backup file" if broker is None else f"the copy of broker {broker}"
 
 
 async def read_image(host: Host, store: MetadataStore) -> Image:
@@ -31,36 +53,158 @@ async def read_image(host: Host, store: MetadataStore) -> Image:
     return journal.image
 
 
-async def restore(host: Host, store: MetadataStore, image: Image) -> None:
-    present = await read_image(host, store)
-    if present.position and (present.position, present.cluster_id) != (1, _UNFINISHED):
+async def restore(
+    host: Host, store: MetadataStore, copies: Iterable[Copy], without: Collection[int] = ()
+) -> Image:
+    """Opens the store, and returns what it then holds. `without` names brokers to leave out."""
+    sources = [_source(each) for each in copies if each.broker not in without]
+    compared = {each.broker for each in sources if each.broker is not None} | {*without}
+    if not sources:
         raise FloodmarkError(
-            f"The {store.location} holds cluster {present.cluster_id}, and is never overwritten. "
-            "Restore into an empty store: a new file, or a new path in zookeeper.connect."
+            "No copy of the metadata was found in log.dirs. Run this on another broker's machine, "
+            "or name a file that `floodmark metadata backup` wrote."
         )
-    _begin_era(image, host.clock.wall_ms() // 1000 - _FIRST_SECOND)
-    # A snapshot needs an entry to stand for. Until that is trimmed, brokers refuse the store.
-    await store.append(1, msgspec.json.encode(Entry(FORMAT_VERSION, _UNFINISHED, "", [])))
-    await store.save_snapshot(Snapshot(1, image.to_snapshot()), trim_through=1)
+    present = await read_image(host, store)
+    earlier = present.open_restore
+    if earlier and earlier.source_broker not in without:
+        sources.insert(0, _Source(earlier.source_broker, earlier.source, present))
+        compared |= {*earlier.compared}
+    newest = _newest(sources)
+    await _check_replaceable(store, present, newest)
+    if restored := await _install(host, store, present, newest, compared):
+        return restored
+    raise StoreUnavailableError("somebody else wrote to it meanwhile")
 
 
-def _begin_era(image: Image, seconds: int) -> None:
-    epochs = (state.leader_epoch for *_, state in image.partitions())
-    image.era = max(max([image.era + image.position, *epochs]) + _LEAST_LEAP, seconds)
-    image.position = 1
+async def compare_copy(
+    host: Host, store: MetadataStore, present: Image, broker: int, copy: Copy | None
+) -> None:
+    """A starting broker's part in an open restore. Read the store afresh afterwards."""
+    restore = present.open_restore
+    if restore is None or broker in restore.compared:
+        return
+    sources = [_Source(restore.source_broker, restore.source, present)]
+    newest = _newest([*sources, _source(copy)] if copy else sources)
+    if broker in newest.image.brokers:
+        await _install(host, store, present, newest, {*restore.compared, broker})
+
+
+def awaited_brokers(image: Image) -> list[int]:
+    """Those that may have a newer copy than the one that the store was restored from."""
+    restore = image.open_restore
+    return sorted(id for id in image.brokers if id not in restore.compared) if restore else []
+
+
+def contested_partitions(image: Image, copy: Image) -> list[tuple[bytes, int]]:
+    """Those that had leaders both in a history that a restore left out, and in the one it chose.
+
+    Both histories used the same leader epochs for other records, so replication could not tell
+    that the logs differ.
+    """
+    if image.restore is None or not image.restore.source.has_forked_from(copy.lineage):
+        return []
+    fork = image.restore.source.last_shared_with(copy.lineage)
+    elected = {
+        (topic.id, index) for topic, index, state in image.partitions() if state.elected_at > fork
+    }
+    return [
+        (topic.id, index)
+        for topic, index, state in copy.partitions()
+        if state.elected_at > fork and (topic.id, index) in elected
+    ]
+
+
+def _source(copy: Copy) -> _Source:
+    return _Source(copy.broker, copy.image.lineage, copy.image)
+
+
+def _newest(sources: list[_Source]) -> _Source:
+    newest = max(sources, key=lambda each: each.lineage.sequence)
+    for other in sources:
+        if other.image.cluster_id != newest.image.cluster_id:
+            raise FloodmarkError(
+                f"Two clusters are mixed up: {other.name} is of {other.image.cluster_id}, and "
+                f"{newest.name} is of {newest.image.cluster_id}. Use the files of one cluster."
+            )
+        if other.lineage.has_forked_from(newest.lineage):
+            raise FloodmarkError(
+                f"The metadata has forked: {other.name} and {newest.name} each have changes that "
+                "the other lacks, because one went on from an older copy of the store. Run "
+                "`floodmark metadata restore` with `--without ID` for each broker that was started "
+                "on that older store, and with no backup file that was taken from it."
+            )
+    return newest
+
+
+async def _check_replaceable(store: MetadataStore, present: Image, source: _Source) -> None:
+    if not present.position or present.cluster_id == _UNFINISHED:
+        return
+    is_same_cluster = present.cluster_id == source.image.cluster_id
+    if is_same_cluster and present.open_restore:
+        return
+    if not (is_same_cluster and is_older(present.lineage, than=source.lineage)):
+        raise FloodmarkError(
+            f"The {store.location} holds cluster {present.cluster_id}, and is never overwritten "
+            "unless a copy of that cluster's metadata is newer. Restore into an empty store: a new "
+            "file, or a new path in zookeeper.connect."
+        )
+    if await store.list_sessions():
+        raise FloodmarkError(
+            f"A broker still has a session in the {store.location}. Stop every broker, wait for "
+            "zookeeper.session.timeout.ms if one was killed, and try again."
+        )
+
+
+def is_older(store: Lineage, *, than: Lineage) -> bool:
+    """True if the store has forgotten changes that a copy has, other than by a restore."""
+    return store.era <= than.era and not store.continues(than)
+
+
+async def _install(
+    host: Host, store: MetadataStore, present: Image, source: _Source, compared: set[int]
+) -> Image | None:
+    """Replace what the store holds. None if it has grown since `present` was read."""
+    # A snapshot needs an entry to stand for. In an empty store, brokers refuse that entry alone.
+    marker = Entry(present.written_format, present.cluster_id or _UNFINISHED, "", [])
+    position, highest_epoch = present.position + 1, _highest_epoch(present)
+    if not await store.append(position, msgspec.json.encode(replace(marker, era=present.era))):
+        return None
+    image = Image.from_snapshot(source.image.to_snapshot())
+    era = max(highest_epoch, _highest_epoch(image)) + _LEAST_LEAP
+    _begin_era(image, max(era, host.clock.wall_ms() // 1000 - _FIRST_SECOND))
+    image.position, image.last_entry_id = position, ""
+    image.restore = Restore(source.lineage, source.broker, tuple(sorted(compared)))
+    await store.save_snapshot(Snapshot(position, image.to_snapshot()), trim_through=position)
+    return image
+
+
+def _highest_epoch(image: Image) -> int:
+    return max([image.sequence, *(state.leader_epoch for *_, state in image.partitions())])
+
+
+def _was_complete(state: PartitionState, replica: int) -> bool:
+    trusted = (*state.isr, *state.eligible, *state.candidates)
+    return replica in trusted and replica not in state.doubtful
+
+
+def _begin_era(image: Image, era: int) -> None:
+    image.era = era
     image.brokers = {id: replace(info, fenced=_CAUSE) for id, info in image.brokers.items()}
     for topic in image.topics.values():
         topic.partitions = [
-            PartitionState(
-                state.replicas,
-                NO_LEADER,
-                image.era,
+            replace(
+                state,
+                leader=NO_LEADER,
+                leader_epoch=era,
+                wanted_leader=NO_LEADER,
                 isr=(),
+                eligible=(),
                 candidates=state.replicas,
-                loss_marks=state.loss_marks,
+                # Only a replica that was complete can show that the election lost nothing.
+                doubtful=tuple(r for r in state.replicas if not _was_complete(state, r)),
+                failed=(),
+                reports=(),
                 cause=_CAUSE,
-                move=state.move,
-                deletion=state.deletion,
             )
             for state in topic.partitions
         ]

@@ -14,6 +14,7 @@ from floodmark.metadata import records, transitions
 from floodmark.metadata.access import Access
 from floodmark.metadata.deleted_topics import DeletedTopics
 from floodmark.metadata.ledger import Ledger, Loss, of_election
+from floodmark.metadata.lineage import MAX_WRITERS, Lineage, Restore
 from floodmark.metadata.machines import all_replicas_flush
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, DynamicDefault, PartitionState, Topic
 from floodmark.protocol.acls import Acl
@@ -52,6 +53,9 @@ class _Snapshot(msgspec.Struct):
     drained: list[int] = []
     trusted_time_ms: int = 0
     deletion_backlogs: dict[int, int] = {}
+    writers: dict[str, int] = {}
+    last_entry_id: str = ""
+    restore: Restore | None = None
 
 
 class Image:
@@ -74,6 +78,9 @@ class Image:
         self.ledger = Ledger()
         self.access = Access({}, ())
         self.era = 0  # Since a restore from a backup: above every epoch from before it.
+        self.restore: Restore | None = None  # The one that began this era.
+        self.last_entry_id = ""
+        self._writers: dict[str, int] = {}
         self.recent_changes: deque[Change] = deque(maxlen=MAX_RECENT_CHANGES)  # In no snapshot.
         self.trusted_time_ms = 0  # A starting broker checks its clock against this.
         self._time_ms = 0
@@ -84,6 +91,19 @@ class Image:
         read = (info.reads_format for info in self.brokers.values())
         readable = min(min(read, default=records.FORMAT_VERSION), records.FORMAT_VERSION)
         return max(self.written_format, readable)
+
+    @property
+    def sequence(self) -> int:
+        """The position, counted so that it also rises across a restore."""
+        return self.era + self.position
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(self.era, self.sequence, dict(self._writers))
+
+    @property
+    def open_restore(self) -> Restore | None:
+        return self.restore if self.restore and self.restore.is_open else None
 
     def is_running(self, broker: int) -> bool:
         return broker in self.brokers and not self.brokers[broker].fenced
@@ -122,8 +142,18 @@ class Image:
         self.cluster_id, self._time_ms = entry.cluster_id, entry.time_ms
         self.trusted_time_ms = entry.trusted_time_ms or entry.time_ms
         self.written_format = max(self.written_format, entry.format)
+        self.last_entry_id = entry.id
+        # A broker of format 2 would leave the writers out of its snapshots.
+        if entry.writer and entry.format >= 3:
+            self._note_writer(entry.writer)
         for record in entry.records:
             self._apply(record, touched)
+
+    def _note_writer(self, writer: str) -> None:
+        self._writers.pop(writer, None)
+        self._writers[writer] = self.sequence
+        if len(self._writers) > MAX_WRITERS:
+            del self._writers[next(iter(self._writers))]
 
     def _apply(self, record: records.Record, touched: Touched) -> None:
         match record:
@@ -192,8 +222,10 @@ class Image:
                 touched[topic.id] = None
 
     def _set(self, topic: Topic, index: int, new: PartitionState) -> None:
-        new = self._with_flushing(topic, new, since=self.era + self.position)
-        old, topic.partitions[index] = topic.partitions[index], new
+        old, new = topic.partitions[index], self._with_flushing(topic, new, since=self.sequence)
+        if new.leader != NO_LEADER and new.leader_epoch != old.leader_epoch:
+            new = replace(new, elected_at=self.sequence)
+        topic.partitions[index] = new
         if old.leader_epoch != new.leader_epoch or sorted(old.isr) != sorted(new.isr):
             self.recent_changes.append(Change(self._time_ms, topic.name, index, old, new))
 
@@ -257,13 +289,13 @@ class Image:
 
     def _reconfigure(self, topics: list[Topic], touched: Touched) -> None:
         for topic in topics:
-            self._note_flushing(topic, since=self.era + self.position)
+            self._note_flushing(topic, since=self.sequence)
             # A lower minimum can let records commit, which ends the claims of those outside.
             topic.partitions = [
                 self._with_flushing(
                     topic,
                     transitions.with_isr(state, state.isr, self.min_isr(topic, state)),
-                    since=self.era + self.position,
+                    since=self.sequence,
                 )
                 for state in topic.partitions
             ]
@@ -304,7 +336,7 @@ class Image:
             self._fence(broker, "it restarted", touched)
         self.brokers[broker] = BrokerInfo(
             broker,
-            self.era + self.position,
+            self.sequence,
             record.incarnation,
             record.directory_id,
             record.listeners,
@@ -316,8 +348,13 @@ class Image:
             reads_format=record.reads_format,
             # A snapshot by a broker of format 2 would drop it, and the images would then differ.
             flush_on_one_machine=record.flush_on_one_machine and self.written_format >= 3,
+            log_dirs=record.log_dirs,
         )
+        if restore := self.open_restore:
+            self.restore = replace(restore, is_open=False)
         damaged = frozenset(record.damaged)
+        if record.all_damaged and self.written_format >= 3:
+            damaged = frozenset((topic.id, index) for topic, index, _ in self.partitions())
         if is_wiped or damaged or (lost_power and not record.clean):
             self.ledger.doubt(broker)
 
@@ -331,7 +368,7 @@ class Image:
                 )
                 if is_wiped or (topic.id, index) in damaged or (lost_power and not flushes):
                     state = transitions.after_data_loss(state, broker)
-            state = self._with_flushing(topic, state, since=self.era + self.position)
+            state = self._with_flushing(topic, state, since=self.sequence)
             if state.leader != NO_LEADER:
                 return state
             min_isr = self.min_isr(topic, state)
@@ -376,6 +413,9 @@ class Image:
                 drained=sorted(self.drained),
                 trusted_time_ms=self.trusted_time_ms,
                 deletion_backlogs=self.deleted_topics.backlogs,
+                writers=self._writers,
+                last_entry_id=self.last_entry_id,
+                restore=self.restore,
             )
         )
 
@@ -400,6 +440,8 @@ class Image:
         image.drained = set(snapshot.drained)
         image.trusted_time_ms = snapshot.trusted_time_ms
         image.access, image.era = Access(snapshot.users, snapshot.acls), snapshot.era
+        image._writers, image.restore = snapshot.writers, snapshot.restore
+        image.last_entry_id = snapshot.last_entry_id
         for topic in snapshot.topics:
             image._note_flushing(topic, since=0)  # Format 1 does not say.
         image.ledger = Ledger(_from_marks(image) if snapshot.losses is None else snapshot.losses)

@@ -7,6 +7,7 @@ decision is never applied to a cluster other than the one it saw, and needs no v
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 import msgspec
 
@@ -35,6 +36,14 @@ class OutcomeUnknownError(Exception):
     """The entry's position is taken and trimmed. The image shows whatever came of it."""
 
 
+class Observer(Protocol):
+    """Hears of each change of the image before anything acts on it."""
+
+    def entry_applied(self, data: bytes) -> None: ...
+
+    def snapshot_loaded(self) -> None: ...
+
+
 class Journal:
     def __init__(
         self,
@@ -51,6 +60,8 @@ class Journal:
         self.trouble = ""  # Why the store last failed; empty while it works.
         # The image holds every entry that was stored before this monotonic time.
         self.current_as_of_ms: int | None = None
+        self.observer: Observer | None = None
+        self._writer = id_text(new_id(host.random))
         self._host = host
         self._store = store
         self._emit = emit
@@ -100,6 +111,11 @@ class Journal:
             if not self._contested_position:
                 self._note_trouble("")
 
+    async def read_afresh(self) -> None:
+        """For a broker that has not joined yet, since a restore replaces the image as a whole."""
+        self.image = Image()
+        await self.catch_up()
+
     async def _read_to_end(self) -> None:
         while True:
             position = self.image.position + 1
@@ -117,7 +133,11 @@ class Journal:
             raise StoreUnavailableError("the log is trimmed, but its snapshot is not visible yet")
         old, new = self.image, Image.from_snapshot(snapshot.data)
         self._check_cluster(new.cluster_id, new.era)
+        if not new.lineage.continues(old.lineage):
+            raise self._went_back()
         self.image = new
+        if self.observer:
+            self.observer.snapshot_loaded()
         self._on_change(dict.fromkeys([*old.topics, *new.topics]))
 
     def _apply(self, first_position: int, entries: list[bytes]) -> None:
@@ -127,14 +147,25 @@ class Journal:
         for data in entries[before + 1 - first_position :]:
             entry = decode_stored(data, Entry)
             self._check_cluster(entry.cluster_id, entry.era)
+            last_id = self.image.last_entry_id
+            if entry.era == self.image.era and last_id and entry.follows not in ("", last_id):
+                raise self._went_back()
             self.image.apply(entry, touched)
+            if self.observer:
+                self.observer.entry_applied(data)
             if self.image.position == self._contested_position:
                 self._winner_id = entry.id
         if self.image.position > before:
             self._on_change(touched)
 
+    def _went_back(self) -> FloodmarkError:
+        return FloodmarkError(
+            f"The {self._store.location} has lost changes that this broker has acted on, and has "
+            "gone on from an older state. Stop every broker, and run `floodmark metadata restore`."
+        )
+
     def _check_cluster(self, cluster_id: str, era: int) -> None:
-        if self.image.position and era > self.image.era:
+        if self.image.position and era > self.image.era and not self.image.open_restore:
             raise FloodmarkError("The metadata was restored from a backup. Start the broker again.")
         if self.image.cluster_id not in ("", cluster_id):
             raise FloodmarkError(
@@ -169,6 +200,8 @@ class Journal:
             *(self.image.format, cluster_id, id_text(new_id(random)), records),
             *(self._host.clock.wall_ms(), self.image.era),
             trusted_time_ms=self._trusted_time_ms(),
+            writer=self._writer,
+            follows=self.image.last_entry_id,
         )
         data = msgspec.json.encode(entry)
         if len(data) > MAX_ENTRY_BYTES:

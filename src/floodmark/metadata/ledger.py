@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from floodmark.metadata.model import LogReport, LossMark, PartitionState, Topic
+from floodmark.metadata.model import Committed, LogReport, LossMark, PartitionState, Topic
 
 MAX_ENTRIES = 10_000
 MAX_REPLAYS = 100  # Of one entry.
@@ -39,6 +39,7 @@ class Piece(msgspec.Struct, frozen=True):
     kept: bool = True
     aborted: int = 0
     undecided: int = 0
+    committed: bool = False  # Format 3: its broker knew it to be committed, whatever elections say.
 
 
 class Election(msgspec.Struct, frozen=True):
@@ -47,6 +48,9 @@ class Election(msgspec.Struct, frozen=True):
     unclean: bool
     # False if a replica that was complete is known to have kept its page cache and its disk.
     suspect: bool
+    # Format 3: the first and the end offset of what a replica knew to be committed, and the winner
+    # lacked. This is a loss even if no copy of it is ever found.
+    lost: tuple[int, int] | None = None
 
 
 class Replay(msgspec.Struct, frozen=True):
@@ -76,7 +80,9 @@ class Loss(msgspec.Struct, frozen=True):
 
     @property
     def is_serious(self) -> bool:
-        return self.election is not None and (self.election.suspect or bool(self.pieces))
+        if self.election is None:
+            return any(piece.committed for piece in self.pieces)
+        return self.election.suspect or bool(self.election.lost or self.pieces)
 
 
 def loss_id(key: Key, epoch: int, *, of_election: bool) -> str:
@@ -104,10 +110,26 @@ def of_election(topic: Topic, index: int, before: PartitionState, mark: LossMark
         topic.name,
         index,
         mark.time_ms,
-        Election(mark.leader_epoch, winner, mark.unclean, suspect),
+        Election(
+            mark.leader_epoch, winner, mark.unclean, suspect, _lost_by(winner, before.reports)
+        ),
         awaiting,
         tuple(r for r in complete if r in awaiting) if reports else (),
     )
+
+
+def _lost_by(winner: LogReport, reports: Iterable[LogReport]) -> tuple[int, int] | None:
+    missed = [r.committed for r in reports if r.committed and not holds(winner, r.committed)]
+    if not missed:
+        return None
+    epoch, end, log_start = max(missed)
+    shared = max((last for each, last in winner.epoch_ends if each <= epoch), default=0)
+    first = max(shared, log_start)
+    return (first, end) if first < end else None
+
+
+def holds(log: LogReport, committed: Committed) -> bool:
+    return committed.high_watermark <= lacks_from(log, committed.epoch)
 
 
 def lacks_from(winner: LogReport, epoch: int) -> int:

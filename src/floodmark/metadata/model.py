@@ -1,5 +1,7 @@
 """The values that make up the cluster image. Snapshots store them, so they are a stored format."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from floodmark.config.listeners import format_address
@@ -31,6 +33,7 @@ class BrokerInfo(msgspec.Struct, frozen=True):
     principal: str = ANONYMOUS  # As which it reaches its peers.
     reads_format: int = 2  # The newest metadata format that it reads.
     flush_on_one_machine: bool = False  # Its own default for that topic setting.
+    log_dirs: tuple[bytes, ...] = ()  # Where a restore may find its copy of the metadata.
 
     @property
     def machine(self) -> str:
@@ -54,12 +57,21 @@ class DynamicDefault(msgspec.Struct, frozen=True):
     value: str
 
 
+class Committed(NamedTuple):
+    """What a replica once knew to be committed. A greater value is later in the history."""
+
+    epoch: int  # Of the last record, to tell whether a log still has that very record.
+    high_watermark: int
+    log_start_offset: int
+
+
 class LogReport(msgspec.Struct, frozen=True):
     """What one replica of a leaderless partition holds."""
 
     broker: int
     epoch_ends: tuple[tuple[int, int], ...]  # (leader epoch, end offset) of its newest epochs.
     known_from: int = 0  # Where the first of those begins.
+    committed: Committed | None = None  # Format 3. Its log may no longer reach that far.
 
     @property
     def tip(self) -> tuple[int, int]:
@@ -115,6 +127,7 @@ class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
     # Brokers with a later epoch have fsynced every write, because the ISR was on one machine.
     flushes_since: int | None = None
     deletion: Deletion | None = None  # The one that reaches furthest.
+    elected_at: int = 0  # The image's sequence when it last got a leader.
 
     @property
     def deleted_below(self) -> int:

@@ -41,6 +41,8 @@ class RegisterBroker(_Record, frozen=True):
     principal: str = ANONYMOUS
     reads_format: int = 2  # Brokers say so from format 3 on.
     flush_on_one_machine: bool = False  # Its own default. It counts from format 3 on.
+    all_damaged: bool = False  # Format 3: more partitions are damaged than can be listed.
+    log_dirs: tuple[bytes, ...] = ()
 
 
 class RaiseFormat(_Record, frozen=True):
@@ -250,6 +252,8 @@ class Entry(msgspec.Struct, frozen=True):
     time_ms: int = 0  # By its writer's clock. It is shown, and decides nothing.
     era: int = 0  # That of the image that it was decided on.
     trusted_time_ms: int = 0  # Its writer's time, leaving out a recent jump. It decides nothing.
+    writer: str = ""  # One run of one process.
+    follows: str = ""  # The id of the entry before it, if its writer knew that.
 
 
 class _Versioned(msgspec.Struct):

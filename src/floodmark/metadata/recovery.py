@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from floodmark.events import name_brokers
 from floodmark.metadata.image import Image
+from floodmark.metadata.ledger import holds
 from floodmark.metadata.model import LogReport, PartitionState
 
 
@@ -27,7 +28,10 @@ def choose_leader(image: Image, state: PartitionState, *, allow_unclean: bool) -
 def most_complete(state: PartitionState) -> LogReport:
     reports = sorted(state.reports, key=lambda report: state.replicas.index(report.broker))
     candidates = [report for report in reports if report.broker in state.candidates]
-    best = max(candidates or reports, key=lambda report: report.tip)
+    # After a restore every replica is a candidate, also one whose newest epoch never committed.
+    known = [report.committed for report in candidates if report.committed]
+    whole = [report for report in candidates if all(holds(report, each) for each in known)]
+    best = max(whole or candidates or reports, key=lambda report: report.tip)
     # A replica that left the ISR earlier can hold a newer epoch that never committed, so its tip
     # proves nothing. It wins only by holding all that the best candidate holds, and more.
     longer = [report for report in reports if report.tip > best.tip and report.contains(best)]

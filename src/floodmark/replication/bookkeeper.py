@@ -12,7 +12,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from floodmark.log.log import Log
-from floodmark.log.tails import SavedTails, Tail
+from floodmark.log.tails import COMMITTED, SavedTails, Tail
 from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
 from floodmark.metadata.journal import OutcomeUnknownError
 from floodmark.metadata.ledger import Election, Key, Loss, Piece, blame, loss_id
@@ -114,6 +114,8 @@ class Bookkeeper:
         pieces = await self._in_worker(sort)
         if sum(piece.size for _, piece in pieces) < tail.size:
             self._illegible.add(key)
+        if tail.cause == COMMITTED and self._journal.image.format >= 3:
+            pieces = [(id, replace(piece, committed=True)) for id, piece in pieces]
         await self._append(
             [FilePiece(Loss(id, key[0], topic, key[1], now_ms), piece) for id, piece in pieces]
         )

@@ -38,6 +38,7 @@ class Leader:
         min_isr: int,
         high_watermark: int,
         on_append: Callable[[], None],
+        on_commit: Callable[[], None],
         on_wish: Callable[[], None],
         on_error: Callable[[OSError], None],
     ) -> None:
@@ -66,6 +67,7 @@ class Leader:
         self.key = key
         self._offered: dict[tuple[int, int], int] = {}  # First sequences, by producer and epoch.
         self._on_append = on_append
+        self._on_commit = on_commit
         self._on_wish = on_wish
         self._on_error = on_error
         # Each waits for the offset that it maps to, in order of arrival.
@@ -246,6 +248,7 @@ class Leader:
         if self._awaiting_flush:
             _end_reached(self._awaiting_flush, safe_end)
         if self.progress.advance(safe_end):
+            self._on_commit()
             if self.log.transactions.unsettled:
                 self.log.stable_offset(self.progress.high_watermark)  # Forgets the settled ones.
             _end_reached(self._awaiting_commit, self.progress.high_watermark)

@@ -1,12 +1,11 @@
 """Keeps this broker's replicas in step with the image."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from floodmark.config.topic import TopicConfig
-from floodmark.log.directory import CleanStop, Folder, HighWatermark
+from floodmark.log.directory import CleanStop, Folder
 from floodmark.metadata.image import Touched
 from floodmark.metadata.machines import are_on_one_machine
 from floodmark.metadata.model import NO_LEADER, Topic
@@ -21,7 +20,7 @@ from floodmark.replication.leader import Leader
 from floodmark.replication.missing_records import MissingRecords
 from floodmark.replication.proposer import Proposer
 from floodmark.replication.repair import Repairs
-from floodmark.replication.replica import Replica
+from floodmark.replication.replica import NOTHING_COMMITTED, Replica
 from floodmark.replication.startup import Found
 from floodmark.replication.storage import Storage
 from floodmark.replication.upkeep import Upkeep
@@ -56,8 +55,6 @@ class ReplicaManager:
         self._offline: dict[Replica, None] = {}
         self._ailing: dict[Replica, None] = {}
         self._is_starting = True
-        self._saving_marks = asyncio.Lock()
-        self._saved_marks: dict[Volume, list[HighWatermark]] = {}
         self._final_ends: list[tuple[bytes, int, int]] = []
         self._halted = False
 
@@ -79,7 +76,7 @@ class ReplicaManager:
             self._folders.clear(folder, has_moved=False)
         self.update(dict.fromkeys(topics))
         self._is_starting = False
-        for duty in (self._proposer.run, self._check_leaders, self._save_marks, self._expire):
+        for duty in (self._proposer.run, self._check_leaders, self._expire):
             spawn(duty())
         for duty in (
             self._bookkeeper.run,
@@ -89,6 +86,9 @@ class ReplicaManager:
         ):
             spawn(duty())
         spawn(self._erasures.run())
+        spawn(self._storage.watermarks.run())
+        for key in found.committed:  # Those of its replicas have been taken out by now.
+            self._storage.watermarks.forget(key)
         if self._context.config.scrub_bytes_per_second:
             spawn(self.repairs.scrub(self.replicas))
         upkeep = Upkeep(self._context, self._storage, self.replicas)
@@ -170,6 +170,7 @@ class ReplicaManager:
             self._storage,
             Folder(volume.path / f"{topic.name}-{index}", *key),
             key,
+            self._found.committed.pop(key, NOTHING_COMMITTED),
             on_wish=self._proposer.wish,
             on_change=self._route,
             on_damage=self.repairs.suspect,
@@ -178,7 +179,7 @@ class ReplicaManager:
         if volume.trouble:
             replica.fail(failure_of(volume))
         if log:
-            replica.attach(log, self._found.high_watermarks.pop(key, 0))
+            replica.attach(log, replica.remembered_high_watermark(log))
         elif reason := self._found.unusable.pop(key, None):
             replica.wait_for_operator(reason)
         else:
@@ -194,6 +195,7 @@ class ReplicaManager:
 
     def _give_up(self, replica: Replica) -> None:
         replica.halt()
+        self._storage.watermarks.forget(replica.key)
         self._folders.load[replica.folder.path.parent] -= 1
         self._folders.remove(replica)
 
@@ -263,34 +265,6 @@ class ReplicaManager:
                 leader.check()
                 leader.age_appends()
 
-    def _high_watermarks(self, volume: Volume) -> list[HighWatermark]:
-        return [
-            HighWatermark(*replica.key, offset, replica.log.epochs.epoch_at(offset - 1))
-            for replica in self.replicas()
-            if replica.log
-            and (offset := replica.high_watermark)
-            and replica.folder.path.parent == volume.path
-        ]
-
-    async def _save_marks(self) -> None:
-        # Only so that a leader that restarts below its minimum ISR can show what was committed.
-        while not self._halted:
-            await self._context.host.clock.sleep(
-                self._context.config.high_watermark_checkpoint_interval_ms
-            )
-            if not self._halted:
-                await self._write_marks()
-
-    async def _write_marks(self) -> None:
-        async with self._saving_marks:
-            for volume in self.volumes.usable():
-                marks = self._high_watermarks(volume)
-                if marks != self._saved_marks.get(volume):
-                    with self.volumes.guard(volume):
-                        write = partial(volume.directory.write_high_watermarks, marks)
-                        await self._context.host.workers.run(write)
-                        self._saved_marks[volume] = marks
-
     async def _expire(self) -> None:
         limit_ms = self._context.config.producer_id_expiration_ms
         interval_ms = min(limit_ms, MAX_EXPIRY_INTERVAL_MS)
@@ -309,7 +283,7 @@ class ReplicaManager:
     async def close_logs(self) -> None:
         """Call after `halt`."""
         await self.wait_for_folders()
-        await self._write_marks()
+        await self._storage.watermarks.sync()
         for replica in self.replicas():
             if log := await replica.close(flush=True):
                 self._final_ends.append((*replica.key, log.end_offset))

@@ -17,13 +17,15 @@ from floodmark.config.topic import TopicConfig
 from floodmark.errors import FloodmarkError
 from floodmark.host.interface import Timer
 from floodmark.log.directory import Folder
+from floodmark.log.epochs import NO_EPOCH
 from floodmark.log.flush import Flush
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
 from floodmark.log.origin import Origin
 from floodmark.log.segment import DamageError
-from floodmark.log.tails import FORKED
-from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
+from floodmark.log.tails import COMMITTED, FORKED
+from floodmark.metadata.ledger import blame
+from floodmark.metadata.model import NO_LEADER, Committed, LogReport, PartitionState
 from floodmark.metadata.records import ElectBestLog, FailReplica, Record, ReportLog, RestoreReplica
 from floodmark.metadata.recovery import choose_leader
 from floodmark.protocol.batch import BatchHeader, filler, is_intact, read_header
@@ -36,6 +38,7 @@ from floodmark.replication.storage import Storage
 from floodmark.replication.throttle import Throttle
 
 REPORTED_EPOCHS = 16
+NOTHING_COMMITTED = Committed(NO_EPOCH - 1, 0, 0)  # Below even what an empty log gives.
 _FLUSH_NEVER_MS = 1 << 40  # Decades; no timer is set from here on.
 
 
@@ -63,6 +66,7 @@ class Replica:
         storage: Storage,
         folder: Folder,
         key: tuple[bytes, int],
+        committed: Committed,
         *,
         on_wish: Callable[["Replica"], None],
         on_change: Callable[["Replica"], None],
@@ -88,6 +92,7 @@ class Replica:
         self._min_isr = 1
         self._high_watermark = 0  # While not leading.
         self._end_before_reopening = 0
+        self._committed = committed  # As it is remembered on disk.
         self._announced_epoch = -1
         self._halted = False
         self.disk = asyncio.Lock()
@@ -108,6 +113,33 @@ class Replica:
     @property
     def is_offline(self) -> bool:
         return self.state.leader == NO_LEADER and not self._halted
+
+    # Remembering what is committed
+
+    def remembered_high_watermark(self, log: Log) -> int:
+        # The log may have been truncated and refilled since.
+        epoch, end = log.epochs.end_of(self._committed.epoch, log.end_offset)
+        is_same_epoch = epoch == self._committed.epoch
+        return min(self._committed.high_watermark, end) if is_same_epoch else log.start_offset
+
+    def _remember_high_watermark(self) -> None:
+        if (log := self.live_log) is None:
+            return
+        offset = self.high_watermark
+        committed = Committed(log.epochs.epoch_at(offset - 1), offset, log.start_offset)
+        # A log that has lost records keeps the evidence until an election has had its use of it.
+        if committed > self._committed or (
+            committed != self._committed and self._me in self.state.isr
+        ):
+            self._committed = committed
+            self._storage.watermarks.remember(self.folder.path.parent, self.key, committed)
+
+    def _committed_to_report(self) -> Committed | None:
+        image, (epoch, offset, _) = self._context.journal.image, self._committed
+        if image.format < 3 or epoch <= NO_EPOCH:
+            return None
+        was_given_up = blame(image.ledger.elections(self.key), epoch, offset - 1)
+        return None if was_given_up else self._committed
 
     # Roles
 
@@ -158,6 +190,7 @@ class Replica:
                 "or, if other replicas are whole, move that folder away."
             )
         log.config = self.config
+        self._remember_high_watermark()
         if self._me in state.failed:
             self._on_change(self)
             return
@@ -182,6 +215,7 @@ class Replica:
                 min_isr=self._min_isr,
                 high_watermark=self._high_watermark,
                 on_append=self.consider_flush,
+                on_commit=self._remember_high_watermark,
                 on_wish=partial(self._on_wish, self),
                 on_error=self.storage_failed,
             )
@@ -214,7 +248,8 @@ class Replica:
             epochs, end_offset = deletion.epochs_as_leader(log, state.deletion)
             ends = epochs.newest_ends(REPORTED_EPOCHS, end_offset)
             known_from = epochs.starts[-len(ends)][1] if ends else 0
-            return [ReportLog(*self.key, LogReport(self._me, ends, known_from))]
+            report = LogReport(self._me, ends, known_from, self._committed_to_report())
+            return [ReportLog(*self.key, report)]
         choice = choose_leader(image, state, allow_unclean=self.config.unclean_leader_election)
         # Every replica reaches the same choice, so only the winner need write it down.
         if choice is None or choice.leader != self._me:
@@ -362,7 +397,9 @@ class Replica:
                 )
             log.append(batch, header)
             self.consider_flush()
-        self._high_watermark = max(self._high_watermark, min(leader_high_watermark, log.end_offset))
+        if (committed := min(leader_high_watermark, log.end_offset)) > self._high_watermark:
+            self._high_watermark = committed
+            self._remember_high_watermark()
         if log.transactions.unsettled:
             log.stable_offset(self._high_watermark)  # Forgets the settled ones.
 
@@ -413,6 +450,8 @@ class Replica:
         first_epoch = log.epochs.epoch_at(offset)
         forked = any(mark.leader_epoch > first_epoch for mark in self.state.loss_marks)
         cause = FORKED if forked else "never committed"
+        if offset < self._high_watermark and not forked:
+            cause = COMMITTED
         self._rebuild(offset, partial(self._storage.cut, self.folder, log, offset, cause))
 
     def _rebuild(self, kept: int, work: Callable[[], Awaitable[Log]]) -> None:
@@ -450,6 +489,7 @@ class Replica:
             if self.leader:
                 self.leader.wake_sleepers()
             log.start_offset = offset
+            self._remember_high_watermark()
             if not self._trimming:
                 self._trimming = True
                 self._context.tasks.spawn(self._trim())

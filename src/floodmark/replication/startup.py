@@ -3,73 +3,100 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import PurePath
 
 from floodmark.config.topic import TopicConfig
 from floodmark.events import LogFilesChanged
-from floodmark.log.directory import CleanStop, Folder, HighWatermark
+from floodmark.log.directory import CleanStop, Folder
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
 from floodmark.metadata.ledger import Key
-from floodmark.metadata.model import BrokerInfo
+from floodmark.metadata.model import BrokerInfo, Committed
 from floodmark.replication.context import Context
 from floodmark.replication.storage import Storage
-
-MAX_DAMAGED = 1000  # To list more would outgrow an entry, so then nothing counts as clean.
+from floodmark.replication.watermarks import HighWatermarks
 
 
 @dataclass
 class Found:
+    watermarks: HighWatermarks
+    directory_ids: dict[PurePath, str]
+    assigned: list[Key]  # The replicas that the image gives this broker.
     clean_stops: list[CleanStop] = field(default_factory=list)  # One from each directory.
     logs: dict[Key, Log] = field(default_factory=dict)
-    high_watermarks: dict[Key, int] = field(default_factory=dict)
+    committed: dict[Key, Committed] = field(default_factory=dict)  # As this broker remembers.
     unknown: list[Folder] = field(default_factory=list)
-    unopened: dict[Key, Folder] = field(default_factory=dict)  # Their directory failed, or:
+    unopened: dict[Key, Folder] = field(default_factory=dict)  # Unusable, or on a failed disk.
     unusable: dict[Key, str] = field(default_factory=dict)  # Why they wait for an operator.
-    shortened: dict[Key, None] = field(default_factory=dict)  # A mere crash does not explain it.
 
     def vouch(self, last: BrokerInfo | None) -> tuple[bool, tuple[Key, ...]]:
-        """Whether it holds all that it held under its last registration, and the exceptions."""
-        markers = sorted(
-            self.clean_stops, key=lambda m: not last or m.incarnation != last.incarnation
-        )
-        marker = markers[0] if markers else None
+        """Whether it stopped cleanly under its last registration, and which logs have lost data.
+
+        A mere crash loses nothing that had reached the page cache.
+        """
+        if last is None:
+            return False, ()
         # A marker from any other process may be older than a crash.
-        if marker is None or last is None or marker.incarnation != last.incarnation:
-            return False, tuple(self.shortened)[:MAX_DAMAGED]
-        ends = {key: log.end_offset for key, log in self.logs.items()}
-        damaged = tuple(
-            (topic_id, index)
-            for topic_id, index, end in marker.log_ends
-            if ends.get((topic_id, index), 0) != end
+        for marker in (each for each in self.clean_stops if each.incarnation == last.incarnation):
+            ends = {key: log.end_offset for key, log in self.logs.items()}
+            return True, tuple(
+                (topic_id, index)
+                for topic_id, index, end in marker.log_ends
+                if ends.get((topic_id, index), 0) != end
+            )
+        replaced = self._replaced_directories(last)
+        return False, tuple(key for key in self.assigned if self._has_lost_data(key, replaced))
+
+    def _replaced_directories(self, last: BrokerInfo) -> list[PurePath]:
+        """Those that are copies, and so may lack anything that was written after the copying."""
+        if last.reads_format < 3:
+            return []  # That process left nothing to tell by.
+        return [
+            path
+            for path, file in self.watermarks.files.items()
+            if self.directory_ids[path] in last.directories
+            and not file.was_last_written_by(last.incarnation)
+        ]
+
+    def _has_lost_data(self, key: Key, replaced: list[PurePath]) -> bool:
+        log, committed = self.logs.get(key), self.committed.get(key)
+        if log is None:
+            is_gone = committed is not None and key not in self.unopened
+            return is_gone or key in self.unusable or bool(replaced)
+        if log.was_cut_short or log.has_new_gap or log.directory.parent in replaced:
+            return True
+        return (
+            committed is not None
+            and log.end_offset < committed.high_watermark
+            and log.epochs.last_epoch <= committed.epoch
         )
-        return (True, damaged) if len(damaged) <= MAX_DAMAGED else (False, ())
 
 
 async def find_logs(context: Context, storage: Storage) -> Found:
-    found, run, volumes = Found(), context.host.workers.run, storage.volumes
+    run, volumes, me = context.host.workers.run, storage.volumes, context.config.broker_id
+    partitions = context.journal.image.partitions()
+    found = Found(
+        storage.watermarks,
+        {each.path: each.identity.directory_id for each in volumes.directories},
+        [(topic.id, index) for topic, index, state in partitions if me in state.replicas],
+    )
+    await storage.watermarks.load()
     for volume in volumes.usable():
         with volumes.guard(volume):
             found.clean_stops += filter(None, [await run(volume.directory.read_clean_stop)])
-            marks = await run(volume.directory.read_high_watermarks)
-            held = {(mark.topic_id, mark.partition) for mark in marks}
+            file = storage.watermarks.files.get(volume.path)
+            held = set(file.found if file else ())
             if len(context.config.log_dirs) == 1:  # A marker lists the logs of all directories.
                 held |= {each[:2] for marker in found.clean_stops for each in marker.log_ends}
             for folder in await run(volume.directory.folders):
                 if identified := await _identify(context, storage, folder, held):
                     await _take_folder(context, storage, identified, found)
-            for mark in marks:
-                log = found.logs.get(key := (mark.topic_id, mark.partition))
-                if log and log.directory.parent == volume.path:
-                    found.high_watermarks[key] = _still_committed(log, mark)
-                    if log.end_offset < mark.offset and log.epochs.last_epoch <= mark.epoch:
-                        found.shortened[key] = None
     for key in [key for key in found.unusable if key in found.logs]:
         del found.unusable[key]  # Another directory has this replica's log.
         found.unknown.append(found.unopened.pop(key)._replace(topic_id=None))
-    found.shortened |= dict.fromkeys(found.unusable)
-    found.shortened |= {
-        key: None for key, log in found.logs.items() if log.was_cut_short or log.has_new_gap
-    }
+    for file in storage.watermarks.files.values():
+        for key, committed in file.found.items():
+            found.committed[key] = max(committed, found.committed.get(key, committed))
     return found
 
 
@@ -129,11 +156,4 @@ def _keep_newer(log: Log, folder: Folder, found: Found) -> None:
             [log, rival], key=lambda each: (each.epochs.last_epoch, each.end_offset)
         )
         found.unknown.append(folder._replace(path=older.directory))
-        found.high_watermarks.pop(folder.key, None)
     found.logs[folder.key] = log
-
-
-def _still_committed(log: Log, mark: HighWatermark) -> int:
-    # The log may have been cut and refilled since the mark was saved.
-    epoch, end = log.epochs.end_of(mark.epoch, log.end_offset)
-    return min(mark.offset, end) if epoch == mark.epoch else log.start_offset

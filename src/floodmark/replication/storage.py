@@ -24,11 +24,13 @@ from floodmark.metadata.model import NO_LEADER
 from floodmark.protocol.ids import id_text
 from floodmark.replication.context import Context
 from floodmark.replication.volumes import Volume, Volumes
+from floodmark.replication.watermarks import HighWatermarks
 
 
 class Storage:
     def __init__(self, context: Context, volumes: Volumes) -> None:
         self.volumes = volumes
+        self.watermarks = HighWatermarks(context, volumes)
         self._context = context
         self._run = context.host.workers.run
         self._open_segments = OpenSegments(context.config.max_open_segments)

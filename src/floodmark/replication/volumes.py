@@ -54,6 +54,9 @@ class Volumes:
     def usable(self) -> Iterator[Volume]:
         return (each for each in self if not each.trouble)
 
+    def readable(self) -> Iterator[Volume]:
+        return (each for each in self if each.claimed and not each.is_dead)
+
     @property
     def are_all_usable(self) -> bool:
         return not any(each.trouble for each in self)
@@ -77,6 +80,16 @@ class Volumes:
             yield
         except OSError as error:
             self.fail(volume, error)
+
+    async def write_unless_full(self, volume: Volume, write: Callable[[], None]) -> bool:
+        """For files that no record depends on, and that can wait for room. True if it is done."""
+        try:
+            await self._run(write)
+        except OSError as error:
+            if error.errno not in _FULL:
+                self.fail(volume, error)
+            return False
+        return True
 
     def fail(self, volume: Volume, error: OSError) -> None:
         is_full = error.errno in _FULL and volume.claimed is not None

@@ -16,11 +16,12 @@ from floodmark.host.interface import Bytes
 
 
 class Inode:
-    def __init__(self) -> None:
+    def __init__(self, number: int = 0) -> None:
         self.data = bytearray()
         self.durable = bytearray()
         self.unsynced: list[tuple[int, bytes | None]] = []  # Without bytes, a truncation.
         self.forgot_writes = False
+        self.number = number
 
     def change(self, position: int, data: bytes | None) -> None:
         _apply(self.data, position, data)
@@ -65,6 +66,7 @@ class FileSystem:
         self._moves: list[_Move] = []  # Not yet durable.
         self.boots = 0
         self.rotten: dict[bytes, bytes] = {}  # Each stretch with a flipped bit, and what it was.
+        self.inodes_made = 0
 
     def find(self, path: PurePath) -> Inode | Directory | None:
         node: Inode | Directory | None = self._root
@@ -210,7 +212,8 @@ class ProcessDisk:
     def open(self, path: PurePath, *, create: bool = False) -> "OpenFile":
         if create and not self.exists(path):
             self._changing(path)
-            self.files.move(Inode(), None, self._place(path))
+            self.files.inodes_made += 1
+            self.files.move(Inode(self.files.inodes_made), None, self._place(path))
         node = self._existing(path)
         if isinstance(node, Directory):
             raise _error(errno.EISDIR, path)
@@ -256,6 +259,11 @@ class ProcessDisk:
 
     def space(self, path: PurePath) -> tuple[int, int]:
         return -1, -1  # It has no size.
+
+    def file_identity(self, path: PurePath) -> tuple[int, int]:
+        node = self._existing(path)
+        assert isinstance(node, Inode)
+        return node.number, 0
 
     def cache_id(self) -> str:
         return f"{self._machine}/{self.files.boots}"

@@ -27,7 +27,7 @@ const CHINESE = {
   Cause: "原因", Healthy: "正常", "Under-replicated": "副本不足", "{0} offline": "{0} 个离线", "{0} under-replicated": "{0} 个副本不足",
   "Broker {0} is down": "broker {0} 宕机", "Lost records": "记录丢失", "{0} in the ledger": "账本中有 {0} 条",
   "ISR change": "ISR 变化", "lag {0}": "积压 {0}", "{0} member(s)": "{0} 个成员", serious: "严重", warning: "警告",
-  possible: "可能丢失", saved: "已保存", "lost, and saved": "已丢失，留有副本", expired: "已过期", untraced: "无迹可查", harmless: "无损失",
+  possible: "可能丢失", saved: "已保存", "lost, and saved": "已丢失，留有副本", expired: "已过期", gone: "已丢失，没有副本", untraced: "无迹可查", harmless: "无损失",
   "replayed to {0}": "已重放到 {0}", "waits for broker {0}": "等待 broker {0}", "Committed records": "已提交的记录",
   "Uncommitted tails and harmless elections": "未提交的尾部与无损失的选举", "The first {0} of {1}.": "共 {1} 个，显示前 {0} 个。",
   Previous: "上一页", Next: "下一页", Older: "更早", Newer: "更新", Latest: "最新", "From offset": "起始偏移量",

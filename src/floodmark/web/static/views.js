@@ -130,7 +130,7 @@ function auditView() {
 
 function lossesView() {
   const paging = [{}, {}];
-  const tones = { possible: "warn", saved: "harm", expired: "harm", untraced: "warn", harmless: "good" };
+  const tones = { possible: "warn", saved: "harm", expired: "harm", gone: "harm", untraced: "warn", harmless: "good" };
   const next = (loss) =>
     loss.replayed_to.length ? t("replayed to {0}", loss.replayed_to.join(", "))
     : loss.saved_on.length ? withCode(`floodmark losses replay ${loss.id}`)

@@ -1,0 +1,46 @@
+"""Telling whether one image of the metadata continues another, without the entries between them.
+
+Positions alone cannot tell. A store that was put back from an older copy can grow again, with
+other entries at the same positions. So each image notes the last entry of each recent writer. A
+writer is one run of one process, and it never writes to two histories.
+"""
+
+import msgspec
+
+MAX_WRITERS = 256
+
+
+class Lineage(msgspec.Struct, frozen=True):
+    era: int
+    sequence: int  # The era plus the position, which also rises across a restore.
+    writers: dict[str, int]  # The sequence of each one's last entry, the oldest first.
+
+    def continues(self, earlier: "Lineage") -> bool:
+        """True unless this history is known to lack an entry that `earlier` has."""
+        if self.sequence < earlier.sequence:
+            return False
+        if not earlier.writers:
+            return True  # Formats 1 and 2 name no writers.
+        writer, sequence = next(reversed(earlier.writers.items()))
+        if writer in self.writers:
+            return self.writers[writer] >= sequence
+        has_forgotten_it = len(self.writers) == MAX_WRITERS
+        return has_forgotten_it and next(iter(self.writers.values())) > sequence
+
+    def has_forked_from(self, other: "Lineage") -> bool:
+        """True if each has entries that the other lacks, and no restore has chosen between them."""
+        return self.era == other.era and not (self.continues(other) or other.continues(self))
+
+    def last_shared_with(self, other: "Lineage") -> int:
+        """The sequence of the last entry that both are known to have."""
+        shared = (min(last, other.writers.get(writer, 0)) for writer, last in self.writers.items())
+        return max(shared, default=0)
+
+
+class Restore(msgspec.Struct, frozen=True):
+    """Where a restored image came from."""
+
+    source: Lineage
+    source_broker: int | None  # Whose copy it was. None stands for a backup file.
+    compared: tuple[int, ...]  # These brokers have no newer copy, or the operator left them out.
+    is_open: bool = True  # No broker has registered yet, so a newer copy may still replace it.

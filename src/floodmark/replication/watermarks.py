@@ -1,0 +1,51 @@
+"""The high watermarks that this broker remembers, in each of its data directories."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePath
+
+from floodmark.metadata.ledger import Key
+from floodmark.metadata.model import Committed
+from floodmark.replication.context import Context
+from floodmark.replication.volumes import Volumes
+from floodmark.replication.watermark_file import HighWatermarkFile
+
+
+class HighWatermarks:
+    def __init__(self, context: Context, volumes: Volumes) -> None:
+        self.files: dict[PurePath, HighWatermarkFile] = {}
+        self._context = context
+        self._volumes = volumes
+
+    async def load(self) -> None:
+        def load(path: PurePath) -> None:
+            self.files[path] = HighWatermarkFile(self._context.host.disk, path)
+
+        for volume in self._volumes.readable():
+            await self._volumes.write_unless_full(volume, partial(load, volume.path))
+
+    async def claim(self, incarnation: str, previous: str) -> None:
+        await self._for_each(lambda file: file.claim(incarnation, previous))
+
+    def remember(self, log_dir: PurePath, key: Key, committed: Committed) -> None:
+        if file := self.files.get(log_dir):
+            file.remember(key, committed)
+
+    def forget(self, key: Key) -> None:
+        for file in self.files.values():
+            file.forget(key)
+
+    async def run(self) -> None:
+        while True:
+            interval_ms = self._context.config.high_watermark_checkpoint_interval_ms
+            await self._context.host.clock.sleep(interval_ms)
+            await self.sync()
+
+    async def sync(self) -> None:
+        if not all(file.is_synced for file in self.files.values()):
+            await self._for_each(HighWatermarkFile.sync)
+
+    async def _for_each(self, work: Callable[[HighWatermarkFile], None]) -> None:
+        for volume in self._volumes.readable():
+            if file := self.files.get(volume.path):
+                await self._volumes.write_unless_full(volume, partial(work, file))
