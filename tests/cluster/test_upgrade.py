@@ -1,0 +1,130 @@
+"""A cluster of the last release is upgraded one broker at a time, under `floodmark verify`."""
+
+import json
+import signal
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+
+from floodmark.admin.client import Target, parse_servers
+from floodmark.metadata.records import FORMAT_VERSION
+from tests.support import commands
+from tests.support.load import Load
+from tests.support.programs import free_ports, wait_until
+from tests.support.releases import METADATA_FORMAT_2, released_command
+
+BROKERS = (1, 2, 3)
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    return released_command(METADATA_FORMAT_2, tmp_path_factory.mktemp("released"))
+
+
+class Brokers(ExitStack):
+    """Brokers that each run from a properties file, with the command that they are given."""
+
+    def __init__(self, folder, zookeeper):
+        super().__init__()
+        ports = free_ports(6)
+        self.servers = ",".join(f"127.0.0.1:{port}" for port in ports[:3])
+        self.sasl_address = f"127.0.0.1:{ports[3]}"
+        self.target = Target(parse_servers(self.servers))
+        self.folder, self._running, self._starts = folder, {}, count()
+        store = f"zookeeper.connect={zookeeper}" if zookeeper else f"metadata.store={folder}/m.db"
+        for id in BROKERS:
+            self.properties(id).write_text(f"""
+                broker.id={id}
+                log.dirs={folder}/data-{id}
+                listeners=PLAINTEXT://127.0.0.1:{ports[id - 1]},\\
+                    SASL_PLAINTEXT://127.0.0.1:{ports[id + 2]}
+                inter.broker.listener.name=PLAINTEXT
+                {store}
+                offsets.topic.num.partitions=3
+                floodmark.metadata.snapshot.entries=8
+            """)
+
+    def properties(self, id):
+        return self.folder / f"{id}.properties"
+
+    def start(self, program, *ids):
+        for id in ids:
+            log = self.folder / f"{next(self._starts)}-broker-{id}.log"
+            broker = commands.running(log, "broker", self.properties(id), program=program)
+            self._running[id] = self.enter_context(broker)
+        for id in ids:
+            self._running[id].wait_for("serving on")
+
+    def stop(self, *ids):
+        for id in ids:
+            self._running[id].process.send_signal(signal.SIGTERM)
+            assert self._running[id].process.wait(60) == 0, self._running[id].output
+
+    def do(self, *arguments, **options):
+        return commands.succeed(*arguments, "-b", self.servers, **options)
+
+    def losses(self):
+        return json.loads(self.do("losses", "list", "--json"))
+
+    def stored_format(self):
+        commands.succeed("metadata", "backup", self.properties(1), self.folder / "backup")
+        return json.loads((self.folder / "backup").read_bytes())["format"]
+
+
+def lose_two_records(cluster, released):
+    """Broker 3 is down while they are written, and then wins an unclean election."""
+    settings = ("min.insync.replicas=1", "unclean.leader.election.enable=true")
+    create = ("topic", "create", "forked", "--replicas", "2,3")
+    cluster.do(*create, *(f"--config={each}" for each in settings), program=released)
+    cluster.stop(3)
+    cluster.do("produce", "forked", stdin=b"b\nc\n", program=released)
+    cluster.stop(2)
+    cluster.start(released, 3)
+    cluster.do("produce", "forked", stdin=b"x\n", program=released)
+    cluster.start(released, 2)
+    wait_until(lambda: [each["records"] for each in cluster.losses()] == [2], "the ledger")
+
+
+def test_a_rolling_upgrade_loses_nothing(released, store, tmp_path):
+    lines = [b"record %d" % number for number in range(300)]
+    with Brokers(tmp_path, store) as cluster:
+        cluster.start(released, *BROKERS)
+        for topic, partitions in (("kept", 1), ("load", 3)):
+            cluster.do("topic", "create", topic, "--partitions", partitions, program=released)
+        cluster.do("produce", "kept", stdin=b"\n".join(lines), program=released)
+        cluster.do("consume", "kept", "--group", "g", "-n", 100, program=released)
+        cluster.do("user", "set", "shop", stdin=b"secret-password\n", program=released)
+        lose_two_records(cluster, released)
+        ledger = cluster.losses()
+        cluster.do("cluster", "wait", "--brokers", 3, "--in-sync")
+
+        with Load(cluster, "load", rate=500) as load:
+            for id in BROKERS:
+                assert cluster.stored_format() == 2
+                cluster.stop(id)
+                load.wait_for_progress(50)
+                cluster.start(commands.FLOODMARK, id)
+                cluster.do("cluster", "wait", "--brokers", 3, "--in-sync")
+                if id == 2:
+                    # What upgraded brokers have written must not keep an old one from returning.
+                    cluster.do("topic", "create", "meanwhile")
+                    cluster.stop(3)
+                    cluster.start(released, 3)
+                    cluster.do("cluster", "wait", "--brokers", 3, "--in-sync")
+                load.wait_for_progress(50)
+        assert load.report.acknowledged and not load.report.anomalies
+        wait_until(lambda: cluster.stored_format() == FORMAT_VERSION, "the newest format")
+
+        client = tmp_path / "client.properties"
+        client.write_text(
+            "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-512\n"
+            "sasl.username=shop\nsasl.password=secret-password\n"
+        )
+        as_user = ("-b", cluster.sasl_address, "--command-config", client)
+        assert commands.succeed("consume", "kept", *as_user).splitlines() == lines
+        assert cluster.do("consume", "kept", "--group", "g").splitlines() == lines[100:]
+        assert cluster.losses() == ledger
+        exported = cluster.do("losses", "export", ledger[0]["id"]).splitlines()
+        assert [json.loads(line)["value"] for line in exported] == ["b", "c"]
+        assert not list(tmp_path.glob("data-*/stray/*"))
