@@ -192,14 +192,13 @@ def test_no_file_beside_the_segments_costs_a_record(start_cluster, how):
             for path in list(folder(cluster, topic).glob(pattern)):
                 spoil(path, how)
         spoil(folder(cluster, topic) / "origin.json.tmp", how)
-    for name in ("floodmark.json", "clean-stop.json", "high-watermarks.json", ".lock", "trash"):
+    for name in ("floodmark.json", "clean-stop.json", "last-known", ".lock", "trash"):
         shutil.rmtree(cluster.data_directory(1) / name, ignore_errors=True)
         spoil(cluster.data_directory(1) / name, how)
     cluster.start()
     for topic in cases:
         assert next_offset(cluster, topic) == 100, topic
-        # Once every copy of the start offset is gone, the log starts with its first segment.
-        assert values(cluster, topic) == [*VALUES[20 if topic == "all" else 25 :], b"next"], topic
+        assert values(cluster, topic) == [*VALUES[25:], b"next"], topic
         delete_before(cluster, topic, 35)
     cluster.restart(1)
     for topic in cases:
@@ -233,7 +232,7 @@ def test_a_log_of_unknown_topic_waits_for_an_operator_or_a_leader(start_cluster)
     cluster.kill(1)
     for topic in ("alone", "shared"):
         spoil(folder(cluster, topic) / "partition.metadata", "garbage")
-    spoil(cluster.data_directory(1) / "high-watermarks.json", "missing")
+    spoil(cluster.data_directory(1) / "last-known/high-watermarks", "missing")
     cluster.start(1)
     cluster.wait_for_leader("sound")
     assert values(cluster, "sound") == VALUES

@@ -75,7 +75,7 @@ class Brokers(ExitStack):
 def lose_two_records(cluster, released):
     """Broker 3 is down while they are written, and then wins an unclean election."""
     settings = ("min.insync.replicas=1", "unclean.leader.election.enable=true")
-    create = ("topic", "create", "forked", "--replicas", "2,3")
+    create = ("topic", "create", "forked", "--replica-assignment", "2:3")
     cluster.do(*create, *(f"--config={each}" for each in settings), program=released)
     cluster.stop(3)
     cluster.do("produce", "forked", stdin=b"b\nc\n", program=released)

@@ -11,7 +11,7 @@ from tests.sim.directed import OFFSETS, STATE, direct
 
 SCENARIOS = [
     ("last-survivor-leads", G.DURABILITY, E.UNCLEAN_ELECTION),
-    ("failed-fsync-leaves-no-trace", G.DURABILITY, E.BEYOND_FAULT_BUDGET),
+    ("failed-fsync-is-a-loss", G.DURABILITY, E.BEYOND_FAULT_BUDGET),
     ("commit-without-a-wiped-replica", G.COMMIT_SET, E.DAMAGED_REPLICA),
     ("missed-tombstone", G.SAFE_TRUNCATION, E.FULL_TRUNCATION),
     ("missed-tombstone", G.LOG_MATCHING, E.OWN_SEGMENTS),
@@ -26,7 +26,6 @@ SCENARIOS = [
     ("compaction-hides-an-epoch", G.DERIVED_STATE, E.COMPACTED_BEFORE_COPY),
     ("compaction-hides-an-epoch", G.COMPACTION, E.COMPACTED_BEFORE_COPY),
     ("follower-of-a-deposed-leader", G.SAFE_TRUNCATION, E.DEPOSED_LEADER),
-    ("failed-fsync-leaves-no-trace", G.LEDGER, E.FAILED_FSYNC),
     ("saved-tail-is-wiped", G.LEDGER, E.LOST_SAVED_TAIL),
     ("oldest-segment-removed-once", G.SAFE_TRUNCATION, E.DAMAGED_REPLICA),
     ("bit-rot-in-the-only-copy", G.RECOVERY, E.NO_SOUND_COPY),

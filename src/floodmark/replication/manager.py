@@ -200,6 +200,7 @@ class ReplicaManager:
         self._folders.remove(replica)
 
     def _fail_volume(self, volume: Volume) -> None:
+        self._storage.watermarks.disown_failed_directories()
         for replica in self.replicas():
             if replica.folder.path.parent == volume.path:
                 replica.fail(failure_of(volume))
@@ -277,6 +278,7 @@ class ReplicaManager:
 
     def halt(self) -> None:
         self._halted = self._folders.halted = True
+        self._storage.watermarks.disown_failed_directories()
         for replica in self.replicas():
             replica.halt()
 

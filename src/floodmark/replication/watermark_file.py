@@ -15,7 +15,12 @@ from pathlib import PurePath
 
 from floodmark.host.interface import Disk
 from floodmark.log.directory import LAST_KNOWN
-from floodmark.log.side_files import (decode_json, ensure_side_directory, ensure_side_file, read_side_file,)
+from floodmark.log.side_files import (
+    decode_json,
+    ensure_side_directory,
+    ensure_side_file,
+    read_side_file,
+)
 from floodmark.metadata.ledger import Key
 from floodmark.metadata.model import Committed
 
@@ -80,6 +85,10 @@ class HighWatermarkFile:
         self.sync()
         self._disk.remove(self._former)
         self._disk.sync(self._path.parent)
+
+    def disown(self) -> None:
+        """Make the next process treat the directory as one that may have lost writes."""
+        self._write(0, None)
 
     def remember(self, key: Key, committed: Committed) -> None:
         slot = self._slot_of.get(key)

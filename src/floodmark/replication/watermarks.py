@@ -35,6 +35,12 @@ class HighWatermarks:
         for file in self.files.values():
             file.forget(key)
 
+    def disown_failed_directories(self) -> None:
+        """A failed fsync can drop writes without a reboot, and no log would show it."""
+        for volume in self._volumes:
+            if volume.is_dead and (file := self.files.get(volume.path)):
+                file.disown()
+
     async def run(self) -> None:
         while True:
             interval_ms = self._context.config.high_watermark_checkpoint_interval_ms

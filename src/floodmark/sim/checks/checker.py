@@ -278,10 +278,8 @@ class Checker:
             copy.is_rotten = copy.has_rot(machine.files)
             if copy.is_rotten:
                 truth.budget.spend(machine.id, synced_too=True)
-            if gone := truth.forget_what_is_gone(machine.id, machine.files):
+            if truth.forget_what_is_gone(machine.id, machine.files):
                 truth.budget.spend(machine.id, synced_too=harm is Harm.LOST_FILES)
-                if harm is Harm.FAILED_FSYNC:
-                    truth.dropped_by_fsync.update(gone)
 
     def _note_what_is_gone(self, machine: Machine, truth: PartitionTruth) -> None:
         copy = truth.copies[machine.id]

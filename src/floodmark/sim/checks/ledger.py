@@ -30,8 +30,6 @@ def omissions(
             excuse = None
             if batch.header.next_offset <= truth.deleted_below:
                 excuse = Excuse.DELETED_RECORD
-            elif batch in truth.dropped_by_fsync:
-                excuse = Excuse.FAILED_FSYNC
             yield f"the committed {batch} was lost, and every entry says that nothing was", excuse
     for each in losses:
         if each.awaiting:

@@ -48,7 +48,6 @@ class PartitionTruth:
         self.refused: dict[int, None] = {}  # Checksums of writes that must be in no log.
         # Lost batches with the broker that cut them, and whether its saved copy was destroyed.
         self.thrown_away: dict[tuple[Batch, int], bool] = {}
-        self.dropped_by_fsync: set[Batch] = set()
         self.losses = Losses()
         self.given_up: list[Batch] = []  # By elections.
         self.leaders: dict[int, int] = {}  # As stored, by epoch.

@@ -30,7 +30,6 @@ class Excuse(StrEnum):
     LATE_REQUEST = "a request in which the member disowned the partition arrived late"
     OWN_SEGMENTS = "each replica deletes and compacts its own segments"
     LOST_SAVED_TAIL = "the saved tail was destroyed before it was reported"
-    FAILED_FSYNC = "a failed fsync dropped the record without a trace"
     NO_SOUND_COPY = "no replica in the ISR had a sound copy of a damaged batch"
     THROTTLE = "a throttle slowed the catching up"
 
