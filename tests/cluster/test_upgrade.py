@@ -7,8 +7,11 @@ from itertools import count
 
 import pytest
 
-from floodmark.admin.client import Target, parse_servers
+from floodmark.admin.client import RefusedError, Target, parse_servers
+from floodmark.admin.offsets import delete_records
+from floodmark.admin.topics import alter_settings, create_topic, settings_in_force
 from floodmark.metadata.records import FORMAT_VERSION
+from floodmark.protocol.resources import ResourceType
 from tests.support import commands
 from tests.support.load import Load
 from tests.support.programs import free_ports, wait_until
@@ -128,3 +131,35 @@ def test_a_rolling_upgrade_loses_nothing(released, store, tmp_path):
         exported = cluster.do("losses", "export", ledger[0]["id"]).splitlines()
         assert [json.loads(line)["value"] for line in exported] == ["b", "c"]
         assert not list(tmp_path.glob("data-*/stray/*"))
+
+
+def test_what_needs_the_new_format_is_safe_while_an_old_broker_is_registered(released, tmp_path):
+    with Brokers(tmp_path, None) as cluster:
+        cluster.start(released, 3)
+        cluster.start(commands.FLOODMARK, 1, 2)
+        run = cluster.target.run
+        run(lambda admin: create_topic(admin, "t", assignments=[[1, 2, 3]]))
+        cluster.do("produce", "t", stdin=b"a\nb\nc\n")
+
+        def set_retention(name, value):
+            settings = {"log.retention.ms": value}
+            run(lambda admin: alter_settings(admin, ResourceType.BROKER, name, settings))
+
+        set_retention("", "-1")
+        set_retention("1", None)
+        with pytest.raises(RefusedError, match="format 3, which broker 3 cannot read"):
+            set_retention("1", "5")
+        assert run(lambda admin: settings_in_force(admin, "t"))["retention.ms"] == "-1"
+
+        # No replica can learn of a deletion later, so it is acknowledged only once all have it.
+        assert run(lambda admin: delete_records(admin, "t", 0, offset=1)) == 1
+        cluster.stop(3)
+        impatient = Target(cluster.target.servers, timeout_ms=1000)
+        with pytest.raises(RefusedError, match="REQUEST_TIMED_OUT"):
+            impatient.run(lambda admin: delete_records(admin, "t", 0, offset=2))
+
+        cluster.do("topic", "delete", "t", "--yes")
+        drain = commands.run("cluster", "drain", 2, "-b", cluster.servers)
+        assert (drain.returncode, b"can get new replicas" in drain.stderr) == (0, True)
+        cluster.start(released, 3)
+        assert cluster.stored_format() == 2
