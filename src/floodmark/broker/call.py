@@ -24,6 +24,7 @@ from floodmark.protocol.generated import OFFSET_FOR_LEADER_EPOCH, WRITE_TXN_MARK
 from floodmark.protocol.refusal import refusal
 from floodmark.protocol.schema import Api, Req, Resp
 from floodmark.protocol.wire import encode_response
+from floodmark.replication.confirmation import await_confirmation
 from floodmark.replication.leader import Leader
 from floodmark.replication.state_log import Shards
 from floodmark.security.authorizer import Identity
@@ -177,6 +178,16 @@ class Call:
             return self.broker.replicas.leader(topic, partition, epoch)
         except ApiError as error:
             return self.unless_behind(error)
+
+    async def confirm_leader(self, partitions: Collection[tuple[str, int]]) -> int:
+        """Call before telling offsets. Returns the time as of which a leader must have led."""
+        as_of_ms, self.refreshed = self.broker.clock.monotonic_ms(), True
+        await self.broker.refresh()
+        if not all(isinstance(self.leader(*each), Leader) for each in partitions):
+            await self.broker.await_new_logs()
+        leaders = [found for each in partitions if isinstance(found := self.leader(*each), Leader)]
+        await await_confirmation(self.broker.clock, leaders, as_of_ms)
+        return as_of_ms
 
     async def confirm_coordinator(
         self, coordinator: Shards[Any], keys: Collection[str] | None = None

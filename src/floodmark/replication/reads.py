@@ -97,7 +97,12 @@ class Fetch:
         if leader := read.leader:
             read.diverging = leader.divergence(read.last_epoch, read.offset)
             if read.diverging is None and not 0 <= read.offset <= leader.log.end_offset:
-                read.error = ErrorCode.OFFSET_OUT_OF_RANGE
+                # A successor may have that offset, and then the consumer must not reset its own.
+                read.error = (
+                    ErrorCode.NOT_LEADER_OR_FOLLOWER
+                    if leader.may_be_deposed
+                    else ErrorCode.OFFSET_OUT_OF_RANGE
+                )
         if self._done:
             self._watch(read)
             self._changed()

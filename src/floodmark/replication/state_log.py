@@ -16,13 +16,13 @@ from floodmark.host.interface import Timer
 from floodmark.protocol.batch import BatchHeader, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import split_batches
+from floodmark.replication.confirmation import await_confirmation
 from floodmark.replication.context import Context
 from floodmark.replication.leader import ALL, Leader
 from floodmark.replication.manager import ReplicaManager
 
 READ_BYTES_PER_TURN = 64 * 1024
 REPAIR_WAIT_MS = 200
-CONFIRMATION_POLL_MS = 20
 MAX_UNSETTLED_WRITES = 10_000
 
 Done = Callable[[ErrorCode], None]
@@ -210,20 +210,10 @@ class Shards(Generic[S]):
         return shards
 
     async def await_confirmation(self, keys: Iterable[str] | None, as_of_ms: int) -> None:
-        """Give the shards of these keys, or all, the time to prove that they are current.
-
-        While the store is away, that takes their followers' next two fetches.
-        """
-        clock = self._context.host.clock
+        """Give the shards of these keys, or all, the time to prove that they are current."""
         shards = self.update().values() if keys is None else map(self.find, keys)
-        for shard in filter(None, dict.fromkeys(shards)):
-            deadline_ms = as_of_ms + shard.leader.max_quiet_ms
-            while (
-                not shard.is_current(as_of_ms)
-                and shard.is_current()
-                and clock.monotonic_ms() < deadline_ms
-            ):
-                await clock.sleep(CONFIRMATION_POLL_MS)
+        leaders = [shard.leader for shard in dict.fromkeys(shards) if shard]
+        await await_confirmation(self._context.host.clock, leaders, as_of_ms)
 
 
 def partition_for(key: str, partitions: int) -> int:

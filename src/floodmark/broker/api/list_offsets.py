@@ -16,14 +16,16 @@ _SPECIAL_TIME_SINCE = {-1: 1, -2: 1, -3: 7, -4: 8, -5: 9, -6: 11}
 
 
 @handles(LIST_OFFSETS, {Kind.TOPIC: Operation.DESCRIBE})
-def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
+async def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
     times_asked = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
+    as_of_ms = await call.confirm_leader(times_asked)
+    read_committed = request.isolation_level == _READ_COMMITTED
     return ListOffsetsResponse(
         topics=[
             ListOffsetsResponse.ListOffsetsTopicResponse(
                 topic.name,
                 [
-                    _look_up(call, topic.name, wanted, request.isolation_level == _READ_COMMITTED)
+                    _look_up(call, topic.name, wanted, read_committed, as_of_ms)
                     if times_asked[topic.name, wanted.partition_index] == 1
                     else Result(wanted.partition_index, ErrorCode.INVALID_REQUEST)
                     for wanted in topic.partitions
@@ -35,7 +37,11 @@ def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse
 
 
 def _look_up(
-    call: Call, topic: str, wanted: ListOffsetsRequest.ListOffsetsPartition, only_decided: bool
+    call: Call,
+    topic: str,
+    wanted: ListOffsetsRequest.ListOffsetsPartition,
+    read_committed: bool,
+    as_of_ms: int,
 ) -> Result:
     index, time = wanted.partition_index, wanted.timestamp
     if time < 0 and call.version < _SPECIAL_TIME_SINCE.get(time, call.version + 1):
@@ -43,8 +49,10 @@ def _look_up(
     leader = call.leader(topic, index, wanted.current_leader_epoch)
     if isinstance(leader, ApiError):
         return Result(index, leader.code)
+    if not leader.has_led_since(as_of_ms):
+        return Result(index, ErrorCode.NOT_LEADER_OR_FOLLOWER)  # A successor may be further on.
     try:
-        found = find_offset(leader, time, only_decided=only_decided)
+        found = find_offset(leader, time, only_decided=read_committed)
     except ApiError as error:
         too_new = (
             error.code == ErrorCode.OFFSET_NOT_AVAILABLE and call.version < _NOT_AVAILABLE_SINCE

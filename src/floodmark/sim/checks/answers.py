@@ -90,11 +90,9 @@ class Answers:
             truth.broke(Guarantee.FENCING, f"epoch {epoch} answered a request for {asked_epoch}")
         truth.checking(Guarantee.MONOTONIC_END)
         for other_epoch, other in told.items():
-            has_fallen = other > offset if other_epoch <= epoch else other < offset
-            if has_fallen:
-                # The higher answer must have ended in a batch that was lost.
-                higher = max(offset, other)
-                is_lost = truth.losses.overlap(higher - 1, higher)
+            if other > offset:
+                # The earlier answer must have ended in a batch that was lost.
+                is_lost = truth.losses.overlap(other - 1, other)
                 truth.broke(
                     Guarantee.MONOTONIC_END,
                     f"the end was {other} in epoch {other_epoch} and {offset} in epoch {epoch}",
