@@ -2,11 +2,13 @@
 
 import re
 import shutil
+from contextlib import suppress
 
 import pytest
 
 from floodmark.admin.topics import delete_topic
 from floodmark.protocol.generated import DELETE_RECORDS
+from floodmark.protocol.records import Record, build_batch
 from tests.support import commands, requests
 from tests.support.programs import wait_until
 from tests.support.wire import batch_of
@@ -115,17 +117,21 @@ def test_segments_removed_on_some_brokers_are_copied_back(start_cluster):
 
 def test_the_only_copy_keeps_what_surrounds_a_removed_segment(start_cluster):
     cluster = start_cluster(brokers=1)
-    for topic in ("middle", "back", "running"):
+    for topic in ("middle", "unhinted", "back", "running"):
         fill(cluster, topic)
     cluster.stop(1)
     remove(cluster, "middle", "*0[45]0.*")
+    for pattern in ("*0[45]0.log", "*index", "*.checkpoint"):
+        remove(cluster, "unhinted", pattern)
     oldest = segment(cluster, "back", 0)
     content = oldest.read_bytes()
     oldest.unlink()
     cluster.start()
-    assert next_offset(cluster, "middle") == 100
-    assert values(cluster, "middle") == [*VALUES[:40], *VALUES[60:], b"next"]
-    assert [each.topic for each in cluster.losses()] == ["middle"]
+    for topic in ("middle", "unhinted"):
+        wait_until(lambda topic=topic: topic in [each.topic for each in cluster.losses()], "a loss")
+        assert next_offset(cluster, topic) == 100
+        assert values(cluster, topic) == [*VALUES[:40], *VALUES[60:], b"next"]
+    assert len(cluster.losses()) == 2
     assert values(cluster, "back") == VALUES[10:]
 
     cluster.stop(1)
@@ -220,6 +226,37 @@ def test_an_origin_that_is_wrong_but_well_formed_is_not_believed(start_cluster):
     for topic in ("edited", "copied"):
         cluster.wait_for_leader(topic)
         assert values(cluster, topic) == VALUES[25:]
+
+
+def test_a_follower_learns_of_a_purged_tombstone_though_the_origin_is_lost(start_cluster):
+    settings = {"min.insync.replicas": 1, "log.cleaner.backoff.ms": 50}
+    cluster = start_cluster(brokers=2, config=settings)
+    config = {"cleanup.policy": "compact", "segment.bytes": 1024, "delete.retention.ms": 0}
+    config["min.cleanable.dirty.ratio"] = 0
+    cluster.create_topic("t", assignments=[[1, 2]], config=config)
+
+    def write(key, value):
+        with cluster.wire(1) as wire:
+            assert not wire.produce("t", build_batch([Record(0, 1000, key, value)])).error_code
+
+    def holds_deleted_key(broker):
+        paths = folder(cluster, "t", broker).glob("*.log")
+        with suppress(FileNotFoundError):  # Compaction may be replacing a segment.
+            return any(b"deleted-key" in path.read_bytes() for path in paths)
+        return True
+
+    write(b"deleted-key", b"value")
+    cluster.stop(2)
+    write(b"deleted-key", None)
+    for key in (b"a", b"b"):
+        write(key, bytes(900))
+    wait_until(lambda: not holds_deleted_key(1), "the tombstone to be purged")
+    cluster.stop(1)
+    for pattern in ("origin.json", "*.checkpoint"):
+        remove(cluster, "t", pattern)
+    cluster.start()
+    cluster.wait_for_isr("t", size=2)
+    assert not holds_deleted_key(2)
 
 
 def test_a_log_of_unknown_topic_waits_for_an_operator_or_a_leader(start_cluster):

@@ -1,5 +1,6 @@
 """What a data directory keeps, and who may read it."""
 
+import json
 import shutil
 from functools import partial
 from os import umask
@@ -15,7 +16,7 @@ from tests.support.programs import free_ports, wait_until
 from tests.support.wire import batch_of
 
 
-def test_every_topic_deleted_while_a_broker_is_down_is_erased(start_cluster):
+def test_every_topic_deleted_while_a_broker_is_down_is_erased(start_cluster, tmp_path):
     cluster = start_cluster(brokers=2, config={"floodmark.metadata.snapshot.entries": 100})
     names, root = [f"gone{number}" for number in range(1300)], cluster.data_directory(2)
     on_second = [CreateTopicsRequest.CreatableReplicaAssignment(0, [2])]
@@ -37,6 +38,13 @@ def test_every_topic_deleted_while_a_broker_is_down_is_erased(start_cluster):
     cluster.start(2)
     wait_until(lambda: [path.name for path in root.glob("*-0")] == ["kept-0"], "the erasure", 120)
     assert [path.name for path in root.glob("stray/*/*")] == ["unknown-0"]
+
+    def remembered():
+        properties = root.with_suffix(".properties")
+        succeed("metadata", "backup", properties, tmp_path / "backup.json")
+        return len(json.loads((tmp_path / "backup.json").read_text())["deleted_topics"])
+
+    wait_until(lambda: remembered() == 1000, "the cluster to forget the oldest deletions")
 
 
 def test_new_data_is_private(tmp_path):

@@ -5,7 +5,8 @@ gone, empty batches take their offsets. The origin notes both, so that the repli
 again from one that has the records.
 
 A power loss can also leave a hole, and then the log must end there. A checkpoint beyond the hole
-tells the two apart, because it is written only once everything before it is fsynced.
+tells the two apart, because it is written only once everything before it is fsynced. So does a
+clean stop.
 
 Blocking: use it from a worker.
 """
@@ -42,10 +43,11 @@ def fit_origin_to_segments(
     origin: Origin,
     sizes: dict[int, int],
     checkpoint: Checkpoint | None,
+    fsynced_offset: int,
 ) -> Origin:
     """The origin of a log that begins with the oldest segment that it still has, or has again."""
     wanted_start = origin.start_offset if origin.missing_from is None else origin.missing_from
-    base = _first_base(origin, sizes, checkpoint.end_offset if checkpoint else 0)
+    base = _first_base(origin, sizes, fsynced_offset)
     if base == origin.first_base:
         return origin
     if checkpoint and checkpoint.end_offset >= base:
@@ -88,13 +90,13 @@ def _first_epoch(disk: Disk, path: PurePath) -> int:
     return header.leader_epoch if header and is_batch else NO_EPOCH
 
 
-def find_gap_end(log: Log, sizes: dict[int, int], checkpoint: Checkpoint) -> int | None:
+def find_gap_end(log: Log, sizes: dict[int, int], fsynced_offset: int) -> int | None:
     """Where the log goes on, if the fsynced segments that should follow its end are gone."""
     following = min((base for base in sizes if base > log.end_offset), default=None)
-    return following if following and following <= checkpoint.end_offset else None
+    return following if following and following <= fsynced_offset else None
 
 
-def fill_gap(log: Log, gap_end: int, epochs: EpochTable) -> int:
+def fill_gap(log: Log, gap_end: int, checkpoint: Checkpoint | None) -> int:
     """Write a segment of empty batches at the log's end, and return its size."""
     first, path = log.end_offset, segment_path(log.directory, log.end_offset)
     if log.transactions.open:
@@ -103,6 +105,12 @@ def fill_gap(log: Log, gap_end: int, epochs: EpochTable) -> int:
             "transaction was aborted. Put the file back, or copy it from another replica; to give "
             "those records up, remove the older segments too"
         )
+    if checkpoint and checkpoint.end_offset >= gap_end:
+        epochs = EpochTable(checkpoint.epochs)
+    else:
+        # As at the start of a log, it is safer to take the next epoch to begin too early.
+        following = _first_epoch(log.disk, segment_path(log.directory, gap_end))
+        epochs = EpochTable([(max(following, log.epochs.last_epoch, 0), first)])
     end = min(gap_end, first + MAX_OFFSETS_PER_SEGMENT)
     batches = b"".join(
         _gap_batch(start, min(stop, end), epoch)

@@ -17,7 +17,6 @@ from floodmark.host.files import file_size
 from floodmark.host.interface import Disk
 from floodmark.log import checkpoint
 from floodmark.log.checkpoint import Checkpoint, load_checkpoint, numbered_files, remove_checkpoints
-from floodmark.log.epochs import EpochTable
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import (
     UnusableLogError,
@@ -44,17 +43,20 @@ def open_log(
     save_damaged: SaveTail,
     *,
     can_fetch_again: bool = False,
+    fsynced_offset: int = 0,
 ) -> Log:
     """Keep the longest run of whole, consecutive batches. All of it is durable on return.
 
     Raises `UnusableLogError`, unless `can_fetch_again` says that a leader has what is cut instead.
+    `fsynced_offset` is where the log ended at a clean stop, if the last stop was one.
     """
     stored = read_origin(disk, directory)
     if stored and stored.starting_afresh:
         stored = _clear(disk, directory, stored)
     sizes = _segment_sizes(disk, directory)
     newest = next(_checkpoints(disk, directory), None)
-    origin, findings = _recover_origin(disk, directory, stored, sizes, newest)
+    fsynced_offset = max(fsynced_offset, newest.end_offset if newest else 0)
+    origin, findings = _recover_origin(disk, directory, stored, sizes, newest, fsynced_offset)
     if origin.first_base not in sizes:
         disk.open(segment_path(directory, origin.first_base), create=True).close()
         sizes[origin.first_base] = 0
@@ -65,7 +67,7 @@ def open_log(
     log = Log(disk, directory, config, start or _empty_checkpoint(origin), origin)
     log.findings, checked_from = findings, len(log.segments) - 1
     try:
-        _scan(log, sizes, newest)
+        _scan(log, sizes, newest, fsynced_offset)
     except DamageError:
         # An index had to be rebuilt, and met damage in what the checkpoint vouched for.
         return _check_whole(log, save_damaged)
@@ -117,11 +119,12 @@ def _recover_origin(
     stored: Origin | None,
     sizes: dict[int, int],
     newest: Checkpoint | None,
+    fsynced_offset: int,
 ) -> tuple[Origin, list[str]]:
     """The origin, which is on disk on return, and what an operator should be told of it."""
     copies = (stored, newest.origin if newest else None)
     known = next((o for o in copies if o and not contradicts_segments(o, sizes)), Origin())
-    origin = fit_origin_to_segments(disk, directory, known, sizes, newest)
+    origin = fit_origin_to_segments(disk, directory, known, sizes, newest, fsynced_offset)
     findings = []
     if known is not stored and (known != Origin() or disk.exists(directory / ORIGIN_FILE)):
         findings.append(f"{ORIGIN_FILE} was missing or damaged, and has been rebuilt")
@@ -268,12 +271,12 @@ def _fits(segments: list[SegmentSummary], sizes: dict[int, int]) -> bool:
     )
 
 
-def _scan(log: Log, sizes: dict[int, int], newest: Checkpoint | None) -> None:
+def _scan(log: Log, sizes: dict[int, int], newest: Checkpoint | None, fsynced_offset: int) -> None:
     while _scan_active_segment(log, sizes[log.segments[-1].base_offset]):
         first = log.end_offset
-        if not sizes.get(first) and newest and (gap_end := find_gap_end(log, sizes, newest)):
+        if not sizes.get(first) and (gap_end := find_gap_end(log, sizes, fsynced_offset)):
             log.segments[-1].release()
-            sizes[first] = fill_gap(log, gap_end, EpochTable(newest.epochs))
+            sizes[first] = fill_gap(log, gap_end, newest)
             log.has_new_gap = True
             log.findings.append(f"the segments with offsets {first} to {gap_end - 1} are gone")
         elif first == log.segments[-1].base_offset or first not in sizes:

@@ -88,9 +88,11 @@ async def find_logs(context: Context, storage: Storage) -> Found:
             held = set(file.found if file else ())
             if len(context.config.log_dirs) == 1:  # A marker lists the logs of all directories.
                 held |= {each[:2] for marker in found.clean_stops for each in marker.log_ends}
+            clean_ends = _ends_at_clean_stop(context, found.clean_stops)
             for folder in await run(volume.directory.folders):
                 if identified := await _identify(context, storage, folder, held):
-                    await _take_folder(context, storage, identified, found)
+                    fsynced_offset = clean_ends.get(identified.key, 0)
+                    await _take_folder(context, storage, identified, found, fsynced_offset)
     for key in [key for key in found.unusable if key in found.logs]:
         del found.unusable[key]  # Another directory has this replica's log.
         found.unknown.append(found.unopened.pop(key)._replace(topic_id=None))
@@ -98,6 +100,17 @@ async def find_logs(context: Context, storage: Storage) -> Found:
         for key, committed in file.found.items():
             found.committed[key] = max(committed, found.committed.get(key, committed))
     return found
+
+
+def _ends_at_clean_stop(context: Context, markers: list[CleanStop]) -> dict[Key, int]:
+    """Empty unless the broker's last registered process is the one that stopped cleanly."""
+    last = context.journal.image.brokers.get(context.config.broker_id)
+    return {
+        (topic_id, index): end
+        for marker in markers
+        if last and last.incarnation == marker.incarnation
+        for topic_id, index, end in marker.log_ends
+    }
 
 
 async def _identify(
@@ -128,7 +141,9 @@ async def _identify(
     return expected
 
 
-async def _take_folder(context: Context, storage: Storage, folder: Folder, found: Found) -> None:
+async def _take_folder(
+    context: Context, storage: Storage, folder: Folder, found: Found, fsynced_offset: int
+) -> None:
     image, volume = context.journal.image, storage.volume_of(folder)
     topic = image.topics.get(folder.topic_id or b"")
     if (
@@ -142,7 +157,8 @@ async def _take_folder(context: Context, storage: Storage, folder: Folder, found
     if not volume.trouble:
         with storage.volumes.guard(volume):
             try:
-                _keep_newer(await storage.open(folder, settings), folder, found)
+                log = await storage.open(folder, settings, fsynced_offset)
+                _keep_newer(log, folder, found)
             except UnusableLogError as error:
                 found.unopened[folder.key], found.unusable[folder.key] = folder, str(error)
     if volume.trouble and folder.key not in found.logs:

@@ -37,7 +37,7 @@ class Storage:
         self._expiring = asyncio.Lock()
         self.tails_changed = Wakeup(context.host.clock)
 
-    async def open(self, folder: Folder, config: TopicConfig) -> Log:
+    async def open(self, folder: Folder, config: TopicConfig, fsynced_offset: int = 0) -> Log:
         """Raises `UnusableLogError` if the fault lies with this folder, and not with the disk."""
         if not await self.exists(folder):
             raise UnusableLogError(
@@ -46,7 +46,14 @@ class Storage:
                 "into that file; if not, move the folder out of log.dirs"
             )
         disk, is_led = self._context.host.disk, self.has_other_leader(folder.key)
-        opening = partial(open_log, disk, folder.path, config, can_fetch_again=is_led)
+        opening = partial(
+            open_log,
+            disk,
+            folder.path,
+            config,
+            can_fetch_again=is_led,
+            fsynced_offset=fsynced_offset,
+        )
         try:
             log = await self._saving_tails(folder, DAMAGED, opening)
         except OSError as error:
