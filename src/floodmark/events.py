@@ -301,6 +301,21 @@ class ClockJumped(Event, frozen=True):
     minutes: int
 
 
+class DiskFull(Event, frozen=True):
+    level = "error"
+    template = (
+        "{path} is full, and takes no writes from producers: {detail}. Free some space, lower a "
+        "topic's retention, or delete a topic."
+    )
+    path: str
+    detail: str
+
+
+class DiskHasRoom(Event, frozen=True):
+    template = "{path} has room again, and takes writes"
+    path: str
+
+
 class DirectoryFailed(Event, frozen=True):
     level = "error"
     template = "{path} is out of use, and other replicas take over: {reason}. {cure}"

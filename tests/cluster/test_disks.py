@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from contextlib import suppress
 
 from floodmark.admin.topics import delete_topic
@@ -12,21 +11,15 @@ from floodmark.protocol.records import Record, build_batch
 from tests.support import commands
 from tests.support.cluster import Cluster
 from tests.support.load import Load
-from tests.support.programs import CHECKOUT, require, wait_until
+from tests.support.mounts import run_with_own_mounts
+from tests.support.programs import wait_until
 from tests.support.wire import batch_of
 
-WITH_OWN_MOUNTS = ("unshare", "--map-root-user", "--mount")
 VALUES = [b"%04d" % number * 100 for number in range(40)]
 
 
 def test_a_really_full_file_system():
-    works = shutil.which("unshare") and not subprocess.run([*WITH_OWN_MOUNTS, "true"]).returncode
-    require("A mount namespace", works, "use Linux, and allow user namespaces")
-    subprocess.run(
-        [*WITH_OWN_MOUNTS, sys.executable, "-m", "tests.cluster.test_disks"],
-        cwd=CHECKOUT,
-        check=True,
-    )
+    run_with_own_mounts("tests.cluster.test_disks")
 
 
 def fill_and_free(cluster, disk):
@@ -38,7 +31,7 @@ def fill_and_free(cluster, disk):
         cluster.wait_for_leader("t", 0, other_than=1)
         cluster.wait_for_isr("t", brokers=[2, 3])
         load.wait_for_progress()
-        assert "No space left on device" in cluster.logs(1)
+        assert "is full, and takes no writes" in cluster.logs(1)
         (disk / ".ballast").unlink()
         cluster.wait_for_isr("t", size=3)
         load.wait_for_progress()

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from floodmark.admin.client import Admin, UnreachableError
 from floodmark.admin.offsets import LATEST, list_offsets
+from floodmark.admin.storage import StorageByBroker, describe_storage
 from floodmark.admin.topics import check_listed
 from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.protocol.extensions import (
@@ -29,6 +30,7 @@ class ReplicaView(Struct):
     in_sync: bool
     end_offset: int | None
     reason: str | None  # Why it is out of sync.
+    full_disk: str | None = None  # What its broker says of its disks, if one is full.
 
 
 class PartitionView(Struct):
@@ -60,9 +62,14 @@ async def describe_topics(admin: Admin, names: list[str] | None) -> list[TopicVi
     topics = sorted(metadata.topics, key=lambda topic: topic.name or "")
     names = [topic.name or "" for topic in topics]
     held: Held = {}
+    storage: StorageByBroker = {}
     ends: dict[tuple[str, int], int] = {}
     if (await admin.connect()).supports(DESCRIBE_REPLICAS):
-        await asyncio.gather(*(_ask(admin, each.node_id, names, held) for each in metadata.brokers))
+        brokers = [each.node_id for each in metadata.brokers]
+        storage, _ = await asyncio.gather(
+            describe_storage(admin, brokers),
+            asyncio.gather(*(_ask(admin, broker, names, held) for broker in brokers)),
+        )
     else:
         ends = await list_offsets(admin, metadata, LATEST, timeout_ms=REPLICA_TIMEOUT_MS)
     views = [
@@ -74,7 +81,7 @@ async def describe_topics(admin: Admin, names: list[str] | None) -> list[TopicVi
             None,
             {},
             [
-                _partition(name, each, held, ends.get((name, each.partition_index)))
+                _partition(name, each, held, storage, ends.get((name, each.partition_index)))
                 for each in sorted(topic.partitions, key=lambda each: each.partition_index)
             ],
         )
@@ -95,7 +102,11 @@ async def _ask(admin: Admin, broker: int, names: list[str], held: Held) -> None:
 
 
 def _partition(
-    topic: str, listed: MetadataResponse.MetadataResponsePartition, held: Held, end: int | None
+    topic: str,
+    listed: MetadataResponse.MetadataResponsePartition,
+    held: Held,
+    storage: StorageByBroker,
+    end: int | None,
 ) -> PartitionView:
     index, replicas = listed.partition_index, listed.replica_nodes
     reports = {b: held[topic, index, b] for b in replicas if (topic, index, b) in held}
@@ -127,6 +138,7 @@ def _partition(
                 if (found := reports.get(broker)) and found.end_offset >= 0
                 else None,
                 None if in_sync else reasons.get(broker),
+                storage[broker].full_disks or None if broker in storage else None,
             )
             for broker in replicas
         ],

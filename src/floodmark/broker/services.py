@@ -22,6 +22,7 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import new_id
 from floodmark.replication.context import Context
 from floodmark.replication.manager import ReplicaManager
+from floodmark.replication.space_watch import describe_full_disks
 from floodmark.transactions.coordinator import TransactionCoordinator
 from floodmark.transactions.enrolment import Enrolment
 
@@ -66,7 +67,10 @@ class Services:
             return "it is stopping" if self.context.stopping else "it is starting"
         if (me := self.membership.registration) and me.fenced:
             return f"it is fenced: {me.fenced}"
-        return "" if any(self.replicas.volumes.usable()) else "its disks are full"
+        spaces = self.context.disk_space
+        if any(not spaces[each.path].is_full for each in self.replicas.volumes.usable()):
+            return ""
+        return describe_full_disks(self.context) or "its disks are full"
 
     async def refresh(self) -> None:
         """Learn what other brokers already know, if that is quick; else go on with what we have."""

@@ -228,6 +228,9 @@ def _print_topic(view: TopicView) -> None:
         for replica in each.replica_states:
             if replica.reason:
                 say(f"{name} on broker {replica.broker} is out of sync: {replica.reason}.")
+    replicas = (replica for each in view.partitions for replica in each.replica_states)
+    for broker, trouble in sorted({r.broker: r.full_disk for r in replicas if r.full_disk}.items()):
+        say(f"Broker {broker} refuses writes: {trouble}.")
 
 
 @topic.command()

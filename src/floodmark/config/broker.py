@@ -86,6 +86,7 @@ class BrokerConfig:
     group_max_session_ms: int
     group_max_size: int
     cleaner_enable: bool
+    disk_reserve_bytes: int | None
     saved_tails_max_bytes: int
     saved_tails_max_ms: int
     metadata_snapshot_entries: int
@@ -180,6 +181,9 @@ class BrokerConfig:
             group_max_session_ms=int(text["group.max.session.timeout.ms"]),
             group_max_size=int(text["group.max.size"]),
             cleaner_enable=text["log.cleaner.enable"] == "true",
+            disk_reserve_bytes=int(size)
+            if (size := text["floodmark.disk.reserve.bytes"])
+            else None,
             saved_tails_max_bytes=int(text["floodmark.saved.tails.max.bytes"]),
             saved_tails_max_ms=int(text["floodmark.saved.tails.max.ms"]),
             metadata_snapshot_entries=int(text["floodmark.metadata.snapshot.entries"]),

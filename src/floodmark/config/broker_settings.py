@@ -347,6 +347,13 @@ _DEFINITIONS = (
     Setting("transaction.state.log.min.isr", Whole(1), "2", "Its min.insync.replicas."),
     Setting("transaction.state.log.segment.bytes", Whole(1024), "16777216", "Its segment size."),
     Setting(
+        "floodmark.disk.reserve.bytes",
+        Whole(0, LONG_MAX),
+        None,
+        "Refuse producers while a data directory's disk has less than this free. By default it is "
+        "a fifth of the disk, and at most 256 MiB.",
+    ),
+    Setting(
         "floodmark.saved.tails.max.bytes",
         Whole(0, LONG_MAX),
         str(2**30),

@@ -1,9 +1,14 @@
 """Whole small files on a `Disk`."""
 
+import errno
 from contextlib import closing
 from pathlib import PurePath
 
 from floodmark.host.interface import Disk
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def read_file(disk: Disk, path: PurePath) -> bytes | None:

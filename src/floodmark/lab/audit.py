@@ -21,6 +21,7 @@ Severity = Literal["serious", "warning"]
 
 CHECKS = (  # In the order of their rank.
     "offline",
+    "disk-full",
     "below-min-insync",
     "weak-internal-topic",
     "single-replica",
@@ -64,7 +65,7 @@ def judge(
     storage: StorageByBroker,
 ) -> list[Finding]:
     """A replica that a move is still copying counts neither as a replica nor as missing."""
-    findings = [*_of_brokers(cluster, topics), *_of_losses(losses)]
+    findings = [*_of_brokers(cluster, topics), *_of_disks(storage), *_of_losses(losses)]
     racks = {each.id: each.rack for each in cluster.brokers}
     for topic in topics:
         settled = {
@@ -197,6 +198,20 @@ def _of_machines(
             "All replicas are on one machine, and fail together, though the cluster has others.",
             "Set each broker's broker.rack to its machine, then run `floodmark cluster rebalance`.",
         )
+
+
+def _of_disks(storage: StorageByBroker) -> Iterator[Finding]:
+    for broker, found in storage.items():
+        if found.full_disks:
+            yield Finding(
+                "disk-full",
+                "serious",
+                None,
+                [],
+                f"Broker {broker} refuses writes: {found.full_disks}.",
+                "Free some space, lower a topic's retention.ms or retention.bytes, or delete a "
+                "topic. Writes resume by themselves.",
+            )
 
 
 def _of_brokers(cluster: ClusterView, topics: list[TopicView]) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from copy import copy
 
 from msgspec.structs import replace
 
+from floodmark.host.files import is_disk_full
 from floodmark.log.checkpoint import Checkpoint, save_checkpoint
 from floodmark.log.damage import Place, check_some
 from floodmark.log.log import Log
@@ -54,10 +55,16 @@ class Flush:
             self._log.disk.sync(path)
         for segment, size in self._sizes:
             self._read_back(segment, min(size, segment.size_when_closed))
-        if self._checkpoint is not None:
+        if self._checkpoint is None:
+            return
+        try:
             for segment, summary, index, lengths in self._indexes:
                 summary.saved_index = segment.save_index(index, lengths)
             save_checkpoint(self._log.disk, self._log.directory, self._checkpoint)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            self._checkpoint = None  # The records are durable, and it only speeds up a start.
 
     def _read_back(self, segment: Segment, size: int) -> None:
         """Check the writes that were not yet fsynced when the segment's file was closed.

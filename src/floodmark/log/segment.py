@@ -115,6 +115,10 @@ class Segment:
         """Write a batch. It counts once `note` has been called."""
         self.file.write(self.summary.size, batch)
 
+    def discard_unnoted(self) -> None:
+        """Take back what a failed `append` has left in the file."""
+        self.file.truncate(self.summary.size)
+
     def note(self, header: BatchHeader, index_interval: int) -> None:
         _account(self.summary, self.index, header, index_interval)
 

@@ -29,6 +29,7 @@ def request_preferred_leaders(image: Image) -> list[Record]:
         for topic, index, state in image.partitions()
         if state.replicas[0] not in (state.leader, state.wanted_leader)
         and _can_take_over(image, state)
+        and not image.brokers[state.replicas[0]].has_full_disk
     ]
     return wanted[:MAX_PARTITIONS_PER_ENTRY]
 

@@ -174,6 +174,9 @@ class Image:
                 self.ledger.forget_broker(record.broker)
             case records.SetDrained():
                 (self.drained.add if record.drained else self.drained.discard)(record.broker)
+            case records.SetDiskFull():
+                info = self.brokers[record.broker]
+                self.brokers[record.broker] = replace(info, has_full_disk=record.full)
             case records.SetThrottles():
                 self.throttles[record.broker] = record.config
             case records.SetUser():

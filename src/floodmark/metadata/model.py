@@ -34,6 +34,7 @@ class BrokerInfo(msgspec.Struct, frozen=True):
     reads_format: int = 2  # The newest metadata format that it reads.
     flush_on_one_machine: bool = False  # Its own default for that topic setting.
     log_dirs: tuple[bytes, ...] = ()  # Where a restore may find its copy of the metadata.
+    has_full_disk: bool = False  # So it is no use to hand it a partition to lead.
 
     @property
     def machine(self) -> str:

@@ -69,6 +69,13 @@ class SetDrained(_Record, frozen=True):
     drained: bool
 
 
+class SetDiskFull(_Record, frozen=True):
+    """Format 3. It holds until the broker says otherwise, or registers again."""
+
+    broker: int
+    full: bool
+
+
 class SetThrottles(_Record, frozen=True):
     broker: int  # Or ALL_BROKERS.
     config: dict[str, str]
@@ -223,6 +230,7 @@ Record = (
     | BrokerStopping
     | ForgetBroker
     | SetDrained
+    | SetDiskFull
     | SetThrottles
     | SetDefaults
     | SetDynamicDefaults

@@ -242,6 +242,7 @@ class DescribeStorageRequest(Struct):
 
 class DescribeStorageResponse(Struct):
     machine: Int32  # The lowest id among the brokers that lose power together with this one.
+    full_disks: str  # What is wrong, in words. Empty if all its disks have room.
 
 
 DESCRIBE_STORAGE = Api(

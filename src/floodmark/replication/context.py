@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from floodmark.client.connection import Connection
 from floodmark.config.broker import BrokerConfig
@@ -11,6 +12,7 @@ from floodmark.host.interface import Host
 from floodmark.host.tasks import Tasks
 from floodmark.metadata.journal import Journal
 from floodmark.metadata.model import BrokerInfo
+from floodmark.replication.disk_space import DiskSpace
 from floodmark.replication.progress import NEVER
 from floodmark.replication.throttle import Throttle
 from floodmark.security.authorizer import Authorizer
@@ -31,12 +33,17 @@ class Context:
     sending: Throttle = field(init=False)
     receiving: Throttle = field(init=False)
     authorizer: Authorizer = field(init=False)
+    disk_space: dict[PurePath, DiskSpace] = field(init=False)  # By data directory.
 
     def __post_init__(self) -> None:
         shared = self.host.clock, self.journal, self.config.broker_id
         self.sending = Throttle(*shared, LEADER_RATE)
         self.receiving = Throttle(*shared, FOLLOWER_RATE)
         self.authorizer = Authorizer(self.config.security, self.journal)
+        self.disk_space = {
+            path: DiskSpace(self.host, path, self.config.disk_reserve_bytes)
+            for path in self.config.log_dirs
+        }
 
     async def connect(self, peer: BrokerInfo, purpose: str, timeout_ms: int) -> Connection:
         """Raises `OSError`."""

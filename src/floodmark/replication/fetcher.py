@@ -236,14 +236,18 @@ class Fetcher:
             first_base = data.log_start_offset if data.snapshot_id else 0
             if replica.must_rebuild(asked.log, first_base, lacks.epoch, lacks.end_offset):
                 return
+            if data.records and replica.decline_for_lack_of_space():
+                # It goes on asking now and then, so that the leader's retention frees its disk too.
+                replica.move_start(data.log_start_offset)
+                self._back_off(backoff)
+                return
             replica.copy(asked.log, memoryview(data.records or b""), data.high_watermark)
             replica.move_start(data.log_start_offset)
         except OSError as error:
             replica.storage_failed(error)
             return
         except ApiError as error:
-            backoff.delay_ms = _longer(backoff.delay_ms)
-            backoff.until_ms = self._clock.monotonic_ms() + backoff.delay_ms
+            self._back_off(backoff)
             if error.code not in _PASSING_ERRORS:
                 self._report(f"{replica.name}: {error.message}")
             return
@@ -252,6 +256,10 @@ class Fetcher:
             if throttle := replica.throttle:
                 throttle.spend(len(data.records))
             self._expects_more, self._trouble = True, ""
+
+    def _back_off(self, followed: _Followed) -> None:
+        followed.delay_ms = _longer(followed.delay_ms)
+        followed.until_ms = self._clock.monotonic_ms() + followed.delay_ms
 
     def _report(self, trouble: str) -> None:
         if trouble != self._trouble:

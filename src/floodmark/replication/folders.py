@@ -16,7 +16,7 @@ from floodmark.log.directory import Folder
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
 from floodmark.replication.context import Context
-from floodmark.replication.replica import Failure, Replica
+from floodmark.replication.replica import FULL_DISK, Failure, Replica
 from floodmark.replication.storage import Storage
 from floodmark.replication.volumes import Volume
 
@@ -25,8 +25,7 @@ REOPEN_BACKOFF_FACTOR = 10
 
 
 def failure_of(volume: Volume) -> Failure:
-    reason = "its disk is full" if volume.is_only_full else "its disk has failed"
-    return Failure(reason, intact=volume.is_only_full)
+    return FULL_DISK if volume.is_only_full else Failure("its disk has failed", intact=False)
 
 
 class Folders:
@@ -46,7 +45,11 @@ class Folders:
         return self._volumes.are_all_usable and not (self.halted or self._unwanted)
 
     def choose_volume(self) -> Volume:
-        return min(self._volumes, key=lambda v: (v.is_dead, bool(v.trouble), self.load[v.path]))
+        spaces = self._context.disk_space
+        return min(
+            self._volumes,
+            key=lambda v: (v.is_dead, bool(v.trouble), spaces[v.path].is_full, self.load[v.path]),
+        )
 
     def _in_turn(self, work: Callable[[], Awaitable[None]]) -> None:
         async def wait_and_work() -> None:
@@ -75,14 +78,19 @@ class Folders:
         storage = self._storage
         for volume in self._volumes.usable():
             here = [each for each in together if storage.volume_of(each.folder) is volume]
-            with self._volumes.guard(volume):
-                if needed := [each for each in here if not (each.failure or each.log)]:
+            needed = [each for each in here if not (each.failure or each.log)]
+            with self._volumes.guard_unless_full(volume):
+                if needed:
                     await storage.create([each.folder for each in needed])
                 for replica in needed:
                     try:
                         replica.attach(await storage.open(replica.folder, replica.config), 0)
                     except UnusableLogError as error:
                         replica.wait_for_operator(str(error))
+            if self._context.disk_space[volume.path].has_failed_write:
+                for replica in needed:
+                    if not (replica.failure or replica.log):
+                        replica.fail(FULL_DISK)
 
     def remove(self, replica: Replica) -> None:
         async def remove() -> None:

@@ -4,10 +4,12 @@ A `Leader` ends with its epoch, and every request waiting on it ends too, so not
 can outlive the log it was told about. Nothing here awaits.
 """
 
+import errno
 from collections import OrderedDict
 from collections.abc import Callable
 
 from floodmark.events import LimitReached, name_brokers
+from floodmark.host.files import is_disk_full
 from floodmark.log.log import Log
 from floodmark.metadata.model import NO_LEADER, PartitionState
 from floodmark.metadata.moves import has_arrived
@@ -18,6 +20,7 @@ from floodmark.replication.commit_window import CommitWindow
 from floodmark.replication.context import Context
 from floodmark.replication.handover import SETTLE_MS, Handover
 from floodmark.replication.progress import Progress
+from floodmark.replication.space_watch import successors_with_room
 from floodmark.replication.throttle import Throttle
 
 ALL = -1
@@ -54,6 +57,7 @@ class Leader:
             high_watermark=high_watermark,
             now_ms=context.host.clock.monotonic_ms(),
         )
+        self.space = context.disk_space[log.directory.parent]
         self.handover = Handover()
         self._window = CommitWindow()
         self.resigned = False
@@ -173,10 +177,35 @@ class Leader:
             earlier = log.producers.check(header, first_sequence=self._first_sequence(header))
             if earlier is not None:
                 return earlier
-            self._offered.pop((header.producer_id, header.producer_epoch), None)
             if header.producer_id in log.transactions.open and not header.is_transactional:
                 raise ApiError(ErrorCode.INVALID_TXN_STATE, "The producer has an open transaction.")
-        return self.append_own(batch, header)
+        if self.space.is_full or not self._try_to_write(batch, header):
+            self.note_offer(header)
+            raise ApiError(
+                ErrorCode.KAFKA_STORAGE_ERROR,
+                f"The leader's disk is full: {self.space.describe()}. Free some space, lower a "
+                "topic's retention, or delete a topic.",
+            )
+        self._offered.pop((header.producer_id, header.producer_epoch), None)
+        return self._announce_append(header)
+
+    def _try_to_write(self, batch: memoryview, header: BatchHeader) -> bool:
+        """False if the disk had no space for it. The log is then as it was, and stays readable."""
+        self.wake_sleepers()
+        log = self.log
+        stamp(batch, header, log.end_offset, self.epoch)
+        try:
+            try:
+                log.append(batch, header)
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+                self.space.has_failed_write = True
+                log.segments[-1].discard_unnoted()
+                return False
+        except OSError as error:
+            raise self.storage_failed(error) from error
+        return True
 
     def _first_sequence(self, header: BatchHeader) -> int:
         # A producer's state may have expired, so it may go on anywhere. Not so in a log that never
@@ -188,7 +217,7 @@ class Leader:
 
     def note_offer(self, header: BatchHeader) -> None:
         """For a batch that may be refused for now, while those behind it are not."""
-        if header.producer_id not in self.log.producers.by_id:
+        if header.producer_id >= 0 and header.producer_id not in self.log.producers.by_id:
             self._offered.setdefault(
                 (header.producer_id, header.producer_epoch), header.base_sequence
             )
@@ -197,13 +226,14 @@ class Leader:
 
     def append_own(self, batch: memoryview, header: BatchHeader) -> int:
         """For what brokers write themselves, which has no sequence numbers."""
-        self.wake_sleepers()
+        if not self._try_to_write(batch, header):
+            # A coordinator cannot take back what it has decided, so it must load its state again.
+            raise self.storage_failed(OSError(errno.ENOSPC, "No space left on device"))
+        return self._announce_append(header)
+
+    def _announce_append(self, header: BatchHeader) -> int:
         log = self.log
-        stamp(batch, header, log.end_offset, self.epoch)
-        try:
-            log.append(batch, header)
-        except OSError as error:
-            raise self.storage_failed(error) from error
+        self.space.note_append(header.size)
         # A fetch gives a follower the batches of one segment at most.
         fetch_bytes = min(self._context.config.replica_fetch_max_bytes, log.config.segment_bytes)
         self._window.note_append(header.size, log.end_offset, fetch_bytes=fetch_bytes)
@@ -332,6 +362,7 @@ class Leader:
         now_ms = self._now()
         wanted = self.state.wanted_leader != NO_LEADER or self._context.stopping
         wanted = wanted or (self._has_arrived and bool(self.state.removing))
+        wanted = wanted or bool(self._successors_with_room())
         if wanted and not self.resigned and self.handover.try_pause(now_ms):
             self._context.host.clock.call_later(SETTLE_MS, self.check)
         laggards = self.progress.laggards(leader_end=self.log.end_offset, now_ms=now_ms)
@@ -344,7 +375,14 @@ class Leader:
             return [b for b in state.isr if b != state.leader and not brokers[b].stopping]
         if self._has_arrived and state.leader in state.removing:
             return [b for b in state.isr if b in state.destination and not brokers[b].stopping]
-        return [state.wanted_leader] if state.wanted_leader != NO_LEADER else []
+        if state.wanted_leader != NO_LEADER:
+            return [state.wanted_leader]
+        return self._successors_with_room()
+
+    def _successors_with_room(self) -> list[int]:
+        if not self.space.has_stayed_full:
+            return []
+        return successors_with_room(self._context.journal.image, self.key, self.state, self.space)
 
     @property
     def _has_arrived(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from floodmark.config.topic import TopicConfig
+from floodmark.host.files import is_disk_full
 from floodmark.log.directory import CleanStop, Folder
 from floodmark.metadata.image import Touched
 from floodmark.metadata.machines import are_on_one_machine
@@ -21,6 +22,7 @@ from floodmark.replication.missing_records import MissingRecords
 from floodmark.replication.proposer import Proposer
 from floodmark.replication.repair import Repairs
 from floodmark.replication.replica import NOTHING_COMMITTED, Replica
+from floodmark.replication.space_watch import SpaceWatch
 from floodmark.replication.startup import Found
 from floodmark.replication.storage import Storage
 from floodmark.replication.upkeep import Upkeep
@@ -91,6 +93,7 @@ class ReplicaManager:
             self._storage.watermarks.forget(key)
         if self._context.config.scrub_bytes_per_second:
             spawn(self.repairs.scrub(self.replicas))
+        SpaceWatch(self._context).start()
         upkeep = Upkeep(self._context, self._storage, self.replicas)
         spawn(upkeep.enforce_retention())
         if self._context.config.cleaner_enable:
@@ -300,8 +303,13 @@ class ReplicaManager:
         if not self.volumes.are_all_usable or is_any_in_doubt:
             return False
         marker = CleanStop(incarnation, self._final_ends)
-        for directory in self.volumes.directories:
-            await self._context.host.workers.run(partial(directory.write_clean_stop, marker))
+        try:
+            for directory in self.volumes.directories:
+                await self._context.host.workers.run(partial(directory.write_clean_stop, marker))
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            return False  # The next start is then as after a crash, which loses nothing.
         return True
 
 

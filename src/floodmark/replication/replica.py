@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from floodmark import events
 from floodmark.config.topic import TopicConfig
 from floodmark.errors import FloodmarkError
+from floodmark.host.files import is_disk_full
 from floodmark.host.interface import Timer
 from floodmark.log.directory import Folder
 from floodmark.log.epochs import NO_EPOCH
@@ -28,6 +29,7 @@ from floodmark.metadata.ledger import blame
 from floodmark.metadata.model import NO_LEADER, Committed, LogReport, PartitionState
 from floodmark.metadata.records import ElectBestLog, FailReplica, Record, ReportLog, RestoreReplica
 from floodmark.metadata.recovery import choose_leader
+from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.batch import BatchHeader, filler, is_intact, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import split_batches
@@ -39,6 +41,7 @@ from floodmark.replication.throttle import Throttle
 
 REPORTED_EPOCHS = 16
 NOTHING_COMMITTED = Committed(NO_EPOCH - 1, 0, 0)  # Below even what an empty log gives.
+_TRIM_RETRY_MS = 1000
 _FLUSH_NEVER_MS = 1 << 40  # Decades; no timer is set from here on.
 
 
@@ -57,6 +60,7 @@ class Failure(NamedTuple):
 
 
 DAMAGED_LOG = Failure("its log is damaged", intact=False, start_afresh=True)
+FULL_DISK = Failure("its disk is full", intact=True)
 
 
 class Replica:
@@ -83,6 +87,7 @@ class Replica:
         self.flushing: asyncio.Task[object] | None = None
         self._context = context
         self._storage = storage
+        self._space = context.disk_space[folder.path.parent]
         self._me = context.config.broker_id
         self._on_wish = on_wish
         self._on_change = on_change
@@ -292,6 +297,9 @@ class Replica:
     def storage_failed(self, error: OSError) -> None:
         if isinstance(error, DamageError):
             self._on_damage(self, error.base_offset)
+        elif is_disk_full(error):
+            self._space.has_failed_write = True
+            self.fail(FULL_DISK)
         elif self._storage.is_fault_of(self.folder, error):
             self.fail(Failure(f"its files were changed while in use ({error})", intact=False))
         else:
@@ -342,6 +350,8 @@ class Replica:
             failure = self.failure
             if failure is None or self._halted or storage.volume_of(folder).trouble:
                 return
+            if self._space.has_failed_write:
+                return
             with self._replacing_log():
                 if not await storage.exists(folder):
                     await storage.create_again(folder)
@@ -380,6 +390,16 @@ class Replica:
         log = self.log
         return bool(log and log.config.flush_messages == 1 and log.durable_offset < log.end_offset)
 
+    def decline_for_lack_of_space(self) -> bool:
+        """True if fetched records must not be copied now. The replica then leaves the ISR."""
+        leader = self._context.journal.image.brokers[self.state.leader]
+        is_internal = self.name.rpartition("-")[0] in INTERNAL_TOPICS
+        if is_internal or self._space.has_room_to_copy(leader_is_full=leader.has_full_disk):
+            return False
+        if self._me in self.state.isr:
+            self.fail(FULL_DISK)  # Otherwise writes would wait until it had lagged for long enough.
+        return True
+
     def copy(self, log: Log, batches: memoryview, leader_high_watermark: int) -> None:
         for header, batch in split_batches(batches):
             if (
@@ -396,6 +416,7 @@ class Replica:
                     ErrorCode.CORRUPT_MESSAGE, f"its batch at offset {log.end_offset} is damaged"
                 )
             log.append(batch, header)
+            self._space.note_append(header.size)
             self.consider_flush()
         if (committed := min(leader_high_watermark, log.end_offset)) > self._high_watermark:
             self._high_watermark = committed
@@ -499,7 +520,10 @@ class Replica:
             self._trimming = False
             if (log := self.live_log) and log.start_offset > log.origin.start_offset:
                 with self.using_disk():
-                    await self._storage.trim(log)
+                    if not await self._storage.trim(log):
+                        self._space.has_failed_write = self._trimming = True
+                        clock, spawn = self._context.host.clock, self._context.tasks.spawn
+                        clock.call_later(_TRIM_RETRY_MS, lambda: spawn(self._trim()))
         self.consider_flush()
         self._on_change(self)
 

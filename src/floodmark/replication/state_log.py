@@ -138,6 +138,7 @@ class StateLog(ABC):
             is_short = error.code == ErrorCode.NOT_ENOUGH_REPLICAS
             return ErrorCode.COORDINATOR_NOT_AVAILABLE if is_short else ErrorCode.NOT_COORDINATOR
         is_full = len(self._writes) >= MAX_UNSETTLED_WRITES
+        is_full = is_full or not self.leader.space.has_room_to_coordinate()
         return ErrorCode.COORDINATOR_NOT_AVAILABLE if is_full else ErrorCode.NONE
 
     def _append(self, batch: bytearray, on_commit: Callable[[], None], done: Done) -> None:

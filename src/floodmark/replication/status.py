@@ -13,6 +13,8 @@ def why_out_of_sync(
         return ""
     if info.fenced:
         return f"its broker is down: {info.fenced}"
+    if info.has_full_disk:
+        return "its broker has a full disk"
     if info.id in state.failed:
         return "its broker cannot use its log; see that broker's own log"
     if info.stopping:

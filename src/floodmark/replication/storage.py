@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from floodmark import events
 from floodmark.config.topic import TopicConfig
+from floodmark.host.files import is_disk_full
 from floodmark.host.tasks import Wakeup
 from floodmark.log.directory import DataDirectory, Folder
 from floodmark.log.log import Log
@@ -152,16 +153,37 @@ class Storage:
             await self._run(partial(save_origin, log.disk, log.directory, origin))
             log.origin = origin
 
-    async def trim(self, log: Log) -> None:
-        """Make the log's start durable, and remove the segments below it."""
+    async def trim(self, log: Log) -> bool:
+        """Make the log's start durable, and remove the segments below it.
+
+        False if the start could not be saved for lack of space. The segments are gone even so.
+        """
         if log.start_offset == log.end_offset and log.segments[-1].summary.size:
             log.roll()
         origin = origin_at_start(log)
         if origin.first_base != log.origin.first_base:
             # An origin must never name a segment that a power loss can still take back.
             await self._run(partial(log.disk.sync, log.directory))
-        await self.set_origin(log, origin)
+        if not await self._set_origin_if_room(log, origin):
+            # Only the segments can make room for the origin. After a crash in between, the log
+            # starts at its oldest segment, as when an operator has removed the others.
+            await self._remove_below(log, origin)
+            if not await self._set_origin_if_room(log, origin):
+                return False
         log.checkpoint_is_stale = True  # It holds the copy of the origin.
+        await self._remove_below(log, origin)
+        return True
+
+    async def _set_origin_if_room(self, log: Log, origin: Origin) -> bool:
+        try:
+            await self.set_origin(log, origin)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            return False
+        return True
+
+    async def _remove_below(self, log: Log, origin: Origin) -> None:
         if dropped := log.drop_below(origin.first_base):
             await self._run(partial(remove_segments, log.disk, log.directory, dropped))
             name = log.directory.name

@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import partial
 
 from floodmark.events import Compacted, CompactionPutOff
+from floodmark.host.files import is_disk_full
 from floodmark.log.checkpoint import remove_checkpoints
 from floodmark.log.compaction import BYTES_PER_KEY, Cleaning, Work, is_overdue, plan_cleaning
 from floodmark.log.log import Log
@@ -67,7 +68,9 @@ class _Pass:
     async def run(self) -> None:
         try:
             await self._clean()
-        except _Overtaken:
+        except (_Overtaken, OSError) as error:
+            if isinstance(error, OSError) and not is_disk_full(error):
+                raise
             await self._in_worker(partial(self._log.disk.remove, self._draft_path))
 
     async def _clean(self) -> None:
@@ -115,7 +118,7 @@ class _Pass:
 
     async def _replace(self, cleaning: Cleaning, group: list[Segment]) -> None:
         log, disk, path = self._log, self._log.disk, self._draft_path
-        # Running out of space would take every replica on that disk out of use.
+        # A draft that cannot be finished would only take the last space from everything else.
         _, free = await self._storage.volumes.space(self._storage.volume_of(self._replica.folder))
         if 0 <= free < (needed := sum(segment.summary.size for segment in group)):
             self._context.emit(CompactionPutOff(self._replica.name, needed))

@@ -1,6 +1,7 @@
 """The data directories of a broker, each of which can fail alone.
 
-A full one comes back by itself when it has space. After any other error, what it holds cannot be
+A full one stays in use (see `disk_space`), unless work that cannot wait finds no space. Then it
+comes back by itself when there is some. After any other error, what it holds cannot be
 trusted until the broker starts again; if it was the last, the broker stops.
 """
 
@@ -13,12 +14,10 @@ from pathlib import PurePath
 
 from floodmark.errors import FloodmarkError
 from floodmark.events import DirectoryBack, DirectoryFailed
+from floodmark.host.files import is_disk_full
 from floodmark.log.directory import DataDirectory
 from floodmark.protocol.ids import id_text, new_id
 from floodmark.replication.context import Context
-
-SPARE_BYTES = 64 << 20  # Or a tenth of a small disk. With less, it would only fill up again.
-_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(slots=True, eq=False)
@@ -69,6 +68,8 @@ class Volumes:
         host, broker = self._context.host, self._context.config.broker_id
         for volume in self:
             id = id_text(new_id(host.random))
+            # On a disk without a free byte, this gives up the spare file, so that a start works.
+            await self._context.disk_space[volume.path].check()
             with self.guard(volume):
                 claim = partial(DataDirectory, host, volume.path, broker_id=broker, new_id=id)
                 volume.claimed = await self._run(claim)
@@ -83,16 +84,25 @@ class Volumes:
 
     async def write_unless_full(self, volume: Volume, write: Callable[[], None]) -> bool:
         """For files that no record depends on, and that can wait for room. True if it is done."""
-        try:
+        with self.guard_unless_full(volume):
             await self._run(write)
+            return True
+        return False
+
+    @contextmanager
+    def guard_unless_full(self, volume: Volume) -> Iterator[None]:
+        """As `guard`, for work that can wait: a full disk only ends the block."""
+        try:
+            yield
         except OSError as error:
-            if error.errno not in _FULL:
+            if is_disk_full(error):
+                self._context.disk_space[volume.path].has_failed_write = True
+            else:
                 self.fail(volume, error)
-            return False
-        return True
 
     def fail(self, volume: Volume, error: OSError) -> None:
-        is_full = error.errno in _FULL and volume.claimed is not None
+        is_full = is_disk_full(error) and volume.claimed is not None
+        self._context.disk_space[volume.path].has_failed_write |= is_full
         if error.errno in (errno.EMFILE, errno.ENFILE):
             self._context.fail(error)
         elif not (volume.is_dead or (volume.trouble and is_full)):
@@ -118,8 +128,7 @@ class Volumes:
     async def has_recovered(self, volume: Volume) -> bool:
         with self.guard(volume):
             await self._run(volume.directory.try_writing)
-            total, usable = await self.space(volume)
-            if volume.is_only_full and usable >= min(SPARE_BYTES, total // 10):
+            if volume.is_only_full and not self._context.disk_space[volume.path].has_failed_write:
                 volume.trouble, volume.is_only_full = "", False
                 self._context.emit(DirectoryBack(str(volume.path)))
         return not volume.trouble

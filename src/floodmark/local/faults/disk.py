@@ -84,7 +84,9 @@ class WatchedDisk(SystemDisk):
 
     def _store(self, slot: int, position: int, path: PurePath) -> None:
         name = os.fsencode(path.relative_to(self._notes.parent))
-        os.pwrite(self._slots, _SLOT.pack(position, name), slot * _SLOT.size)
+        # These notes serve only a pretended power cut, and must not make a full disk worse.
+        with suppress(OSError):
+            os.pwrite(self._slots, _SLOT.pack(position, name), slot * _SLOT.size)
 
 
 class _Segment(SystemFile):
