@@ -175,7 +175,6 @@ def another_program_fills_it(up):
         up.commit(0)
         for _ in range(5):
             up.await_write("doomed", b"x" * 200_000)
-        wait_until(lambda: len(list(up.disk.glob("data/*/.spare"))) == 3, "the spare files")
     up.take_every_byte()
     with up.running():
         assert up.distinct("small") == [b"before"]

@@ -83,12 +83,21 @@ class DiskSpace:
     def measure_now(self) -> None:
         self._note(*self._measure())
 
-    async def check(self) -> None:
-        """Call now and then: other programs use the disk too, and free it."""
+    async def release_spare_if_needed(self) -> None:
         run = self._host.workers.run
         self._note(*await run(self._measure))
-        if self._spare_bytes and await run(self._adjust_spare):
+        is_needed = self._free_bytes < self._spare_bytes or self.has_failed_write
+        if is_needed and self._spare_bytes:
+            await run(self._remove_spare)
             self._note(*await run(self._measure))
+
+    async def check(self) -> None:
+        """Call now and then, once the directory is claimed: other programs use the disk too."""
+        run = self._host.workers.run
+        await self.release_spare_if_needed()
+        has_room = not self.is_full and self._free_bytes > self.needed_bytes + self._spare_bytes
+        if has_room and self._spare_bytes:
+            await run(self._keep_spare)
         if self.has_failed_write and await run(self._probe):
             self.has_failed_write = False
         self._checks_while_full = self._checks_while_full + 1 if self.is_full else 0
@@ -108,18 +117,18 @@ class DiskSpace:
             limit = self.needed_bytes if self._is_below_reserve else self._reserve_bytes
             self._free_bytes, self._is_below_reserve = free_bytes, free_bytes < limit
 
-    def _adjust_spare(self) -> bool:
-        """Blocking. True if that has freed space."""
+    def _keep_spare(self) -> None:
+        """Blocking."""
         disk, path = self._host.disk, self.path / _SPARE_FILE
         with suppress(OSError):
             if not disk.exists(path):
-                if self._free_bytes > 2 * self._reserve_bytes and not self.has_failed_write:
-                    # Zeros would hold no space on a file system that compresses.
-                    write_file(disk, path, self._host.secret(self._spare_bytes))
-            elif self._free_bytes < self._spare_bytes or self.has_failed_write:
-                disk.remove(path)
-                return True
-        return False
+                # Zeros would hold no space on a file system that compresses.
+                write_file(disk, path, self._host.secret(self._spare_bytes))
+
+    def _remove_spare(self) -> None:
+        """Blocking."""
+        with suppress(OSError):
+            self._host.disk.remove(self.path / _SPARE_FILE)
 
     def _probe(self) -> bool:
         """Blocking. True if there is space to write to."""

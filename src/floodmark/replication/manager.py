@@ -93,7 +93,7 @@ class ReplicaManager:
             self._storage.watermarks.forget(key)
         if self._context.config.scrub_bytes_per_second:
             spawn(self.repairs.scrub(self.replicas))
-        SpaceWatch(self._context).start()
+        SpaceWatch(self._context).start(each.path for each in self.volumes.directories)
         upkeep = Upkeep(self._context, self._storage, self.replicas)
         spawn(upkeep.enforce_retention())
         if self._context.config.cleaner_enable:

@@ -4,7 +4,9 @@ A leader on a full disk hands over only to a broker that has room. Without that 
 whose disks fill together would pass every partition around for ever.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import PurePath
 
 from floodmark.events import DiskFull, DiskHasRoom
 from floodmark.host.tasks import Wakeup
@@ -26,15 +28,16 @@ class SpaceWatch:
         self._context = context
         self._news = Wakeup(context.host.clock)
 
-    def start(self) -> None:
+    def start(self, claimed: Iterable[PurePath]) -> None:
         # A store or a disk that hangs must not hold up the checks of the others.
         self._context.tasks.spawn(self._publish())
-        for space in self._context.disk_space.values():
-            self._context.tasks.spawn(self._watch(space))
+        for path in claimed:
+            self._context.tasks.spawn(self._watch(self._context.disk_space[path]))
 
     async def _watch(self, space: DiskSpace) -> None:
         was_full = False
         while True:
+            await space.check()
             if space.is_full != was_full:
                 was_full, path = space.is_full, str(space.path)
                 event = DiskFull(path, space.describe()) if was_full else DiskHasRoom(path)
@@ -42,7 +45,6 @@ class SpaceWatch:
             if self._decide(self._context.journal.image):
                 self._news.ring()
             await self._context.host.clock.sleep(CHECK_INTERVAL_MS)
-            await space.check()
 
     async def _publish(self) -> None:
         while True:

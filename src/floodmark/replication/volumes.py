@@ -69,7 +69,7 @@ class Volumes:
         for volume in self:
             id = id_text(new_id(host.random))
             # On a disk without a free byte, this gives up the spare file, so that a start works.
-            await self._context.disk_space[volume.path].check()
+            await self._context.disk_space[volume.path].release_spare_if_needed()
             with self.guard(volume):
                 claim = partial(DataDirectory, host, volume.path, broker_id=broker, new_id=id)
                 volume.claimed = await self._run(claim)
