@@ -206,6 +206,8 @@ class Checker:
         first = next(
             (b for each in islice(split_batches(data), 1) for b in truth.originals(*each)), None
         )
+        # An empty log that starts afresh from such a leader is told that first batch's epoch.
+        first = first or truth.batch_at(log.epochs.epoch_at(base - 1), base)
         before = first.previous if first else None
         epoch = before.header.leader_epoch if before else log.epochs.epoch_at(base - 1)
         copy.batches = truth.history_through(epoch, base)

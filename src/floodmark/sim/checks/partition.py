@@ -72,6 +72,10 @@ class PartitionTruth:
             batch = batch.previous
         return history[::-1]
 
+    def batch_at(self, epoch: int, base_offset: int) -> Batch | None:
+        of_epoch = (each for each in self._batches.values() if each.header.leader_epoch == epoch)
+        return next((each for each in of_epoch if each.header.base_offset == base_offset), None)
+
     def originals(self, header: BatchHeader, content: Bytes) -> list[Batch]:
         """The batches, as first appended, that this one is or is what compaction left of."""
         last = self._batches.get((header.leader_epoch, header.next_offset))
