@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from compat.test_clients import HERE, build
+from compat.clients import HERE, build
 from tests.support.apache_kafka import java
 from tests.support.commands import succeed
 from tests.support.exactly_once import GROUP, SETTINGS, Application, check_relay, coordinator

@@ -1,4 +1,4 @@
-// Produces or consumes with franz-go or sarama:
+// Produces or consumes with franz-go, sarama or kafka-go:
 //
 //	client LIBRARY produce SERVERS TOPIC        one record for each line of standard input
 //	client LIBRARY consume SERVERS TOPIC GROUP COUNT   prints COUNT records, and commits them
@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	kafkago "github.com/segmentio/kafka-go"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -46,7 +47,8 @@ func franzProduce(servers []string, topic string) {
 
 func franzConsume(servers []string, topic, group string, count int) {
 	client := must(kgo.NewClient(kgo.SeedBrokers(servers...), kgo.ConsumeTopics(topic),
-		kgo.ConsumerGroup(group), kgo.DisableAutoCommit()))
+		kgo.ConsumerGroup(group), kgo.DisableAutoCommit(),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted())))
 	defer client.Close()
 	for count > 0 {
 		records := client.PollRecords(context.Background(), count).Records()
@@ -89,6 +91,7 @@ func saramaConfig() *sarama.Config {
 	config.Producer.Return.Successes = true
 	config.Producer.RequiredAcks = sarama.WaitForAll
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	config.Consumer.IsolationLevel = sarama.ReadCommitted
 	return config
 }
 
@@ -127,11 +130,43 @@ func saramaConsume(servers []string, topic, group string, count int) {
 	}
 }
 
+func kafkaGoProduce(servers []string, topic string) {
+	writer := kafkago.Writer{Addr: kafkago.TCP(servers...), Topic: topic,
+		RequiredAcks: kafkago.RequireAll, BatchTimeout: time.Millisecond}
+	defer writer.Close()
+	eachLine(func(line string) {
+		check(writer.WriteMessages(context.Background(), kafkago.Message{Value: []byte(line)}))
+	})
+}
+
+// kafka-go passes a transaction's markers on as if they were records, from Kafka too.
+func isMarker(message kafkago.Message) bool {
+	return len(message.Key) == 4 && string(message.Key[:3]) == "\x00\x00\x00"
+}
+
+func kafkaGoConsume(servers []string, topic, group string, count int) {
+	ctx := context.Background()
+	consumer := kafkago.NewReader(kafkago.ReaderConfig{Brokers: servers, Topic: topic,
+		GroupID: group, MaxWait: 500 * time.Millisecond, JoinGroupBackoff: time.Second,
+		IsolationLevel: kafkago.ReadCommitted})
+	defer consumer.Close()
+	var message kafkago.Message
+	for count > 0 {
+		if message = must(consumer.FetchMessage(ctx)); !isMarker(message) {
+			fmt.Println(string(message.Value))
+			count--
+		}
+	}
+	check(consumer.CommitMessages(ctx, message))
+}
+
 func main() {
 	library, servers, topic := os.Args[1], strings.Split(os.Args[3], ","), os.Args[4]
 	produce, consume := franzProduce, franzConsume
 	if library == "sarama" {
 		produce, consume = saramaProduce, saramaConsume
+	} else if library == "kafka-go" {
+		produce, consume = kafkaGoProduce, kafkaGoConsume
 	}
 	if os.Args[2] == "relay" {
 		franzRelay(servers, os.Args[4])

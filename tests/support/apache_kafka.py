@@ -65,7 +65,7 @@ def run(command, stdin=""):
 class KafkaCluster(Observer, Inspection):
     """Brokers numbered from 1, on loopback.
 
-    The first few are also the controllers, unless `separate_controller` adds a process for that,
+    The first few are also the `controllers`, unless `separate_controller` adds a process for that,
     so that every broker can be killed.
     """
 
@@ -76,6 +76,7 @@ class KafkaCluster(Observer, Inspection):
         brokers=3,
         settings=None,
         jvm=QUICK_JVM,
+        controllers=3,
         separate_controller=False,
         own_settings=None,
         credentials=NO_CREDENTIALS,
@@ -85,7 +86,7 @@ class KafkaCluster(Observer, Inspection):
         self.ports = dict(zip(self.brokers, free_ports(brokers), strict=True))
         self.bootstrap_servers = ",".join(f"127.0.0.1:{port}" for port in self.ports.values())
         self.processes = {}
-        voters = [0] if separate_controller else self.brokers[:3]
+        voters = [0] if separate_controller else self.brokers[:controllers]
         self._voters = dict(zip(voters, free_ports(len(voters)), strict=True))
         self._nodes = sorted({*voters, *self.brokers})
         self._settings = settings or {}

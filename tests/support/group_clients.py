@@ -1,4 +1,7 @@
-"""Each real client reads so many records of a one-partition topic in a group, and commits them."""
+"""Each real client reads so many records of a one-partition topic in a group, and commits them.
+
+All read with `read_committed`, which is librdkafka's default.
+"""
 
 import asyncio
 import subprocess
@@ -28,6 +31,7 @@ def with_kafka_python(servers, topic, group, count):
         auto_offset_reset="earliest",
         consumer_timeout_ms=60_000,
         max_poll_records=1,
+        isolation_level="read_committed",
     )
     read = [next(consumer).value for _ in range(count)]
     consumer.commit()
@@ -38,7 +42,7 @@ def with_kafka_python(servers, topic, group, count):
 def with_aiokafka(servers, topic, group, count):
     async def consume():
         async with aiokafka.AIOKafkaConsumer(
-            topic, bootstrap_servers=servers, group_id=group, auto_offset_reset="earliest"
+            topic, bootstrap_servers=servers, group_id=group, auto_offset_reset="earliest", isolation_level="read_committed"
         ) as consumer:
             read = [(await consumer.getone()).value for _ in range(count)]
             await consumer.commit()
@@ -56,6 +60,7 @@ def with_kcat(servers, topic, group, count):
 
 def with_java(servers, topic, group, count):
     where = ["--bootstrap-server", servers, "--topic", topic, "--group", group]
+    where += ["--isolation-level", "read_committed"]
     printed = apache_kafka.tool(
         "consumer.ConsoleConsumer", *where, "--from-beginning", "--max-messages", count
     )
