@@ -45,6 +45,9 @@ def check_acl(acl: Acl) -> None:
     is_vague = (
         Kind.ANY in (acl.kind, acl.operation, acl.permission) or acl.pattern < Pattern.LITERAL
     )
+    # A host name never matches. Kafka stores it, so ACLs that are copied from there may have one.
+    # That is harmless in a grant, but a denial would let in those whom it was meant to keep out.
+    is_idle_grant = acl.permission == Permission.ALLOW and ":" not in acl.host
     for is_wrong, complaint in (
         (is_vague, "Only a filter can say ANY or MATCH"),
         (not acl.name, "Name the resource, or write *"),
@@ -54,7 +57,10 @@ def check_acl(acl: Acl) -> None:
             max(map(len, (acl.name, acl.principal, acl.host))) > MAX_NAME_LENGTH,
             f"A name may have up to {MAX_NAME_LENGTH} characters",
         ),
-        (not _is_host(acl.host), "Write the host as an IP address, or *: a name would never match"),
+        (
+            not (_is_host(acl.host) or is_idle_grant),
+            "Write the host as an IP address, or *: a name would never match",
+        ),
     ):
         if is_wrong:
             raise ApiError(ErrorCode.INVALID_REQUEST, f"{complaint}.")
