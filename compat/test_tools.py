@@ -59,7 +59,9 @@ def test_console_and_groups(tool, topic, name):
     ]
     assert "Empty" in groups("--describe", "--group", name, "--state")
     groups("--reset-offsets", "--group", name, "--topic", topic, "--to-earliest", "--execute")
-    assert tool("consumer.ConsoleConsumer", *reading) == "a\nb\n"
+    # The records of this protocol have layouts of their own, which the formatter must pass over.
+    newer = ("--command-property", "group.protocol=consumer")
+    assert tool("consumer.ConsoleConsumer", *reading, *newer) == "a\nb\n"
     formatter = ("--formatter", "org.apache.kafka.tools.consumer.OffsetsMessageFormatter")
     internal = ("--topic", "__consumer_offsets", "--from-beginning", "--timeout-ms", 8000)
     assert f'"group":"{name}"' in tool("consumer.ConsoleConsumer", *internal, *formatter)

@@ -222,6 +222,38 @@ def a_fetch_session(t):
 
 
 @case
+def a_fetch_session_on_another_connection(t):
+    topic = t.topic()
+    (request := make.fetch(topic, 0)).session_epoch = 0
+    id = t.ask(api.FETCH, request, since=7).session_id
+    t.ask(api.FETCH, api.FetchRequest(session_id=id, session_epoch=1), since=7, wire=t.connect())
+
+
+@case
+def growing_the_offsets_topic(t):
+    t.group()
+    shapes = api.CreatePartitionsRequest
+    wanted = [shapes.CreatePartitionsTopic("__consumer_offsets", 9, None)]
+    t.ask(api.CREATE_PARTITIONS, shapes(wanted, 9000, validate_only=True))
+
+
+@case
+def changing_a_broker_setting(t):
+    shapes = api.IncrementalAlterConfigsRequest
+    for broker in ("", "1"):
+        for name, value in (
+            ("log.retention.ms", "5000"),
+            ("leader.replication.throttled.rate", "5000"),
+            ("max.connections", "5000"),
+            ("auto.create.topics.enable", "false"),
+        ):
+            wanted = [
+                shapes.AlterConfigsResource(4, broker, [shapes.AlterableConfig(name, 0, value)])
+            ]
+            t.ask(api.INCREMENTAL_ALTER_CONFIGS, shapes(wanted, validate_only=True))
+
+
+@case
 def topic_settings_at_work(t):
     for number, config in enumerate(
         (

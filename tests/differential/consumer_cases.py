@@ -1,7 +1,7 @@
 """Groups in which the broker assigns."""
 
 from floodmark.protocol import generated as api
-from tests.differential.cases import case, show
+from tests.differential.cases import case, show, start_joining
 from tests.support import requests as make
 
 BEAT = api.CONSUMER_GROUP_HEARTBEAT
@@ -73,3 +73,10 @@ def refused_consumers(t):
     ):
         t.ask(BEAT, request)
     t.ask(BEAT, make.beat(group, "a", 0, subscribed_topic_regex="("), since=1)
+
+
+@case
+def a_consumer_joins_a_classic_group_that_is_rebalancing(t):
+    (name, _), group = t.topic(), t.group()
+    start_joining(t, group, protocols=["range"], topics=[name])()
+    t.ask(BEAT, make.beat(group, "b", 0, topics=[name]))

@@ -15,7 +15,7 @@ from tests.support.programs import wait_until
 BLURRED = {
     *("cluster_id", "port", "producer_id", "session_id", "log_append_time_ms"),
     *("log_dir", "total_bytes", "usable_bytes"),
-    *("transaction_start_time_ms", "last_timestamp"),
+    *("transaction_start_time_ms", "last_timestamp", "controller_id"),
 }
 IGNORED = {"error_message", "batch_index_error_message", "documentation", "throttle_time_ms"}
 _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -34,6 +34,9 @@ class Recorder(ExitStack):
     def connect(self):
         return self.enter_context(self.cluster.wire())
 
+    def talk_to(self, broker):
+        self._wire = self.enter_context(self.cluster.wire(broker))
+
     def version(self, kind, since=0):
         return max(self._pick_version(kind), since)
 
@@ -44,16 +47,19 @@ class Recorder(ExitStack):
 
         def record():
             keep(reply := receive())
-            self.replies.append((kind, version, request, dict(self._flatten("", reply))))
+            self.note(kind, version, request, reply)
             return reply
 
         return record
 
+    def note(self, kind, version, request, reply):
+        self.replies.append((kind, version, request, dict(self._flatten("", reply))))
+
     def ask(self, kind, request, **options):
         return self.send(kind, request, **options)()
 
-    def quietly(self, kind, request):
-        return self._wire.ask(kind, request)
+    def quietly(self, kind, request, version=None):
+        return self._wire.ask(kind, request, version)
 
     def topic(self, suffix="", partitions=1, **config):
         """Creates one, and waits until it serves. Returns its name and id."""
@@ -68,6 +74,9 @@ class Recorder(ExitStack):
         self.cluster.wait_for_isr(name)
         for index in range(len(self.cluster.partitions(name))):
             wait_until(lambda i=index: self._wire.fetch(name, 0, partition=i).error_code == 0, name)
+        return self.topic_id(name)
+
+    def topic_id(self, name):
         wanted = [api.MetadataRequest.MetadataRequestTopic(name=name)]
         return self.quietly(api.METADATA, api.MetadataRequest(wanted)).topics[0].topic_id
 
@@ -116,6 +125,7 @@ class Recorder(ExitStack):
         names += ("transactional_id", "first_offset", "topic_name", "user", "mechanism")
         names += ("pattern_type", "principal", "operation")
         names += ("partition_index", "partition", "partition_id", "index", "source")
+        names += ("node_id", "broker_id", "batch_index")
         return "/".join(self._alias(str(getattr(item, n))) for n in names if hasattr(item, n))
 
     def _alias(self, text):

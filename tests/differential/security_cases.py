@@ -2,7 +2,7 @@
 
 from floodmark.broker.call import HANDLERS
 from floodmark.protocol import generated as api
-from floodmark.protocol.acls import OPERATIONS_ON, Acl, Filter, Kind, Operation, Pattern
+from floodmark.protocol.acls import OPERATIONS_ON, Acl, Filter, Kind, Operation, Pattern, Permission
 from floodmark.protocol.extensions import FIRST_KEY
 from tests.differential.cases import case
 from tests.differential.recorder import Recorder
@@ -68,6 +68,22 @@ def acls(t):
             api.DeleteAclsRequest([api.DeleteAclsRequest.DeleteAclsFilter(*wanted)]),
         )
     await_count(0)
+
+
+@case
+def acls_with_a_host_name(t):
+    acl = Acl(Kind.TOPIC, t.prefix, Pattern.LITERAL, "User:a", "localhost", Operation.READ, 3)
+
+    def stored():
+        return t.quietly(api.DESCRIBE_ACLS, api.DescribeAclsRequest(*Filter())).resources
+
+    for permission in (Permission.ALLOW, Permission.DENY):
+        creation = api.CreateAclsRequest.AclCreation(*acl._replace(permission=permission))
+        if not t.ask(api.CREATE_ACLS, api.CreateAclsRequest([creation])).results[0].error_code:
+            wait_until(stored, "the ACL")
+        everything = api.DeleteAclsRequest.DeleteAclsFilter(*Filter())
+        t.quietly(api.DELETE_ACLS, api.DeleteAclsRequest([everything]))
+        wait_until(lambda: not stored(), "the ACL to go")
 
 
 def differences_in_rights(ours, theirs):

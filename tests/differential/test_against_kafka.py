@@ -2,16 +2,17 @@
 
 import os
 import random
+from functools import partial
 
 import pytest
 
 import floodmark.broker.api  # noqa: F401
 from floodmark.broker.call import HANDLERS
 from floodmark.protocol.extensions import FIRST_KEY
-from tests.differential import consumer_cases, transaction_cases  # noqa: F401
+from tests.differential import batch_cases, consumer_cases, transaction_cases  # noqa: F401
 from tests.differential.cases import CASES, generated
-from tests.differential.known import KNOWN
-from tests.differential.recorder import Recorder
+from tests.differential.comparison import Comparison, any_version, highest, lowest
+from tests.differential.known import KNOWN_ON_ONE, KNOWN_ON_THREE
 from tests.differential.security_cases import differences_in_rights
 from tests.support.apache_kafka import KafkaCluster
 from tests.support.cluster import Cluster
@@ -33,60 +34,31 @@ AT_ONCE = {
 WALKS = int(os.environ.get("DIFFERENTIAL_WALKS", 6))
 
 
-def differences(clusters, name, play, make_picker):
-    recorded = []
-    for cluster in clusters:
-        with Recorder(cluster, name, make_picker()) as recorder:
-            play(recorder)
-        recorded.append(recorder.replies)
-    for (kind, version, request, ours), (*_, theirs) in zip(*recorded, strict=True):
-        yield kind, version, None
-        for path in sorted(ours.keys() & theirs.keys()):
-            if ours[path] != theirs[path]:
-                yield kind, version, (f"{kind.name}{path}", ours[path], theirs[path], request)
-
-
-def plays():
-    for case in CASES:
-        yield f"{case.__name__}-lowest", case, lambda: lambda kind: kind.min_version
-        yield f"{case.__name__}-highest", case, lambda: lambda kind: kind.max_version
-    for seed in range(WALKS):
-
-        def any_version(seed=seed):
-            chance = random.Random(seed)
-            return lambda kind: chance.randint(kind.min_version, kind.max_version)
-
-        yield f"walk-{seed}", lambda t, seed=seed: generated(t, random.Random(seed)), any_version
-
-
 @pytest.mark.timeout(900)
 def test_every_difference_is_documented(tmp_path):
-    covered, used, unknown = set(), set(), []
     with (
         Cluster(brokers=1, config=SETTINGS) as ours,
         KafkaCluster(tmp_path / "kafka", brokers=1, settings=SETTINGS | AT_ONCE) as theirs,
     ):
-        for name, play, make_picker in plays():
-            for kind, version, found in differences([ours, theirs], name, play, make_picker):
-                covered.add((kind.key, version))
-                if found:
-                    reasons = [title for title, explains in KNOWN.items() if explains(*found)]
-                    used.update(reasons)
-                    if not reasons:
-                        path, mine, kafkas, request = found
-                        unknown.append(
-                            f"{name} v{version} {path}: {mine!r}, Kafka {kafkas!r} <- {request}"
-                        )
-        unknown += differences_in_rights(ours, theirs)
-    assert not unknown, "\n".join(line[:420] for line in unknown)
-    assert used == set(KNOWN)
+        comparison = Comparison(ours, theirs, KNOWN_ON_ONE)
+        for case in CASES:
+            for picker in (lowest, highest):
+                comparison.play(f"{case.__name__}-{picker.__name__}", case, picker)
+        for seed in range(WALKS):
+            comparison.play(
+                f"walk-{seed}",
+                lambda t, seed=seed: generated(t, random.Random(seed)),
+                partial(any_version, seed),
+            )
+        comparison.unknown += differences_in_rights(ours, theirs)
+    comparison.check()
     for key, (kind, *_) in HANDLERS.items():
-        lowest = 3 if kind.name == "Produce" else kind.min_version
-        assert key >= FIRST_KEY or {(key, lowest), (key, kind.max_version)} <= covered
+        first = 3 if kind.name == "Produce" else kind.min_version
+        assert key >= FIRST_KEY or {(key, first), (key, kind.max_version)} <= comparison.covered
 
 
 def test_the_page_lists_every_api_and_every_known_difference():
     page = (CHECKOUT / "docs/compatibility.md").read_text()
     for key, (kind, *_) in HANDLERS.items():
         assert key >= FIRST_KEY or f"{kind.name} {kind.min_version}-{kind.max_version}" in page
-    assert [title for title in KNOWN if f"| {title} |" not in page] == []
+    assert [title for title in KNOWN_ON_ONE | KNOWN_ON_THREE if f"| {title} |" not in page] == []

@@ -42,7 +42,11 @@ def with_kafka_python(servers, topic, group, count):
 def with_aiokafka(servers, topic, group, count):
     async def consume():
         async with aiokafka.AIOKafkaConsumer(
-            topic, bootstrap_servers=servers, group_id=group, auto_offset_reset="earliest", isolation_level="read_committed"
+            topic,
+            bootstrap_servers=servers,
+            group_id=group,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
         ) as consumer:
             read = [(await consumer.getone()).value for _ in range(count)]
             await consumer.commit()
