@@ -13,6 +13,9 @@ from floodmark.sim.checks.verdicts import Excuse
 def check_epochs(truth: PartitionTruth, broker: int, log: Log) -> None:
     copy = truth.copies[broker]
     last_epoch = copy.batches[-1].header.leader_epoch if copy.batches else -1
+    if not copy.stored and truth.batch_at(log.epochs.last_epoch, log.end_offset):
+        # A leader that has lost its oldest segments and its origin names its first batch's epoch.
+        last_epoch = log.epochs.last_epoch
     truth.checking(Guarantee.DERIVED_STATE)
     if log.epochs.last_epoch != last_epoch or any(
         log.epochs.epoch_at(offset) != header.leader_epoch
