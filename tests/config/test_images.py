@@ -94,3 +94,10 @@ def test_an_unset_default_factor_follows_a_lower_one_for_offsets(offsets, given,
     text = f"KAFKA_ZOOKEEPER_CONNECT=localhost KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR={offsets} "
     config = load(text + (given and f"KAFKA_DEFAULT_REPLICATION_FACTOR={given}"))
     assert config.default_replication_factor == factor
+
+
+@pytest.mark.parametrize("key", ["DEFAULT", "OFFSETS_TOPIC"])
+def test_a_given_factor_is_not_lowered_to_fit_the_cluster(key):
+    text = "KAFKA_CFG_ZOOKEEPER_CONNECT=localhost"
+    assert load(text).default_factor_fits_cluster
+    assert not load(f"{text} KAFKA_CFG_{key}_REPLICATION_FACTOR=3").default_factor_fits_cluster

@@ -3,6 +3,8 @@
 import os
 from contextlib import contextmanager
 
+from confluent_kafka.admin import AdminClient
+
 from tests.support import commands
 from tests.support.programs import free_ports
 from tests.support.secured import PLAIN_MODULE, PROVIDERS, WITH_ACLS, jaas, write_settings
@@ -101,3 +103,24 @@ def test_the_log_says_why_topics_are_not_created(tmp_path):
             commands.fail("produce", topic, "-b", f"127.0.0.1:{port}")
     (line,) = [line for line in running.output.splitlines() if "factor of 3 cannot be met" in line]
     assert "default.replication.factor" in line
+
+
+def test_brokers_from_variables_without_a_factor_use_the_brokers_there_are(tmp_path, zookeeper):
+    ports, store = free_ports(2), zookeeper.fresh_path()
+    where = ("-b", f"127.0.0.1:{ports[0]}")
+
+    def start(number, variable):
+        (folder := tmp_path / str(number)).mkdir()
+        settings = {"broker.id": number, "listeners": f"PLAINTEXT://127.0.0.1:{ports[number]}"}
+        return broker(folder, settings, {variable: store})
+
+    with start(0, "KAFKA_ZOOKEEPER_CONNECT"):
+        commands.succeed("produce", "first", *where, stdin=b"hello\n")
+        commands.succeed("topic", "create", "second", *where)
+        with start(1, "KAFKA_CFG_ZOOKEEPER_CONNECT"):
+            commands.succeed("cluster", "wait", "--brokers", 2, *where)
+            commands.succeed("produce", "third", *where, stdin=b"hello\n")
+            admin = AdminClient({"bootstrap.servers": where[1]})
+            topics = admin.list_topics(timeout=30).topics
+    factors = {name: len(topic.partitions[0].replicas) for name, topic in topics.items()}
+    assert factors == {"first": 1, "second": 1, "third": 2}

@@ -94,6 +94,7 @@ class BrokerConfig:
     given: dict[str, str] = field(repr=False)  # By main broker key, in canonical form.
     in_force: dict[str, str] = field(repr=False)  # The same, with defaults filled in.
     warnings: tuple[str, ...]
+    default_factor_fits_cluster: bool = False  # It is lowered while there are too few brokers.
 
     @property
     def standalone(self) -> bool:

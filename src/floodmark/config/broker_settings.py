@@ -201,7 +201,9 @@ _DEFINITIONS = (
         Whole(1, 32767),
         "3",
         "Replicas of each partition of a new topic, unless it says. The default is 1 on a "
-        "standalone broker, and never above a given offsets.topic.replication.factor.",
+        "standalone broker, and never above a given offsets.topic.replication.factor. With "
+        "neither given, and ZooKeeper named by a variable, it is never above the number of brokers "
+        "that have joined.",
     ),
     Setting(
         "auto.create.topics.enable",

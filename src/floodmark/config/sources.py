@@ -15,6 +15,7 @@ from floodmark.config.providers import ConfigProviders
 from floodmark.config.setting import SettingError
 
 ENVIRONMENT = "the KAFKA_* environment variables"
+_FACTOR_KEYS = {"default.replication.factor", "offsets.topic.replication.factor"}
 
 
 def load_broker_config(
@@ -32,7 +33,10 @@ def load_broker_config(
     if listeners := environ.get("FLOODMARK_DEFAULT_LISTENERS"):
         values.setdefault("listeners", listeners)
     config = BrokerConfig.parse(values, environ)
-    return replace(config, warnings=environment.warnings + config.warnings)
+    # Kafka's default factor is 1, so the variables for a single container often name no factor.
+    fits = "zookeeper.connect" in environment.values and not _FACTOR_KEYS & config.given.keys()
+    warnings = environment.warnings + config.warnings
+    return replace(config, warnings=warnings, default_factor_fits_cluster=fits)
 
 
 def layer(origin: str, values: Mapping[str, str]) -> dict[str, str]:

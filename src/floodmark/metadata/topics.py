@@ -82,11 +82,18 @@ def create_topic(
     return CreateTopic(topic_id, name, config, _assign(image, partitions, factor, assignments))
 
 
+def default_factor(image: Image, config: BrokerConfig) -> int:
+    if not config.default_factor_fits_cluster:
+        return config.default_replication_factor
+    # A broker that is down still counts, so that an outage never weakens a new topic.
+    return min(config.default_replication_factor, max(len(image.brokers) - len(image.drained), 1))
+
+
 def create_by_default(
     image: Image, topic_id: bytes, name: str, config: BrokerConfig
 ) -> CreateTopic:
     """A topic that is created because someone first needs it."""
-    partitions, factor, settings = config.num_partitions, config.default_replication_factor, {}
+    partitions, factor, settings = config.num_partitions, default_factor(image, config), {}
     if name in INTERNAL_TOPICS:
         own = config.offsets_topic if name == OFFSETS_TOPIC else config.transactions_topic
         # Brokers that the default factor expects may be yet to register. Drained ones do not count.

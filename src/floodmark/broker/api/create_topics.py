@@ -8,7 +8,7 @@ from floodmark.broker.settings import topic_settings
 from floodmark.metadata.configs import Edit, new_topic_config
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import CreateTopic
-from floodmark.metadata.topics import create_topic
+from floodmark.metadata.topics import create_topic, default_factor
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CREATE_TOPICS, CreateTopicsRequest, CreateTopicsResponse
@@ -57,7 +57,7 @@ async def _create(broker: Services, wanted: Wanted, deadline_ms: int, *, dry_run
             new_id(broker.context.host.random),
             wanted.name,
             partitions=broker.config.num_partitions if partitions == _DEFAULT else partitions,
-            factor=broker.config.default_replication_factor if factor == _DEFAULT else factor,
+            factor=default_factor(image, broker.config) if factor == _DEFAULT else factor,
             assignments=assignments,
             config=config,
         )
