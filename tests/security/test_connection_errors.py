@@ -23,7 +23,7 @@ PROTOCOLS = {
 COMMANDS = (
     *("produce t", "consume t", "consume t --group g", "verify", "topic list", "topic describe t"),
     *("group list", "cluster describe", "cluster wait", "user list", "acl list", "audit"),
-    *("explain t", "losses list"),
+    *("explain t", "losses list", "ui --ui-port 0"),
 )
 
 
@@ -132,3 +132,34 @@ def test_keys_for_other_programs_are_skipped(site):
     assert "Invalid value" in commands.fail(
         "produce", "t", *site.options("OPEN", {"linger.ms": "x"})
     )
+
+
+@pytest.mark.parametrize(
+    ("keys", "line_end"),
+    [
+        ("ssl.truststore.certificates ssl.keystore.key ssl.keystore.certificate.chain", " \\\n  "),
+        ("ssl.ca.pem ssl.key.pem ssl.certificate.pem", "\\n"),
+    ],
+)
+def test_a_client_file_may_hold_the_pem_text(site, keys, line_end):
+    key, begin, rest = site.authority.issue("alice").read_text().partition("-----BEGIN CERT")
+    texts = (site.authority.file.read_text(), key, begin + rest)
+    settings = {"security.protocol": "SSL"} | {
+        name: text.strip().replace("\n", line_end)
+        for name, text in zip(keys.split(), texts, strict=True)
+    }
+    done = commands.run("consume", "t", "-n", 1, *site.options("MUTUAL", settings))
+    assert (done.stdout, done.stderr) == (b"first\n", b"")
+
+
+def test_pem_text_is_trusted_alone_and_must_be_whole(site, tmp_path):
+    other = Authority(tmp_path).file.read_text().replace("\n", " ")
+    for text, words in ((other, "authority in ssl.truststore"), (other[:99], "is not PEM")):
+        options = site.options("TLS", {"security.protocol": "SSL", "ssl.ca.pem": text})
+        assert words in commands.fail("topic", "list", *options)
+
+
+def test_librdkafkas_switch_for_verification_is_followed(site):
+    settings = {"security.protocol": "SSL", "enable.ssl.certificate.verification": "false"}
+    done = commands.run("consume", "t", "-n", 1, *site.options("TLS", settings))
+    assert (done.stdout, done.stderr) == (b"first\n", b"")

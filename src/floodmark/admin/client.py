@@ -25,6 +25,10 @@ CONNECT_TIMEOUT_MS = 3000
 _REPLY_MARGIN_MS = 2000  # Lets a broker say that it ran out of time before we do.
 
 _PLAIN_CAUSES = (ConnectionRefusedError, CertificateError, LoginError)
+_CURES = {
+    "is not trusted": "Name its authority in ssl.truststore.location, in",
+    "wants a certificate": "Name one in ssl.keystore.location, in",
+}
 
 T = TypeVar("T")
 
@@ -169,8 +173,9 @@ class Admin:
             if mismatch := await find_tls_mismatch(connect, self.target.credentials):
                 raise FloodmarkError(f"Cannot connect to {address}: {mismatch}.") from None
         if isinstance(error, (LoginError, TlsError)):
+            cure = next((cure for words, cure in _CURES.items() if words in str(error)), "Correct")
             raise FloodmarkError(
-                f"Cannot log in at {address}: {error}. Correct --command-config."
+                f"Cannot log in at {address}: {error}. {cure} --command-config."
             ) from None
 
     def prefer(self, address: Address) -> None:

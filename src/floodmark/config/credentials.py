@@ -1,20 +1,26 @@
 """What one end of a connection shows, and whom it trusts. No message or `repr` has a secret."""
 
+import re
 import ssl
+import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 from floodmark.config.jaas import parse_jaas_value
 from floodmark.config.security_settings import MECHANISMS, PROTOCOLS
-from floodmark.config.setting import SettingError, quoted, split_list
+from floodmark.config.setting import Boolean, Setting, SettingError, quoted, split_list
 
 _VERSIONS = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
-_INLINE_PEM_KEYS = (
-    *("ssl.truststore.certificates", "ssl.keystore.key", "ssl.keystore.certificate.chain"),
-    *("ssl.ca.pem", "ssl.key.pem", "ssl.certificate.pem"),
-)
+# Each is librdkafka's key, then Java's.
+_INLINE_CERTIFICATE = ("ssl.certificate.pem", "ssl.keystore.certificate.chain")
+_INLINE_KEY = ("ssl.key.pem", "ssl.keystore.key")
+_INLINE_AUTHORITIES = ("ssl.ca.pem", "ssl.truststore.certificates")
+_VERIFIES = Setting("enable.ssl.certificate.verification", Boolean(), "true", "")
+_INLINE = "the PEM text in the client settings"
 _VERIFY = {"none": ssl.CERT_NONE, "requested": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
 
 
@@ -27,6 +33,11 @@ class Tls:
     checks_host: bool = True
     client_auth: str = "none"
     versions: tuple[str, ...] = tuple(_VERSIONS)
+    # These are PEM text, where the fields above are paths.
+    inline_certificate: str = field(default="", repr=False)
+    inline_key: str = field(default="", repr=False)
+    inline_authorities: str = field(default="", repr=False)
+    verifies_server: bool = True
 
     @classmethod
     def parse(cls, values: Mapping[str, str]) -> Self:
@@ -37,13 +48,6 @@ class Tls:
                     f"{key} is {quoted(values[key])}, but Floodmark reads only PEM files. Convert "
                     "the store with `openssl pkcs12`, and set the type to PEM."
                 )
-        if inline := next(filter(values.get, _INLINE_PEM_KEYS), None):
-            # Skipping it would put this machine's authorities in the place of the given ones.
-            raise SettingError(
-                f"{inline} is set, but Floodmark reads keys and certificates only from files. "
-                "Save it as a PEM file, and name that in ssl.truststore.location or "
-                "ssl.keystore.location."
-            )
         wanted = split_list(values.get("ssl.enabled.protocols", ",".join(_VERSIONS)))
         if not (versions := tuple(each for each in _VERSIONS if each in wanted)):
             raise SettingError("ssl.enabled.protocols must have TLSv1.2 or TLSv1.3. Add one.")
@@ -58,11 +62,27 @@ class Tls:
             versions,
         )
 
+    @classmethod
+    def parse_for_client(cls, values: Mapping[str, str]) -> Self:
+        """A client's file may also hold the PEM text itself, or turn verification off."""
+        tls = replace(
+            cls.parse(values),
+            inline_certificate=_inline_pem(values, _INLINE_CERTIFICATE),
+            inline_key=_inline_pem(values, _INLINE_KEY),
+            inline_authorities=_inline_pem(values, _INLINE_AUTHORITIES),
+            verifies_server=_VERIFIES.canonical(values.get(_VERIFIES.name, "true")) == "true",
+        )
+        if tls.inline_key and not (tls.inline_certificate or tls.certificate):
+            raise SettingError(f"The key has no certificate. Set {_INLINE_CERTIFICATE[1]}.")
+        return tls
+
     @cached_property
     def as_client(self) -> ssl.SSLContext:
         context = self._context(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname = self.checks_host
-        if not self.authorities:
+        context.check_hostname = self.checks_host and self.verifies_server
+        if not self.verifies_server:
+            context.verify_mode = ssl.CERT_NONE
+        elif not (self.authorities or self.inline_authorities):
             context.load_default_certs()
         return context
 
@@ -78,17 +98,45 @@ class Tls:
         context.minimum_version = _VERSIONS[self.versions[0]]
         context.maximum_version = _VERSIONS[self.versions[-1]]
         try:
-            if self.authorities:
-                context.load_verify_locations(self.authorities)
+            if self.authorities or self.inline_authorities:
+                context.load_verify_locations(
+                    self.authorities or None, cadata=self.inline_authorities or None
+                )
         except OSError as error:
-            raise _unusable(self.authorities, error, "certificates") from None
+            raise _unusable(self.authorities or _INLINE, error, "certificates") from None
         try:
-            if self.certificate:
+            if self.inline_certificate or self.inline_key:
+                self._load_inline_certificate(context)
+            elif self.certificate:
                 context.load_cert_chain(self.certificate, self.key or None, self.password)
         except OSError as error:
             wanted = "a certificate and its key, and check the key's password"
-            raise _unusable(self.certificate, error, wanted) from None
+            raise _unusable(self.certificate or _INLINE, error, wanted) from None
         return context
+
+    def _load_inline_certificate(self, context: ssl.SSLContext) -> None:
+        # Python loads these only from a file. Only this user can open the directory.
+        with TemporaryDirectory() as directory:
+            file = Path(directory, "inline.pem")
+            file.write_text(self.inline_key + self.inline_certificate)
+            certificate = file if self.inline_certificate else self.certificate
+            key = file if self.inline_key else self.key or None
+            context.load_cert_chain(certificate, key, self.password)
+
+
+def _inline_pem(values: Mapping[str, str], keys: tuple[str, ...]) -> str:
+    """A properties file joins continued lines. Java reads PEM without them, but OpenSSL cannot."""
+    if not (key := next(filter(values.get, keys), None)):
+        return ""
+    block = r"(-----BEGIN [A-Z0-9 ]+-----)([A-Za-z0-9+/=\s]+)(-----END [A-Z0-9 ]+-----)"
+    if not (blocks := re.findall(block, values[key], re.ASCII)):
+        raise SettingError(
+            f"{key} is not PEM. Give all of it, from -----BEGIN to the -----END line."
+        )
+    return "".join(
+        f"{begin}\n{textwrap.fill(''.join(body.split()), 64)}\n{end}\n"
+        for begin, body, end in blocks
+    )
 
 
 def _unusable(path: str, error: OSError, wanted: str) -> SettingError:
@@ -121,7 +169,8 @@ class Credentials:
         *("sasl.username", "sasl.password", "ssl.keystore.type", "ssl.truststore.type"),
         *("ssl.keystore.location", "ssl.truststore.location", "ssl.certificate.location"),
         *("ssl.key.location", "ssl.key.password", "ssl.ca.location", "ssl.enabled.protocols"),
-        "ssl.endpoint.identification.algorithm",
+        *("ssl.endpoint.identification.algorithm", _VERIFIES.name),
+        *(*_INLINE_CERTIFICATE, *_INLINE_KEY, *_INLINE_AUTHORITIES),
     )
 
     @classmethod
@@ -129,7 +178,7 @@ class Credentials:
         protocol = values.get("security.protocol", "PLAINTEXT").upper()
         if protocol not in PROTOCOLS:
             raise SettingError(f"security.protocol must be one of {', '.join(PROTOCOLS)}.")
-        tls = Tls.parse(values) if protocol.endswith("SSL") else None
+        tls = Tls.parse_for_client(values) if protocol.endswith("SSL") else None
         if not protocol.startswith("SASL"):
             return cls(tls)
         mechanism = values.get("sasl.mechanism") or values.get("sasl.mechanisms", "")
@@ -150,8 +199,12 @@ class Credentials:
         if tls:
             found |= {
                 "ssl.ca.location": tls.authorities,
-                "ssl.certificate.location": tls.certificate,
-                "ssl.key.location": tls.key or tls.certificate,
+                "ssl.certificate.location": "" if tls.inline_certificate else tls.certificate,
+                "ssl.key.location": "" if tls.inline_key else tls.key or tls.certificate,
+                "ssl.ca.pem": tls.inline_authorities,
+                "ssl.certificate.pem": tls.inline_certificate,
+                "ssl.key.pem": tls.inline_key,
+                _VERIFIES.name: "" if tls.verifies_server else "false",
                 "ssl.key.password": tls.password,
                 "ssl.endpoint.identification.algorithm": "https" if tls.checks_host else "none",
             }

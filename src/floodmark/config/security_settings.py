@@ -11,7 +11,8 @@ JAAS_FILE = "java.security.auth.login.config"
 # Ignoring these would leave a secure listener weaker than its owner believes.
 UNSUPPORTED = (
     *("ssl.cipher.suites", "ssl.engine.factory.class", "ssl.keystore.key"),
-    *("ssl.truststore.certificates", "sasl.server.callback.handler.class"),
+    *("ssl.keystore.certificate.chain", "ssl.truststore.certificates"),
+    "sasl.server.callback.handler.class",
     *("principal.builder.class", "connections.max.reauth.ms", "security.providers"),
 )
 # The same for a listener with TLS. Kafka gets these as system properties.
