@@ -151,6 +151,12 @@ def test_what_needs_the_new_format_is_safe_while_an_old_broker_is_registered(rel
             set_retention("1", "5")
         assert run(lambda admin: settings_in_force(admin, "t"))["retention.ms"] == "-1"
 
+        # The old broker ignores the new setting on a topic, but could not describe it as a default.
+        no_fsync = {"floodmark.flush.on.one.machine": "false"}
+        run(lambda admin: alter_settings(admin, ResourceType.TOPIC, "t", no_fsync))
+        with pytest.raises(RefusedError, match="format 3, which broker 3 cannot read"):
+            run(lambda admin: alter_settings(admin, ResourceType.BROKER, "", no_fsync))
+
         # No replica can learn of a deletion later, so it is acknowledged only once all have it.
         assert run(lambda admin: delete_records(admin, "t", 0, offset=1)) == 1
         cluster.stop(3)
