@@ -50,8 +50,7 @@ class MetadataCopy:
                 f"The {self._store.location} is older than this broker's own copy of the metadata: "
                 "it lacks changes that the cluster has acted on, and going on would lose records. "
                 "Stop every broker, and put the latest store back. If there is none, run "
-                "`floodmark metadata restore` with this broker's properties file, which rebuilds "
-                "the store from the brokers' copies."
+                "`floodmark metadata restore`, which rebuilds the store from the brokers' copies."
             )
         if contested := backup.contested_partitions(self._journal.image, copy.image):
             await self._set_aside(frozenset(contested))

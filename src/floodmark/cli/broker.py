@@ -18,5 +18,7 @@ def broker(properties: Path | None, overrides: dict[str, str]) -> None:
     zookeeper.connect or metadata.store the broker is a cluster of its own.
     """
     from floodmark.broker.process import run_broker
+    from floodmark.local.plan import present_paths
 
-    run_broker(load_broker_config(properties, overrides))
+    paths = present_paths(properties) if properties else {}
+    run_broker(load_broker_config(properties, paths | overrides))

@@ -18,6 +18,7 @@ from floodmark.events import name_brokers
 from floodmark.host.files import replace_file
 from floodmark.host.interface import Host
 from floodmark.host.system import system_host
+from floodmark.local.plan import log_dirs_beside, present_paths
 from floodmark.metadata import backup as backups
 from floodmark.metadata.image import Image
 from floodmark.metadata.local_copy import Copy, find_copies
@@ -39,7 +40,7 @@ def metadata() -> None:
 @override_option
 def backup(properties: Path, file: Path, overrides: dict[str, str]) -> None:
     """Save topics, replicas, settings, users, ACLs and the ledger. Brokers may be running."""
-    config = load_broker_config(properties, overrides)
+    config = load_broker_config(properties, present_paths(properties) | overrides)
     if not (config.zookeeper_connect or os.path.exists(config.metadata_file)):
         raise FloodmarkError(f"There is no {config.metadata_file}. Check metadata.store.")
     image = _with_store(config, backups.read_image)
@@ -71,9 +72,10 @@ def restore(
 
     Stop all brokers first, and start them afterwards.
     """
-    config = load_broker_config(properties, overrides)
+    config = load_broker_config(properties, present_paths(properties) | overrides)
     copies = [Copy(None, _read_backup(file))] if file else []
-    copies += find_copies(system_host().disk, config.log_dirs, copies)
+    log_dirs = [*config.log_dirs, *log_dirs_beside(properties)]
+    copies += find_copies(system_host().disk, log_dirs, copies)
     image = _with_store(config, lambda host, store: backups.restore(host, store, copies, without))
     assert image.restore is not None
     source = backups.name_source(image.restore.source_broker)

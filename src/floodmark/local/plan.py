@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
 from floodmark.config.credentials import Credentials
+from floodmark.config.files import read_properties
 from floodmark.config.listeners import ALL_INTERFACES, format_address, parse_protocol_map
 from floodmark.config.paths import check_path_is_text, format_path
 from floodmark.config.setting import SettingError
@@ -19,6 +21,8 @@ from floodmark.errors import FloodmarkError, describe_os_error
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_DATA = "floodmark-data"
+LOCK_FILE = ".up.lock"
+_METADATA_FILE = "metadata.db"
 MAX_BROKERS = 64
 MAX_DATA_PATH_BYTES = 480  # SQLite opens no path above 512 bytes, and adds to its file's name.
 MAX_NAME_BYTES = 255
@@ -79,6 +83,34 @@ def brokers_with_data(data: Path) -> int:
     return next((n for n in numbers if os.path.isdir(data / f"broker-{n}")), 0)
 
 
+def present_paths(properties: Path) -> dict[str, str]:
+    """For a file that `floodmark up` wrote, the settings that lead into the folder it is in now.
+
+    The file holds absolute paths, which lead elsewhere once the folder is moved or copied.
+    """
+    properties = properties.absolute()
+    if not _is_written_by_up(properties):
+        return {}
+    paths = {
+        "log.dirs": properties.with_suffix(""),
+        "metadata.store": properties.with_name(_METADATA_FILE),
+    }
+    written = read_properties(properties)
+    return {key: format_path(path) for key, path in paths.items() if key in written}
+
+
+def log_dirs_beside(properties: Path) -> list[Path]:
+    """For a file that `floodmark up` wrote, the data directories of all its brokers."""
+    data = properties.absolute().parent
+    count = brokers_with_data(data) if _is_written_by_up(properties) else 0
+    return [data / f"broker-{number}" for number in range(1, count + 1)]
+
+
+def _is_written_by_up(properties: Path) -> bool:
+    is_named_so = re.fullmatch(r"broker-[0-9]+\.properties", properties.name)
+    return bool(is_named_so) and os.path.exists(properties.with_name(LOCK_FILE))
+
+
 def plan_cluster(
     data: Path,
     *,
@@ -100,7 +132,7 @@ def plan_cluster(
     warnings = _fit_factors(shared, brokers)
     if (known := brokers_with_data(data)) > brokers:
         warnings.append(f"{data} holds the data of {known} brokers; only {brokers} will run.")
-    metadata_file = data / "metadata.db"
+    metadata_file = data / _METADATA_FILE
     shared |= (
         {"zookeeper.connect": zookeeper}
         if zookeeper

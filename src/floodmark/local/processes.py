@@ -1,6 +1,7 @@
 """The supervisor's handles on the nursery and on each broker process."""
 
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -116,7 +117,10 @@ class BrokerProcess:
         """False if the time ran out. Raises if the broker ended on its way."""
         is_settled = self._await(has_got_there, limit_s)
         if self.has_ended and not (self._news.serving or self._news.topic_error):
-            raise FloodmarkError(f"Broker {self.plan.id} did not start. {self.ending}")
+            # The user wrote no properties file, and cannot know which one the command takes.
+            command = f"floodmark metadata restore {shlex.quote(str(self.plan.properties))}"
+            ending = self.ending.replace("`floodmark metadata restore`", f"`{command}`")
+            raise FloodmarkError(f"Broker {self.plan.id} did not start. {ending}")
         return is_settled
 
     @property

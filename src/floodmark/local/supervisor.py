@@ -24,7 +24,13 @@ from floodmark.errors import FloodmarkError
 from floodmark.local.faults.disk import lose_unsynced
 from floodmark.local.messages import Effect, RequestFault
 from floodmark.local.mischief import Mischief
-from floodmark.local.plan import BrokerPlan, Plan, check_data_directory, plan_throwaway_cluster
+from floodmark.local.plan import (
+    LOCK_FILE,
+    BrokerPlan,
+    Plan,
+    check_data_directory,
+    plan_throwaway_cluster,
+)
 from floodmark.local.processes import BrokerProcess, Nursery
 
 STOP_LIMIT_S = 30
@@ -82,7 +88,7 @@ class Supervisor:
         data = self.plan.data
         try:
             data.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = held.enter_context((data / ".up.lock").open("w"))
+            lock = held.enter_context((data / LOCK_FILE).open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # The next `up` counts the brokers by the highest directory, so that one comes first.
             for each in reversed(self.plan.brokers):

@@ -11,6 +11,7 @@ Blocking: use it from a worker.
 """
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
@@ -68,15 +69,27 @@ def _partition_metadata(folder: Folder) -> bytes:
 
 
 class DataDirectory:
-    def __init__(self, host: Host, path: PurePath, *, broker_id: int, new_id: str) -> None:
-        """Lock the directory and check that it is this broker's; claim it if it is empty."""
+    def __init__(
+        self,
+        host: Host,
+        path: PurePath,
+        *,
+        broker_id: int,
+        new_id: str,
+        log_dirs: Sequence[PurePath],
+        store: PurePath,
+    ) -> None:
+        """Lock the directory and check that it is this broker's; claim it if it is empty.
+
+        `log_dirs` are all of the broker's directories, and `store` is its SQLite file.
+        """
         self.path = path
         self._disk = disk = host.disk
         self._clock = host.clock
         self.tails = SavedTails(disk, host.clock, path / "cut")
         disk.make_directory(path)
-        if not any(disk.exists(path / name) for name in (_IDENTITY, _IDENTITY_COPY)):
-            self._check_empty()
+        if not self._is_claimed(path):
+            self._check_empty(log_dirs, store)
         if self._is_directory(path / ".lock"):
             move_out_of_the_way(disk, path / ".lock")
         try:
@@ -105,11 +118,22 @@ class DataDirectory:
             return isinstance(error, PermissionError)
         return True
 
-    def _check_empty(self) -> None:
+    def _is_claimed(self, path: PurePath) -> bool:
+        return any(self._disk.exists(path / name) for name in (_IDENTITY, _IDENTITY_COPY))
+
+    def _check_empty(self, log_dirs: Sequence[PurePath], store: PurePath) -> None:
         names = self._disk.list(self.path)
         if {"cut", "stray", "trash"} <= set(names):
             raise self._lost_identity_error()
-        harmless = ("lost+found", f"{_IDENTITY}.tmp")
+        harmless = {"lost+found", f"{_IDENTITY}.tmp"}
+        # A restore, or another broker, may have made the store before this broker's first start.
+        if store.parent == self.path:
+            harmless |= {store.name + suffix for suffix in ("", "-wal", "-shm", "-sessions")}
+        if logs := [each.path.name for each in self.folders() if each.topic_id]:
+            # An operator who adds a disk moves partitions' folders onto it, as on Kafka.
+            if "meta.properties" not in names and not any(map(self._is_claimed, log_dirs)):
+                raise self._lost_identity_error()
+            harmless |= {*logs}
         if found := [n for n in names if n not in harmless and not n.startswith(".")]:
             owner = "Apache Kafka's" if "meta.properties" in found else "another program's"
             raise FloodmarkError(

@@ -61,8 +61,8 @@ async def restore(
     compared = {each.broker for each in sources if each.broker is not None} | {*without}
     if not sources:
         raise FloodmarkError(
-            "No copy of the metadata was found in log.dirs. Run this on another broker's machine, "
-            "or name a file that `floodmark metadata backup` wrote."
+            "No copy of the metadata was found in log.dirs. Run this with another broker's "
+            "properties, on its machine, or name a file that `floodmark metadata backup` wrote."
         )
     present = await read_image(host, store)
     earlier = present.open_restore

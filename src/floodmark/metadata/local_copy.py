@@ -81,7 +81,10 @@ def find_copies(disk: Disk, log_dirs: Iterable[PurePath], known: Sequence[Copy])
                 f"Cannot read the copy of the metadata in {path}: {describe_os_error(error)}. Run "
                 "this as the user that the broker runs as."
             ) from None
-    unsearched = [*known, *filter(None, found.values())]
+    own = {path: copy for path, copy in found.items() if copy}
+    # A directory that was moved or copied names paths where another run of the cluster may live.
+    has_moved = not all(_is_where_it_ran(path, copy) for path, copy in own.items())
+    unsearched = [] if has_moved else [*known, *own.values()]
     while unsearched:
         image = unsearched.pop().image
         named = (name for broker in image.brokers.values() for name in broker.log_dirs)
@@ -95,6 +98,11 @@ def find_copies(disk: Disk, log_dirs: Iterable[PurePath], known: Sequence[Copy])
                     found[path] = copy
                     unsearched.append(copy)
     return list(filter(None, found.values()))
+
+
+def _is_where_it_ran(path: PurePath, copy: Copy) -> bool:
+    broker = None if copy.broker is None else copy.image.brokers.get(copy.broker)
+    return broker is None or os.fsencode(path) in broker.log_dirs
 
 
 def line_of(number: int, data: bytes) -> bytes:

@@ -65,13 +65,21 @@ class Volumes:
         return [each.claimed for each in self if each.claimed]
 
     async def claim(self) -> None:
-        host, broker = self._context.host, self._context.config.broker_id
+        host, config = self._context.host, self._context.config
         for volume in self:
             id = id_text(new_id(host.random))
             # On a disk without a free byte, this gives up the spare file, so that a start works.
             await self._context.disk_space[volume.path].release_spare_if_needed()
             with self.guard(volume):
-                claim = partial(DataDirectory, host, volume.path, broker_id=broker, new_id=id)
+                claim = partial(
+                    DataDirectory,
+                    host,
+                    volume.path,
+                    broker_id=config.broker_id,
+                    new_id=id,
+                    log_dirs=config.log_dirs,
+                    store=config.metadata_file,
+                )
                 volume.claimed = await self._run(claim)
 
     @contextmanager

@@ -47,6 +47,10 @@ _TABLES = (
 T = TypeVar("T")
 
 
+class _DamagedError(StoreUnavailableError):
+    """SQLite cannot make sense of the file."""
+
+
 class SqliteStore:
     def __init__(self, path: Path, session_timeout_ms: int) -> None:
         self.location = f"SQLite file {path}"
@@ -69,6 +73,10 @@ class SqliteStore:
             self._writer = await self._run(self._writes, self._set_up)
             self._checkpointer = await self._run(self._writes, self._connect)
             self._reader = await self._run(self._reads, self._connect)
+        except _DamagedError as error:
+            raise FloodmarkError(
+                f"Cannot use the {self.location}: {error}. If not, check metadata.store."
+            ) from None
         except StoreUnavailableError as error:
             raise FloodmarkError(
                 f"Cannot use the {self.location}: {error}. Check metadata.store, and that this "
@@ -214,6 +222,11 @@ class SqliteStore:
                 raise StoreUnavailableError(
                     "another process holds its write lock; resume or end any frozen broker"
                 ) from None
+            if _code(error) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+                raise _DamagedError(
+                    f"{error}. If it is this cluster's store, stop every broker, move it away with "
+                    "its -wal and -shm files, and run `floodmark metadata restore`"
+                ) from None
             raise StoreUnavailableError(str(error)) from None
 
 
@@ -240,4 +253,8 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
 
 
 def _is_busy(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+    return _code(error) == sqlite3.SQLITE_BUSY
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
