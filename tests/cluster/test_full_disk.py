@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.records import Record, build_batch
-from tests.support.commands import report, run, running, succeed
+from tests.support.commands import fail, report, run, running, succeed
 from tests.support.mounts import run_with_own_mounts
 from tests.support.programs import free_ports, wait_until
 from tests.support.wire import Wire
@@ -24,6 +24,10 @@ from tests.support.wire import Wire
 @pytest.mark.parametrize("story", ["producers_fill_it", "another_program_fills_it"])
 def test_a_full_disk_stops_only_writes(story, tmp_path):
     run_with_own_mounts("tests.cluster.test_full_disk", story, tmp_path)
+
+
+def test_a_start_that_finds_no_room_for_the_store_says_so(tmp_path):
+    run_with_own_mounts("tests.cluster.test_full_disk", "it_is_full_from_the_start", tmp_path)
 
 
 @pytest.mark.parametrize(("total", "reserve"), [(50 << 20, 10 << 20), (250 * 10**9, 256 << 20)])
@@ -207,6 +211,19 @@ def another_program_fills_it(up):
         up.await_write("aging", b"new")
         assert up.distinct("aging") == [b"new"]
         assert report("losses", "list", *up.where) == []
+
+
+def it_is_full_from_the_start(up):
+    with up.running():
+        pass
+    for spare in up.disk.glob("data/*/.spare"):
+        spare.unlink()
+    with suppress(OSError), (up.disk / "hog").open("wb", buffering=0) as hog:
+        while True:
+            hog.write(bytes(1 << 20))
+    arguments = ("up", "--no-ui", "--port", up.port, "--data", up.disk / "data")
+    assert "disk is full" in fail("broker", up.disk / "data/broker-1.properties")
+    assert "disk is full" in fail(*arguments)
 
 
 if __name__ == "__main__":

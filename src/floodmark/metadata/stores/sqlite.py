@@ -10,6 +10,7 @@ this store checkpoints by itself, and holds the write lock meanwhile.
 """
 
 import asyncio
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -32,6 +33,7 @@ LAYOUT_VERSION = 1
 _APPLICATION_ID = 0x466C6F64
 _LOCK_WAIT_S = 2
 _CALL_LIMIT_S = 5
+_ROOM_TO_OPEN_BYTES = 1024 * 1024
 # Brokers of release 0.1.0 checkpoint without the write lock once the WAL has 1,000 pages of 4 KiB.
 # Starting it afresh far below that size gives them no occasion to.
 _CHECKPOINT_WAL_BYTES = 1 << 20
@@ -78,10 +80,12 @@ class SqliteStore:
                 f"Cannot use the {self.location}: {error}. If not, check metadata.store."
             ) from None
         except StoreUnavailableError as error:
-            raise FloodmarkError(
-                f"Cannot use the {self.location}: {error}. Check metadata.store, and that this "
-                "user may write to its folder."
-            ) from None
+            cure = (
+                "Its disk is full. Free a few megabytes there, and try again."
+                if self._is_disk_full()
+                else "Check metadata.store, and that this user may write to its folder."
+            )
+            raise FloodmarkError(f"Cannot use the {self.location}: {error}. {cure}") from None
         self._closers = [
             (self._writes, self._writer.close),
             (self._writes, self._checkpointer.close),
@@ -89,6 +93,13 @@ class SqliteStore:
             (self._beats, self._sessions.end),
         ]
         self._doorbell.listen(on_growth)
+
+    def _is_disk_full(self) -> bool:
+        """SQLite calls it an I/O error when it has no room for the index of its WAL."""
+        with suppress(OSError):
+            usage = shutil.disk_usage(self._path.parent)
+            return usage.total > 0 and usage.free < _ROOM_TO_OPEN_BYTES
+        return False
 
     def _connect(self) -> sqlite3.Connection:
         # SQLite gives some relative names, such as ":memory:", a meaning of their own.
