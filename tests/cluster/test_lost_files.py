@@ -127,3 +127,20 @@ def test_nothing_that_a_broker_remembers_can_cost_a_record(start_cluster, conten
     cluster.start()
     assert numbers_in(cluster, "t") == list(range(100))
     assert listed(cluster) == []
+
+
+def test_a_log_from_a_later_epoch_waits_and_stops_no_other_partition(start_cluster):
+    cluster = start_cluster(brokers=1)
+    for topic in ("t", "other"):
+        cluster.create_topic(topic)
+        write(cluster, topic, range(100))
+    cluster.kill(1)
+    (segment,) = cluster.data_directory(1).glob("t-0/*.log")
+    data = bytearray(segment.read_bytes())
+    data[12] = 1  # This is the top byte of the leader epoch, which no checksum covers.
+    segment.write_bytes(data)
+    cluster.start()
+    assert numbers_in(cluster, "other") == list(range(100))
+    described = commands.run("topic", "describe", "t", "-b", cluster.bootstrap_servers).stdout
+    assert b"which the metadata store has not reached" in described
+    assert segment.read_bytes() == data

@@ -26,7 +26,7 @@ from floodmark.metadata import ledger, moves, recovery, transitions
 from floodmark.metadata.image import Image
 from floodmark.metadata.journal import Journal
 from floodmark.metadata.model import PartitionState
-from floodmark.replication import manager, offsets, startup
+from floodmark.replication import bookkeeper, manager, offsets, startup
 from floodmark.replication.fetcher import _Asked
 from floodmark.replication.leader import Leader
 from floodmark.replication.progress import Progress
@@ -76,7 +76,7 @@ RULES = {
             """
     from floodmark.log.directory import Folder
     for key, log in found.logs.items():
-        if (mark := found.high_watermarks.get(key, 0)) < log.end_offset:
+        if (mark := found.committed.get(key, (0, 0))[1]) < log.end_offset:
             folder = Folder(log.directory, *key)
             found.logs[key] = await storage.cut(folder, log, mark, "never committed")
     return found""",
@@ -278,6 +278,9 @@ RULES = {
     ],
     "a tail is filed under the election that lost it": [
         Edit(ledger.blame, "each.leader_epoch > epoch", "each.leader_epoch == epoch + 1"),
+    ],
+    "a record that came back counts only once it has committed again": [
+        Edit(bookkeeper._may_be_lost_again, "bool(state.candidates)", "False"),
     ],
     "a replaced broker exits": [
         Edit(Membership.check_registration, "if me is None:", "if me is None:\n        return"),

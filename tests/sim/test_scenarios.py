@@ -51,6 +51,9 @@ RULE_OF = {
     "damaged-log-is-copied-once": "a segment that replaces a damaged one is checked from its start",
     "bit-rot-found-after-a-full-disk": "a log that damage has shortened is no longer trusted",
     "damaged-leader-steps-aside": "a damaged leader steps aside",
+    "brought-back-and-lost-again": (
+        "a record that came back counts only once it has committed again"
+    ),
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }

@@ -15,7 +15,17 @@ from floodmark.log.log import Log
 from floodmark.log.tails import COMMITTED, SavedTails, Tail
 from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
 from floodmark.metadata.journal import OutcomeUnknownError
-from floodmark.metadata.ledger import Election, Key, Loss, Piece, blame, loss_id
+from floodmark.metadata.ledger import (
+    Election,
+    Key,
+    Loss,
+    Piece,
+    Span,
+    blame,
+    first_disowned,
+    loss_id,
+)
+from floodmark.metadata.model import PartitionState
 from floodmark.metadata.outcomes import Outcome, Outcomes, span_of
 from floodmark.metadata.records import DropTails, FilePiece, Record, SettleLoss
 from floodmark.protocol.batch import BatchHeader, is_intact
@@ -103,7 +113,9 @@ class Bookkeeper:
         if replica is None:
             return self._volumes.are_all_usable
         log: Log | None = replica.log
-        return log is not None and self._storage.first_disowned(key, log) is None
+        if log is None or self._storage.first_disowned(key, log) is not None:
+            return False
+        return loss.election is None or not _may_be_lost_again(log, loss.election, replica.state)
 
     async def _file(self, tails: SavedTails, name: str, tail: Tail) -> None:
         topic, _, partition = tail.folder.rpartition("-")
@@ -128,6 +140,16 @@ class Bookkeeper:
             except OutcomeUnknownError:
                 continue
             records = records[len(some) :]
+
+
+def _may_be_lost_again(log: Log, election: Election, state: PartitionState) -> bool:
+    """True if a later election brought back what this one gave up, and a candidate may lack it.
+
+    That candidate would pass for complete, so its election would be called harmless.
+    """
+    stretches = log.epochs.stretches(log.start_offset, log.end_offset)
+    brought_back = first_disowned([election], (Span(*each) for each in stretches))
+    return brought_back is not None and bool(state.candidates)
 
 
 def _sort_out(

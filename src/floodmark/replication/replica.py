@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from floodmark import events
 from floodmark.config.topic import TopicConfig
-from floodmark.errors import FloodmarkError
 from floodmark.host.files import is_disk_full
 from floodmark.host.interface import Timer
 from floodmark.log.directory import Folder
@@ -188,12 +187,6 @@ class Replica:
         log, state = self.log, self.state
         if self._halted or log is None:
             return
-        if log.epochs.last_epoch > state.leader_epoch:
-            raise FloodmarkError(
-                f"{log.directory} holds leader epoch {log.epochs.last_epoch}, but the metadata "
-                f"store has reached only {state.leader_epoch}. Restore the store's latest data; "
-                "or, if other replicas are whole, move that folder away."
-            )
         log.config = self.config
         self._remember_high_watermark()
         if self._me in state.failed:

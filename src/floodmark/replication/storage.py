@@ -64,9 +64,21 @@ class Storage:
                 f"its log cannot be opened ({error}). Give the broker's user that file back, with "
                 "the right to read and write it"
             ) from None
+        self._check_epoch(folder, log)
         for finding in log.findings:
             self._context.emit(events.LogFilesChanged(folder.path.name, finding))
         return log
+
+    def _check_epoch(self, folder: Folder, log: Log) -> None:
+        """Truncating such a log to match a leader would erase records that were committed."""
+        topic = self._context.journal.image.topics.get(folder.key[0])
+        if topic and log.epochs.last_epoch > topic.partitions[folder.partition].leader_epoch:
+            log.close()
+            raise UnusableLogError(
+                f"its log holds leader epoch {log.epochs.last_epoch}, which the metadata store has "
+                "not reached. If the store is an older copy, stop every broker and put the latest "
+                "back. If the other replicas are whole, move the folder out of log.dirs"
+            )
 
     def is_fault_of(self, folder: Folder, error: OSError) -> bool:
         """True if the error is about a file of this partition, on a disk that works."""
