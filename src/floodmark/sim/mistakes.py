@@ -81,7 +81,9 @@ def remove_oldest_segment(machine: Machine, truth: PartitionTruth) -> None:
         machine.files.write_back()
         truth.copies[machine.id].lacks_segment = True
         following = min(segment_files(machine.files, path.parent))
-        truth.deleted_below = max(truth.deleted_below, int(following.removesuffix(".log")))
+        start = int(following.removesuffix(".log"))
+        truth.deleted_below = max(truth.deleted_below, start)
+        truth.deleted_on_request = max(truth.deleted_on_request, start)
 
 
 def side_files(machine: Machine, folder: PurePath) -> list[PurePath]:

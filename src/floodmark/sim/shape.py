@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
 
-from floodmark.config.setting import INT_MAX, LONG_MAX
+from floodmark.config.setting import LONG_MAX
 from floodmark.replication.leader import ALL
 
 LASTING_TOPIC = "t"
@@ -31,10 +31,9 @@ _OPERATION_THAT_CHANGES = {
 }
 
 
-# Clocks jump by days, which must neither refuse writes nor expire the group's offsets.
+# Clocks jump by days, which must not refuse writes.
 _ALWAYS: dict[str, object] = {
     "log.message.timestamp.after.max.ms": LONG_MAX,
-    "offsets.retention.minutes": INT_MAX,
     "offsets.topic.num.partitions": 1,
     "offsets.topic.segment.bytes": 1024,
     "transaction.state.log.num.partitions": 1,
@@ -125,6 +124,10 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         chosen += MOVES
         brokers = min(factor + 1, max(factor, 4))
     faults = chance.sample(faults, pick([2, 3, 5, 8, len(faults)]))
+    if "clock jump" in faults:
+        # Records and offsets are kept for a week, and no jump may cut that short.
+        settings.setdefault("log.retention.check.interval.ms", 10_000)
+        settings["offsets.retention.check.interval.ms"] = 10_000
     if "bit rot" in faults:
         settings["floodmark.scrub.interval.ms"] = 15_000
     return Shape(

@@ -25,6 +25,8 @@ from floodmark.sim.world.machine import Harm, Machine, Run
 from floodmark.sim.world.scheduler import MS, Scheduler
 from floodmark.sim.world.trace import Trace
 
+_HOUR_MS = 3_600_000
+
 Settings = tuple[tuple[str, str], ...]
 
 
@@ -87,6 +89,7 @@ class Checker:
             truth = self.partitions[topic.id, index]
             config = self._config_of(image, topic)
             truth.is_compacted |= config.compact
+            truth.has_short_retention |= config.retention_bytes >= 0 or 0 <= config.retention_ms < _HOUR_MS
             for broker, copy in truth.copies.items():
                 copy.is_rotten = copy.is_rotten and copy.has_rot(self._machines[broker].files)
             truth.store(state, min_isr=min_isr, flushes=self._must_flush(config, state.replicas))
@@ -190,7 +193,9 @@ class Checker:
 
     def _read(self, machine: Machine, run: Run, truth: PartitionTruth, log: Log) -> None:
         copy = truth.copies[machine.id]
-        truth.deleted_below = max(truth.deleted_below, log.start_offset)
+        if log.start_offset > truth.deleted_below:
+            truth.deleted_below = log.start_offset
+            truth.check_expiry(machine.id, log.start_offset)
         if copy.has_only_grown(log):
             if log.end_offset != copy.end_offset:
                 truth.extend(machine.id, copy.unread(machine.files, log))

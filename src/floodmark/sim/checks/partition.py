@@ -19,7 +19,12 @@ from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.losses import Losses
 from floodmark.sim.checks.verdicts import Excuse, Verdicts
 from floodmark.sim.world.disk import FileSystem
+from floodmark.sim.world.process import EPOCH_MS
+from floodmark.sim.world.scheduler import SECOND
 from floodmark.sim.world.trace import Trace
+
+# A broker believes a clock that has been wrong for five minutes, and its own may run fast.
+CLOCK_JUMP_PATIENCE = 200 * SECOND
 
 
 class PartitionTruth:
@@ -38,6 +43,8 @@ class PartitionTruth:
         self.min_isr = min_isr
         self.is_deleted = False
         self.is_compacted = False
+        self.has_short_retention = False
+        self.deleted_on_request = 0  # An operator asked for, or removed by hand, all below it.
         self.deleted_below = 0  # On some replica.
         # The last start that DeleteRecords answered with, and the leader epoch at that time.
         self.acknowledged_start = (0, 0)
@@ -177,6 +184,17 @@ class PartitionTruth:
         is_winner = bool(marks) and marks[-1].leader == broker
         return is_winner and self.committed[-1].header.next_offset <= self.stored.deleted_below
 
+    def check_expiry(self, broker: int, start: int) -> None:
+        """Call when a log's start has moved. No jump of a clock may make fresh records expire."""
+        if self.has_short_retention or self._trace.now > CLOCK_JUMP_PATIENCE:
+            return
+        self.checking(Guarantee.DELETION)
+        for batch in self.committed:
+            header = batch.header
+            is_fresh = header.max_timestamp >= EPOCH_MS
+            if is_fresh and self.deleted_on_request < header.next_offset <= start:
+                self.broke(Guarantee.DELETION, f"broker {broker} let the fresh {batch} expire")
+
     def check_start(self, broker: int, epoch: int, start: int, high_watermark: int) -> None:
         """Consumers can read from a leader's start up to its high watermark."""
         deleted_below, since_epoch = self.acknowledged_start
@@ -300,6 +318,7 @@ class PartitionTruth:
         if dropped := [broker for broker in old.replicas if broker not in state.replicas]:
             self._trace.count("replica moved away")
             self.budget.forget(dropped)
+        self.deleted_on_request = max(self.deleted_on_request, state.deleted_below)
         self.budget.configure(min_isr=min_isr, flushes=flushes)
         if state.loss_marks != old.loss_marks:
             report = next(each for each in old.reports if each.broker == state.leader)
