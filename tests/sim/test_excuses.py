@@ -29,6 +29,7 @@ SCENARIOS = [
     ("saved-tail-is-wiped", G.LEDGER, E.LOST_SAVED_TAIL),
     ("oldest-segment-removed-once", G.SAFE_TRUNCATION, E.DAMAGED_REPLICA),
     ("bit-rot-in-the-only-copy", G.RECOVERY, E.NO_SOUND_COPY),
+    ("log-without-its-topic-id", G.RECOVERY, E.UNKNOWN_TOPIC_ID),
     ("throttled-move-takes-long", G.RECOVERY, E.THROTTLE),
 ]
 STORIES = []

@@ -16,6 +16,7 @@ from floodmark.metadata.model import Address
 from floodmark.sim.checks.answers import Answers
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.healed import HealedCluster
 from floodmark.sim.checks.verdicts import Excuse, Verdicts
 from floodmark.sim.client import Client
 from floodmark.sim.world.machine import PORT, Harm, Machine
@@ -57,8 +58,11 @@ class Cluster:
         self.machines: dict[int, Machine] = {}
         self.verdicts = Verdicts(self.report)
         self.checker = Checker(self.machines, self.scheduler, self.trace, self.verdicts)
+        self._healed = HealedCluster(self.checker, self.machines, self.trace)
         self.answers = Answers(self.checker, self.verdicts)
-        self.store = Store(self.wires, self.checker.saw_entry)
+        self.store: Store = Store(
+            self.wires, lambda entry: self.checker.saw_entry(entry, self.store.snapshot)
+        )
         self.violation: Violation | None = None
         self.on_event: Callable[[Machine, events.Event], None] = lambda machine, event: None
         self.replaced: list[Machine] = []  # By copies of themselves.
@@ -136,6 +140,7 @@ class Cluster:
         has_cause = (
             machine.run.had_disk_error
             or machine in self.replaced
+            or (self.checker.awaits_restore and self._is_refusal_of_store(failure))
             or str(failure).startswith(_REFUSALS_TO_START)
         )
         if isinstance(failure, FloodmarkError) and has_cause:
@@ -145,10 +150,17 @@ class Cluster:
         else:
             self.saw_bug(machine.name, failure)
 
+    def _is_refusal_of_store(self, failure: BaseException) -> bool:
+        if "is older than" in str(failure):
+            self.trace.count("older store refused")
+        return "floodmark metadata restore" in str(failure) or "is empty" in str(failure)
+
     def look_at(self, machine: Machine) -> None:
         self.checker.look_at(machine)
 
     def harm_disk(self, machine: Machine, act: Callable[[], object], harm: Harm) -> None:
+        if harm is not Harm.FAILED_FSYNC:
+            machine.known_sequence = 0
         self.checker.harm_disk(machine, act, harm)
 
     def saw_bug(self, who: str, error: BaseException) -> None:
@@ -203,12 +215,13 @@ class Cluster:
                 if machine.run and machine.run.has_dead_directory:
                     machine.stop()
                 machine.start()
+            self._healed.write_missing_topic_ids()
             if self.scheduler.now > repairs_due:
-                self.checker.undo_unrepairable_rot()
-            return not self.checker.unhealed() and bool(self.complete(self._reads_everything()))
+                self._healed.undo_unrepairable_rot()
+            return not self._healed.unhealed() and bool(self.complete(self._reads_everything()))
 
         def is_still_whole() -> bool:
-            return is_whole() and not self.checker.unhealed()
+            return is_whole() and not self._healed.unhealed()
 
         def recovers_within(limit: int) -> bool:
             return self.scheduler.run_until(is_still_whole, limit=limit, step=250 * MS)
@@ -216,19 +229,19 @@ class Cluster:
         self.verdicts.checking(Guarantee.RECOVERY)
         if not recovers_within(RECOVERY_LIMIT):
             is_throttled = self.checker.image.throttles and recovers_within(THROTTLED_EXTRA_TIME)
-            lack = self.checker.unhealed() or "committed records cannot be read"
+            lack = self._healed.unhealed() or "committed records cannot be read"
             excuse = Excuse.THROTTLE if is_throttled else None
             self.verdicts.broke(Guarantee.RECOVERY, f"long after the faults, {lack}", excuse)
         if self.violation is None:
-            self.checker.check_files()
+            self._healed.check_files()
             self._check_ledger()
 
     def _check_ledger(self) -> None:
         def is_complete() -> bool:
-            return all(excuse for *_, excuse in self.checker.ledger_omissions())
+            return all(excuse for *_, excuse in self._healed.ledger_omissions())
 
         self.scheduler.run_until(is_complete, limit=RECOVERY_LIMIT, step=250 * MS)
-        self.checker.check_ledger()
+        self._healed.check_ledger()
 
     async def _reads_everything(self) -> bool:
         client = self.client()

@@ -6,13 +6,13 @@ from functools import partial
 from typing import TypeVar
 
 from floodmark.metadata.topics import INTERNAL_TOPICS
-from floodmark.sim import mistakes
+from floodmark.sim import mistakes, restores
 from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.cluster import Cluster
 from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.network import Route
 from floodmark.sim.world.scheduler import MS, SECOND
-from floodmark.sim.world.store import STORE
+from floodmark.sim.world.store import STORE, Contents
 
 Undo = Callable[[], object]
 Fault = Callable[[Cluster, Machine], Undo]
@@ -190,6 +190,7 @@ def failing_directory(cluster: Cluster, machine: Machine) -> Undo:
     return repair
 
 
+@_fault
 def replaced_directory(cluster: Cluster, machine: Machine) -> Undo:
     directory = cluster.chance.choice(machine.log_dirs)
     mistakes.while_stopped(
@@ -214,6 +215,7 @@ def _held_partition(cluster: Cluster, machine: Machine) -> PartitionTruth | None
     return cluster.chance.choice(held) if held else None
 
 
+@_fault
 def removed_folder(cluster: Cluster, machine: Machine) -> Undo:
     machine.crash()
     if truth := _held_partition(cluster, machine):
@@ -245,6 +247,8 @@ def spoiled_side_files(cluster: Cluster, machine: Machine) -> Undo:
     def act() -> None:
         chance, truth = cluster.chance, _held_partition(cluster, machine)
         paths = mistakes.side_files(machine, truth.copies[machine.id].folder) if truth else []
+        if chance.random() < 0.3:
+            paths += mistakes.directory_files(machine, chance.choice(machine.log_dirs))
         for path in chance.sample(paths, min(chance.choice([1, 2, 99]), len(paths))):
             how = chance.choice(mistakes.SPOILINGS)
             cluster.trace.note(machine.name, f"  {path} is {how}")
@@ -263,6 +267,7 @@ def foreign_file(cluster: Cluster, machine: Machine) -> Undo:
     return _nothing
 
 
+@_fault
 def older_log_dirs(cluster: Cluster, machine: Machine) -> Undo:
     """A copy is taken now, and put back when the fault ends."""
     put_back = partial(
@@ -348,6 +353,21 @@ def store_lag(cluster: Cluster, machine: Machine) -> Undo:
 @_fault
 def store_loses_replies(cluster: Cluster, machine: Machine) -> Undo:
     return _set(cluster.store, "lost_reply_odds", 0.7, 0)
+
+
+@_fault
+def lost_store(cluster: Cluster, machine: Machine) -> Undo:
+    """A backup is taken now. When the fault ends, the store is lost and restored."""
+    backup_file = cluster.chance.choice([None, cluster.checker.image.to_snapshot()])
+    return partial(restores.replace_and_restore, cluster, Contents(), backup_file)
+
+
+@_fault
+def older_store(cluster: Cluster, machine: Machine) -> Undo:
+    """A copy is taken now, and put back when the fault ends."""
+    if cluster.checker.awaits_restore:
+        return _nothing
+    return partial(restores.replace_and_restore, cluster, cluster.store.contents(), None)
 
 
 @_fault

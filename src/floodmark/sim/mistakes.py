@@ -3,13 +3,15 @@
 Each act tells the checks exactly what it destroys. One that tells them nothing may cost nothing.
 """
 
+import asyncio
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from pathlib import PurePath
 
 from floodmark.host.files import write_file
+from floodmark.log.directory import LAST_KNOWN
 from floodmark.protocol.records import split_batches
-from floodmark.sim.checks.copies import segment_files
+from floodmark.sim.checks.copies import TOPIC_ID_FILE, segment_files
 from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.cluster import Cluster
 from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
@@ -20,11 +22,15 @@ SPOILINGS = ("garbage", "empty", "missing")
 # Some of these look like a partition's folder, and those that end in a slash are folders.
 FOREIGN_NAMES = ("notes-2026", "backup-1/", "t-0.bak/", "t-99", "lost+found/", "core.4711")
 STOP_PATIENCE = 8 * SECOND
+_SPARE_IDENTITY = "floodmark.json.copy"
 _LEADER_EPOCH_BYTES = range(12, 16)  # The checksum of a batch does not cover them.
 
 
 def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[], object]) -> None:
-    """Stop the brokers, act, and start them again. One that is slow to stop is killed."""
+    """Stop the brokers, act, and start them again. One that is slow to stop is killed.
+
+    An act that takes time returns the task that does the rest.
+    """
     deadline = cluster.scheduler.now + STOP_PATIENCE
 
     def act_once_stopped() -> None:
@@ -33,7 +39,12 @@ def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[
             return
         for machine in machines:
             machine.crash()
-        act()
+        if isinstance(rest := act(), asyncio.Task):
+            rest.add_done_callback(lambda _: start_all())
+        else:
+            start_all()
+
+    def start_all() -> None:
         for machine in machines:
             cluster.scheduler.after(cluster.chance.randint(1, 2 * SECOND), release, machine)
 
@@ -96,10 +107,23 @@ def side_files(machine: Machine, folder: PurePath) -> list[PurePath]:
     ]
 
 
+def directory_files(machine: Machine, log_dir: PurePath) -> list[PurePath]:
+    """The broker's own files outside the partitions. It needs one copy of its identity to start."""
+    paths = (*side_files(machine, log_dir), *side_files(machine, log_dir / LAST_KNOWN))
+    has_spare = machine.files.find(log_dir / _SPARE_IDENTITY) is not None
+    needed = _SPARE_IDENTITY if has_spare else _SPARE_IDENTITY.removesuffix(".copy")
+    return [path for path in paths if path.name != needed]
+
+
 def spoil(cluster: Cluster, machine: Machine, path: PurePath, how: str) -> None:
     """Do one of the `SPOILINGS` to a file that is no segment."""
     disk = _by_hand(machine)
     disk.remove(path)
+    if path.parent.name == LAST_KNOWN:
+        machine.known_sequence = 0
+    for _, truth in cluster.checker.live_partitions():
+        if (copy := truth.copies.get(machine.id)) and path == copy.folder / TOPIC_ID_FILE:
+            copy.lacks_topic_id = True
     if how != "missing":
         write_file(disk, path, cluster.chance.randbytes(40) if how == "garbage" else b"")
     machine.files.write_back()

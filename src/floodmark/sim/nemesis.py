@@ -131,7 +131,9 @@ class Nemesis:
             self._ambush(machine)
 
     def _saw_proposal(self, name: str, entry: bytes) -> None:
-        self._ambush(next(each for each in self._cluster.machines.values() if each.name == name))
+        for machine in self._cluster.machines.values():
+            if machine.name == name:
+                self._ambush(machine)
 
     def _ambush(self, machine: Machine) -> None:
         if self._ambushes < MAX_AMBUSHES and self._chance.random() < self._shape.ambush_odds:

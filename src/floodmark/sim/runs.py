@@ -61,6 +61,8 @@ RARE_STATES = (
     "forked tail cut",
     "lost records found in the ledger",
     "replica moved away",
+    "older store refused",
+    "metadata restored",
     "torn write",
     "damaged tail cut at start",
     "crash between two disk changes",

@@ -143,7 +143,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         faults=faults,
         ambush_odds=pick([0, 0.05, 0.2, 0.4]),
         chain_odds=pick([0, 0, 0.15, 0.4]),
-        duration_s=chance.randint(110, 140),
+        duration_s=chance.randint(90, 115),
         on_one_machine=pick([1, 1, 1, 2, brokers]),
     )
 

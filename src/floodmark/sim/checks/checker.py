@@ -1,25 +1,25 @@
 """Follows the metadata log and every replica, and holds them to each partition's truth."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from itertools import islice
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
 from floodmark.log.log import Log
-from floodmark.log.recovery import cut_empties
 from floodmark.metadata.image import Image, Touched
 from floodmark.metadata.ledger import Key
 from floodmark.metadata.model import Topic
 from floodmark.metadata.records import Entry, RegisterBroker, decode_stored
+from floodmark.metadata.stores.interface import Snapshot
 from floodmark.protocol.records import split_batches
 from floodmark.replication.leader import Leader
 from floodmark.replication.replica import Replica
 from floodmark.sim.checks import derived
-from floodmark.sim.checks.copies import Copy, segment_files, segment_inodes, shared_length
+from floodmark.sim.checks.copies import Copy, shared_length
 from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.checks.ledger import omissions
 from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.restores import first_difference
 from floodmark.sim.checks.verdicts import Excuse, Verdicts
 from floodmark.sim.world.machine import Harm, Machine, Run
 from floodmark.sim.world.scheduler import MS, Scheduler
@@ -47,6 +47,7 @@ class Checker:
         self.image = Image()  # As of the store's last entry, whatever the brokers have read.
         self.partitions: dict[Key, PartitionTruth] = {}
         self.asked_to_stop: dict[str, None] = {}  # Incarnations.
+        self.awaits_restore = False  # The store was lost, or an older one was put back.
         self._machines = machines
         self._scheduler = scheduler
         self._trace = trace
@@ -66,8 +67,20 @@ class Checker:
 
     # The metadata log
 
-    def saw_entry(self, data: bytes) -> None:
-        entry, image = decode_stored(data, Entry), self.image
+    def saw_entry(self, data: bytes, snapshot: Snapshot | None) -> None:
+        entry = decode_stored(data, Entry)
+        if self.awaits_restore:
+            if not entry.records:
+                return  # A restore writes an empty entry for each snapshot that it installs.
+            self._verdicts.checking(Guarantee.RESTORE)
+            if snapshot is None or entry.era <= self.image.era:
+                self._verdicts.broke(Guarantee.RESTORE, "a broker went on with an outdated store")
+                return
+            lost, self.image = self.image, Image.from_snapshot(snapshot.data)
+            self.awaits_restore = False
+            if difference := first_difference(lost, self.image):
+                self._verdicts.broke(Guarantee.RESTORE, difference)
+        image = self.image
         crashed = [
             r.broker for r in entry.records if isinstance(r, RegisterBroker) and self._crashed(r)
         ]
@@ -89,7 +102,9 @@ class Checker:
             truth = self.partitions[topic.id, index]
             config = self._config_of(image, topic)
             truth.is_compacted |= config.compact
-            truth.has_short_retention |= config.retention_bytes >= 0 or 0 <= config.retention_ms < _HOUR_MS
+            truth.has_short_retention |= (
+                config.retention_bytes >= 0 or 0 <= config.retention_ms < _HOUR_MS
+            )
             for broker, copy in truth.copies.items():
                 copy.is_rotten = copy.is_rotten and copy.has_rot(self._machines[broker].files)
             truth.store(state, min_isr=min_isr, flushes=self._must_flush(config, state.replicas))
@@ -160,10 +175,7 @@ class Checker:
             if replica.state.leader_epoch != truth.stored.leader_epoch:
                 copy.cut_excuse = Excuse.DEPOSED_LEADER
             # What it deleted or compacted for the sake of lost records can only be copied again.
-            elif any(
-                batch.lost_in is not None and cut_empties(copy.log, batch.header.base_offset)
-                for batch in copy.batches
-            ):
+            elif copy.has_compacted_lost_batch(copy.log):
                 copy.cut_excuse = Excuse.COMPACTED_FOR_LOST_RECORD
         copy.log = None
 
@@ -274,7 +286,7 @@ class Checker:
             return
         held = [(t, c) for t in self.partitions.values() if (c := t.copies.get(machine.id))]
         for truth, copy in held:
-            self._note_what_is_gone(machine, truth)  # By a cut that the process did not finish.
+            self.note_what_is_gone(machine, truth)  # By a cut that the process did not finish.
             if harm is Harm.LOST_FILES:  # Tails that it had yet to report are gone too.
                 truth.thrown_away |= {
                     cut: True for cut in truth.thrown_away if cut[1] == machine.id
@@ -288,83 +300,15 @@ class Checker:
             if truth.forget_what_is_gone(machine.id, machine.files):
                 truth.budget.spend(machine.id, synced_too=harm is Harm.LOST_FILES)
 
-    def _note_what_is_gone(self, machine: Machine, truth: PartitionTruth) -> None:
+    def note_what_is_gone(self, machine: Machine, truth: PartitionTruth) -> None:
         copy = truth.copies[machine.id]
         lost = copy.lost_records()
         truth.forget_what_is_gone(machine.id, machine.files)
         truth.note_dropped(machine.id, lost)
 
-    # After the faults
-
-    def ledger_omissions(self) -> Iterator[tuple[PartitionTruth, str, Excuse | None]]:
-        for key, truth in self.live_partitions():
-            for broker in [b for b in truth.copies if b not in truth.stored.replicas]:
-                self._note_what_is_gone(self._machines[broker], truth)
-            for detail, excuse in omissions(self.image.ledger, key, truth):
-                yield truth, detail, excuse
-
-    def check_ledger(self) -> None:
-        for _, truth in self.live_partitions():
-            for _ in (*truth.thrown_away, *truth.given_up):
-                truth.checking(Guarantee.LEDGER)
-            if not all(truth.thrown_away.values()):
-                self._trace.count("lost records found in the ledger")
-        for truth, detail, excuse in self.ledger_omissions():
-            truth.broke(Guarantee.LEDGER, detail, excuse)
-
-    def unhealed(self) -> str:
-        """What still keeps the cluster from being whole."""
-        for broker, machine in self._machines.items():
-            if machine.holds or not (
-                machine.run and self.image.is_running(broker) and self.is_registered(broker)
-            ):
-                return f"broker {broker} is not running"
-        for _, truth in self.live_partitions():
-            state = truth.stored
-            if state.isr != state.replicas:
-                return f"{truth.name} has leader {state.leader} and the ISR {state.isr}"
-            if state.move:
-                return f"{truth.name} is still moving to {state.destination}"
-            for broker, left in truth.copies.items():
-                if broker not in state.replicas and self._machines[broker].files.find(left.folder):
-                    return f"{truth.name} has moved, and broker {broker} keeps its copy"
-            for broker in state.replicas:
-                copy = truth.copies.get(broker)
-                if copy is None or copy.log is None or copy.batches != truth.committed:
-                    return f"{truth.name} on broker {broker} is not what was committed"
-                if copy.is_rotten and copy.has_rot(self._machines[broker].files):
-                    return f"{truth.name} on broker {broker} is still damaged"
-        return ""
-
-    def undo_unrepairable_rot(self) -> None:
-        """Damage is repaired from a replica in the ISR. Without one, it takes a backup."""
-        for _, truth in self.live_partitions():
-            rotten = [
-                b for b, copy in truth.copies.items() if copy.has_rot(self._machines[b].files)
-            ]
-            if rotten and all(broker in rotten for broker in truth.stored.isr):
-                truth.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_SOUND_COPY)
-                for broker in rotten:
-                    files = self._machines[broker].files
-                    for inode in segment_inodes(files, truth.copies[broker].folder).values():
-                        files.undo_rot(inode)
-
-    def check_files(self) -> None:
-        for _, truth in self.live_partitions():
-            contents = []
-            for broker in truth.stored.replicas:
-                machine, copy = self._machines[broker], truth.copies[broker]
-                assert machine.run is not None and copy.log is not None
-                self._read(machine, machine.run, truth, copy.log)
-                self._check_derived(broker, machine.run, truth, copy.log)
-                derived.check_index(truth, broker, copy.log)
-                contents.append(segment_files(machine.files, copy.folder))
-            # Each replica compacts by itself, and one that has deleted everything rolls early.
-            has_deletions = truth.is_compacted or truth.deleted_below
-            truth.checking(Guarantee.LOG_MATCHING)
-            if any(content != contents[0] for content in contents):
-                truth.broke(
-                    Guarantee.LOG_MATCHING,
-                    "its replicas' files are not identical",
-                    Excuse.OWN_SEGMENTS if has_deletions else None,
-                )
+    def check_whole_log(self, broker: int, truth: PartitionTruth) -> None:
+        machine, log = self._machines[broker], truth.copies[broker].log
+        assert machine.run is not None and log is not None
+        self._read(machine, machine.run, truth, log)
+        self._check_derived(broker, machine.run, truth, log)
+        derived.check_index(truth, broker, log)

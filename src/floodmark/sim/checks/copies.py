@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from floodmark.log.log import Log
 from floodmark.log.origin import load_origin
+from floodmark.log.recovery import cut_empties
 from floodmark.log.segment import Segment
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 from floodmark.protocol.markers import is_commit
@@ -16,6 +17,8 @@ from floodmark.replication.leader import Leader
 from floodmark.replication.replica import Replica
 from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
+
+TOPIC_ID_FILE = "partition.metadata"
 
 
 @dataclass(slots=True, eq=False)
@@ -133,6 +136,7 @@ class Copy:
     replica: Replica | None = None
     is_rotten: bool = False  # A bit of one of its batches has flipped, and is not repaired yet.
     rotten_offset: int = -1  # Where that batch begins. Recovery may end the log there.
+    lacks_topic_id: bool = False  # That file was spoiled by hand.
     lacks_segment: bool = False  # Its oldest was removed by hand, so it may be copied again.
     dropping_in: int = -1  # The newest epoch that it knew of when it last chose to drop records.
     # How much of what was committed a cut that is under way must leave.
@@ -159,6 +163,12 @@ class Copy:
             and batch.lost_in <= self.dropping_in
             and batch.header.next_offset in present
         ]
+
+    def has_compacted_lost_batch(self, log: Log) -> bool:
+        """True if a lost batch has displaced earlier ones, or has been merged with them."""
+        starts = {header.base_offset for header, _ in self.stored}
+        lost = (batch.header.base_offset for batch in self.batches if batch.lost_in is not None)
+        return any(cut_empties(log, offset) or offset not in starts for offset in lost)
 
     def has_only_grown(self, log: Log) -> bool:
         return log is self.log and log.segments[: len(self.segments)] == self.segments

@@ -25,6 +25,7 @@ class Guarantee(StrEnum):
     COMPACTION = "compaction"
     DELETION = "deletion"
     HONEST_REFUSAL = "honest refusal"
+    RESTORE = "restore"
     LEDGER = "ledger"
     RECOVERY = "recovery"
     NO_CRASH = "no crash"

@@ -25,12 +25,14 @@ def omissions(
                 f"broker {broker} cut the committed {batch}, and the ledger does not list it",
                 Excuse.LOST_SAVED_TAIL if is_destroyed else None,
             )
-    if not any(each.is_serious for each in losses):
-        for batch in (each for each in truth.given_up if each.lost_in is not None):
-            excuse = None
-            if batch.header.next_offset <= truth.deleted_below:
-                excuse = Excuse.DELETED_RECORD
-            yield f"the committed {batch} was lost, and every entry says that nothing was", excuse
+    serious = {each.election.leader_epoch for each in losses if each.election and each.is_serious}
+    for batch in truth.given_up:
+        if batch.lost_in is not None and batch.lost_in not in serious:
+            is_deleted = batch.header.next_offset <= truth.deleted_below
+            yield (
+                f"epoch {batch.lost_in} lost the committed {batch}, and its entry does not say so",
+                Excuse.DELETED_RECORD if is_deleted else None,
+            )
     for each in losses:
         if each.awaiting:
             yield f"{each.id} still awaits {each.awaiting}", None

@@ -1,14 +1,15 @@
-"""The steps of a scenario that damage a broker's files, or change them by hand."""
+"""The steps of a scenario that damage a broker's files or the store, or change them by hand."""
 
 from functools import partial
 from pathlib import PurePath
 
 from floodmark.config.setting import quoted
-from floodmark.sim import mistakes
+from floodmark.sim import mistakes, restores
 from floodmark.sim.story.script import StepError, broker_ids, one_of, whole
 from floodmark.sim.story.stage import TOPIC, Stage
 from floodmark.sim.world.disk import ProcessDisk
 from floodmark.sim.world.machine import DATA, Harm, Machine
+from floodmark.sim.world.store import Contents
 
 MAX_DIRECTORIES = 9
 
@@ -63,6 +64,8 @@ def spoil(stage: Stage, brokers: str, ending: str, how: str, /) -> None:
     how = one_of(how, *mistakes.SPOILINGS)
     for machine in _stopped(stage, brokers):
         files = mistakes.side_files(machine, _folder(stage, machine))
+        if ending != "all":
+            files += mistakes.directory_files(machine, _folder(stage, machine).parent)
         chosen = [path for path in files if ending == "all" or path.name.endswith(ending)]
         if not chosen:
             names = ", ".join(path.name for path in files)
@@ -100,4 +103,37 @@ def fail_dir(stage: Stage, brokers: str, number: str, /) -> None:
         machine.fail_directory(machine.log_dirs[whole(number, 1, len(machine.log_dirs)) - 1])
 
 
-MISTAKE_STEPS = (damage, rot, spoil, add_file, copy_dirs, put_back_dirs, log_dirs, fail_dir)
+def copy_store(stage: Stage, /) -> None:
+    stage.copied_store = stage.cluster.store.contents()
+
+
+def back_up(stage: Stage, /) -> None:
+    stage.backup_file = stage.cluster.checker.image.to_snapshot()
+
+
+def _replace_store(stage: Stage, contents: Contents) -> None:
+    if any(machine.run for machine in stage.cluster.machines.values()):
+        raise StepError("a broker is running; stop them all first")
+    restores.replace_store(stage.cluster, contents)
+
+
+def lose_store(stage: Stage, /) -> None:
+    _replace_store(stage, Contents())
+
+
+def put_back_store(stage: Stage, /) -> None:
+    if stage.copied_store is None:
+        raise StepError("there is no copy of the store; use copy-store first")
+    _replace_store(stage, stage.copied_store)
+
+
+def restore(stage: Stage, brokers: str, /) -> None:
+    """From the backup, if there is one, and from the disks of these brokers."""
+    copies = restores.copies_on(_stopped(stage, brokers), stage.backup_file)
+    stage.command(None, lambda _: restores.restore(stage.cluster, copies))
+
+
+MISTAKE_STEPS = (
+    *(damage, rot, spoil, add_file, copy_dirs, put_back_dirs, log_dirs, fail_dir),
+    *(copy_store, put_back_store, back_up, lose_store, restore),
+)

@@ -19,6 +19,7 @@ from floodmark.sim.cluster import Cluster
 from floodmark.sim.story.script import StepError, broker_ids
 from floodmark.sim.world.disk import FileSystem
 from floodmark.sim.world.machine import Machine
+from floodmark.sim.world.store import Contents
 
 TOPIC = "t"
 WAITING = "waiting"
@@ -34,6 +35,8 @@ class Stage:
         self.own_settings: dict[int, dict[str, str]] = {}
         self.results: dict[str, str] = {}  # Of each write, by its first value.
         self.copied_dirs: dict[int, FileSystem] = {}
+        self.copied_store: Contents | None = None
+        self.backup_file: bytes | None = None
         self.answered_at: dict[str, int] = {}
         self.last = ""  # The key of the latest write or command in `results`.
         self._floors: dict[tuple[Key, bytes], Floor] = {}  # A retry keeps that of its first try.

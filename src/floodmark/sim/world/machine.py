@@ -76,6 +76,8 @@ class Machine:
         self.power_supply = self.name  # Brokers that share one see themselves on one machine.
         self.log_dirs = [DATA]
         self.failed_directory: PurePath | None = None
+        # The last metadata entry that its disk must hold, because a broker acted on it.
+        self.known_sequence = 0
         self.holds = 0  # While an operator works on it, nobody else starts it.
         self.run: Run | None = None
         self.settings: dict[str, str] = {}
@@ -86,8 +88,8 @@ class Machine:
         self._wires = store.wires
         self._observer = observer
 
-    def start(self) -> None:
-        if self.run or self.holds:
+    def start(self, *, despite_holds: int = 0) -> None:
+        if self.run or self.holds > despite_holds:
             return
         own = {
             "broker.id": str(self.id),
@@ -176,6 +178,9 @@ class Machine:
         self._show()
         if run := self.run:
             self.run = None
+            services = run.broker.services
+            has_copy = services.serving.is_set() and not run.had_disk_error
+            self.known_sequence = services.image.sequence if has_copy else 0
             run.store.cut_off()
             run.process.end(silently=silently)
             self._observer.harm_disk(self, self.files.drop_forgotten_writes, Harm.FAILED_FSYNC)

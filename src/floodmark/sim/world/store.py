@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from floodmark.metadata.stores.interface import (
     MAX_ENTRIES_PER_READ,
@@ -19,6 +19,12 @@ CALL_LIMIT = 3 * SECOND
 T = TypeVar("T")
 
 
+class Contents(NamedTuple):
+    head: int = 0
+    entries: tuple[tuple[int, bytes], ...] = ()
+    snapshot: Snapshot | None = None
+
+
 @dataclass
 class Store:
     wires: Wires
@@ -28,11 +34,21 @@ class Store:
     lost_reply_odds: float = 0
     # The machines whose appends are stuck on their way, with those appends.
     stuck: dict[str, list[Callable[[], None]]] = field(default_factory=dict)
+    replacements: int = 0
     head: int = 0
     entries: dict[int, bytes] = field(default_factory=dict)
     snapshot: Snapshot | None = None
     lapses: dict[str, int] = field(default_factory=dict)
     clients: "dict[StoreClient, None]" = field(default_factory=dict)
+
+    def contents(self) -> Contents:
+        return Contents(self.head, tuple(self.entries.items()), self.snapshot)
+
+    def replace(self, contents: Contents) -> None:
+        """It is another store from here on, which no request to the old one can reach."""
+        self.head, self.snapshot = contents.head, contents.snapshot
+        self.entries, self.lapses = dict(contents.entries), {}
+        self.replacements += 1
 
     def append(self, position: int, entry: bytes) -> bool:
         if position != self.head + 1:
@@ -125,13 +141,13 @@ class StoreClient:
     async def _call(self, work: Callable[[], T], *, is_append: bool = False) -> T:
         store, wires, loop = self._store, self._wires, self._loop
         there, back = (self._machine, STORE), (STORE, self._machine)
-        reply = loop.create_future()
+        reply, replacements = loop.create_future(), store.replacements
 
         def arrive() -> None:
             if is_append and self._machine in store.stuck:
                 store.stuck[self._machine].append(arrive)
                 return
-            if store.is_down or wires.is_cut(there):
+            if store.is_down or wires.is_cut(there) or store.replacements != replacements:
                 return
             try:
                 result: object = work()

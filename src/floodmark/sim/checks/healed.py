@@ -1,0 +1,107 @@
+"""What must hold once the faults are over: a whole cluster, matching files and a full ledger."""
+
+from collections.abc import Iterator
+
+from floodmark.host.files import write_file
+from floodmark.protocol.ids import id_text
+from floodmark.sim.checks.checker import Checker
+from floodmark.sim.checks.copies import TOPIC_ID_FILE, segment_files, segment_inodes
+from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.ledger import omissions
+from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.verdicts import Excuse
+from floodmark.sim.world.disk import ProcessDisk
+from floodmark.sim.world.machine import Machine
+from floodmark.sim.world.trace import Trace
+
+
+class HealedCluster:
+    def __init__(self, checker: Checker, machines: dict[int, Machine], trace: Trace) -> None:
+        self._checker = checker
+        self._machines = machines
+        self._trace = trace
+
+    def ledger_omissions(self) -> Iterator[tuple[PartitionTruth, str, Excuse | None]]:
+        for key, truth in self._checker.live_partitions():
+            for broker in [b for b in truth.copies if b not in truth.stored.replicas]:
+                self._checker.note_what_is_gone(self._machines[broker], truth)
+            for detail, excuse in omissions(self._checker.image.ledger, key, truth):
+                yield truth, detail, excuse
+
+    def check_ledger(self) -> None:
+        for _, truth in self._checker.live_partitions():
+            for _ in (*truth.thrown_away, *truth.given_up):
+                truth.checking(Guarantee.LEDGER)
+            if not all(truth.thrown_away.values()):
+                self._trace.count("lost records found in the ledger")
+        for truth, detail, excuse in self.ledger_omissions():
+            truth.broke(Guarantee.LEDGER, detail, excuse)
+
+    def unhealed(self) -> str:
+        """What still keeps the cluster from being whole."""
+        for broker, machine in self._machines.items():
+            if machine.holds or not (
+                machine.run
+                and self._checker.image.is_running(broker)
+                and self._checker.is_registered(broker)
+            ):
+                return f"broker {broker} is not running"
+        for _, truth in self._checker.live_partitions():
+            state = truth.stored
+            if state.isr != state.replicas:
+                return f"{truth.name} has leader {state.leader} and the ISR {state.isr}"
+            if state.move:
+                return f"{truth.name} is still moving to {state.destination}"
+            for broker, left in truth.copies.items():
+                if broker not in state.replicas and self._machines[broker].files.find(left.folder):
+                    return f"{truth.name} has moved, and broker {broker} keeps its copy"
+            for broker in state.replicas:
+                copy = truth.copies.get(broker)
+                if copy is None or copy.log is None or copy.batches != truth.committed:
+                    return f"{truth.name} on broker {broker} is not what was committed"
+                if copy.is_rotten and copy.has_rot(self._machines[broker].files):
+                    return f"{truth.name} on broker {broker} is still damaged"
+        return ""
+
+    def undo_unrepairable_rot(self) -> None:
+        """Damage is repaired from a replica in the ISR. Without one, it takes a backup."""
+        for _, truth in self._checker.live_partitions():
+            rotten = [
+                b for b, copy in truth.copies.items() if copy.has_rot(self._machines[b].files)
+            ]
+            if rotten and all(broker in rotten for broker in truth.stored.isr):
+                truth.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_SOUND_COPY)
+                for broker in rotten:
+                    files = self._machines[broker].files
+                    for inode in segment_inodes(files, truth.copies[broker].folder).values():
+                        files.undo_rot(inode)
+
+    def write_missing_topic_ids(self) -> None:
+        """Do as a broker asks if it cannot tell whose log it has, after that file was spoiled."""
+        for (topic_id, _), truth in self._checker.live_partitions():
+            for broker, copy in truth.copies.items():
+                failure = copy.replica.failure if copy.replica else None
+                if copy.lacks_topic_id and failure and failure.needs_operator:
+                    truth.broke(Guarantee.RECOVERY, "it stays offline", Excuse.UNKNOWN_TOPIC_ID)
+                    files, path = self._machines[broker].files, copy.folder / TOPIC_ID_FILE
+                    if files.find(copy.folder):
+                        text = f"version: 0\ntopic_id: {id_text(topic_id)}"
+                        write_file(ProcessDisk(files, lambda: 0), path, text.encode())
+                    copy.lacks_topic_id = False
+
+    def check_files(self) -> None:
+        for _, truth in self._checker.live_partitions():
+            contents = []
+            for broker in truth.stored.replicas:
+                self._checker.check_whole_log(broker, truth)
+                folder = truth.copies[broker].folder
+                contents.append(segment_files(self._machines[broker].files, folder))
+            # Each replica compacts by itself, and one that has deleted everything rolls early.
+            has_deletions = truth.is_compacted or truth.deleted_below
+            truth.checking(Guarantee.LOG_MATCHING)
+            if any(content != contents[0] for content in contents):
+                truth.broke(
+                    Guarantee.LOG_MATCHING,
+                    "its replicas' files are not identical",
+                    Excuse.OWN_SEGMENTS if has_deletions else None,
+                )

@@ -1,0 +1,80 @@
+"""Losing the metadata store, putting an older one back, and the restore that cures both."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from floodmark.metadata import backup
+from floodmark.metadata.image import Image
+from floodmark.metadata.local_copy import Copy, find_copies
+from floodmark.metadata.stores.interface import StoreUnavailableError
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.mistakes import while_stopped
+from floodmark.sim.world.disk import ProcessDisk
+from floodmark.sim.world.machine import Machine
+from floodmark.sim.world.store import Contents, StoreClient
+
+OPERATOR = "operator"
+RETRY_MS = 500
+REFUSAL_PATIENCE_MS = 1000
+SESSION_TIMEOUT_MS = 6000
+
+
+def replace_store(cluster: Cluster, contents: Contents) -> None:
+    """With an empty or an older one. From here on no broker may write to it before a restore."""
+    cluster.store.replace(contents)
+    cluster.checker.awaits_restore = True
+
+
+def replace_and_restore(cluster: Cluster, contents: Contents, backup_file: bytes | None) -> None:
+    """Stop all, replace the store, let brokers refuse it, restore, and start all again."""
+    machines, checker = list(cluster.machines.values()), cluster.checker
+
+    def replace() -> asyncio.Task[None] | None:
+        # An entry that no broker has on its disk cannot come back, and the checks demand each one.
+        informed = [each for each in machines if each.known_sequence == checker.image.sequence]
+        if checker.awaits_restore or not informed or contents == cluster.store.contents():
+            return None
+        cluster.trace.note(OPERATOR, f"replaces the store with one of {contents.head} entries")
+        replace_store(cluster, contents)
+        # The other brokers compare their copies when they start.
+        reachable = [cluster.chance.choice(informed), cluster.chance.choice(machines)]
+        return cluster.spawn(start_and_restore(informed, copies_on(reachable, backup_file)))
+
+    async def start_and_restore(informed: list[Machine], copies: list[Copy]) -> None:
+        for machine in informed:
+            machine.start(despite_holds=1)
+        await cluster.clients.clock.sleep(REFUSAL_PATIENCE_MS)
+        for machine in informed:
+            machine.crash()
+        await restore(cluster, copies)
+
+    # Each stop of the whole cluster takes long, so that faults which overlap share one.
+    if not all(machine.holds for machine in machines):
+        while_stopped(cluster, machines, replace)
+
+
+def copies_on(machines: Iterable[Machine], backup_file: bytes | None) -> list[Copy]:
+    """What `floodmark metadata restore` finds when it can reach these brokers' disks."""
+    copies = [Copy(None, Image.from_snapshot(backup_file))] if backup_file else []
+    for machine in machines:
+        copies += find_copies(ProcessDisk(machine.files, lambda: 0), machine.log_dirs, [])
+    return copies
+
+
+async def restore(cluster: Cluster, copies: list[Copy]) -> None:
+    """Run the command until the store lets it finish. Raises `FloodmarkError` if it refuses."""
+    saved = [(each.broker, each.image.to_snapshot()) for each in copies]
+    while True:
+        client = StoreClient(cluster.store, OPERATOR, cluster.clients.loop, SESSION_TIMEOUT_MS)
+        try:
+            with suppress(StoreUnavailableError):
+                # A restore changes the image that it is given, so each try reads them again.
+                fresh = [Copy(broker, Image.from_snapshot(data)) for broker, data in saved]
+                await backup.restore(cluster.clients.host, client, fresh)
+                cluster.trace.note(OPERATOR, "has restored the metadata")
+                cluster.trace.count("metadata restored")
+                return
+        finally:
+            await client.close()
+        await cluster.clients.clock.sleep(RETRY_MS)
