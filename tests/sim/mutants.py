@@ -378,6 +378,10 @@ RULES = {
     "a peer's shorter copy shows that the logs differ": [
         Edit(Repairs._patch_from, "end.offset >= dict(log.segments_with_ends())[segment]", "False"),
     ],
+    "a newer copy may replace an open restore": [Edit(Journal._adopt, "old.open_restore or ", "")],
+    "an entry of a newer restore needs its snapshot": [
+        Edit(Journal._apply, "self.image.open_restore and", "False and"),
+    ],
     "an open transaction times out": [
         Edit(TransactionShard._time_out, "id not in self._unsettled", "False"),
     ],

@@ -133,7 +133,8 @@ class Journal:
             raise StoreUnavailableError("the log is trimmed, but its snapshot is not visible yet")
         old, new = self.image, Image.from_snapshot(snapshot.data)
         self._check_cluster(new.cluster_id, new.era)
-        if not new.lineage.continues(old.lineage):
+        # While a restore is open, any starting broker may replace the image with a newer copy.
+        if not (old.open_restore or new.lineage.continues(old.lineage)):
             raise self._went_back()
         self.image = new
         if self.observer:
@@ -147,6 +148,10 @@ class Journal:
         for data in entries[before + 1 - first_position :]:
             entry = decode_stored(data, Entry)
             self._check_cluster(entry.cluster_id, entry.era)
+            if self.image.open_restore and entry.era > self.image.era:
+                # That entry follows a snapshot which was saved after this image was read.
+                self.image = Image()
+                return
             last_id = self.image.last_entry_id
             if entry.era == self.image.era and last_id and entry.follows not in ("", last_id):
                 raise self._went_back()

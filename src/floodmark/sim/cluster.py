@@ -151,9 +151,9 @@ class Cluster:
             self.saw_bug(machine.name, failure)
 
     def _is_refusal_of_store(self, failure: BaseException) -> bool:
-        if "is older than" in str(failure):
+        if is_older := "is older than" in str(failure):
             self.trace.count("older store refused")
-        return "floodmark metadata restore" in str(failure) or "is empty" in str(failure)
+        return is_older or "is empty" in str(failure)
 
     def look_at(self, machine: Machine) -> None:
         self.checker.look_at(machine)
