@@ -35,6 +35,13 @@ def test_a_refused_record_fails_the_command(shared, topic):
     assert "max.message.bytes" in line
 
 
+def test_a_line_without_a_key_is_not_blamed_on_the_replicas(shared):
+    where = ("needs-keys", "-b", shared.bootstrap_servers)
+    succeed("topic", "create", *where, "--config", "cleanup.policy=compact")
+    line = fail("produce", *where, stdin=b"y\n")
+    assert "--key-separator" in line and "replicas" not in line
+
+
 def test_following_and_a_reader_that_leaves(shared, topic, tmp_path):
     where = (topic, "-b", shared.bootstrap_servers)
     with running(tmp_path / "out", "consume", *where, "--follow") as following:

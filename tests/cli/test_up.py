@@ -165,3 +165,9 @@ def test_a_standalone_broker_takes_its_settings_from_file_and_environment(tmp_pa
             succeed("produce", "t", "--partition", 3, "-b", f"127.0.0.1:{port}", stdin=b"x\n")
             read = succeed("consume", "t", "-b", f"127.0.0.1:{port}")
     assert read == b"x\nx\n"
+
+
+def test_a_topic_with_two_partition_counts():
+    topics = ("--topic", "a:2", "--topic", "a:3")
+    result = CliRunner().invoke(main, ["up", "--data", __file__, *topics])
+    assert result.exit_code == 2 and "a is given twice" in result.output

@@ -124,3 +124,17 @@ def test_brokers_from_variables_without_a_factor_use_the_brokers_there_are(tmp_p
             topics = admin.list_topics(timeout=30).topics
     factors = {name: len(topic.partitions[0].replicas) for name, topic in topics.items()}
     assert factors == {"first": 1, "second": 1, "third": 2}
+
+
+def test_a_user_who_may_not_write_is_not_sent_to_the_replicas(tmp_path):
+    (port,) = free_ports(1)
+    settings = WITH_ACLS | {
+        "listeners": f"PLAINTEXT://127.0.0.1:{port}",
+        "allow.everyone.if.no.acl.found": "true",
+    }
+    where = ("-b", f"127.0.0.1:{port}")
+    with broker(tmp_path, settings):
+        commands.succeed("topic", "create", "t", *where)
+        commands.succeed("acl", "add", "--user", "*", "--operation", "read", "--topic", "t", *where)
+        line = commands.fail("produce", "t", *where, stdin=b"hello\n")
+    assert "acl add" in line and "replicas" not in line

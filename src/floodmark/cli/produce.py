@@ -206,6 +206,12 @@ def _explain(error: "KafkaError", message: "Message", connection_error: str) -> 
     cure = f"`floodmark topic describe {message.topic()}` shows whether enough replicas are up."
     if error.code() == ErrorCode.MESSAGE_TOO_LARGE:
         cure = "Raise the topic's max.message.bytes, or shorten the line."
+    elif error.code() == ErrorCode.INVALID_RECORD and message.key() is None:
+        cure = (
+            "A compacted topic takes only records with a key. Give them one with --key-separator."
+        )
+    elif error.code() == ErrorCode.TOPIC_AUTHORIZATION_FAILED:
+        cure = "This user may not write to the topic. `floodmark acl add` gives that right."
     elif connection_error and error.code() < 0:  # No broker gave this code.
         cure = f"The last connection error was: {connection_error}. {cure}"
     start = value[:40].decode(errors="replace")

@@ -40,14 +40,19 @@ def _parse_topics(values: tuple[str, ...]) -> dict[str, int | None]:
     from floodmark.protocol.errors import ApiError
 
     counts = click.IntRange(1, MAX_PARTITIONS_PER_TOPIC)
-    topics = {}
+    topics: dict[str, int | None] = {}
     for value in values:
         name, colon, count = value.partition(":")
         try:
             check_name(name)
-            topics[name] = counts(count) if colon else None
+            wanted = counts(count) if colon else None
         except (ApiError, click.BadParameter) as error:
             raise click.BadParameter(error.message, param_hint="'--topic'") from None
+        if topics.setdefault(name, wanted) != wanted:
+            raise click.BadParameter(
+                f"{name} is given twice, with different partitions. Keep one.",
+                param_hint="'--topic'",
+            )
     return topics
 
 
