@@ -1,6 +1,8 @@
 """Commands name the real cause of a failed connection, and read other programs' client files."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -107,6 +109,28 @@ def test_a_certificate_that_only_librdkafka_distrusts_is_named(site, tmp_path, c
     assert "certificate is not trusted" in line and "replicas" not in line
 
 
+def test_a_failed_produce_leaves_no_thread_to_crash_the_exit(site):
+    # The kernel lists a thread for a moment after it was joined.
+    script = """
+import atexit, psutil, time
+from floodmark.cli.main import main
+
+@atexit.register
+def count_other_threads():
+    deadline = time.monotonic() + 10
+    while (left := psutil.Process().num_threads() - 1) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    print("left:", left)
+
+main()
+"""
+    options = site.options("TLS", {"security.protocol": "SSL"})
+    done = subprocess.run(
+        [sys.executable, "-c", script, "produce", "t", *options], input=b"", capture_output=True
+    )
+    assert (done.returncode, done.stdout) == (1, b"left: 0\n"), done
+
+
 @pytest.mark.parametrize("command", ["produce", "consume"])
 def test_an_advertised_address_that_cannot_be_reached_is_named(site, command):
     line = commands.fail(command, "t", "--timeout", 1, *site.options("ASTRAY", {}), stdin=b"x\n")
@@ -163,3 +187,16 @@ def test_librdkafkas_switch_for_verification_is_followed(site):
     settings = {"security.protocol": "SSL", "enable.ssl.certificate.verification": "false"}
     done = commands.run("consume", "t", "-n", 1, *site.options("TLS", settings))
     assert (done.stdout, done.stderr) == (b"first\n", b"")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"retries": 0, "batch.size": 0},
+        {"max.in.flight.requests.per.connection": 10, "auto.offset.reset": "none"},
+    ],
+)
+def test_values_that_only_the_java_client_takes(site, settings):
+    topic, options = next(iter(settings)), site.options("OPEN", settings)
+    commands.succeed("produce", topic, *options, stdin=b"a\nb\n")
+    assert commands.succeed("consume", topic, *options) == b"a\nb\n"

@@ -30,6 +30,11 @@ CONSUMER_DEFAULTS = {"isolation.level": "read_uncommitted", "fetch.queue.backoff
 # librdkafka wants a group even for assigned partitions. It is never joined.
 WITHOUT_GROUP = {"group.id": "floodmark-tools", "enable.auto.commit": False}
 
+# Both clients have these keys, but librdkafka has another value for the same meaning.
+_JAVA_VALUES = {("auto.offset.reset", "none"): "error", ("batch.size", "0"): "1"}
+_IN_FLIGHT = "max.in.flight.requests.per.connection"
+_MAX_IDEMPOTENT_IN_FLIGHT = 5
+
 _NO_SUCH_KEY = "floodmark.no.such.key"
 # A broker that dies during a handshake gives the same error codes, so only the words tell.
 _LASTING_FAILURES = {
@@ -85,6 +90,18 @@ def foreign_keys(settings: Mapping[str, str]) -> list[str]:
     ]
 
 
+def _fit_idempotence(settings: dict[str, Any], *, is_required: bool) -> dict[str, Any]:
+    """Java starts with these limits and librdkafka does not. Neither change can double a record."""
+    if settings.get("enable.idempotence") is not True:  # A user's own value is text.
+        return settings
+    if settings.get("retries") == "0" and not (is_required or "transactional.id" in settings):
+        return settings | {"enable.idempotence": False}
+    in_flight = str(settings.get(_IN_FLIGHT, ""))
+    if re.fullmatch("[0-9]{1,10}", in_flight):
+        return settings | {_IN_FLIGHT: min(int(in_flight), _MAX_IDEMPOTENT_IN_FLIGHT)}
+    return settings
+
+
 def new_client(
     kind: Callable[[dict[str, Any]], T],
     target: Target,
@@ -98,12 +115,14 @@ def new_client(
     where = {"bootstrap.servers": str(target), "client.id": target.client_id}
     own = {k: v for k, v in target.client_settings.items() if k not in Credentials.KEYS}
     own |= target.credentials.for_librdkafka()
+    own |= {
+        key: _JAVA_VALUES[key, text] for key, text in own.items() if (key, text) in _JAVA_VALUES
+    }
+    settings = {**_SHARED, "error_cb": ConnectionErrors(), **defaults, **own, **fixed, **where}
     try:
-        return kind(
-            {**_SHARED, "error_cb": ConnectionErrors(), **defaults, **own, **fixed, **where}
-        )
+        return kind(_fit_idempotence(settings, is_required="enable.idempotence" in fixed))
     except KafkaException as error:
         raise FloodmarkError(
-            f"librdkafka refuses the client settings: {error.args[0].str()}. Correct "
+            f"librdkafka refuses the client settings: {error.args[0].str().strip()}. Correct "
             "--command-config."
         ) from None

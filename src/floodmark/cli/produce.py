@@ -4,7 +4,7 @@ import os
 import select
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -69,14 +69,15 @@ def produce(
         "delivery.timeout.ms": timeout and max(int(timeout * 1000), 100),
     }
     sender = _Sender(target, topic, partition, {k: v for k, v in flags.items() if v is not None})
-    target.run(lambda admin: _check_target(admin, topic, partition))
-    if sys.stdin.isatty():
-        note("Type one record a line. Ctrl-D ends.")
-    try:
-        for lines in _read_lines():
-            sender.send(lines, os.fsencode(key_separator or ""))
-    finally:
-        sender.finish()
+    with closing(sender):
+        target.run(lambda admin: _check_target(admin, topic, partition))
+        if sys.stdin.isatty():
+            note("Type one record a line. Ctrl-D ends.")
+        try:
+            for lines in _read_lines():
+                sender.send(lines, os.fsencode(key_separator or ""))
+        finally:
+            sender.finish()
     note(f"Wrote {sender.sent} record(s) to {topic}.")
 
 
@@ -186,6 +187,11 @@ class _Sender:
                 self._producer.purge(in_queue=True, in_flight=False, blocking=False)
         if self._failures:
             raise self._verdict()
+
+    def close(self) -> None:
+        # Dropping it joins librdkafka's threads. One that is in a TLS handshake while the process
+        # exits and frees OpenSSL would crash it.
+        del self._producer
 
     def _failed(self, error: "KafkaError | None", message: "Message") -> None:
         if error is not None:
