@@ -3,20 +3,21 @@
 import re
 import shlex
 import shutil
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 
 import pytest
 
 from tests.support.commands import fail, running, succeed
 
 
-def up_arguments(data):
-    return "up", "--no-ui", "--port", 0, "--brokers", 2, "--data", data
+def up_arguments(data, brokers=2):
+    return "up", "--no-ui", "--port", 0, "--brokers", brokers, "--data", data
 
 
 @contextmanager
-def up(data):
-    with running(data.with_suffix(".out"), *up_arguments(data)) as cluster:
+def up(data, brokers=2):
+    with running(data.with_suffix(".out"), *up_arguments(data, brokers)) as cluster:
         cluster.wait_for("Ctrl-C stops")
         yield "-b", cluster.wait_for(r"127\.0\.0\.1:[0-9]+")[0]
 
@@ -61,6 +62,20 @@ def test_the_cure_for_a_damaged_store_works_as_printed_even_with_a_wiped_broker(
     follow_cure(message)
     with up(data) as where:
         assert succeed("consume", "t", *where) == b"kept\n"
+
+
+def test_up_does_not_wait_in_silence_for_a_broker_that_it_will_not_start(tmp_path):
+    data = tmp_path / "data"
+    with up(data):
+        pass
+    lose_store(data)
+    shutil.rmtree(data / "broker-2")
+    succeed("metadata", "restore", data / "broker-1.properties")
+    message = fail(*up_arguments(data, brokers=1))
+    assert "waits for broker 2" in message
+    follow_cure(message)
+    with up(data, brokers=1) as where:
+        succeed("produce", "t", *where, stdin=b"new\n")
 
 
 class SingleBroker:
@@ -109,3 +124,20 @@ def test_a_partition_may_be_moved_to_a_directory_that_is_new(single, tmp_path):
     with single.serving() as where:
         assert succeed("consume", "t", *where) == b"kept\n"
         assert b"No committed record" in succeed("losses", "list", *where)
+
+
+def test_a_restore_is_refused_while_a_broker_runs_on_the_deleted_store(single, tmp_path):
+    with single.serving() as where:
+        lose_store(tmp_path / "first")
+        assert "still running" in fail("metadata", "restore", single.properties)
+        succeed("produce", "late", *where, stdin=b"kept\n")
+    succeed("metadata", "restore", single.properties)
+    with single.serving() as where:
+        assert succeed("consume", "late", *where) == b"kept\n"
+
+
+def test_a_store_that_lacks_entries_is_refused_with_a_cure(single, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "first/metadata.db")) as store, store:
+        store.execute("DELETE FROM entries WHERE position = 1")
+    assert "move it away" in fail("broker", single.properties)
+    assert "move it away" in fail("metadata", "restore", single.properties)

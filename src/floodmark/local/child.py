@@ -15,7 +15,7 @@ from floodmark.broker import process
 from floodmark.broker.broker import Broker
 from floodmark.config.broker import BrokerConfig
 from floodmark.errors import FloodmarkError
-from floodmark.events import Event, Serving
+from floodmark.events import AwaitingCopies, Event, Serving
 from floodmark.host.system import system_host
 from floodmark.local.faults.disk import WatchedDisk
 from floodmark.local.faults.network import FaultyNetwork
@@ -107,6 +107,8 @@ class _Child:
 
     def _emit(self, event: Event) -> None:
         process.log_event(self._config, event)
+        if isinstance(event, AwaitingCopies):
+            self._tell(News(awaited=event.brokers))
         if isinstance(event, Serving):
             self._tell(News(serving=True))
 

@@ -48,6 +48,7 @@ class StartServing(msgspec.Struct, tag=True):
 class News(msgspec.Struct, omit_defaults=True):
     """From the broker; or from the nursery, which sees it pause and end."""
 
+    awaited: tuple[int, ...] = ()  # The brokers whose copies an open restore waits for.
     registered: bool = False  # Only a broker that holds requests says so.
     partition_counts: dict[str, int] = {}  # Of the topics in `StartServing`.
     topic_error: str = ""  # Why one of those cannot be created. The broker then never serves.

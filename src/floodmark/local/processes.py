@@ -103,6 +103,10 @@ class BrokerProcess:
     def await_registered(self, limit_s: float) -> bool:
         return self._await_start(lambda: self._news.registered, limit_s)
 
+    @property
+    def awaited_brokers(self) -> set[int]:
+        return set(self._news.awaited)
+
     def start_serving(self, topics: dict[str, int | None]) -> None:
         self._send(StartServing(topics))
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -21,6 +22,7 @@ from msgspec.structs import replace
 
 from floodmark.config.files import write_properties
 from floodmark.errors import FloodmarkError
+from floodmark.events import name_brokers
 from floodmark.local.faults.disk import lose_unsynced
 from floodmark.local.messages import Effect, RequestFault
 from floodmark.local.mischief import Mischief
@@ -146,6 +148,8 @@ class Supervisor:
                 outcomes = [step(each, _CANCEL_CHECK_S / len(processes)) for each in processes]
                 if all(outcomes):
                     return True
+                for process in processes:
+                    self._check_restore_can_end(process)
             return False
 
         with self.doing("start"):
@@ -155,6 +159,16 @@ class Supervisor:
             for process in processes:
                 process.start_serving(topics)
             return processes[0].partition_counts if await_all(BrokerProcess.await_ready) else None
+
+    def _check_restore_can_end(self, process: BrokerProcess) -> None:
+        if absent := sorted(process.awaited_brokers - set(self.ids)):
+            command = f"floodmark metadata restore {shlex.quote(str(process.plan.properties))}"
+            without = " ".join(f"--without {id}" for id in absent)
+            raise FloodmarkError(
+                f"The metadata is being restored, and waits for {name_brokers(absent)}, which may "
+                f"have a newer copy. Give --brokers {absent[-1]}; or, to go on without, run "
+                f"`{command} {without}`."
+            )
 
     def _launch(self, plans: list[BrokerPlan], *, holds_requests: bool) -> list[BrokerProcess]:
         for plan in plans:

@@ -19,7 +19,7 @@ import msgspec
 
 from floodmark.errors import FloodmarkError
 from floodmark.host.files import file_size, replace_file, write_file
-from floodmark.host.interface import Host
+from floodmark.host.interface import Disk, Host
 from floodmark.log.checkpoint import numbered_files
 from floodmark.log.segment import segment_path
 from floodmark.log.side_files import (
@@ -66,6 +66,16 @@ class Folder(NamedTuple):
 
 def _partition_metadata(folder: Folder) -> bytes:
     return f"version: 0\ntopic_id: {id_text(folder.key[0])}".encode()
+
+
+def is_locked(disk: Disk, log_dir: PurePath) -> bool:
+    """True while a broker runs in this data directory."""
+    try:
+        if disk.exists(log_dir / ".lock"):
+            disk.lock(log_dir / ".lock").close()
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 class DataDirectory:

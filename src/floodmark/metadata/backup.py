@@ -8,7 +8,7 @@ most complete log is elected as after a crash of them all. Epochs continue from 
 that the lost store can have issued.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from floodmark.errors import FloodmarkError
 from floodmark.host.interface import Host
+from floodmark.log.directory import is_locked
 from floodmark.metadata.image import Image
 from floodmark.metadata.journal import Journal
 from floodmark.metadata.lineage import Lineage, Restore
@@ -54,7 +55,7 @@ async def read_image(host: Host, store: MetadataStore) -> Image:
 
 
 async def restore(
-    host: Host, store: MetadataStore, copies: Iterable[Copy], without: Collection[int] = ()
+    host: Host, store: MetadataStore, copies: Collection[Copy], without: Collection[int] = ()
 ) -> Image:
     """Opens the store, and returns what it then holds. `without` names brokers to leave out."""
     sources = [_source(each) for each in copies if each.broker not in without]
@@ -71,6 +72,8 @@ async def restore(
         compared |= {*earlier.compared}
     newest = _newest(sources)
     await _check_replaceable(store, present, newest)
+    if not earlier:  # Brokers that wait for an open restore change nothing.
+        _check_stopped(host, copies)
     if restored := await _install(host, store, present, newest, compared):
         return restored
     raise StoreUnavailableError("somebody else wrote to it meanwhile")
@@ -153,6 +156,16 @@ async def _check_replaceable(store: MetadataStore, present: Image, source: _Sour
             f"A broker still has a session in the {store.location}. Stop every broker, wait for "
             "zookeeper.session.timeout.ms if one was killed, and try again."
         )
+
+
+def _check_stopped(host: Host, copies: Collection[Copy]) -> None:
+    """A broker goes on writing to a SQLite file that was deleted, and that would be forgotten."""
+    for copy in copies:
+        if copy.log_dir and is_locked(host.disk, copy.log_dir):
+            raise FloodmarkError(
+                f"Broker {copy.broker} is still running in {copy.log_dir}. Stop every broker, and "
+                "try again."
+            )
 
 
 def is_older(store: Lineage, *, than: Lineage) -> bool:

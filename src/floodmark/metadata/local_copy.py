@@ -26,11 +26,13 @@ from floodmark.metadata.records import Entry, decode_stored
 class Copy(NamedTuple):
     broker: int | None  # None stands for a backup file.
     image: Image
+    log_dir: PurePath | None = None
 
 
 class CopyFiles:
     def __init__(self, disk: Disk, log_dir: PurePath) -> None:
         self._disk = disk
+        self._log_dir = log_dir
         self._snapshot = log_dir / LAST_KNOWN / "metadata.snapshot"
         self._entries = log_dir / LAST_KNOWN / "metadata.entries"
 
@@ -39,7 +41,7 @@ class CopyFiles:
             image, entries = Image.from_snapshot(snapshot), self._lines(self._entries)
             while data := entries.get(image.sequence + 1):
                 image.apply(decode_stored(data, Entry), {})
-            return Copy(broker, image) if image.position else None
+            return Copy(broker, image, self._log_dir) if image.position else None
         return None
 
     def _lines(self, path: PurePath) -> dict[int, bytes]:

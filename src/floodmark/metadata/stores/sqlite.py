@@ -52,6 +52,12 @@ T = TypeVar("T")
 class _DamagedError(StoreUnavailableError):
     """SQLite cannot make sense of the file."""
 
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"{cause}. If it is this cluster's store, stop every broker, move it away with its "
+            "-wal and -shm files, and run `floodmark metadata restore`"
+        )
+
 
 class SqliteStore:
     def __init__(self, path: Path, session_timeout_ms: int) -> None:
@@ -166,8 +172,15 @@ class SqliteStore:
                     "SELECT position, data FROM entries WHERE position >= ? ORDER BY 1 LIMIT ?",
                     (position, MAX_ENTRIES_PER_READ),
                 ).fetchall()
-            if not rows or rows[0][0] != position:
-                raise TrimmedError
+                if not rows or rows[0][0] != position:
+                    # Entries are trimmed in the transaction that saves their snapshot.
+                    covering = "SELECT 1 FROM snapshots WHERE position >= ?"
+                    if execute(covering, (position,)).fetchone():
+                        raise TrimmedError
+                    raise _DamagedError(
+                        "it lacks some of its entries, as when an older file is put beside a newer "
+                        "-wal file"
+                    )
             return [data for _, data in rows]
 
         entries = await self._run(self._reads, read)
@@ -234,10 +247,7 @@ class SqliteStore:
                     "another process holds its write lock; resume or end any frozen broker"
                 ) from None
             if _code(error) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-                raise _DamagedError(
-                    f"{error}. If it is this cluster's store, stop every broker, move it away with "
-                    "its -wal and -shm files, and run `floodmark metadata restore`"
-                ) from None
+                raise _DamagedError(str(error)) from None
             raise StoreUnavailableError(str(error)) from None
 
 
