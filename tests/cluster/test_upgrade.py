@@ -169,3 +169,23 @@ def test_what_needs_the_new_format_is_safe_while_an_old_broker_is_registered(rel
         assert (drain.returncode, b"can get new replicas" in drain.stderr) == (0, True)
         cluster.start(released, 3)
         assert cluster.stored_format() == 2
+
+
+def test_an_older_store_is_refused_on_the_first_start_after_an_upgrade(released, tmp_path):
+    with Brokers(tmp_path, None) as brokers:
+        brokers.start(released, 1)
+        brokers.do("topic", "create", "t", "--partitions", 1, "--replication-factor", 1)
+        copies = []
+        for value in (b"a\n", b"b\n", b"c\n"):
+            brokers.do("produce", "t", stdin=value)
+            brokers.stop(1)
+            copies.append((tmp_path / "m.db").read_bytes())
+            if value != b"c\n":
+                brokers.start(released, 1)
+        (tmp_path / "m.db").write_bytes(copies[0])
+        for _ in range(2):
+            assert "put the latest store back" in commands.fail("broker", brokers.properties(1))
+        (tmp_path / "m.db").write_bytes(copies[-1])
+        brokers.start(commands.FLOODMARK, 1)
+        assert brokers.do("consume", "t") == b"a\nb\nc\n"
+        assert brokers.losses() == []

@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from floodmark import events
 from floodmark.config.topic import TopicConfig
+from floodmark.errors import FloodmarkError
 from floodmark.host.files import is_disk_full
 from floodmark.host.tasks import Wakeup
 from floodmark.log.directory import DataDirectory, Folder
@@ -74,6 +75,15 @@ class Storage:
         topic = self._context.journal.image.topics.get(folder.key[0])
         if topic and log.epochs.last_epoch > topic.partitions[folder.partition].leader_epoch:
             log.close()
+            me = self._context.journal.image.brokers.get(self._context.config.broker_id)
+            if me and me.reads_format < 3:
+                # That release kept no copy of the metadata, so only the log shows the store's age.
+                # Registering in that store would make the latest one look like a fork.
+                raise FloodmarkError(
+                    f"The metadata store is older than {folder.path}, which holds leader epoch "
+                    f"{log.epochs.last_epoch}. Stop every broker, and put the latest store back. "
+                    "If there is none, move the store away, and run `floodmark metadata restore`."
+                )
             raise UnusableLogError(
                 f"its log holds leader epoch {log.epochs.last_epoch}, which the metadata store has "
                 "not reached. If the store is an older copy, stop every broker and put the latest "
