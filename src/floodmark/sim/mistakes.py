@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 from floodmark.host.files import write_file
 from floodmark.log.directory import LAST_KNOWN
+from floodmark.log.origin import ORIGIN_FILE
 from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.copies import TOPIC_ID_FILE, segment_files
 from floodmark.sim.checks.partition import PartitionTruth
@@ -122,8 +123,9 @@ def spoil(cluster: Cluster, machine: Machine, path: PurePath, how: str) -> None:
     if path.parent.name == LAST_KNOWN:
         machine.known_sequence = 0
     for _, truth in cluster.checker.live_partitions():
-        if (copy := truth.copies.get(machine.id)) and path == copy.folder / TOPIC_ID_FILE:
-            copy.lacks_topic_id = True
+        if copy := truth.copies.get(machine.id):
+            copy.lacks_topic_id |= path == copy.folder / TOPIC_ID_FILE
+            copy.lacks_origin |= path == copy.folder / ORIGIN_FILE
     if how != "missing":
         write_file(disk, path, cluster.chance.randbytes(40) if how == "garbage" else b"")
     machine.files.write_back()

@@ -15,6 +15,7 @@ from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.store import Contents, StoreClient
 
 OPERATOR = "operator"
+MAX_RESTORES = 2  # In one run.
 RETRY_MS = 500
 REFUSAL_PATIENCE_MS = 1000
 SESSION_TIMEOUT_MS = 6000
@@ -49,8 +50,9 @@ def replace_and_restore(cluster: Cluster, contents: Contents, backup_file: bytes
             machine.crash()
         await restore(cluster, copies)
 
-    # Each stop of the whole cluster takes long, so that faults which overlap share one.
-    if not all(machine.holds for machine in machines):
+    # A cluster that is stopped again and again meets too few of the other faults.
+    is_due = cluster.trace.counts["metadata restored"] < MAX_RESTORES
+    if is_due and not all(machine.holds for machine in machines):
         while_stopped(cluster, machines, replace)
 
 

@@ -6,6 +6,7 @@ from itertools import islice
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
+from floodmark.log.epochs import NO_EPOCH
 from floodmark.log.log import Log
 from floodmark.metadata.image import Image, Touched
 from floodmark.metadata.ledger import Key
@@ -188,7 +189,11 @@ class Checker:
                 )
                 if is_behind and (truth.is_compacted or truth.deleted_below):
                     copy.cut_excuse = Excuse.FULL_TRUNCATION
-                elif copy.is_rotten or copy.lacks_segment:
+                elif (
+                    copy.is_rotten
+                    or copy.lacks_segment
+                    or (copy.lacks_origin and truth.deleted_below)
+                ):
                     truth.budget.spend(machine.id, synced_too=True)
                     copy.cut_excuse = Excuse.DAMAGED_REPLICA
 
@@ -226,6 +231,8 @@ class Checker:
         # An empty log that starts afresh from such a leader is told that first batch's epoch.
         first = first or truth.batch_at(log.epochs.epoch_at(base - 1), base)
         before = first.previous if first else None
+        if not data and log.epochs.last_epoch == NO_EPOCH:
+            before = next(reversed(copy.below(base)), None)
         epoch = before.header.leader_epoch if before else log.epochs.epoch_at(base - 1)
         copy.batches = truth.history_through(epoch, base)
         if copy.end_offset != base or (base and not copy.batches[-1].was_committed):

@@ -137,6 +137,7 @@ class Copy:
     is_rotten: bool = False  # A bit of one of its batches has flipped, and is not repaired yet.
     rotten_offset: int = -1  # Where that batch begins. Recovery may end the log there.
     lacks_topic_id: bool = False  # That file was spoiled by hand.
+    lacks_origin: bool = False  # Likewise.
     lacks_segment: bool = False  # Its oldest was removed by hand, so it may be copied again.
     dropping_in: int = -1  # The newest epoch that it knew of when it last chose to drop records.
     # How much of what was committed a cut that is under way must leave.

@@ -25,6 +25,8 @@ def check_epochs(truth: PartitionTruth, broker: int, log: Log) -> None:
         truth.broke(
             Guarantee.DERIVED_STATE,
             f"on broker {broker}, the epoch table, {log.epochs.starts}, disagrees with the log",
+            # Only the origin tells the epoch of a log whose batches have all been deleted.
+            Excuse.DELETED_RECORD if copy.lacks_origin and not log.epochs.starts else None,
         )
 
 

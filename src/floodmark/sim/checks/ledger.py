@@ -26,12 +26,14 @@ def omissions(
                 Excuse.LOST_SAVED_TAIL if is_destroyed else None,
             )
     serious = {each.election.leader_epoch for each in losses if each.election and each.is_serious}
-    for batch in truth.given_up:
+    for batch, epochs in truth.given_up.items():
         if batch.lost_in is not None and batch.lost_in not in serious:
-            is_deleted = batch.header.next_offset <= truth.deleted_below
+            excuse = Excuse.LOST_BEFORE if serious.intersection(epochs) else None
+            if batch.header.next_offset <= truth.deleted_below:
+                excuse = Excuse.DELETED_RECORD
             yield (
                 f"epoch {batch.lost_in} lost the committed {batch}, and its entry does not say so",
-                Excuse.DELETED_RECORD if is_deleted else None,
+                excuse,
             )
     for each in losses:
         if each.awaiting:

@@ -56,7 +56,7 @@ class PartitionTruth:
         # Lost batches with the broker that cut them, and whether its saved copy was destroyed.
         self.thrown_away: dict[tuple[Batch, int], bool] = {}
         self.losses = Losses()
-        self.given_up: list[Batch] = []  # By elections.
+        self.given_up: dict[Batch, list[int]] = {}  # With the epochs of the elections that did.
         self.leaders: dict[int, int] = {}  # As stored, by epoch.
         # The last election that was allowed to lose records. Earlier leaders promise nothing.
         self.fork_epoch = -1
@@ -340,6 +340,10 @@ class PartitionTruth:
         kept = len(self.committed)
         while kept and not _holds(winner, self.committed[kept - 1]):
             kept -= 1
+        copy = self.copies.get(winner.broker)
+        if copy and copy.lacks_origin and not winner.epoch_ends and not copy.stored:
+            # Its records are all deleted, and it has no epoch left to report them by.
+            kept = shared_length(copy.batches, self.committed)
         excuse = Excuse.BEYOND_FAULT_BUDGET if self.budget.is_exceeded else None
         excuse = Excuse.UNCLEAN_ELECTION if unclean else excuse
         self.checking(Guarantee.DURABILITY)
@@ -358,8 +362,8 @@ class PartitionTruth:
         if unclean:
             self.budget.note_unclean_election()
         self.fork_epoch = self.stored.leader_epoch
-        self.given_up += self.committed[kept:]
         for batch in self.committed[kept:]:
+            self.given_up.setdefault(batch, []).append(self.fork_epoch)
             self._lose(batch)
         del self.committed[kept:]
         self._last_of = {}

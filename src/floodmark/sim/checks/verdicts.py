@@ -29,6 +29,7 @@ class Excuse(StrEnum):
     ABSENT_STATIC_MEMBER = "the static member slept through a rebalance"
     LATE_REQUEST = "a request in which the member disowned the partition arrived late"
     OWN_SEGMENTS = "each replica deletes and compacts its own segments"
+    LOST_BEFORE = "the record is listed under an earlier election that had lost it too"
     LOST_SAVED_TAIL = "the saved tail was destroyed before it was reported"
     NO_SOUND_COPY = "no replica in the ISR had a sound copy of a damaged batch"
     UNKNOWN_TOPIC_ID = "a log that had lost its topic id waited for the operator"

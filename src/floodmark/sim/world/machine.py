@@ -166,6 +166,7 @@ class Machine:
             self._fuse = (changes - 1, action) if changes else None
             if not changes:
                 action()
+                self.known_sequence = 0  # If it crashed, it may have been saving that very entry.
         run.had_disk_error |= bool(self.disk_errno)
         return self.disk_errno
 
