@@ -91,7 +91,8 @@ def remove_oldest_segment(machine: Machine, truth: PartitionTruth) -> None:
     if path := removable_segment(machine, truth):
         _by_hand(machine).remove(path)
         machine.files.write_back()
-        truth.copies[machine.id].lacks_segment = True
+        copy = truth.copies[machine.id]
+        copy.lacks_segment = copy.once_lacked_segment = True
         following = min(segment_files(machine.files, path.parent))
         start = int(following.removesuffix(".log"))
         truth.deleted_below = max(truth.deleted_below, start)
@@ -166,6 +167,9 @@ def put_back_log_dirs(cluster: Cluster, machine: Machine, copy: FileSystem) -> N
             disk.remove(directory)
             copy_tree(directory)
         machine.files.rotten |= copy.rotten
+        for _, truth in cluster.checker.live_partitions():
+            if held := truth.copies.get(machine.id):
+                held.lacks_segment |= held.once_lacked_segment  # The copy may be from that time.
         machine.files.write_back()
 
     cluster.harm_disk(machine, act, Harm.LOST_FILES)

@@ -139,6 +139,7 @@ class Copy:
     lacks_topic_id: bool = False  # That file was spoiled by hand.
     lacks_origin: bool = False  # Likewise.
     lacks_segment: bool = False  # Its oldest was removed by hand, so it may be copied again.
+    once_lacked_segment: bool = False
     dropping_in: int = -1  # The newest epoch that it knew of when it last chose to drop records.
     # How much of what was committed a cut that is under way must leave.
     cut_must_keep: list[Batch] = field(default_factory=list)
