@@ -24,6 +24,7 @@ from floodmark.protocol.acls import (
     Operation,
     Pattern,
     Permission,
+    is_host,
 )
 
 _COLUMNS = ("resource", "name", "pattern", "principal", "host", "operation", "permission")
@@ -80,6 +81,8 @@ class _Choice:
             )
         if self.prefixed and any(name.endswith(WILDCARD) for _, name, _ in self.resources):
             raise click.UsageError("With --prefixed, write the prefix without *.")
+        if not is_host(self.host or WILDCARD):
+            raise click.UsageError("Write --host as an IP address: a name would never match.")
         pairs = list(product(self.resources, self.operations))
         apt = [(on, op) for on, op in pairs if op in (Operation.ALL, *OPERATIONS_ON[on[0]])]
         for on, op in pairs:

@@ -1,6 +1,7 @@
 """An ACL as Kafka's protocol has it, and what a filter selects."""
 
 from enum import IntEnum
+from ipaddress import ip_address
 from typing import NamedTuple
 
 WILDCARD = "*"
@@ -99,3 +100,11 @@ class Filter(NamedTuple):
             and self.operation in (Operation.ANY, acl.operation)
             and self.permission in (Permission.ANY, acl.permission)
         )
+
+
+def is_host(host: str) -> bool:
+    """Clients are known by their addresses, so an ACL with a host's name would never match."""
+    try:
+        return host == WILDCARD or bool(ip_address(host))
+    except ValueError:
+        return False

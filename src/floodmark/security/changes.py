@@ -1,7 +1,6 @@
 """Decisions on users and ACLs. A refusal is an `ApiError`."""
 
 from collections.abc import Sequence
-from ipaddress import ip_address
 from typing import NamedTuple
 
 from floodmark.metadata.image import Image
@@ -9,13 +8,13 @@ from floodmark.metadata.records import AddAcls, Record, RemoveAcls, SetUser
 from floodmark.protocol import scram
 from floodmark.protocol.acls import (
     CLUSTER_NAME,
-    WILDCARD,
     Acl,
     Filter,
     Kind,
     Operation,
     Pattern,
     Permission,
+    is_host,
 )
 from floodmark.protocol.errors import ApiError, ErrorCode
 
@@ -58,7 +57,7 @@ def check_acl(acl: Acl) -> None:
             f"A name may have up to {MAX_NAME_LENGTH} characters",
         ),
         (
-            not (_is_host(acl.host) or is_idle_grant),
+            not (is_host(acl.host) or is_idle_grant),
             "Write the host as an IP address, or *: a name would never match",
         ),
     ):
@@ -73,13 +72,6 @@ def add_acl(acl: Acl, image: Image) -> list[Record]:
     if len(image.access.acls) >= MAX_ACLS:
         raise ApiError(ErrorCode.POLICY_VIOLATION, f"There are {MAX_ACLS} ACLs. Use prefixes.")
     return [AddAcls([acl])]
-
-
-def _is_host(host: str) -> bool:
-    try:
-        return host == WILDCARD or bool(ip_address(host))
-    except ValueError:
-        return False
 
 
 def remove_acls(wanted: Filter, removed: list[Acl], image: Image) -> list[Record]:
