@@ -30,7 +30,9 @@ class Tasks:
             tasks = list(self._running)
             for task in tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            # Not `gather`: from Python 3.12 on it does not yield if all are done already, and their
+            # callbacks would then never take them off the list.
+            await asyncio.wait(tasks)
 
 
 class Wakeup:
