@@ -232,7 +232,9 @@ class Checker:
         first = first or truth.batch_at(log.epochs.epoch_at(base - 1), base)
         before = first.previous if first else None
         if not data and log.epochs.last_epoch == NO_EPOCH:
-            before = next(reversed(copy.below(base)), None)
+            # It has lost its origin, or has started afresh from a leader that had.
+            known = (*copy.batches, *truth.committed, *truth.losses)
+            before = next((each for each in known if each.header.next_offset == base), None)
         epoch = before.header.leader_epoch if before else log.epochs.epoch_at(base - 1)
         copy.batches = truth.history_through(epoch, base)
         if copy.end_offset != base or (base and not copy.batches[-1].was_committed):

@@ -26,7 +26,7 @@ def check_epochs(truth: PartitionTruth, broker: int, log: Log) -> None:
             Guarantee.DERIVED_STATE,
             f"on broker {broker}, the epoch table, {log.epochs.starts}, disagrees with the log",
             # Only the origin tells the epoch of a log whose batches have all been deleted.
-            Excuse.DELETED_RECORD if copy.lacks_origin and not log.epochs.starts else None,
+            Excuse.DELETED_RECORD if truth.has_lost_origin and not log.epochs.starts else None,
         )
 
 

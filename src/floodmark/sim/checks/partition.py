@@ -72,6 +72,11 @@ class PartitionTruth:
     def broke(self, guarantee: Guarantee, detail: str, excuse: Excuse | None = None) -> None:
         self._verdicts.broke(guarantee, f"{self.name}: {detail}", excuse)
 
+    @property
+    def has_lost_origin(self) -> bool:
+        """True if some replica has, which then cannot tell others the epochs before its start."""
+        return any(copy.lacks_origin for copy in self.copies.values())
+
     def history_through(self, epoch: int, end_offset: int, start: int = 0) -> list[Batch]:
         history, batch = [], self._batches.get((epoch, end_offset))
         while batch and batch.header.base_offset >= start:
@@ -341,7 +346,7 @@ class PartitionTruth:
         while kept and not _holds(winner, self.committed[kept - 1]):
             kept -= 1
         copy = self.copies.get(winner.broker)
-        if copy and copy.lacks_origin and not winner.epoch_ends and not copy.stored:
+        if copy and self.has_lost_origin and not winner.epoch_ends and not copy.stored:
             # Its records are all deleted, and it has no epoch left to report them by.
             kept = shared_length(copy.batches, self.committed)
         excuse = Excuse.BEYOND_FAULT_BUDGET if self.budget.is_exceeded else None
