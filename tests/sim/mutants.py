@@ -382,6 +382,9 @@ RULES = {
     "an entry of a newer restore needs its snapshot": [
         Edit(Journal._apply, "self.image.open_restore and", "False and"),
     ],
+    "damage that the peers have deleted is beyond repair": [
+        Edit(Repairs._patch_from, "end.offset < log.start_offset", "False"),
+    ],
     "an open transaction times out": [
         Edit(TransactionShard._time_out, "id not in self._unsettled", "False"),
     ],

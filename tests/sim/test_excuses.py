@@ -26,6 +26,7 @@ SCENARIOS = [
     ("compaction-hides-an-epoch", G.DERIVED_STATE, E.COMPACTED_BEFORE_COPY),
     ("compaction-hides-an-epoch", G.COMPACTION, E.COMPACTED_BEFORE_COPY),
     ("follower-of-a-deposed-leader", G.SAFE_TRUNCATION, E.DEPOSED_LEADER),
+    ("leader-forgets-its-first-epochs", G.SAFE_TRUNCATION, E.DELETED_RECORD),
     ("saved-tail-is-wiped", G.LEDGER, E.LOST_SAVED_TAIL),
     ("oldest-segment-removed-once", G.SAFE_TRUNCATION, E.DAMAGED_REPLICA),
     ("bit-rot-in-the-only-copy", G.RECOVERY, E.NO_SOUND_COPY),

@@ -54,6 +54,7 @@ RULE_OF = {
     "brought-back-and-lost-again": (
         "a record that came back counts only once it has committed again"
     ),
+    "damage-in-deleted-records": "damage that the peers have deleted is beyond repair",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }

@@ -140,7 +140,10 @@ class Repairs:
             while len(patch) < MAX_PATCH_BYTES:
                 request = ReadCopyRequest(*replica.key, end.offset)
                 data = (await self._links.ask(broker, READ_COPY, request)).records
-                if not (data and (log := _log_with(replica, segment))):
+                log = _log_with(replica, segment)
+                if log and not data and end.offset < log.start_offset:
+                    raise _Differs  # It has deleted them. Ours would stop a new follower's copy.
+                if not (data and log):
                     return None
                 for _, batch in split_batches(data):
                     before, end = end, skip_sound(batch, end, log.epochs)

@@ -178,6 +178,11 @@ class Checker:
             # What it deleted or compacted for the sake of lost records can only be copied again.
             elif copy.has_compacted_lost_batch(copy.log):
                 copy.cut_excuse = Excuse.COMPACTED_FOR_LOST_RECORD
+            # A leader without its origin cannot tell that the records before its start match.
+            elif truth.has_lost_origin and all(
+                batch.header.next_offset <= truth.deleted_below for batch in copy.cut_must_keep[-1:]
+            ):
+                copy.cut_excuse = Excuse.DELETED_RECORD
         copy.log = None
 
     def saw_full_truncation(self, machine: Machine, name: str) -> None:

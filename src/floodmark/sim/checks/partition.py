@@ -346,9 +346,10 @@ class PartitionTruth:
         while kept and not _holds(winner, self.committed[kept - 1]):
             kept -= 1
         copy = self.copies.get(winner.broker)
-        if copy and self.has_lost_origin and not winner.epoch_ends and not copy.stored:
-            # Its records are all deleted, and it has no epoch left to report them by.
-            kept = shared_length(copy.batches, self.committed)
+        if copy and self.has_lost_origin:
+            # It has no epochs left by which to report the records that it has deleted.
+            deleted = copy.below(copy.stored[0][0].base_offset) if copy.stored else copy.batches
+            kept = max(kept, shared_length(deleted, self.committed))
         excuse = Excuse.BEYOND_FAULT_BUDGET if self.budget.is_exceeded else None
         excuse = Excuse.UNCLEAN_ELECTION if unclean else excuse
         self.checking(Guarantee.DURABILITY)
