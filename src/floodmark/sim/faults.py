@@ -234,7 +234,8 @@ def removed_oldest_segment(cluster: Cluster, machine: Machine) -> Undo:
 
     def act() -> None:
         for each in machines:
-            cluster.trace.note(each.name, f"  {mistakes.removable_segment(each, truth)} is removed")
+            if path := mistakes.removable_segment(each, truth):
+                cluster.trace.note(each.name, f"  {path} is removed")
             mistakes.remove_oldest_segment(each, truth)
 
     if mistakes.removable_segment(machine, truth):

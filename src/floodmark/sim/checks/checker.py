@@ -248,7 +248,7 @@ class Checker:
             )
         truth.extend(machine.id, data)
         truth.note_dropped(machine.id, lost)
-        if not copy.stored:
+        if not (copy.stored or log.missing_ranges):
             copy.lacks_segment = False
         if must_keep:
             truth.checking(Guarantee.SAFE_TRUNCATION)
