@@ -282,6 +282,9 @@ RULES = {
     "a record that came back counts only once it has committed again": [
         Edit(bookkeeper._may_be_lost_again, "bool(state.candidates)", "False"),
     ],
+    "a replica in the ISR holds nothing that was given up": [
+        Edit(bookkeeper.Bookkeeper._is_rid_of, "self._me not in replica.state.isr", "True"),
+    ],
     "a replaced broker exits": [
         Edit(Membership.check_registration, "if me is None:", "if me is None:\n        return"),
     ],

@@ -55,6 +55,7 @@ RULE_OF = {
         "a record that came back counts only once it has committed again"
     ),
     "damage-in-deleted-records": "damage that the peers have deleted is beyond repair",
+    "winner-forgets-its-first-epochs": "a replica in the ISR holds nothing that was given up",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }

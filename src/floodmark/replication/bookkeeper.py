@@ -113,7 +113,11 @@ class Bookkeeper:
         if replica is None:
             return self._volumes.are_all_usable
         log: Log | None = replica.log
-        if log is None or self._storage.first_disowned(key, log) is not None:
+        # A log that has rejoined the ISR matches the leader's, even if the winner had lost the
+        # epochs of its deleted records, and so reported none for those that this log still has.
+        if log is None or (
+            self._me not in replica.state.isr and self._storage.first_disowned(key, log) is not None
+        ):
             return False
         return loss.election is None or not _may_be_lost_again(log, loss.election, replica.state)
 
