@@ -285,6 +285,9 @@ RULES = {
     "a replica in the ISR holds nothing that was given up": [
         Edit(bookkeeper.Bookkeeper._is_rid_of, "self._me not in replica.state.isr", "True"),
     ],
+    "an election that loses records a second time is not harmless": [
+        Edit(ledger.Ledger.was_lost_again_by, "election is None", "True"),
+    ],
     "a replaced broker exits": [
         Edit(Membership.check_registration, "if me is None:", "if me is None:\n        return"),
     ],

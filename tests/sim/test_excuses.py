@@ -31,7 +31,7 @@ SCENARIOS = [
     ("oldest-segment-removed-once", G.SAFE_TRUNCATION, E.DAMAGED_REPLICA),
     ("bit-rot-in-the-only-copy", G.RECOVERY, E.NO_SOUND_COPY),
     ("log-without-its-topic-id", G.RECOVERY, E.UNKNOWN_TOPIC_ID),
-    ("lost-twice", G.LEDGER, E.LOST_BEFORE),
+    ("brought-back-and-lost-again", G.LEDGER, E.LOST_BEFORE),
     ("empty-log-loses-its-origin", G.DERIVED_STATE, E.DELETED_RECORD),
     ("throttled-move-takes-long", G.RECOVERY, E.THROTTLE),
 ]

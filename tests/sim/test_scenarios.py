@@ -56,6 +56,7 @@ RULE_OF = {
     ),
     "damage-in-deleted-records": "damage that the peers have deleted is beyond repair",
     "winner-forgets-its-first-epochs": "a replica in the ISR holds nothing that was given up",
+    "lost-twice": "an election that loses records a second time is not harmless",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }

@@ -182,6 +182,24 @@ class Ledger:
     def awaiting(self, broker: int) -> list[Loss]:
         return [self.losses[id] for id in self._unsettled if broker in self.losses[id].awaiting]
 
+    def was_lost_again_by(self, loss: Loss) -> bool:
+        """True if its election gave up records that had come back, and an earlier entry has."""
+        key, election = (loss.topic_id, loss.partition), loss.election
+        if election is None:
+            return False
+        earlier = [
+            each for each in self.elections(key) if each.leader_epoch < election.leader_epoch
+        ]
+        entries = (
+            self.losses[loss_id(key, each.leader_epoch, of_election=True)] for each in earlier
+        )
+        return any(
+            max(first, lacks_from(election.winner, epoch))
+            < min(end, lacks_from(earlier[-1].winner, epoch))
+            for entry in entries
+            for epoch, first, end in (piece.span for piece in entry.pieces)
+        )
+
     def tails_of(self, broker: int) -> list[str]:
         pieces = (piece for loss in self.losses.values() for piece in loss.pieces)
         return list(dict.fromkeys(p.tail for p in pieces if p.broker == broker and p.kept))

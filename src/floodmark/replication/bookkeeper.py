@@ -80,7 +80,7 @@ class Bookkeeper:
         await self._await_folders()
         surveyed = {volume: await self._survey(volume) for volume in self._volumes}
         filed = [
-            SettleLoss(loss.id, self._me, (loss.topic_id, loss.partition) not in self._illegible)
+            SettleLoss(loss.id, self._me, self._has_filed_all_under(loss))
             for loss, among in settled
             if all(surveyed[v] is not None for v in among)
         ]
@@ -90,6 +90,11 @@ class Bookkeeper:
             if all(names is not None and name not in names for names in surveyed.values())
         ]
         await self._append([*(DropTails(self._me, (name,)) for name in is_gone), *filed])
+
+    def _has_filed_all_under(self, loss: Loss) -> bool:
+        """If not, an entry without records is no proof that the election was harmless."""
+        is_legible = (loss.topic_id, loss.partition) not in self._illegible
+        return is_legible and not self._journal.image.ledger.was_lost_again_by(loss)
 
     async def _survey(self, volume: Volume) -> frozenset[str] | None:
         """Files its new tails, and names all. None if the directory cannot tell."""

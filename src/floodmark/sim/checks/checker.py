@@ -276,9 +276,14 @@ class Checker:
         leader.commit_watchers[partial(self._saw_commit, machine, run, key, leader)] = None
 
     def _saw_commit(self, machine: Machine, run: Run, key: Key, leader: Leader) -> None:
-        if leader.resigned or machine.run is not run:
+        if machine.run is not run:
             return
         truth, image = self.partitions[key], run.broker.services.image
+        if leader.resigned:
+            # What a coordinator did on this very commit may have failed the disk.
+            if truth.copies[machine.id].log is leader.log:
+                truth.commit(machine.id, leader.epoch, leader.progress.high_watermark)
+            return
         self._read(machine, run, truth, leader.log)
         truth.commit(machine.id, leader.epoch, high_watermark := leader.progress.high_watermark)
         if truth.is_deleted:

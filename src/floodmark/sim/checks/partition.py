@@ -174,8 +174,15 @@ class PartitionTruth:
         return had[shared_length(had, copy.batches) :]
 
     def note_dropped(self, broker: int, lost_before: list[Batch]) -> None:
-        held = self.copies[broker].batches
-        self.thrown_away |= {(batch, broker): False for batch in lost_before if batch not in held}
+        copy = self.copies[broker]
+        dropped = [batch for batch in lost_before if batch not in copy.batches]
+        # A saved tail can be read only as far as a flipped bit in it.
+        rotten = (each for each in dropped if each.header.base_offset == copy.rotten_offset)
+        legible_below = next((each.header.base_offset for each in rotten), None)
+        self.thrown_away |= {
+            (batch, broker): legible_below is not None and batch.header.base_offset >= legible_below
+            for batch in dropped
+        }
 
     def missing(self, broker: int) -> Batch | None:
         """The first committed batch that the broker lacks."""

@@ -30,7 +30,7 @@ class Excuse(StrEnum):
     LATE_REQUEST = "a request in which the member disowned the partition arrived late"
     OWN_SEGMENTS = "each replica deletes and compacts its own segments"
     LOST_BEFORE = "the record is listed under an earlier election that had lost it too"
-    LOST_SAVED_TAIL = "the saved tail was destroyed before it was reported"
+    LOST_SAVED_TAIL = "the saved tail was destroyed or damaged before it was reported"
     NO_SOUND_COPY = "no replica in the ISR had a sound copy of a damaged batch"
     UNKNOWN_TOPIC_ID = "a log that had lost its topic id waited for the operator"
     THROTTLE = "a throttle slowed the catching up"
