@@ -35,6 +35,19 @@ def test_a_removed_folder_is_a_loss(start_cluster, brokers, end):
     assert b"lost-records" in findings
 
 
+def test_a_removed_folder_is_a_loss_even_if_its_high_watermark_is_unreadable(start_cluster):
+    cluster = start_cluster(brokers=1)
+    cluster.create_topic("t")
+    write(cluster, "t", range(100))
+    cluster.kill(1)
+    shutil.rmtree(cluster.data_directory(1) / "t-0")
+    remembered = cluster.data_directory(1) / "last-known/high-watermarks"
+    with remembered.open("r+b") as file:
+        file.truncate(remembered.stat().st_size - 10)
+    cluster.start()
+    assert summary(listed(cluster)) == [("untraced", 0, None, 0)]
+
+
 def test_a_removed_last_segment_is_a_loss(start_cluster):
     cluster = start_cluster(brokers=1)
     cluster.create_topic("t", config={"segment.bytes": 1500})

@@ -61,7 +61,10 @@ class Found:
     def _has_lost_data(self, key: Key, replaced: list[PurePath]) -> bool:
         log, committed = self.logs.get(key), self.committed.get(key)
         if log is None:
-            is_gone = committed is not None and key not in self.unopened
+            may_have_held = committed is not None or any(
+                file.has_torn_slot for file in self.watermarks.files.values()
+            )
+            is_gone = may_have_held and key not in self.unopened
             return is_gone or key in self.unusable or bool(replaced)
         if log.was_cut_short or log.has_new_gap or log.directory.parent in replaced:
             return True

@@ -43,7 +43,9 @@ class HighWatermarkFile:
             ensure_side_file(disk, path)
         self._file = disk.open(self._path)
         data = self._file.read(0, self._file.size())
-        slots = _SLOT.iter_unpack(data[: len(data) - len(data) % _SLOT.size])
+        slots = list(_SLOT.iter_unpack(data + bytes(-len(data) % _SLOT.size)))
+        # A write that failed half way has erased what was known of some partition.
+        self.has_torn_slot = any(any(v) and crc != zlib.crc32(v) for v, crc in slots[1:])
         header, *values = [v if crc == zlib.crc32(v) else b"" for v, crc in slots] or [b""]
         self._proofs = header[:_PROOF_BYTES], header[_PROOF_BYTES : 2 * _PROOF_BYTES]
         self._slot_of: dict[Key, int] = {}
