@@ -115,6 +115,7 @@ class Storage:
     async def create(self, folders: list[Folder]) -> None:
         """They are of one directory."""
         await self._run(partial(self._directory(folders[0]).create_folders, folders))
+        await self.watermarks.note_created(folders[0].path.parent, [each.key for each in folders])
 
     async def create_again(self, folder: Folder) -> None:
         """A log that may be another topic's makes way only if a leader has this topic's records."""

@@ -61,6 +61,9 @@ class HighWatermarkFile:
         self._end = 1 + len(values)
         self.is_synced = True
 
+    def __contains__(self, key: Key) -> bool:
+        return key in self._slot_of
+
     def _read_former_file(self) -> dict[Key, Committed]:
         data = read_side_file(self._disk, self._former)
         rows = decode_json(data, list[tuple[bytes, int, int, int]]) or []
@@ -82,7 +85,7 @@ class HighWatermarkFile:
         self._proofs = self._proof(incarnation), kept
         self._write(0, b"".join(self._proofs))
         for key, committed in self.found.items():
-            if key not in self._slot_of:
+            if key not in self:
                 self.remember(key, committed)
         self.sync()
         self._disk.remove(self._former)

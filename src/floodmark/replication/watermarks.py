@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
 
+from floodmark.log.epochs import NO_EPOCH
 from floodmark.metadata.ledger import Key
 from floodmark.metadata.model import Committed
 from floodmark.replication.context import Context
@@ -30,6 +31,14 @@ class HighWatermarks:
     def remember(self, log_dir: PurePath, key: Key, committed: Committed) -> None:
         if file := self.files.get(log_dir):
             file.remember(key, committed)
+
+    async def note_created(self, log_dir: PurePath, keys: list[Key]) -> None:
+        """Durable on return, so that a removed folder is missed even after a power cut."""
+        if file := self.files.get(log_dir):
+            for key in keys:
+                if key not in file:
+                    file.remember(key, Committed(NO_EPOCH, 0, 0))
+            await self._volumes.write_unless_full(self._volumes[log_dir], file.sync)
 
     def forget(self, key: Key) -> None:
         for file in self.files.values():
