@@ -288,6 +288,7 @@ RULES = {
     "an election that loses records a second time is not harmless": [
         Edit(ledger.Ledger.was_lost_again_by, "election is None", "True"),
     ],
+    "a failed fsync is never retried": [Edit(Replica._may_flush, "return not", "return True or")],
     "a replaced broker exits": [
         Edit(Membership.check_registration, "if me is None:", "if me is None:\n        return"),
     ],

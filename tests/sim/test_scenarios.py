@@ -1,8 +1,11 @@
+from itertools import product
+
 import pytest
 
 from floodmark.errors import FloodmarkError
 from floodmark.sim.story.player import play
 from floodmark.sim.story.script import built_in_names, load
+from floodmark.sim.world.disk import ProcessDisk
 from tests.sim.mutants import without
 
 RULE_OF = {
@@ -125,3 +128,33 @@ def test_an_unmet_expectation_names_its_line():
 def test_a_bad_line_is_explained(line, complaint):
     with pytest.raises(FloodmarkError, match=f"Line 2 of story: .*{complaint}"):
         play("story", f"start 1\n{line}")
+
+
+def test_a_failed_fsync_is_not_tried_again_while_the_broker_stops(monkeypatch):
+    retries, sync = [], ProcessDisk.sync
+
+    def watched_sync(disk, path):
+        if path.suffix == ".log" and disk.files.find(path).forgot_writes:
+            retries.append(path)
+        sync(disk, path)
+
+    def stop_during_a_failing_fsync():
+        for changes, seed in product(range(6), range(3)):
+            steps = f"""
+                start 1
+                create 1 flush.messages=1
+                advance 6s
+                slow-disk 1 1s
+                produce a
+                fail-disk 1 after={changes}
+                stop 1
+                advance 10s
+            """
+            assert play("stopping", steps, seed=seed).failure is None
+
+    monkeypatch.setattr(ProcessDisk, "sync", watched_sync)
+    stop_during_a_failing_fsync()
+    assert not retries
+    with without("a failed fsync is never retried"):
+        stop_during_a_failing_fsync()
+    assert retries

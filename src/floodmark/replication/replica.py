@@ -537,12 +537,17 @@ class Replica:
         self._flush_timer, self._flush_overdue = None, True
         self.consider_flush()
 
+    @property
+    def _may_flush(self) -> bool:
+        """A failed fsync is never retried: the kernel may have dropped the pages, and would then
+        report success. A checkpoint would go on to vouch for bytes that are not there."""
+        return not self._storage.volume_of(self.folder).is_dead
+
     async def _flush(self) -> None:
         async with self.disk:
             self._flush_overdue = False
-            if log := self.log:
-                # Whatever is appended meanwhile shares the next fsync. A failed one is never
-                # retried: the kernel may have dropped the pages, and would then report success.
+            if (log := self.log) and self._may_flush:
+                # Whatever is appended meanwhile shares the next fsync.
                 with self.using_disk():
                     flush = Flush(log, checkpoint=log.needs_checkpoint)
                     await self._context.host.workers.run(flush.run)
@@ -559,6 +564,7 @@ class Replica:
         await asyncio.sleep(0)
         async with self.disk:
             log, self.log = self.log, None
+            flush = flush and self._may_flush
             if log and flush and (log.batches_since_checkpoint or log.needs_checkpoint):
                 with self.using_disk():
                     await self._context.host.workers.run(Flush(log, checkpoint=True).run)
