@@ -1,6 +1,7 @@
 """Safety rules, and the edit that takes each out of the broker.
 
-`python -m tests.sim.mutants` prints how many random seeds it takes to catch each.
+`python -m tests.sim.mutants` prints how many random seeds it takes to catch each, and fails if one
+is not caught.
 """
 
 import inspect
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 from floodmark.broker.api import offset_fetch, txn_offset_commit
 from floodmark.broker.membership import Membership
+from floodmark.broker.metadata_copy import MetadataCopy
 from floodmark.groups.consumer_group import ConsumerGroup
 from floodmark.groups.consumers import Owners
 from floodmark.groups.group import Group
@@ -389,6 +391,9 @@ RULES = {
     "an entry of a newer restore needs its snapshot": [
         Edit(Journal._apply, "self.image.open_restore and", "False and"),
     ],
+    "a loaded snapshot is in the broker's copy at once": [
+        Edit(MetadataCopy.snapshot_loaded, "self._append(", "len("),
+    ],
     "damage that the peers have deleted is beyond repair": [
         Edit(Repairs._patch_from, "end.offset < log.start_offset", "False"),
     ],
@@ -439,16 +444,20 @@ def catch(rule, seeds):
         return next((outcome for outcome in map(run_seed, seeds) if outcome.failure), None)
 
 
-def _describe(rule):
+def _search(rule):
+    """Whether seeds catch the removal of the rule, and a line that says how."""
     outcome = catch(rule, range(SEARCH_LIMIT))
     if outcome is None:
-        return f"not caught   {rule}"
+        return False, f"not caught   {rule}"
     if run_seed(outcome.seed).failure:
-        return f"not shown    {rule}: seed {outcome.seed} fails with the rule too"
-    return f"{outcome.seed + 1:4} seed(s) {rule}: {outcome.failure.guarantee}"
+        return False, f"not shown    {rule}: seed {outcome.seed} fails with the rule too"
+    return True, f"{outcome.seed + 1:4} seed(s) {rule}: {outcome.failure.guarantee}"
 
 
 if __name__ == "__main__":
+    missed = 0
     with ProcessPoolExecutor() as pool:
-        for line in pool.map(_describe, sys.argv[1:] or CAUGHT_AT_RANDOM):
+        for is_caught, line in pool.map(_search, sys.argv[1:] or CAUGHT_AT_RANDOM):
             print(line, flush=True)
+            missed += not is_caught
+    sys.exit(f"{missed} mutant(s) were not caught." if missed else 0)

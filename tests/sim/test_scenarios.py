@@ -60,6 +60,7 @@ RULE_OF = {
     "damage-in-deleted-records": "damage that the peers have deleted is beyond repair",
     "winner-forgets-its-first-epochs": "a replica in the ISR holds nothing that was given up",
     "lost-twice": "an election that loses records a second time is not harmless",
+    "older-store-after-a-snapshot": "a loaded snapshot is in the broker's copy at once",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }

@@ -12,7 +12,7 @@ from floodmark.errors import FloodmarkError
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata import backup
 from floodmark.metadata.ledger import Key
-from floodmark.metadata.local_copy import Copy, CopyFiles, line_of
+from floodmark.metadata.local_copy import LOADED_SNAPSHOT, Copy, CopyFiles, line_of
 from floodmark.metadata.stores.interface import MetadataStore
 from floodmark.replication.context import Context
 from floodmark.replication.volumes import Volumes
@@ -90,16 +90,20 @@ class MetadataCopy:
         await self._save_snapshot()
 
     def entry_applied(self, data: bytes) -> None:
-        line = line_of(self._journal.image.sequence, data)
+        self._append(line_of(self._journal.image.sequence, data))
+
+    def snapshot_loaded(self) -> None:
+        # Renewing the snapshot's own file takes an fsync, and the broker acts on the image at once.
+        self._append(line_of(LOADED_SNAPSHOT, self._journal.image.to_snapshot()))
+        self._renew_snapshot_soon()
+
+    def _append(self, line: bytes) -> None:
         self._since_snapshot += line
         for volume in self._volumes.readable():
             self._write_now(self._files[volume].append_entry, line)
         if len(self._since_snapshot) > max(self._snapshot_bytes, MIN_ENTRY_BYTES):
             self._needs_snapshot = True
         self._changed.ring()
-
-    def snapshot_loaded(self) -> None:
-        self._renew_snapshot_soon()
 
     def _renew_snapshot_soon(self) -> None:
         self._needs_snapshot = True

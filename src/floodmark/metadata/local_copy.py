@@ -3,6 +3,9 @@
     last-known/metadata.snapshot    one line: the broker's id, and the image
     last-known/metadata.entries     a line for each later entry, with its sequence
 
+A broker that fell behind loads a snapshot from the store in place of entries. That snapshot is
+appended to the entries too, with the number 0, until the file of the snapshot has been renewed.
+
 A line is `<CRC-32> <number> <JSON>`. Reading stops at the first entry that is missing or damaged,
 so the copy may be older than what the broker knew, but it is never wrong.
 """
@@ -22,6 +25,8 @@ from floodmark.log.side_files import ensure_side_directory, ensure_side_file, re
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import Entry, decode_stored
 
+LOADED_SNAPSHOT = 0  # No entry has this sequence.
+
 
 class Copy(NamedTuple):
     broker: int | None  # None stands for a backup file.
@@ -39,6 +44,8 @@ class CopyFiles:
     def read(self) -> Copy | None:
         for broker, snapshot in self._lines(self._snapshot).items():
             image, entries = Image.from_snapshot(snapshot), self._lines(self._entries)
+            if loaded := entries.get(LOADED_SNAPSHOT):
+                image = max(image, Image.from_snapshot(loaded), key=lambda each: each.sequence)
             while data := entries.get(image.sequence + 1):
                 image.apply(decode_stored(data, Entry), {})
             return Copy(broker, image, self._log_dir) if image.position else None
