@@ -31,6 +31,8 @@ SCENARIOS = [
     ("oldest-segment-removed-once", G.SAFE_TRUNCATION, E.DAMAGED_REPLICA),
     ("bit-rot-in-the-only-copy", G.RECOVERY, E.NO_SOUND_COPY),
     ("log-without-its-topic-id", G.RECOVERY, E.UNKNOWN_TOPIC_ID),
+    ("bit-rot-in-the-last-copy-of-a-segment", G.RECOVERY, E.NO_SOUND_COPY),
+    ("empty-folder-without-its-topic-id", G.RECOVERY, E.UNIDENTIFIED_FOLDER),
     ("brought-back-and-lost-again", G.LEDGER, E.LOST_BEFORE),
     ("empty-log-loses-its-origin", G.DERIVED_STATE, E.DELETED_RECORD),
     ("throttled-move-takes-long", G.RECOVERY, E.THROTTLE),

@@ -6,6 +6,8 @@ import pytest
 
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.journal import Journal
+from floodmark.metadata.stores.interface import Snapshot
+from floodmark.sim.restores import replace_and_restore
 from floodmark.sim.story.player import play
 from floodmark.sim.story.script import load
 from floodmark.sim.world.scheduler import MS
@@ -54,3 +56,16 @@ def test_a_reader_between_an_entry_and_its_snapshot_gets_the_newer_copy(has_bug)
 
     with without("an entry of a newer restore needs its snapshot") if has_bug else nullcontext():
         assert direct(story).violation is None
+
+
+def test_a_store_that_has_only_saved_a_snapshot_since_its_copy_is_not_put_back():
+    def story(run):
+        run.play("start 1\ncreate 1\nstop 1 -> processes=0")
+        cluster = run.cluster
+        copy = cluster.store.contents()
+        cluster.store.save_snapshot(Snapshot(copy.head, cluster.checker.image.to_snapshot()), 1)
+        replace_and_restore(cluster, copy, None)
+        run.play("advance 5s -> leader=1")
+        assert not cluster.store.replacements
+
+    assert direct(story).violation is None

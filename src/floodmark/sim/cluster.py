@@ -218,6 +218,7 @@ class Cluster:
             self._healed.write_missing_topic_ids()
             if self.scheduler.now > repairs_due:
                 self._healed.undo_unrepairable_rot()
+                self._healed.remove_unidentified_folders()
             return not self._healed.unhealed() and bool(self.complete(self._reads_everything()))
 
         def is_still_whole() -> bool:

@@ -34,7 +34,8 @@ def replace_and_restore(cluster: Cluster, contents: Contents, backup_file: bytes
     def replace() -> asyncio.Task[None] | None:
         # An entry that no broker has on its disk cannot come back, and the checks demand each one.
         informed = [each for each in machines if each.known_sequence == checker.image.sequence]
-        if checker.awaits_restore or not informed or contents == cluster.store.contents():
+        is_current = contents.is_same_history_as(cluster.store.contents())
+        if checker.awaits_restore or not informed or is_current:
             return None
         cluster.trace.note(OPERATOR, f"replaces the store with one of {contents.head} entries")
         replace_store(cluster, contents)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from floodmark.host.files import write_file
 from floodmark.protocol.ids import id_text
 from floodmark.sim.checks.checker import Checker
-from floodmark.sim.checks.copies import TOPIC_ID_FILE, segment_files, segment_inodes
+from floodmark.sim.checks.copies import TOPIC_ID_FILE, Copy, segment_files, segment_inodes
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.ledger import omissions
 from floodmark.sim.checks.partition import PartitionTruth
@@ -69,7 +69,8 @@ class HealedCluster:
             rotten = [
                 b for b, copy in truth.copies.items() if copy.has_rot(self._machines[b].files)
             ]
-            if rotten and all(broker in rotten for broker in truth.stored.isr):
+            others = [truth.copies.get(b) for b in truth.stored.isr if b not in rotten]
+            if rotten and all(_is_only_copy(truth.copies[b], others) for b in rotten):
                 truth.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_SOUND_COPY)
                 for broker in rotten:
                     files = self._machines[broker].files
@@ -89,6 +90,20 @@ class HealedCluster:
                         write_file(ProcessDisk(files, lambda: 0), path, text.encode())
                     copy.lacks_topic_id = False
 
+    def remove_unidentified_folders(self) -> None:
+        """A folder with neither a topic id nor records may be anyone's, so a broker leaves it."""
+        for _, truth in self._checker.live_partitions():
+            for broker, left in truth.copies.items():
+                files = self._machines[broker].files
+                if (
+                    broker not in truth.stored.replicas
+                    and left.lacks_topic_id
+                    and files.find(left.folder)
+                    and not any(segment_files(files, left.folder).values())
+                ):
+                    truth.broke(Guarantee.RECOVERY, "its folder stays", Excuse.UNIDENTIFIED_FOLDER)
+                    ProcessDisk(files, lambda: 0).remove(left.folder)
+
     def check_files(self) -> None:
         for _, truth in self._checker.live_partitions():
             contents = []
@@ -105,3 +120,12 @@ class HealedCluster:
                     "its replicas' files are not identical",
                     Excuse.OWN_SEGMENTS if has_deletions else None,
                 )
+
+
+def _is_only_copy(damaged: Copy, others: list[Copy | None]) -> bool:
+    """True if the segment with the damaged batch was removed by hand from all the others."""
+    offset = damaged.rotten_offset
+    is_served = damaged.log is not None and damaged.log.start_offset <= offset
+    return all(
+        is_served and other and other.log and offset < other.log.start_offset for other in others
+    )

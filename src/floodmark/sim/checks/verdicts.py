@@ -33,6 +33,7 @@ class Excuse(StrEnum):
     LOST_SAVED_TAIL = "the saved tail was destroyed or damaged before it was reported"
     NO_SOUND_COPY = "no replica in the ISR had a sound copy of a damaged batch"
     UNKNOWN_TOPIC_ID = "a log that had lost its topic id waited for the operator"
+    UNIDENTIFIED_FOLDER = "an empty folder that had lost its topic id was left alone"
     THROTTLE = "a throttle slowed the catching up"
 
 

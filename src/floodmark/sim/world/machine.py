@@ -198,9 +198,10 @@ class Machine:
 
     def wipe(self) -> None:
         self.crash()
-        self._observer.harm_disk(
-            self, lambda: setattr(self, "files", FileSystem()), Harm.LOST_FILES
-        )
+        empty = FileSystem()
+        # A real file's identity includes a time, so no new file can pass for an old one.
+        empty.inodes_made = self.files.inodes_made
+        self._observer.harm_disk(self, lambda: setattr(self, "files", empty), Harm.LOST_FILES)
 
     def pause(self) -> None:
         if self.run:

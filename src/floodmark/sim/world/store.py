@@ -24,6 +24,10 @@ class Contents(NamedTuple):
     entries: tuple[tuple[int, bytes], ...] = ()
     snapshot: Snapshot | None = None
 
+    def is_same_history_as(self, other: "Contents") -> bool:
+        """Saving a snapshot changes the contents, and adds nothing to the history."""
+        return (self.head, self.entries[-1:]) == (other.head, other.entries[-1:])
+
 
 @dataclass
 class Store:
