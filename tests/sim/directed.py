@@ -22,9 +22,9 @@ SETTINGS = (
 )
 
 
-async def _unless_refused(work):
+async def _unless_refused(request, *arguments):
     with suppress(Refused):
-        await work
+        await request(*arguments)
 
 
 class Director:
@@ -127,14 +127,11 @@ class Director:
 
     def commit(self, generation, member_id):
         broker = self.truth(OFFSETS).stored.leader
-        self.do(
-            _unless_refused(
-                self.committers._commit(self.client, broker, generation, member_id, None)
-            )
-        )
+        arguments = self.client, broker, generation, member_id, None
+        self.do(_unless_refused(self.committers._commit, *arguments))
 
     def fetch_commit(self, broker):
-        self.do(_unless_refused(self.committers._fetch(self.cluster.client(), broker)))
+        self.do(_unless_refused(self.committers._fetch, self.cluster.client(), broker))
 
     def read_committed(self):
         truth, key = self.stage.truth, self.stage.key

@@ -394,6 +394,9 @@ RULES = {
     "a loaded snapshot is in the broker's copy at once": [
         Edit(MetadataCopy.snapshot_loaded, "self._append(", "len("),
     ],
+    "a log of unknown topic stays until it can be spared": [
+        Edit(Storage.create_again, "if is_dispensable and", "if"),
+    ],
     "damage that the peers have deleted is beyond repair": [
         Edit(Repairs._patch_from, "end.offset < log.start_offset", "False"),
     ],

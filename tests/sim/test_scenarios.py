@@ -61,6 +61,7 @@ RULE_OF = {
     "winner-forgets-its-first-epochs": "a replica in the ISR holds nothing that was given up",
     "lost-twice": "an election that loses records a second time is not harmless",
     "older-store-after-a-snapshot": "a loaded snapshot is in the broker's copy at once",
+    "unidentified-log-is-the-second-copy": "a log of unknown topic stays until it can be spared",
     "frozen-lowest-id": "every broker fences",
     "copied-data-directory": "a replaced broker exits",
 }

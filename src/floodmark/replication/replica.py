@@ -347,7 +347,7 @@ class Replica:
                 return
             with self._replacing_log():
                 if not await storage.exists(folder):
-                    await storage.create_again(folder)
+                    await storage.create_again(folder, is_dispensable=self.is_dispensable)
                 log = await storage.open(folder, self.config)
                 if failure.start_afresh and self.is_dispensable:
                     self._context.emit(events.StartedAfresh(self.name, 0, failure.reason))

@@ -47,7 +47,7 @@ class Storage:
                 f"another topic's. If it is this one's, write 'topic_id: {id_text(folder.key[0])}' "
                 "into that file; if not, move the folder out of log.dirs"
             )
-        disk, is_led = self._context.host.disk, self.has_other_leader(folder.key)
+        disk, is_led = self._context.host.disk, self._has_other_leader(folder.key)
         opening = partial(
             open_log,
             disk,
@@ -98,7 +98,7 @@ class Storage:
             and self._directory(folder).is_present()
         )
 
-    def has_other_leader(self, key: Key) -> bool:
+    def _has_other_leader(self, key: Key) -> bool:
         topic = self._context.journal.image.topics.get(key[0])
         leader = topic.partitions[key[1]].leader if topic else NO_LEADER
         return leader not in (NO_LEADER, self._context.config.broker_id)
@@ -117,12 +117,10 @@ class Storage:
         await self._run(partial(self._directory(folders[0]).create_folders, folders))
         await self.watermarks.note_created(folders[0].path.parent, [each.key for each in folders])
 
-    async def create_again(self, folder: Folder) -> None:
-        """A log that may be another topic's makes way only if a leader has this topic's records."""
+    async def create_again(self, folder: Folder, *, is_dispensable: bool) -> None:
+        """A log of unknown topic may be this one's, so it makes way only if it can be spared."""
         directory = self._directory(folder)
-        if self.has_other_leader(folder.key) and await self._run(
-            partial(directory.has_exact_name, folder)
-        ):
+        if is_dispensable and await self._run(partial(directory.has_exact_name, folder)):
             await self.discard(folder._replace(topic_id=None))
         await self.create([folder])
 

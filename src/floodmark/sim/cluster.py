@@ -108,6 +108,8 @@ class Cluster:
                 missed = "tombstones" if "tombstones" in event.reason else "deleted records"
                 self.trace.count(f"replica started afresh for {missed}")
                 self.checker.saw_full_truncation(machine, event.partition)
+            case events.LogSetAside():
+                self.checker.saw_log_set_aside(machine, event.folder)
             case events.ReplicaRetired():
                 self.checker.saw_retirement(machine, event.partition)
             case events.DirectoryBack():

@@ -202,6 +202,13 @@ class Checker:
                     truth.budget.spend(machine.id, synced_too=True)
                     copy.cut_excuse = Excuse.DAMAGED_REPLICA
 
+    def saw_log_set_aside(self, machine: Machine, name: str) -> None:
+        """A log that has lost its topic id is copied again, like a damaged one."""
+        for truth in self.partitions.values():
+            copy = truth.copies.get(machine.id) if machine.id in truth.stored.replicas else None
+            if truth.name == name and copy and copy.lacks_topic_id and copy.batches:
+                truth.budget.spend(machine.id, synced_too=True)
+
     def saw_damage(self, machine: Machine, description: str) -> None:
         if not machine.files.rotten:
             self._verdicts.broke(Guarantee.DERIVED_STATE, f"{machine.name}: {description}")
