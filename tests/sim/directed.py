@@ -72,7 +72,11 @@ class Director:
         machine = self.cluster.machines[1]
         self.play("crash 1\nwrite-back 1")
         folder = machine.files.find(DATA / f"{topic}-0")
-        segment = folder.names[max(name for name in folder.names if name.endswith(".log"))]
+        *older, newest = sorted(name for name in folder.names if name.endswith(".log"))
+        if not folder.names[newest].data:  # The log has just rolled.
+            del folder.durable[newest]
+            newest = older[-1]
+        segment = folder.names[newest]
         sizes = [header.size for header, _ in split_batches(bytes(segment.data))]
         del segment.durable[sum(sizes[:-batches]) :]
         self.play("power-cut 1\nstart 1\nadvance 1s")

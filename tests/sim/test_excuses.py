@@ -94,6 +94,18 @@ def an_application_builds_on_an_offset_that_was_lost(run):
     run.transactions.check()
 
 
+@needs(G.EXACTLY_ONCE, E.COMPACTED_FOR_LOST_RECORD)
+def an_offset_is_compacted_away_for_one_that_is_lost(run):
+    run.begin(settings="log.cleaner.backoff.ms=1000 log.cleaner.max.compaction.lag.ms=1")
+    member, producer = run.owner(), run.producer()
+    run.transact(producer, member, 1)
+    run.transact(producer, member, 2)
+    run.play("advance 5s")
+    run.lose(OFFSETS, 2)
+    run.transact(producer, member, 1)
+    run.transactions.check()
+
+
 @needs(G.GROUPS, E.LOST_ASSIGNMENT)
 def a_member_keeps_a_partition_whose_assignment_was_lost(run):
     run.begin()

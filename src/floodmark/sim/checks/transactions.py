@@ -174,6 +174,14 @@ class Transactions:
             excuses = filter(None, map(self._wrong_outcome_excuse, commits))
             return self._lost_write(attempt, log) or next(excuses, None)
 
+        def was_displaced(attempt: Attempt) -> bool:
+            commits = (write.batch for write in writes[attempt.number] if write.truth is log)
+            return any(
+                log.losses.displaced_key(batch, record.key)
+                for batch in commits
+                for record in records_of(batch.data)
+            )
+
         for batch, ending in endings_in(log.committed).items():
             attempt = self._attempt_of(log, batch)
             last = last_of.get(attempt.partition)
@@ -193,6 +201,8 @@ class Transactions:
             excuse = next(filter(None, map(excuse_of, [*pair, *built_on])), None)
             if any(lost_assignment(log, each.member_id, each.partition) for each in pair):
                 excuse = excuse or Excuse.LOST_ASSIGNMENT
+            if last and attempt.offset <= last.offset and was_displaced(last):
+                excuse = excuse or Excuse.COMPACTED_FOR_LOST_RECORD
             log.broke(Guarantee.EXACTLY_ONCE, f"{attempt} committed after {last}", excuse)
 
     # What losses have touched
