@@ -282,7 +282,7 @@ RULES = {
         Edit(ledger.blame, "each.leader_epoch > epoch", "each.leader_epoch == epoch + 1"),
     ],
     "a record that came back counts only once it has committed again": [
-        Edit(bookkeeper._may_be_lost_again, "bool(state.candidates)", "False"),
+        Edit(bookkeeper._may_be_lost_again, "replica.is_below_min_isr", "False"),
     ],
     "a replica in the ISR holds nothing that was given up": [
         Edit(bookkeeper.Bookkeeper._is_rid_of, "self._me not in replica.state.isr", "True"),

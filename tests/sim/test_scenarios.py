@@ -66,6 +66,10 @@ RULE_OF = {
     "copied-data-directory": "a replaced broker exits",
 }
 MORE_RULES = [
+    (
+        "brought-back-by-an-unclean-election",
+        "a record that came back counts only once it has committed again",
+    ),
     ("damaged-leader-steps-aside", "a peer's shorter copy shows that the logs differ"),
     ("one-machine-loses-power", "replicas on one machine fsync"),
     ("isr-shrinks-onto-one-machine", "replicas on one machine fsync"),

@@ -25,7 +25,6 @@ from floodmark.metadata.ledger import (
     first_disowned,
     loss_id,
 )
-from floodmark.metadata.model import PartitionState
 from floodmark.metadata.outcomes import Outcome, Outcomes, span_of
 from floodmark.metadata.records import DropTails, FilePiece, Record, SettleLoss
 from floodmark.protocol.batch import BatchHeader, is_intact
@@ -124,7 +123,7 @@ class Bookkeeper:
             self._me not in replica.state.isr and self._storage.first_disowned(key, log) is not None
         ):
             return False
-        return loss.election is None or not _may_be_lost_again(log, loss.election, replica.state)
+        return loss.election is None or not _may_be_lost_again(log, loss.election, replica)
 
     async def _file(self, tails: SavedTails, name: str, tail: Tail) -> None:
         topic, _, partition = tail.folder.rpartition("-")
@@ -151,14 +150,14 @@ class Bookkeeper:
             records = records[len(some) :]
 
 
-def _may_be_lost_again(log: Log, election: Election, state: PartitionState) -> bool:
-    """True if a later election brought back what this one gave up, and a candidate may lack it.
+def _may_be_lost_again(log: Log, election: Election, replica: Replica) -> bool:
+    """True if a later election brought back what this one gave up, and it cannot commit again yet.
 
-    That candidate would pass for complete, so its election would be called harmless.
+    Until then a candidate may lack it, and would still pass for complete.
     """
     stretches = log.epochs.stretches(log.start_offset, log.end_offset)
     brought_back = first_disowned([election], (Span(*each) for each in stretches))
-    return brought_back is not None and bool(state.candidates)
+    return brought_back is not None and replica.is_below_min_isr
 
 
 def _sort_out(

@@ -118,6 +118,10 @@ class Replica:
     def is_offline(self) -> bool:
         return self.state.leader == NO_LEADER and not self._halted
 
+    @property
+    def is_below_min_isr(self) -> bool:
+        return len(self.state.isr) < self._min_isr
+
     # Remembering what is committed
 
     def remembered_high_watermark(self, log: Log) -> int:
