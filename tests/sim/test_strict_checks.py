@@ -180,3 +180,27 @@ def test_a_check_fails_exactly_when_the_broker_has_the_bug(story, guarantee, rul
     with without(rule) if has_bug else nullcontext():
         violation = direct(story).violation
     assert (violation and violation.guarantee) == (guarantee if has_bug else None), violation
+
+
+def test_a_commit_by_a_leader_whose_disk_fails_in_the_same_turn_is_seen():
+    def story(run):
+        # The follower's first use of its failed disk is to open the log of the offsets.
+        run.play("set floodmark.max.open.segments=1")
+        run.play("set replica.high.watermark.checkpoint.interval.ms=600000")
+        run.begin("1,2", settings="min.insync.replicas=1")
+        run.join_and_commit()
+        leader = run.truth(OFFSETS).stored.leader
+        follower = 3 - leader
+        run.play(f"""
+            delete
+            create {leader},{follower}
+            advance 2s
+            cut {follower} {leader} way=one
+            produce a acks=1   -> end.{follower}=1
+            crash {leader}
+            fail-dir {follower} 1
+            advance 8s         -> processes=0
+        """)
+        assert len(run.stage.truth.committed) == 1
+
+    assert direct(story).violation is None

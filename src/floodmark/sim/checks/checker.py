@@ -163,10 +163,18 @@ class Checker:
             if replica.leader and replica.leader is not copy.leader:
                 copy.leader = replica.leader
                 self._watch(machine, run, replica.key, replica.leader)
+            elif not replica.leader and self._has_led_unseen(machine.id, truth, replica):
+                truth.commit(machine.id, replica.state.leader_epoch, replica.high_watermark)
             elif not replica.leader and visible and not visible[-1].was_committed:
                 truth.broke(
                     Guarantee.LOG_MATCHING, f"broker {machine.id} takes {visible[-1]} as committed"
                 )
+
+    def _has_led_unseen(self, broker: int, truth: PartitionTruth, replica: Replica) -> bool:
+        """A leader that needs no follower commits at once, and may stop before its turn ends."""
+        state = replica.state
+        needs_no_follower = state.isr == (broker,) and truth.min_isr == 1
+        return needs_no_follower and (replica.key, state.leader_epoch) not in self._leading_runs
 
     def _note_cut(self, truth: PartitionTruth, copy: Copy, replica: Replica) -> None:
         if copy.log:
