@@ -1,6 +1,9 @@
 """`floodmark.testing.Cluster` with the product's own defaults, and a look at its files."""
 
+import glob
 import hashlib
+from contextlib import suppress
+from pathlib import Path
 
 from floodmark import testing
 from floodmark.config.broker_settings import BROKER_SETTINGS, normalise
@@ -25,11 +28,11 @@ class Cluster(testing.Cluster, Inspection):
 
     def segments(self, broker, topic):
         """A digest of each segment file, by its path in the data directory."""
-        root = self.data_directory(broker)
-        return {
-            path.relative_to(root): hashlib.sha256(path.read_bytes()).digest()
-            for path in root.glob(f"{topic}-*/*.log")
-        }
+        root, digests = self.data_directory(broker), {}
+        for name in glob.glob(f"{topic}-*/*.log", root_dir=root):
+            with suppress(FileNotFoundError):  # A running broker may delete it meanwhile.
+                digests[Path(name)] = hashlib.sha256((root / name).read_bytes()).digest()
+        return digests
 
     def wait_for_identical_replicas(self, topic):
         replicas = self.wait_for_isr(topic).replicas

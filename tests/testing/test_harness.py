@@ -60,6 +60,8 @@ def run_pytest(tmp_path):
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            # A shell's background jobs, as these tests may be, inherit an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     return start
@@ -92,7 +94,7 @@ def test_nothing_outlives_pytest(run_pytest, tmp_path, number):
     with run_pytest("-k", "hangs") as process:
         wait_until(lambda: (tmp_path / "note").exists() and (tmp_path / "note").read_text(), "it")
         os.killpg(process.pid, number)
-        process.communicate()
+        assert "passed" not in process.communicate()[0]
     assert_nothing_is_left(tmp_path)
 
 
