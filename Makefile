@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait for other processes, so a few workers pay even on two cores.
 WORKERS ?= 3
 
-.PHONY: up demo test lint bench compat mutants fuzz soak drill
+.PHONY: up demo test test-long lint bench compat mutants fuzz soak drill
 
 up: .venv/runs
 	$(BIN)/floodmark up $(ARGS)
@@ -14,7 +14,11 @@ demo: .venv/runs
 # Tests start thousands of processes, and each would compile the source where Python may not cache it.
 test: .venv/tests
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal -m "not long" $(ARGS)
+
+test-long: .venv/tests
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal -m long $(ARGS)
 
 lint: .venv/tests
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from tests.support.programs import wait_until
 NOON_MS = 1_700_049_600_000  # 2023-11-15T12:00Z
 
 
-@pytest.mark.parametrize("system", ["shared", "kafka"])
+@pytest.mark.parametrize("system", ["shared", pytest.param("kafka", marks=pytest.mark.long)])
 def test_a_groups_life(request, system, name, tmp_path):
     cluster = request.getfixturevalue(system)
     cluster.create_topic(name, assignments=[cluster.brokers])

@@ -85,11 +85,11 @@ def test_healthy_cluster_serves_while_zookeeper_is_down_for_30_s(tmp_path, start
     with ZooKeeper(tmp_path / "zookeeper") as zookeeper:
         cluster = start_cluster(zookeeper=zookeeper.address)
         cluster.create_topic("t", partitions=3)
-        with Load(cluster, "t") as load:
+        with Load(cluster, "t", rate=100) as load:
             zookeeper.kill()
             outage_ends = time.monotonic() + 30
             while time.monotonic() < outage_ends:
-                load.wait_for_progress()
+                load.wait_for_progress(records=20)
         with Load(cluster, "t") as newcomer:
             zookeeper.start()
             wait_until(lambda: "answers again" in cluster.logs(1), "the store to be back")

@@ -35,7 +35,9 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git URL without a compiler"])
-def test_installed_package_serves_every_client(tmp_path, source, route):
+def test_installed_package_serves_every_client(tmp_path, source, route, monkeypatch):
+    # Without cached bytecode, each of many processes would compile the package again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     environment = tmp_path / "environment"
     call(sys.executable, "-m", "venv", "--without-pip", environment)
     python = environment / "bin/python"

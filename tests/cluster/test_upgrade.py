@@ -89,6 +89,9 @@ def lose_two_records(cluster, released):
     wait_until(lambda: [each["records"] for each in cluster.losses()] == [2], "the ledger")
 
 
+@pytest.mark.parametrize(
+    "store", ["sqlite", pytest.param("zookeeper", marks=pytest.mark.long)], indirect=True
+)
 def test_a_rolling_upgrade_loses_nothing(released, store, tmp_path):
     lines = [b"record %d" % number for number in range(300)]
     with Brokers(tmp_path, store) as cluster:

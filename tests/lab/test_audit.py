@@ -52,7 +52,7 @@ class Racked(Observer, Inspection):
         self.processes[id].process.wait()
 
 
-@pytest.fixture(params=["floodmark", "kafka"])
+@pytest.fixture(params=["floodmark", pytest.param("kafka", marks=pytest.mark.long)])
 def cluster(request, tmp_path):
     racks = {id: {"broker.rack": rack} for id, rack in RACKS.items()}
     with ExitStack() as stack:

@@ -9,7 +9,11 @@ from floodmark.lab.profiles import ACKS, Choice
 from floodmark.sim.story.player import play
 from tests.support.commands import fail, report, succeed
 
-SHAPES = [(factor, minimum) for factor in range(1, 6) for minimum in range(1, factor + 1)]
+SHAPES = [
+    pytest.param(factor, minimum, marks=[pytest.mark.long] if factor > 3 else [])
+    for factor in range(1, 6)
+    for minimum in range(1, factor + 1)
+]
 
 
 def ids(first, last):

@@ -14,7 +14,7 @@ from tests.support.programs import wait_until
 SETTINGS = {"auto.leader.rebalance.enable": "false", "broker.session.timeout.ms": 4000}
 
 
-@pytest.fixture(params=["floodmark", "kafka"])
+@pytest.fixture(params=["floodmark", pytest.param("kafka", marks=pytest.mark.long)])
 def two_brokers(request, tmp_path):
     if request.param == "floodmark":
         cluster = Cluster(brokers=2, config=SETTINGS)

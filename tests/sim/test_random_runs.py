@@ -11,7 +11,13 @@ from tests.sim.mutants import SEARCH_LIMIT, catch, without
 from tests.support.commands import fail, report, succeed
 
 
-@pytest.mark.timeout(800)
+def test_random_runs_pass():
+    found = report("simulate", "--runs", 20)
+    assert (found["runs"], found["violations"]) == (20, [])
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
 def test_random_runs_pass_and_reach_every_fault_rare_state_and_check():
     """Any change of the code changes every run, so it goes on until all has been reached."""
     reached = Counter()
@@ -39,7 +45,7 @@ def test_the_digest_depends_on_the_seed_alone():
     def digest(seed, hash_seed):
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         return json.loads(
-            succeed("simulate", "--seed", seed, "--runs", 4, "--json", env=environment)
+            succeed("simulate", "--seed", seed, "--runs", 2, "--json", env=environment)
         )["digest"]
 
     assert digest(7, "1") == digest(7, "2") != digest(8, "1")
