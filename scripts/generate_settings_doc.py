@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from floodmark.config.broker_settings import ALIASES, BROKER_SETTINGS
-from floodmark.config.foreign import REFUSED
 from floodmark.config.security_settings import UNSUPPORTED
 from floodmark.config.setting import LONG_MAX, Setting
 from floodmark.config.topic import BROKER_NAME_OF, CLUSTER_WIDE, TOPIC_SETTINGS
+from floodmark.config.unsupported_keys import REFUSED
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
 

@@ -3,7 +3,7 @@ import struct
 import pytest
 
 import floodmark.broker.api  # noqa: F401
-from floodmark.broker.call import HANDLERS
+from floodmark.broker.request import HANDLERS
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import FIRST_KEY
 from floodmark.protocol.generated import (

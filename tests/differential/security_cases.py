@@ -1,6 +1,6 @@
 """Users, ACLs, and which rights each API takes."""
 
-from floodmark.broker.call import HANDLERS
+from floodmark.broker.request import HANDLERS
 from floodmark.protocol import generated as api
 from floodmark.protocol.acls import OPERATIONS_ON, Acl, Filter, Kind, Operation, Pattern, Permission
 from floodmark.protocol.extensions import FIRST_KEY

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 import floodmark.broker.api  # noqa: F401
-from floodmark.broker.call import HANDLERS
+from floodmark.broker.request import HANDLERS
 from floodmark.protocol.extensions import FIRST_KEY
 from tests.differential import batch_cases, consumer_cases, transaction_cases  # noqa: F401
 from tests.differential.cases import CASES, generated

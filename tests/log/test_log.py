@@ -10,7 +10,7 @@ from floodmark.host.system import SystemDisk
 from floodmark.log import search
 from floodmark.log.compaction import Cleaning
 from floodmark.log.flush import Flush
-from floodmark.log.recovery import cut_log, open_log
+from floodmark.log.recovery import open_log, truncate_log
 from floodmark.log.segment import Segment, SegmentSummary
 from floodmark.protocol.batch import read_header, stamp
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -62,7 +62,7 @@ class Model:
     def cut(self):
         index = self.chance.randrange(len(self.batches))
         header = read_header(self.batches[index])
-        self.log = cut_log(self.log, header.last_offset, self.save)
+        self.log = truncate_log(self.log, header.last_offset, self.save)
         assert self.saved[-1] == (header.base_offset, b"".join(self.batches[index:]))
         del self.batches[index:]
 
@@ -173,4 +173,4 @@ def test_a_cut_into_an_unfinished_compaction_starts_the_log_afresh(tmp_path):
     log.origin = cleaning.before_swap(log.origin)
     log.swap(group, draft)
     # Keeping offsets 0 and 1 would leave it without any value for the first key.
-    assert cut_log(log, 2, lambda *_: None).end_offset == 0
+    assert truncate_log(log, 2, lambda *_: None).end_offset == 0

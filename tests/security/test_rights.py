@@ -3,7 +3,7 @@
 import pytest
 
 import floodmark.broker.api  # noqa: F401
-from floodmark.broker.call import HANDLERS
+from floodmark.broker.request import HANDLERS
 from floodmark.protocol import extensions as own
 from floodmark.protocol import generated as api
 from floodmark.protocol.acls import Kind, Operation

@@ -9,8 +9,8 @@ from floodmark.sim.client import Refused
 from floodmark.sim.cluster import Cluster
 from floodmark.sim.members import Members
 from floodmark.sim.memberships import GROUP, AsClassic, AsConsumer
-from floodmark.sim.story.player import _parse, _perform
-from floodmark.sim.story.stage import Stage
+from floodmark.sim.scenario.player import _parse, _perform
+from floodmark.sim.scenario.stage import Stage
 from floodmark.sim.transactor import Transactor
 from floodmark.sim.world.machine import DATA
 
@@ -139,9 +139,9 @@ class Director:
 
     def read_committed(self):
         truth, key = self.stage.truth, self.stage.key
-        data = self.do(self.client.fetch(1, key, truth.deleted_below, only_decided=True))
+        data = self.do(self.client.fetch(1, key, truth.deleted_below, read_committed=True))
         self.transactions.fetched(truth, data)
-        told = self.do(self.client.latest(1, "t", 0, only_decided=True))
+        told = self.do(self.client.latest(1, "t", 0, read_committed=True))
         if told:  # A violation ends the run.
             self.transactions.told_stable(truth, told.offset)
 

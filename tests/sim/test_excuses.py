@@ -5,8 +5,8 @@ import pytest
 from floodmark.admin.offsets import delete_records
 from floodmark.sim.checks.guarantees import Guarantee as G
 from floodmark.sim.checks.verdicts import Excuse as E
-from floodmark.sim.story.player import play
-from floodmark.sim.story.script import load
+from floodmark.sim.scenario.player import play
+from floodmark.sim.scenario.script import load
 from tests.sim.directed import OFFSETS, STATE, direct
 
 SCENARIOS = [
@@ -80,7 +80,7 @@ def a_deletion_passes_an_open_transaction_on_a_slow_disk(run):
     run.play("slow-disk 1 10s")
     run.cluster.spawn(delete_records(run.cluster.admin([1]), "t", 0, offset=1))
     run.play("advance 100ms")
-    told = run.do(run.client.latest(1, "t", 0, only_decided=True))
+    told = run.do(run.client.latest(1, "t", 0, read_committed=True))
     run.transactions.told_stable(run.stage.truth, told.offset)
 
 

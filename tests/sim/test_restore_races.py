@@ -5,11 +5,11 @@ from contextlib import nullcontext
 import pytest
 
 from floodmark.errors import FloodmarkError
-from floodmark.metadata.journal import Journal
+from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.stores.interface import Snapshot
 from floodmark.sim.restores import replace_and_restore
-from floodmark.sim.story.player import play
-from floodmark.sim.story.script import load
+from floodmark.sim.scenario.player import play
+from floodmark.sim.scenario.script import load
 from floodmark.sim.world.scheduler import MS
 from floodmark.sim.world.store import StoreClient
 from tests.sim.directed import direct
@@ -38,7 +38,7 @@ def test_a_reader_between_an_entry_and_its_snapshot_gets_the_newer_copy(has_bug)
         """)
         cluster, clients = run.cluster, run.cluster.clients
         store = StoreClient(cluster.store, "reader", clients.loop, 6000)
-        reader = Journal(clients.host, store, print, snapshot_entries=99, on_change=len)
+        reader = MetadataLog(clients.host, store, print, snapshot_entries=99, on_change=len)
 
         async def read():
             try:

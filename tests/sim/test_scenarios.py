@@ -3,8 +3,8 @@ from itertools import product
 import pytest
 
 from floodmark.errors import FloodmarkError
-from floodmark.sim.story.player import play
-from floodmark.sim.story.script import built_in_names, load
+from floodmark.sim.scenario.player import play
+from floodmark.sim.scenario.script import built_in_names, load
 from floodmark.sim.world.disk import ProcessDisk
 from tests.sim.mutants import without
 

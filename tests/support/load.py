@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from floodmark.lab.verify import verify
+from floodmark.tools.verify import verify
 from tests.support.programs import wait_until
 
 

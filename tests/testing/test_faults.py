@@ -8,7 +8,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from msgspec import Struct
 
 import floodmark.broker.api  # noqa: F401
-from floodmark.broker.call import HANDLERS
+from floodmark.broker.request import HANDLERS
 from floodmark.protocol.extensions import FIRST_KEY
 from floodmark.protocol.refusal import can_fail, refusal
 from floodmark.protocol.wire import encode_response

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Self, TypeVar
 
 from floodmark.admin.diagnosis import find_missing_login, find_tls_mismatch
-from floodmark.client.connection import Connection, LoginError
-from floodmark.client.tls import CertificateError, TlsError
 from floodmark.config.credentials import NO_CREDENTIALS, Credentials
 from floodmark.config.setting import quoted, split_list
 from floodmark.errors import FloodmarkError, describe_os_error
 from floodmark.host.interface import Host
 from floodmark.host.system import system_host
 from floodmark.metadata.model import Address
+from floodmark.network.connection import Connection, LoginError
+from floodmark.network.tls import CertificateError, TlsError
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import METADATA, MetadataRequest, MetadataResponse
 from floodmark.protocol.schema import NEVER, Api, Req, Resp

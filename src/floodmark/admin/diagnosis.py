@@ -6,9 +6,9 @@ Each function asks the broker on a connection of its own, and sends no password.
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 
-from floodmark.client.connection import Connection
-from floodmark.client.tls import CertificateError
 from floodmark.config.credentials import Credentials, Tls
+from floodmark.network.connection import Connection
+from floodmark.network.tls import CertificateError
 from floodmark.protocol.generated import SASL_HANDSHAKE, SaslHandshakeRequest
 
 Connect = Callable[[Credentials], Awaitable[Connection]]

@@ -13,6 +13,7 @@ from floodmark.errors import FloodmarkError
 from floodmark.protocol import generated as wire
 from floodmark.protocol.consumer import PROTOCOL_TYPE, assigned_partitions
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.ids import TopicPartition
 
 RETRY_MS = 100
 _LAST_BY_NAME = 9  # Of OffsetCommit and OffsetFetch.
@@ -23,7 +24,6 @@ _PASSING = (
 )
 
 T = TypeVar("T")
-Partition = tuple[str, int]
 
 
 class ListedGroup(Struct):
@@ -137,7 +137,7 @@ class _Membership(NamedTuple):
     type: str
     state: str
     protocol: str
-    members: list[tuple[MemberView, list[Partition]]]
+    members: list[tuple[MemberView, list[TopicPartition]]]
 
 
 async def _members(admin: Admin, group: str) -> _Membership:
@@ -183,14 +183,14 @@ async def _as_classic(admin: Admin, broker: int, group: str) -> _Membership:
 
 
 def _member(
-    view: MemberView, assigned: Collection[Partition]
-) -> tuple[MemberView, list[Partition]]:
+    view: MemberView, assigned: Collection[TopicPartition]
+) -> tuple[MemberView, list[TopicPartition]]:
     view.partitions = [f"{topic}-{index}" for topic, index in sorted(assigned)]
     return view, list(assigned)
 
 
-async def committed_offsets(admin: Admin, group: str) -> dict[Partition, int]:
-    async def ask(broker: int) -> dict[Partition, int]:
+async def committed_offsets(admin: Admin, group: str) -> dict[TopicPartition, int]:
+    async def ask(broker: int) -> dict[TopicPartition, int]:
         shapes = wire.OffsetFetchRequest
         request = shapes(group, None, [shapes.OffsetFetchRequestGroup(group, topics=None)])
         reply = await admin.ask(wire.OFFSET_FETCH, request, broker=broker, newest=_LAST_BY_NAME)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from floodmark.errors import FloodmarkError
+from floodmark.protocol.ids import TopicPartition
 
-Partition = tuple[str, int]
-Assignment = dict[Partition, list[int]]
+Assignment = dict[TopicPartition, list[int]]
 
 
 @dataclass
@@ -18,8 +18,8 @@ class Layout:
     racks: dict[int, str | None]  # Of the running brokers.
     replicas: Assignment = field(default_factory=dict)
     in_sync: Assignment = field(default_factory=dict)
-    leaders: dict[Partition, int] = field(default_factory=dict)
-    moving: list[Partition] = field(default_factory=list)
+    leaders: dict[TopicPartition, int] = field(default_factory=dict)
+    moving: list[TopicPartition] = field(default_factory=list)
     drained: list[int] = field(default_factory=list)
 
 
@@ -28,7 +28,7 @@ class _Draft:
         self.layout = layout
         self.brokers = sorted(broker for broker in layout.racks if broker not in layout.drained)
         self.replicas = {key: list(brokers) for key, brokers in layout.replicas.items()}
-        self.held: dict[int, dict[Partition, None]] = {broker: {} for broker in self.brokers}
+        self.held: dict[int, dict[TopicPartition, None]] = {broker: {} for broker in self.brokers}
         # By index first, so that what a broker gives up comes from many topics.
         for key in sorted(self.replicas, key=lambda key: key[1]):
             for broker in self.replicas[key]:
@@ -42,28 +42,28 @@ class _Draft:
     def load(self, broker: int) -> int:
         return len(self.held[broker])
 
-    def crowding(self, key: Partition, broker: int, *, without: int) -> int:
+    def crowding(self, key: TopicPartition, broker: int, *, without: int) -> int:
         """How many other replicas of the partition share the broker's rack."""
         rack = self.layout.racks.get(broker)
         others = (each for each in self.replicas[key] if each != without)
         return sum(self.layout.racks.get(each) == rack for each in others) if rack else 0
 
-    def best_newcomer(self, key: Partition, *, instead_of: int = -1) -> int | None:
+    def best_newcomer(self, key: TopicPartition, *, instead_of: int = -1) -> int | None:
         return min(
             (broker for broker in self.brokers if broker not in self.replicas[key]),
             key=lambda broker: (self.crowding(key, broker, without=instead_of), self.load(broker)),
             default=None,
         )
 
-    def add(self, key: Partition, broker: int) -> None:
+    def add(self, key: TopicPartition, broker: int) -> None:
         self.replicas[key].append(broker)
         self.held[broker][key] = None
 
-    def remove(self, key: Partition, broker: int) -> None:
+    def remove(self, key: TopicPartition, broker: int) -> None:
         self.replicas[key].remove(broker)
         del self.held[broker][key]
 
-    def swap(self, key: Partition, old: int, new: int) -> None:
+    def swap(self, key: TopicPartition, old: int, new: int) -> None:
         self.replicas[key][self.replicas[key].index(old)] = new
         self.held[new][key] = self.held[old].pop(key)
 
@@ -94,7 +94,7 @@ def _drained_hint(layout: Layout, *leaving: int) -> str:
     )
 
 
-def _dispensability(draft: _Draft, key: Partition, broker: int) -> tuple[int, ...]:
+def _dispensability(draft: _Draft, key: TopicPartition, broker: int) -> tuple[int, ...]:
     layout = draft.layout
     return (
         broker not in layout.in_sync[key],
@@ -136,7 +136,7 @@ def plan_rebalance(layout: Layout) -> Assignment:
     return draft.changes()
 
 
-def _spread_over_racks(draft: _Draft, key: Partition) -> bool:
+def _spread_over_racks(draft: _Draft, key: TopicPartition) -> bool:
     for old in sorted(draft.replicas[key], key=draft.load, reverse=True):
         crowding = draft.crowding(key, old, without=old)
         new = draft.best_newcomer(key, instead_of=old) if crowding else None
@@ -164,7 +164,7 @@ def _even_out_once(draft: _Draft) -> bool:
 
 def _even_out_leaders(draft: _Draft) -> None:
     """Only reorders replicas, which copies nothing."""
-    led: dict[int, dict[Partition, None]] = {broker: {} for broker in draft.brokers}
+    led: dict[int, dict[TopicPartition, None]] = {broker: {} for broker in draft.brokers}
     for key, replicas in draft.replicas.items():
         if replicas[0] in led:
             led[replicas[0]][key] = None
@@ -176,12 +176,12 @@ def _even_out_leaders(draft: _Draft) -> None:
 
 
 def _chain_of_handovers(
-    draft: _Draft, led: dict[int, dict[Partition, None]]
-) -> list[tuple[Partition, int]]:
+    draft: _Draft, led: dict[int, dict[TopicPartition, None]]
+) -> list[tuple[TopicPartition, int]]:
     """The shortest that takes one leadership from a busy broker and gives one to an idle one."""
     fewest = min(map(len, led.values()), default=0)
     for busy in sorted(led, key=lambda broker: -len(led[broker])):
-        chains: dict[int, list[tuple[Partition, int]]] = {busy: []}
+        chains: dict[int, list[tuple[TopicPartition, int]]] = {busy: []}
         frontier = [busy] if len(led[busy]) > fewest + 1 else []
         for broker in frontier:
             for key in led[broker]:

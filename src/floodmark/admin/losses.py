@@ -10,8 +10,8 @@ from floodmark.admin.client import Admin, UnreachableError
 from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
 from floodmark.events import name_brokers
-from floodmark.metadata.ledger import Loss, Piece, Replay, Span
-from floodmark.metadata.outcomes import Outcomes
+from floodmark.losses.outcomes import Outcomes
+from floodmark.metadata.ledger import Loss, Replay, SavedRange, Span
 from floodmark.protocol.batch import BatchHeader, is_intact
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.extensions import LIST_LOSSES, READ_TAIL, ListLossesRequest, ReadTailRequest
@@ -126,7 +126,7 @@ def _cause(loss: Loss) -> str:
     return f"{winner} had the most complete log after unclean restarts"
 
 
-def _count(pieces: Iterable[Piece], of: Callable[[Piece], int]) -> int:
+def _count(pieces: Iterable[SavedRange], of: Callable[[SavedRange], int]) -> int:
     total, counted = 0, list[Span]()
     for piece in sorted(pieces, key=lambda piece: piece.span.first_offset - piece.span.end_offset):
         new = without([piece.span], counted)
@@ -222,7 +222,9 @@ class _Unreadable(Exception):
     pass
 
 
-async def _batches(admin: Admin, piece: Piece) -> AsyncIterator[tuple[BatchHeader, memoryview]]:
+async def _batches(
+    admin: Admin, piece: SavedRange
+) -> AsyncIterator[tuple[BatchHeader, memoryview]]:
     position, end, unread = piece.position, piece.position + piece.size, b""
     while position < end:
         request = ReadTailRequest(piece.tail, position)

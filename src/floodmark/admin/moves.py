@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from floodmark.admin.client import Admin, RefusedError, UnreachableError, check
 from floodmark.admin.cluster import drained_brokers
-from floodmark.admin.layout import Assignment, Layout, Partition
+from floodmark.admin.layout import Assignment, Layout
 from floodmark.admin.topics import alter_settings, check_listed
 from floodmark.config.setting import MAX_VALUE_BYTES
 from floodmark.config.throttles import (
@@ -19,6 +19,7 @@ from floodmark.config.throttles import (
 from floodmark.errors import FloodmarkError
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.ids import TopicPartition
 from floodmark.protocol.resources import ResourceType
 
 POLL_MS = 100
@@ -59,7 +60,7 @@ async def read_layout(admin: Admin) -> Layout:
     return layout
 
 
-async def ongoing_moves(admin: Admin) -> dict[Partition, Ongoing]:
+async def ongoing_moves(admin: Admin) -> dict[TopicPartition, Ongoing]:
     request = wire.ListPartitionReassignmentsRequest(admin.target.timeout_ms)
     reply = await admin.ask(wire.LIST_PARTITION_REASSIGNMENTS, request)
     check(reply.error_code, reply.error_message, "The list of moves")
@@ -70,7 +71,7 @@ async def ongoing_moves(admin: Admin) -> dict[Partition, Ongoing]:
     }
 
 
-async def reassign(admin: Admin, targets: Mapping[Partition, Sequence[int] | None]) -> None:
+async def reassign(admin: Admin, targets: Mapping[TopicPartition, Sequence[int] | None]) -> None:
     """`None` cancels a partition's move. One that has just ended needs no cancelling."""
     shapes = wire.AlterPartitionReassignmentsRequest
     topics: dict[str, list[wire.AlterPartitionReassignmentsRequest.ReassignablePartition]] = {}
@@ -167,9 +168,9 @@ def _astray(metadata: wire.MetadataResponse, targets: Assignment) -> str:
 
 
 async def _measure(
-    admin: Admin, metadata: wire.MetadataResponse, moving: dict[Partition, Ongoing]
+    admin: Admin, metadata: wire.MetadataResponse, moving: dict[TopicPartition, Ongoing]
 ) -> Progress:
-    sizes: dict[tuple[Partition, int], int] = {}
+    sizes: dict[tuple[TopicPartition, int], int] = {}
     for broker in metadata.brokers:
         sizes |= {
             (k, broker.node_id): v for k, v in (await log_sizes(admin, broker.node_id)).items()
@@ -191,7 +192,7 @@ async def _measure(
     return Progress(len(moving), copied, total, stuck)
 
 
-async def log_sizes(admin: Admin, broker: int) -> dict[Partition, int]:
+async def log_sizes(admin: Admin, broker: int) -> dict[TopicPartition, int]:
     """Nothing, if the broker does not answer."""
     try:
         request = wire.DescribeLogDirsRequest(None)

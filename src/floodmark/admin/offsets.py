@@ -36,7 +36,7 @@ async def list_offsets(
     time: int,
     *,
     timeout_ms: int | None = None,
-    only_decided: bool = False,
+    read_committed: bool = False,
 ) -> dict[tuple[str, int], int]:
     """Leaves out the partitions whose leaders do not say."""
     found: dict[tuple[str, int], int] = {}
@@ -55,7 +55,7 @@ async def list_offsets(
         if not topics:
             continue
         with suppress(UnreachableError):
-            request = ListOffsetsRequest(_CONSUMER, int(only_decided), topics)
+            request = ListOffsetsRequest(_CONSUMER, int(read_committed), topics)
             reply = await admin.ask(
                 LIST_OFFSETS, request, broker=broker.node_id, timeout_ms=timeout_ms
             )

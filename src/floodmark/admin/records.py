@@ -19,17 +19,17 @@ async def fetch_batches(
     admin: Admin, leader: int, topic: str, partition: int, offset: int
 ) -> list[tuple[BatchHeader, memoryview]]:
     """From the batch that holds the offset. None at the high watermark."""
-    data = await _fetch(admin, leader, topic, partition, offset, only_decided=False)
+    data = await _fetch(admin, leader, topic, partition, offset, read_committed=False)
     return list(split_batches(bytes(data.records or b"")))
 
 
 async def _fetch(
-    admin: Admin, leader: int, topic: str, partition: int, offset: int, *, only_decided: bool
+    admin: Admin, leader: int, topic: str, partition: int, offset: int, *, read_committed: bool
 ) -> wire.FetchResponse.PartitionData:
     shapes = wire.FetchRequest
     wanted = shapes.FetchPartition(partition, -1, offset, partition_max_bytes=READ_BYTES)
     request = shapes(
-        isolation_level=int(only_decided), topics=[shapes.FetchTopic(topic, partitions=[wanted])]
+        isolation_level=int(read_committed), topics=[shapes.FetchTopic(topic, partitions=[wanted])]
     )
     reply = await admin.ask(wire.FETCH, request, broker=leader, newest=_LAST_BY_NAME)
     (data,) = reply.responses[0].partitions
@@ -38,13 +38,13 @@ async def _fetch(
 
 
 async def read_partitions(
-    admin: Admin, metadata: wire.MetadataResponse, indexes: Iterable[int], *, only_decided: bool
+    admin: Admin, metadata: wire.MetadataResponse, indexes: Iterable[int], *, read_committed: bool
 ) -> dict[int, list[Record]]:
     """All that a consumer can read now of the metadata's one topic, held in memory."""
     (listed,) = metadata.topics
     topic, states = listed.name or "", {each.partition_index: each for each in listed.partitions}
     firsts, ends = [
-        await list_offsets(admin, metadata, time, only_decided=only_decided)
+        await list_offsets(admin, metadata, time, read_committed=read_committed)
         for time in (EARLIEST, LATEST)
     ]
     found: dict[int, list[Record]] = {}
@@ -55,7 +55,9 @@ async def read_partitions(
             raise UnreachableError(f"{topic}-{index} has no leader that tells where it ends.")
         offset, found[index] = firsts[key], []
         while offset < ends.get(key, _NO_END):
-            reply = await _fetch(admin, state.leader_id, *key, offset, only_decided=only_decided)
+            reply = await _fetch(
+                admin, state.leader_id, *key, offset, read_committed=read_committed
+            )
             if not (batches := list(split_batches(bytes(reply.records or b"")))):
                 break
             aborted = [(a.producer_id, a.first_offset) for a in reply.aborted_transactions or ()]

@@ -28,8 +28,8 @@ from floodmark.admin.records import fetch_batches
 from floodmark.admin.topics import check_listed
 from floodmark.errors import FloodmarkError
 from floodmark.log.producers import REMEMBERED_BATCHES
+from floodmark.losses.outcomes import Outcomes, span_of
 from floodmark.metadata.ledger import Loss, Replay, Span
-from floodmark.metadata.outcomes import Outcomes, span_of
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ErrorCode

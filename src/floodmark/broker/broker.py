@@ -4,33 +4,33 @@ import asyncio
 import errno
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from floodmark import events
+from floodmark.broker.crash_detector import CrashDetector
+from floodmark.broker.lifecycle import BrokerLifecycle
 from floodmark.broker.listeners import Listeners
-from floodmark.broker.membership import Membership
 from floodmark.broker.metadata_copy import MetadataCopy
-from floodmark.broker.meter import Meter
-from floodmark.broker.peers import PeerWatch
 from floodmark.broker.services import Services
+from floodmark.broker.stats import BrokerStats
 from floodmark.config.broker import BrokerConfig
+from floodmark.coordinator.group.coordinator import GroupCoordinator
+from floodmark.coordinator.transaction.coordinator import TransactionCoordinator
 from floodmark.errors import FloodmarkError
-from floodmark.groups.coordinator import Coordinator
+from floodmark.host.broker_host import BrokerHost
 from floodmark.host.interface import Host
 from floodmark.host.steady_clock import SteadyClock
 from floodmark.host.tasks import Tasks
 from floodmark.metadata.elections import request_preferred_leaders
 from floodmark.metadata.image import Touched
-from floodmark.metadata.journal import Journal, OutcomeUnknownError
+from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
 from floodmark.metadata.stores.interface import MetadataStore, StoreUnavailableError
 from floodmark.replication.context import Context
 from floodmark.replication.manager import ReplicaManager
-from floodmark.replication.startup import find_logs
-from floodmark.replication.storage import Storage
-from floodmark.replication.volumes import Volumes
 from floodmark.security.own_identity import create_own_users, own_principal
-from floodmark.transactions.coordinator import TransactionCoordinator
+from floodmark.storage.loading import find_logs
+from floodmark.storage.log_dirs import LogDirs
+from floodmark.storage.log_manager import Storage
 
 HANDOVER_LIMIT_MS = 4000
 LEAVE_LIMIT_MS = 2000
@@ -49,11 +49,20 @@ class Broker:
         """`before_requests` runs once the broker has registered, and requests wait for it."""
         self._before_requests = before_requests
         self._store = store
-        meter = Meter() if config.metrics_listener else None
-        emit = meter.counting(emit) if meter else emit
+        stats = BrokerStats() if config.metrics_listener else None
+        emit = stats.counting(emit) if stats else emit
         self._clock = clock = SteadyClock(host.clock, emit)
-        host = replace(host, clock=clock)
-        self._journal = Journal(
+        host = BrokerHost(
+            clock,
+            host.random,
+            host.disk,
+            host.network,
+            host.workers,
+            host.secret,
+            tasks=Tasks(self._fail),
+            emit=emit,
+        )
+        self._metadata_log = MetadataLog(
             host,
             store,
             emit,
@@ -61,12 +70,10 @@ class Broker:
             on_change=self._image_changed,
             trusted_time_ms=clock.expiry_ms,
         )
-        self._context = Context(
-            config, host, self._journal, Tasks(self._fail), emit, self._fail, clock.expiry_ms
-        )
-        self._membership = Membership(self._context, store)
-        self._peers = PeerWatch(self._context, self._membership)
-        self.services = Services(self._context, self._membership, meter)
+        self._context = Context(config, host, self._metadata_log)
+        self._lifecycle = BrokerLifecycle(self._context, store)
+        self._peers = CrashDetector(self._context, self._lifecycle)
+        self.services = Services(self._context, self._lifecycle, stats)
         self._listeners = Listeners(self.services)
         self._metadata_copy: MetadataCopy  # Once the data directories are claimed.
         self._ending = asyncio.Event()
@@ -74,7 +81,7 @@ class Broker:
 
     async def run(self) -> None:
         """Serve until `stop` is called, or raise what made that impossible."""
-        starting = self._context.tasks.spawn(self._start())
+        starting = self._context.host.tasks.spawn(self._start())
         try:
             await self._ending.wait()
             starting.cancel()
@@ -84,7 +91,7 @@ class Broker:
             self._fail(error)
         finally:
             self._listeners.close()
-            await self._context.tasks.cancel()
+            await self._context.host.tasks.cancel()
             await self._store.close()
         if self._failure is not None:
             raise self._explained(self._failure)
@@ -93,23 +100,28 @@ class Broker:
         self._ending.set()
 
     async def _start(self) -> None:
-        context, membership, journal = self._context, self._membership, self._journal
-        config, host, spawn = context.config, context.host, context.tasks.spawn
-        principal, volumes = own_principal(config), Volumes(context)
+        context, lifecycle, metadata_log = self._context, self._lifecycle, self._metadata_log
+        config, host, spawn = context.config, context.host, context.host.tasks.spawn
+        principal, volumes = own_principal(config), LogDirs(context)
         await volumes.claim()
         if self._failure:
             return
-        spawn(self.services.warden.keep_watch())
-        membership.listeners = await self._listeners.open()
-        await journal.open()
+        spawn(self.services.quotas.keep_watch())
+        lifecycle.listeners = await self._listeners.open()
+        await metadata_log.open()
         self._metadata_copy = copy = MetadataCopy(context, self._store, volumes)
         await copy.check_store()
-        if journal.image.position:
-            self._clock.resume_from(journal.image.trusted_time_ms)
+        if metadata_log.image.position:
+            self._clock.resume_from(metadata_log.image.trusted_time_ms)
         spawn(self._clock.watch())
         await copy.start()
-        await membership.renew()
-        for duty in (membership.keep_session, journal.follow, journal.save_snapshots, copy.run):
+        await lifecycle.renew()
+        for duty in (
+            lifecycle.keep_session,
+            metadata_log.follow,
+            metadata_log.save_snapshots,
+            copy.run,
+        ):
             spawn(duty())
         storage = Storage(context, volumes)
         found = await find_logs(context, storage)
@@ -117,24 +129,26 @@ class Broker:
             return
         if any(guard.logins for guard in config.security.guards.values()):
             with suppress(OutcomeUnknownError):
-                await journal.propose(partial(create_own_users, config.security, host))
-        await membership.join(volumes.directories, found, principal)
+                await metadata_log.propose(partial(create_own_users, config.security, host))
+        await lifecycle.join(volumes.directories, found, principal)
         for volume in volumes.readable():
             with volumes.guard(volume):
-                join = partial(volume.directory.join_cluster, journal.image.cluster_id)
+                join = partial(volume.directory.join_cluster, metadata_log.image.cluster_id)
                 await host.workers.run(join)
         if self._failure:
             return
 
-        membership.check_registration()
+        lifecycle.check_registration()
         self.services.replicas = ReplicaManager(
             context, storage, found, self._internal_leader_ready
         )
         self.services.replicas.start()
-        self.services.groups = Coordinator(context, self.services.replicas)
+        self.services.groups = GroupCoordinator(
+            config, host, metadata_log, self.services.replicas, context.authorizer
+        )
         spawn(self.services.groups.expire_offsets())
         self.services.transactions = TransactionCoordinator(
-            context, self.services.replicas, self.services.new_producer_id
+            config, host, metadata_log, self.services.replicas, self.services.new_producer_id
         )
         spawn(self.services.transactions.expire_ids())
         self.services.serving.set()
@@ -142,16 +156,16 @@ class Broker:
             await self._before_requests()
         self.services.takes_requests.set()
         self._peers.update()
-        spawn(membership.watch_sessions())
+        spawn(lifecycle.watch_sessions())
         if config.auto_leader_rebalance:
             spawn(self._return_preferred_leaders())
-        context.emit(events.Serving(tuple(map(str, membership.listeners.values()))))
+        context.host.emit(events.Serving(tuple(map(str, lifecycle.listeners.values()))))
 
     def _image_changed(self, touched: Touched) -> None:
         if not self.services.serving.is_set() or self._failure is not None:
             return
         try:
-            self._membership.check_registration()
+            self._lifecycle.check_registration()
             self.services.replicas.update(touched)
             self._update_coordinators()
             self._peers.update()
@@ -176,15 +190,15 @@ class Broker:
             )
             with suppress(OutcomeUnknownError):
                 while (
-                    self._journal.image.controller == config.broker_id
-                    and await self._journal.propose(request_preferred_leaders)
+                    self._metadata_log.image.controller == config.broker_id
+                    and await self._metadata_log.propose(request_preferred_leaders)
                 ):
                     pass
 
     async def _stop_cleanly(self) -> None:
         context, replicas = self._context, self.services.replicas
-        context.emit(events.Stopping())
-        context.stopping = True
+        context.host.emit(events.Stopping())
+        context.session.is_stopping = True
         # No successor can catch up with a broker that does not answer fetches yet.
         if context.config.controlled_shutdown and self.services.takes_requests.is_set():
             with suppress(TimeoutError):
@@ -192,16 +206,16 @@ class Broker:
                     await self._hand_over()
         with suppress(TimeoutError):
             async with context.host.clock.timeout(LEAVE_LIMIT_MS):
-                await self._membership.leave()
+                await self._lifecycle.leave()
         replicas.halt()
         self._listeners.close()
         await replicas.close_logs()
         await self._metadata_copy.sync()
-        if self._failure is None and await replicas.mark_clean_stop(self._membership.incarnation):
-            context.emit(events.Stopped())
+        if self._failure is None and await replicas.mark_clean_stop(self._lifecycle.incarnation):
+            context.host.emit(events.Stopped())
 
     async def _hand_over(self) -> None:
-        await self._membership.announce_stop()
+        await self._lifecycle.announce_stop()
         while leaders := [each for each in self.services.replicas.leaders() if not each.is_drained]:
             for leader in leaders:
                 leader.check()

@@ -15,13 +15,13 @@ from typing import cast
 from msgspec import Struct
 
 from floodmark.broker.api.api_versions import refuse_version
-from floodmark.broker.call import HANDLERS, Call, Handler, RefreshFirst
+from floodmark.broker.auth_session import MAX_BYTES_BEFORE_LOGIN, AuthSession
 from floodmark.broker.fetch_session import FetchSession
+from floodmark.broker.request import HANDLERS, Handler, RequestContext, StaleMetadata
 from floodmark.broker.services import Services
-from floodmark.broker.visitor import MAX_BYTES_BEFORE_LOGIN, Visitor
-from floodmark.client.tls import TlsError
 from floodmark.events import ConnectionDropped, HandlerCrashed
 from floodmark.host.interface import Bytes
+from floodmark.network.tls import TlsError
 from floodmark.protocol.acls import Kind
 from floodmark.protocol.codec import MalformedMessageError
 from floodmark.protocol.frames import FrameBuffer
@@ -43,17 +43,17 @@ MAX_UNREAD_BYTES = 64 * 1024  # Received while no further request may start.
 class ClientConnection(asyncio.BufferedProtocol):
     _transport: asyncio.Transport
 
-    visitor: Visitor
+    auth: AuthSession
 
     def __init__(self, services: Services, listener: str) -> None:
         self.services = services
         self.listener = listener
         self.requests = 0
         self.fetch_session: FetchSession | None = None
-        self._warden = services.warden
+        self._quotas = services.quotas
         self._frames = FrameBuffer(MAX_BYTES_BEFORE_LOGIN)
         self._received = self._written = self._weight = 0
-        self._calls: deque[Call] = deque()
+        self._calls: deque[RequestContext] = deque()
         self._uncommitted_bytes = 0
         self._awaits_commit = False  # No request starts until the oldest one has been answered.
         self.peer = ""
@@ -67,10 +67,10 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
         host, port = (transport.get_extra_info("peername") or ("?", 0))[:2]
         self.peer = f"{host}:{port}"
-        self.visitor = Visitor(
+        self.auth = AuthSession(
             self.services.config.security.guards[self.listener], host, self.listener
         )
-        if refusal := self._warden.admit(self, host, self.listener):
+        if refusal := self._quotas.admit(self, host, self.listener):
             self.drop(refusal)
         elif endpoint := transport.get_extra_info("socket"):
             # Or the connection of a peer that vanished would stay for ever.
@@ -79,9 +79,9 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, TlsError):
-            self.services.context.emit(ConnectionDropped(self.peer, str(exc)))
+            self.services.context.host.emit(ConnectionDropped(self.peer, str(exc)))
         self._abandon_calls()
-        self._warden.forget(self)
+        self._quotas.forget(self)
         # With TLS this object is part of a cycle, and its buffer must not wait for the collector.
         self._frames = FrameBuffer(0)
 
@@ -92,12 +92,12 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def drop(self, reason: str) -> None:
         if not self._closed:
-            self.services.context.emit(ConnectionDropped(self.peer, reason))
+            self.services.context.host.emit(ConnectionDropped(self.peer, reason))
             self.close()
 
     def turn_away(self, reason: str) -> None:
         """Some clients overlook a last reply if the connection ends right behind it."""
-        self.services.context.emit(ConnectionDropped(self.peer, reason))
+        self.services.context.host.emit(ConnectionDropped(self.peer, reason))
         self._abandon_calls()
         self._transport.pause_reading()
         self.services.clock.call_later(LINGER_MS, self._transport.close)
@@ -110,7 +110,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._abandon_calls()
         self._writable = True
         self._transport.abort()
-        self._warden.note(self, 0)
+        self._quotas.note(self, 0)
 
     @property
     def _unsent(self) -> int:
@@ -125,8 +125,8 @@ class ClientConnection(asyncio.BufferedProtocol):
         return self._weight + self._unsent
 
     @property
-    def is_stranger(self) -> bool:
-        return not self.visitor.is_known
+    def is_unauthenticated(self) -> bool:
+        return not self.auth.is_known
 
     @property
     def is_mid_request(self) -> bool:
@@ -140,8 +140,8 @@ class ClientConnection(asyncio.BufferedProtocol):
         if shrink and not self._in_pump:
             self._frames.shrink(0)
         held = self.backlog + (0 if self._closed else self._frames.taken)
-        if self in self._warden.accounts:
-            self._warden.note(self, held)
+        if self in self._quotas.accounts:
+            self._quotas.note(self, held)
 
     def _abandon_calls(self) -> None:
         self._closed, self._weight = True, 0
@@ -182,7 +182,7 @@ class ClientConnection(asyncio.BufferedProtocol):
             )
         )
 
-    def note_uncommitted(self, call: Call, size: int, *, is_window_full: bool) -> None:
+    def note_uncommitted(self, call: RequestContext, size: int, *, is_window_full: bool) -> None:
         """Pace a producer by its commits once the followers have enough to copy."""
         call.uncommitted_bytes = size
         self._uncommitted_bytes += size
@@ -194,7 +194,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._in_pump = True
         try:
             while not self._closed and self._may_start_call():
-                if self.visitor.is_known or not self.visitor.guard.mechanisms:
+                if self.auth.is_known or not self.auth.guard.mechanisms:
                     self._frames.max_frame_bytes = self.services.config.socket_request_max_bytes
                 frame = self._frames.pop()
                 if frame is None:
@@ -206,8 +206,8 @@ class ClientConnection(asyncio.BufferedProtocol):
         if self._closed:
             return
         self._frames.shrink()
-        self.take_stock(shrink=self._warden.is_pressed)
-        self._warden.enforce()
+        self.take_stock(shrink=self._quotas.is_pressed)
+        self._quotas.enforce()
         if self._leaving:
             if not self._has_work_left():
                 self.close()
@@ -220,9 +220,9 @@ class ClientConnection(asyncio.BufferedProtocol):
         """False if no more may be received now."""
         growth, may_start = self._frames.growth, self._may_start_call()
         if not (growth and may_start):
-            self._warden.stop_waiting(self)
+            self._quotas.stop_waiting(self)
             return not growth and (may_start or self._frames.unread < MAX_UNREAD_BYTES)
-        if is_granted := self._warden.may_grow(self, growth, self._frames.needed):
+        if is_granted := self._quotas.may_grow(self, growth, self._frames.needed):
             self._frames.space()
             self.take_stock()
         return is_granted
@@ -240,13 +240,13 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def _start_call(self, frame: memoryview) -> None:
         self.requests += 1
-        visitor = self.visitor
-        if visitor.sends_bare_tokens:
+        auth = self.auth
+        if auth.sends_bare_tokens:
             token = SaslAuthenticateRequest(bytes(frame))
             frame = memoryview(b"".join(encode_request(SASL_AUTHENTICATE, 0, 0, "", token)))[4:]
         key, version, correlation_id = peek_request(frame)
-        if not visitor.is_known and (
-            objection := visitor.objection(key, self._transport.get_extra_info("peercert"))
+        if not auth.is_known and (
+            objection := auth.objection(key, self._transport.get_extra_info("peercert"))
         ):
             self.drop(objection)
             return
@@ -254,8 +254,8 @@ class ClientConnection(asyncio.BufferedProtocol):
         if handler is None:
             raise MalformedMessageError(f"API key {key} is not supported")
         api = handler.api
-        call = Call(self, self.services, api, version, correlation_id, handler.needs)
-        if self.services.meter:
+        call = RequestContext(self, self.services, api, version, correlation_id, handler.needs)
+        if self.services.stats:
             call.began_ms = self.services.clock.monotonic_ms()
         self._calls.append(call)
         if not api.min_version <= version <= api.max_version:
@@ -268,13 +268,13 @@ class ClientConnection(asyncio.BufferedProtocol):
             try:
                 self._serve(handler, call, frame)
                 return
-            except RefreshFirst as postponed:
+            except StaleMetadata as postponed:
                 after_ms = postponed.after_ms
         kept = memoryview(bytearray(frame))
         self._weigh(call, len(kept))
         self._spawn(lambda: self._serve_refreshed(handler, call, kept, after_ms))
 
-    def _serve(self, handler: Handler, call: Call, frame: memoryview) -> None:
+    def _serve(self, handler: Handler, call: RequestContext, frame: memoryview) -> None:
         header, request, elements = decode_request(handler.api, frame)
         call.client_id = header.client_id or ""
         if Kind.CLUSTER in handler.needs and (denial := call.denial(Kind.CLUSTER)):
@@ -296,13 +296,13 @@ class ClientConnection(asyncio.BufferedProtocol):
         elif isinstance(result, Struct):
             call.reply(result)
 
-    def _weigh(self, call: Call, weight: int) -> None:
+    def _weigh(self, call: RequestContext, weight: int) -> None:
         if not self._closed:
             self._weight += weight - call.weight
             call.weight = weight
 
     async def _serve_refreshed(
-        self, handler: Handler, call: Call, frame: memoryview, after_ms: int
+        self, handler: Handler, call: RequestContext, frame: memoryview, after_ms: int
     ) -> None:
         if after_ms:
             await self.services.clock.sleep(after_ms)
@@ -322,17 +322,17 @@ class ClientConnection(asyncio.BufferedProtocol):
             except Exception as error:
                 self._break(error)
 
-        return self.services.context.tasks.spawn(guarded())
+        return self.services.context.host.tasks.spawn(guarded())
 
     def _break(self, error: Exception) -> None:
         if isinstance(error, MalformedMessageError):
             self.drop(f"malformed request: {error}")
         else:
             trace = "".join(traceback.format_exception(error))
-            self.services.context.emit(HandlerCrashed(self.peer, trace))
+            self.services.context.host.emit(HandlerCrashed(self.peer, trace))
             self.close()
 
-    def call_finished(self, call: Call) -> None:
+    def call_finished(self, call: RequestContext) -> None:
         calls = self._calls
         if call.chunks and calls and calls[0] is not call:
             self._weigh(call, sum(map(len, call.chunks)))
@@ -343,8 +343,8 @@ class ClientConnection(asyncio.BufferedProtocol):
             self._weight -= call.weight
             self._uncommitted_bytes -= call.uncommitted_bytes
             self._awaits_commit = False
-            if meter := self.services.meter:
-                meter.served(call.api.name, self.services.clock.monotonic_ms() - call.began_ms)
+            if stats := self.services.stats:
+                stats.served(call.api.name, self.services.clock.monotonic_ms() - call.began_ms)
         if ready and not self._transport.is_closing():
             for chunk in ready:
                 self._written += len(chunk)

@@ -7,10 +7,10 @@ A session ends with its connection; clients then begin another.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from floodmark.broker.warden import Warden
+from floodmark.host.interface import NEVER
+from floodmark.network.quotas import ConnectionQuotas
 from floodmark.protocol.generated import FetchRequest
 from floodmark.replication.leader import Leader
-from floodmark.replication.progress import NEVER
 
 MAX_SLOTS = 200_000  # In all consumers' sessions. Beyond it they send whole requests.
 _LAST_EPOCH = 2**31 - 1
@@ -34,7 +34,7 @@ class Slot:
 
 
 class FetchSession:
-    def __init__(self, id: int, asker: FetchRequest.ReplicaState, warden: Warden) -> None:
+    def __init__(self, id: int, asker: FetchRequest.ReplicaState, quotas: ConnectionQuotas) -> None:
         self.id = id
         self.asker = asker
         self.follower = asker.replica_id if asker.replica_id >= 0 else None
@@ -42,11 +42,11 @@ class FetchSession:
         self.slots: dict[tuple[str | bytes, int], Slot] = {}
         self.awake: dict[Slot, None] = {}  # In the order of their turn.
         self.on_wake: Callable[[Slot], None] | None = None  # While a fetch waits.
-        self._warden = warden
+        self._quotas = quotas
         self._fetched_ms = self._following_ms = NEVER
 
     def has_room(self, count: int) -> bool:
-        return self.follower is not None or self._warden.session_slots + count <= MAX_SLOTS
+        return self.follower is not None or self._quotas.session_slots + count <= MAX_SLOTS
 
     def put(self, slot: Slot) -> None:
         old = self.slots.get((slot.topic, slot.wanted.partition))
@@ -56,13 +56,13 @@ class FetchSession:
         slot.session = self
         self.slots[slot.topic, slot.wanted.partition] = slot
         self.awake[slot] = None
-        self._warden.session_slots += self.follower is None
+        self._quotas.session_slots += self.follower is None
 
     def forget(self, topic: str | bytes, partition: int) -> None:
         if slot := self.slots.pop((topic, partition), None):
             slot.wake()
             del self.awake[slot]
-            self._warden.session_slots -= self.follower is None
+            self._quotas.session_slots -= self.follower is None
 
     def close(self) -> None:
         self.on_wake = None

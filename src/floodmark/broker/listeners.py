@@ -5,11 +5,11 @@ import errno
 
 from floodmark.broker.connection import ClientConnection
 from floodmark.broker.services import Services
-from floodmark.client.tls import TlsLayer
 from floodmark.config.listeners import ALL_INTERFACES, Endpoint
 from floodmark.errors import FloodmarkError, describe_os_error
 from floodmark.host.interface import Listener
 from floodmark.metadata.model import Address
+from floodmark.network.tls import TlsLayer
 
 
 class Listeners:
@@ -55,5 +55,5 @@ class Listeners:
     def close(self) -> None:
         while self._open:
             self._open.pop().close()
-        for connection in list(self._services.warden.accounts):
+        for connection in list(self._services.quotas.accounts):
             connection.close()

@@ -11,11 +11,11 @@ from floodmark import events
 from floodmark.errors import FloodmarkError
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata import backup
-from floodmark.metadata.ledger import Key
 from floodmark.metadata.local_copy import LOADED_SNAPSHOT, Copy, CopyFiles, line_of
 from floodmark.metadata.stores.interface import MetadataStore
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.replication.context import Context
-from floodmark.replication.volumes import Volumes
+from floodmark.storage.log_dirs import LogDirs
 
 SYNC_DELAY_MS = 500
 RESTORE_POLL_MS = 250
@@ -24,9 +24,9 @@ MIN_ENTRY_BYTES = 256 * 1024
 
 
 class MetadataCopy:
-    def __init__(self, context: Context, store: MetadataStore, volumes: Volumes) -> None:
+    def __init__(self, context: Context, store: MetadataStore, volumes: LogDirs) -> None:
         self._context = context
-        self._journal = context.journal
+        self._metadata_log = context.metadata_log
         self._store = store
         self._volumes = volumes
         self._in_worker = context.host.workers.run
@@ -39,20 +39,20 @@ class MetadataCopy:
     async def check_store(self) -> None:
         """Read the store, and refuse it if it is older. Call before anything is written to it."""
         copy = await self._newest_copy()
-        await self._journal.catch_up()
+        await self._metadata_log.catch_up()
         for directory in self._volumes.directories:
-            directory.check_cluster(self._journal.image.cluster_id, self._store.location)
+            directory.check_cluster(self._metadata_log.image.cluster_id, self._store.location)
         await self._take_part_in_restore(copy)
         if copy is None:
             return
-        if backup.is_older(self._journal.image.lineage, than=copy.image.lineage):
+        if backup.is_older(self._metadata_log.image.lineage, than=copy.image.lineage):
             raise FloodmarkError(
                 f"The {self._store.location} is older than this broker's own copy of the metadata: "
                 "it lacks changes that the cluster has acted on, and going on would lose records. "
                 "Stop every broker, and put the latest store back. If there is none, run "
                 "`floodmark metadata restore`, which rebuilds the store from the brokers' copies."
             )
-        if contested := backup.contested_partitions(self._journal.image, copy.image):
+        if contested := backup.contested_partitions(self._metadata_log.image, copy.image):
             await self._set_aside(frozenset(contested))
 
     async def _newest_copy(self) -> Copy | None:
@@ -64,37 +64,37 @@ class MetadataCopy:
                     copies.append(copy)
         return max(copies, key=lambda each: each.image.sequence, default=None)
 
-    async def _set_aside(self, partitions: frozenset[Key]) -> None:
+    async def _set_aside(self, partitions: frozenset[TopicIdPartition]) -> None:
         """An error here stops the broker, since only its old copy can tell which logs these are."""
         for directory in self._volumes.directories:
             for folder in await self._in_worker(directory.folders):
                 if folder.key in partitions:
                     path = await self._in_worker(partial(directory.set_aside, folder))
-                    self._context.emit(events.LogOfOtherHistory(folder.path.name, str(path)))
+                    self._context.host.emit(events.LogOfOtherHistory(folder.path.name, str(path)))
 
     async def _take_part_in_restore(self, copy: Copy | None) -> None:
         context, announced = self._context, None
-        while self._journal.image.open_restore:
+        while self._metadata_log.image.open_restore:
             host, me = context.host, context.config.broker_id
-            await backup.compare_copy(host, self._store, self._journal.image, me, copy)
-            await self._journal.read_afresh()
-            if not (awaited := backup.awaited_brokers(self._journal.image)):
+            await backup.compare_copy(host, self._store, self._metadata_log.image, me, copy)
+            await self._metadata_log.read_afresh()
+            if not (awaited := backup.awaited_brokers(self._metadata_log.image)):
                 return
             if awaited != announced:
-                context.emit(events.AwaitingCopies(tuple(announced := awaited)))
+                context.host.emit(events.AwaitingCopies(tuple(announced := awaited)))
             await host.clock.sleep(RESTORE_POLL_MS)
-            await self._journal.read_afresh()
+            await self._metadata_log.read_afresh()
 
     async def start(self) -> None:
-        self._journal.observer = self
+        self._metadata_log.observer = self
         await self._save_snapshot()
 
     def entry_applied(self, data: bytes) -> None:
-        self._append(line_of(self._journal.image.sequence, data))
+        self._append(line_of(self._metadata_log.image.sequence, data))
 
     def snapshot_loaded(self) -> None:
         # Renewing the snapshot's own file takes an fsync, and the broker acts on the image at once.
-        self._append(line_of(LOADED_SNAPSHOT, self._journal.image.to_snapshot()))
+        self._append(line_of(LOADED_SNAPSHOT, self._metadata_log.image.to_snapshot()))
         self._renew_snapshot_soon()
 
     def _append(self, line: bytes) -> None:
@@ -122,7 +122,7 @@ class MetadataCopy:
             await self._volumes.write_unless_full(volume, self._files[volume].sync_entries)
 
     async def _save_snapshot(self) -> None:
-        snapshot, me = self._journal.image.to_snapshot(), self._context.config.broker_id
+        snapshot, me = self._metadata_log.image.to_snapshot(), self._context.config.broker_id
         self._needs_snapshot, self._snapshot_bytes = False, len(snapshot)
         self._since_snapshot = bytearray()
         for volume in self._volumes.readable():

@@ -14,12 +14,13 @@ from prometheus_client.core import (
 )
 
 from floodmark import events
-from floodmark.broker.meter import LATENCY_BOUNDS_MS, Meter
 from floodmark.broker.services import Services
-from floodmark.groups.offsets import is_of_live_topic
+from floodmark.broker.stats import LATENCY_BOUNDS_MS, BrokerStats
+from floodmark.coordinator.group.offsets import is_of_live_topic
 from floodmark.metadata.model import NO_LEADER
 from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest
-from floodmark.replication.links import Links
+from floodmark.protocol.ids import TopicPartition
+from floodmark.replication.inter_broker import InterBrokerClient
 from floodmark.replication.offsets import LATEST
 
 LAG_LIMIT_MS = 2000
@@ -30,7 +31,7 @@ _COUNTED_EVENTS = {
     "connections_dropped": (events.ConnectionDropped, "Closed for a limit or a failed login."),
 }
 
-Place = tuple[str, int]
+
 F = TypeVar("F", CounterMetricFamily, GaugeMetricFamily)
 
 
@@ -50,10 +51,12 @@ def _many(
 
 
 class Metrics:
-    def __init__(self, broker: Services, meter: Meter) -> None:
+    def __init__(self, broker: Services, stats: BrokerStats) -> None:
         self._broker = broker
-        self._meter = meter
-        self._links = Links(broker.context, "metrics")
+        self._meter = stats
+        self._peers = InterBrokerClient(
+            broker.context.config, broker.context.host, broker.context.metadata_log, "metrics"
+        )
 
     async def gather(self) -> list[Metric]:
         found = [*self._traffic(), *self._happenings(), *self._process()]
@@ -62,12 +65,12 @@ class Metrics:
         return found
 
     def _traffic(self) -> Iterator[Metric]:
-        meter, topics = self._meter, self._broker.image.topics
-        meter.keep_only(topics)
+        stats, topics = self._meter, self._broker.image.topics
+        stats.keep_only(topics)
         for name, meaning, counts in (
-            ("produced_bytes", "Appended for producers.", meter.bytes_in),
-            ("produced_records", "Appended for producers.", meter.records_in),
-            ("fetched_bytes", "Sent to consumers.", meter.bytes_out),
+            ("produced_bytes", "Appended for producers.", stats.bytes_in),
+            ("produced_records", "Appended for producers.", stats.records_in),
+            ("fetched_bytes", "Sent to consumers.", stats.bytes_out),
         ):
             rows = ((topics[id].name, count) for id, count in counts.items())
             yield _many(CounterMetricFamily, name, meaning, "topic", rows)
@@ -75,32 +78,32 @@ class Metrics:
             "floodmark_request_seconds", "From a request to its reply, waits too.", labels=["api"]
         )
         bounds = [*(str(ms / 1000) for ms in LATENCY_BOUNDS_MS), "+Inf"]
-        for api, counts_by_bound in meter.latencies.items():
+        for api, counts_by_bound in stats.latencies.items():
             buckets = list(zip(bounds, accumulate(counts_by_bound), strict=True))
-            latency.add_metric([api], buckets, meter.total_ms[api] / 1000)
+            latency.add_metric([api], buckets, stats.total_ms[api] / 1000)
         yield latency
 
     def _happenings(self) -> Iterator[Metric]:
-        meter = self._meter
+        stats = self._meter
         for name, meaning, count in (
-            ("isr_shrinks", "In partitions that it leads.", meter.isr_shrinks),
-            ("isr_expansions", "In partitions that it leads.", meter.isr_expansions),
-            ("unclean_elections", "Those that it won.", meter.unclean_elections),
-            *((n, text, meter.events[kind]) for n, (kind, text) in _COUNTED_EVENTS.items()),
+            ("isr_shrinks", "In partitions that it leads.", stats.isr_shrinks),
+            ("isr_expansions", "In partitions that it leads.", stats.isr_expansions),
+            ("unclean_elections", "Those that it won.", stats.unclean_elections),
+            *((n, text, stats.events[kind]) for n, (kind, text) in _COUNTED_EVENTS.items()),
         ):
             yield _one(CounterMetricFamily, name, meaning, count)
 
     def _process(self) -> Iterator[Metric]:
-        broker, warden = self._broker, self._broker.warden
+        broker, quotas = self._broker, self._broker.quotas
         for name, meaning, value in (
             ("ready", "1 while /ready says so.", not broker.why_unready),
             (
                 "store_reachable",
                 "0 while metadata cannot change.",
-                not broker.context.journal.trouble,
+                not broker.context.metadata_log.trouble,
             ),
-            ("connections", "Of clients and peers.", len(warden.accounts)),
-            ("connection_memory_bytes", "Bounded by queued.max.request.bytes.", warden.used),
+            ("connections", "Of clients and peers.", len(quotas.accounts)),
+            ("connection_memory_bytes", "Bounded by queued.max.request.bytes.", quotas.used),
         ):
             yield _one(GaugeMetricFamily, name, meaning, value)
 
@@ -111,7 +114,7 @@ class Metrics:
             counts["offline"] += state.leader == NO_LEADER
             if state.leader == me:
                 counts["led"] += 1
-                counts["behind"] += len(state.isr) < state.factor
+                counts["behind"] += len(state.isr) < state.replication_factor
                 counts["stuck"] += len(state.isr) < image.min_isr(topic, state)
         losses = sum(each.is_serious for each in image.ledger.losses.values())
         for name, meaning, value in (
@@ -162,7 +165,7 @@ class Metrics:
         for _, (topic, index), _ in commits:
             for state in image.topics_by_name[topic].partitions[index : index + 1]:
                 by_leader.setdefault(state.leader, {}).setdefault(topic, {})[index] = None
-        ends: dict[Place, int] = {}
+        ends: dict[TopicPartition, int] = {}
         for leader, wanted in by_leader.items():
             ends |= await self._ends(leader, wanted)
         lags: Counter[tuple[str, str]] = Counter()
@@ -174,7 +177,9 @@ class Metrics:
         meaning = "Offsets behind, for groups that it coordinates."
         return _many(GaugeMetricFamily, "group_lag", meaning, "group topic", rows)
 
-    async def _ends(self, leader: int, wanted: Mapping[str, Iterable[int]]) -> dict[Place, int]:
+    async def _ends(
+        self, leader: int, wanted: Mapping[str, Iterable[int]]
+    ) -> dict[TopicPartition, int]:
         shapes = ListOffsetsRequest
         topics = [
             shapes.ListOffsetsTopic(name, [shapes.ListOffsetsPartition(i, -1, LATEST) for i in of])
@@ -182,7 +187,7 @@ class Metrics:
         ]
         with suppress(OSError):
             async with self._broker.clock.timeout(LAG_LIMIT_MS):
-                reply = await self._links.ask(leader, LIST_OFFSETS, shapes(-1, topics=topics))
+                reply = await self._peers.ask(leader, LIST_OFFSETS, shapes(-1, topics=topics))
             return {
                 (topic.name, each.partition_index): each.offset
                 for topic in reply.topics

@@ -55,10 +55,10 @@ async def run_until_signal(broker: Broker) -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         loop.add_signal_handler(signal.SIGHUP, broker.stop)
     services = broker.services
-    if services.meter and (where := services.config.metrics_listener):
-        from floodmark.broker.monitor import Monitor
+    if services.stats and (where := services.config.metrics_listener):
+        from floodmark.broker.metrics_server import MetricsServer
 
-        Monitor(where, services, services.meter).start()
+        MetricsServer(where, services, services.stats).start()
     await broker.run()
 
 

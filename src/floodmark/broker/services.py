@@ -5,26 +5,26 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
-from floodmark.broker.membership import Membership
-from floodmark.broker.meter import Meter
-from floodmark.broker.setbacks import Setbacks
-from floodmark.broker.warden import Warden
+from floodmark.broker.lifecycle import BrokerLifecycle
+from floodmark.broker.refused_batches import RefusedBatches
+from floodmark.broker.stats import BrokerStats
 from floodmark.config.topic import without_effect
+from floodmark.coordinator.group.coordinator import GroupCoordinator
+from floodmark.coordinator.transaction.coordinator import TransactionCoordinator
+from floodmark.coordinator.transaction.verification import AddPartitionsToTxnManager
 from floodmark.events import CoordinatorTrouble, Event, SettingsWithoutEffect
-from floodmark.groups.coordinator import Coordinator
 from floodmark.metadata.image import Image
-from floodmark.metadata.journal import Decision, OutcomeUnknownError
+from floodmark.metadata.metadata_log import Decision, OutcomeUnknownError
 from floodmark.metadata.model import Topic
 from floodmark.metadata.records import Record
 from floodmark.metadata.stores.interface import StoreUnavailableError
 from floodmark.metadata.topics import OFFSETS_TOPIC, create_by_default, find_topic
+from floodmark.network.quotas import ConnectionQuotas
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import new_id
 from floodmark.replication.context import Context
 from floodmark.replication.manager import ReplicaManager
-from floodmark.replication.space_watch import describe_full_disks
-from floodmark.transactions.coordinator import TransactionCoordinator
-from floodmark.transactions.enrolment import Enrolment
+from floodmark.storage.disk_monitor import describe_full_disks
 
 REFRESH_LIMIT_MS = 500
 CREATION_WAIT_MS = 2000
@@ -38,18 +38,22 @@ R = TypeVar("R", bound=Record)
 class Services:
     # Set before `serving` is.
     replicas: ReplicaManager
-    groups: Coordinator
+    groups: GroupCoordinator
     transactions: TransactionCoordinator
 
-    def __init__(self, context: Context, membership: Membership, meter: Meter | None) -> None:
+    def __init__(
+        self, context: Context, lifecycle: BrokerLifecycle, stats: BrokerStats | None
+    ) -> None:
         self.context = context
         self.config = context.config
         self.clock = context.host.clock
-        self.membership = membership
-        self.enrolment = Enrolment(context)
-        self.setbacks = Setbacks()
-        self.warden = Warden(context)
-        self.meter = meter  # Only where somebody may ask for metrics.
+        self.lifecycle = lifecycle
+        self.enrolment = AddPartitionsToTxnManager(
+            context.config, context.host, context.metadata_log
+        )
+        self.refused_batches = RefusedBatches()
+        self.quotas = ConnectionQuotas(context.config, context.host.clock)
+        self.stats = stats  # Only where somebody may ask for metrics.
         self.decoy_key = context.host.secret(32)
         self.serving = asyncio.Event()
         self.takes_requests = asyncio.Event()  # Right after `serving`, except in `floodmark up`.
@@ -58,14 +62,14 @@ class Services:
 
     @property
     def image(self) -> Image:
-        return self.context.journal.image
+        return self.context.metadata_log.image
 
     @property
     def why_unready(self) -> str:
         """Empty while clients may be sent here."""
-        if self.context.stopping or not self.takes_requests.is_set():
-            return "it is stopping" if self.context.stopping else "it is starting"
-        if (me := self.membership.registration) and me.fenced:
+        if self.context.session.is_stopping or not self.takes_requests.is_set():
+            return "it is stopping" if self.context.session.is_stopping else "it is starting"
+        if (me := self.lifecycle.registration) and me.fenced:
             return f"it is fenced: {me.fenced}"
         spaces = self.context.disk_space
         if any(not spaces[each.path].is_full for each in self.replicas.volumes.usable()):
@@ -74,11 +78,11 @@ class Services:
 
     async def refresh(self) -> None:
         """Learn what other brokers already know, if that is quick; else go on with what we have."""
-        journal = self.context.journal
+        metadata_log = self.context.metadata_log
         with suppress(TimeoutError, StoreUnavailableError):
             async with self.clock.timeout(REFRESH_LIMIT_MS):
-                if not journal.is_stalled(REFRESH_LIMIT_MS):
-                    await journal.catch_up()
+                if not metadata_log.is_stalled(REFRESH_LIMIT_MS):
+                    await metadata_log.catch_up()
 
     async def await_new_logs(self) -> None:
         with suppress(TimeoutError):
@@ -95,16 +99,16 @@ class Services:
 
     async def change(self, decide: Decision, deadline_ms: int) -> None:
         """Make a client's change to the metadata, or raise `ApiError`."""
-        journal = self.context.journal
+        metadata_log = self.context.metadata_log
         try:
             async with self.clock.timeout(deadline_ms - self.clock.monotonic_ms()):
-                await journal.propose(decide)
+                await metadata_log.propose(decide)
         except (TimeoutError, OutcomeUnknownError):
             raise ApiError(
                 ErrorCode.REQUEST_TIMED_OUT,
                 f"The metadata store did not confirm the change in time"
-                f"{f' ({journal.trouble})' if journal.trouble else ''}. It may still take effect: "
-                "check, then try again.",
+                f"{f' ({metadata_log.trouble})' if metadata_log.trouble else ''}. "
+                "It may still take effect: check, then try again.",
             ) from None
 
     async def change_one(
@@ -154,12 +158,12 @@ class Services:
     def note_once(self, event: Event) -> None:
         """For trouble that every retry of a client would report again."""
         if event != self._last_noted:
-            self.context.emit(event)
+            self.context.host.emit(event)
         self._last_noted = event
 
     def note_inert_settings(self, resource: str, config: Mapping[str, str]) -> None:
         if names := without_effect(config):
-            self.context.emit(SettingsWithoutEffect(resource, tuple(names)))
+            self.context.host.emit(SettingsWithoutEffect(resource, tuple(names)))
 
     def new_producer_id(self) -> int:
         # No other process has this broker epoch, so ids need no store and outlast its outages.

@@ -6,7 +6,7 @@ from floodmark.admin.client import Target
 from floodmark.cli.options import json_option
 from floodmark.cli.output import print_json, say
 from floodmark.cli.remote import talks_to_cluster
-from floodmark.lab import audit as auditor
+from floodmark.tools import audit as auditor
 
 _NAMED_AT_MOST = 10
 

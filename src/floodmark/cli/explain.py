@@ -14,8 +14,8 @@ from floodmark.admin.topics import settings_in_force
 from floodmark.cli.options import TEXT, json_option
 from floodmark.cli.output import print_json, say, warn
 from floodmark.cli.remote import talks_to_cluster
-from floodmark.lab import explain as explainer
-from floodmark.lab.profiles import PROFILES, Choice
+from floodmark.tools import explain as explainer
+from floodmark.tools.profiles import PROFILES, Choice
 
 MAX_FACTOR = 99
 _COUNT = click.IntRange(1, MAX_FACTOR)

@@ -14,8 +14,8 @@ from floodmark.cli.options import TEXT, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table, printable, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.events import name_brokers
+from floodmark.losses.outcomes import Outcome
 from floodmark.metadata.ledger import Loss
-from floodmark.metadata.outcomes import Outcome
 from floodmark.protocol.records import Record
 
 

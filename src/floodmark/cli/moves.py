@@ -11,10 +11,11 @@ import msgspec
 
 from floodmark.admin import moves
 from floodmark.admin.client import Admin
-from floodmark.admin.layout import Assignment, Layout, Partition
+from floodmark.admin.layout import Assignment, Layout
 from floodmark.cli.output import note, print_json, print_table, say, warn
 from floodmark.errors import FloodmarkError
 from floodmark.protocol.extensions import IDENTIFY
+from floodmark.protocol.ids import TopicPartition
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
@@ -103,7 +104,7 @@ def _tell(progress: moves.Progress) -> None:
     note(f"{progress.moving} partition(s) left, {copied:.1f} of {total:.1f} MB copied{stuck}")
 
 
-async def cancel(admin: Admin, chosen: Callable[[Partition, moves.Ongoing], bool]) -> None:
+async def cancel(admin: Admin, chosen: Callable[[TopicPartition, moves.Ongoing], bool]) -> None:
     ongoing = [key for key, move in (await moves.ongoing_moves(admin)).items() if chosen(key, move)]
     if not ongoing:
         say("Nothing is being moved.")

@@ -12,13 +12,13 @@ from floodmark.admin.librdkafka import foreign_keys
 from floodmark.cli.output import warn
 from floodmark.config.client import read_client_settings
 from floodmark.config.credentials import Credentials
-from floodmark.config.setting import Setting, Text, Whole
+from floodmark.config.setting import Integer, Setting, Text
 from floodmark.local.control import ports_beside
 from floodmark.local.plan import LOOPBACK
 
 DEFAULT_SERVER = f"{LOOPBACK}:{DEFAULT_PORT}"
 _CLIENT_ID = Setting("client.id", Text("up to 255 characters", r"[^\ud800-\udfff]{0,255}"), "", "")
-_TIMEOUT = Setting("request.timeout.ms", Whole(1), "", "")
+_TIMEOUT = Setting("request.timeout.ms", Integer(1), "", "")
 _ADMIN_KEYS = ("bootstrap.servers", *Credentials.KEYS, _CLIENT_ID.name, _TIMEOUT.name)
 
 

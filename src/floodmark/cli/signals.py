@@ -24,7 +24,7 @@ class StopSignals:
     def _note(self, *_: object) -> None:
         self._has_arrived = True
 
-    def has_arrived(self) -> bool:
+    def can_complete_reassignment(self) -> bool:
         return self._has_arrived
 
     def wait(self) -> None:

@@ -54,7 +54,7 @@ def simulate(
     A seed always gives the same run. Exits 1 if a guarantee is broken.
     """
     from floodmark.sim.runs import run_seed, run_seeds
-    from floodmark.sim.story import player, script
+    from floodmark.sim.scenario import player, script
 
     if list_only:
         titles = {

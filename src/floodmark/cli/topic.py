@@ -15,9 +15,9 @@ from floodmark.cli.options import INT32_MAX, TEXT, confirm, json_option, pairs, 
 from floodmark.cli.output import print_json, print_table, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.config.topic import FLUSH_ON_ONE_MACHINE, without_effect
-from floodmark.lab.profiles import PROFILES
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import DESCRIBE_STORAGE, IDENTIFY
+from floodmark.tools.profiles import PROFILES
 
 _MINIMUM = "min.insync.replicas"
 _COUNT = click.IntRange(1, INT32_MAX)

@@ -7,8 +7,8 @@ import click
 
 from floodmark.cli.options import OUTPUT_FILE, json_option
 from floodmark.cli.output import note, print_json, print_table, say, write_output
-from floodmark.lab.tradeoffs.page import chart, page
-from floodmark.lab.tradeoffs.results import MEASURES, ROUNDS
+from floodmark.tools.tradeoffs.page import chart, page
+from floodmark.tools.tradeoffs.results import MEASURES, ROUNDS
 
 
 @click.command()
@@ -21,7 +21,7 @@ def tradeoffs(output: Path, chart_file: Path | None, quick: bool, as_json: bool)
 
     It takes up to three minutes. Run nothing else meanwhile.
     """
-    from floodmark.lab.tradeoffs.trials import measure_all
+    from floodmark.tools.tradeoffs.trials import measure_all
 
     results = measure_all(note, rounds=1 if quick else ROUNDS)
     if as_json:

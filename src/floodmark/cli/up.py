@@ -121,7 +121,7 @@ def up(
     web = None if no_ui else WebServer(ui_port)
     socket_path = control.new_socket_path()
     supervisor = Supervisor(plan, leftovers=[socket_path], on_end=partial(_report_end, plan))
-    if stop.has_arrived():
+    if stop.can_complete_reassignment():
         return
     # It listens first, so that a `floodmark fault` right after `cluster wait` finds it.
     with supervisor as cluster, control.listening(cluster, socket_path) as take_faults:
@@ -137,9 +137,9 @@ def up(
 def _start(cluster: Supervisor, topics: dict[str, int | None], stop: StopSignals) -> bool:
     """False if a signal came first."""
     try:
-        partition_counts = cluster.start_together(topics, stop.has_arrived)
+        partition_counts = cluster.start_together(topics, stop.can_complete_reassignment)
     except FloodmarkError:
-        if stop.has_arrived():  # The signal may have reached the other processes too.
+        if stop.can_complete_reassignment():  # The signal may have reached the other processes too.
             return False
         raise
     if partition_counts is None:

@@ -13,8 +13,8 @@ from floodmark.cli.output import note, print_json, print_table, say, warn
 from floodmark.cli.remote import talks_to_cluster
 
 if TYPE_CHECKING:
-    from floodmark.lab.verify import Report
-    from floodmark.lab.workload import Workload
+    from floodmark.tools.verify import Report
+    from floodmark.tools.workload import Workload
 
 MAX_RECORDS = 100_000_000  # Each takes 24 bytes of memory.
 _PROGRESS_S = 2
@@ -61,7 +61,7 @@ def verify(
 
     Works on any Kafka-compatible cluster. Ctrl-C ends the writing early, and still checks.
     """
-    from floodmark.lab import verify as checker
+    from floodmark.tools import verify as checker
 
     if duration * rate > MAX_RECORDS:
         raise click.UsageError(f"That is over {MAX_RECORDS:,} records. Lower --rate or --duration.")
@@ -124,7 +124,7 @@ def _on_signals(handler: "signal._HANDLER") -> None:
 
 
 def _print_report(report: "Report") -> None:
-    from floodmark.lab.history import MEANINGS
+    from floodmark.tools.history import MEANINGS
 
     say(
         f"{report.acknowledged} acknowledged: {report.lost} lost, {report.duplicated} duplicated, "

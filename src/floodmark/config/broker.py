@@ -7,7 +7,6 @@ from pathlib import PurePath
 from typing import NamedTuple, Self
 
 from floodmark.config.broker_settings import BROKER_SETTINGS, normalise
-from floodmark.config.foreign import check_foreign_key, check_kraft_role, is_known
 from floodmark.config.listener_settings import sort_by_listener
 from floodmark.config.listeners import Endpoint, Listeners, parse_listeners
 from floodmark.config.paths import parse_path
@@ -16,6 +15,7 @@ from floodmark.config.security import Security, exposure
 from floodmark.config.security_settings import JAAS_FILE
 from floodmark.config.setting import LONG_MAX, SettingError, split_list
 from floodmark.config.topic import BROKER_NAME_OF
+from floodmark.config.unsupported_keys import check_foreign_key, check_kraft_role, is_known
 
 __all__ = ["BROKER_SETTINGS", "BrokerConfig", "Endpoint"]
 

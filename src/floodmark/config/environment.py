@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from floodmark.config.files import read_secret
-from floodmark.config.foreign import (
+from floodmark.config.jaas import format_options
+from floodmark.config.listeners import OLDER_ADDRESS_KEYS, parse_protocol_map
+from floodmark.config.security_settings import JAAS_FILE, JVM_TLS_RESTRICTIONS, MECHANISMS, PLAIN
+from floodmark.config.setting import SettingError, closest, split_list
+from floodmark.config.unsupported_keys import (
     CLIENT_KEYS,
     intended_key,
     is_about_access,
     is_about_broker_access,
     is_known,
 )
-from floodmark.config.jaas import format_options
-from floodmark.config.listeners import OLDER_ADDRESS_KEYS, parse_protocol_map
-from floodmark.config.security_settings import JAAS_FILE, JVM_TLS_RESTRICTIONS, MECHANISMS, PLAIN
-from floodmark.config.setting import SettingError, closest, split_list
 
 _PREFIX, _BITNAMI_PREFIX = "KAFKA_", "KAFKA_CFG_"
 _SEPARATORS = {"_": ".", "__": "_", "___": "-"}

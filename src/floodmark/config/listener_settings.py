@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from floodmark.config.broker_settings import BROKER_SETTINGS
-from floodmark.config.foreign import is_about_access, is_known
 from floodmark.config.listeners import Listeners
 from floodmark.config.security_settings import BY_LISTENER, MECHANISMS
 from floodmark.config.setting import SettingError, dotted
+from floodmark.config.unsupported_keys import is_about_access, is_known
 
 PREFIX = "listener.name."
 

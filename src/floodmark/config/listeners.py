@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from floodmark.config.broker_settings import BROKER_SETTINGS
 from floodmark.config.security_settings import PROTOCOLS
-from floodmark.config.setting import Setting, SettingError, Whole, split_list
+from floodmark.config.setting import Integer, Setting, SettingError, split_list
 
 ALL_INTERFACES = ("", "0.0.0.0", "::")
 # Kafka before 3.0 has these in place of listeners and advertised.listeners.
@@ -53,7 +53,7 @@ def follow_older_address_keys(values: Mapping[str, str]) -> dict[str, str]:
 
 def _older_port(values: dict[str, str], key: str, default: int) -> int:
     return int(
-        Setting(key, Whole(0, 65535), None, "").canonical(values.pop(key, "") or str(default))
+        Setting(key, Integer(0, 65535), None, "").canonical(values.pop(key, "") or str(default))
     )
 
 

@@ -33,7 +33,7 @@ _KAFKAS_DEFAULTS = (
 
 
 @dataclass(frozen=True)
-class Guard:
+class ListenerSecurity:
     """What one listener asks of its clients."""
 
     tls: Tls | None = None
@@ -56,7 +56,7 @@ class ZooKeeperAccess:
 
 @dataclass(frozen=True)
 class Security:
-    guards: dict[str, Guard]
+    guards: dict[str, ListenerSecurity]
     as_peer: Credentials
     checks_acls: bool
     super_users: frozenset[str]
@@ -96,7 +96,7 @@ class Security:
         return found
 
 
-def _names_brokers(guard: Guard) -> bool:
+def _names_brokers(guard: ListenerSecurity) -> bool:
     return bool(guard.mechanisms or (guard.tls and guard.tls.client_auth != "none"))
 
 
@@ -129,20 +129,22 @@ def _guard(
     text: Mapping[str, str],
     foreign: Mapping[str, str],
     listeners_own: Mapping[str, str],
-) -> Guard:
+) -> ListenerSecurity:
     if protocol == "PLAINTEXT":
-        return Guard()
+        return ListenerSecurity()
     own = dict(listeners_own)
     unsupported = (*UNSUPPORTED, *(key for key in own if key.endswith(UNSUPPORTED)))
     if protocol.endswith("SSL"):
         unsupported += JVM_TLS_RESTRICTIONS
     _refuse_unsupported(unsupported, {**foreign, **own}, f"open {name}")
     own |= {each.name: each.canonical(own[each.name]) for each in BY_LISTENER if each.name in own}
-    values, guard = {**text, **own}, Guard()
+    values, guard = {**text, **own}, ListenerSecurity()
     if protocol == "SASL_SSL":  # As in Kafka, where the general key is older than its use here.
         values["ssl.client.auth"] = own.get("ssl.client.auth", "none")
     if protocol.endswith("SSL"):
-        guard = Guard(_server_tls(name, values), parse_rules(values["ssl.principal.mapping.rules"]))
+        guard = ListenerSecurity(
+            _server_tls(name, values), parse_rules(values["ssl.principal.mapping.rules"])
+        )
     return _with_sasl(name, guard, values) if protocol.startswith("SASL") else guard
 
 
@@ -162,7 +164,7 @@ def _server_tls(name: str, values: Mapping[str, str]) -> Tls:
     return tls
 
 
-def _with_sasl(name: str, guard: Guard, values: Mapping[str, str]) -> Guard:
+def _with_sasl(name: str, guard: ListenerSecurity, values: Mapping[str, str]) -> ListenerSecurity:
     key = "sasl.enabled.mechanisms"
     if not (mechanisms := tuple(check_mechanism(key, each) for each in split_list(values[key]))):
         raise SettingError(f"The listener {name} uses SASL, but {key} is empty. Name one.")
@@ -200,7 +202,7 @@ def _jaas_options(name: str, mechanism: str, values: Mapping[str, str]) -> dict[
     return parse_jaas_value("sasl.jaas.config", values["sasl.jaas.config"])
 
 
-def _as_peer(name: str, guard: Guard, text: Mapping[str, str]) -> Credentials:
+def _as_peer(name: str, guard: ListenerSecurity, text: Mapping[str, str]) -> Credentials:
     if not guard.mechanisms:
         return Credentials(guard.tls)
     key = "sasl.mechanism.inter.broker.protocol"

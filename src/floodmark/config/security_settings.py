@@ -1,6 +1,6 @@
 """The definitions of the settings for TLS, SASL and ACLs."""
 
-from floodmark.config.setting import Boolean, Choice, ListOf, Setting, Text, Whole
+from floodmark.config.setting import Boolean, Choice, Integer, ListOf, Setting, Text
 
 PLAIN = "PLAIN"
 SCRAM_MECHANISMS = ("SCRAM-SHA-256", "SCRAM-SHA-512")
@@ -103,7 +103,7 @@ SECURITY_SETTINGS = (
     ),
     Setting(
         "connection.failed.authentication.delay.ms",
-        Whole(0, 10_000),
+        Integer(0, 10_000),
         "100",
         "How long a wrong password waits for its answer.",
     ),

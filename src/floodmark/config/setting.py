@@ -39,7 +39,7 @@ class Boolean:
         return text.lower() if text.lower() in ("true", "false") else None
 
 
-class Whole:
+class Integer:
     def __init__(self, lowest: int, highest: int = INT_MAX) -> None:
         self._allowed = range(lowest, highest + 1)
         self.wire_type = _LONG if highest > INT_MAX else _INT

@@ -1,6 +1,6 @@
 """The settings that slow the copying of replicas outside the ISR. Rates exist only at run time."""
 
-from floodmark.config.setting import LONG_MAX, Setting, Whole
+from floodmark.config.setting import LONG_MAX, Integer, Setting
 
 ALL_BROKERS = -1
 LEADER_RATE = "leader.replication.throttled.rate"
@@ -9,7 +9,7 @@ LEADER_REPLICAS = "leader.replication.throttled.replicas"
 FOLLOWER_REPLICAS = "follower.replication.throttled.replicas"
 THROTTLED_REPLICAS = (LEADER_REPLICAS, FOLLOWER_REPLICAS)
 
-_RATE = Whole(0, LONG_MAX)
+_RATE = Integer(0, LONG_MAX)
 
 THROTTLE_SETTINGS = {
     setting.name: setting

@@ -8,13 +8,13 @@ from floodmark.config.setting import (
     LONG_MAX,
     Boolean,
     Choice,
+    Integer,
     Kind,
     ListOf,
     Ratio,
     Setting,
     SettingError,
     Text,
-    Whole,
     closest,
     quoted,
     split_list,
@@ -32,8 +32,8 @@ _NO_TIERS = "there is no tiered storage"
 _THROTTLED = ListOf(Text("PARTITION:BROKER or *", r"\*|[0-9]+:[0-9]+"))
 
 
-def _long(lowest: int) -> Whole:
-    return Whole(lowest, LONG_MAX)
+def _long(lowest: int) -> Integer:
+    return Integer(lowest, LONG_MAX)
 
 
 def _inert(name: str, kind: Kind, default: object, why: str) -> Setting:
@@ -45,7 +45,7 @@ def _inert(name: str, kind: Kind, default: object, why: str) -> Setting:
 _DEFINITIONS = (
     Setting(
         "min.insync.replicas",
-        Whole(1),
+        Integer(1),
         "2",
         "With fewer replicas in sync, acks=all writes are refused and other writes stay "
         "unreadable. Capped at the partition's replica count.",
@@ -73,18 +73,18 @@ _DEFINITIONS = (
     ),
     Setting(
         "max.message.bytes",
-        Whole(0),
+        Integer(0),
         "1048588",
         "The largest record batch that a producer may send, after compression.",
     ),
-    Setting("segment.bytes", Whole(1024), str(2**30), "Start a new segment file at this size."),
+    Setting("segment.bytes", Integer(1024), str(2**30), "Start a new segment file at this size."),
     Setting(
         "segment.ms",
         _long(1),
         str(7 * _DAY_MS),
         "Start a new segment file when its timestamps would span more than this.",
     ),
-    Setting("index.interval.bytes", Whole(0), "4096", "Bytes of log between two index entries."),
+    Setting("index.interval.bytes", Integer(0), "4096", "Bytes of log between two index entries."),
     Setting(
         "cleanup.policy",
         ListOf(Choice("delete", "compact")),
@@ -129,9 +129,9 @@ _DEFINITIONS = (
         "producer",
         "Store batches with this codec, or as the producer sent them.",
     ),
-    Setting("compression.gzip.level", Whole(-1, 9), "-1", _LEVEL),
-    Setting("compression.lz4.level", Whole(1, 17), "9", _LEVEL),
-    Setting("compression.zstd.level", Whole(-131_072, 22), "3", _LEVEL),
+    Setting("compression.gzip.level", Integer(-1, 9), "-1", _LEVEL),
+    Setting("compression.lz4.level", Integer(1, 17), "9", _LEVEL),
+    Setting("compression.zstd.level", Integer(-131_072, 22), "3", _LEVEL),
     Setting(
         "message.timestamp.type",
         Choice("CreateTime", "LogAppendTime"),
@@ -165,7 +165,7 @@ _DEFINITIONS = (
         "follower.replication.throttled.rate. Removed when the topic's last move ends.",
     ),
     _inert("file.delete.delay.ms", _long(0), 60_000, "files are deleted at once"),
-    _inert("segment.index.bytes", Whole(4), 10 * 2**20, "an index grows with its segment"),
+    _inert("segment.index.bytes", Integer(4), 10 * 2**20, "an index grows with its segment"),
     _inert("segment.jitter.ms", _long(0), 0, "segments roll without jitter"),
     _inert("preallocate", Boolean(), "false", "segment files grow as they are written"),
     _inert("remote.storage.enable", Boolean(), "false", _NO_TIERS),

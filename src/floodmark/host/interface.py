@@ -15,6 +15,7 @@ from typing import Protocol, TypeVar
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
+NEVER = -(1 << 62)  # A time long before any that a clock shows.
 
 
 class Timer(Protocol):

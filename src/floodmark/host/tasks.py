@@ -11,7 +11,7 @@ class Tasks:
     """Keeps tasks alive, reports the ones that fail, and ends them in the order they began."""
 
     def __init__(self, on_failure: Callable[[BaseException], None]) -> None:
-        self._on_failure = on_failure
+        self.fail = on_failure  # Also for a fatal error that no task raised.
         self._running: dict[asyncio.Task[Any], None] = {}
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
@@ -23,7 +23,7 @@ class Tasks:
     def _finished(self, task: asyncio.Task[Any]) -> None:
         del self._running[task]
         if not task.cancelled() and (failure := task.exception()):
-            self._on_failure(failure)
+            self.fail(failure)
 
     async def cancel(self) -> None:
         while self._running:

@@ -12,10 +12,10 @@ from pathlib import PurePath
 import msgspec
 
 from floodmark.host.interface import Disk
-from floodmark.log.origin import Origin
 from floodmark.log.producers import Producer
 from floodmark.log.segment import SegmentSummary, segment_path
 from floodmark.log.side_files import read_side_file, replace_side_file
+from floodmark.log.start_state import LogStartState
 from floodmark.log.transactions import Transactions
 
 SUFFIX = ".checkpoint"
@@ -28,7 +28,7 @@ class Checkpoint(msgspec.Struct):
     epochs: list[tuple[int, int]]
     producers: dict[int, Producer]
     transactions: Transactions = msgspec.field(default_factory=Transactions)
-    origin: Origin | None = None  # A copy, in case `origin.json` is lost.
+    origin: LogStartState | None = None  # A copy, in case `origin.json` is lost.
 
 
 def numbered_files(disk: Disk, directory: PurePath, suffix: str) -> list[int]:

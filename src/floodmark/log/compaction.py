@@ -17,10 +17,10 @@ from hashlib import blake2b
 from msgspec.structs import replace
 
 from floodmark.log.log import MAX_OFFSETS_PER_SEGMENT, Log
-from floodmark.log.origin import Origin
 from floodmark.log.producers import REMEMBERED_BATCHES
 from floodmark.log.segment import Segment, SegmentSummary
-from floodmark.protocol.batch import BatchHeader, Bytes, filler, read_header, with_records
+from floodmark.log.start_state import LogStartState
+from floodmark.protocol.batch import BatchHeader, Bytes, gap_batch, read_header, with_records
 from floodmark.protocol.records import Outline, outline_records
 
 BYTES_PER_KEY = 120  # In a dict of digests.
@@ -35,7 +35,7 @@ def plan_cleaning(
 ) -> "Cleaning | None":
     config, origin = log.config, log.origin
     # A record may displace another only once neither a cut nor power loss can take it away.
-    limit = log.stable_offset(min(committed, log.durable_offset))
+    limit = log.last_stable_offset(min(committed, log.durable_offset))
     segments: list[Segment] = []
     dirty: list[SegmentSummary] = []
     for segment, end in log.segments_with_ends()[:-1]:
@@ -86,7 +86,7 @@ class Cleaning:
         self._until_turn = (self._until_turn - 1) % RECORDS_PER_TURN
         return not self._until_turn
 
-    def survey(self) -> Work:
+    def build_offset_map(self) -> Work:
         """Find each key's last record, for as many keys as may be held."""
         for number, segment in enumerate(self._segments):
             for position, header in self._log.use(segment).headers(0):
@@ -146,7 +146,7 @@ class Cleaning:
                 elif header.is_transactional and batch is not None:
                     self._with_data[header.producer_id] = None
                 if gap and (batch is not None or gap.leader_epoch != header.leader_epoch):
-                    write(filler(gap))
+                    write(gap_batch(gap))
                     gap = None
                 if batch is not None:
                     write(batch)
@@ -158,7 +158,7 @@ class Cleaning:
                 if self._has_had_turn():
                     yield
         if gap:
-            write(filler(gap))
+            write(gap_batch(gap))
         self.purged_markers = frozenset(purged_markers)
         self.has_changed_group |= (
             bool(purged_markers) or draft.summary.size != group[0].summary.size
@@ -207,7 +207,7 @@ class Cleaning:
             return False
         return True
 
-    def before_swap(self, origin: Origin) -> Origin:
+    def before_swap(self, origin: LogStartState) -> LogStartState:
         """Must be durable before any record is gone, since the pass may never finish."""
         return replace(
             origin,
@@ -215,7 +215,7 @@ class Cleaning:
             purged_through=max(origin.purged_through, self._purged_through),
         )
 
-    def finished(self, origin: Origin, wall_ms: int) -> Origin:
+    def finished(self, origin: LogStartState, wall_ms: int) -> LogStartState:
         marks = [mark for mark in origin.tombstones_seen if mark[0] > self._purge_below]
         if self._saw_tombstone:
             marks.append((self._through, wall_ms))

@@ -6,21 +6,23 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from floodmark.host.interface import Bytes, Disk, File
-from floodmark.log.epochs import EpochTable
+from floodmark.log.epochs import LeaderEpochCache
 from floodmark.protocol.batch import HEADER_BYTES, is_intact, read_header
 
 CHECK_BYTES = 1 << 20
 _MAX_BATCH_BYTES = 1 << 28  # A damaged length must not be believed.
 
 
-class Place(NamedTuple):
+class BatchPosition(NamedTuple):
     """Where a batch begins in its segment."""
 
     position: int
     offset: int
 
 
-def skip_sound(data: Bytes, start: Place, epochs: EpochTable) -> Place:
+def skip_valid_batches(
+    data: Bytes, start: BatchPosition, epochs: LeaderEpochCache
+) -> BatchPosition:
     """Where the run of whole, sound batches ends. `data` lies at `start`."""
     view, at, offset = memoryview(data), 0, start.offset
     while at + HEADER_BYTES <= len(view):
@@ -34,17 +36,19 @@ def skip_sound(data: Bytes, start: Place, epochs: EpochTable) -> Place:
         ):
             break
         at, offset = at + header.size, header.next_offset
-    return Place(start.position + at, offset)
+    return BatchPosition(start.position + at, offset)
 
 
-def check_some(disk: Disk, path: PurePath, start: Place, size: int, epochs: EpochTable) -> Place:
+def check_some(
+    disk: Disk, path: PurePath, start: BatchPosition, size: int, epochs: LeaderEpochCache
+) -> BatchPosition:
     """Gets no further if the batch at `start` is damaged. Blocking: use it from a worker."""
     with closing(disk.open(path)) as file:
         data = _readable(file, start.position, min(CHECK_BYTES, size - start.position))
         first_size = read_header(data).size if len(data) >= HEADER_BYTES else 0
         if len(data) < first_size <= min(size - start.position, _MAX_BATCH_BYTES):
             data = _readable(file, start.position, first_size)
-    return skip_sound(data, start, epochs)
+    return skip_valid_batches(data, start, epochs)
 
 
 def _readable(file: File, position: int, size: int) -> bytes:

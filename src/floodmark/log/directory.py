@@ -54,7 +54,7 @@ class CleanStop(msgspec.Struct, frozen=True):
     log_ends: list[tuple[bytes, int, int]]  # (topic id, partition, end offset)
 
 
-class Folder(NamedTuple):
+class PartitionDir(NamedTuple):
     path: PurePath
     topic_id: bytes | None
     partition: int
@@ -64,7 +64,7 @@ class Folder(NamedTuple):
         return self.topic_id or b"", self.partition
 
 
-def _partition_metadata(folder: Folder) -> bytes:
+def _partition_metadata(folder: PartitionDir) -> bytes:
     return f"version: 0\ntopic_id: {id_text(folder.key[0])}".encode()
 
 
@@ -215,10 +215,10 @@ class DataDirectory:
     def write_clean_stop(self, marker: CleanStop) -> None:
         self._write(_CLEAN_STOP, marker)
 
-    def folders(self) -> list[Folder]:
+    def folders(self) -> list[PartitionDir]:
         """The directories that are named like a partition's. Anything else is left alone."""
         return [
-            Folder(self.path / name, self._topic_id_in(self.path / name), int(match[1]))
+            PartitionDir(self.path / name, self._topic_id_in(self.path / name), int(match[1]))
             for name in self._disk.list(self.path)
             if (match := re.fullmatch(r"[A-Za-z0-9._-]+-([0-9]+)", name))
             and self._is_directory(self.path / name)
@@ -228,14 +228,14 @@ class DataDirectory:
         stored = re.search(rb"topic_id: ([\w-]{22})", read_side_file(self._disk, path / _TOPIC_ID))
         return id_from_text(stored[1].decode()) if stored else None
 
-    def write_topic_id(self, folder: Folder) -> None:
+    def write_topic_id(self, folder: PartitionDir) -> None:
         replace_side_file(self._disk, folder.path / _TOPIC_ID, _partition_metadata(folder))
 
-    def has_exact_name(self, folder: Folder) -> bool:
+    def has_exact_name(self, folder: PartitionDir) -> bool:
         """False if the file system takes another partition's folder for it, ignoring case."""
         return folder.path.name in self._disk.list(self.path)
 
-    def may_hold_records(self, folder: Folder) -> bool:
+    def may_hold_records(self, folder: PartitionDir) -> bool:
         try:
             bases = numbered_files(self._disk, folder.path, ".log")
             return any(b or file_size(self._disk, segment_path(folder.path, b)) for b in bases)
@@ -248,7 +248,7 @@ class DataDirectory:
         """False if the directory as a whole has gone, as when its disk is unplugged."""
         return self._disk.exists(self.path / ".lock")
 
-    def holds(self, folder: Folder) -> bool:
+    def holds(self, folder: PartitionDir) -> bool:
         return self._disk.exists(folder.path) and self._topic_id_in(folder.path) == folder.topic_id
 
     def try_writing(self) -> None:
@@ -257,7 +257,7 @@ class DataDirectory:
             self._disk.remove(self.path / "trash" / name)
         replace_file(self._disk, self.path / "trash" / "probe", bytes(4096))
 
-    def create_folders(self, folders: list[Folder]) -> None:
+    def create_folders(self, folders: list[PartitionDir]) -> None:
         """A folder appears with its id or not at all, so no log is taken for another topic's.
 
         Each step is done for all, so that the file system can commit them together. A folder is
@@ -281,14 +281,14 @@ class DataDirectory:
             disk.rename(draft, path)
         disk.sync(self.path)
 
-    def delete_folder(self, folder: Folder) -> None:
+    def delete_folder(self, folder: PartitionDir) -> None:
         doomed = self.path / "trash" / folder.path.name
         self._disk.remove(doomed)
         self._disk.rename(folder.path, doomed)
         self._disk.sync(self.path)
         self._disk.remove(doomed)
 
-    def set_aside(self, folder: Folder) -> PurePath:
+    def set_aside(self, folder: PartitionDir) -> PurePath:
         target = self.path / "stray" / str(self._clock.wall_ms()) / folder.path.name
         self._disk.make_directory(target.parent)
         self._disk.sync(target.parent.parent)

@@ -7,7 +7,7 @@ from operator import itemgetter
 NO_EPOCH = -1
 
 
-class EpochTable:
+class LeaderEpochCache:
     def __init__(self, starts: list[tuple[int, int]]) -> None:
         self.starts = starts  # (epoch, first offset), both rising.
         self.last_epoch = starts[-1][0] if starts else NO_EPOCH

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from floodmark.host.files import is_disk_full
 from floodmark.log.checkpoint import Checkpoint, save_checkpoint
-from floodmark.log.damage import Place, check_some
+from floodmark.log.damage import BatchPosition, check_some
 from floodmark.log.log import Log
 from floodmark.log.segment import Segment
 
@@ -73,7 +73,7 @@ class Flush:
         a file that nobody has open. Then fsync succeeds, but reads come from the disk, and show it.
         """
         log = self._log
-        place = Place(segment.synced_size, max(self._durable_offset, segment.base_offset))
+        place = BatchPosition(segment.synced_size, max(self._durable_offset, segment.base_offset))
         while place.position < size:
             before, place = place, check_some(log.disk, segment.path, place, size, log.epochs)
             if place == before:

@@ -12,12 +12,12 @@ from typing import NamedTuple
 from floodmark.config.topic import TopicConfig
 from floodmark.host.interface import Bytes, Disk
 from floodmark.log.checkpoint import Checkpoint
-from floodmark.log.damage import Place, skip_sound
-from floodmark.log.epochs import EpochTable
+from floodmark.log.damage import BatchPosition, skip_valid_batches
+from floodmark.log.epochs import LeaderEpochCache
 from floodmark.log.open_segments import OpenSegments
-from floodmark.log.origin import Origin
-from floodmark.log.producers import Producers
+from floodmark.log.producers import ProducerStateManager
 from floodmark.log.segment import DamageError, Segment, SegmentSummary, segment_path
+from floodmark.log.start_state import LogStartState
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, read_header
 from floodmark.protocol.markers import read_marker
 
@@ -43,14 +43,14 @@ class Log:
         directory: PurePath,
         config: TopicConfig,
         start: Checkpoint,
-        origin: Origin,
+        origin: LogStartState,
     ) -> None:
         self.disk = disk
         self.directory = directory
         self.config = config
         self.segments = [Segment(disk, directory, summary) for summary in start.segments]
-        self.epochs = EpochTable(start.epochs)
-        self.producers = Producers(start.producers)
+        self.epochs = LeaderEpochCache(start.epochs)
+        self.producers = ProducerStateManager(start.producers)
         self.transactions = start.transactions
         self.origin = origin  # As it is on disk.
         self.start_offset = origin.start_offset
@@ -114,7 +114,7 @@ class Log:
         self.end_offset = header.next_offset
         self.batches_since_checkpoint += 1
 
-    def stable_offset(self, high_watermark: int) -> int:
+    def last_stable_offset(self, high_watermark: int) -> int:
         """Below it, every transaction has its outcome for good."""
         return max(self.transactions.stable_below(high_watermark), self.start_offset)
 
@@ -189,7 +189,7 @@ class Log:
     def read_checked(self, found: Slice, offset: int) -> bytes:
         data = found.segment.file.read(found.position, found.size)
         base = read_header(data).base_offset if len(data) >= HEADER_BYTES else offset
-        sound = skip_sound(data, Place(0, min(base, offset)), self.epochs).position
+        sound = skip_valid_batches(data, BatchPosition(0, min(base, offset)), self.epochs).position
         if not sound:
             raise DamageError(found.segment, found.position)
         return data[:sound]

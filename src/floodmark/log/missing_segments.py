@@ -20,19 +20,19 @@ from msgspec.structs import replace
 from floodmark.errors import FloodmarkError
 from floodmark.host.interface import Disk
 from floodmark.log.checkpoint import Checkpoint
-from floodmark.log.epochs import NO_EPOCH, EpochTable
+from floodmark.log.epochs import NO_EPOCH, LeaderEpochCache
 from floodmark.log.log import MAX_OFFSETS_PER_SEGMENT, Log
-from floodmark.log.origin import Origin, save_origin
 from floodmark.log.segment import segment_path
 from floodmark.log.side_files import replace_side_file
-from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, filler, read_header
+from floodmark.log.start_state import LogStartState, save_origin
+from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, gap_batch, read_header
 
 
 class UnusableLogError(FloodmarkError):
     """One partition's folder needs an operator. The message names the cause and the cure."""
 
 
-def contradicts_segments(origin: Origin, sizes: dict[int, int]) -> bool:
+def contradicts_segments(origin: LogStartState, sizes: dict[int, int]) -> bool:
     """True if the origin calls segments leftovers, though the one that it starts at is absent."""
     return origin.first_base not in sizes and any(base < origin.first_base for base in sizes)
 
@@ -40,11 +40,11 @@ def contradicts_segments(origin: Origin, sizes: dict[int, int]) -> bool:
 def fit_origin_to_segments(
     disk: Disk,
     directory: PurePath,
-    origin: Origin,
+    origin: LogStartState,
     sizes: dict[int, int],
     checkpoint: Checkpoint | None,
     fsynced_offset: int,
-) -> Origin:
+) -> LogStartState:
     """The origin of a log that begins with the oldest segment that it still has, or has again."""
     wanted_start = origin.start_offset if origin.missing_from is None else origin.missing_from
     base = _first_base(origin, sizes, fsynced_offset)
@@ -57,7 +57,7 @@ def fit_origin_to_segments(
         # Where this epoch began is unknown. If it is taken to begin too early, a follower truncates
         # more than it had to. If too late, a follower could keep records that were never committed.
         epoch = _first_epoch(disk, segment_path(directory, base))
-        if base > origin.first_base and epoch > EpochTable(epochs).last_epoch:
+        if base > origin.first_base and epoch > LeaderEpochCache(epochs).last_epoch:
             epochs.append((epoch, origin.first_base))
     return replace(
         origin,
@@ -69,7 +69,7 @@ def fit_origin_to_segments(
     )
 
 
-def _first_base(origin: Origin, sizes: dict[int, int], fsynced_offset: int) -> int:
+def _first_base(origin: LogStartState, sizes: dict[int, int], fsynced_offset: int) -> int:
     floor = origin.first_base
     if origin.missing_from is not None:
         # The removed segments may have been put back.
@@ -106,11 +106,11 @@ def fill_gap(log: Log, gap_end: int, checkpoint: Checkpoint | None) -> int:
             "those records up, remove the older segments too"
         )
     if checkpoint and checkpoint.end_offset >= gap_end:
-        epochs = EpochTable(checkpoint.epochs)
+        epochs = LeaderEpochCache(checkpoint.epochs)
     else:
         # As at the start of a log, it is safer to take the next epoch to begin too early.
         following = _first_epoch(log.disk, segment_path(log.directory, gap_end))
-        epochs = EpochTable([(max(following, log.epochs.last_epoch, 0), first)])
+        epochs = LeaderEpochCache([(max(following, log.epochs.last_epoch, 0), first)])
     end = min(gap_end, first + MAX_OFFSETS_PER_SEGMENT)
     batches = b"".join(
         _gap_batch(start, min(stop, end), epoch)
@@ -125,6 +125,6 @@ def fill_gap(log: Log, gap_end: int, checkpoint: Checkpoint | None) -> int:
 
 
 def _gap_batch(first: int, end: int, epoch: int) -> bytearray:
-    return filler(
+    return gap_batch(
         BatchHeader(first, HEADER_BYTES, epoch, MAGIC, 0, 0, end - first - 1, -1, -1, -1, -1, -1, 0)
     )

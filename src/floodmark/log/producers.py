@@ -33,7 +33,7 @@ class Producer(msgspec.Struct, array_like=True):
         return self.batches[-1][2] if self.batches else -1
 
 
-class Producers:
+class ProducerStateManager:
     def __init__(self, by_id: dict[int, Producer]) -> None:
         self.by_id = by_id
 

@@ -25,9 +25,9 @@ from floodmark.log.missing_segments import (
     find_gap_end,
     fit_origin_to_segments,
 )
-from floodmark.log.origin import ORIGIN_FILE, Origin, read_origin, save_origin
 from floodmark.log.segment import DamageError, SegmentSummary, remove_segments, segment_path
 from floodmark.log.side_files import move_out_of_the_way
+from floodmark.log.start_state import ORIGIN_FILE, LogStartState, read_origin, save_origin
 from floodmark.protocol.batch import HEADER_BYTES, is_intact, read_header
 
 _READ_BYTES = 1 << 20
@@ -116,17 +116,17 @@ def _segment_sizes(disk: Disk, directory: PurePath) -> dict[int, int]:
 def _recover_origin(
     disk: Disk,
     directory: PurePath,
-    stored: Origin | None,
+    stored: LogStartState | None,
     sizes: dict[int, int],
     newest: Checkpoint | None,
     fsynced_offset: int,
-) -> tuple[Origin, list[str]]:
+) -> tuple[LogStartState, list[str]]:
     """The origin, which is on disk on return, and what an operator should be told of it."""
     copies = (stored, newest.origin if newest else None)
-    known = next((o for o in copies if o and not contradicts_segments(o, sizes)), Origin())
+    known = next((o for o in copies if o and not contradicts_segments(o, sizes)), LogStartState())
     origin = fit_origin_to_segments(disk, directory, known, sizes, newest, fsynced_offset)
     findings = []
-    if known is not stored and (known != Origin() or disk.exists(directory / ORIGIN_FILE)):
+    if known is not stored and (known != LogStartState() or disk.exists(directory / ORIGIN_FILE)):
         findings.append(f"{ORIGIN_FILE} was missing or damaged, and has been rebuilt")
     if origin.first_base != known.first_base:
         change = "are gone" if origin.first_base > known.first_base else "are back"
@@ -175,35 +175,35 @@ def cut_empties(log: Log, offset: int) -> bool:
     return offset < max(log.start_offset, log.origin.displaced_through, log.origin.purged_through)
 
 
-def cut_log(log: Log, offset: int, save: SaveTail) -> Log:
+def truncate_log(log: Log, offset: int, save: SaveTail) -> Log:
     """Remove the batch that holds `offset` and all after it. `log` must not be used again."""
     disk, directory = log.disk, log.directory
     is_too_deep = cut_empties(log, offset)
     offset = max(offset, log.segments[0].base_offset)
     if offset >= log.end_offset:
-        return restart_log(log, Origin(), save)
+        return truncate_fully(log, LogStartState(), save)
     try:
         first, rest = _tail_from(log, offset)
     except DamageError:  # It hides the place, so the cut is made where it begins.
         log = _check_whole(log, save)
-        return cut_log(log, offset, save) if offset < log.end_offset else log
+        return truncate_log(log, offset, save) if offset < log.end_offset else log
     log.close()
     save(first, _with_paths(directory, rest))
     if is_too_deep:
-        return restart_log(log, Origin(), save)
+        return truncate_fully(log, LogStartState(), save)
     _remove_checkpoints_after(disk, directory, first)
     _drop(disk, directory, rest)
     return open_log(disk, directory, log.config, save)
 
 
-def restart_log(log: Log, origin: Origin, save: SaveTail) -> Log:
+def truncate_fully(log: Log, origin: LogStartState, save: SaveTail) -> Log:
     """Replace it with an empty log that begins at the origin. `log` must not be used again."""
     log.close()
     save_origin(log.disk, log.directory, replace(origin, starting_afresh=True))
     return open_log(log.disk, log.directory, log.config, save)
 
 
-def _clear(disk: Disk, directory: PurePath, origin: Origin) -> Origin:
+def _clear(disk: Disk, directory: PurePath, origin: LogStartState) -> LogStartState:
     remove_segments(disk, directory, numbered_files(disk, directory, ".log"))
     remove_checkpoints(disk, directory)
     save_origin(disk, directory, origin := replace(origin, starting_afresh=False))
@@ -237,7 +237,7 @@ def _checkpoints(disk: Disk, directory: PurePath) -> Iterator[Checkpoint]:
 def _usable_checkpoint(
     disk: Disk,
     directory: PurePath,
-    origin: Origin,
+    origin: LogStartState,
     sizes: dict[int, int],
     newest: Checkpoint | None,
 ) -> Checkpoint | None:
@@ -249,7 +249,7 @@ def _usable_checkpoint(
     return None
 
 
-def _empty_checkpoint(origin: Origin) -> Checkpoint:
+def _empty_checkpoint(origin: LogStartState) -> Checkpoint:
     base = origin.first_base
     return Checkpoint(base, [SegmentSummary(base)], list(origin.epochs), deepcopy(origin.producers))
 

@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from floodmark.log.log import Log
-from floodmark.log.origin import Origin
 from floodmark.log.producers import Producer
+from floodmark.log.start_state import LogStartState
 
 REMEMBERED_EPOCHS = 1000
 
@@ -33,7 +33,7 @@ def retained_from(log: Log, *, committed: int, wall_ms: int, expiry_ms: int) -> 
     return start
 
 
-def origin_at_start(log: Log) -> Origin:
+def origin_at_start(log: Log) -> LogStartState:
     """For when the segments wholly below the log's start are gone."""
     base = log.segments[log.segment_number(log.start_offset)].base_offset
     producers = {

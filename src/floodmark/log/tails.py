@@ -18,7 +18,7 @@ from floodmark.log.segment import Segment, SegmentSummary, segment_path
 from floodmark.log.side_files import decode_json, read_side_file
 from floodmark.protocol.batch import BatchHeader
 
-FORKED = "may hold committed records"
+MAY_BE_COMMITTED = "may hold committed records"
 COMMITTED = "was committed, and no election gave it up"
 DAMAGED = "torn or damaged"  # Such a tail may not hold batches at all, so it is never filed.
 _COPY_BYTES = 1 << 20
@@ -92,7 +92,10 @@ class SavedTails:
         return tail if tail and tail.cause != DAMAGED else None
 
     def _is_forked(self, name: str) -> bool:
-        return (tail := self._label(name)) is not None and tail.cause in (FORKED, COMMITTED)
+        return (tail := self._label(name)) is not None and tail.cause in (
+            MAY_BE_COMMITTED,
+            COMMITTED,
+        )
 
     def _label(self, name: str) -> Tail | None:
         return decode_json(read_side_file(self._disk, self._directory / name / "tail.json"), Tail)

@@ -18,9 +18,9 @@ from floodmark.errors import FloodmarkError
 from floodmark.host.interface import Host
 from floodmark.log.directory import is_locked
 from floodmark.metadata.image import Image
-from floodmark.metadata.journal import Journal
 from floodmark.metadata.lineage import Lineage, Restore
 from floodmark.metadata.local_copy import Copy
+from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.model import NO_LEADER, PartitionState
 from floodmark.metadata.records import Entry
 from floodmark.metadata.stores.interface import MetadataStore, Snapshot, StoreUnavailableError
@@ -48,10 +48,12 @@ def name_source(broker: int | None) -> str:
 
 async def read_image(host: Host, store: MetadataStore) -> Image:
     """Opens the store."""
-    journal = Journal(host, store, lambda _: None, snapshot_entries=1, on_change=lambda _: None)
-    await journal.open()
-    await journal.catch_up()
-    return journal.image
+    metadata_log = MetadataLog(
+        host, store, lambda _: None, snapshot_entries=1, on_change=lambda _: None
+    )
+    await metadata_log.open()
+    await metadata_log.catch_up()
+    return metadata_log.image
 
 
 async def restore(
@@ -170,7 +172,7 @@ def _check_stopped(host: Host, copies: Collection[Copy]) -> None:
 
 def is_older(store: Lineage, *, than: Lineage) -> bool:
     """True if the store has forgotten changes that a copy has, other than by a restore."""
-    return store.era <= than.era and not store.continues(than)
+    return store.restore_epoch_base <= than.restore_epoch_base and not store.continues(than)
 
 
 async def _install(
@@ -180,11 +182,14 @@ async def _install(
     # A snapshot needs an entry to stand for. In an empty store, brokers refuse that entry alone.
     marker = Entry(present.written_format, present.cluster_id or _UNFINISHED, "", [])
     position, highest_epoch = present.position + 1, _highest_epoch(present)
-    if not await store.append(position, msgspec.json.encode(replace(marker, era=present.era))):
+    if not await store.append(
+        position,
+        msgspec.json.encode(replace(marker, restore_epoch_base=present.restore_epoch_base)),
+    ):
         return None
     image = Image.from_snapshot(source.image.to_snapshot())
-    era = max(highest_epoch, _highest_epoch(image)) + _LEAST_LEAP
-    _begin_era(image, max(era, host.clock.wall_ms() // 1000 - _FIRST_SECOND))
+    restore_epoch_base = max(highest_epoch, _highest_epoch(image)) + _LEAST_LEAP
+    _begin_era(image, max(restore_epoch_base, host.clock.wall_ms() // 1000 - _FIRST_SECOND))
     image.position, image.last_entry_id = position, ""
     image.restore = Restore(source.lineage, source.broker, tuple(sorted(compared)))
     await store.save_snapshot(Snapshot(position, image.to_snapshot()), trim_through=position)
@@ -196,26 +201,26 @@ def _highest_epoch(image: Image) -> int:
 
 
 def _was_complete(state: PartitionState, replica: int) -> bool:
-    trusted = (*state.isr, *state.eligible, *state.candidates)
-    return replica in trusted and replica not in state.doubtful
+    trusted = (*state.isr, *state.elr, *state.last_known_elr)
+    return replica in trusted and replica not in state.possibly_lost_data
 
 
-def _begin_era(image: Image, era: int) -> None:
-    image.era = era
+def _begin_era(image: Image, restore_epoch_base: int) -> None:
+    image.restore_epoch_base = restore_epoch_base
     image.brokers = {id: replace(info, fenced=_CAUSE) for id, info in image.brokers.items()}
     for topic in image.topics.values():
         topic.partitions = [
             replace(
                 state,
                 leader=NO_LEADER,
-                leader_epoch=era,
+                leader_epoch=restore_epoch_base,
                 wanted_leader=NO_LEADER,
                 isr=(),
-                eligible=(),
-                candidates=state.replicas,
+                elr=(),
+                last_known_elr=state.replicas,
                 # Only a replica that was complete can show that the election lost nothing.
-                doubtful=tuple(r for r in state.replicas if not _was_complete(state, r)),
-                failed=(),
+                possibly_lost_data=tuple(r for r in state.replicas if not _was_complete(state, r)),
+                offline_replicas=(),
                 reports=(),
                 cause=_CAUSE,
             )

@@ -48,7 +48,7 @@ class _Snapshot(msgspec.Struct):
     losses: list[Loss] | None = None
     users: dict[str, list[Verifier]] = {}
     acls: list[Acl] = []
-    era: int = 0
+    restore_epoch_base: int = msgspec.field(default=0, name="era")
     dynamic_defaults: list[DynamicDefault] | None = None
     drained: list[int] = []
     trusted_time_ms: int = 0
@@ -77,7 +77,7 @@ class Image:
         self.throttles: dict[int, dict[str, str]] = {}  # By broker.
         self.ledger = Ledger()
         self.access = Access({}, ())
-        self.era = 0  # Since a restore from a backup: above every epoch from before it.
+        self.restore_epoch_base = 0
         self.restore: Restore | None = None  # The one that began this era.
         self.last_entry_id = ""
         self._writers: dict[str, int] = {}
@@ -95,11 +95,11 @@ class Image:
     @property
     def sequence(self) -> int:
         """The position, counted so that it also rises across a restore."""
-        return self.era + self.position
+        return self.restore_epoch_base + self.position
 
     @property
     def lineage(self) -> Lineage:
-        return Lineage(self.era, self.sequence, dict(self._writers))
+        return Lineage(self.restore_epoch_base, self.sequence, dict(self._writers))
 
     @property
     def open_restore(self) -> Restore | None:
@@ -121,7 +121,9 @@ class Image:
         return topic.config, self.altered_defaults, self.published_defaults
 
     def min_isr(self, topic: Topic, state: PartitionState) -> int:
-        return min(int(self._shared_setting(topic, "min.insync.replicas")), state.factor)
+        return min(
+            int(self._shared_setting(topic, "min.insync.replicas")), state.replication_factor
+        )
 
     def _shared_setting(self, topic: Topic, name: str) -> str:
         return next(layer[name] for layer in self.config_layers(topic) if name in layer)
@@ -137,7 +139,7 @@ class Image:
 
     def apply(self, entry: records.Entry, touched: Touched) -> None:
         self.position += 1
-        if entry.era != self.era:
+        if entry.restore_epoch_base != self.restore_epoch_base:
             return  # From a broker that ran on through the restore.
         self.cluster_id, self._time_ms = entry.cluster_id, entry.time_ms
         self.trusted_time_ms = entry.trusted_time_ms or entry.time_ms
@@ -185,9 +187,9 @@ class Image:
                 self.access.add(record.acls)
             case records.RemoveAcls():
                 self.access.remove(record.acls)
-            case records.FilePiece():
+            case records.FileSavedRange():
                 self.ledger.file(record.loss, record.piece)
-            case records.SettleLoss():
+            case records.ConfirmLossReported():
                 self.ledger.hear_from(record.loss, record.broker, sure=record.sure)
             case records.DropTails():
                 self.ledger.drop_tails(record.broker, record.tails)
@@ -220,7 +222,7 @@ class Image:
                 topic = self.topics[record.topic]
                 state = topic.partitions[record.partition]
                 self._set(topic, record.partition, self._changed(topic, state, record))
-                if state.move:
+                if state.reassignment:
                     _lift_idle_throttle(topic)
                 touched[topic.id] = None
 
@@ -255,10 +257,12 @@ class Image:
                 elected = transitions.after_best_log_election(state, record, min_isr)
                 self.ledger.add(of_election(topic, record.partition, state, elected.loss_marks[-1]))
                 return replace(elected, cause=cause)
-            case records.StartMove():
+            case records.StartReassignment():
                 return transitions.with_move(state, record.target)
-            case records.EndMove():
-                min_isr = self.min_isr(topic, replace(state, replicas=record.replicas, move=None))
+            case records.EndReassignment():
+                min_isr = self.min_isr(
+                    topic, replace(state, replicas=record.replicas, reassignment=None)
+                )
                 cause = f"the replicas are now {','.join(map(str, record.replicas))}"
                 return replace(transitions.after_move(state, record.replicas, min_isr), cause=cause)
             case records.FailReplica():
@@ -280,7 +284,9 @@ class Image:
     def _add_partitions(
         self, topic: Topic, assignments: list[tuple[int, ...]], touched: Touched
     ) -> None:
-        created = (transitions.new_partition(r, self.brokers, self.era) for r in assignments)
+        created = (
+            transitions.new_partition(r, self.brokers, self.restore_epoch_base) for r in assignments
+        )
         topic.partitions += [self._with_flushing(topic, state, since=0) for state in created]
         self.partition_count += len(assignments)
         touched[topic.id] = None
@@ -411,7 +417,7 @@ class Image:
                 list(self.ledger.losses.values()),
                 self.access.users,
                 list(self.access.acls),
-                self.era,
+                self.restore_epoch_base,
                 dynamic_defaults=self.dynamic_defaults,
                 drained=sorted(self.drained),
                 trusted_time_ms=self.trusted_time_ms,
@@ -442,7 +448,10 @@ class Image:
         image.throttles = snapshot.throttles
         image.drained = set(snapshot.drained)
         image.trusted_time_ms = snapshot.trusted_time_ms
-        image.access, image.era = Access(snapshot.users, snapshot.acls), snapshot.era
+        image.access, image.restore_epoch_base = (
+            Access(snapshot.users, snapshot.acls),
+            snapshot.restore_epoch_base,
+        )
         image._writers, image.restore = snapshot.writers, snapshot.restore
         image.last_entry_id = snapshot.last_entry_id
         for topic in snapshot.topics:
@@ -475,5 +484,5 @@ def _without_owner(defaults: list[DynamicDefault], broker: int) -> list[DynamicD
 def _lift_idle_throttle(topic: Topic) -> None:
     # Left in place, it would slow the recovery of these replicas long after anyone remembers it.
     is_throttled = any(name in topic.config for name in THROTTLED_REPLICAS)
-    if is_throttled and not any(state.move for state in reversed(topic.partitions)):
+    if is_throttled and not any(state.reassignment for state in reversed(topic.partitions)):
         topic.config = {k: v for k, v in topic.config.items() if k not in THROTTLED_REPLICAS}

@@ -12,11 +12,10 @@ import msgspec
 from msgspec.structs import replace
 
 from floodmark.metadata.model import Committed, LogReport, LossMark, PartitionState, Topic
+from floodmark.protocol.ids import TopicIdPartition
 
 MAX_ENTRIES = 10_000
 MAX_REPLAYS = 100  # Of one entry.
-
-Key = tuple[bytes, int]
 
 
 class Span(NamedTuple):
@@ -27,7 +26,7 @@ class Span(NamedTuple):
     end_offset: int
 
 
-class Piece(msgspec.Struct, frozen=True):
+class SavedRange(msgspec.Struct, frozen=True):
     """A stretch of a tail that one broker saved."""
 
     broker: int
@@ -75,7 +74,7 @@ class Loss(msgspec.Struct, frozen=True):
     awaiting: tuple[int, ...] = ()  # Brokers that may still hold some of it in their logs.
     # Those of them that were complete. If one returns intact and cuts nothing, nothing was lost.
     witnesses: tuple[int, ...] = ()
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[SavedRange, ...] = ()
     replays: tuple[Replay, ...] = ()
 
     @property
@@ -85,7 +84,7 @@ class Loss(msgspec.Struct, frozen=True):
         return self.election.suspect or bool(self.election.lost or self.pieces)
 
 
-def loss_id(key: Key, epoch: int, *, of_election: bool) -> str:
+def loss_id(key: TopicIdPartition, epoch: int, *, of_election: bool) -> str:
     """The same on every broker, so that all who cut the same records name the same entry."""
     topic_id, partition = key
     text = b"%d %d %d" % (partition, epoch, of_election)
@@ -102,7 +101,9 @@ def of_election(topic: Topic, index: int, before: PartitionState, mark: LossMark
     awaiting = tuple(
         r for r in before.replicas if not (r in reports and winner.contains(reports[r]))
     )
-    complete = [r for r in (*before.eligible, *before.candidates) if r not in before.doubtful]
+    complete = [
+        r for r in (*before.elr, *before.last_known_elr) if r not in before.possibly_lost_data
+    ]
     suspect = not any(r in reports and winner.contains(reports[r]) for r in complete)
     return Loss(
         loss_id((topic.id, index), mark.leader_epoch, of_election=True),
@@ -143,7 +144,7 @@ def _is_unreported(winner: LogReport, epoch: int) -> bool:
     return bool(winner.epoch_ends) and epoch < winner.epoch_ends[0][0]
 
 
-def blame(elections: Sequence[Election], epoch: int, offset: int) -> Election | None:
+def election_that_lost(elections: Sequence[Election], epoch: int, offset: int) -> Election | None:
     """The election that lost a record which was cut. None: it was never committed."""
     # Not only the election that the cut was made under: a clean one may have followed.
     later = [each for each in elections if each.leader_epoch > epoch]
@@ -152,7 +153,7 @@ def blame(elections: Sequence[Election], epoch: int, offset: int) -> Election | 
     return next(certain, None) or next(possible, None)
 
 
-def first_disowned(elections: Sequence[Election], log: Iterable[Span]) -> int | None:
+def first_lost_offset(elections: Sequence[Election], log: Iterable[Span]) -> int | None:
     """Where a log begins to hold records that an election gave up and none brought back."""
     for epoch, first, end in log:
         disowned = end
@@ -171,12 +172,12 @@ class Ledger:
 
     def _fill(self, losses: Iterable[Loss]) -> None:
         self.losses: dict[str, Loss] = {}  # Oldest first.
-        self._elections: dict[Key, tuple[Election, ...]] = {}
+        self._elections: dict[TopicIdPartition, tuple[Election, ...]] = {}
         self._unsettled: dict[str, None] = {}
         for loss in losses:
             self._insert(loss)
 
-    def elections(self, key: Key) -> tuple[Election, ...]:
+    def elections(self, key: TopicIdPartition) -> tuple[Election, ...]:
         return self._elections.get(key, ())
 
     def awaiting(self, broker: int) -> list[Loss]:
@@ -220,7 +221,7 @@ class Ledger:
         if loss.awaiting:
             self._unsettled[loss.id] = None
 
-    def file(self, blank: Loss, piece: Piece) -> None:
+    def file(self, blank: Loss, piece: SavedRange) -> None:
         """`blank` becomes the entry if there is none of its id. A repeat changes nothing."""
         loss = self.losses.get(blank.id)
         if loss is None:

@@ -11,7 +11,7 @@ MAX_WRITERS = 256
 
 
 class Lineage(msgspec.Struct, frozen=True):
-    era: int
+    restore_epoch_base: int = msgspec.field(name="era")
     sequence: int  # The era plus the position, which also rises across a restore.
     writers: dict[str, int]  # The sequence of each one's last entry, the oldest first.
 
@@ -29,7 +29,9 @@ class Lineage(msgspec.Struct, frozen=True):
 
     def has_forked_from(self, other: "Lineage") -> bool:
         """True if each has entries that the other lacks, and no restore has chosen between them."""
-        return self.era == other.era and not (self.continues(other) or other.continues(self))
+        return self.restore_epoch_base == other.restore_epoch_base and not (
+            self.continues(other) or other.continues(self)
+        )
 
     def last_shared_with(self, other: "Lineage") -> int:
         """The sequence of the last entry that both are known to have."""

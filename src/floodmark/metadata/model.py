@@ -94,7 +94,7 @@ class LossMark(msgspec.Struct, frozen=True):
     time_ms: int
 
 
-class Move(msgspec.Struct, frozen=True):
+class Reassignment(msgspec.Struct, frozen=True):
     original: tuple[int, ...]
     target: tuple[int, ...]
 
@@ -115,16 +115,16 @@ class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
     leader_epoch: int
     isr: tuple[int, ...]  # Never holds a fenced broker, so it may be empty.
     # Left the ISR while it was below its minimum. Nothing commits then, so they are complete.
-    eligible: tuple[int, ...] = ()
+    elr: tuple[int, ...] = msgspec.field(default=(), name="eligible")
     # Were complete, then restarted uncleanly: they may have lost the end of their log.
-    candidates: tuple[int, ...] = ()
+    last_known_elr: tuple[int, ...] = msgspec.field(default=(), name="candidates")
     reports: tuple[LogReport, ...] = ()  # From this leaderless epoch and these broker epochs only.
     wanted_leader: int = NO_LEADER  # The leader is asked to hand over to this ISR member.
     loss_marks: tuple[LossMark, ...] = ()
     cause: str = ""  # Of the last change of leader or ISR.
-    doubtful: tuple[int, ...] = ()  # The candidates that have lost power or their disk.
-    move: Move | None = None  # While there is one, `replicas` has the old and the new.
-    failed: tuple[int, ...] = ()  # Their brokers cannot use them. They are never in the ISR.
+    possibly_lost_data: tuple[int, ...] = msgspec.field(default=(), name="doubtful")
+    reassignment: Reassignment | None = msgspec.field(default=None, name="move")
+    offline_replicas: tuple[int, ...] = msgspec.field(default=(), name="failed")
     # Brokers with a later epoch have fsynced every write, because the ISR was on one machine.
     flushes_since: int | None = None
     deletion: Deletion | None = None  # The one that reaches furthest.
@@ -135,22 +135,22 @@ class PartitionState(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.deletion.offset if self.deletion else 0
 
     @property
-    def factor(self) -> int:
+    def replication_factor(self) -> int:
         """Newcomers count once their move has ended, or growing would stop writes."""
-        return len(self.move.original if self.move else self.replicas)
+        return len(self.reassignment.original if self.reassignment else self.replicas)
 
     @property
-    def destination(self) -> tuple[int, ...]:
-        return self.move.target if self.move else self.replicas
+    def target_replicas(self) -> tuple[int, ...]:
+        return self.reassignment.target if self.reassignment else self.replicas
 
     @property
     def adding(self) -> tuple[int, ...]:
-        original = self.move.original if self.move else self.replicas
-        return tuple(r for r in self.destination if r not in original)
+        original = self.reassignment.original if self.reassignment else self.replicas
+        return tuple(r for r in self.target_replicas if r not in original)
 
     @property
     def removing(self) -> tuple[int, ...]:
-        return tuple(r for r in self.replicas if r not in self.destination)
+        return tuple(r for r in self.replicas if r not in self.target_replicas)
 
 
 class Topic(msgspec.Struct):

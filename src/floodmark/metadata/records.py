@@ -11,7 +11,7 @@ import msgspec
 
 from floodmark.config.security import ANONYMOUS
 from floodmark.errors import FloodmarkError
-from floodmark.metadata.ledger import Loss, Piece, Replay
+from floodmark.metadata.ledger import Loss, Replay, SavedRange
 from floodmark.metadata.model import Address, Deletion, DynamicDefault, LogReport
 from floodmark.protocol.acls import Acl
 from floodmark.protocol.scram import Verifier
@@ -162,11 +162,11 @@ class ElectBestLog(_PartitionRecord, frozen=True):
     time_ms: int
 
 
-class StartMove(_PartitionRecord, frozen=True):
+class StartReassignment(_PartitionRecord, frozen=True, tag="StartMove"):
     target: tuple[int, ...]
 
 
-class EndMove(_PartitionRecord, frozen=True):
+class EndReassignment(_PartitionRecord, frozen=True, tag="EndMove"):
     replicas: tuple[int, ...]  # The target; or the original ones, which cancels it.
 
 
@@ -188,12 +188,12 @@ class DeleteRecords(_PartitionRecord, frozen=True):
     deletion: Deletion
 
 
-class FilePiece(_Record, frozen=True):
+class FileSavedRange(_Record, frozen=True, tag="FilePiece"):
     loss: Loss
-    piece: Piece
+    piece: SavedRange
 
 
-class SettleLoss(_Record, frozen=True):
+class ConfirmLossReported(_Record, frozen=True, tag="SettleLoss"):
     """The broker has filed all that it held of this loss."""
 
     loss: str
@@ -217,8 +217,8 @@ PartitionRecord = (
     | HandOver
     | ReportLog
     | ElectBestLog
-    | StartMove
-    | EndMove
+    | StartReassignment
+    | EndReassignment
     | FailReplica
     | RestoreReplica
     | DeleteRecords
@@ -243,8 +243,8 @@ Record = (
     | DeleteTopic
     | ConfirmTopicsErased
     | PartitionRecord
-    | FilePiece
-    | SettleLoss
+    | FileSavedRange
+    | ConfirmLossReported
     | DropTails
     | NoteReplay
 )
@@ -258,7 +258,8 @@ class Entry(msgspec.Struct, frozen=True):
     id: str  # Lets the writer recognise its entry after a lost reply.
     records: list[Record]
     time_ms: int = 0  # By its writer's clock. It is shown, and decides nothing.
-    era: int = 0  # That of the image that it was decided on.
+    # This is the value in the image that the entry was decided on.
+    restore_epoch_base: int = msgspec.field(default=0, name="era")
     trusted_time_ms: int = 0  # Its writer's time, leaving out a recent jump. It decides nothing.
     writer: str = ""  # One run of one process.
     follows: str = ""  # The id of the entry before it, if its writer knew that.

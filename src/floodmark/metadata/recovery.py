@@ -27,7 +27,7 @@ def choose_leader(image: Image, state: PartitionState, *, allow_unclean: bool) -
 
 def most_complete(state: PartitionState) -> LogReport:
     reports = sorted(state.reports, key=lambda report: state.replicas.index(report.broker))
-    candidates = [report for report in reports if report.broker in state.candidates]
+    candidates = [report for report in reports if report.broker in state.last_known_elr]
     # After a restore every replica is a candidate, also one whose newest epoch never committed.
     known = [report.committed for report in candidates if report.committed]
     whole = [report for report in candidates if all(holds(report, each) for each in known)]
@@ -48,7 +48,7 @@ def why_offline(image: Image, state: PartitionState) -> str:
 
 
 def _absent(image: Image, state: PartitionState) -> list[int]:
-    return sorted(r for r in (*state.eligible, *state.candidates) if not is_up(image, state, r))
+    return sorted(r for r in (*state.elr, *state.last_known_elr) if not is_up(image, state, r))
 
 
 def _unreported(image: Image, state: PartitionState) -> list[int]:
@@ -57,4 +57,4 @@ def _unreported(image: Image, state: PartitionState) -> list[int]:
 
 
 def is_up(image: Image, state: PartitionState, replica: int) -> bool:
-    return image.is_running(replica) and replica not in state.failed
+    return image.is_running(replica) and replica not in state.offline_replicas

@@ -132,7 +132,7 @@ def add_partitions(
     if assignments is not None and len(assignments) != added:
         raise _bad_assignment(f"{added} partition(s) are new, but {len(assignments)} are assigned")
     _check_room(image, total=total, added=added)
-    factor = len(topic.partitions[0].destination)
+    factor = len(topic.partitions[0].target_replicas)
     return AddPartitions(topic.id, _assign(image, added, factor, assignments))
 
 

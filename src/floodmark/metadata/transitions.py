@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from floodmark.metadata.model import NO_LEADER, BrokerInfo, LossMark, Move, PartitionState
+from floodmark.metadata.model import NO_LEADER, BrokerInfo, LossMark, PartitionState, Reassignment
 from floodmark.metadata.records import ElectBestLog, FailReplica
 
 MAX_LOSS_MARKS = 16
@@ -16,10 +16,12 @@ MAX_LOSS_MARKS = 16
 Brokers = Mapping[int, BrokerInfo]
 
 
-def new_partition(replicas: tuple[int, ...], brokers: Brokers, era: int) -> PartitionState:
+def new_partition(
+    replicas: tuple[int, ...], brokers: Brokers, restore_epoch_base: int
+) -> PartitionState:
     """A restore may have undone an earlier one of this name, whose logs must not pass for its."""
     isr = tuple(r for r in replicas if not brokers[r].fenced)
-    return PartitionState(replicas, _pick(isr, brokers), era, isr, cause="created")
+    return PartitionState(replicas, _pick(isr, brokers), restore_epoch_base, isr, cause="created")
 
 
 def with_isr(state: PartitionState, isr: tuple[int, ...], min_isr: int) -> PartitionState:
@@ -28,17 +30,15 @@ def with_isr(state: PartitionState, isr: tuple[int, ...], min_isr: int) -> Parti
     if len(isr) >= min_isr:
         # Records can commit again, so whoever is outside the ISR stops being complete.
         return replace(
-            state, isr=isr, eligible=(), candidates=(), doubtful=(), wanted_leader=wanted
+            state, isr=isr, elr=(), last_known_elr=(), possibly_lost_data=(), wanted_leader=wanted
         )
-    eligible = tuple(
-        r for r in state.replicas if r not in isr and (r in state.isr or r in state.eligible)
-    )
+    elr = tuple(r for r in state.replicas if r not in isr and (r in state.isr or r in state.elr))
     return replace(
         state,
         isr=isr,
-        eligible=eligible,
-        candidates=_without(state.candidates, *isr),
-        doubtful=_without(state.doubtful, *isr),
+        elr=elr,
+        last_known_elr=_without(state.last_known_elr, *isr),
+        possibly_lost_data=_without(state.possibly_lost_data, *isr),
         wanted_leader=wanted,
     )
 
@@ -68,23 +68,23 @@ def after_fencing(
 
 def after_unclean_restart(state: PartitionState, broker: int) -> PartitionState:
     """The broker is already fenced, so it is not in the ISR."""
-    if broker not in state.eligible:
+    if broker not in state.elr:
         return state
-    eligible = _without(state.eligible, broker)
-    return replace(state, eligible=eligible, candidates=(*state.candidates, broker))
+    elr = _without(state.elr, broker)
+    return replace(state, elr=elr, last_known_elr=(*state.last_known_elr, broker))
 
 
 def after_data_loss(state: PartitionState, broker: int) -> PartitionState:
-    if broker not in state.candidates or broker in state.doubtful:
+    if broker not in state.last_known_elr or broker in state.possibly_lost_data:
         return state
-    return replace(state, doubtful=(*state.doubtful, broker))
+    return replace(state, possibly_lost_data=(*state.possibly_lost_data, broker))
 
 
 def after_failure(
     state: PartitionState, record: FailReplica, brokers: Brokers, min_isr: int
 ) -> PartitionState:
     broker = record.broker
-    state = replace(state, failed=(*_without(state.failed, broker), broker))
+    state = replace(state, offline_replicas=(*_without(state.offline_replicas, broker), broker))
     state = with_isr(state, _without(state.isr, broker), min_isr)
     if not record.intact:
         state = after_data_loss(after_unclean_restart(state, broker), broker)
@@ -95,14 +95,16 @@ def after_failure(
 
 
 def after_restoration(state: PartitionState, broker: int) -> PartitionState:
-    return replace(state, failed=_without(state.failed, broker))
+    return replace(state, offline_replicas=_without(state.offline_replicas, broker))
 
 
 def elect_complete(state: PartitionState, brokers: Brokers, min_isr: int) -> PartitionState | None:
     """Elect a running replica that is known to hold every committed record, if there is one."""
     if state.isr:
         return with_leader(state, _pick(state.isr, brokers))
-    if running := tuple(r for r in state.eligible if not (brokers[r].fenced or r in state.failed)):
+    if running := tuple(
+        r for r in state.elr if not (brokers[r].fenced or r in state.offline_replicas)
+    ):
         leader = _pick(running, brokers)
         return with_leader(with_isr(state, (leader,), min_isr), leader)
     return None
@@ -119,20 +121,20 @@ def after_best_log_election(
     if record.unclean:
         # History forks here: being complete in the old one counts for nothing. Otherwise the
         # candidates stay, since the winner may lose its log again before anyone has copied it.
-        state = replace(state, eligible=(), candidates=(), doubtful=())
+        state = replace(state, elr=(), last_known_elr=(), possibly_lost_data=())
     return with_leader(with_isr(state, (record.leader,), min_isr), record.leader)
 
 
 def with_move(state: PartitionState, target: tuple[int, ...]) -> PartitionState:
     """Drops no replica, not even the newcomers of a move that this one replaces."""
-    original = state.move.original if state.move else state.replicas
+    original = state.reassignment.original if state.reassignment else state.replicas
     replicas = (*target, *_without(state.replicas, *target))
     only_reorders = sorted(original) == sorted(replicas) == sorted(target)
     return replace(
         state,
         replicas=replicas,
         isr=tuple(r for r in replicas if r in state.isr),
-        move=None if only_reorders else Move(original, target),
+        reassignment=None if only_reorders else Reassignment(original, target),
     )
 
 
@@ -142,10 +144,10 @@ def after_move(state: PartitionState, replicas: tuple[int, ...], min_isr: int) -
     state = replace(
         state,
         replicas=replicas,
-        move=None,
-        candidates=_without(state.candidates, *dropped),
-        doubtful=_without(state.doubtful, *dropped),
-        failed=_without(state.failed, *dropped),
+        reassignment=None,
+        last_known_elr=_without(state.last_known_elr, *dropped),
+        possibly_lost_data=_without(state.possibly_lost_data, *dropped),
+        offline_replicas=_without(state.offline_replicas, *dropped),
     )
     state = with_isr(state, state.isr, min_isr)
     # A dropped replica may be added again, empty. In a new epoch, what it once had counts no more.

@@ -163,7 +163,7 @@ def with_records(
     return batch
 
 
-def filler(span: BatchHeader) -> bytearray:
+def gap_batch(span: BatchHeader) -> bytearray:
     """A batch of no records and no producer, with the offsets, epoch and time of `span`."""
     nobody = {"producer_id": -1, "producer_epoch": -1, "base_sequence": -1}
     return with_records(

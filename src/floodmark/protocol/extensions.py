@@ -90,12 +90,12 @@ class NoteReplayResponse(Struct):
 NOTE_REPLAY = Api(FIRST_KEY + 4, "NoteReplay", NoteReplayRequest, NoteReplayResponse)
 
 
-class SketchRequest(Struct):
+class PartitionStatusRequest(Struct):
     topic: str
     partition: Int32
 
 
-class Sketch(Struct):
+class PartitionStatus(Struct):
     """One broker's own view. Without such a partition, only the first five fields are filled."""
 
     class Stretch(Struct):
@@ -107,7 +107,7 @@ class Sketch(Struct):
         start: Int64
         end: Int64
         high_watermark: Int64
-        epochs: list[Sketch.Stretch]
+        epochs: list[PartitionStatus.Stretch]
 
     class Lag(Struct):
         broker: Int32
@@ -125,11 +125,13 @@ class Sketch(Struct):
     isr: list[Int32] = []
     fenced: list[Int32] = []
     why_offline: str = ""
-    log: Sketch.Log | None = None
-    lags: list[Sketch.Lag] = []  # Of the followers in the ISR that are behind, if it leads.
+    log: PartitionStatus.Log | None = None
+    lags: list[
+        PartitionStatus.Lag
+    ] = []  # Of the followers in the ISR that are behind, if it leads.
 
 
-SKETCH_PARTITION = Api(FIRST_KEY + 5, "SketchPartition", SketchRequest, Sketch)
+SKETCH_PARTITION = Api(FIRST_KEY + 5, "SketchPartition", PartitionStatusRequest, PartitionStatus)
 
 
 class ListChangesRequest(Struct):
@@ -156,7 +158,7 @@ class ListChangesResponse(Struct):
 LIST_CHANGES = Api(FIRST_KEY + 6, "ListChanges", ListChangesRequest, ListChangesResponse)
 
 
-class EnrolRequest(Struct):
+class VerifyTxnPartitionsRequest(Struct):
     class Place(Struct):
         topic: str
         partition: Int32
@@ -165,18 +167,20 @@ class EnrolRequest(Struct):
     producer_id: Int64
     producer_epoch: Int16
     add: bool  # Or only say whether they are enrolled.
-    places: list[EnrolRequest.Place]
+    places: list[VerifyTxnPartitionsRequest.Place]
 
 
-class EnrolResponse(Struct):
+class VerifyTxnPartitionsResponse(Struct):
     error_codes: list[Int16] = []
     coordinator_epoch: Int32 = -1
 
 
-ENROL = Api(FIRST_KEY + 7, "Enrol", EnrolRequest, EnrolResponse)
+VERIFY_TXN_PARTITIONS = Api(
+    FIRST_KEY + 7, "Enrol", VerifyTxnPartitionsRequest, VerifyTxnPartitionsResponse
+)
 
 
-class MarkRequest(Struct):
+class WriteFencedTxnMarkersRequest(Struct):
     class Place(Struct):
         topic_id: Uuid
         partition: Int32
@@ -188,14 +192,16 @@ class MarkRequest(Struct):
     coordinator_epoch: Int32
     version: Int16
     decided_at: Int64  # The offset of the decision in the coordinator's log.
-    places: list[MarkRequest.Place]
+    places: list[WriteFencedTxnMarkersRequest.Place]
 
 
-class MarkResponse(Struct):
+class WriteFencedTxnMarkersResponse(Struct):
     error_codes: list[Int16] = []
 
 
-MARK = Api(FIRST_KEY + 8, "Mark", MarkRequest, MarkResponse)
+WRITE_FENCED_TXN_MARKERS = Api(
+    FIRST_KEY + 8, "Mark", WriteFencedTxnMarkersRequest, WriteFencedTxnMarkersResponse
+)
 
 
 class ReadCopyRequest(Struct):

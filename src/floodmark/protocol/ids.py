@@ -1,7 +1,10 @@
-"""Random 16-byte ids, and Kafka's way of writing them."""
+"""How partitions are named, and random 16-byte ids in Kafka's spelling."""
 
 import base64
 from random import Random
+
+TopicPartition = tuple[str, int]  # The topic's name, and the partition's index.
+TopicIdPartition = tuple[bytes, int]  # The topic's id, and the partition's index.
 
 
 def new_id(random: Random) -> bytes:

@@ -1,6 +1,8 @@
-"""The numbers by which admin requests say what they are about."""
+"""The numbers by which requests say what they are about, and what they ask for."""
 
 from enum import IntEnum
+
+ACKS_ALL = -1
 
 
 class ResourceType(IntEnum):

@@ -7,11 +7,11 @@ that the deleted offsets are not given to new records.
 
 from contextlib import suppress
 
-from floodmark.log.epochs import EpochTable
+from floodmark.log.epochs import LeaderEpochCache
 from floodmark.log.log import Log
-from floodmark.log.origin import Origin
+from floodmark.log.start_state import LogStartState
 from floodmark.metadata.model import Deletion
-from floodmark.protocol.batch import MAGIC, BatchHeader, filler, read_header
+from floodmark.protocol.batch import MAGIC, BatchHeader, gap_batch, read_header
 from floodmark.protocol.errors import ApiError
 from floodmark.replication.leader import Leader
 
@@ -28,21 +28,21 @@ def describe_deletion(log: Log, offset: int) -> Deletion:
     return Deletion(offset, epoch_at(offset - 1), batch_offset, epoch_at(batch_offset - 1))
 
 
-def origin_past(log: Log, deletion: Deletion | None) -> Origin | None:
+def origin_past(log: Log, deletion: Deletion | None) -> LogStartState | None:
     """Where this log must start afresh in order to lead, if it holds only deleted records."""
     if deletion is None or log.end_offset >= deletion.batch_offset:
         return None
     base, epoch = deletion.batch_offset, deletion.epoch_before_batch
-    return Origin(base, base, ((epoch, base - 1),) if epoch >= 0 else ())
+    return LogStartState(base, base, ((epoch, base - 1),) if epoch >= 0 else ())
 
 
-def epochs_as_leader(log: Log, deletion: Deletion | None) -> tuple[EpochTable, int]:
+def epochs_as_leader(log: Log, deletion: Deletion | None) -> tuple[LeaderEpochCache, int]:
     """The epochs and the end that the log would lead with, which is what an election compares.
 
     Otherwise the ledger would call deleted records lost, and offer to bring them back.
     """
     if origin := origin_past(log, deletion):
-        return EpochTable(list(origin.epochs)), origin.first_base
+        return LeaderEpochCache(list(origin.epochs)), origin.first_base
     return log.epochs, log.end_offset
 
 
@@ -57,7 +57,7 @@ def skip_deleted_offsets(leader: Leader, deletion: Deletion) -> None:
     """A deletion can end inside a batch that this log lacks. An empty batch takes those offsets."""
     if (count := deletion.offset - leader.log.end_offset) > 0:
         batch = memoryview(
-            filler(BatchHeader(0, 0, -1, MAGIC, 0, 0, count - 1, -1, -1, -1, -1, -1, 0))
+            gap_batch(BatchHeader(0, 0, -1, MAGIC, 0, 0, count - 1, -1, -1, -1, -1, -1, 0))
         )
         with suppress(ApiError):  # The disk has failed, and the leader has resigned.
             leader.append_own(batch, read_header(batch))

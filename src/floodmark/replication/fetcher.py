@@ -7,15 +7,16 @@ import asyncio
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from floodmark.client.connection import Connection
 from floodmark.events import FetchFailed
 from floodmark.host.tasks import Wakeup
 from floodmark.log.log import Log
-from floodmark.metadata.ledger import Key
+from floodmark.network.connection import Connection
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FETCH, FetchRequest, FetchResponse
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.replication.context import Context
-from floodmark.replication.replica import Replica
+from floodmark.replication.inter_broker import InterBrokerClient
+from floodmark.replication.partition import Partition
 
 FIRST_BACKOFF_MS = 10
 MAX_BACKOFF_MS = 1000
@@ -43,14 +44,14 @@ _PASSING_ERRORS = (
 
 @dataclass(slots=True)
 class _Followed:
-    replica: Replica
+    replica: Partition
     epoch: int
     delay_ms: int = 0
     until_ms: int = 0
 
 
 class _Asked(NamedTuple):
-    replica: Replica
+    replica: Partition
     log: Log
     epoch: int
     offset: int
@@ -70,9 +71,9 @@ class Fetcher:
         self._context = context
         self._leader = leader
         self._clock = context.host.clock
-        self._followed: dict[Key, _Followed] = {}
-        self._asked: dict[Key, _Asked] = {}  # As the leader's session has it.
-        self._changed: dict[Key, None] = {}  # These may differ from that.
+        self._followed: dict[TopicIdPartition, _Followed] = {}
+        self._asked: dict[TopicIdPartition, _Asked] = {}  # As the leader's session has it.
+        self._changed: dict[TopicIdPartition, None] = {}  # These may differ from that.
         self._session_id = self._session_epoch = 0
         self._connection: Connection | None = None
         self._wakeup = Wakeup(self._clock)
@@ -81,7 +82,7 @@ class Fetcher:
         self._wait_ms = 0  # Of the fetch that is out, if one is.
         self._trouble = ""
 
-    def follow(self, replica: Replica) -> None:
+    def follow(self, replica: Partition) -> None:
         epoch = replica.state.leader_epoch
         self._changed[replica.key] = None
         known = self._followed.get(replica.key)
@@ -97,7 +98,7 @@ class Fetcher:
             # The fetch that is out may wait long, and this partition's writes would wait with it.
             self._connection.close()
 
-    def drop(self, replica: Replica) -> None:
+    def drop(self, replica: Partition) -> None:
         del self._followed[replica.key]
         self._changed[replica.key] = None
 
@@ -125,14 +126,14 @@ class Fetcher:
                 self._connection.close()
 
     async def _fetch(self) -> FetchResponse | None:
-        config, journal = self._context.config, self._context.journal
+        config, metadata_log = self._context.config, self._context.metadata_log
         if self._connection is None or self._connection.is_closed:
             self._end_session()
             if not self._followed:
                 return None
-            self._connection = await self._context.connect(
-                journal.image.brokers[self._leader], "fetcher", config.session_timeout_ms
-            )
+            self._connection = await InterBrokerClient(
+                self._context.config, self._context.host, self._context.metadata_log, "fetcher"
+            ).connect(metadata_log.image.brokers[self._leader], config.session_timeout_ms)
         request = self._next_request()
         if not (self._asked or request.forgotten_topics_data):
             await self._wakeup.wait(request.max_wait_ms)
@@ -150,7 +151,7 @@ class Fetcher:
 
     def _next_request(self) -> FetchRequest:
         config = self._context.config
-        me = self._context.journal.image.brokers[config.broker_id]
+        me = self._context.metadata_log.image.brokers[config.broker_id]
         request = FetchRequest(
             replica_state=FetchRequest.ReplicaState(me.id, me.epoch),
             max_wait_ms=config.replica_fetch_wait_max_ms,
@@ -263,7 +264,7 @@ class Fetcher:
 
     def _report(self, trouble: str) -> None:
         if trouble != self._trouble:
-            self._context.emit(FetchFailed(self._leader, trouble))
+            self._context.host.emit(FetchFailed(self._leader, trouble))
         self._trouble = trouble
 
 

@@ -1,6 +1,6 @@
 """The pause in writes that lets a successor catch up, so that a planned move loses nothing."""
 
-from floodmark.replication.progress import NEVER
+from floodmark.host.interface import NEVER
 
 PAUSE_LIMIT_MS = 1000
 SETTLE_MS = 200  # How long to let waiting writes commit, so that their clients need not retry.

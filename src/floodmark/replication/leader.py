@@ -12,18 +12,18 @@ from floodmark.events import LimitReached, name_brokers
 from floodmark.host.files import is_disk_full
 from floodmark.log.log import Log
 from floodmark.metadata.model import NO_LEADER, PartitionState
-from floodmark.metadata.moves import has_arrived
-from floodmark.metadata.records import ChangeIsr, EndMove, HandOver, Record
+from floodmark.metadata.reassignments import can_complete_reassignment
+from floodmark.metadata.records import ChangeIsr, EndReassignment, HandOver, Record
 from floodmark.protocol.batch import BatchHeader, stamp
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.resources import ACKS_ALL
 from floodmark.replication.commit_window import CommitWindow
 from floodmark.replication.context import Context
 from floodmark.replication.handover import SETTLE_MS, Handover
 from floodmark.replication.progress import Progress
-from floodmark.replication.space_watch import successors_with_room
 from floodmark.replication.throttle import Throttle
+from floodmark.storage.disk_monitor import successors_with_room
 
-ALL = -1
 MAX_OFFERS = 1000
 
 WriteDone = Callable[[ErrorCode], None]
@@ -106,20 +106,22 @@ class Leader:
 
     # Writes
 
-    def admit(self, acks: int) -> int:
+    def check_can_append(self, acks: int) -> int:
         """Refuse a write before anything is appended, or say which `acks` it must wait for."""
         self.wake_sleepers()
         now_ms = self._now()
-        if self.resigned or self._context.stopping or self.handover.is_paused(now_ms):
+        if self.resigned or self._context.session.is_stopping or self.handover.is_paused(now_ms):
             raise ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, "Leadership is being handed over.")
-        if now_ms >= self._context.lease_until_ms and not self.may_write_without_session(now_ms):
+        if now_ms >= self._context.session.expires_ms and not self.may_write_without_session(
+            now_ms
+        ):
             raise ApiError(
                 ErrorCode.NOT_LEADER_OR_FOLLOWER,
                 "This broker has lost its session, and may have been replaced as leader.",
             )
         if acks == 1 and self.handover.in_doubt:
-            acks = ALL
-        if acks == ALL and not self.progress.has_min_isr:
+            acks = ACKS_ALL
+        if acks == ACKS_ALL and not self.progress.has_min_isr:
             raise ApiError(
                 ErrorCode.NOT_ENOUGH_REPLICAS,
                 f"{len(self.progress.isr)} replica(s) are in sync, and min.insync.replicas asks "
@@ -150,7 +152,7 @@ class Leader:
     def may_be_deposed(self) -> bool:
         """True if there is a sign that another replica may lead by now."""
         now_ms = self._now()
-        has_session = now_ms < self._context.lease_until_ms
+        has_session = now_ms < self._context.session.expires_ms
         return (
             self.resigned
             or self.handover.in_doubt
@@ -162,7 +164,7 @@ class Leader:
 
         A session is no such proof: a broker that holds one can be fenced and not know it yet.
         """
-        current_ms = self._context.journal.current_as_of_ms
+        current_ms = self._context.metadata_log.current_as_of_ms
         is_stored = current_ms is not None and current_ms >= since_ms
         return not self.resigned and (is_stored or self._is_followed_since(since_ms))
 
@@ -180,7 +182,7 @@ class Leader:
             if header.producer_id in log.transactions.open and not header.is_transactional:
                 raise ApiError(ErrorCode.INVALID_TXN_STATE, "The producer has an open transaction.")
         if self.space.is_full or not self._try_to_write(batch, header):
-            self.note_offer(header)
+            self.record_first_sequence(header)
             raise ApiError(
                 ErrorCode.KAFKA_STORAGE_ERROR,
                 f"The leader's disk is full: {self.space.describe()}. Free some space, lower a "
@@ -215,7 +217,7 @@ class Leader:
         )
         return min(offered, header.base_sequence) if self.log.end_offset else 0
 
-    def note_offer(self, header: BatchHeader) -> None:
+    def record_first_sequence(self, header: BatchHeader) -> None:
         """For a batch that may be refused for now, while those behind it are not."""
         if header.producer_id >= 0 and header.producer_id not in self.log.producers.by_id:
             self._offered.setdefault(
@@ -248,7 +250,7 @@ class Leader:
 
     def await_write(self, end_offset: int, acks: int, done: WriteDone) -> bool:
         """Have `done` called when the write may be acknowledged. False if it may be already."""
-        if acks == ALL and end_offset > self.progress.high_watermark:
+        if acks == ACKS_ALL and end_offset > self.progress.high_watermark:
             self._awaiting_commit[done] = end_offset
         elif acks == 1 and end_offset > self.safe_end:
             self._awaiting_flush[done] = end_offset
@@ -280,7 +282,9 @@ class Leader:
         if self.progress.advance(safe_end):
             self._on_commit()
             if self.log.transactions.unsettled:
-                self.log.stable_offset(self.progress.high_watermark)  # Forgets the settled ones.
+                self.log.last_stable_offset(
+                    self.progress.high_watermark
+                )  # Forgets the settled ones.
             _end_reached(self._awaiting_commit, self.progress.high_watermark)
             _notify(self.commit_watchers)
 
@@ -301,8 +305,8 @@ class Leader:
         return self.log.epochs.end_of(epoch, self.log.end_offset)
 
     @property
-    def stable_offset(self) -> int:
-        return self.log.stable_offset(self.progress.high_watermark)
+    def last_stable_offset(self) -> int:
+        return self.log.last_stable_offset(self.progress.high_watermark)
 
     @property
     def knows_latest_offset(self) -> bool:
@@ -341,7 +345,7 @@ class Leader:
     @property
     def low_watermark(self) -> int:
         """Below it, the running replicas have deleted their records, and none will serve any."""
-        image, followers = self._context.journal.image, self.progress.followers.items()
+        image, followers = self._context.metadata_log.image, self.progress.followers.items()
         # One that is down learns of a deletion only if the metadata has it, which takes format 3.
         starts = (
             follower.start_offset
@@ -352,7 +356,7 @@ class Leader:
         return min([self.log.origin.start_offset, *starts])
 
     def _may_join(self, broker: int, now_ms: int) -> bool:
-        info = self._context.journal.image.brokers[broker]
+        info = self._context.metadata_log.image.brokers[broker]
         return not (info.fenced or info.stopping) and self.progress.may_join(
             broker, info.epoch, leader_end=self.log.end_offset, now_ms=now_ms
         )
@@ -360,7 +364,7 @@ class Leader:
     def check(self) -> None:
         """Call now and then: looks for what only the passing of time shows."""
         now_ms = self._now()
-        wanted = self.state.wanted_leader != NO_LEADER or self._context.stopping
+        wanted = self.state.wanted_leader != NO_LEADER or self._context.session.is_stopping
         wanted = wanted or (self._has_arrived and bool(self.state.removing))
         wanted = wanted or bool(self._successors_with_room())
         if wanted and not self.resigned and self.handover.try_pause(now_ms):
@@ -370,11 +374,11 @@ class Leader:
             self._on_wish()
 
     def _successors(self) -> list[int]:
-        state, brokers = self.state, self._context.journal.image.brokers
-        if self._context.stopping:
+        state, brokers = self.state, self._context.metadata_log.image.brokers
+        if self._context.session.is_stopping:
             return [b for b in state.isr if b != state.leader and not brokers[b].stopping]
         if self._has_arrived and state.leader in state.removing:
-            return [b for b in state.isr if b in state.destination and not brokers[b].stopping]
+            return [b for b in state.isr if b in state.target_replicas and not brokers[b].stopping]
         if state.wanted_leader != NO_LEADER:
             return [state.wanted_leader]
         return self._successors_with_room()
@@ -382,26 +386,28 @@ class Leader:
     def _successors_with_room(self) -> list[int]:
         if not self.space.has_stayed_full:
             return []
-        return successors_with_room(self._context.journal.image, self.key, self.state, self.space)
+        return successors_with_room(
+            self._context.metadata_log.image, self.key, self.state, self.space
+        )
 
     @property
     def _has_arrived(self) -> bool:
-        return has_arrived(self.state, self.log.config.min_insync_replicas)
+        return can_complete_reassignment(self.state, self.log.config.min_insync_replicas)
 
-    def _planned_change(self, now_ms: int) -> HandOver | EndMove | None:
+    def _planned_change(self, now_ms: int) -> HandOver | EndReassignment | None:
         """One that ends this epoch waits for a pause, so that no client has to send twice."""
         state = self.state
-        is_paused = self._context.stopping or self.handover.is_paused(now_ms)
+        is_paused = self._context.session.is_stopping or self.handover.is_paused(now_ms)
         is_quiet = is_paused and (not self._awaiting_commit or self.handover.has_settled(now_ms))
         if is_quiet:
             for successor in filter(self._has_whole_log, self._successors()):
                 return HandOver(*self.key, successor)
         if (
             self._has_arrived
-            and state.leader in state.destination
+            and state.leader in state.target_replicas
             and (is_quiet or not state.removing)
         ):
-            return EndMove(*self.key, state.destination)
+            return EndReassignment(*self.key, state.target_replicas)
         return None
 
     def _has_whole_log(self, broker: int) -> bool:

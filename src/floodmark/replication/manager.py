@@ -6,27 +6,27 @@ from functools import partial
 
 from floodmark.config.topic import TopicConfig
 from floodmark.host.files import is_disk_full
-from floodmark.log.directory import CleanStop, Folder
+from floodmark.log.directory import CleanStop, PartitionDir
+from floodmark.losses.reporter import LossReporter
 from floodmark.metadata.image import Touched
 from floodmark.metadata.machines import are_on_one_machine
 from floodmark.metadata.model import NO_LEADER, Topic
 from floodmark.metadata.topics import INTERNAL_TOPICS, find_partition, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.replication.bookkeeper import Bookkeeper
+from floodmark.replication.alter_partition import Proposer
 from floodmark.replication.context import Context
-from floodmark.replication.deleted_topics import ErasureReporter
 from floodmark.replication.fetcher import Fetcher
-from floodmark.replication.folders import Folders, failure_of
 from floodmark.replication.leader import Leader
 from floodmark.replication.missing_records import MissingRecords
-from floodmark.replication.proposer import Proposer
+from floodmark.replication.partition import NOTHING_COMMITTED, Partition
 from floodmark.replication.repair import Repairs
-from floodmark.replication.replica import NOTHING_COMMITTED, Replica
-from floodmark.replication.space_watch import SpaceWatch
-from floodmark.replication.startup import Found
-from floodmark.replication.storage import Storage
-from floodmark.replication.upkeep import Upkeep
-from floodmark.replication.volumes import Volume
+from floodmark.storage.cleaner import Upkeep
+from floodmark.storage.deleted_topics import ErasureReporter
+from floodmark.storage.disk_monitor import SpaceWatch
+from floodmark.storage.folders import Folders, failure_of
+from floodmark.storage.loading import LoadedLogs
+from floodmark.storage.log_dirs import LogDir
+from floodmark.storage.log_manager import Storage
 
 MAX_CHECK_INTERVAL_MS = 500
 RECOVERY_INTERVAL_MS = 1000
@@ -35,11 +35,15 @@ MAX_EXPIRY_INTERVAL_MS = 600_000
 
 class ReplicaManager:
     def __init__(
-        self, context: Context, storage: Storage, found: Found, on_coordinator: Callable[[], None]
+        self,
+        context: Context,
+        storage: Storage,
+        found: LoadedLogs,
+        on_coordinator: Callable[[], None],
     ) -> None:
         """`on_coordinator` says that this broker may have come to lead an internal partition."""
         self._on_coordinator = on_coordinator
-        self.by_topic: dict[bytes, dict[int, Replica]] = {}
+        self.by_topic: dict[bytes, dict[int, Partition]] = {}
         self.volumes = storage.volumes
         self.volumes.on_failure = self._fail_volume
         self.repairs = Repairs(context)
@@ -48,31 +52,31 @@ class ReplicaManager:
         self._erasures = ErasureReporter(context, self._folders)
         self.wait_for_folders = self._folders.wait
         self._context = context
-        self._bookkeeper = Bookkeeper(context, storage, self.replica_of, self.wait_for_folders)
+        self._bookkeeper = LossReporter(context, storage, self.replica_of, self.wait_for_folders)
         self._storage = storage
         self._found = found
         self._proposer = Proposer(context)
         self._fetchers: dict[int, Fetcher] = {}
-        self._fetching: dict[Replica, Fetcher] = {}
-        self._offline: dict[Replica, None] = {}
-        self._ailing: dict[Replica, None] = {}
+        self._fetching: dict[Partition, Fetcher] = {}
+        self._offline: dict[Partition, None] = {}
+        self._ailing: dict[Partition, None] = {}
         self._is_starting = True
         self._final_ends: list[tuple[bytes, int, int]] = []
         self._halted = False
 
     def start(self) -> None:
         """Call once registered: what the image said of this broker before that no longer holds."""
-        found, spawn = self._found, self._context.tasks.spawn
-        topics, me = self._context.journal.image.topics, self._context.config.broker_id
-        era = self._context.journal.image.era
+        found, spawn = self._found, self._context.host.tasks.spawn
+        topics, me = self._context.metadata_log.image.topics, self._context.config.broker_id
+        restore_epoch_base = self._context.metadata_log.image.restore_epoch_base
         for key in [*(found.logs | found.unopened)]:
             if key[0] not in topics or me not in topics[key[0]].partitions[key[1]].replicas:
                 log = found.logs.get(key)
                 # Metadata from a backup may not know of a move to this broker.
                 if log is None:
-                    self._folders.clear(found.unopened[key], has_moved=not era)
-                elif not era or log.epochs.last_epoch >= era:
-                    self._folders.clear(Folder(log.directory, *key), log, has_moved=True)
+                    self._folders.clear(found.unopened[key], has_moved=not restore_epoch_base)
+                elif not restore_epoch_base or log.epochs.last_epoch >= restore_epoch_base:
+                    self._folders.clear(PartitionDir(log.directory, *key), log, has_moved=True)
                     del found.logs[key]
         for folder in found.unknown:
             self._folders.clear(folder, has_moved=False)
@@ -99,10 +103,10 @@ class ReplicaManager:
         if self._context.config.cleaner_enable:
             spawn(upkeep.compact())
 
-    def replicas(self) -> list[Replica]:
+    def replicas(self) -> list[Partition]:
         return [replica for topic in self.by_topic.values() for replica in topic.values()]
 
-    def replica_of(self, key: tuple[bytes, int]) -> Replica | None:
+    def replica_of(self, key: tuple[bytes, int]) -> Partition | None:
         return self.by_topic.get(key[0], {}).get(key[1])
 
     def leaders(self) -> list[Leader]:
@@ -110,7 +114,7 @@ class ReplicaManager:
 
     def leader(self, name_or_id: str | bytes, index: int, epoch: int = -1) -> Leader:
         """`epoch` is the leader epoch that the asker believes in; -1 skips the check."""
-        topic = find_topic(self._context.journal.image, name_or_id)
+        topic = find_topic(self._context.metadata_log.image, name_or_id)
         state = find_partition(topic, index)
         replica = self.replica_of((topic.id, index))
         if replica is not None:
@@ -122,7 +126,7 @@ class ReplicaManager:
     def update(self, touched: Touched) -> None:
         if self._halted:
             return
-        image = self._context.journal.image
+        image = self._context.metadata_log.image
         for topic_id in touched:
             if topic_id not in image.topics:
                 for replica in self.by_topic.pop(topic_id, {}).values():
@@ -139,14 +143,16 @@ class ReplicaManager:
 
     def _set_aside_unexpected(self) -> None:
         """Only once the election after a restore has shown what the others lack."""
-        image = self._context.journal.image
+        image = self._context.metadata_log.image
         for key, log in list(self._found.logs.items()):
             topic = image.topics.get(key[0])
             if topic is None or topic.partitions[key[1]].leader != NO_LEADER:
-                self._folders.set_aside(Folder(log.directory, *key), self._found.logs.pop(key))
+                self._folders.set_aside(
+                    PartitionDir(log.directory, *key), self._found.logs.pop(key)
+                )
 
     def _update_topic(self, topic: Topic) -> None:
-        image, broker = self._context.journal.image, self._context.config
+        image, broker = self._context.metadata_log.image, self._context.config
         usual = TopicConfig.resolve(*image.config_layers(topic), broker.topic_defaults)
         # On one machine followers fsync too, or a leader's crash could leave no durable copy in
         # the ISR. Switching to this also fsyncs at once what was committed before.
@@ -163,22 +169,22 @@ class ReplicaManager:
             elif replica.state is not state or replica.config != config:
                 replica.update(state, config, image.min_isr(topic, state))
 
-    def _add(self, topic: Topic, index: int, config: TopicConfig) -> Replica:
+    def _add(self, topic: Topic, index: int, config: TopicConfig) -> Partition:
         key, state = (topic.id, index), topic.partitions[index]
         log = self._found.logs.pop(key, None)
         volume = self.volumes[log.directory.parent] if log else self._volume_for(key)
         self._folders.load[volume.path] += 1
-        replica = Replica(
+        replica = Partition(
             self._context,
             self._storage,
-            Folder(volume.path / f"{topic.name}-{index}", *key),
+            PartitionDir(volume.path / f"{topic.name}-{index}", *key),
             key,
             self._found.committed.pop(key, NOTHING_COMMITTED),
             on_wish=self._proposer.wish,
             on_change=self._route,
             on_damage=self.repairs.suspect,
         )
-        replica.update(state, config, self._context.journal.image.min_isr(topic, state))
+        replica.update(state, config, self._context.metadata_log.image.min_isr(topic, state))
         if volume.trouble:
             replica.fail(failure_of(volume))
         if log:
@@ -189,20 +195,20 @@ class ReplicaManager:
             self._folders.create(replica)
         return replica
 
-    def _volume_for(self, key: tuple[bytes, int]) -> Volume:
+    def _volume_for(self, key: tuple[bytes, int]) -> LogDir:
         if folder := self._found.unopened.pop(key, None):
             return self._storage.volume_of(folder)
         # Its log may lie in a directory that cannot be read. An empty one must not take its place.
         dead = (each for each in self.volumes if each.is_dead and self._is_starting)
         return next(dead, None) or self._folders.choose_volume()
 
-    def _give_up(self, replica: Replica) -> None:
+    def _give_up(self, replica: Partition) -> None:
         replica.halt()
         self._storage.watermarks.forget(replica.key)
         self._folders.load[replica.folder.path.parent] -= 1
         self._folders.remove(replica)
 
-    def _fail_volume(self, volume: Volume) -> None:
+    def _fail_volume(self, volume: LogDir) -> None:
         self._storage.watermarks.disown_failed_directories()
         for replica in self.replicas():
             if replica.folder.path.parent == volume.path:
@@ -227,7 +233,7 @@ class ReplicaManager:
             if self._ailing:
                 await self.wait_for_folders()
 
-    def _route(self, replica: Replica) -> None:
+    def _route(self, replica: Partition) -> None:
         self._missing_records.notice(replica)
         source = replica.source
         fetcher = None if source is None else self._fetcher(source)
@@ -252,7 +258,7 @@ class ReplicaManager:
     def _fetcher(self, leader: int) -> Fetcher:
         if leader not in self._fetchers:
             self._fetchers[leader] = Fetcher(self._context, leader)
-            self._context.tasks.spawn(self._fetchers[leader].run())
+            self._context.host.tasks.spawn(self._fetchers[leader].run())
         return self._fetchers[leader]
 
     async def _check_leaders(self) -> None:

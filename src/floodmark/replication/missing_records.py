@@ -10,14 +10,14 @@ from functools import partial
 
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata.image import Image
-from floodmark.metadata.journal import OutcomeUnknownError
+from floodmark.metadata.metadata_log import OutcomeUnknownError
 from floodmark.metadata.model import NO_LEADER, PartitionState
 from floodmark.metadata.records import Record, RequestLeader
 from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest
 from floodmark.protocol.records import split_batches
 from floodmark.replication.context import Context
-from floodmark.replication.links import Links
-from floodmark.replication.replica import Failure, Replica
+from floodmark.replication.inter_broker import InterBrokerClient
+from floodmark.replication.partition import Failure, Partition
 
 CHECK_INTERVAL_MS = 1000
 _INCOMPLETE = Failure("segments were removed from its log", intact=False, start_afresh=True)
@@ -28,11 +28,13 @@ class MissingRecords:
         self._context = context
         self._me = context.config.broker_id
         self._wakeup = Wakeup(context.host.clock)
-        self._links = Links(context, "missing-records")
+        self._peers = InterBrokerClient(
+            context.config, context.host, context.metadata_log, "missing-records"
+        )
         # Each replica has the partition's state in which no peer had its records, if there was one.
-        self._incomplete: dict[Replica, PartitionState | None] = {}
+        self._incomplete: dict[Partition, PartitionState | None] = {}
 
-    def notice(self, replica: Replica) -> None:
+    def notice(self, replica: Partition) -> None:
         """Call when a replica may have a new log."""
         if replica.log and replica.log.missing_ranges and replica not in self._incomplete:
             self._incomplete[replica] = None
@@ -49,21 +51,23 @@ class MissingRecords:
                     with suppress(OSError, OutcomeUnknownError):
                         await self._search(replica, log.missing_ranges)
 
-    async def _search(self, replica: Replica, ranges: list[tuple[int, int]]) -> None:
+    async def _search(self, replica: Partition, ranges: list[tuple[int, int]]) -> None:
         state, log = replica.state, replica.log
         peers = state.isr if state.leader == self._me else (state.leader,)
         for peer in (each for each in peers if each not in (self._me, NO_LEADER)):
             if not any([await self._holds(peer, replica, *each) for each in ranges]):
                 continue
             if state.leader == self._me:
-                await self._context.journal.propose(partial(_hand_over, replica.key, state, peer))
+                await self._context.metadata_log.propose(
+                    partial(_hand_over, replica.key, state, peer)
+                )
             elif replica.is_dispensable and replica.state == state and replica.live_log is log:
                 replica.fail(_INCOMPLETE)
             return
         self._incomplete[replica] = state
 
-    async def _holds(self, peer: int, replica: Replica, first: int, end: int) -> bool:
-        reply = await self._links.ask(peer, READ_COPY, ReadCopyRequest(*replica.key, first))
+    async def _holds(self, peer: int, replica: Partition, first: int, end: int) -> bool:
+        reply = await self._peers.ask(peer, READ_COPY, ReadCopyRequest(*replica.key, first))
         # A peer with gaps of its own sends an error too. Copying its log would lose other records.
         return not reply.error_code and any(
             header.record_count and header.base_offset < end

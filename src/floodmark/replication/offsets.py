@@ -18,9 +18,9 @@ class Found(NamedTuple):
     leader_epoch: int
 
 
-def find_offset(leader: Leader, time: int, *, only_decided: bool) -> Found | None:
+def find_offset(leader: Leader, time: int, *, read_committed: bool) -> Found | None:
     log = leader.log
-    committed = leader.stable_offset if only_decided else leader.progress.high_watermark
+    committed = leader.last_stable_offset if read_committed else leader.progress.high_watermark
     if time in (EARLIEST, EARLIEST_LOCAL):
         is_empty = log.start_offset == log.end_offset
         epoch = leader.epoch if is_empty else log.epochs.epoch_at(log.start_offset)

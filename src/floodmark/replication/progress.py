@@ -6,9 +6,9 @@ only once the metadata log holds them. Nothing here awaits or reads a clock.
 
 from dataclasses import dataclass, field
 
+from floodmark.host.interface import NEVER
 from floodmark.metadata.model import PartitionState
 
-NEVER = -(1 << 62)
 # A follower that stays behind has its lag measured to within this fraction of the limit.
 LAG_STEPS = 100
 

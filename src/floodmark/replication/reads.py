@@ -77,13 +77,13 @@ class Fetch:
         *,
         min_bytes: int,
         max_bytes: Callable[[], int],
-        only_decided: bool,
+        read_committed: bool,
         empty_batches: EmptyBatches,
     ) -> None:
         """`max_bytes` may change while it waits. A follower gets every empty batch regardless."""
         self._empty_batches = empty_batches
         self._reads: list[Read] = []
-        self._only_decided = only_decided
+        self._read_committed = read_committed
         self._min_bytes = min_bytes
         self._max_bytes = max_bytes
         self._for_follower = False
@@ -176,7 +176,7 @@ class Fetch:
     def _readable_end(self, leader: Leader) -> int:
         if self._for_follower:
             return leader.log.end_offset
-        return leader.stable_offset if self._only_decided else leader.progress.high_watermark
+        return leader.last_stable_offset if self._read_committed else leader.progress.high_watermark
 
     def wait(self, clock: Clock, max_wait_ms: int, done: Callable[[], None]) -> None:
         """Call `done` once, right after a `plan`, unless cancelled."""

@@ -11,14 +11,14 @@ from functools import partial
 
 from floodmark.events import DamageFound, DamageRepaired
 from floodmark.host.tasks import Wakeup
-from floodmark.log.damage import Place, check_some, skip_sound
+from floodmark.log.damage import BatchPosition, check_some, skip_valid_batches
 from floodmark.log.log import Log
 from floodmark.log.segment import Segment
 from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest
 from floodmark.protocol.records import split_batches
 from floodmark.replication.context import Context
-from floodmark.replication.links import Links
-from floodmark.replication.replica import DAMAGED_LOG, Replica
+from floodmark.replication.inter_broker import InterBrokerClient
+from floodmark.replication.partition import DAMAGED_LOG, Partition
 
 FIRST_SCRUB_MS = 600_000
 RETRY_MS = 2000
@@ -33,34 +33,36 @@ class _Differs(Exception):
 class Repairs:
     def __init__(self, context: Context) -> None:
         # By the base offset of a segment: that segment, and how far it is known to be sound.
-        self.suspects: dict[tuple[Replica, int], tuple[Segment, Place] | None] = {}
+        self.suspects: dict[tuple[Partition, int], tuple[Segment, BatchPosition] | None] = {}
         self.checked_bytes = 0
         self._context = context
         self._clock = context.host.clock
         self._in_worker = context.host.workers.run
-        self._links = Links(context, "repair")
+        self._peers = InterBrokerClient(
+            context.config, context.host, context.metadata_log, "repair"
+        )
         self._wakeup = Wakeup(self._clock)
         self._next_step_aside_ms = self._clock.monotonic_ms()
 
-    def suspect(self, replica: Replica, base: int) -> None:
+    def suspect(self, replica: Partition, base: int) -> None:
         if (replica, base) not in self.suspects:
             self.suspects[replica, base] = None
             self._wakeup.ring()
 
-    async def scrub(self, replicas: Callable[[], list[Replica]]) -> None:
+    async def scrub(self, replicas: Callable[[], list[Partition]]) -> None:
         config = self._context.config
         await self._clock.sleep(min(config.scrub_interval_ms, FIRST_SCRUB_MS))
         while True:
             for replica in replicas():
                 for segment in list(replica.log.segments) if replica.log else ():
-                    start = Place(0, segment.base_offset)
+                    start = BatchPosition(0, segment.base_offset)
                     if await self._find(replica, segment, start, config.scrub_bytes_per_second):
                         self.suspect(replica, segment.base_offset)
             await self._clock.sleep(config.scrub_interval_ms)
 
     async def _find(
-        self, replica: Replica, segment: Segment, at: Place, pace: int = 0
-    ) -> Place | None:
+        self, replica: Partition, segment: Segment, at: BatchPosition, pace: int = 0
+    ) -> BatchPosition | None:
         """The first damaged batch from there on."""
         size = segment.summary.size
         while at.position < size:
@@ -84,22 +86,24 @@ class Repairs:
                 if await self._treat(replica, base):
                     del self.suspects[replica, base]
 
-    async def _treat(self, replica: Replica, base: int) -> bool:
+    async def _treat(self, replica: Partition, base: int) -> bool:
         """False while damage remains."""
         segments = replica.live_log.segments if replica.live_log else []
         segment = next((each for each in segments if each.base_offset == base), None)
         checked, known = self.suspects[replica, base] or (None, None)
         if checked is not segment:
             known = None  # In a segment that took its place, other batches lie at that position.
-        while segment and (at := await self._find(replica, segment, known or Place(0, base))):
+        while segment and (
+            at := await self._find(replica, segment, known or BatchPosition(0, base))
+        ):
             if at != known:
-                self._context.emit(DamageFound(str(segment.path), at.offset, at.position))
+                self._context.host.emit(DamageFound(str(segment.path), at.offset, at.position))
             self.suspects[replica, base], known = (segment, at), at
             if not await self._mend(replica, segment, at):
                 return False
         return True
 
-    async def _mend(self, replica: Replica, segment: Segment, at: Place) -> bool:
+    async def _mend(self, replica: Partition, segment: Segment, at: BatchPosition) -> bool:
         differs = False
         for broker in replica.state.replicas:
             try:
@@ -113,14 +117,14 @@ class Repairs:
                         log.use(segment).file.write(at.position, patch)
                         await self._in_worker(partial(log.disk.sync, segment.path))
                         path = str(segment.path)
-                        self._context.emit(DamageRepaired(path, at.offset, len(patch), broker))
+                        self._context.host.emit(DamageRepaired(path, at.offset, len(patch), broker))
                         return True
         is_beyond_repair = differs and _log_with(replica, segment)
         if is_beyond_repair and (replica.is_dispensable or self._may_step_aside(replica)):
             replica.fail(DAMAGED_LOG)
         return False
 
-    def _may_step_aside(self, replica: Replica) -> bool:
+    def _may_step_aside(self, replica: Partition) -> bool:
         """No follower gets past a leader's damage, so the ISR could never grow to spare it.
 
         The replica keeps its log and follows. The pause keeps two damaged ones from flapping.
@@ -132,21 +136,21 @@ class Repairs:
         return True
 
     async def _patch_from(
-        self, broker: int, replica: Replica, segment: Segment, at: Place
+        self, broker: int, replica: Partition, segment: Segment, at: BatchPosition
     ) -> bytearray | None:
         """As many of its batches as it takes to meet our own again."""
         patch, end = bytearray(), at
         with suppress(OSError):
             while len(patch) < MAX_PATCH_BYTES:
                 request = ReadCopyRequest(*replica.key, end.offset)
-                data = (await self._links.ask(broker, READ_COPY, request)).records
+                data = (await self._peers.ask(broker, READ_COPY, request)).records
                 log = _log_with(replica, segment)
                 if log and not data and end.offset < log.start_offset:
                     raise _Differs  # It has deleted them. Ours would stop a new follower's copy.
                 if not (data and log):
                     return None
                 for _, batch in split_batches(data):
-                    before, end = end, skip_sound(batch, end, log.epochs)
+                    before, end = end, skip_valid_batches(batch, end, log.epochs)
                     if end == before or end.position > segment.summary.size:
                         raise _Differs
                     patch += batch
@@ -158,12 +162,12 @@ class Repairs:
         return None
 
 
-def _log_with(replica: Replica, segment: Segment) -> Log | None:
+def _log_with(replica: Partition, segment: Segment) -> Log | None:
     log = replica.live_log
     return log if log and log.segments[log.segment_number(segment.base_offset)] is segment else None
 
 
-def _is_boundary(log: Log, segment: Segment, place: Place) -> bool:
+def _is_boundary(log: Log, segment: Segment, place: BatchPosition) -> bool:
     if place.position == segment.summary.size:
         return place.offset == dict(log.segments_with_ends())[segment]
     return log.use(segment).file.read(place.position, 8) == place.offset.to_bytes(8)

@@ -1,8 +1,8 @@
 """Saying in words why a replica is out of sync."""
 
+from floodmark.host.interface import NEVER
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, PartitionState
 from floodmark.replication.leader import Leader
-from floodmark.replication.progress import NEVER
 
 
 def why_out_of_sync(
@@ -15,7 +15,7 @@ def why_out_of_sync(
         return f"its broker is down: {info.fenced}"
     if info.has_full_disk:
         return "its broker has a full disk"
-    if info.id in state.failed:
+    if info.id in state.offline_replicas:
         return "its broker cannot use its log; see that broker's own log"
     if info.stopping:
         return "its broker is stopping"

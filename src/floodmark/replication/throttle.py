@@ -4,7 +4,7 @@ Replicas in the ISR are never held back: that would slow every commit.
 """
 
 from floodmark.host.interface import Clock
-from floodmark.metadata.journal import Journal
+from floodmark.metadata.metadata_log import MetadataLog
 
 BURST_MS = 1000
 
@@ -12,9 +12,9 @@ BURST_MS = 1000
 class Throttle:
     """One for all that a broker sends, and one for all that it receives."""
 
-    def __init__(self, clock: Clock, journal: Journal, broker: int, setting: str) -> None:
+    def __init__(self, clock: Clock, metadata_log: MetadataLog, broker: int, setting: str) -> None:
         self._clock = clock
-        self._journal = journal
+        self._metadata_log = metadata_log
         self._broker = broker
         self._setting = setting
         self._credit = 0.0  # Bytes. A batch is never split, so it can run into debt.
@@ -26,7 +26,7 @@ class Throttle:
 
     @property
     def _rate(self) -> int | None:
-        return self._journal.image.throttle_rate(self._broker, self._setting)
+        return self._metadata_log.image.throttle_rate(self._broker, self._setting)
 
     def allowance(self) -> int:
         """The bytes that may be copied now. With none, not even one batch may."""

@@ -5,7 +5,7 @@ from ipaddress import ip_address
 from typing import NamedTuple
 
 from floodmark.config.security import ANONYMOUS, Security
-from floodmark.metadata.journal import Journal
+from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.protocol.acls import WILDCARD, Acl, Kind, Operation, Pattern, Permission
 
 _EVERYONE = f"User:{WILDCARD}"
@@ -23,16 +23,16 @@ class Identity(NamedTuple):
 
 
 class Authorizer:
-    def __init__(self, security: Security, journal: Journal) -> None:
+    def __init__(self, security: Security, metadata_log: MetadataLog) -> None:
         self._security = security
-        self._journal = journal
+        self._metadata_log = metadata_log
 
     def allows(self, who: Identity, operation: Operation, kind: Kind, name: str) -> bool:
         if not self._security.checks_acls:
             # Even so, only brokers may act as brokers.
             return operation != Operation.CLUSTER_ACTION or self._is_peer(who)
         has_acl = is_allowed = False
-        for acl in self._journal.image.access.covering(kind, name):
+        for acl in self._metadata_log.image.access.covering(kind, name):
             has_acl = True
             if _applies(acl, who, operation):
                 if acl.permission == Permission.DENY:
@@ -50,7 +50,7 @@ class Authorizer:
         return any(
             # No real name has this character, so only a prefix or the wildcard can deny it.
             self.allows(who, operation, kind, acl.name + "\0" * (acl.pattern == Pattern.PREFIXED))
-            for acl in self._journal.image.access.acls
+            for acl in self._metadata_log.image.access.acls
             if acl.kind == kind and _applies(acl, who, operation)
         )
 
@@ -64,7 +64,7 @@ class Authorizer:
         is_named = who.principal != ANONYMOUS
         return who.principal in self._security.super_users or any(
             each.principal == who.principal and (is_named or each.peer_listener == who.listener)
-            for each in self._journal.image.brokers.values()
+            for each in self._metadata_log.image.brokers.values()
         )
 
 

@@ -2,7 +2,7 @@
 
 import hmac
 
-from floodmark.config.security import Guard
+from floodmark.config.security import ListenerSecurity
 from floodmark.config.security_settings import PLAIN, SCRAM_MECHANISMS
 from floodmark.host.interface import Host
 from floodmark.metadata.access import Access
@@ -10,8 +10,10 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.scram import MIN_ITERATIONS, SALT_BYTES, ScramError, ScramServer, Verifier
 
 
-class Exchange:
-    def __init__(self, host: Host, guard: Guard, mechanism: str, decoy_key: bytes) -> None:
+class SaslServer:
+    def __init__(
+        self, host: Host, guard: ListenerSecurity, mechanism: str, decoy_key: bytes
+    ) -> None:
         self.mechanism = mechanism
         self.claimed_user = ""
         self.is_done = False

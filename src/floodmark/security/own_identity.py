@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from floodmark.client.tls import TlsError, certificate_as_seen
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.security import ANONYMOUS, Security
 from floodmark.config.security_settings import PLAIN, SCRAM_MECHANISMS
@@ -11,6 +10,7 @@ from floodmark.errors import FloodmarkError
 from floodmark.host.interface import Host
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import Record, SetUser
+from floodmark.network.tls import TlsError, certificate_as_seen
 from floodmark.protocol.scram import MIN_ITERATIONS, SALT_BYTES, verifier_of
 
 

@@ -123,9 +123,11 @@ class Applications:
                     leader, _ = client.leaders[key]
                     end = truth.committed[-1].header.next_offset if truth.committed else 0
                     offset = max(end - chance.choice([0, 3, 10, 100]), truth.deleted_below)
-                    data = await client.fetch(leader, key, offset, wait_ms=2000, only_decided=True)
+                    data = await client.fetch(
+                        leader, key, offset, wait_ms=2000, read_committed=True
+                    )
                     self.transactions.fetched(truth, data)
-                    told = await client.latest(leader, LASTING_TOPIC, key[1], only_decided=True)
+                    told = await client.latest(leader, LASTING_TOPIC, key[1], read_committed=True)
                     self.transactions.told_stable(truth, told.offset)
                     if not data.error_code and chance.random() < 0.9:
                         continue

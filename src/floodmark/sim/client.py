@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import cast
 
-from floodmark.client.connection import Connection
 from floodmark.host.interface import Host
-from floodmark.metadata.ledger import Key
+from floodmark.network.connection import Connection
 from floodmark.protocol import generated as wire
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.replication.offsets import LATEST
 from floodmark.sim.world.machine import PORT
@@ -32,7 +32,9 @@ class Client:
         self.host = host
         self.brokers = brokers
         self.timeout_ms = timeout_ms
-        self.leaders: dict[Key, tuple[int, int]] = {}  # With their epochs, as last heard.
+        self.leaders: dict[
+            TopicIdPartition, tuple[int, int]
+        ] = {}  # With their epochs, as last heard.
         self.names: dict[bytes, str] = {}
         self._connections: dict[int, Connection] = {}
 
@@ -79,18 +81,18 @@ class Client:
     async def fetch(
         self,
         broker: int,
-        key: Key,
+        key: TopicIdPartition,
         offset: int,
         *,
         epoch: int = -1,
         wait_ms: int = 0,
-        only_decided: bool = False,
+        read_committed: bool = False,
     ) -> wire.FetchResponse.PartitionData:
         shapes, max_bytes = wire.FetchRequest, self.host.random.choice([300, 1 << 20, 1 << 20])
         wanted = shapes.FetchPartition(key[1], epoch, offset, partition_max_bytes=max_bytes)
         topics = [shapes.FetchTopic(topic_id=key[0], partitions=[wanted])]
         request = shapes(
-            max_wait_ms=wait_ms, min_bytes=1, isolation_level=int(only_decided), topics=topics
+            max_wait_ms=wait_ms, min_bytes=1, isolation_level=int(read_committed), topics=topics
         )
         return (await self.ask(wire.FETCH, request, broker)).responses[0].partitions[0]
 
@@ -101,17 +103,19 @@ class Client:
         partition: int,
         epoch: int = -1,
         *,
-        only_decided: bool = False,
+        read_committed: bool = False,
     ) -> wire.ListOffsetsResponse.ListOffsetsPartitionResponse:
         shapes = wire.ListOffsetsRequest
         topics = [
             shapes.ListOffsetsTopic(topic, [shapes.ListOffsetsPartition(partition, epoch, LATEST)])
         ]
-        reply = await self.ask(wire.LIST_OFFSETS, shapes(-1, int(only_decided), topics), broker)
+        reply = await self.ask(wire.LIST_OFFSETS, shapes(-1, int(read_committed), topics), broker)
         return reply.topics[0].partitions[0]
 
 
-def produce_request(key: Key, batch: bytes, *, acks: int, timeout_ms: int) -> wire.ProduceRequest:
+def produce_request(
+    key: TopicIdPartition, batch: bytes, *, acks: int, timeout_ms: int
+) -> wire.ProduceRequest:
     shapes = wire.ProduceRequest
     data = [shapes.PartitionProduceData(key[1], batch)]
     return shapes(None, acks, timeout_ms, [shapes.TopicProduceData("", key[0], data)])

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from floodmark.groups.consumers import AWAY, JOINING, LEAVING
+from floodmark.coordinator.group.consumers import AWAY, JOINING, LEAVING
 from floodmark.protocol import consumer
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode

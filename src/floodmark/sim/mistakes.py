@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from floodmark.host.files import write_file
 from floodmark.log.directory import LAST_KNOWN
-from floodmark.log.origin import ORIGIN_FILE
+from floodmark.log.start_state import ORIGIN_FILE
 from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.copies import TOPIC_ID_FILE, segment_files
 from floodmark.sim.checks.partition import PartitionTruth

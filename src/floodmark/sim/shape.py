@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 
 from floodmark.config.setting import LONG_MAX
-from floodmark.replication.leader import ALL
+from floodmark.protocol.resources import ACKS_ALL
 
 LASTING_TOPIC = "t"
 PASSING_TOPIC = "u"  # Created and deleted again and again.
@@ -118,7 +118,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
     # What the user fixed, the operator leaves alone.
     fixed = [name for key in overrides for name in _OPERATION_THAT_CHANGES.get(key, ())]
     operations = [*SAFE_OPERATIONS, *(UNCLEAN_OPERATIONS if allows_loss else ())]
-    others = [(ALL, True), (ALL, False), (1, False), (1, False), (0, False)]
+    others = [(ACKS_ALL, True), (ACKS_ALL, False), (1, False), (1, False), (0, False)]
     chosen = [name for name in operations if name not in MOVES and chance.random() < 0.4]
     if chance.random() < 0.3:
         chosen += MOVES
@@ -135,7 +135,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         directories=pick([1, 2, 2, 3] if "failing directory" in faults else [1, 1, 1, 2]),
         partitions=pick([1, 1, 1, 2, 3]),
         settings={key: str(value) for key, value in settings.items()} | dict(overrides),
-        producers=[(ALL, True), *chance.sample(others, pick([1, 1, 2]))],
+        producers=[(ACKS_ALL, True), *chance.sample(others, pick([1, 1, 2]))],
         members=pick([[], [], [None, None], [None, "static"]]),
         applications=_pick_applications(chance) if chance.random() < 0.35 else [],
         think_ms=pick([3000, 8000, 15_000]),

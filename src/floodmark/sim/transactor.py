@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from functools import partial
 
-from floodmark.metadata.ledger import Key
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import TRANSACTIONAL_BIT
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.records import Record, build_batch
 from floodmark.protocol.schema import NEVER
 from floodmark.sim.checks.transactions import Attempt
@@ -44,7 +44,7 @@ class Transactor:
         self._id = id
         self._is_old = version < 2
         self._coordinator = -1
-        self._sequences: dict[Key, int] = {}
+        self._sequences: dict[TopicIdPartition, int] = {}
 
     async def _insist(self, attempt: Callable[[], Awaitable[int]]) -> None:
         for tries_left in reversed(range(TRIES)):
@@ -76,7 +76,9 @@ class Transactor:
         await self._insist(attempt)
         self._sequences, self.needs_new_epoch = {}, False
 
-    async def write(self, transaction: Attempt, key: Key, *, delayed: bool = False) -> None:
+    async def write(
+        self, transaction: Attempt, key: TopicIdPartition, *, delayed: bool = False
+    ) -> None:
         """A delayed write is one that the producer gives up on at once."""
         if self._is_old:
             await self._insist(partial(self._add_partition, key))
@@ -110,7 +112,7 @@ class Transactor:
             await self._insist(partial(send, self._client))
             transaction.acknowledged.append(key)
 
-    async def _add_partition(self, key: Key) -> int:
+    async def _add_partition(self, key: TopicIdPartition) -> int:
         shapes = wire.AddPartitionsToTxnRequest
         topics = [shapes.AddPartitionsToTxnTopic(LASTING_TOPIC, [key[1]])]
         reply = await self._client.ask(

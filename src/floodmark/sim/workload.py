@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from floodmark.host.tasks import Wakeup
-from floodmark.metadata.ledger import Key
 from floodmark.metadata.topics import INTERNAL_TOPICS, TRANSACTIONS_TOPIC
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader, read_header
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.records import Record, build_batch
-from floodmark.replication.leader import ALL
+from floodmark.protocol.resources import ACKS_ALL
 from floodmark.sim.applications import Applications
 from floodmark.sim.checks.answers import Floor
 from floodmark.sim.client import Client, produce_request
@@ -67,7 +67,7 @@ class Workload:
         for wakeup in self._wakeups:
             wakeup.ring()
 
-    def poke(self, key: Key) -> None:
+    def poke(self, key: TopicIdPartition) -> None:
         """One write, straight to the true leader, which other clients may take long to find."""
         truth = self._cluster.checker.partitions[key]
 
@@ -76,7 +76,7 @@ class Workload:
                 client.leaders[key] = leader
                 await self._send(client, key, [self._new_write(key, -1, {})], acks)
 
-        leader, acks = (truth.stored.leader, -1), self._chance.choice([1, ALL])
+        leader, acks = (truth.stored.leader, -1), self._chance.choice([1, ACKS_ALL])
         if truth.stored.leader >= 0 and not truth.name.startswith(tuple(INTERNAL_TOPICS)):
             self._tasks.append(self._cluster.spawn(write()))
 
@@ -100,7 +100,7 @@ class Workload:
         self._wakeups.append(wakeup)
         return lambda: wakeup.wait(self._chance.randint(1, longest_ms or self._shape.think_ms))
 
-    async def _pick(self, client: Client) -> Key:
+    async def _pick(self, client: Client) -> TopicIdPartition:
         while not (led := [key for key, (leader, _) in client.leaders.items() if leader >= 0]):
             await self._back_off(client, 3)
         return self._chance.choice(led)
@@ -115,7 +115,7 @@ class Workload:
         client, pause = self._cluster.client(self._chance.choice([2000, 15_000])), self._pauses()
         while True:
             producer = await self._new_producer_id(client) if idempotent else -1
-            sequences: dict[Key, int] = {}
+            sequences: dict[TopicIdPartition, int] = {}
             while True:
                 await pause()
                 if self._chance.random() < 0.1:
@@ -135,7 +135,9 @@ class Workload:
                 return reply.producer_id
             await self._clock.sleep(self._chance.randint(1, 1000))
 
-    def _new_write(self, key: Key, producer: int, sequences: dict[Key, int]) -> _Write:
+    def _new_write(
+        self, key: TopicIdPartition, producer: int, sequences: dict[TopicIdPartition, int]
+    ) -> _Write:
         self._written += 1
         # The header makes each batch unique, even one that has only tombstones.
         chance, sequence, mark = self._chance, sequences.get(key, 0), b"%d" % self._written
@@ -157,7 +159,9 @@ class Workload:
         )
         return _Write(bytes(batch), read_header(batch), self._cluster.answers.floor(key))
 
-    async def _deliver(self, client: Client, key: Key, writes: list[_Write], acks: int) -> bool:
+    async def _deliver(
+        self, client: Client, key: TopicIdPartition, writes: list[_Write], acks: int
+    ) -> bool:
         """False if the producer gave up, and must start afresh."""
         for failures in range(self._chance.randint(2, MAX_TRIES)):
             if key not in client.leaders:
@@ -173,7 +177,9 @@ class Workload:
                 self._cluster.answers.refused(key, write.header)
         return False
 
-    async def _send(self, client: Client, key: Key, writes: list[_Write], acks: int) -> bool:
+    async def _send(
+        self, client: Client, key: TopicIdPartition, writes: list[_Write], acks: int
+    ) -> bool:
         """Removes those that succeed. False if trying again cannot help."""
         connection, version = await client.connect(client.leaders[key][0]), wire.PRODUCE.max_version
         sent = []
@@ -206,19 +212,21 @@ class Workload:
                 self._acknowledged(key, write, result.base_offset, acks, copies)
         return True
 
-    def _acknowledged(self, key: Key, write: _Write, offset: int, acks: int, copies: int) -> None:
+    def _acknowledged(
+        self, key: TopicIdPartition, write: _Write, offset: int, acks: int, copies: int
+    ) -> None:
         cluster = self._cluster
         cluster.trace.count("acknowledged write")
         if copies == len(cluster.checker.partitions[key].by_checksum.get(write.header.crc, ())):
             cluster.trace.count("retry recognised")
-        if acks == ALL:
+        if acks == ACKS_ALL:
             cluster.answers.acknowledged(key, write.header, offset, write.floor)
 
     # Readers
 
     async def _consume(self) -> None:
         client, pause = self._cluster.client(), self._pauses()
-        offsets: dict[Key, int] = {}
+        offsets: dict[TopicIdPartition, int] = {}
         while True:
             await pause()
             key = await self._pick(client)

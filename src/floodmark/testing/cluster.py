@@ -16,7 +16,7 @@ from floodmark.errors import FloodmarkError
 from floodmark.local.messages import RequestFault
 from floodmark.local.mischief import hits
 from floodmark.local.supervisor import Supervisor, temporary_cluster
-from floodmark.protocol.extensions import SKETCH_PARTITION, SketchRequest
+from floodmark.protocol.extensions import SKETCH_PARTITION, PartitionStatusRequest
 from floodmark.testing.observer import Observer, T, as_settings
 
 QUICK_SETTINGS = {
@@ -114,7 +114,7 @@ class Cluster(Observer):
             for address in (parse_servers(self.address(id))[0] for id in prompt):
                 admin.prefer(address)
                 positions[address] = (
-                    await admin.ask(SKETCH_PARTITION, SketchRequest("", 0))
+                    await admin.ask(SKETCH_PARTITION, PartitionStatusRequest("", 0))
                 ).position
             if positions:
                 admin.prefer(max(positions, key=positions.__getitem__))

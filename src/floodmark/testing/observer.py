@@ -14,9 +14,9 @@ from floodmark.admin.offsets import LATEST, list_offsets
 from floodmark.admin.records import read_partitions
 from floodmark.config.credentials import NO_CREDENTIALS, Credentials
 from floodmark.errors import FloodmarkError
-from floodmark.lab.profiles import PROFILES
 from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.protocol.generated import MetadataResponse
+from floodmark.tools.profiles import PROFILES
 
 DEFAULT_TIMEOUT_S = 30.0
 REQUEST_TIMEOUT_MS = 10_000
@@ -161,7 +161,7 @@ class Observer(ABC):
 
         async def read(admin: Admin) -> list[Record]:
             metadata = await self._metadata(admin, topic)
-            found = await read_partitions(admin, metadata, indexes, only_decided=read_committed)
+            found = await read_partitions(admin, metadata, indexes, read_committed=read_committed)
             return [
                 Record(index, each.offset, each.timestamp, each.key, each.value, each.headers)
                 for index, records in found.items()

@@ -20,8 +20,8 @@ from floodmark.local.supervisor import Supervisor
 from floodmark.protocol.errors import ApiError
 from floodmark.web.controls import Controls
 from floodmark.web.pages import dashboard_page, story_page
+from floodmark.web.queries import DashboardQueries
 from floodmark.web.stories.catalogue import STORIES
-from floodmark.web.watch import Watch
 
 MAX_BODY_BYTES = 4096
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?")
@@ -45,7 +45,7 @@ def new_app(target: Target | None, supervisor: Supervisor | None) -> Starlette:
 
 
 def _dashboard(target: Target, controls: Controls | None) -> list[Route]:
-    watch = Watch(target, controls.conditions if controls else dict)
+    watch = DashboardQueries(target, controls.conditions if controls else dict)
 
     async def local() -> object:
         """Answers while every broker is down, too."""

@@ -9,10 +9,10 @@ from floodmark.admin import moves, topics
 from floodmark.admin.client import Admin, Target, parse_servers
 from floodmark.admin.layout import plan_factor
 from floodmark.host.system import system_host
-from floodmark.lab.profiles import Acks
 from floodmark.local import control
 from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.local.supervisor import Supervisor
+from floodmark.tools.profiles import Acks
 from floodmark.web.traffic import Traffic
 
 SLOW_MS = 1500

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from floodmark.protocol.extensions import Sketch
+from floodmark.protocol.extensions import PartitionStatus
 
 
 class Timer(Struct, frozen=True):
@@ -43,7 +43,7 @@ class Frame(Struct):
 
 
 class Heard(NamedTuple):
-    sketch: Sketch
+    sketch: PartitionStatus
     age_ms: int
     is_fresh: bool
 
@@ -69,7 +69,11 @@ def compose(heard: Mapping[int, Heard], conditions: Mapping[int, str]) -> Frame:
 
 
 def _column(
-    id: int, best: Sketch, leader: Sketch | None, heard: Heard | None, condition: str
+    id: int,
+    best: PartitionStatus,
+    leader: PartitionStatus | None,
+    heard: Heard | None,
+    condition: str,
 ) -> Column:
     column = Column(id, id in best.isr, id in best.fenced, condition)
     if heard is None:
@@ -89,7 +93,7 @@ def _column(
     return column
 
 
-def _fork(column: Column, leaders: Sketch.Log, leader_epoch: int) -> int | None:
+def _fork(column: Column, leaders: PartitionStatus.Log, leader_epoch: int) -> int | None:
     ends = {each.epoch: each.end for each in leaders.epochs}
     known_from = leaders.epochs[0].start if leaders.epochs else leaders.start
     for epoch, start, end in column.epochs:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from floodmark.admin.client import Target
 from floodmark.admin.librdkafka import CONSUMER_DEFAULTS, new_client
-from floodmark.lab.profiles import Acks
+from floodmark.tools.profiles import Acks
 
 GROUP = "floodmark-dashboard"
 RECORDS_PER_S = 4

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import astuple
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import Record
 from floodmark.protocol import generated as wire
@@ -16,13 +16,13 @@ from floodmark.protocol.generated import DescribeAclsResponse as Described
 from floodmark.security import changes
 
 
-def _check_enabled(call: Call) -> None:
+def _check_enabled(call: RequestContext) -> None:
     if not call.broker.config.security.checks_acls:
         raise ApiError(ErrorCode.SECURITY_DISABLED, "ACLs are off. Set authorizer.class.name.")
 
 
 @handles(wire.DESCRIBE_ACLS, {Kind.CLUSTER: Operation.DESCRIBE})
-async def describe_acls(call: Call, request: wire.DescribeAclsRequest) -> Described:
+async def describe_acls(call: RequestContext, request: wire.DescribeAclsRequest) -> Described:
     await call.broker.refresh()
     try:
         _check_enabled(call)
@@ -37,7 +37,9 @@ async def describe_acls(call: Call, request: wire.DescribeAclsRequest) -> Descri
 
 
 @handles(wire.CREATE_ACLS, {Kind.CLUSTER: Operation.ALTER})
-async def create_acls(call: Call, request: wire.CreateAclsRequest) -> wire.CreateAclsResponse:
+async def create_acls(
+    call: RequestContext, request: wire.CreateAclsRequest
+) -> wire.CreateAclsResponse:
     results, deadline_ms = [], call.broker.deadline()
     for each in request.creations:
         decide = partial(changes.add_acl, Acl(*astuple(each)))
@@ -47,7 +49,7 @@ async def create_acls(call: Call, request: wire.CreateAclsRequest) -> wire.Creat
 
 
 @handles(wire.DELETE_ACLS, {Kind.CLUSTER: Operation.ALTER})
-async def delete_acls(call: Call, request: wire.DeleteAclsRequest) -> Deleted:
+async def delete_acls(call: RequestContext, request: wire.DeleteAclsRequest) -> Deleted:
     results, deadline_ms = [], call.broker.deadline()
     for each in request.filters:
         removed: list[Acl] = []
@@ -59,7 +61,7 @@ async def delete_acls(call: Call, request: wire.DeleteAclsRequest) -> Deleted:
 
 
 async def _change(
-    call: Call, decide: Callable[[Image], list[Record]], deadline_ms: int
+    call: RequestContext, decide: Callable[[Image], list[Record]], deadline_ms: int
 ) -> tuple[int, str | None]:
     await call.broker.let_others_run()
     try:

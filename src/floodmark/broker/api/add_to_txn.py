@@ -5,15 +5,19 @@ AddPartitionsToTxn v4 is Kafka's form of Enrol. It lacks the coordinator's epoch
 
 from functools import partial
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.runtime import partition_for
+from floodmark.coordinator.transaction import rules
 from floodmark.metadata.topics import OFFSETS_TOPIC, find_partition, find_topic
 from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.extensions import ENROL, EnrolRequest, EnrolResponse
-from floodmark.replication.state_log import partition_for
-from floodmark.transactions import rules
-from floodmark.transactions.records import Partition
+from floodmark.protocol.extensions import (
+    VERIFY_TXN_PARTITIONS,
+    VerifyTxnPartitionsRequest,
+    VerifyTxnPartitionsResponse,
+)
+from floodmark.protocol.ids import TopicPartition
 
 Request = wire.AddPartitionsToTxnRequest
 Response = wire.AddPartitionsToTxnResponse
@@ -23,7 +27,12 @@ _BATCHED_SINCE = 4
 
 
 async def _enrol(
-    call: Call, id: str, claim: rules.Claim, partitions: list[Partition], *, add: bool
+    call: RequestContext,
+    id: str,
+    claim: rules.ProducerIdAndEpoch,
+    partitions: list[TopicPartition],
+    *,
+    add: bool,
 ) -> tuple[list[int], int]:
     """An error code for each partition, and the coordinator's epoch."""
     adding = partial(
@@ -41,12 +50,14 @@ async def _enrol(
     return codes, shard.leader.epoch
 
 
-@handles(ENROL, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
-async def enrol(call: Call, request: EnrolRequest) -> EnrolResponse:
+@handles(VERIFY_TXN_PARTITIONS, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
+async def enrol(
+    call: RequestContext, request: VerifyTxnPartitionsRequest
+) -> VerifyTxnPartitionsResponse:
     call.let_later_ones_start()  # The requests on this connection are of many producers.
-    claim = rules.Claim(request.producer_id, request.producer_epoch)
+    claim = rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
     partitions = [(each.topic, each.partition) for each in request.places]
-    return EnrolResponse(
+    return VerifyTxnPartitionsResponse(
         *await _enrol(call, request.transactional_id, claim, partitions, add=request.add)
     )
 
@@ -55,7 +66,7 @@ async def enrol(call: Call, request: EnrolRequest) -> EnrolResponse:
     wire.ADD_PARTITIONS_TO_TXN,
     {Kind.TRANSACTIONAL_ID: Operation.WRITE, Kind.TOPIC: Operation.WRITE},
 )
-async def add_partitions_to_txn(call: Call, request: Request) -> Response:
+async def add_partitions_to_txn(call: RequestContext, request: Request) -> Response:
     if call.version >= _BATCHED_SINCE:
         if denial := call.denial(Kind.CLUSTER, operation=Operation.CLUSTER_ACTION):
             return Response(error_code=denial.code)
@@ -74,7 +85,7 @@ async def add_partitions_to_txn(call: Call, request: Request) -> Response:
 
 
 async def _add(
-    call: Call, wanted: Request.AddPartitionsToTxnTransaction
+    call: RequestContext, wanted: Request.AddPartitionsToTxnTransaction
 ) -> list[Response.AddPartitionsToTxnTopicResult]:
     partitions = list(
         dict.fromkeys((t.name, index) for t in wanted.topics for index in t.partitions)
@@ -86,7 +97,7 @@ async def _add(
     if any(codes):
         codes = [code or ErrorCode.OPERATION_NOT_ATTEMPTED for code in codes]
     else:
-        claim = rules.Claim(wanted.producer_id, wanted.producer_epoch)
+        claim = rules.ProducerIdAndEpoch(wanted.producer_id, wanted.producer_epoch)
         codes, _ = await _enrol(
             call, wanted.transactional_id, claim, partitions, add=not wanted.verify_only
         )
@@ -99,7 +110,7 @@ async def _add(
     return [Response.AddPartitionsToTxnTopicResult(*each) for each in by_topic.items()]
 
 
-def _absence(call: Call, partition: Partition) -> int:
+def _absence(call: RequestContext, partition: TopicPartition) -> int:
     try:
         call.require_topic(partition[0])
         find_partition(find_topic(call.broker.image, partition[0]), partition[1])
@@ -112,7 +123,7 @@ def _absence(call: Call, partition: Partition) -> int:
     wire.ADD_OFFSETS_TO_TXN, {Kind.TRANSACTIONAL_ID: Operation.WRITE, Kind.GROUP: Operation.READ}
 )
 async def add_offsets_to_txn(
-    call: Call, request: wire.AddOffsetsToTxnRequest
+    call: RequestContext, request: wire.AddOffsetsToTxnRequest
 ) -> wire.AddOffsetsToTxnResponse:
     try:
         call.require(Kind.TRANSACTIONAL_ID, request.transactional_id)
@@ -121,6 +132,6 @@ async def add_offsets_to_txn(
     except ApiError as error:
         return wire.AddOffsetsToTxnResponse(0, error.code)
     partition = OFFSETS_TOPIC, partition_for(request.group_id, len(topic.partitions))
-    claim = rules.Claim(request.producer_id, request.producer_epoch)
+    claim = rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
     (code,), _ = await _enrol(call, request.transactional_id, claim, [partition], add=True)
     return wire.AddOffsetsToTxnResponse(0, call.fenced_since(_FENCED_SINCE, ErrorCode(code)))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from floodmark.broker.api.describe_configs import require_resource
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.services import Services
 from floodmark.config.setting import quoted
 from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
@@ -39,7 +39,7 @@ Resource = tuple[int, str]
 
 
 @handles(ALTER_CONFIGS, {Kind.TOPIC: Operation.ALTER_CONFIGS})
-async def alter_configs(call: Call, request: AlterConfigsRequest) -> AlterConfigsResponse:
+async def alter_configs(call: RequestContext, request: AlterConfigsRequest) -> AlterConfigsResponse:
     wanted = [
         ((each.resource_type, each.resource_name), [Edit(c.name, c.value) for c in each.configs])
         for each in request.resources
@@ -51,7 +51,7 @@ async def alter_configs(call: Call, request: AlterConfigsRequest) -> AlterConfig
 
 @handles(INCREMENTAL_ALTER_CONFIGS, {Kind.TOPIC: Operation.ALTER_CONFIGS})
 async def incremental_alter_configs(
-    call: Call, request: IncrementalAlterConfigsRequest
+    call: RequestContext, request: IncrementalAlterConfigsRequest
 ) -> IncrementalAlterConfigsResponse:
     wanted = [
         (
@@ -66,7 +66,11 @@ async def incremental_alter_configs(
 
 
 async def _alter_all(
-    call: Call, wanted: Sequence[tuple[Resource, list[Edit]]], *, replace: bool, dry_run: bool
+    call: RequestContext,
+    wanted: Sequence[tuple[Resource, list[Edit]]],
+    *,
+    replace: bool,
+    dry_run: bool,
 ) -> list[tuple[int, str | None, int, str]]:
     results: list[tuple[int, str | None, int, str]] = []
     broker = call.broker
@@ -96,7 +100,7 @@ def _note_inert(broker: Services, name: str, record: Record) -> None:
             broker.note_inert_settings("the cluster's defaults", broker.image.altered_defaults)
         case SetThrottles():
             if inert := tuple(key for key in record.config if not THROTTLE_SETTINGS[key].effective):
-                broker.context.emit(SettingsWithoutEffect("throttles", inert))
+                broker.context.host.emit(SettingsWithoutEffect("throttles", inert))
 
 
 def _decide(kind: int, name: str, edits: list[Edit], replace: bool, image: Image) -> list[Record]:

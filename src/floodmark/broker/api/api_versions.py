@@ -2,7 +2,7 @@
 
 import re
 
-from floodmark.broker.call import HANDLERS, OPEN, Call, handles
+from floodmark.broker.request import HANDLERS, OPEN, RequestContext, handles
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import FIRST_KEY, SOFTWARE_NAME
 from floodmark.protocol.generated import API_VERSIONS, ApiVersionsRequest, ApiVersionsResponse
@@ -14,7 +14,7 @@ _NAME = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 
 
 @handles(API_VERSIONS, OPEN, before_serving=True)
-def api_versions(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse:
+def api_versions(call: RequestContext, request: ApiVersionsRequest) -> ApiVersionsResponse:
     names = (request.client_software_name, request.client_software_version)
     if call.version >= _NAMED_SINCE and not all(map(_NAME.fullmatch, names)):
         return ApiVersionsResponse(ErrorCode.INVALID_REQUEST)
@@ -36,7 +36,7 @@ def api_versions(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse
     )
 
 
-def refuse_version(call: Call) -> None:
+def refuse_version(call: RequestContext) -> None:
     """The connection stays open, so that a client newer than us can ask again."""
     call.version = 0
     call.reply(ApiVersionsResponse(ErrorCode.UNSUPPORTED_VERSION, [_range(API_VERSIONS.key)]))

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 
-from floodmark.broker.call import Call, handles
-from floodmark.groups.assignors import Partition
-from floodmark.groups.consumer_group import ConsumerGroup
-from floodmark.groups.consumers import by_topic
-from floodmark.groups.targets import preferred_assignor, subscriptions
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.group.consumer_group import ConsumerGroup
+from floodmark.coordinator.group.consumers import by_topic
+from floodmark.coordinator.group.targets import preferred_assignor, subscriptions
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CONSUMER_GROUP_DESCRIBE, ConsumerGroupDescribeRequest
 from floodmark.protocol.generated import ConsumerGroupDescribeResponse as Response
+from floodmark.protocol.ids import TopicIdPartition
 
 
 @handles(CONSUMER_GROUP_DESCRIBE, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
-async def consumer_group_describe(call: Call, request: ConsumerGroupDescribeRequest) -> Response:
+async def consumer_group_describe(
+    call: RequestContext, request: ConsumerGroupDescribeRequest
+) -> Response:
     await call.confirm_coordinator(call.broker.groups, request.group_ids)
     groups = [_describe(call, id) for id in dict.fromkeys(request.group_ids)]
     for group in groups:
@@ -23,7 +25,7 @@ async def consumer_group_describe(call: Call, request: ConsumerGroupDescribeRequ
     return Response(groups=groups)
 
 
-def _describe(call: Call, id: str) -> Response.DescribedGroup:
+def _describe(call: RequestContext, id: str) -> Response.DescribedGroup:
     try:
         entry = call.shard(id).entries.get(id)
     except ApiError as error:
@@ -52,7 +54,9 @@ def _describe(call: Call, id: str) -> Response.DescribedGroup:
     )
 
 
-def _assignment(call: Call, partitions: Iterable[Partition]) -> Response.Assignment:
+def _assignment(
+    call: RequestContext, partitions: Iterable[TopicIdPartition]
+) -> Response.Assignment:
     topics, held = call.broker.image.topics, by_topic(partitions).items()
     return Response.Assignment(
         [Response.TopicPartitions(id, topics[id].name, p) for id, p in held if id in topics]

@@ -1,9 +1,9 @@
 """ConsumerGroupHeartbeat. A null field has not changed. In v1 members bring ids, and patterns."""
 
-from floodmark.broker.call import Call, handles
-from floodmark.groups.assignors import ASSIGNORS
-from floodmark.groups.consumer_group import ConsumerGroup, Standing, check_epoch
-from floodmark.groups.consumers import AWAY, JOINING, LEAVING, Consumer, by_topic
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.group.assignors import ASSIGNORS
+from floodmark.coordinator.group.consumer_group import ConsumerGroup, HeartbeatResult, check_epoch
+from floodmark.coordinator.group.consumers import AWAY, JOINING, LEAVING, Consumer, by_topic
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CONSUMER_GROUP_HEARTBEAT
@@ -18,7 +18,7 @@ _OWN_ID_SINCE = 1
 
 
 @handles(CONSUMER_GROUP_HEARTBEAT, {Kind.GROUP: Operation.READ, Kind.TOPIC: Operation.DESCRIBE})
-def consumer_group_heartbeat(call: Call, request: Request) -> Response | None:
+def consumer_group_heartbeat(call: RequestContext, request: Request) -> Response | None:
     try:
         call.require(Kind.GROUP, request.group_id)
         for name in request.subscribed_topic_names or ():
@@ -34,7 +34,7 @@ def consumer_group_heartbeat(call: Call, request: Request) -> Response | None:
     return None
 
 
-def _check(call: Call, request: Request) -> None:
+def _check(call: RequestContext, request: Request) -> None:
     epoch, topics = request.member_epoch, request.subscribed_topic_names
     is_joining, pattern = epoch == JOINING, request.subscribed_topic_regex
     texts = (request.member_id, request.instance_id, request.rack_id, pattern)
@@ -65,7 +65,7 @@ def _check(call: Call, request: Request) -> None:
         whole_match(pattern)
 
 
-def _identify(call: Call, request: Request) -> tuple[ConsumerGroup, Consumer]:
+def _identify(call: RequestContext, request: Request) -> tuple[ConsumerGroup, Consumer]:
     shard, instance = call.shard(request.group_id), request.instance_id
     if request.member_epoch != JOINING:
         entry = shard.entries.get(request.group_id)
@@ -83,7 +83,7 @@ def _identify(call: Call, request: Request) -> tuple[ConsumerGroup, Consumer]:
     return group, group.admit(id, instance)
 
 
-def _leave(call: Call, request: Request, group: ConsumerGroup, member: Consumer) -> None:
+def _leave(call: RequestContext, request: Request, group: ConsumerGroup, member: Consumer) -> None:
     def done(error: ErrorCode) -> None:
         call.reply(
             Response(0, error) if error else Response(0, 0, None, member.id, request.member_epoch)
@@ -96,7 +96,7 @@ def _leave(call: Call, request: Request, group: ConsumerGroup, member: Consumer)
         group.step_away(member, done)
 
 
-def _beat(call: Call, request: Request, group: ConsumerGroup, member: Consumer) -> None:
+def _beat(call: RequestContext, request: Request, group: ConsumerGroup, member: Consumer) -> None:
     named = request.topic_partitions
     topics, pattern = request.subscribed_topic_names, request.subscribed_topic_regex
     owned = (
@@ -116,7 +116,7 @@ def _beat(call: Call, request: Request, group: ConsumerGroup, member: Consumer) 
         request.server_assignor or member.assignor,
     )
 
-    def done(standing: Standing) -> None:
+    def done(standing: HeartbeatResult) -> None:
         response = Response(0, standing.error)
         if not standing.error:
             response.member_id, response.member_epoch = member.id, standing.epoch

@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.topics import add_partitions
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -16,7 +16,7 @@ from floodmark.protocol.generated import (
 
 @handles(CREATE_PARTITIONS, {Kind.TOPIC: Operation.ALTER})
 async def create_partitions(
-    call: Call, request: CreatePartitionsRequest
+    call: RequestContext, request: CreatePartitionsRequest
 ) -> CreatePartitionsResponse:
     broker, response = call.broker, CreatePartitionsResponse()
     deadline_ms = broker.deadline(request.timeout_ms)

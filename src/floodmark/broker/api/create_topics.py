@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.services import Services
 from floodmark.broker.settings import topic_settings
 from floodmark.metadata.configs import Edit, new_topic_config
@@ -21,7 +21,7 @@ _DEFAULT = -1
 
 
 @handles(CREATE_TOPICS, {Kind.TOPIC: Operation.CREATE})
-async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse:
+async def create_topics(call: RequestContext, request: CreateTopicsRequest) -> CreateTopicsResponse:
     broker, response = call.broker, CreateTopicsResponse()
     deadline_ms = broker.deadline(request.timeout_ms)
     times_named = Counter(topic.name for topic in request.topics)
@@ -41,7 +41,7 @@ async def create_topics(call: Call, request: CreateTopicsRequest) -> CreateTopic
     return response
 
 
-def require_creation(call: Call, name: str) -> None:
+def require_creation(call: RequestContext, name: str) -> None:
     if not call.may(Kind.CLUSTER, operation=Operation.CREATE):
         call.require(Kind.TOPIC, name, Operation.CREATE)
 

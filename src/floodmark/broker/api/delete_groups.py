@@ -2,14 +2,14 @@
 
 import asyncio
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_GROUPS, DeleteGroupsRequest, DeleteGroupsResponse
 
 
 @handles(DELETE_GROUPS, {Kind.GROUP: Operation.DELETE})
-async def delete_groups(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse:
+async def delete_groups(call: RequestContext, request: DeleteGroupsRequest) -> DeleteGroupsResponse:
     await call.confirm_coordinator(call.broker.groups, request.groups_names)
     results = [
         DeleteGroupsResponse.DeletableGroupResult(id, await _delete(call, id))
@@ -18,7 +18,7 @@ async def delete_groups(call: Call, request: DeleteGroupsRequest) -> DeleteGroup
     return DeleteGroupsResponse(results=results)
 
 
-async def _delete(call: Call, id: str) -> ErrorCode:
+async def _delete(call: RequestContext, id: str) -> ErrorCode:
     await call.broker.let_others_run()
     outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
     try:

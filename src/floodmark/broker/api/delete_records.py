@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import Deletion
@@ -34,7 +34,9 @@ class _Pending(NamedTuple):
 
 
 @handles(DELETE_RECORDS, {Kind.TOPIC: Operation.DELETE})
-def delete_records(call: Call, request: DeleteRecordsRequest) -> Awaitable[DeleteRecordsResponse]:
+def delete_records(
+    call: RequestContext, request: DeleteRecordsRequest
+) -> Awaitable[DeleteRecordsResponse]:
     leaders = [
         [call.leader(t.name, p.partition_index) for p in t.partitions] for t in request.topics
     ]
@@ -65,7 +67,7 @@ def _refusal(topic: str, leader: Leader, offset: int) -> ErrorCode:
 
 
 async def _delete(
-    call: Call, response: DeleteRecordsResponse, waiting: list[_Pending], deadline_ms: int
+    call: RequestContext, response: DeleteRecordsResponse, waiting: list[_Pending], deadline_ms: int
 ) -> DeleteRecordsResponse:
     if call.broker.image.format >= 3:
         # If the store does not answer in time, the wait below reports that for each partition.
@@ -79,7 +81,7 @@ async def _delete(
     return response
 
 
-async def _record(call: Call, waiting: list[_Pending], deadline_ms: int) -> None:
+async def _record(call: RequestContext, waiting: list[_Pending], deadline_ms: int) -> None:
     """Each leader moves its start when it reads its record back."""
     deletions = []
     for _, leader, offset in waiting:
@@ -96,7 +98,7 @@ def _decide(deletions: list[tuple[Leader, Deletion]], _: Image) -> list[DeleteRe
     return [DeleteRecords(*leader.key, each) for leader, each in deletions if not leader.resigned]
 
 
-async def _await_replicas(call: Call, waiting: list[_Pending], deadline_ms: int) -> None:
+async def _await_replicas(call: RequestContext, waiting: list[_Pending], deadline_ms: int) -> None:
     clock = call.broker.clock
     for result, leader, offset in waiting:
         while (

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import DeleteTopic
 from floodmark.metadata.topics import find_topic
@@ -17,7 +17,7 @@ _DISABLED_ERROR_SINCE = 3
 
 
 @handles(DELETE_TOPICS, {Kind.TOPIC: Operation.DELETE})
-async def delete_topics(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse:
+async def delete_topics(call: RequestContext, request: DeleteTopicsRequest) -> DeleteTopicsResponse:
     response, deadline_ms = DeleteTopicsResponse(), call.broker.deadline(request.timeout_ms)
     wanted: list[tuple[str | None, bytes]] = [(name, ZERO_UUID) for name in request.topic_names]
     wanted += [(topic.name, topic.topic_id) for topic in request.topics]
@@ -33,7 +33,7 @@ async def delete_topics(call: Call, request: DeleteTopicsRequest) -> DeleteTopic
     return response
 
 
-async def _delete(call: Call, result: Result, deadline_ms: int) -> None:
+async def _delete(call: RequestContext, result: Result, deadline_ms: int) -> None:
     if not call.broker.config.delete_topic_enable:
         is_old = call.version < _DISABLED_ERROR_SINCE
         raise ApiError(

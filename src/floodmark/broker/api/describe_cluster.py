@@ -1,7 +1,7 @@
 """DescribeCluster. v2 can include fenced brokers."""
 
 from floodmark.broker.api.metadata import cluster_operations
-from floodmark.broker.call import OPEN, Call, handles
+from floodmark.broker.request import OPEN, RequestContext, handles
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import (
     DESCRIBE_CLUSTER,
@@ -14,7 +14,9 @@ _CONTROLLERS = 2
 
 
 @handles(DESCRIBE_CLUSTER, OPEN)
-async def describe_cluster(call: Call, request: DescribeClusterRequest) -> DescribeClusterResponse:
+async def describe_cluster(
+    call: RequestContext, request: DescribeClusterRequest
+) -> DescribeClusterResponse:
     if request.endpoint_type != _BROKERS:
         return DescribeClusterResponse(
             error_code=ErrorCode.MISMATCHED_ENDPOINT_TYPE

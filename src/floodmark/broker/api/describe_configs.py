@@ -1,7 +1,7 @@
 """DescribeConfigs, of a topic, of this broker, or of the defaults altered at run time."""
 
 from floodmark.broker import settings
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.services import Services
 from floodmark.config.setting import quoted
 from floodmark.metadata.topics import check_name, find_topic
@@ -18,7 +18,9 @@ MAX_RESOURCES = 10_000  # A few bytes of request make kilobytes of reply.
 
 
 @handles(DESCRIBE_CONFIGS, {Kind.TOPIC: Operation.DESCRIBE_CONFIGS})
-async def describe_configs(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse:
+async def describe_configs(
+    call: RequestContext, request: DescribeConfigsRequest
+) -> DescribeConfigsResponse:
     await call.broker.refresh()
     response = DescribeConfigsResponse()
     distinct = {(each.resource_type, each.resource_name): each for each in request.resources}
@@ -42,7 +44,7 @@ async def describe_configs(call: Call, request: DescribeConfigsRequest) -> Descr
     return response
 
 
-def require_resource(call: Call, kind: int, name: str) -> None:
+def require_resource(call: RequestContext, kind: int, name: str) -> None:
     if kind == ResourceType.TOPIC:
         call.require(Kind.TOPIC, name)
     else:

@@ -1,7 +1,7 @@
 """DescribeGroups. Before v6, a group that does not exist is called dead."""
 
-from floodmark.broker.call import Call, handles
-from floodmark.groups.group import Group, State
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.group.classic_group import ClassicGroup, State
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
@@ -16,7 +16,9 @@ _NOT_FOUND_SINCE = 6
 
 
 @handles(DESCRIBE_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
-async def describe_groups(call: Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse:
+async def describe_groups(
+    call: RequestContext, request: DescribeGroupsRequest
+) -> DescribeGroupsResponse:
     await call.confirm_coordinator(call.broker.groups, request.groups)
     groups = [_describe(call, id) for id in dict.fromkeys(request.groups)]
     for group in groups:
@@ -25,12 +27,12 @@ async def describe_groups(call: Call, request: DescribeGroupsRequest) -> Describ
     return DescribeGroupsResponse(groups=groups)
 
 
-def _describe(call: Call, id: str) -> Described:
+def _describe(call: RequestContext, id: str) -> Described:
     try:
         entry = call.shard(id).entries.get(id)
     except ApiError as error:
         return Described(error.code, None, id)
-    if entry is None or not isinstance(entry.group, Group):
+    if entry is None or not isinstance(entry.group, ClassicGroup):
         if call.version < _NOT_FOUND_SINCE:
             return Described(ErrorCode.NONE, None, id, "Dead")
         return Described(

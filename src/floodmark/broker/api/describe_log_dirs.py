@@ -1,6 +1,6 @@
 """DescribeLogDirs. v4 adds the size of the file system."""
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import (
@@ -8,11 +8,11 @@ from floodmark.protocol.generated import (
     DescribeLogDirsRequest,
 )
 from floodmark.protocol.generated import DescribeLogDirsResponse as Response
-from floodmark.replication.volumes import Volume
+from floodmark.storage.log_dirs import LogDir
 
 
 @handles(DESCRIBE_LOG_DIRS, {Kind.CLUSTER: Operation.DESCRIBE})
-async def describe_log_dirs(call: Call, request: DescribeLogDirsRequest) -> Response:
+async def describe_log_dirs(call: RequestContext, request: DescribeLogDirsRequest) -> Response:
     await call.broker.refresh()
     await call.broker.await_new_logs()
     named = request.topics
@@ -23,7 +23,7 @@ async def describe_log_dirs(call: Call, request: DescribeLogDirsRequest) -> Resp
 
 
 async def _describe(
-    call: Call, volume: Volume, wanted: set[tuple[str, int]] | None
+    call: RequestContext, volume: LogDir, wanted: set[tuple[str, int]] | None
 ) -> Response.DescribeLogDirsResult:
     broker, result = call.broker, Response.DescribeLogDirsResult(0, str(volume.path))
     result.total_bytes, result.usable_bytes = await broker.replicas.volumes.space(volume)

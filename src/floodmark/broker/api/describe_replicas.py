@@ -1,6 +1,6 @@
 """DescribeReplicas: where this broker's replicas end, and what keeps others out of sync."""
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.services import Services
 from floodmark.metadata.recovery import why_offline
 from floodmark.protocol.acls import Kind, Operation
@@ -9,13 +9,13 @@ from floodmark.protocol.extensions import (
     DescribeReplicasRequest,
     DescribeReplicasResponse,
 )
-from floodmark.replication.replica import Replica
+from floodmark.replication.partition import Partition
 from floodmark.replication.status import why_out_of_sync
 
 
 @handles(DESCRIBE_REPLICAS, {Kind.TOPIC: Operation.DESCRIBE})
 async def describe_replicas(
-    call: Call, request: DescribeReplicasRequest
+    call: RequestContext, request: DescribeReplicasRequest
 ) -> DescribeReplicasResponse:
     broker = call.broker
     await broker.refresh()
@@ -30,7 +30,7 @@ async def describe_replicas(
     )
 
 
-def _describe(broker: Services, topic: str, replica: Replica) -> DescribeReplicasResponse.Replica:
+def _describe(broker: Services, topic: str, replica: Partition) -> DescribeReplicasResponse.Replica:
     image, state, now_ms = broker.image, replica.state, broker.clock.monotonic_ms()
     reasons = [
         DescribeReplicasResponse.Absence(other, reason)

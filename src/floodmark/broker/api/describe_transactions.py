@@ -1,12 +1,12 @@
 """DescribeTransactions, ListTransactions and DescribeProducers."""
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.transaction.records import Status
 from floodmark.log.log import Log
 from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.patterns import whole_match
-from floodmark.transactions.records import Status
 
 Described = wire.DescribeTransactionsResponse.TransactionState
 Producers = wire.DescribeProducersResponse
@@ -19,14 +19,14 @@ _NEVER_SHOWN = ("Dead", "PrepareEpochFence")  # Kafka's other states.
     {Kind.TRANSACTIONAL_ID: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE},
 )
 async def describe_transactions(
-    call: Call, request: wire.DescribeTransactionsRequest
+    call: RequestContext, request: wire.DescribeTransactionsRequest
 ) -> wire.DescribeTransactionsResponse:
     await call.confirm_coordinator(call.broker.transactions, request.transactional_ids)
     described = [_describe(call, id) for id in dict.fromkeys(request.transactional_ids)]
     return wire.DescribeTransactionsResponse(0, described)
 
 
-def _describe(call: Call, id: str) -> Described:
+def _describe(call: RequestContext, id: str) -> Described:
     try:
         call.require(Kind.TRANSACTIONAL_ID, id)
         state = call.broker.transactions.shard(id, call.as_of_ms).by_id.get(id)
@@ -47,7 +47,7 @@ def _describe(call: Call, id: str) -> Described:
 
 @handles(wire.LIST_TRANSACTIONS, {Kind.TRANSACTIONAL_ID: Operation.DESCRIBE})
 async def list_transactions(
-    call: Call, request: wire.ListTransactionsRequest
+    call: RequestContext, request: wire.ListTransactionsRequest
 ) -> wire.ListTransactionsResponse:
     await call.confirm_coordinator(call.broker.transactions)
     response = wire.ListTransactionsResponse()
@@ -77,7 +77,7 @@ async def list_transactions(
 
 
 @handles(wire.DESCRIBE_PRODUCERS, {Kind.TOPIC: Operation.READ})
-def describe_producers(call: Call, request: wire.DescribeProducersRequest) -> Producers:
+def describe_producers(call: RequestContext, request: wire.DescribeProducersRequest) -> Producers:
     def partition(topic: str, index: int) -> wire.DescribeProducersResponse.PartitionResponse:
         leader = call.leader(topic, index)
         if isinstance(leader, ApiError):

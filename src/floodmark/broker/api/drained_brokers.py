@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from floodmark.broker.call import OPEN, Call, handles
-from floodmark.metadata import moves
+from floodmark.broker.request import OPEN, RequestContext, handles
+from floodmark.metadata import reassignments
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.extensions import (
@@ -17,8 +17,8 @@ from floodmark.protocol.extensions import (
 
 
 @handles(SET_DRAINED, {Kind.CLUSTER: Operation.ALTER})
-async def set_drained(call: Call, request: SetDrainedRequest) -> SetDrainedResponse:
-    decide = partial(moves.set_drained, broker=request.broker_id, drained=request.drained)
+async def set_drained(call: RequestContext, request: SetDrainedRequest) -> SetDrainedResponse:
+    decide = partial(reassignments.set_drained, broker=request.broker_id, drained=request.drained)
     try:
         await call.broker.change(decide, call.broker.deadline())
     except ApiError as error:
@@ -27,6 +27,6 @@ async def set_drained(call: Call, request: SetDrainedRequest) -> SetDrainedRespo
 
 
 @handles(LIST_DRAINED, OPEN)  # It belongs with DescribeCluster, which is open too.
-async def list_drained(call: Call, request: ListDrainedRequest) -> ListDrainedResponse:
+async def list_drained(call: RequestContext, request: ListDrainedRequest) -> ListDrainedResponse:
     await call.broker.refresh()
     return ListDrainedResponse(sorted(call.broker.image.drained))

@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import islice
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.services import Services
 from floodmark.metadata import elections
 from floodmark.metadata.image import Image
@@ -12,9 +12,8 @@ from floodmark.metadata.topics import find_partition, find_topic
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import ELECT_LEADERS, ElectLeadersRequest, ElectLeadersResponse
+from floodmark.protocol.ids import TopicPartition
 from floodmark.protocol.resources import ElectionType
-
-Partition = tuple[str, int]
 
 _POLL_MS = 20
 _TIMED_OUT = ApiError(
@@ -23,7 +22,7 @@ _TIMED_OUT = ApiError(
 
 
 @handles(ELECT_LEADERS, {Kind.CLUSTER: Operation.ALTER})
-async def elect_leaders(call: Call, request: ElectLeadersRequest) -> ElectLeadersResponse:
+async def elect_leaders(call: RequestContext, request: ElectLeadersRequest) -> ElectLeadersResponse:
     if request.election_type not in tuple(ElectionType):
         return ElectLeadersResponse(error_code=ErrorCode.INVALID_REQUEST)
     broker, named = call.broker, request.topic_partitions
@@ -46,8 +45,8 @@ async def elect_leaders(call: Call, request: ElectLeadersRequest) -> ElectLeader
 
 
 class _Election:
-    def __init__(self, broker: Services, wanted: list[Partition], *, unclean: bool) -> None:
-        self.outcomes: dict[Partition, ApiError | None] = dict.fromkeys(wanted, _TIMED_OUT)
+    def __init__(self, broker: Services, wanted: list[TopicPartition], *, unclean: bool) -> None:
+        self.outcomes: dict[TopicPartition, ApiError | None] = dict.fromkeys(wanted, _TIMED_OUT)
         self._broker = broker
         self._unclean = unclean
         self._undecided = dict.fromkeys(wanted, False)  # Whether it was seen to need an election.
@@ -64,7 +63,7 @@ class _Election:
             if self._undecided:
                 await broker.clock.sleep(_POLL_MS)
 
-    def _decide(self, partitions: list[Partition], image: Image) -> list[Record]:
+    def _decide(self, partitions: list[TopicPartition], image: Image) -> list[Record]:
         records = []
         for partition in partitions:
             if partition in self._undecided:

@@ -2,19 +2,22 @@
 
 from functools import partial
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.transaction import rules
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import END_TXN, EndTxnRequest, EndTxnResponse
-from floodmark.transactions import rules
 
 _FENCED_SINCE = 2
 _NEW_EPOCH_SINCE = 5
 
 
 @handles(END_TXN, {Kind.TRANSACTIONAL_ID: Operation.WRITE})
-async def end_txn(call: Call, request: EndTxnRequest) -> EndTxnResponse:
-    id, claim = request.transactional_id, rules.Claim(request.producer_id, request.producer_epoch)
+async def end_txn(call: RequestContext, request: EndTxnRequest) -> EndTxnResponse:
+    id, claim = (
+        request.transactional_id,
+        rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch),
+    )
     if not id:
         return EndTxnResponse(0, ErrorCode.INVALID_REQUEST)
     rule = partial(rules.end, claim=claim, commit=request.committed)

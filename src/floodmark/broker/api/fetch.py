@@ -1,7 +1,7 @@
 """Fetch, for consumers and followers. v7 adds sessions, v12 divergence and v13 topic ids."""
 
-from floodmark.broker.call import Call, handles
 from floodmark.broker.fetch_session import FetchSession, Slot
+from floodmark.broker.request import RequestContext, handles
 from floodmark.log.empty_batches import EmptyBatches
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -17,7 +17,7 @@ _NEW_SESSION, _NO_SESSION = 0, -1  # The session epochs of a request that is com
 
 
 @handles(FETCH, {Kind.TOPIC: Operation.READ})
-def fetch(call: Call, request: FetchRequest) -> FetchResponse | None:
+def fetch(call: RequestContext, request: FetchRequest) -> FetchResponse | None:
     asker = request.replica_state or FetchRequest.ReplicaState(request.replica_id)
     if asker.replica_id >= 0:
         call.needs = _AS_FOLLOWER
@@ -36,7 +36,9 @@ def fetch(call: Call, request: FetchRequest) -> FetchResponse | None:
     return _Serving(call, request, asker, session).start(list(session.awake) if session else named)
 
 
-def _key(call: Call, topic: FetchRequest.FetchTopic | FetchRequest.ForgottenTopic) -> str | bytes:
+def _key(
+    call: RequestContext, topic: FetchRequest.FetchTopic | FetchRequest.ForgottenTopic
+) -> str | bytes:
     return topic.topic_id if call.version >= _IDS_SINCE else topic.topic
 
 
@@ -52,7 +54,7 @@ def _empty_batches(version: int) -> EmptyBatches:
 
 
 def _session(
-    call: Call, request: FetchRequest, asker: FetchRequest.ReplicaState, named: list[Slot]
+    call: RequestContext, request: FetchRequest, asker: FetchRequest.ReplicaState, named: list[Slot]
 ) -> FetchSession | None:
     """Brings it up to date. Doing so twice for one request changes nothing."""
     line, session = call.line, call.line.fetch_session
@@ -63,7 +65,7 @@ def _session(
         if request.session_epoch == _NO_SESSION or not named:
             return None
         id = call.broker.context.host.random.randrange(1, 2**31)
-        session = FetchSession(id, asker, call.broker.warden)
+        session = FetchSession(id, asker, call.broker.quotas)
         if not session.has_room(len(named)):
             return None
         line.fetch_session = session
@@ -86,7 +88,7 @@ class _Serving:
 
     def __init__(
         self,
-        call: Call,
+        call: RequestContext,
         request: FetchRequest,
         asker: FetchRequest.ReplicaState,
         session: FetchSession | None,
@@ -95,7 +97,7 @@ class _Serving:
         self._request = request
         self._asker = asker
         self._is_follower = asker.replica_id >= 0
-        self._only_decided = request.isolation_level == _READ_COMMITTED
+        self._read_committed = request.isolation_level == _READ_COMMITTED
         self._session = session
         self._reads: list[tuple[Slot, Read]] = []
 
@@ -104,7 +106,7 @@ class _Serving:
         pending = Fetch(
             min_bytes=request.min_bytes,
             max_bytes=self._max_bytes,
-            only_decided=self._only_decided,
+            read_committed=self._read_committed,
             empty_batches=_empty_batches(call.version),
         )
         for slot in slots:
@@ -126,7 +128,7 @@ class _Serving:
     def _max_bytes(self) -> int:
         broker = self._call.broker
         limit = min(self._request.max_bytes, broker.config.fetch_max_bytes)
-        return limit if self._is_follower else min(limit, broker.warden.reply_allowance)
+        return limit if self._is_follower else min(limit, broker.quotas.reply_allowance)
 
     def _read(self, slot: Slot) -> Read:
         wanted = slot.wanted
@@ -165,7 +167,7 @@ class _Serving:
         self, response: FetchResponse, slot: Slot, read: Read, data: FetchResponse.PartitionData
     ) -> None:
         call = self._call
-        if self._only_decided:
+        if self._read_committed:
             data.aborted_transactions = [
                 FetchResponse.AbortedTransaction(each.producer_id, each.first_offset)
                 for each in read.aborted_among(data.records or b"")
@@ -177,8 +179,8 @@ class _Serving:
             data.current_leader = FetchResponse.LeaderIdAndEpoch(node.id, epoch)
             if (endpoint := FetchResponse.NodeEndpoint(*node)) not in response.node_endpoints:
                 response.node_endpoints.append(endpoint)
-        if (meter := call.broker.meter) and read.leader and not self._is_follower:
-            meter.fetched(read.leader.key[0], len(data.records or b""))
+        if (stats := call.broker.stats) and read.leader and not self._is_follower:
+            stats.fetched(read.leader.key[0], len(data.records or b""))
 
 
 def _is_news(
@@ -205,7 +207,7 @@ def _partition(index: int, read: Read) -> FetchResponse.PartitionData:
         return FetchResponse.PartitionData(index, read.error, high_watermark=-1)
     committed = read.leader.progress.high_watermark
     data = FetchResponse.PartitionData(
-        index, 0, committed, read.leader.stable_offset, read.leader.log.start_offset
+        index, 0, committed, read.leader.last_stable_offset, read.leader.log.start_offset
     )
     data.records = records
     if read.follower_start is not None and read.leader.log.lacks_oldest_segments:

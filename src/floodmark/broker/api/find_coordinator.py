@@ -1,6 +1,7 @@
 """FindCoordinator, which creates an internal topic on first use. v4 asks for several keys."""
 
-from floodmark.broker.call import Call, Node, handles
+from floodmark.broker.request import Node, RequestContext, handles
+from floodmark.coordinator.runtime import partition_for
 from floodmark.metadata.topics import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -9,7 +10,6 @@ from floodmark.protocol.generated import (
     FindCoordinatorRequest,
     FindCoordinatorResponse,
 )
-from floodmark.replication.state_log import partition_for
 
 _TOPIC_OF = {0: OFFSETS_TOPIC, 1: TRANSACTIONS_TOPIC}  # By the type of key.
 _BATCHED_SINCE = 4
@@ -19,7 +19,9 @@ _NOBODY = Node(-1, "", -1, None)
 @handles(
     FIND_COORDINATOR, {Kind.GROUP: Operation.DESCRIBE, Kind.TRANSACTIONAL_ID: Operation.DESCRIBE}
 )
-async def find_coordinator(call: Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse:
+async def find_coordinator(
+    call: RequestContext, request: FindCoordinatorRequest
+) -> FindCoordinatorResponse:
     keys = request.coordinator_keys if call.version >= _BATCHED_SINCE else [request.key]
     kind = Kind.TRANSACTIONAL_ID if request.key_type else Kind.GROUP
     denials = [call.denial(kind, key) for key in keys]
@@ -41,7 +43,7 @@ async def find_coordinator(call: Call, request: FindCoordinatorRequest) -> FindC
     )
 
 
-async def _prepare(call: Call, key_type: int) -> ApiError | None:
+async def _prepare(call: RequestContext, key_type: int) -> ApiError | None:
     if key_type not in _TOPIC_OF:
         return ApiError(ErrorCode.INVALID_REQUEST, f"There are no coordinators of type {key_type}.")
     await call.broker.refresh()
@@ -52,7 +54,7 @@ async def _prepare(call: Call, key_type: int) -> ApiError | None:
     return None
 
 
-def _coordinator(call: Call, name: str, key: str) -> Node | None:
+def _coordinator(call: RequestContext, name: str, key: str) -> Node | None:
     topic = call.broker.image.topics_by_name.get(name)
     found = topic and call.redirect(topic.id, partition_for(key, len(topic.partitions)))
     return found[0] if found else None

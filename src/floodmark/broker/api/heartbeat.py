@@ -1,13 +1,13 @@
 """Heartbeat. v3 adds static members."""
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import HEARTBEAT, HeartbeatRequest, HeartbeatResponse
 
 
 @handles(HEARTBEAT, {Kind.GROUP: Operation.READ})
-def heartbeat(call: Call, request: HeartbeatRequest) -> HeartbeatResponse:
+def heartbeat(call: RequestContext, request: HeartbeatRequest) -> HeartbeatResponse:
     try:
         group = call.group(request.group_id)
         must_join = group.must_join(

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable
 from functools import partial
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.transaction import rules
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
@@ -11,14 +12,13 @@ from floodmark.protocol.generated import (
     InitProducerIdRequest,
     InitProducerIdResponse,
 )
-from floodmark.transactions import rules
 
 _FENCED_SINCE = 4
 
 
 @handles(INIT_PRODUCER_ID, {Kind.TRANSACTIONAL_ID: Operation.WRITE})
 def init_producer_id(
-    call: Call, request: InitProducerIdRequest
+    call: RequestContext, request: InitProducerIdRequest
 ) -> InitProducerIdResponse | Awaitable[InitProducerIdResponse]:
     id = request.transactional_id
     half_given = (request.producer_id == -1) != (request.producer_epoch == -1)
@@ -33,7 +33,7 @@ def init_producer_id(
     return _initialise(call, id, request)
 
 
-def _denial(call: Call, id: str | None) -> ApiError | None:
+def _denial(call: RequestContext, id: str | None) -> ApiError | None:
     if id is not None:
         return call.denial(Kind.TRANSACTIONAL_ID, id)
     if call.broker.context.authorizer.allows_any(call.who, Operation.WRITE, Kind.TOPIC):
@@ -42,11 +42,11 @@ def _denial(call: Call, id: str | None) -> ApiError | None:
 
 
 async def _initialise(
-    call: Call, id: str, request: InitProducerIdRequest
+    call: RequestContext, id: str, request: InitProducerIdRequest
 ) -> InitProducerIdResponse:
     rule = partial(
         rules.initialise,
-        claim=rules.Claim(request.producer_id, request.producer_epoch),
+        claim=rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch),
         timeout_ms=request.transaction_timeout_ms,
         new_id=call.broker.new_producer_id,
     )

@@ -1,15 +1,15 @@
 """JoinGroup. v4 gives a new member its id first; v5 adds static members."""
 
-from floodmark.broker.call import Call, handles
-from floodmark.groups.group import JoinDone
-from floodmark.groups.members import Joined, Member
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.group.classic_group import JoinDone
+from floodmark.coordinator.group.members import Joined, Member
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import JOIN_GROUP, JoinGroupRequest, JoinGroupResponse
 
 
 @handles(JOIN_GROUP, {Kind.GROUP: Operation.READ})
-def join_group(call: Call, request: JoinGroupRequest) -> None:
+def join_group(call: RequestContext, request: JoinGroupRequest) -> None:
     def reply(joined: Joined) -> None:
         members = [JoinGroupResponse.JoinGroupResponseMember(*each) for each in joined.members]
         call.reply(
@@ -31,7 +31,7 @@ def join_group(call: Call, request: JoinGroupRequest) -> None:
         reply(Joined(error.code, request.member_id))
 
 
-def _join(call: Call, request: JoinGroupRequest, reply: JoinDone) -> None:
+def _join(call: RequestContext, request: JoinGroupRequest, reply: JoinDone) -> None:
     config, session_ms = call.broker.config, request.session_timeout_ms
     if not request.group_id:
         raise ApiError(ErrorCode.INVALID_GROUP_ID)

@@ -1,6 +1,6 @@
 """LeaveGroup. v3 removes several members, static ones too."""
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import LEAVE_GROUP, LeaveGroupRequest, LeaveGroupResponse
@@ -9,7 +9,7 @@ _BATCHED_SINCE = 3
 
 
 @handles(LEAVE_GROUP, {Kind.GROUP: Operation.READ})
-def leave_group(call: Call, request: LeaveGroupRequest) -> LeaveGroupResponse:
+def leave_group(call: RequestContext, request: LeaveGroupRequest) -> LeaveGroupResponse:
     is_batched = call.version >= _BATCHED_SINCE
     leaving = (
         request.members if is_batched else [LeaveGroupRequest.MemberIdentity(request.member_id)]

@@ -1,13 +1,13 @@
 """ListGroups: those that this broker coordinates. v4 filters by state, v5 by type."""
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import LIST_GROUPS, ListGroupsRequest, ListGroupsResponse
 
 
 @handles(LIST_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
-async def list_groups(call: Call, request: ListGroupsRequest) -> ListGroupsResponse:
+async def list_groups(call: RequestContext, request: ListGroupsRequest) -> ListGroupsResponse:
     await call.confirm_coordinator(call.broker.groups)
     try:
         shards = call.broker.groups.all_shards(call.as_of_ms)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest, ListOffsetsResponse
@@ -16,7 +16,7 @@ _SPECIAL_TIME_SINCE = {-1: 1, -2: 1, -3: 7, -4: 8, -5: 9, -6: 11}
 
 
 @handles(LIST_OFFSETS, {Kind.TOPIC: Operation.DESCRIBE})
-async def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse:
+async def list_offsets(call: RequestContext, request: ListOffsetsRequest) -> ListOffsetsResponse:
     times_asked = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
     as_of_ms = await call.confirm_leader(times_asked)
     read_committed = request.isolation_level == _READ_COMMITTED
@@ -37,7 +37,7 @@ async def list_offsets(call: Call, request: ListOffsetsRequest) -> ListOffsetsRe
 
 
 def _look_up(
-    call: Call,
+    call: RequestContext,
     topic: str,
     wanted: ListOffsetsRequest.ListOffsetsPartition,
     read_committed: bool,
@@ -52,7 +52,7 @@ def _look_up(
     if not leader.has_led_since(as_of_ms):
         return Result(index, ErrorCode.NOT_LEADER_OR_FOLLOWER)  # A successor may be further on.
     try:
-        found = find_offset(leader, time, only_decided=read_committed)
+        found = find_offset(leader, time, read_committed=read_committed)
     except ApiError as error:
         too_new = (
             error.code == ErrorCode.OFFSET_NOT_AVAILABLE and call.version < _NOT_AVAILABLE_SINCE

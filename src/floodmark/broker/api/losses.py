@@ -4,7 +4,7 @@ from functools import partial
 
 import msgspec
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.image import Image
 from floodmark.metadata.ledger import MAX_REPLAYS, Replay
 from floodmark.metadata.records import NoteReplay, Record
@@ -16,7 +16,9 @@ READ_BYTES = 1 << 20
 
 
 @handles(own.LIST_LOSSES, {Kind.TOPIC: Operation.DESCRIBE})
-async def list_losses(call: Call, request: own.ListLossesRequest) -> own.ListLossesResponse:
+async def list_losses(
+    call: RequestContext, request: own.ListLossesRequest
+) -> own.ListLossesResponse:
     await call.broker.refresh()
     losses = call.broker.image.ledger.losses.values()
     wanted = [
@@ -28,7 +30,7 @@ async def list_losses(call: Call, request: own.ListLossesRequest) -> own.ListLos
 
 
 @handles(own.READ_TAIL, {Kind.CLUSTER: Operation.ALTER, Kind.TOPIC: Operation.READ})
-async def read_tail(call: Call, request: own.ReadTailRequest) -> own.ReadTailResponse:
+async def read_tail(call: RequestContext, request: own.ReadTailRequest) -> own.ReadTailResponse:
     broker = call.broker
     # Only a name from the ledger may become a path.
     if request.tail in broker.image.ledger.tails_of(broker.config.broker_id):
@@ -46,7 +48,9 @@ async def read_tail(call: Call, request: own.ReadTailRequest) -> own.ReadTailRes
 
 
 @handles(own.NOTE_REPLAY, {Kind.CLUSTER: Operation.ALTER})
-async def note_replay(call: Call, request: own.NoteReplayRequest) -> own.NoteReplayResponse:
+async def note_replay(
+    call: RequestContext, request: own.NoteReplayRequest
+) -> own.NoteReplayResponse:
     try:
         replay = msgspec.json.decode(request.replay, type=Replay)
         await call.broker.change(partial(_note, request, replay), call.broker.deadline())

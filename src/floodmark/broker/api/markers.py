@@ -5,21 +5,25 @@ Mark also names the leader's epoch and the decision, so that a late copy can be 
 
 from collections.abc import Awaitable
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.transaction.marking import UNKNOWN_DECISION, await_commit, write_marker
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
-from floodmark.protocol.extensions import MARK, MarkRequest, MarkResponse
+from floodmark.protocol.extensions import (
+    WRITE_FENCED_TXN_MARKERS,
+    WriteFencedTxnMarkersRequest,
+    WriteFencedTxnMarkersResponse,
+)
 from floodmark.protocol.generated import WRITE_TXN_MARKERS, WriteTxnMarkersRequest
 from floodmark.protocol.generated import WriteTxnMarkersResponse as Response
 from floodmark.protocol.markers import Marker
 from floodmark.replication.leader import Leader
-from floodmark.transactions.marking import UNKNOWN_DECISION, await_commit, write_marker
 
 Written = tuple[Leader, int] | ApiError
 
 
 def _write(
-    call: Call, leader: Leader | ApiError, marker: Marker, version: int, decided_at: int
+    call: RequestContext, leader: Leader | ApiError, marker: Marker, version: int, decided_at: int
 ) -> Written:
     if isinstance(leader, ApiError):
         return leader
@@ -32,7 +36,7 @@ def _write(
         return error.with_traceback(None)
 
 
-async def _outcomes(call: Call, written: list[Written]) -> list[int]:
+async def _outcomes(call: RequestContext, written: list[Written]) -> list[int]:
     deadline_ms = call.broker.deadline(call.broker.config.offsets_commit_timeout_ms)
     return [
         each.code
@@ -42,8 +46,10 @@ async def _outcomes(call: Call, written: list[Written]) -> list[int]:
     ]
 
 
-@handles(MARK, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
-def mark(call: Call, request: MarkRequest) -> Awaitable[MarkResponse]:
+@handles(WRITE_FENCED_TXN_MARKERS, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
+def mark(
+    call: RequestContext, request: WriteFencedTxnMarkersRequest
+) -> Awaitable[WriteFencedTxnMarkersResponse]:
     leaders = [
         call.leader(each.topic_id, each.partition, each.leader_epoch) for each in request.places
     ]
@@ -53,14 +59,14 @@ def mark(call: Call, request: MarkRequest) -> Awaitable[MarkResponse]:
     written = [_write(call, each, marker, request.version, request.decided_at) for each in leaders]
     call.holds_back_later = False
 
-    async def reply() -> MarkResponse:
-        return MarkResponse(await _outcomes(call, written))
+    async def reply() -> WriteFencedTxnMarkersResponse:
+        return WriteFencedTxnMarkersResponse(await _outcomes(call, written))
 
     return reply()
 
 
 @handles(WRITE_TXN_MARKERS, {Kind.CLUSTER: Operation.ALTER})
-def write_txn_markers(call: Call, request: WriteTxnMarkersRequest) -> Awaitable[Response]:
+def write_txn_markers(call: RequestContext, request: WriteTxnMarkersRequest) -> Awaitable[Response]:
     wanted = [
         (each, call.leader(topic.name, index))
         for each in request.markers

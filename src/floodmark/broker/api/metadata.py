@@ -1,7 +1,7 @@
 """Metadata, which also creates topics on first use. v10 adds topic ids; v12 looks them up."""
 
 from floodmark.broker.api.create_topics import require_creation
-from floodmark.broker.call import Call, Node, handles
+from floodmark.broker.request import Node, RequestContext, handles
 from floodmark.events import AutoCreationFailed
 from floodmark.metadata import topics
 from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
@@ -20,7 +20,7 @@ _SETTINGS_BEHIND = {
 
 
 @handles(METADATA, {Kind.TOPIC: Operation.DESCRIBE})
-async def metadata(call: Call, request: MetadataRequest) -> MetadataResponse:
+async def metadata(call: RequestContext, request: MetadataRequest) -> MetadataResponse:
     broker = call.broker
     await broker.refresh()
     wanted: list[str | bytes]
@@ -50,12 +50,14 @@ async def metadata(call: Call, request: MetadataRequest) -> MetadataResponse:
     return response
 
 
-def cluster_operations(call: Call) -> int:
+def cluster_operations(call: RequestContext) -> int:
     may_know = call.may(Kind.CLUSTER, operation=Operation.DESCRIBE)
     return call.operations(Kind.CLUSTER) if may_know else 0
 
 
-async def _create_missing(call: Call, wanted: list[str | bytes]) -> dict[str | bytes, ErrorCode]:
+async def _create_missing(
+    call: RequestContext, wanted: list[str | bytes]
+) -> dict[str | bytes, ErrorCode]:
     broker = call.broker
     known = broker.image.topics_by_name
     missing = [name for name in wanted if isinstance(name, str) and name not in known]
@@ -77,7 +79,7 @@ async def _create_missing(call: Call, wanted: list[str | bytes]) -> dict[str | b
 
 
 def _describe(
-    call: Call, nodes: dict[int, Node], key: str | bytes, refusal: ErrorCode | None
+    call: RequestContext, nodes: dict[int, Node], key: str | bytes, refusal: ErrorCode | None
 ) -> MetadataResponse.MetadataResponseTopic:
     try:
         call.require_topic(key)
@@ -97,7 +99,7 @@ def _describe(
 
 
 def _partition(
-    call: Call, nodes: dict[int, Node], index: int, state: PartitionState
+    call: RequestContext, nodes: dict[int, Node], index: int, state: PartitionState
 ) -> MetadataResponse.MetadataResponsePartition:
     error = ErrorCode.NONE
     if state.leader not in nodes:
@@ -110,5 +112,9 @@ def _partition(
         state.leader_epoch,
         list(state.replicas),
         list(state.isr),
-        [replica for replica in state.replicas if replica not in nodes or replica in state.failed],
+        [
+            replica
+            for replica in state.replicas
+            if replica not in nodes or replica in state.offline_replicas
+        ],
     )

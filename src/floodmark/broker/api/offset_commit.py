@@ -1,9 +1,9 @@
 """OffsetCommit. v5 drops the retention time, v6 adds the leader epoch, v10 names topics by id."""
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.config.setting import LONG_MAX
-from floodmark.groups.records import Commit, OffsetKey
-from floodmark.groups.shard import Shard
+from floodmark.coordinator.group.records import Commit, OffsetKey
+from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
@@ -28,7 +28,7 @@ _IDS_SINCE = 10
 class Offsets:
     """Those of one request, in a transaction or not. Each is checked as it is added."""
 
-    def __init__(self, call: Call, group: str, *, keep_ms: int = -1) -> None:
+    def __init__(self, call: RequestContext, group: str, *, keep_ms: int = -1) -> None:
         self.commits: dict[OffsetKey, Commit] = {}
         self._call = call
         self._group = group
@@ -63,7 +63,7 @@ class Offsets:
 
 
 @handles(OFFSET_COMMIT, {Kind.GROUP: Operation.READ, Kind.TOPIC: Operation.READ})
-def offset_commit(call: Call, request: OffsetCommitRequest) -> None:
+def offset_commit(call: RequestContext, request: OffsetCommitRequest) -> None:
     if denial := call.denial(Kind.GROUP, request.group_id):
         return call.reply(call.refuse(request, denial))
     response = OffsetCommitResponse()
@@ -94,7 +94,10 @@ def offset_commit(call: Call, request: OffsetCommitRequest) -> None:
 
 
 def _check_committer(
-    call: Call, shard: Shard, request: OffsetCommitRequest, commits: dict[OffsetKey, Commit]
+    call: RequestContext,
+    shard: GroupCoordinatorShard,
+    request: OffsetCommitRequest,
+    commits: dict[OffsetKey, Commit],
 ) -> None:
     generation = request.generation_id_or_member_epoch
     if entry := shard.entries.get(request.group_id):

@@ -1,15 +1,17 @@
 """OffsetDelete, for topics that the group does not subscribe to."""
 
-from floodmark.broker.call import Call, handles
-from floodmark.groups.offsets import topics_in_use
-from floodmark.groups.records import OffsetKey
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.group.offsets import topics_in_use
+from floodmark.coordinator.group.records import OffsetKey
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_DELETE, OffsetDeleteRequest, OffsetDeleteResponse
 
 
 @handles(OFFSET_DELETE, {Kind.GROUP: Operation.DELETE, Kind.TOPIC: Operation.READ})
-def offset_delete(call: Call, request: OffsetDeleteRequest) -> OffsetDeleteResponse | None:
+def offset_delete(
+    call: RequestContext, request: OffsetDeleteRequest
+) -> OffsetDeleteResponse | None:
     try:
         if not request.group_id:
             raise ApiError(ErrorCode.INVALID_GROUP_ID)

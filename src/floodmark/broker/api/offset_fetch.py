@@ -2,10 +2,10 @@
 
 from msgspec.structs import astuple
 
-from floodmark.broker.call import Call, handles
-from floodmark.groups.consumer_group import ConsumerGroup
-from floodmark.groups.records import Commit, OffsetKey
-from floodmark.groups.shard import Shard
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.group.consumer_group import ConsumerGroup
+from floodmark.coordinator.group.records import Commit, OffsetKey
+from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_FETCH, OffsetFetchRequest, OffsetFetchResponse
@@ -23,7 +23,7 @@ _NONE = Commit(-1, -1, "", 0)
 
 
 @handles(OFFSET_FETCH, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
-async def offset_fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchResponse:
+async def offset_fetch(call: RequestContext, request: OffsetFetchRequest) -> OffsetFetchResponse:
     is_batched = call.version >= _BATCHED_SINCE
     groups = [each.group_id for each in request.groups] if is_batched else [request.group_id]
     await call.confirm_coordinator(call.broker.groups, groups)
@@ -50,7 +50,7 @@ async def offset_fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchRe
 
 
 def _group(
-    call: Call, asker: Asker, only_stable: bool
+    call: RequestContext, asker: Asker, only_stable: bool
 ) -> OffsetFetchResponse.OffsetFetchResponseGroup:
     group, wanted = asker.group_id, asker.topics
     try:
@@ -72,7 +72,13 @@ def _group(
     return OffsetFetchResponse.OffsetFetchResponseGroup(group, list(by_name.values()))
 
 
-def _topic(call: Call, shard: Shard, group: str, wanted: Wanted, only_stable: bool) -> Topic:
+def _topic(
+    call: RequestContext,
+    shard: GroupCoordinatorShard,
+    group: str,
+    wanted: Wanted,
+    only_stable: bool,
+) -> Topic:
     name = wanted.name
     if call.version >= _IDS_SINCE:
         topic = call.partition_of(wanted.topic_id, 0)
@@ -88,7 +94,7 @@ def _topic(call: Call, shard: Shard, group: str, wanted: Wanted, only_stable: bo
     return Topic(name, wanted.topic_id, partitions)
 
 
-def _offset(shard: Shard, key: OffsetKey, only_stable: bool) -> Partition:
+def _offset(shard: GroupCoordinatorShard, key: OffsetKey, only_stable: bool) -> Partition:
     if only_stable and shard.is_unstable(key):
         return _partition(key.partition, _NONE, ErrorCode.UNSTABLE_OFFSET_COMMIT)
     return _partition(key.partition, shard.commit_of(key) or _NONE)

@@ -1,6 +1,6 @@
 """OffsetForLeaderEpoch: how a consumer learns that records it has read were cut."""
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
@@ -14,7 +14,7 @@ Result = OffsetForLeaderEpochResponse.EpochEndOffset
 
 @handles(OFFSET_FOR_LEADER_EPOCH, {Kind.TOPIC: Operation.DESCRIBE})
 def offset_for_leader_epoch(
-    call: Call, request: OffsetForLeaderEpochRequest
+    call: RequestContext, request: OffsetForLeaderEpochRequest
 ) -> OffsetForLeaderEpochResponse:
     return OffsetForLeaderEpochResponse(
         topics=[
@@ -27,7 +27,7 @@ def offset_for_leader_epoch(
 
 
 def _look_up(
-    call: Call, topic: str, wanted: OffsetForLeaderEpochRequest.OffsetForLeaderPartition
+    call: RequestContext, topic: str, wanted: OffsetForLeaderEpochRequest.OffsetForLeaderPartition
 ) -> Result:
     leader = call.leader(topic, wanted.partition, wanted.current_leader_epoch)
     if isinstance(leader, ApiError):

@@ -7,7 +7,9 @@ otherwise send every batch uncompressed.
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.transaction.rules import ProducerIdAndEpoch
+from floodmark.coordinator.transaction.verification import PASSING, VerificationGuard
 from floodmark.host.interface import Timer
 from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.acls import Kind, Operation
@@ -15,10 +17,9 @@ from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, read_head
 from floodmark.protocol.compression import Allowance
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import PRODUCE, ProduceRequest, ProduceResponse
-from floodmark.replication.intake import BadRecordsError, take_in
-from floodmark.replication.leader import ALL, Leader
-from floodmark.transactions.enrolment import PASSING, Permit
-from floodmark.transactions.rules import Claim
+from floodmark.protocol.resources import ACKS_ALL
+from floodmark.replication.leader import Leader
+from floodmark.replication.validation import BadRecordsError, validate_batch
 
 Result = ProduceResponse.PartitionProduceResponse
 
@@ -40,7 +41,7 @@ _TOLD_WITH_LOG_START = (
 
 
 @handles(PRODUCE, {Kind.TOPIC: Operation.WRITE, Kind.TRANSACTIONAL_ID: Operation.WRITE})
-def produce(call: Call, request: ProduceRequest) -> Awaitable[None] | None:
+def produce(call: RequestContext, request: ProduceRequest) -> Awaitable[None] | None:
     refusal = _refusal(call, request)
     leaders = [
         refusal or _leader(call, _named(call, topic), data.index)
@@ -58,7 +59,8 @@ def produce(call: Call, request: ProduceRequest) -> Awaitable[None] | None:
 
 
 def _named(
-    call: Call, topic: ProduceRequest.TopicProduceData | ProduceResponse.TopicProduceResponse
+    call: RequestContext,
+    topic: ProduceRequest.TopicProduceData | ProduceResponse.TopicProduceResponse,
 ) -> str | bytes:
     return topic.topic_id if call.version >= _IDS_SINCE else topic.name
 
@@ -68,36 +70,36 @@ def _partition_data(request: ProduceRequest) -> list[ProduceRequest.PartitionPro
 
 
 def _permits(
-    call: Call, request: ProduceRequest, leaders: list[Leader | ApiError]
-) -> dict[int, Permit]:
+    call: RequestContext, request: ProduceRequest, leaders: list[Leader | ApiError]
+) -> dict[int, VerificationGuard]:
     permits = {}
     for number, (leader, data) in enumerate(zip(leaders, _partition_data(request), strict=True)):
         if isinstance(leader, Leader) and data.records and len(data.records) >= HEADER_BYTES:
             header = read_header(data.records)
             if header.is_transactional:
-                leader.note_offer(header)
+                leader.record_first_sequence(header)
                 partition = call.broker.image.topics[leader.key[0]].name, data.index
-                permits[number] = Permit(
-                    leader, partition, Claim(header.producer_id, header.producer_epoch)
+                permits[number] = VerificationGuard(
+                    leader, partition, ProducerIdAndEpoch(header.producer_id, header.producer_epoch)
                 )
     return permits
 
 
-def _leader(call: Call, topic: str | bytes, partition: int) -> Leader | ApiError:
+def _leader(call: RequestContext, topic: str | bytes, partition: int) -> Leader | ApiError:
     by_id = call.broker.image.topics.get(topic) if isinstance(topic, bytes) else None
     if (by_id.name if by_id else topic) in INTERNAL_TOPICS:
         return ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, "Only coordinators write to this topic.")
     return call.leader(topic, partition)
 
 
-def _refusal(call: Call, request: ProduceRequest) -> ApiError | None:
+def _refusal(call: RequestContext, request: ProduceRequest) -> ApiError | None:
     if call.version < _SERVED_SINCE:
         return ApiError(ErrorCode.UNSUPPORTED_VERSION)
     if (id := request.transactional_id) is not None and (
         denial := call.denial(Kind.TRANSACTIONAL_ID, id)
     ):
         return denial
-    if request.acks not in (0, 1, ALL):
+    if request.acks not in (0, 1, ACKS_ALL):
         return ApiError(ErrorCode.INVALID_REQUIRED_ACKS, "Set acks to 0, 1 or all.")
     return None
 
@@ -134,9 +136,11 @@ class _Write:
         "_waiting",
     )
 
-    def __init__(self, call: Call, request: ProduceRequest, permits: dict[int, Permit]) -> None:
+    def __init__(
+        self, call: RequestContext, request: ProduceRequest, permits: dict[int, VerificationGuard]
+    ) -> None:
         self._permits = permits
-        self._allowance = Allowance(is_reduced=call.broker.warden.is_half_full)
+        self._allowance = Allowance(is_reduced=call.broker.quotas.is_half_full)
         self._call = call
         self._request = request
         self._response = ProduceResponse()
@@ -187,7 +191,7 @@ class _Write:
         for data in _partition_data(request):
             size += len(data.records or b"")
             data.records = None  # Or they would keep an outgrown receive buffer alive.
-        if request.acks == ALL:
+        if request.acks == ACKS_ALL:
             is_full = any(leader.is_window_full for _, leader, _ in self._waiting.values())
             call.line.note_uncommitted(call, size, is_window_full=is_full)
         call.holds_back_later = False
@@ -205,8 +209,8 @@ class _Write:
         try:
             if isinstance(leader, ApiError):
                 raise leader
-            acks = leader.admit(self._request.acks)
-            batch, header = take_in(
+            acks = leader.check_can_append(self._request.acks)
+            batch, header = validate_batch(
                 memoryview(data.records or b""),
                 leader.log.config,
                 self._call.broker.clock,
@@ -221,13 +225,13 @@ class _Write:
                 result.log_append_time_ms = _time_of_first_try(leader, header, result.base_offset)
             elif header.has_log_append_time:
                 result.log_append_time_ms = header.max_timestamp
-            if meter := self._call.broker.meter:
-                meter.produced(leader.key[0], header)
+            if stats := self._call.broker.stats:
+                stats.produced(leader.key[0], header)
         except ApiError as error:
             answer = error.with_traceback(None)
             if data.records and len(data.records) >= HEADER_BYTES:
                 header = read_header(data.records)
-                answer = self._call.broker.setbacks.answer(
+                answer = self._call.broker.refused_batches.answer(
                     _named(self._call, topic), data.index, header, error
                 )
                 is_one_batch = (header.magic, header.size) == (MAGIC, len(data.records))

@@ -1,6 +1,6 @@
 """ReadCopy: batches of any replica, for a peer whose own are damaged."""
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest, ReadCopyResponse
@@ -9,7 +9,7 @@ READ_BYTES = 1 << 20
 
 
 @handles(READ_COPY, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
-def read_copy(call: Call, request: ReadCopyRequest) -> ReadCopyResponse:
+def read_copy(call: RequestContext, request: ReadCopyRequest) -> ReadCopyResponse:
     replica = call.broker.replicas.replica_of((request.topic_id, request.partition))
     log, offset = replica.live_log if replica else None, request.offset
     if not (replica and log and log.segments[0].base_offset <= offset < log.end_offset):

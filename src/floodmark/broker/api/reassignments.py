@@ -3,8 +3,8 @@
 from functools import partial
 from itertools import islice
 
-from floodmark.broker.call import Call, handles
-from floodmark.metadata import moves
+from floodmark.broker.request import RequestContext, handles
+from floodmark.metadata import reassignments
 from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import Record
@@ -16,25 +16,24 @@ from floodmark.protocol.generated import AlterPartitionReassignmentsRequest as A
 from floodmark.protocol.generated import AlterPartitionReassignmentsResponse as AlterResponse
 from floodmark.protocol.generated import ListPartitionReassignmentsRequest as ListRequest
 from floodmark.protocol.generated import ListPartitionReassignmentsResponse as ListResponse
-
-Partition = tuple[str, int]
+from floodmark.protocol.ids import TopicPartition
 
 
 @handles(ALTER, {Kind.CLUSTER: Operation.ALTER})
-async def alter_reassignments(call: Call, request: AlterRequest) -> AlterResponse:
+async def alter_reassignments(call: RequestContext, request: AlterRequest) -> AlterResponse:
     may_change_factor = request.allow_replication_factor_change
     wanted = {(t.name, p.partition_index): p.replicas for t in request.topics for p in t.partitions}
-    errors: dict[Partition, ApiError] = {}
+    errors: dict[TopicPartition, ApiError] = {}
 
-    def decide(some: list[Partition], image: Image) -> list[Record]:
+    def decide(some: list[TopicPartition], image: Image) -> list[Record]:
         records = []
         for partition in some:
             errors.pop(partition, None)
             try:
                 if (target := wanted[partition]) is None:
-                    records += moves.cancel_move(image, *partition)
+                    records += reassignments.cancel_reassignment(image, *partition)
                 else:
-                    records += moves.start_move(
+                    records += reassignments.start_reassignment(
                         image, *partition, target, may_change_factor=may_change_factor
                     )
             except ApiError as error:
@@ -63,12 +62,12 @@ async def alter_reassignments(call: Call, request: AlterRequest) -> AlterRespons
 
 
 @handles(LIST, {Kind.CLUSTER: Operation.DESCRIBE})
-async def list_reassignments(call: Call, request: ListRequest) -> ListResponse:
+async def list_reassignments(call: RequestContext, request: ListRequest) -> ListResponse:
     await call.broker.refresh()
     named = {(each.name, i) for each in request.topics or () for i in each.partition_indexes}
     by_topic: dict[str, list[ListResponse.OngoingPartitionReassignment]] = {}
     for topic, index, state in call.broker.image.partitions():
-        if state.move and (request.topics is None or (topic.name, index) in named):
+        if state.reassignment and (request.topics is None or (topic.name, index) in named):
             by_topic.setdefault(topic.name, []).append(
                 ListResponse.OngoingPartitionReassignment(
                     index, list(state.replicas), list(state.adding), list(state.removing)

@@ -1,35 +1,35 @@
 """SaslHandshake and SaslAuthenticate. After a v0 handshake the tokens come bare instead."""
 
-from floodmark.broker.call import OPEN, Call, handles
+from floodmark.broker.request import OPEN, RequestContext, handles
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.security.login import Exchange
+from floodmark.security.login import SaslServer
 
 Response = wire.SaslAuthenticateResponse
 
 
 @handles(wire.SASL_HANDSHAKE, OPEN)
 def sasl_handshake(
-    call: Call, request: wire.SaslHandshakeRequest
+    call: RequestContext, request: wire.SaslHandshakeRequest
 ) -> wire.SaslHandshakeResponse | None:
-    visitor, broker = call.line.visitor, call.broker
-    offered = list(visitor.guard.mechanisms)
-    if visitor.is_known:
+    auth, broker = call.line.auth, call.broker
+    offered = list(auth.guard.mechanisms)
+    if auth.is_known:
         return wire.SaslHandshakeResponse(ErrorCode.ILLEGAL_SASL_STATE)
     if request.mechanism not in offered:
         call.reply(wire.SaslHandshakeResponse(ErrorCode.UNSUPPORTED_SASL_MECHANISM, offered))
         call.line.turn_away(f"it asks for {request.mechanism[:40]!r}; see sasl.enabled.mechanisms")
         return None
     host = broker.context.host
-    visitor.exchange = Exchange(host, visitor.guard, request.mechanism, broker.decoy_key)
-    visitor.sends_bare_tokens = call.version == 0
+    auth.exchange = SaslServer(host, auth.guard, request.mechanism, broker.decoy_key)
+    auth.sends_bare_tokens = call.version == 0
     return wire.SaslHandshakeResponse(0, offered)
 
 
 @handles(wire.SASL_AUTHENTICATE, OPEN)
-async def sasl_authenticate(call: Call, request: wire.SaslAuthenticateRequest) -> None:
-    visitor, broker = call.line.visitor, call.broker
-    exchange, is_bare = visitor.exchange, visitor.sends_bare_tokens
+async def sasl_authenticate(call: RequestContext, request: wire.SaslAuthenticateRequest) -> None:
+    auth, broker = call.line.auth, call.broker
+    exchange, is_bare = auth.exchange, auth.sends_bare_tokens
     if exchange is None:
         call.reply(Response(ErrorCode.ILLEGAL_SASL_STATE, "No login is under way."))
         return
@@ -42,11 +42,11 @@ async def sasl_authenticate(call: Call, request: wire.SaslAuthenticateRequest) -
             call.reply(Response(error.code, error.message))
         # A name that nobody has may be a password that was typed in the wrong place.
         user = exchange.claimed_user
-        is_real = user in broker.image.access.users or user in visitor.guard.plain_passwords
+        is_real = user in broker.image.access.users or user in auth.guard.plain_passwords
         call.line.turn_away(f"a wrong password for {user!r}" if is_real else "an unknown user")
         return
     if exchange.is_done:
-        visitor.log_in(exchange.claimed_user)
+        auth.log_in(exchange.claimed_user)
     if is_bare:
         call.finish([len(token).to_bytes(4) + token])
     else:

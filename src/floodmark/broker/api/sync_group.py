@@ -1,7 +1,7 @@
 """SyncGroup. v5 has the member repeat the protocol."""
 
-from floodmark.broker.call import Call, handles
-from floodmark.groups.members import Synced
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.group.members import Synced
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import SYNC_GROUP, SyncGroupRequest, SyncGroupResponse
@@ -10,7 +10,7 @@ _NAMES_PROTOCOL_SINCE = 5
 
 
 @handles(SYNC_GROUP, {Kind.GROUP: Operation.READ})
-def sync_group(call: Call, request: SyncGroupRequest) -> SyncGroupResponse | None:
+def sync_group(call: RequestContext, request: SyncGroupRequest) -> SyncGroupResponse | None:
     def reply(synced: Synced) -> None:
         call.reply(SyncGroupResponse(0, *synced))
 

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Awaitable
 
 from floodmark.broker.api.offset_commit import Offsets
-from floodmark.broker.call import Call, handles
-from floodmark.groups.records import Commit, OffsetKey
-from floodmark.groups.shard import Shard
+from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.group.records import Commit, OffsetKey
+from floodmark.coordinator.group.shard import GroupCoordinatorShard
+from floodmark.coordinator.transaction.rules import ProducerIdAndEpoch
+from floodmark.coordinator.transaction.verification import PASSING, VerificationGuard
 from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import TXN_OFFSET_COMMIT, TxnOffsetCommitRequest
 from floodmark.protocol.generated import TxnOffsetCommitResponse as Response
-from floodmark.transactions.enrolment import PASSING, Permit
-from floodmark.transactions.rules import Claim
 
 _ABORTABLE_SINCE = 4
 _ENROLS_SINCE = 5
@@ -28,7 +28,7 @@ _ENROLS_SINCE = 5
     },
 )
 def txn_offset_commit(
-    call: Call, request: TxnOffsetCommitRequest
+    call: RequestContext, request: TxnOffsetCommitRequest
 ) -> Awaitable[Response] | Response:
     if denial := (
         call.denial(Kind.TRANSACTIONAL_ID, request.transactional_id)
@@ -44,7 +44,7 @@ def txn_offset_commit(
         response.topics.append(Response.TxnOffsetCommitResponseTopic(wanted.name, results))
         for each, result in zip(wanted.partitions, results, strict=True):
             offsets.add(wanted.name, each, result)
-    shard: Shard | ApiError
+    shard: GroupCoordinatorShard | ApiError
     try:
         shard = call.shard(request.group_id)
     except ApiError as error:
@@ -61,10 +61,13 @@ def txn_offset_commit(
 
 
 async def _commit(
-    call: Call, shard: Shard, request: TxnOffsetCommitRequest, commits: dict[OffsetKey, Commit]
+    call: RequestContext,
+    shard: GroupCoordinatorShard,
+    request: TxnOffsetCommitRequest,
+    commits: dict[OffsetKey, Commit],
 ) -> ErrorCode:
-    claim = Claim(request.producer_id, request.producer_epoch)
-    permit = Permit(shard.leader, (OFFSETS_TOPIC, shard.leader.key[1]), claim)
+    claim = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
+    permit = VerificationGuard(shard.leader, (OFFSETS_TOPIC, shard.leader.key[1]), claim)
     await call.broker.enrolment.obtain(
         request.transactional_id, [permit], add=call.version >= _ENROLS_SINCE
     )
@@ -87,7 +90,7 @@ async def _commit(
     return await outcome.get()
 
 
-def _as_told(call: Call, code: ErrorCode) -> ErrorCode:
+def _as_told(call: RequestContext, code: ErrorCode) -> ErrorCode:
     if code in PASSING:  # Of the other coordinator, so the client need not look for this one again.
         return ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
     if code == ErrorCode.TRANSACTION_ABORTABLE and call.version < _ABORTABLE_SINCE:

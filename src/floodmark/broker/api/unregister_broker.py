@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from floodmark.broker.call import Call, handles
-from floodmark.metadata.moves import forget_broker
+from floodmark.broker.request import RequestContext, handles
+from floodmark.metadata.reassignments import forget_broker
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import (
@@ -15,7 +15,7 @@ from floodmark.protocol.generated import (
 
 @handles(UNREGISTER_BROKER, {Kind.CLUSTER: Operation.ALTER})
 async def unregister_broker(
-    call: Call, request: UnregisterBrokerRequest
+    call: RequestContext, request: UnregisterBrokerRequest
 ) -> UnregisterBrokerResponse:
     decide = partial(forget_broker, broker=request.broker_id)
     try:

@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 
-from floodmark.broker.call import Call, handles
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -15,7 +15,7 @@ from floodmark.security.changes import Password, alter_user
 
 @handles(wire.DESCRIBE_USER_SCRAM_CREDENTIALS, {Kind.CLUSTER: Operation.DESCRIBE})
 async def describe_users(
-    call: Call, request: wire.DescribeUserScramCredentialsRequest
+    call: RequestContext, request: wire.DescribeUserScramCredentialsRequest
 ) -> Described:
     await call.broker.refresh()
     users, results = call.broker.image.access.users, []
@@ -34,7 +34,9 @@ async def describe_users(
 
 
 @handles(wire.ALTER_USER_SCRAM_CREDENTIALS, {Kind.CLUSTER: Operation.ALTER})
-async def alter_users(call: Call, request: wire.AlterUserScramCredentialsRequest) -> Altered:
+async def alter_users(
+    call: RequestContext, request: wire.AlterUserScramCredentialsRequest
+) -> Altered:
     edits: dict[str, list[Password]] = {}
     for gone in request.deletions:
         edits.setdefault(gone.name, []).append(Password(gone.mechanism))

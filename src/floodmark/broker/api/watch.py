@@ -1,20 +1,22 @@
 """SketchPartition and ListChanges, for the dashboard. Neither waits for the metadata store."""
 
-from floodmark.broker.call import Call, handles
-from floodmark.broker.sketch import sketch
+from floodmark.broker.partition_status import sketch
+from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol import extensions as own
 from floodmark.protocol.acls import Kind, Operation
 
 
 @handles(own.SKETCH_PARTITION, {Kind.TOPIC: Operation.DESCRIBE})
-def sketch_partition(call: Call, request: own.SketchRequest) -> own.Sketch:
+def sketch_partition(
+    call: RequestContext, request: own.PartitionStatusRequest
+) -> own.PartitionStatus:
     return sketch(
         call.broker, request.topic if call.may(Kind.TOPIC, request.topic) else "", request.partition
     )
 
 
 @handles(own.LIST_CHANGES, {Kind.TOPIC: Operation.DESCRIBE})
-def list_changes(call: Call, request: own.ListChangesRequest) -> own.ListChangesResponse:
+def list_changes(call: RequestContext, request: own.ListChangesRequest) -> own.ListChangesResponse:
     changes = [
         own.ListChangesResponse.Change(
             *(each.time_ms, each.topic, each.partition, each.new.leader_epoch),

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from msgspec import Struct, structs
 
-from floodmark.broker.call import HANDLERS, Call, Line, RefreshFirst, Serve
+from floodmark.broker.request import HANDLERS, Channel, RequestContext, Serve, StaleMetadata
 from floodmark.local.messages import HARNESS_CLIENT_ID, RequestFault
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import FETCH, METADATA, FetchResponse, MetadataResponse
@@ -28,7 +28,9 @@ class Interceptor:
             HANDLERS[key] = handler._replace(serve=serve) if own else handler
 
 
-def _intercept(serve: Serve[Any, Any], faults: list[RequestFault], call: Call, request: Any) -> Any:
+def _intercept(
+    serve: Serve[Any, Any], faults: list[RequestFault], call: RequestContext, request: Any
+) -> Any:
     if call.refreshed or _SPARED.fullmatch(call.client_id):
         return serve(call, request)
     if call.api is FETCH:  # Faults need requests that name their partitions, so sessions end.
@@ -40,9 +42,9 @@ def _intercept(serve: Serve[Any, Any], faults: list[RequestFault], call: Call, r
     if fault is None:
         return serve(call, request)
     if fault.effect == "delay":
-        raise RefreshFirst(after_ms=fault.value)
+        raise StaleMetadata(after_ms=fault.value)
     if fault.effect == "drop":
-        call.line = cast(Line, _DeadLine(call.line))
+        call.line = cast(Channel, _DeadLine(call.line))
         return serve(call, request)
     if call.api is METADATA:  # Clients discard a reply that lists no brokers.
         return _spoil_topics(cast(Awaitable[MetadataResponse], serve(call, request)), fault)
@@ -52,7 +54,7 @@ def _intercept(serve: Serve[Any, Any], faults: list[RequestFault], call: Call, r
     return structs.replace(response, error_code=0) if call.api is FETCH else response
 
 
-def _concerns(call: Call, request: Struct, name: str | None) -> bool:
+def _concerns(call: RequestContext, request: Struct, name: str | None) -> bool:
     topic = call.broker.image.topics_by_name.get(name or "")
     return name is None or any(each in (name, topic and topic.id) for each in _topics_in(request))
 
@@ -77,13 +79,13 @@ def _take_turn(fault: RequestFault) -> bool:
 class _DeadLine:
     """Replies leave in order, so the only way to lose one is to lose the connection."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Channel) -> None:
         self._line = line
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._line, name)
 
-    def call_finished(self, call: Call) -> None:
+    def call_finished(self, call: RequestContext) -> None:
         self._line.drop("a fault dropped a reply")
 
 

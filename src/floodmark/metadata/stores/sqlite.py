@@ -21,13 +21,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from floodmark.errors import FloodmarkError
+from floodmark.metadata.stores.file_sessions import ChangeNotifier, SessionFiles
 from floodmark.metadata.stores.interface import (
     MAX_ENTRIES_PER_READ,
     Snapshot,
     StoreUnavailableError,
     TrimmedError,
 )
-from floodmark.metadata.stores.neighbours import Doorbell, SessionFiles
 
 LAYOUT_VERSION = 1
 _APPLICATION_ID = 0x466C6F64
@@ -68,7 +68,7 @@ class SqliteStore:
         beside = Path(f"{path.resolve()}-sessions")
         self._wal = Path(f"{path.resolve()}-wal")
         self._sessions = SessionFiles(beside)
-        self._doorbell = Doorbell(beside)
+        self._doorbell = ChangeNotifier(beside)
         self._writes, self._reads, self._beats = (ThreadPoolExecutor(1) for _ in range(3))
         self._writer: sqlite3.Connection
         self._reader: sqlite3.Connection

@@ -1,7 +1,7 @@
 """Holds what clients were told to the truth."""
 
-from floodmark.metadata.ledger import Key
 from floodmark.protocol.batch import BatchHeader
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch
@@ -16,21 +16,23 @@ class Answers:
     def __init__(self, checker: Checker, verdicts: Verdicts) -> None:
         self._partitions = checker.partitions
         self._verdicts = verdicts
-        self._floors: dict[Key, list[Batch]] = {}  # In rising order.
-        self._latest: dict[Key, dict[int, int]] = {}  # By leader epoch.
+        self._floors: dict[TopicIdPartition, list[Batch]] = {}  # In rising order.
+        self._latest: dict[TopicIdPartition, dict[int, int]] = {}  # By leader epoch.
         self._producer_ids: dict[int, None] = {}
 
-    def floor(self, key: Key) -> Floor:
+    def floor(self, key: TopicIdPartition) -> Floor:
         floors = self._floors.setdefault(key, [])
         while floors and floors[-1].lost_in is not None:
             floors.pop()
         return floors[-1] if floors else None
 
-    def _committed(self, key: Key, checksum: int, offset: int) -> list[Batch]:
+    def _committed(self, key: TopicIdPartition, checksum: int, offset: int) -> list[Batch]:
         written = self._partitions[key].by_checksum.get(checksum, [])
         return [b for b in written if b.header.base_offset == offset and b.was_committed]
 
-    def acknowledged(self, key: Key, header: BatchHeader, offset: int, at_sending: Floor) -> None:
+    def acknowledged(
+        self, key: TopicIdPartition, header: BatchHeader, offset: int, at_sending: Floor
+    ) -> None:
         """For `acks=all`."""
         truth, batches = self._partitions[key], self._committed(key, header.crc, offset)
         truth.checking(Guarantee.DURABILITY)
@@ -49,7 +51,7 @@ class Answers:
         if floor is None or offset > floor.header.base_offset:
             self._floors[key] += [batch for batch in batches if batch.lost_in is None]
 
-    def refused(self, key: Key, header: BatchHeader) -> None:
+    def refused(self, key: TopicIdPartition, header: BatchHeader) -> None:
         """Every attempt was answered with an error that promises that nothing was appended."""
         truth = self._partitions[key]
         truth.refused[header.crc] = None
@@ -57,7 +59,9 @@ class Answers:
         if written := truth.by_checksum.get(header.crc):
             truth.broke(Guarantee.HONEST_REFUSAL, f"a refused write is at {written[0]}")
 
-    def fetched(self, key: Key, broker: int, epoch: int, offset: int, records: bytes) -> int:
+    def fetched(
+        self, key: TopicIdPartition, broker: int, epoch: int, offset: int, records: bytes
+    ) -> int:
         """Returns the offset to go on from."""
         truth = self._partitions[key]
         truth.checking(Guarantee.FENCING)
@@ -78,12 +82,12 @@ class Answers:
             offset = header.next_offset
         return offset
 
-    def deleted(self, key: Key, offset: int) -> None:
+    def deleted(self, key: TopicIdPartition, offset: int) -> None:
         truth = self._partitions[key]
         if offset > truth.acknowledged_start[0]:
             truth.acknowledged_start = offset, truth.stored.leader_epoch
 
-    def told_latest(self, key: Key, asked_epoch: int, epoch: int, offset: int) -> None:
+    def told_latest(self, key: TopicIdPartition, asked_epoch: int, epoch: int, offset: int) -> None:
         """From one client that waits for each answer."""
         truth, told = self._partitions[key], self._latest.setdefault(key, {})
         if asked_epoch not in (-1, epoch):

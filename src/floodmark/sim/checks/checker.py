@@ -9,13 +9,13 @@ from floodmark.config.topic import TopicConfig
 from floodmark.log.epochs import NO_EPOCH
 from floodmark.log.log import Log
 from floodmark.metadata.image import Image, Touched
-from floodmark.metadata.ledger import Key
 from floodmark.metadata.model import Topic
 from floodmark.metadata.records import Entry, RegisterBroker, decode_stored
 from floodmark.metadata.stores.interface import Snapshot
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.records import split_batches
 from floodmark.replication.leader import Leader
-from floodmark.replication.replica import Replica
+from floodmark.replication.partition import Partition
 from floodmark.sim.checks import derived
 from floodmark.sim.checks.copies import Copy, shared_length
 from floodmark.sim.checks.guarantees import Guarantee
@@ -46,21 +46,21 @@ class Checker:
         self, machines: dict[int, Machine], scheduler: Scheduler, trace: Trace, verdicts: Verdicts
     ) -> None:
         self.image = Image()  # As of the store's last entry, whatever the brokers have read.
-        self.partitions: dict[Key, PartitionTruth] = {}
+        self.partitions: dict[TopicIdPartition, PartitionTruth] = {}
         self.asked_to_stop: dict[str, None] = {}  # Incarnations.
         self.awaits_restore = False  # The store was lost, or an older one was put back.
         self._machines = machines
         self._scheduler = scheduler
         self._trace = trace
         self._verdicts = verdicts
-        self._leading_runs: dict[tuple[Key, int], str] = {}
+        self._leading_runs: dict[tuple[TopicIdPartition, int], str] = {}
 
     def is_registered(self, broker: int) -> bool:
         """Whether the process that the metadata knows by this id is alive."""
         run = self._machines[broker].run
         return run is not None and run.incarnation == self.image.brokers[broker].incarnation
 
-    def live_partitions(self) -> list[tuple[Key, PartitionTruth]]:
+    def live_partitions(self) -> list[tuple[TopicIdPartition, PartitionTruth]]:
         return [(key, truth) for key, truth in self.partitions.items() if not truth.is_deleted]
 
     def only_partition(self, topic: str) -> PartitionTruth:
@@ -74,7 +74,7 @@ class Checker:
             if not entry.records:
                 return  # A restore writes an empty entry for each snapshot that it installs.
             self._verdicts.checking(Guarantee.RESTORE)
-            if snapshot is None or entry.era <= self.image.era:
+            if snapshot is None or entry.restore_epoch_base <= self.image.restore_epoch_base:
                 self._verdicts.broke(Guarantee.RESTORE, "a broker went on with an outdated store")
                 return
             lost, self.image = self.image, Image.from_snapshot(snapshot.data)
@@ -111,7 +111,7 @@ class Checker:
             truth.store(state, min_isr=min_isr, flushes=self._must_flush(config, state.replicas))
             for broker in crashed:
                 truth.checking(Guarantee.UNCLEAN_RESTART)
-                if broker in (*state.isr, *state.eligible):
+                if broker in (*state.isr, *state.elr):
                     truth.broke(
                         Guarantee.UNCLEAN_RESTART, f"broker {broker} crashed and is trusted"
                     )
@@ -170,13 +170,13 @@ class Checker:
                     Guarantee.LOG_MATCHING, f"broker {machine.id} takes {visible[-1]} as committed"
                 )
 
-    def _has_led_unseen(self, broker: int, truth: PartitionTruth, replica: Replica) -> bool:
+    def _has_led_unseen(self, broker: int, truth: PartitionTruth, replica: Partition) -> bool:
         """A leader that needs no follower commits at once, and may stop before its turn ends."""
         state = replica.state
         needs_no_follower = state.isr == (broker,) and truth.min_isr == 1
         return needs_no_follower and (replica.key, state.leader_epoch) not in self._leading_runs
 
-    def _note_cut(self, truth: PartitionTruth, copy: Copy, replica: Replica) -> None:
+    def _note_cut(self, truth: PartitionTruth, copy: Copy, replica: Partition) -> None:
         if copy.log:
             copy.cut_must_keep = copy.batches[: shared_length(copy.batches, truth.committed)]
             copy.dropping_in = replica.state.leader_epoch
@@ -283,14 +283,16 @@ class Checker:
         if truth.is_compacted:
             derived.check_keys(truth, broker, log)
 
-    def _watch(self, machine: Machine, run: Run, key: Key, leader: Leader) -> None:
+    def _watch(self, machine: Machine, run: Run, key: TopicIdPartition, leader: Leader) -> None:
         truth = self.partitions[key]
         if self._leading_runs.setdefault((key, leader.epoch), run.incarnation) != run.incarnation:
             truth.broke(Guarantee.ONE_LEADER, f"two processes led in epoch {leader.epoch}")
         truth.commit(machine.id, leader.epoch, leader.progress.high_watermark)
         leader.commit_watchers[partial(self._saw_commit, machine, run, key, leader)] = None
 
-    def _saw_commit(self, machine: Machine, run: Run, key: Key, leader: Leader) -> None:
+    def _saw_commit(
+        self, machine: Machine, run: Run, key: TopicIdPartition, leader: Leader
+    ) -> None:
         if machine.run is not run:
             return
         truth, image = self.partitions[key], run.broker.services.image

@@ -1,6 +1,6 @@
 """Holds consumer groups to the committed log of their offsets partition."""
 
-from floodmark.groups.records import Commit, StoredGroup, decode
+from floodmark.coordinator.group.records import Commit, StoredGroup, decode
 from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch, records_of

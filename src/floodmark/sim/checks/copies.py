@@ -7,14 +7,14 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from floodmark.log.log import Log
-from floodmark.log.origin import load_origin
 from floodmark.log.recovery import cut_empties
 from floodmark.log.segment import Segment
+from floodmark.log.start_state import load_origin
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 from floodmark.protocol.markers import is_commit
 from floodmark.protocol.records import Record, read_records
 from floodmark.replication.leader import Leader
-from floodmark.replication.replica import Replica
+from floodmark.replication.partition import Partition
 from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
 
@@ -133,7 +133,7 @@ class Copy:
     log: Log | None = None  # That these were read from...
     segments: list[Segment] = field(default_factory=list)  # ...when it had these.
     leader: Leader | None = None
-    replica: Replica | None = None
+    replica: Partition | None = None
     is_rotten: bool = False  # A bit of one of its batches has flipped, and is not repaired yet.
     rotten_offset: int = -1  # Where that batch begins. Recovery may end the log there.
     lacks_topic_id: bool = False  # That file was spoiled by hand.

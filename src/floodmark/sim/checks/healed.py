@@ -50,8 +50,8 @@ class HealedCluster:
             state = truth.stored
             if state.isr != state.replicas:
                 return f"{truth.name} has leader {state.leader} and the ISR {state.isr}"
-            if state.move:
-                return f"{truth.name} is still moving to {state.destination}"
+            if state.reassignment:
+                return f"{truth.name} is still moving to {state.target_replicas}"
             for broker, left in truth.copies.items():
                 if broker not in state.replicas and self._machines[broker].files.find(left.folder):
                     return f"{truth.name} has moved, and broker {broker} keeps its copy"

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from floodmark.metadata.ledger import Key, Ledger
+from floodmark.metadata.ledger import Ledger
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.checks.verdicts import Excuse
 
 
 def omissions(
-    ledger: Ledger, key: Key, truth: PartitionTruth
+    ledger: Ledger, key: TopicIdPartition, truth: PartitionTruth
 ) -> Iterator[tuple[str, Excuse | None]]:
     """What the ledger does not say yet. A broker reports a moment after it cuts."""
     losses = [each for each in ledger.losses.values() if (each.topic_id, each.partition) == key]

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
-from floodmark.groups import records
-from floodmark.groups.consumers import unpacked
+from floodmark.coordinator.group import records
+from floodmark.coordinator.group.consumers import unpacked
 from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.protocol.consumer import assigned_partitions
 from floodmark.sim.checks.checker import Checker

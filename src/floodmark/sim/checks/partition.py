@@ -5,7 +5,7 @@ from collections.abc import Callable
 from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
 from floodmark.protocol.batch import BatchHeader, Bytes, is_intact
 from floodmark.protocol.records import split_batches
-from floodmark.replication.replica import REPORTED_EPOCHS
+from floodmark.replication.partition import REPORTED_EPOCHS
 from floodmark.sim.checks.budget import Budget
 from floodmark.sim.checks.copies import (
     Batch,
@@ -299,7 +299,7 @@ class PartitionTruth:
 
     def check_commit_set(self, broker: int) -> None:
         self.checking(Guarantee.COMMIT_SET)
-        for member in (*self.stored.isr, *self.stored.eligible):
+        for member in (*self.stored.isr, *self.stored.elr):
             if batch := self.missing(member):
                 self.broke(
                     Guarantee.COMMIT_SET,
@@ -311,7 +311,7 @@ class PartitionTruth:
         if self.is_deleted:
             return
         self.checking(Guarantee.COMPLETE_CANDIDATES)
-        for member in (*self.stored.isr, *self.stored.eligible):
+        for member in (*self.stored.isr, *self.stored.elr):
             if (batch := self.missing(member)) and self._is_registered(member):
                 leads = member == self.stored.leader
                 self.broke(

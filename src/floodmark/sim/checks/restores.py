@@ -7,7 +7,9 @@ def _what_must_survive(image: Image) -> dict[str, object]:
     """Leaders and ISRs are left out, because a restore has them elected anew."""
     return {
         "topics": {t.id: (t.name, t.config) for t in image.topics.values()},
-        "replicas": {(t.id, i): (state.replicas, state.move) for t, i, state in image.partitions()},
+        "replicas": {
+            (t.id, i): (state.replicas, state.reassignment) for t, i, state in image.partitions()
+        },
         "deletions": {(t.id, i): state.deletion for t, i, state in image.partitions()},
         "defaults": (image.published_defaults, image.dynamic_defaults),
         "drained brokers": image.drained,

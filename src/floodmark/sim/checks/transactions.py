@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from floodmark.groups.records import Commit, decode
-from floodmark.metadata.ledger import Key
+from floodmark.coordinator.group.records import Commit, decode
+from floodmark.coordinator.transaction import records as state_records
 from floodmark.metadata.topics import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from floodmark.protocol.generated import FetchResponse
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.markers import visible_batches
 from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.checker import Checker
@@ -20,7 +21,6 @@ from floodmark.sim.checks.owners import lost_assignment
 from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.trace import Trace
-from floodmark.transactions import records as state_records
 
 _NAMES = {True: "committed", False: "aborted", None: "undecided"}
 
@@ -36,7 +36,9 @@ class Attempt:
     member_id: str
     partition: int
     offset: int
-    acknowledged: list[Key] = field(default_factory=list)  # The partition of each write.
+    acknowledged: list[TopicIdPartition] = field(
+        default_factory=list
+    )  # The partition of each write.
     asked_to_commit: bool = False
     is_confirmed: bool = False
 

@@ -12,7 +12,7 @@ from typing import Protocol
 from floodmark.broker.broker import Broker
 from floodmark.config.broker import BrokerConfig
 from floodmark.events import Event
-from floodmark.replication.replica import Replica
+from floodmark.replication.partition import Partition
 from floodmark.sim.world.disk import FileSystem
 from floodmark.sim.world.process import Process
 from floodmark.sim.world.scheduler import MS
@@ -55,7 +55,7 @@ class Run:
 
     @property
     def incarnation(self) -> str:
-        return self.broker.services.membership.incarnation
+        return self.broker.services.lifecycle.incarnation
 
     @property
     def has_dead_directory(self) -> bool:
@@ -63,7 +63,7 @@ class Run:
         return services.serving.is_set() and any(v.is_dead for v in services.replicas.volumes)
 
     @property
-    def replicas(self) -> list[Replica]:
+    def replicas(self) -> list[Partition]:
         services = self.broker.services
         return services.replicas.replicas() if services.serving.is_set() else []
 

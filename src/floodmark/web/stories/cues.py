@@ -1,6 +1,6 @@
 """What a beat can wait for, and the opening that most stories share."""
 
-from floodmark.sim.story.stage import WAITING
+from floodmark.sim.scenario.stage import WAITING
 from floodmark.web.stories.film import Film
 from floodmark.web.stories.story import Condition, Words
 

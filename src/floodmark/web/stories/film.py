@@ -6,14 +6,14 @@ from contextlib import suppress
 from msgspec import Struct, structs
 
 from floodmark.admin.losses import view_of
-from floodmark.broker.sketch import sketch
-from floodmark.protocol.extensions import Sketch
+from floodmark.broker.partition_status import sketch
+from floodmark.protocol.extensions import PartitionStatus
 from floodmark.protocol.records import read_records, split_batches
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.story.facts import FACTS
-from floodmark.sim.story.script import parse_line
-from floodmark.sim.story.stage import TOPIC, WAITING, Stage
-from floodmark.sim.story.steps import STEPS
+from floodmark.sim.scenario.facts import FACTS
+from floodmark.sim.scenario.script import parse_line
+from floodmark.sim.scenario.stage import TOPIC, WAITING, Stage
+from floodmark.sim.scenario.steps import STEPS
 from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.scheduler import MS, SECOND
 from floodmark.sim.world.store import STORE
@@ -58,7 +58,7 @@ class Film:
         self.producer: Producer | None = None
         self.consumers: list[Consumer] = []
         self._stage = Stage(cluster, {"auto.leader.rebalance.enable": "false"})
-        self._last_heard: dict[int, tuple[Sketch, int]] = {}
+        self._last_heard: dict[int, tuple[PartitionStatus, int]] = {}
         self._write = ""
         self._sent_ms = 0
         self._changed_ms = 0

@@ -1,0 +1,1 @@
+"""State that is kept in a replicated partition: groups and transactions."""

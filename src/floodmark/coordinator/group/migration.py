@@ -1,0 +1,171 @@
+"""A live group that changes protocol, one member at a time.
+
+The first member of the consumer protocol converts the group, and the classic members go on as its
+guests: each of their joins is a step towards the broker's target. When only guests are left, it
+becomes a classic group again.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from floodmark.coordinator.group.classic_group import (
+    ID_REQUIRED_SINCE,
+    ClassicGroup,
+    JoinDone,
+    State,
+    new_member_id,
+)
+from floodmark.coordinator.group.consumer_group import ConsumerGroup
+from floodmark.coordinator.group.consumers import AWAY, Consumer, by_topic
+from floodmark.coordinator.group.members import Joined, Member, Synced
+from floodmark.coordinator.group.records import StoredGroup
+from floodmark.metadata.image import Image
+from floodmark.protocol import consumer
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.ids import TopicIdPartition
+from floodmark.replication.context import Context
+
+
+def _by_id(image: Image, named: Iterable[tuple[str, int]]) -> set[TopicIdPartition]:
+    return {(topic.id, i) for name, i in named if (topic := image.topics_by_name.get(name))}
+
+
+def _assignment(image: Image, member: Consumer) -> bytes:
+    topics = by_topic(member.assigned).items()
+    return consumer.encode_assignment(
+        {image.topics[id].name: p for id, p in topics if id in image.topics}
+    )
+
+
+def as_consumers(group: ClassicGroup, image: Image) -> list[Consumer]:
+    """Raises `ApiError` if the group cannot be converted, or not now."""
+    refusal = ApiError(
+        ErrorCode.GROUP_ID_NOT_FOUND,
+        "The group's classic members use an assignor of their own, so it cannot change protocol "
+        "while they run. Stop them first.",
+    )
+    if group.members and group.protocol_type != consumer.PROTOCOL_TYPE:
+        raise refusal
+    if group.state not in (State.EMPTY, State.STABLE):
+        # In the middle of a rebalance, nobody knows who has which partitions.
+        raise ApiError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, "The group is rebalancing.")
+    converted = []
+    for each in group.members.all():
+        subscription = consumer.read_subscription(each.protocols[group.protocol or ""])
+        if subscription is None or consumer.has_user_data(each.assignment):
+            raise refusal
+        assigned = _by_id(image, consumer.assigned_partitions(each.assignment))
+        # A cooperative member may not have finished giving these up.
+        revoking = _by_id(image, subscription.owned_partitions) - assigned
+        converted.append(
+            Consumer(
+                *(each.id, each.instance_id, None, each.client_id, each.client_host),
+                each.rebalance_timeout_ms,
+                sorted(set(subscription.topics)),
+                protocols=each.protocols,
+                session_timeout_ms=each.session_timeout_ms,
+                epoch=group.generation,
+                assigned=dict.fromkeys(sorted(assigned), group.generation),
+                revoking=dict.fromkeys(sorted(revoking), group.generation),
+            )
+        )
+    return converted
+
+
+def as_classic(group: ConsumerGroup, image: Image) -> StoredGroup | None:
+    """None while it has a member of the consumer protocol."""
+    members = list(group.members.values())
+    if any(each.protocols is None for each in members):
+        return None
+    protocol = next(iter(_shared_protocols(members)), None)
+    stored = [
+        StoredGroup.Member(
+            *(each.id, each.instance_id, each.client_id, each.client_host),
+            *(each.rebalance_timeout_ms, each.session_timeout_ms),
+            (each.protocols or {})[protocol or ""],
+            _assignment(image, each),
+        )
+        for each in members
+    ]
+    generation = max((each.epoch for each in members), default=group.epoch)
+    leader = members[0].id if members else None
+    return StoredGroup(group.protocol_type, generation, protocol, leader, group.since_ms, stored)
+
+
+def _shared_protocols(members: Iterable[Consumer]) -> list[str]:
+    first, *others = [each.protocols for each in members if each.protocols is not None] or [{}]
+    return [name for name in first if all(name in each for each in others)]
+
+
+class ClassicMemberAdapter:
+    """Answers the classic requests of a `ConsumerGroup`, as `ClassicGroup` does its own."""
+
+    def __init__(self, context: Context, group: ConsumerGroup) -> None:
+        self._context = context
+        self._group = group
+
+    def join(self, applicant: Member, protocol_type: str, version: int, done: JoinDone) -> None:
+        group, image = self._group, self._context.metadata_log.image
+        others = [
+            each for each in group.members.values() if each.protocols and each.id != applicant.id
+        ]
+        shared = _shared_protocols(others) if others else applicant.protocols
+        protocol = next((name for name in applicant.protocols if name in shared), None)
+        subscription = (
+            consumer.read_subscription(applicant.protocols[protocol]) if protocol else None
+        )
+        if protocol_type != group.protocol_type or subscription is None:
+            raise ApiError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
+        if applicant.id and applicant.instance_id is not None:
+            group.find(applicant.id, applicant.instance_id)
+        id = applicant.id or new_member_id(self._context, applicant)
+        if not applicant.id and applicant.instance_id is None and version >= ID_REQUIRED_SINCE:
+            done(Joined(ErrorCode.MEMBER_ID_REQUIRED, id))
+            return
+        member = group.admit(id, applicant.instance_id)
+        member.client_id, member.client_host = applicant.client_id, applicant.client_host
+        member.rebalance_timeout_ms = applicant.rebalance_timeout_ms
+        member.session_timeout_ms = applicant.session_timeout_ms
+        member.protocols = applicant.protocols
+        group.subscribe(member, subscription.topics, "", None)
+        group.advance(member, _by_id(image, subscription.owned_partitions))
+        group.watch_revocation(member)
+        joined = Joined(ErrorCode.NONE, id, member.epoch, protocol_type, protocol)
+        group.save(member, lambda error: done(Joined(error, id) if error else joined))
+        group.check_protocol()
+
+    def _current(self, member_id: str, instance_id: str | None, generation: int) -> Consumer:
+        member = self._group.find(member_id, instance_id)
+        if member.protocols is None or member.epoch == AWAY:
+            raise ApiError(ErrorCode.UNKNOWN_MEMBER_ID)
+        if generation != member.epoch:
+            raise ApiError(ErrorCode.ILLEGAL_GENERATION)
+        self._group.hear(member)
+        return member
+
+    def sync(
+        self,
+        member_id: str,
+        instance_id: str | None,
+        generation: int,
+        protocol: tuple[str | None, str | None],
+        assignments: Mapping[str, bytes],
+        done: Callable[[Synced], None],
+    ) -> None:
+        member = self._current(member_id, instance_id, generation)
+        assignment = _assignment(self._context.metadata_log.image, member)
+        synced = Synced(ErrorCode.NONE, protocol[0], protocol[1], assignment)
+        self._group.save(member, lambda error: done(Synced(error) if error else synced))
+
+    def must_join(self, member_id: str, instance_id: str | None, generation: int) -> bool:
+        group, member = self._group, self._current(member_id, instance_id, generation)
+        group.refresh_target()
+        is_behind = member.epoch != group.assignment_epoch or bool(member.revoking)
+        if is_behind or any(map(group.owners.is_free, group.target[member.id])):
+            group.set_deadline(member)
+            return True
+        return False
+
+    def leave(self, member_id: str, instance_id: str | None) -> None:
+        if not member_id and instance_id in self._group.by_instance:
+            member_id = self._group.by_instance[instance_id].id
+        self._group.dismiss(self._group.find(member_id, instance_id), "left")

@@ -1,0 +1,164 @@
+"""The transactions of one partition of `__transaction_state`: their timeouts and their endings."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from floodmark.config.broker import BrokerConfig
+from floodmark.coordinator.runtime import CoordinatorRuntime, CoordinatorShard
+from floodmark.coordinator.transaction import records, rules
+from floodmark.coordinator.transaction.delivery import deliver_markers
+from floodmark.coordinator.transaction.records import Status, Transaction
+from floodmark.events import TransactionTimedOut
+from floodmark.host.broker_host import BrokerHost
+from floodmark.host.interface import Timer
+from floodmark.metadata.metadata_log import MetadataLog
+from floodmark.metadata.topics import TRANSACTIONS_TOPIC
+from floodmark.protocol.batch import BatchHeader
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.records import Record, build_batch, read_records
+from floodmark.replication.context import Context
+from floodmark.replication.inter_broker import InterBrokerClient
+from floodmark.replication.leader import Leader
+from floodmark.replication.manager import ReplicaManager
+
+# A request waits this long for the last transaction to end, which spares the client a retry.
+PATIENCE_MS = 250
+RETRY_MS = 200
+MAX_EXPIRY_INTERVAL_MS = 600_000
+
+Rule = Callable[[Transaction | None], Transaction]
+
+
+class TransactionShard(CoordinatorShard):
+    def __init__(
+        self, context: Context, peers: InterBrokerClient, new_id: rules.NewId, leader: Leader
+    ) -> None:
+        self.by_id: dict[str, Transaction] = {}
+        self._peers = peers
+        self._new_id = new_id
+        self._decided_at: dict[str, int] = {}  # The offsets of Prepare records.
+        self._unsettled: dict[str, None] = {}
+        self._timers: dict[str, Timer] = {}
+        self._changed: dict[str, asyncio.Event] = {}
+        super().__init__(context, leader)
+
+    def _clear(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+        self.by_id, self._decided_at, self._timers = {}, {}, {}
+
+    def _apply(self, header: BatchHeader, batch: memoryview) -> None:
+        for record in read_records(batch):
+            id, state = records.decode(record.key or b"", record.value)
+            self._decided_at.pop(id, None)
+            if state is None:
+                self.by_id.pop(id, None)
+            else:
+                self.by_id[id] = state
+                if state.is_ending:
+                    self._decided_at[id] = record.offset
+                if self.is_loaded:
+                    self._act_on(id, state)
+            if changed := self._changed.pop(id, None):
+                changed.set()
+
+    def _begin(self) -> None:
+        for id, state in self.by_id.items():
+            self._act_on(id, state)
+
+    def _act_on(self, id: str, state: Transaction) -> None:
+        if state.status == Status.Ongoing and id not in self._timers:
+            # No longer than the timeout, whatever the last coordinator's clock said.
+            left_ms = state.timeout_ms - max(
+                self._context.host.clock.expiry_ms() - state.started_ms, 0
+            )
+            self._timers[id] = self._clock.call_later(max(left_ms, 0), partial(self._time_out, id))
+        elif state.is_ending:
+            if timer := self._timers.pop(id, None):
+                timer.cancel()
+            self._context.host.tasks.spawn(self._finish(id, state, self._decided_at[id]))
+
+    def _time_out(self, id: str) -> None:
+        self._timers[id] = self._clock.call_later(RETRY_MS, partial(self._time_out, id))
+        if id not in self._unsettled and not self._refusal():
+            self._context.host.emit(TransactionTimedOut(id, self.by_id[id].timeout_ms))
+            aborted = rules.prepare(self.by_id[id], commit=False, new_id=self._new_id)
+            self._write(id, aborted, lambda error: None)
+
+    async def _finish(self, id: str, state: Transaction, decided_at: int) -> None:
+        if await deliver_markers(self._context, self._peers, self.leader, state, decided_at):
+            while not self.leader.resigned and self._refusal():
+                await self._clock.sleep(RETRY_MS)
+            self._write(id, rules.complete(state), lambda error: None)
+
+    def _write(self, id: str, state: Transaction | None, done: Callable[[ErrorCode], None]) -> None:
+        wall_ms = self._clock.wall_ms()
+        value = records.encode_value(replace(state, updated_ms=wall_ms)) if state else None
+        batch = build_batch([Record(0, wall_ms, records.encode_key(id), value)])
+        if error := self._refusal():
+            done(error)
+            return
+        self._unsettled[id] = None
+        self._append(batch, partial(self._unsettled.pop, id), done)
+
+    async def change(self, id: str, rule: Rule) -> Transaction:
+        """Returns once the rule's result is committed. Raises `ApiError`."""
+        if self._is_busy(id):
+            with suppress(TimeoutError):
+                async with self._clock.timeout(PATIENCE_MS):
+                    while self._is_busy(id):
+                        await self._changed.setdefault(id, asyncio.Event()).wait()
+        if not self.is_current():
+            raise ApiError(ErrorCode.NOT_COORDINATOR)
+        if id in self._unsettled:
+            raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS)
+        old = self.by_id.get(id)
+        if (new := rule(old)) != old:
+            if old is None:
+                self._check_room(len(self.by_id), "transactional ids")
+            outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
+            self._write(id, new, outcome.put_nowait)
+            if error := await outcome.get():
+                raise ApiError(error)
+        return new
+
+    def _is_busy(self, id: str) -> bool:
+        return id in self._unsettled or id in self._decided_at
+
+    def expire(self, id: str) -> None:
+        state, limit_ms = self.by_id.get(id), self._context.config.transactional_id_expiration_ms
+        is_idle = state and state.status != Status.Ongoing and not self._is_busy(id)
+        if state and is_idle and self._context.host.clock.expiry_ms() - state.updated_ms > limit_ms:
+            self._write(id, None, lambda error: None)
+
+
+class TransactionCoordinator(CoordinatorRuntime[TransactionShard]):
+    def __init__(
+        self,
+        config: BrokerConfig,
+        host: BrokerHost,
+        metadata_log: MetadataLog,
+        replicas: ReplicaManager,
+        new_id: rules.NewId,
+    ) -> None:
+        context = Context(config, host, metadata_log)
+        new = partial(
+            TransactionShard,
+            context,
+            InterBrokerClient(context.config, context.host, context.metadata_log, "markers"),
+            new_id,
+        )
+        super().__init__(context, replicas, TRANSACTIONS_TOPIC, new)
+
+    async def expire_ids(self) -> None:
+        clock, config = self._context.host.clock, self._context.config
+        while True:
+            await clock.sleep(min(config.transactional_id_expiration_ms, MAX_EXPIRY_INTERVAL_MS))
+            for shard in self.update().values():
+                for id in list(shard.by_id) if shard.is_loaded else ():
+                    shard.expire(id)
+                    await clock.sleep(0)

@@ -1,0 +1,161 @@
+"""How a transactional id's state changes. Each rule returns the next state, or the same one.
+
+    Empty -> Ongoing -> PrepareCommit -> CompleteCommit -> Ongoing ...
+                     -> PrepareAbort  -> CompleteAbort
+
+The Prepare record is the decision. Markers are sent only once it is committed, and Complete is
+written only once they all are. A refusal is an `ApiError`. No I/O.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from floodmark.coordinator.transaction.records import Status, Transaction
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.ids import TopicPartition
+
+LAST_EPOCH = 2**15 - 2  # That a producer gets. One more is left for fencing it.
+NONE = -1
+
+NewId = Callable[[], int]
+
+
+class ProducerIdAndEpoch(NamedTuple):
+    producer_id: int
+    epoch: int
+
+
+def initialise(
+    old: Transaction | None, claim: ProducerIdAndEpoch, *, timeout_ms: int, new_id: NewId
+) -> Transaction:
+    """With no claim, a new process replaces the old. With one, a producer asks for a new epoch.
+
+    An open transaction is aborted first; then the producer must ask again.
+    """
+    if old is None:
+        return Transaction(new_id(), 0, timeout_ms, Status.Empty, None, 0, NONE)
+    is_newcomer, is_retry = claim.producer_id == NONE, _is_retry(old, claim)
+    if not (is_newcomer or is_retry or claim == (old.producer_id, old.epoch)):
+        raise ApiError(ErrorCode.PRODUCER_FENCED)
+    _check_idle(old)
+    last_epoch = NONE if is_newcomer else old.epoch
+    if old.status == Status.Ongoing:
+        return replace(prepare(old, commit=False, new_id=new_id), last_epoch=last_epoch)
+    fresh = replace(old, status=Status.Empty, timeout_ms=timeout_ms, started_ms=NONE)
+    if is_retry:
+        return fresh
+    if old.epoch >= LAST_EPOCH:
+        fresh = replace(fresh, producer_id=new_id(), previous_producer_id=old.producer_id)
+        return replace(fresh, epoch=0, last_epoch=last_epoch)
+    return replace(fresh, epoch=old.epoch + 1, last_epoch=last_epoch)
+
+
+def _is_retry(old: Transaction, claim: ProducerIdAndEpoch) -> bool:
+    producer_id = old.producer_id if old.epoch else old.previous_producer_id
+    return old.last_epoch != NONE and claim == (producer_id, old.last_epoch)
+
+
+def _check_idle(old: Transaction) -> None:
+    if old.is_ending:
+        raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS)
+
+
+def current(old: Transaction | None, claim: ProducerIdAndEpoch) -> Transaction:
+    """The state, if the claim is that of its producer and the last transaction is over."""
+    if old is None or claim.producer_id != old.producer_id:
+        raise ApiError(ErrorCode.INVALID_PRODUCER_ID_MAPPING)
+    if claim.epoch != old.epoch:
+        raise ApiError(ErrorCode.PRODUCER_FENCED)
+    _check_idle(old)
+    return old
+
+
+def add_partitions(
+    old: Transaction | None,
+    claim: ProducerIdAndEpoch,
+    partitions: Iterable[TopicPartition],
+    *,
+    wall_ms: int,
+) -> Transaction:
+    old = current(old, claim)
+    known = old.partitions
+    enrolled = dict.fromkeys([*known, *partitions])
+    if old.status == Status.Ongoing and len(enrolled) == len(known):
+        return old
+    by_topic: dict[str, list[int]] = {}
+    for topic, index in enrolled:
+        by_topic.setdefault(topic, []).append(index)
+    return replace(
+        old,
+        status=Status.Ongoing,
+        topics=[Transaction.Topic(*each) for each in by_topic.items()],
+        started_ms=old.started_ms if old.status == Status.Ongoing else wall_ms,
+        last_epoch=NONE,
+    )
+
+
+def end(old: Transaction | None, claim: ProducerIdAndEpoch, *, commit: bool) -> Transaction:
+    """In the older protocol, which cannot tell a retry from the end of the next transaction."""
+    old = current(old, claim)
+    if old.status == Status.Ongoing:
+        return replace(old, status=_preparing(commit), version=0)
+    if old.status != _completed(commit):
+        raise ApiError(ErrorCode.INVALID_TXN_STATE)
+    return old
+
+
+def end_with_new_epoch(
+    old: Transaction | None, claim: ProducerIdAndEpoch, *, commit: bool, new_id: NewId
+) -> Transaction:
+    """In version 2. Nothing that was sent for this transaction can then touch the next."""
+    if old is not None and _is_retry(old, claim) and old.status != Status.Empty:
+        if old.status not in (_preparing(commit), _completed(commit)):
+            raise ApiError(ErrorCode.INVALID_TXN_STATE)
+        return old
+    old = current(old, claim)
+    # An abort is always allowed: the client cannot know whether its writes ever began one.
+    if commit and old.status != Status.Ongoing:
+        raise ApiError(ErrorCode.INVALID_TXN_STATE)
+    return prepare(old, commit=commit, new_id=new_id)
+
+
+def prepare(old: Transaction, *, commit: bool, new_id: NewId) -> Transaction:
+    """The markers carry a higher epoch, which fences the old one in every partition."""
+    return replace(
+        old,
+        status=_preparing(commit),
+        epoch=old.epoch + 1,
+        last_epoch=old.epoch,
+        next_producer_id=new_id() if old.epoch >= LAST_EPOCH else NONE,
+        version=2,
+    )
+
+
+def complete(old: Transaction) -> Transaction:
+    done = replace(old, status=_completed(old.status == Status.PrepareCommit), topics=None)
+    if old.next_producer_id == NONE:
+        return done
+    return replace(
+        done,
+        producer_id=old.next_producer_id,
+        epoch=0,
+        previous_producer_id=old.producer_id,
+        next_producer_id=NONE,
+    )
+
+
+def next_claim(state: Transaction) -> ProducerIdAndEpoch:
+    """What the producer goes on with."""
+    if state.next_producer_id != NONE:
+        return ProducerIdAndEpoch(state.next_producer_id, 0)
+    return ProducerIdAndEpoch(state.producer_id, state.epoch)
+
+
+def _preparing(commit: bool) -> Status:
+    return Status.PrepareCommit if commit else Status.PrepareAbort
+
+
+def _completed(commit: bool) -> Status:
+    return Status.CompleteCommit if commit else Status.CompleteAbort

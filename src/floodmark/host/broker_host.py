@@ -1,0 +1,18 @@
+"""The `Host` of a running broker."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from floodmark.events import EventSink
+from floodmark.host.interface import Host
+from floodmark.host.steady_clock import SteadyClock
+from floodmark.host.tasks import Tasks
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerHost(Host):
+    """A broker's only ways to affect the outside. It holds none of the broker's state."""
+
+    clock: SteadyClock
+    _: KW_ONLY
+    tasks: Tasks  # A task that fails stops the broker.
+    emit: EventSink

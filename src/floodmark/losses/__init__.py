@@ -1,0 +1,1 @@
+"""Reporting truncated records to the loss ledger."""

@@ -1,0 +1,214 @@
+"""A connection that agrees on versions, matches replies to requests, and gives up in time.
+
+Any failure, a timeout too, closes it and is raised as an `OSError`.
+"""
+
+import asyncio
+from collections import deque
+from typing import Any, NamedTuple, Self, cast
+
+from floodmark import __version__
+from floodmark.config.credentials import NO_CREDENTIALS, Credentials, Login
+from floodmark.config.security_settings import PLAIN
+from floodmark.host.interface import Host, Timer
+from floodmark.network.tls import TlsError, TlsLayer
+from floodmark.protocol.codec import MalformedMessageError
+from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.extensions import SOFTWARE_NAME
+from floodmark.protocol.frames import FrameBuffer
+from floodmark.protocol.generated import (
+    API_VERSIONS,
+    SASL_AUTHENTICATE,
+    SASL_HANDSHAKE,
+    ApiVersionsRequest,
+    SaslAuthenticateRequest,
+    SaslHandshakeRequest,
+)
+from floodmark.protocol.schema import NEVER, Api, Req, Resp
+from floodmark.protocol.scram import SALT_BYTES, ScramClient, ScramError
+from floodmark.protocol.wire import decode_response, encode_request
+
+MAX_RESPONSE_BYTES = 1 << 30
+_NAMING_API_VERSIONS = 3  # The first version that says which software asks.
+
+
+class LoginError(ConnectionError):
+    pass
+
+
+class _Pending(NamedTuple):
+    api: Api[Any, Any]
+    version: int
+    correlation_id: int
+    reply: asyncio.Future[Any]
+    timer: Timer
+
+
+class Connection(asyncio.BufferedProtocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, host: Host, peer: str, client_id: str) -> None:
+        self.peer = peer
+        self.replies = 0
+        self._host = host
+        self._client_id = client_id
+        self._frames = FrameBuffer(MAX_RESPONSE_BYTES)
+        self._pending: deque[_Pending] = deque()
+        self._correlation_id = 0
+        self._ranges: dict[int, tuple[int, int]] = {}
+        self._closed = asyncio.Event()
+
+    @classmethod
+    async def open(
+        cls,
+        host: Host,
+        address: str,
+        port: int,
+        *,
+        client_id: str,
+        timeout_ms: int,
+        credentials: Credentials = NO_CREDENTIALS,
+    ) -> Self:
+        connection, tls = cls(host, f"{address}:{port}", client_id), credentials.tls
+        protocol = TlsLayer(connection, tls.as_client, address) if tls else connection
+        try:
+            async with host.clock.timeout(timeout_ms):
+                await host.network.connect(address, port, protocol)
+        except TimeoutError:
+            raise TimeoutError(f"{connection.peer} did not answer in {timeout_ms} ms") from None
+        try:
+            await connection._agree_on_versions(timeout_ms)
+            if credentials.login:
+                await connection._log_in(credentials.login, timeout_ms)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    async def _agree_on_versions(self, timeout_ms: int) -> None:
+        request = ApiVersionsRequest(SOFTWARE_NAME, __version__)
+        reply = await self.send(API_VERSIONS, _NAMING_API_VERSIONS, request, timeout_ms=timeout_ms)
+        if reply.error_code == ErrorCode.UNSUPPORTED_VERSION:
+            reply = await self.send(API_VERSIONS, 0, request, timeout_ms=timeout_ms)
+        self._ranges = {api.api_key: (api.min_version, api.max_version) for api in reply.api_keys}
+
+    async def _log_in(self, login: Login, timeout_ms: int) -> None:
+        async def exchange(token: bytes) -> bytes:
+            request = SaslAuthenticateRequest(token)
+            reply = await self.request(SASL_AUTHENTICATE, request, timeout_ms=timeout_ms)
+            if reply.error_code:
+                raise LoginError(f"the password of {login.user!r} is refused")
+            return reply.auth_bytes
+
+        greeting = SaslHandshakeRequest(login.mechanism)
+        offer = await self.request(SASL_HANDSHAKE, greeting, timeout_ms=timeout_ms)
+        if offer.error_code:
+            raise LoginError(
+                f"its SASL mechanisms are {', '.join(offer.mechanisms)}, not {login.mechanism}"
+                if offer.mechanisms
+                else "it takes no SASL login, but security.protocol asks for one"
+            )
+        if login.mechanism == PLAIN:
+            await exchange(f"\0{login.user}\0{login.password}".encode())
+            return
+        nonce = self._host.secret(SALT_BYTES)
+        scram = ScramClient(login.mechanism, login.user, login.password, nonce)
+        try:
+            scram.check_server(await exchange(scram.prove(await exchange(scram.first))))
+        except ScramError:
+            raise LoginError("it cannot prove that it knows the password") from None
+
+    def version(self, api: Api[Any, Any]) -> int | None:
+        """The newest version that both sides speak."""
+        low, high = self._ranges.get(api.key, (0, -1))
+        newest = min(high, api.max_version)
+        return newest if newest >= max(low, api.min_version) else None
+
+    def supports(self, api: Api[Any, Any]) -> bool:
+        return self.version(api) is not None
+
+    async def request(
+        self, api: Api[Req, Resp], message: Req, *, timeout_ms: int, newest: int = NEVER
+    ) -> Resp:
+        """Records in the reply point into the receive buffer: use them before the next await."""
+        version = self.version(api)
+        if version is None:
+            raise ConnectionError(f"{self.peer} does not support {api.name}")
+        return await self.send(api, min(version, newest), message, timeout_ms=timeout_ms)
+
+    def send(
+        self, api: Api[Req, Resp], version: int, message: Req, *, timeout_ms: int
+    ) -> asyncio.Future[Resp]:
+        """Send now, in the given version, without waiting for earlier replies."""
+        self.send_unanswered(api, version, message)
+        reply: asyncio.Future[Resp] = asyncio.get_running_loop().create_future()
+
+        def expire() -> None:
+            self._fail(TimeoutError, f"{self.peer} did not answer {api.name} in {timeout_ms} ms")
+
+        timer = self._host.clock.call_later(timeout_ms, expire)
+        self._pending.append(_Pending(api, version, self._correlation_id, reply, timer))
+        return reply
+
+    def send_unanswered(self, api: Api[Req, Any], version: int, message: Req) -> None:
+        """For a request that gets no reply: Produce with acks=0."""
+        if self.is_closed:
+            raise ConnectionError(f"the connection to {self.peer} is closed")
+        self._correlation_id = (self._correlation_id + 1) & 0x7FFFFFFF
+        chunks = encode_request(api, version, self._correlation_id, self._client_id, message)
+        self._transport.write(b"".join(chunks))
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed.is_set()
+
+    async def wait_closed(self) -> None:
+        await self._closed.wait()
+
+    def close(self) -> None:
+        self._fail(ConnectionAbortedError, f"the connection to {self.peer} was closed")
+
+    def _fail(self, kind: type[OSError], message: str) -> None:
+        self._closed.set()
+        self._transport.abort()
+        while self._pending:
+            pending = self._pending.popleft()
+            pending.timer.cancel()
+            if not pending.reply.done():
+                pending.reply.set_exception(kind(message))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._frames = FrameBuffer(0)
+        if isinstance(exc, TlsError):
+            self._fail(type(exc), str(exc))
+        self._fail(ConnectionResetError, f"{self.peer} closed the connection")
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._frames.space()
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._frames.received(nbytes)
+        try:
+            while (frame := self._frames.pop()) is not None:
+                self._deliver(frame)
+            self._frames.shrink()
+        except MalformedMessageError as error:
+            self._fail(ConnectionError, f"{self.peer} sent a malformed reply: {error}")
+
+    def _deliver(self, frame: memoryview) -> None:
+        if not self._pending:
+            raise MalformedMessageError("nothing was asked")
+        if len(self._pending) > 1:
+            frame = memoryview(bytes(frame))  # The next reply will reuse the buffer.
+        pending = self._pending[0]
+        correlation_id, response = decode_response(pending.api, pending.version, frame)
+        if correlation_id != pending.correlation_id:
+            raise MalformedMessageError("it answers another request")
+        self._pending.popleft()
+        self.replies += 1
+        pending.timer.cancel()
+        if not pending.reply.done():
+            pending.reply.set_result(response)

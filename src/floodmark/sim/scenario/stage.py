@@ -1,0 +1,124 @@
+"""The cluster that a scenario acts on: one topic with one partition, and the writes sent to it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from typing import Any
+
+from floodmark.admin.client import Admin, RefusedError, error_name
+from floodmark.errors import FloodmarkError
+from floodmark.metadata.model import NO_LEADER
+from floodmark.protocol.batch import read_header
+from floodmark.protocol.generated import PRODUCE
+from floodmark.protocol.ids import TopicIdPartition
+from floodmark.protocol.resources import ACKS_ALL
+from floodmark.sim.checks.answers import Floor
+from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.client import produce_request
+from floodmark.sim.cluster import Cluster
+from floodmark.sim.scenario.script import StepError, broker_ids
+from floodmark.sim.world.disk import FileSystem
+from floodmark.sim.world.machine import Machine
+from floodmark.sim.world.store import Contents
+
+TOPIC = "t"
+WAITING = "waiting"
+UNKNOWN = "unknown"
+_WRITE_TIMEOUT_MS = 3_600_000
+
+
+class Stage:
+    def __init__(self, cluster: Cluster, overrides: dict[str, str]) -> None:
+        self.cluster = cluster
+        self.overrides = overrides
+        self.settings: dict[str, str] = {}
+        self.own_settings: dict[int, dict[str, str]] = {}
+        self.results: dict[str, str] = {}  # Of each write, by its first value.
+        self.copied_dirs: dict[int, FileSystem] = {}
+        self.copied_store: Contents | None = None
+        self.backup_file: bytes | None = None
+        self.answered_at: dict[str, int] = {}
+        self.last = ""  # The key of the latest write or command in `results`.
+        self._floors: dict[
+            tuple[TopicIdPartition, bytes], Floor
+        ] = {}  # A retry keeps that of its first try.
+
+    def machines(self, text: str) -> list[Machine]:
+        ids = broker_ids(text)
+        if unknown := [id for id in ids if id not in self.cluster.machines]:
+            raise StepError(f"broker {unknown[0]} has never been started")
+        return [self.cluster.machines[id] for id in ids]
+
+    @property
+    def key(self) -> TopicIdPartition:
+        topic = self.cluster.checker.image.topics_by_name.get(TOPIC)
+        if topic is None:
+            raise StepError("there is no topic; `create` one first")
+        return topic.id, 0
+
+    @property
+    def truth(self) -> PartitionTruth:
+        return self.cluster.checker.partitions[self.key]
+
+    def addressee(self, via: str | None) -> int:
+        """The broker that was named, or else the leader, or else any that runs."""
+        if via:
+            return self.machines(via)[0].id
+        cluster = self.cluster
+        has_topic = TOPIC in cluster.checker.image.topics_by_name
+        if has_topic and self.truth.stored.leader != NO_LEADER:
+            return self.truth.stored.leader
+        if not cluster.machines:
+            raise StepError("no broker has been started")
+        return next(
+            (id for id, each in cluster.machines.items() if each.run), min(cluster.machines)
+        )
+
+    def command(self, via: str | None, work: Callable[[Admin], Awaitable[Any]]) -> None:
+        broker, self.last = self.addressee(via), ""
+
+        async def run() -> str:
+            try:
+                with self.cluster.admin([broker]) as admin:
+                    await work(admin)
+            except RefusedError as error:
+                self.cluster.trace.note("operator", str(error))
+                return error_name(error.code)
+            except FloodmarkError:
+                return UNKNOWN
+            return "ok"
+
+        self.results[""] = self.cluster.complete(run()) or UNKNOWN
+
+    def write(self, name: str, batch: bytes, acks: int, via: str | None) -> None:
+        self.last, self.results[name] = name, WAITING
+        writing = self.cluster.spawn(self._write(self.key, self.addressee(via), batch, acks))
+
+        def answered(task: asyncio.Task[str]) -> None:
+            if not task.cancelled() and not task.exception():
+                self.results[name] = task.result()
+                self.answered_at[name] = self.cluster.scheduler.now
+                self.cluster.trace.note("producer", f"{name}: {task.result()}")
+
+        writing.add_done_callback(answered)
+
+    async def _write(self, key: TopicIdPartition, broker: int, batch: bytes, acks: int) -> str:
+        answers = self.cluster.answers
+        floor = self._floors.setdefault((key, batch), answers.floor(key))
+        request = produce_request(key, batch, acks=acks, timeout_ms=_WRITE_TIMEOUT_MS)
+        try:
+            with closing(self.cluster.client(_WRITE_TIMEOUT_MS)) as client:
+                if acks == 0:
+                    (await client.connect(broker)).send_unanswered(
+                        PRODUCE, PRODUCE.max_version, request
+                    )
+                    return UNKNOWN
+                reply = await client.ask(PRODUCE, request, broker)
+        except OSError:
+            return UNKNOWN
+        result = reply.responses[0].partition_responses[0]
+        if result.error_code:
+            return error_name(result.error_code)
+        if acks == ACKS_ALL:
+            answers.acknowledged(key, read_header(batch), result.base_offset, floor)
+        return str(result.base_offset)

@@ -1,0 +1,279 @@
+"""What each step of a scenario does. Its parameters are the step's words and options."""
+
+import errno
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+
+from floodmark.admin import moves, offsets, topics
+from floodmark.admin.client import Admin
+from floodmark.admin.cluster import elect_leaders
+from floodmark.config.broker import BrokerConfig
+from floodmark.config.broker_settings import normalise
+from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.resources import ACKS_ALL
+from floodmark.sim.faults import both_ways
+from floodmark.sim.scenario.mistake_steps import MISTAKE_STEPS
+from floodmark.sim.scenario.script import StepError, broker_ids, duration, one_of, whole
+from floodmark.sim.scenario.stage import TOPIC, Stage
+from floodmark.sim.world.machine import Machine
+from floodmark.sim.world.network import Route
+from floodmark.sim.world.scheduler import MS
+from floodmark.sim.world.store import STORE
+
+STEPS: dict[str, Callable[..., None]] = {}
+
+
+def _step(act: Callable[..., None]) -> Callable[..., None]:
+    STEPS[act.__name__.strip("_").replace("_", "-")] = act
+    return act
+
+
+for _act in MISTAKE_STEPS:
+    _step(_act)
+
+
+def _for_each(name: str, act: Callable[[Machine], object]) -> None:
+    def step(stage: Stage, brokers: str, /) -> None:
+        for machine in stage.machines(brokers):
+            act(machine)
+
+    STEPS[name] = step
+
+
+_for_each("stop", Machine.stop)
+_for_each("wipe", Machine.wipe)
+_for_each("pause", Machine.pause)
+_for_each("resume", Machine.resume)
+_for_each("expire", Machine.expire_session)
+_for_each("write-back", lambda machine: machine.files.write_back())
+_for_each("fill-disk", lambda machine: setattr(machine, "disk_errno", errno.ENOSPC))
+
+
+def _after_changes(machine: Machine, after: str | None, act: Callable[[], object]) -> None:
+    if after is None:
+        act()
+    else:
+        machine.light_fuse(whole(after), act)
+
+
+@_step
+def crash(stage: Stage, brokers: str, /, *, after: str | None = None) -> None:
+    for machine in stage.machines(brokers):
+        _after_changes(machine, after, machine.crash)
+
+
+@_step
+def power_cut(stage: Stage, brokers: str, /, *, after: str | None = None) -> None:
+    for machine in stage.machines(brokers):
+        _after_changes(machine, after, partial(machine.cut_power, None))
+
+
+@_step
+def fail_disk(stage: Stage, brokers: str, /, *, after: str = "0") -> None:
+    for machine in stage.machines(brokers):
+        machine.fail_disk_once(whole(after))
+
+
+@_step
+def slow_disk(stage: Stage, brokers: str, time: str, /) -> None:
+    for machine in stage.machines(brokers):
+        machine.disk_latency = duration(time)
+
+
+@_step
+def jump_clock(stage: Stage, brokers: str, time: str, /) -> None:
+    for machine in stage.machines(brokers):
+        if machine.run:
+            machine.run.process.clock.monotonic_shift_ms += duration(time) // MS
+
+
+@_step
+def set_(stage: Stage, brokers: str = "", /, **settings: str) -> None:
+    BrokerConfig.parse(settings)
+    for id in broker_ids(brokers) if brokers else [None]:
+        table = stage.settings if id is None else stage.own_settings.setdefault(id, {})
+        table |= normalise(settings)
+
+
+@_step
+def start(stage: Stage, brokers: str, /) -> None:
+    for id in broker_ids(brokers):
+        machine = stage.cluster.machine(id)
+        machine.settings = stage.settings | stage.own_settings.get(id, {}) | stage.overrides
+        machine.start()
+
+
+@_step
+def share_machine(stage: Stage, brokers: str, /) -> None:
+    """It takes effect when they start."""
+    for id in broker_ids(brokers):
+        stage.cluster.machine(id).power_supply = brokers
+
+
+@_step
+def clone(stage: Stage, broker: str, /) -> None:
+    """Start a second machine from a copy of a broker's disk. The number then means the copy."""
+    cluster, (original, *_) = stage.cluster, stage.machines(broker)
+    copy = Machine(cluster.store, cluster, original.id, f"copy-{len(cluster.replaced) + 1}")
+    copy.files, copy.settings = deepcopy(original.files), original.settings
+    copy.log_dirs = original.log_dirs
+    cluster.replaced.append(original)
+    cluster.machines[copy.id] = copy
+    copy.start()
+
+
+@_step
+def create(stage: Stage, replicas: str, /, *, via: str | None = None, **config: str) -> None:
+    placed = [broker_ids(replicas)]
+    stage.command(via, lambda a: topics.create_topic(a, TOPIC, assignments=placed, config=config))
+
+
+@_step
+def alter(stage: Stage, /, *, via: str | None = None, **config: str) -> None:
+    stage.command(via, lambda admin: topics.alter_topic(admin, TOPIC, config))
+
+
+@_step
+def delete(stage: Stage, /, *, via: str | None = None) -> None:
+    stage.command(via, lambda admin: topics.delete_topic(admin, TOPIC))
+
+
+@_step
+def move(
+    stage: Stage, replicas: str, /, *, via: str | None = None, throttle: str | None = None
+) -> None:
+    targets = {(TOPIC, 0): broker_ids(replicas)} if replicas.lower() != "back" else {}
+    rate = None if throttle is None else whole(throttle, 1)
+
+    async def reassign(admin: Admin) -> None:
+        if rate and targets:
+            await moves.set_throttle(admin, await moves.read_layout(admin), targets, rate)
+        await moves.reassign(admin, targets or {(TOPIC, 0): None})
+
+    stage.command(via, reassign)
+
+
+@_step
+def elect(stage: Stage, kind: str, /, *, via: str | None = None) -> None:
+    unclean = one_of(kind, "preferred", "unclean") == "unclean"
+    stage.command(via, lambda a: elect_leaders(a, topic=TOPIC, partition=0, unclean=unclean))
+
+
+@_step
+def produce(
+    stage: Stage,
+    values: str,
+    /,
+    *,
+    acks: str = "all",
+    via: str | None = None,
+    sequence: str | None = None,
+    epoch: str = "0",
+) -> None:
+    """One batch. With a sequence, it is from an idempotent producer, and a retry is identical."""
+    names = values.split(",")
+    records = [
+        _record(name, stage.cluster.clients.clock.wall_ms() if sequence is None else -1)
+        for name in names
+    ]
+    producer = -1 if sequence is None else 0
+    batch = build_batch(
+        records,
+        producer_id=producer,
+        producer_epoch=-1 if sequence is None else whole(epoch, high=2**15 - 1),
+        base_sequence=-1 if sequence is None else whole(sequence),
+    )
+    level = ACKS_ALL if one_of(acks, "all", "1", "0") == "all" else int(acks)
+    stage.write(names[0].lower(), bytes(batch), level, via)
+
+
+def _record(text: str, timestamp: int) -> Record:
+    key, has_key, value = text.partition(":")
+    if not has_key:
+        return Record(timestamp=timestamp, value=text.encode())
+    return Record(timestamp=timestamp, key=key.encode(), value=value.encode() or None)
+
+
+@_step
+def delete_records(stage: Stage, below: str, /, *, via: str | None = None) -> None:
+    offset = whole(below)
+    stage.command(via, lambda admin: offsets.delete_records(admin, TOPIC, 0, offset=offset))
+
+
+def _places(stage: Stage, text: str) -> list[str]:
+    parts = text.lower().split(",")
+    return [part if part in (STORE, "client") else stage.machines(part)[0].name for part in parts]
+
+
+def _routes(stage: Stage, these: str, those: str, way: str = "both") -> list[Route]:
+    routes = [r for one in _places(stage, these) for r in both_ways(one, _places(stage, those))]
+    return routes if one_of(way, "both", "one") == "both" else routes[::2]
+
+
+@_step
+def cut(stage: Stage, these: str, those: str, /, *, way: str = "both") -> None:
+    stage.cluster.wires.cuts |= dict.fromkeys(_routes(stage, these, those, way))
+
+
+@_step
+def isolate(stage: Stage, brokers: str, /) -> None:
+    """From the other brokers and the store, but not from clients or each other."""
+    inside = stage.machines(brokers)
+    outside = [str(id) for id, each in stage.cluster.machines.items() if each not in inside]
+    cut(stage, brokers, ",".join([*outside, STORE]))
+
+
+@_step
+def delay(stage: Stage, these: str, those: str, time: str, /) -> None:
+    stage.cluster.wires.delays |= dict.fromkeys(_routes(stage, these, those), duration(time))
+
+
+@_step
+def firewall(stage: Stage, these: str, those: str, /) -> None:
+    routes = dict.fromkeys(_routes(stage, these, those, "one"))
+    stage.cluster.wires.firewalls |= routes
+    stage.cluster.wires.reset(routes.__contains__)
+
+
+@_step
+def heal(stage: Stage, these: str = "", those: str = "", /, *, way: str = "both") -> None:
+    if not these:
+        stage.cluster.heal()
+        return
+    if not those:
+        raise StepError("name both ends, or none to heal everything")
+    wires = stage.cluster.wires
+    for route in _routes(stage, these, those, way):
+        for faults in (wires.cuts, wires.firewalls, wires.delays):
+            faults.pop(route, None)
+    wires.retransmit()
+
+
+@_step
+def store(stage: Stage, state: str, /) -> None:
+    state = one_of(state, "up", "down", "loses-replies")
+    stage.cluster.store.is_down = state == "down"
+    stage.cluster.store.lost_reply_odds = state == "loses-replies"
+
+
+@_step
+def hold_appends(stage: Stage, brokers: str, /) -> None:
+    for machine in stage.machines(brokers):
+        stage.cluster.store.stuck.setdefault(machine.name, [])
+
+
+@_step
+def release_appends(stage: Stage, brokers: str, /) -> None:
+    for machine in stage.machines(brokers):
+        stage.cluster.store.release(machine.name)
+
+
+@_step
+def advance(stage: Stage, time: str, /) -> None:
+    stage.cluster.scheduler.run_for(duration(time))
+
+
+@_step
+def expect(stage: Stage, /) -> None:
+    pass

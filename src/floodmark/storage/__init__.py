@@ -1,0 +1,1 @@
+"""A broker's disks: log directories, loading, flushing, retention, cleaning and scrubbing."""

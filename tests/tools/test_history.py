@@ -1,0 +1,54 @@
+from floodmark.tools.history import History, foreign
+from floodmark.tools.results import Findings, Results
+
+
+def judge(acknowledged, final, *, seen=(), log_start=0):
+    """`acknowledged` maps numbers to offsets; `final` lists the numbers from `log_start` on."""
+    history = History(0)
+    for number, offset in acknowledged.items():
+        history.acknowledge(number, offset)
+    for number, offset in seen:
+        history.observe(number, offset)
+    for offset, number in enumerate(final, start=log_start):
+        history.read_back(number, offset)
+    _, anomalies = history.judge(log_start=log_start, log_end=log_start + len(final))
+    return [(each.kind, each.first_offset, each.last_offset) for each in anomalies]
+
+
+def test_a_faithful_log_with_other_writers_in_it():
+    assert judge({0: 0, 1: 2}, [0, foreign(7), 1, foreign(7)], seen=[(foreign(7), 1)]) == []
+
+
+def test_a_write_of_unknown_outcome_may_be_missing_or_late():
+    assert judge({0: 0, 3: 1}, [0, 3, 1]) == []
+
+
+def test_retention_is_no_loss():
+    assert judge({0: 0, 1: 1}, [1], log_start=1) == []
+
+
+def test_a_fork():
+    found = judge({0: 0, 1: 1, 2: 2, 3: 3, 4: 1}, [0, 4])
+    assert found == [("lost", 1, 3), ("divergent", 1, 1)]
+
+
+def test_a_doubled_record():
+    assert judge({0: 0, 1: 2}, [0, 0, 1]) == [("duplicated", 1, 1)]
+
+
+def test_records_in_the_wrong_order():
+    assert judge({0: 1, 1: 0}, [1, 0]) == [("reordered", 1, 1)]
+
+
+def test_what_only_a_consumer_saw_is_never_called_lost():
+    assert judge({0: 0}, [0, 5], seen=[(1, 1), (2, 2)]) == [("divergent", 1, 1), ("vanished", 2, 2)]
+
+
+def test_each_fault_of_a_relay_is_counted():
+    results = Results()
+    whole, torn, aborted, unknown = (results.begin(2) for _ in range(4))
+    for transaction in (whole, torn, unknown):
+        results.note_commit(transaction, is_confirmed=transaction != unknown)
+    for transaction, number in ((whole, 0), (whole, 1), (torn, 2), (aborted, 1)):
+        results.observe(transaction, 0, number)
+    assert results.judge((0, number) for number in range(4)) == Findings(2, 1, 1, 1, 1, 1, 1)
