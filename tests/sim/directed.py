@@ -1,4 +1,4 @@
-"""Directed runs: a scenario's steps, mixed with the transactions and members of random runs."""
+"""A directed run mixes a scenario's steps with the transactions and members of random runs."""
 
 from contextlib import suppress
 
@@ -121,7 +121,7 @@ class Director:
         self.play("advance 200ms")
 
     def join_and_commit(self):
-        """A new member of the group that commits outside transactions. Returns who it is."""
+        """Join the group that commits outside transactions. Return the generation and member id."""
         group, broker = self.committers, self.truth(OFFSETS).stored.leader
         given = self.do(group._join(self.client, broker, "", None)).member_id
         joined = self.do(group._join(self.client, broker, given, None))
@@ -147,7 +147,7 @@ class Director:
 
 
 def direct(story):
-    """Play the story, and return its cluster, which has the verdicts."""
+    """Play the scenario, and return its cluster, which has the verdicts."""
     cluster = Cluster(seed=0)
     with cluster.running():
         story(Director(cluster))

@@ -13,7 +13,7 @@ ROOT = PurePath("/")
 
 
 def simulated():
-    return ProcessDisk(FileSystem(), lambda: 0)
+    return ProcessDisk(FileSystem())
 
 
 @pytest.mark.parametrize("kind", ["real", "simulated"])

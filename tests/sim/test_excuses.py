@@ -111,7 +111,7 @@ def a_member_keeps_a_partition_whose_assignment_was_lost(run):
     run.begin()
     first, second, third = run.owner(), run.member(), run.member()
     run.grow(2)
-    third.id = "z"  # It sorts last, so a fresh assignment gives it the last partition.
+    third.id = "z"  # This id sorts last, so a new assignment gives it the last partition.
     run.keep_up(first, second, first, second)
     assert list(second.owned) == [1]
     run.lose(OFFSETS, 1)
@@ -130,7 +130,7 @@ def a_member_oversleeps_its_session(run):
 
 @needs(G.GROUPS, E.ABSENT_STATIC_MEMBER)
 def a_static_member_sleeps_through_a_rebalance(run):
-    """It keeps its place without joining, and the leader gives its partition to another."""
+    """The member stays without rejoining, and the leader gives its partition to another."""
     run.begin()
     sleeper, other = run.owner("classic", "static"), run.member("classic")
     run.client.host.random.sample = other._client.host.random.sample = lambda some, _: some[::-1]
@@ -143,7 +143,7 @@ def a_heartbeat_that_owns_nothing_arrives_late(run):
     run.begin()
     first, second = run.owner(), run.member()
     run.grow(2)
-    # It gives up on a heartbeat from before it was given partition 1.
+    # The first member gives up on a heartbeat that it sent before it was given partition 1.
     run.play("cut client 1 way=one")
     end, first._client.timeout_ms = run.do(first._client.far_end(1)), 100
     run.keep_up(first)

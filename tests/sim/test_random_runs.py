@@ -19,7 +19,7 @@ def test_random_runs_pass():
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_random_runs_pass_and_reach_every_fault_rare_state_and_check():
-    """Any change of the code changes every run, so it goes on until all has been reached."""
+    """Any change of the code changes every run, so this tries seeds until all has been reached."""
     reached = Counter()
     for first in range(0, 400, 40):
         found = report("simulate", "--seed", first, "--runs", 40)
@@ -69,7 +69,7 @@ def test_overrides_take_effect_or_are_refused():
     ],
 )
 def test_random_seeds_catch_the_removal_of_a_rule(rule):
-    """One rule for each kind of client. `make mutants` tries them all."""
+    """This tries one rule for each kind of client. `make mutants` tries them all."""
     assert catch(rule, range(SEARCH_LIMIT))
 
 

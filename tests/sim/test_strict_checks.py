@@ -12,7 +12,7 @@ BUGS = []
 
 
 def bug(guarantee, rule):
-    """The story passes as it is, and breaks the guarantee once the rule is taken out."""
+    """The scenario passes as it is, and breaks the guarantee once the rule is taken out."""
 
     def register(story):
         BUGS.append(pytest.param(story, guarantee, rule, id=story.__name__))

@@ -1,1 +1,1 @@
-"""The real broker on a simulated world, in one process, repeatable from a seed."""
+"""The simulator runs the real broker in one process, and a seed repeats a run exactly."""

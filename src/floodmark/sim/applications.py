@@ -1,8 +1,7 @@
-"""Simulated exactly-once applications, and a consumer that reads only what they commit.
+"""Exactly-once applications run here, beside a `read_committed` consumer of their records.
 
-They share out the partitions in one group. Each transaction writes some records, and moves one
-partition's offset on by one. Some oversleep, in the middle of a transaction too, and go on as if
-nothing had happened.
+They divide the partitions in one group. Each transaction writes some records, and advances one
+partition's offset by one. Some stall past their timeouts, even within a transaction, and go on.
 """
 
 from collections.abc import Awaitable, Callable
@@ -68,7 +67,7 @@ class Applications:
         partition = self._chance.choice(list(member.owned))
         if (offset := member.owned[partition]) is None:
             offset = await self._fetch_offset(client, broker, member, partition)
-        member.owned[partition] = None  # Until the outcome is known.
+        member.owned[partition] = None  # The offset is unknown until the transaction ends.
         try:
             is_committed = await self._transact(client, member, producer, partition, offset + 1)
         except (OSError, Refused):
@@ -113,16 +112,14 @@ class Applications:
         client, chance = self._cluster.client(), self._chance
         while True:
             await pause()
-            known = [
-                key for key, at in client.leaders.items() if key[0] == self._topic_id and at[0] >= 0
-            ]
-            with suppress(OSError):
-                if known:
+            led = [key for key, (leader, _) in client.leaders.items() if leader >= 0]
+            if known := [key for key in led if key[0] == self._topic_id]:
+                with suppress(OSError):
                     key = chance.choice(known)
                     truth = self._cluster.checker.partitions[key]
                     leader, _ = client.leaders[key]
-                    end = truth.committed[-1].header.next_offset if truth.committed else 0
-                    offset = max(end - chance.choice([0, 3, 10, 100]), truth.deleted_below)
+                    lag = chance.choice([0, 3, 10, 100])
+                    offset = max(truth.committed_end - lag, truth.deleted_below)
                     data = await client.fetch(
                         leader, key, offset, wait_ms=2000, read_committed=True
                     )

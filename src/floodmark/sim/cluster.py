@@ -1,4 +1,4 @@
-"""A simulated cluster with its checks: what random runs and scenarios both act on."""
+"""Random runs and scenarios both act on this simulated cluster, which carries the checks."""
 
 import asyncio
 import traceback
@@ -28,12 +28,13 @@ from floodmark.sim.world.trace import Trace
 
 RECOVERY_LIMIT = 120 * SECOND
 REPAIR_LIMIT = 30 * SECOND
-# A throttle is no fault, so it stays, and slows the catching up.
+# A replication throttle is not a fault, so healing leaves it, and replicas catch up slowly.
 THROTTLED_EXTRA_TIME = 4 * RECOVERY_LIMIT
+_POLL = 250 * MS
 
 T = TypeVar("T")
 
-# The store is away, or still lists the session of the process from before a wipe.
+# A broker rightly exits if the store is down, or still lists its session from before a wipe.
 _REFUSALS_TO_START = ("Cannot start without", "Broker id")
 _RARE_EVENTS = {
     "torn or damaged": "damaged tail cut at start",
@@ -46,7 +47,7 @@ class Violation(Struct):
     guarantee: Guarantee
     detail: str
     time_s: float
-    moments: int  # How many the trace had by then.
+    moments: int  # The trace had so many entries at that time.
 
 
 class Cluster:
@@ -58,14 +59,14 @@ class Cluster:
         self.machines: dict[int, Machine] = {}
         self.verdicts = Verdicts(self.report)
         self.checker = Checker(self.machines, self.scheduler, self.trace, self.verdicts)
-        self._healed = HealedCluster(self.checker, self.machines, self.trace)
+        self.healed = HealedCluster(self.checker, self.machines, self.trace)
         self.answers = Answers(self.checker, self.verdicts)
         self.store: Store = Store(
             self.wires, lambda entry: self.checker.saw_entry(entry, self.store.snapshot)
         )
         self.violation: Violation | None = None
         self.on_event: Callable[[Machine, events.Event], None] = lambda machine, event: None
-        self.replaced: list[Machine] = []  # By copies of themselves.
+        self.replaced: list[Machine] = []  # Clones have taken the ids of these machines.
         self.clients = Process(self.wires, "client", lambda error: self.saw_bug("a client", error))
 
     def machine(self, id: int) -> Machine:
@@ -86,13 +87,13 @@ class Cluster:
             self.scheduler.finish()
 
     def report(self, broken: Guarantee, detail: str) -> None:
-        """The first violation ends the run: the rest would be its echoes."""
+        """End the run at the first violation, since later ones would only follow from it."""
         if self.violation is None:
             time_s = self.scheduler.now / SECOND
             self.violation = Violation(broken, detail, time_s, len(self.trace.moments))
             self.scheduler.interrupted = True
 
-    # What machines tell
+    # What machines report
 
     def saw_event(self, machine: Machine, event: events.Event) -> None:
         if isinstance(event, events.HandlerCrashed):
@@ -187,7 +188,7 @@ class Cluster:
         return task
 
     def complete(self, work: Coroutine[Any, Any, T]) -> T | None:
-        """Run until a client's work is done. None if the run ended first."""
+        """Run until a client's work is done. Return None if it fails or the run ends first."""
         task = self.spawn(work)
         self.scheduler.run_until(task.done, limit=RECOVERY_LIMIT, step=5 * MS)
         return task.result() if task.done() and not task.exception() else None
@@ -195,9 +196,7 @@ class Cluster:
     # The end of a run
 
     def heal(self) -> None:
-        for faults in (self.wires.cuts, self.wires.firewalls, self.wires.delays):
-            faults.clear()
-        self.wires.retransmit()
+        self.wires.heal([*self.wires.cuts, *self.wires.firewalls, *self.wires.delays])
         self.store.is_down, self.store.lost_reply_odds = False, 0
         for machine in self.machines.values():
             self.store.release(machine.name)
@@ -207,51 +206,43 @@ class Cluster:
             machine.resume()
 
     def check_recovery(self) -> None:
-        """With every fault gone, the cluster must become whole and serve all that is committed."""
+        """Heal every fault, and check that the cluster recovers and serves what is committed."""
         self.trace.note("", "all faults end")
         self.heal()
         repairs_due = self.scheduler.now + REPAIR_LIMIT
 
-        def is_whole() -> bool:
+        def has_recovered() -> bool:
             for machine in self.machines.values():
                 if machine.run and machine.run.has_dead_directory:
                     machine.stop()
                 machine.start()
-            self._healed.write_missing_topic_ids()
+            self.healed.write_missing_topic_ids()
             if self.scheduler.now > repairs_due:
-                self._healed.undo_unrepairable_rot()
-                self._healed.remove_unidentified_folders()
-            return not self._healed.unhealed() and bool(self.complete(self._reads_everything()))
-
-        def is_still_whole() -> bool:
-            return is_whole() and not self._healed.unhealed()
+                self.healed.undo_unrepairable_rot()
+                self.healed.remove_unidentified_folders()
+            is_readable = not self.healed.unhealed() and self.complete(self._reads_everything())
+            return bool(is_readable) and not self.healed.unhealed()  # Reading took time.
 
         def recovers_within(limit: int) -> bool:
-            return self.scheduler.run_until(is_still_whole, limit=limit, step=250 * MS)
+            return self.scheduler.run_until(has_recovered, limit=limit, step=_POLL)
 
         self.verdicts.checking(Guarantee.RECOVERY)
         if not recovers_within(RECOVERY_LIMIT):
             is_throttled = self.checker.image.throttles and recovers_within(THROTTLED_EXTRA_TIME)
-            lack = self._healed.unhealed() or "committed records cannot be read"
+            lack = self.healed.unhealed() or "committed records cannot be read"
             excuse = Excuse.THROTTLE if is_throttled else None
             self.verdicts.broke(Guarantee.RECOVERY, f"long after the faults, {lack}", excuse)
         if self.violation is None:
-            self._healed.check_files()
-            self._check_ledger()
-
-    def _check_ledger(self) -> None:
-        def is_complete() -> bool:
-            return all(excuse for *_, excuse in self._healed.ledger_omissions())
-
-        self.scheduler.run_until(is_complete, limit=RECOVERY_LIMIT, step=250 * MS)
-        self._healed.check_ledger()
+            self.healed.check_files()
+            self.scheduler.run_until(self.healed.is_ledger_full, limit=RECOVERY_LIMIT, step=_POLL)
+            self.healed.check_ledger()
 
     async def _reads_everything(self) -> bool:
         client = self.client()
         with suppress(OSError), closing(client):
             for key, truth in self.checker.live_partitions():
                 leader, offset = truth.stored.leader, truth.deleted_below
-                while truth.committed and offset < truth.committed[-1].header.next_offset:
+                while offset < truth.committed_end:
                     data = await client.fetch(leader, key, offset)
                     if not data.records:
                         return False

@@ -1,4 +1,4 @@
-"""Every fault that a random run can inject. Each returns what ends it."""
+"""These are the faults of random runs. A fault that lasts returns the function that ends it."""
 
 import errno
 from collections.abc import Callable
@@ -15,37 +15,35 @@ from floodmark.sim.world.scheduler import MS, SECOND
 from floodmark.sim.world.store import STORE, Contents
 
 Undo = Callable[[], object]
-Fault = Callable[[Cluster, Machine], Undo]
+Fault = Callable[[Cluster, Machine], Undo | None]
 
 FAULTS: dict[str, Fault] = {}
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Fault)
 
 
-def _fault(inject: Fault) -> Fault:
+def _fault(inject: F) -> F:
     FAULTS[inject.__name__.replace("_", " ")] = inject
     return inject
 
 
-def _nothing() -> None:
-    pass
+def others(cluster: Cluster, machine: Machine, *extra: str) -> list[str]:
+    return [*(other.name for other in cluster.machines.values() if other is not machine), *extra]
 
 
-def _others(cluster: Cluster, machine: Machine) -> list[str]:
-    return [other.name for other in cluster.machines.values() if other is not machine]
-
-
-def _some(cluster: Cluster, names: list[str]) -> list[str]:
+def _some_others(cluster: Cluster, machine: Machine, *extra: str) -> list[str]:
+    names = others(cluster, machine, *extra)
     chosen = cluster.chance.sample(names, cluster.chance.randint(1, len(names))) if names else []
     cluster.trace.note("", f"  towards {', '.join(chosen)}")
     return chosen
 
 
-def both_ways(name: str, others: list[str]) -> list[Route]:
-    return [route for other in others for route in ((name, other), (other, name))]
+def both_ways(name: str, peers: list[str]) -> list[Route]:
+    return [route for peer in peers for route in ((name, peer), (peer, name))]
 
 
-def set_routes(cluster: Cluster, table: dict[Route, T], routes: list[Route], value: T) -> Undo:
+def _set_routes(cluster: Cluster, table: dict[Route, T], routes: list[Route], value: T) -> Undo:
     table |= dict.fromkeys(routes, value)
 
     def undo() -> None:
@@ -56,13 +54,17 @@ def set_routes(cluster: Cluster, table: dict[Route, T], routes: list[Route], val
     return undo
 
 
+def block(cluster: Cluster, routes: list[Route]) -> Undo:
+    return _set_routes(cluster, cluster.wires.cuts, routes, None)
+
+
 def _set(target: object, name: str, value: object, normal: object) -> Undo:
     setattr(target, name, value)
     return lambda: setattr(target, name, normal)
 
 
 def _restart(cluster: Cluster, machine: Machine) -> Undo:
-    """Sometimes a broker is back before its network is."""
+    """Return a function that restarts the broker, sometimes before it can reach its peers."""
 
     def start() -> None:
         if machine.run is None and cluster.chance.random() < 0.3:
@@ -91,7 +93,7 @@ def clean_stop(cluster: Cluster, machine: Machine) -> Undo:
 
 @_fault
 def power_loss(cluster: Cluster, machine: Machine) -> Undo:
-    """It takes every broker on the machine."""
+    """Every broker that shares the machine loses power."""
     sharing = [m for m in cluster.machines.values() if m.power_supply == machine.power_supply]
     for each in sharing:
         each.cut_power(cluster.chance.choice([None, cluster.chance]))
@@ -100,17 +102,15 @@ def power_loss(cluster: Cluster, machine: Machine) -> Undo:
 
 
 @_fault
-def crash_during_disk_work(cluster: Cluster, machine: Machine) -> Undo:
+def crash_during_disk_work(cluster: Cluster, machine: Machine) -> None:
     def strike() -> None:
         name = cluster.chance.choice(["crash", "power loss"])
         cluster.trace.note(machine.name, f"FAULT: {name} in the middle of disk work")
         cluster.trace.count("crash between two disk changes")
-        cluster.scheduler.after(
-            cluster.chance.randint(1, 3 * SECOND), FAULTS[name](cluster, machine)
-        )
+        inject = crash if name == "crash" else power_loss
+        cluster.scheduler.after(cluster.chance.randint(1, 3 * SECOND), inject(cluster, machine))
 
     machine.light_fuse(cluster.chance.randrange(12), strike)
-    return _nothing
 
 
 @_fault
@@ -120,11 +120,11 @@ def pause(cluster: Cluster, machine: Machine) -> Undo:
 
 
 @_fault
-def suspend(cluster: Cluster, machine: Machine) -> Undo:
-    """A pause that the monotonic clock does not count, as in a closed laptop."""
+def suspend(cluster: Cluster, machine: Machine) -> Undo | None:
+    """Pause the broker and its monotonic clock too, as closing a laptop does."""
     run, began = machine.run, cluster.scheduler.now
     if run is None or run.process.loop.paused:
-        return _nothing
+        return None
     machine.pause()
 
     def wake() -> None:
@@ -136,18 +136,17 @@ def suspend(cluster: Cluster, machine: Machine) -> Undo:
 
 
 @_fault
-def clock_jump(cluster: Cluster, machine: Machine) -> Undo:
+def clock_jump(cluster: Cluster, machine: Machine) -> None:
     if machine.run:
         machine.run.process.clock.wall_shift_ms += cluster.chance.randint(-(10**9), 10**9)
         machine.run.process.clock.monotonic_shift_ms += cluster.chance.randint(0, 20_000)
-    return _nothing
 
 
 @_fault
-def clock_drift(cluster: Cluster, machine: Machine) -> Undo:
+def clock_drift(cluster: Cluster, machine: Machine) -> Undo | None:
     run = machine.run
     if run is None:
-        return _nothing
+        return None
     run.process.clock.set_rate(cluster.chance.choice([0.3, 0.9, 1.1, 3]))
     return lambda: run.process.clock.set_rate(1)
 
@@ -163,9 +162,8 @@ def wiped_disk(cluster: Cluster, machine: Machine) -> Undo:
 
 @_fault
 def slow_disk(cluster: Cluster, machine: Machine) -> Undo:
-    return _set(
-        machine, "disk_latency", cluster.chance.choice([50 * MS, 3 * SECOND]), machine.disk_latency
-    )
+    latency = cluster.chance.choice([50 * MS, 3 * SECOND])
+    return _set(machine, "disk_latency", latency, machine.disk_latency)
 
 
 @_fault
@@ -174,9 +172,8 @@ def full_disk(cluster: Cluster, machine: Machine) -> Undo:
 
 
 @_fault
-def failing_disk(cluster: Cluster, machine: Machine) -> Undo:
+def failing_disk(cluster: Cluster, machine: Machine) -> None:
     machine.fail_disk_once(cluster.chance.randrange(8))
-    return _nothing
 
 
 @_fault
@@ -185,26 +182,22 @@ def failing_directory(cluster: Cluster, machine: Machine) -> Undo:
 
     def repair() -> None:
         machine.fail_directory(None)
-        mistakes.while_stopped(cluster, [machine], _nothing)
+        mistakes.while_stopped(cluster, [machine], lambda: None)
 
     return repair
 
 
 @_fault
-def replaced_directory(cluster: Cluster, machine: Machine) -> Undo:
-    directory = cluster.chance.choice(machine.log_dirs)
-    mistakes.while_stopped(
-        cluster, [machine], partial(mistakes.remove, cluster, machine, directory)
-    )
-    return _nothing
+def replaced_directory(cluster: Cluster, machine: Machine) -> None:
+    remove = partial(mistakes.remove, cluster, machine, cluster.chance.choice(machine.log_dirs))
+    mistakes.while_stopped(cluster, [machine], remove)
 
 
 @_fault
-def bit_rot(cluster: Cluster, machine: Machine) -> Undo:
+def bit_rot(cluster: Cluster, machine: Machine) -> None:
     truth = _held_partition(cluster, machine)
     if truth and (offsets := mistakes.rottable_offsets(machine, truth)):
         mistakes.rot(cluster, machine, truth, cluster.chance.choice(offsets))
-    return _nothing
 
 
 # Operators' mistakes
@@ -225,11 +218,11 @@ def removed_folder(cluster: Cluster, machine: Machine) -> Undo:
 
 
 @_fault
-def removed_oldest_segment(cluster: Cluster, machine: Machine) -> Undo:
-    """On one broker or on all, as people do when the disks are full."""
+def removed_oldest_segment(cluster: Cluster, machine: Machine) -> None:
+    """Remove the segment on one broker or on all, as people do when the disks are full."""
     truth = _held_partition(cluster, machine)
     if truth is None or truth.name.startswith(tuple(INTERNAL_TOPICS)):
-        return _nothing
+        return
     machines = cluster.chance.choice([[machine], list(cluster.machines.values())])
 
     def act() -> None:
@@ -240,11 +233,10 @@ def removed_oldest_segment(cluster: Cluster, machine: Machine) -> Undo:
 
     if mistakes.removable_segment(machine, truth):
         mistakes.while_stopped(cluster, machines, act)
-    return _nothing
 
 
 @_fault
-def spoiled_side_files(cluster: Cluster, machine: Machine) -> Undo:
+def spoiled_side_files(cluster: Cluster, machine: Machine) -> None:
     def act() -> None:
         chance, truth = cluster.chance, _held_partition(cluster, machine)
         paths = mistakes.side_files(machine, truth.copies[machine.id].folder) if truth else []
@@ -256,24 +248,21 @@ def spoiled_side_files(cluster: Cluster, machine: Machine) -> Undo:
             mistakes.spoil(cluster, machine, path, how)
 
     mistakes.while_stopped(cluster, [machine], act)
-    return _nothing
 
 
 @_fault
-def foreign_file(cluster: Cluster, machine: Machine) -> Undo:
+def foreign_file(cluster: Cluster, machine: Machine) -> None:
     directory = cluster.chance.choice(machine.log_dirs)
-    # A directory that no broker has claimed yet is rightly refused if it holds anything.
+    # A broker rightly refuses a directory that holds files before any broker has claimed it.
     if machine.run and machine.run.replicas and not machine.run.had_disk_error:
         mistakes.add_foreign_file(machine, directory, cluster.chance.choice(mistakes.FOREIGN_NAMES))
-    return _nothing
 
 
 @_fault
 def older_log_dirs(cluster: Cluster, machine: Machine) -> Undo:
-    """A copy is taken now, and put back when the fault ends."""
-    put_back = partial(
-        mistakes.put_back_log_dirs, cluster, machine, mistakes.copy_log_dirs(machine)
-    )
+    """Copy the log directories now, and put the copy back when the fault ends."""
+    copy = mistakes.copy_log_dirs(machine)
+    put_back = partial(mistakes.put_back_log_dirs, cluster, machine, copy)
 
     def end() -> None:
         if cluster.chance.random() < 0.5:
@@ -288,56 +277,51 @@ def older_log_dirs(cluster: Cluster, machine: Machine) -> Undo:
 
 @_fault
 def isolation(cluster: Cluster, machine: Machine) -> Undo:
-    routes = both_ways(machine.name, [*_others(cluster, machine), STORE])
-    return set_routes(cluster, cluster.wires.cuts, routes, None)
+    return block(cluster, both_ways(machine.name, others(cluster, machine, STORE)))
 
 
 @_fault
 def partition(cluster: Cluster, machine: Machine) -> Undo:
-    routes = both_ways(machine.name, _some(cluster, [*_others(cluster, machine), STORE, "client"]))
-    return set_routes(cluster, cluster.wires.cuts, routes, None)
+    return block(cluster, both_ways(machine.name, _some_others(cluster, machine, STORE, "client")))
 
 
 @_fault
 def loss_of_peers(cluster: Cluster, machine: Machine) -> Undo:
-    routes = both_ways(machine.name, _others(cluster, machine))
-    return set_routes(cluster, cluster.wires.cuts, routes, None)
+    return block(cluster, both_ways(machine.name, others(cluster, machine)))
 
 
 @_fault
 def one_way_partition(cluster: Cluster, machine: Machine) -> Undo:
-    routes = both_ways(machine.name, _some(cluster, [*_others(cluster, machine), STORE, "client"]))
-    return set_routes(cluster, cluster.wires.cuts, routes[cluster.chance.randrange(2) :: 2], None)
+    routes = both_ways(machine.name, _some_others(cluster, machine, STORE, "client"))
+    return block(cluster, routes[cluster.chance.randrange(2) :: 2])
 
 
 @_fault
 def delay(cluster: Cluster, machine: Machine) -> Undo:
-    routes = both_ways(machine.name, _some(cluster, [*_others(cluster, machine), "client"]))
+    routes = both_ways(machine.name, _some_others(cluster, machine, "client"))
     length = cluster.chance.choice([30 * MS, 400 * MS, 2 * SECOND])
-    return set_routes(cluster, cluster.wires.delays, routes, length)
+    return _set_routes(cluster, cluster.wires.delays, routes, length)
 
 
 @_fault
-def reset(cluster: Cluster, machine: Machine) -> Undo:
+def reset(cluster: Cluster, machine: Machine) -> None:
     cluster.wires.reset(lambda route: route[0] == machine.name)
-    return _nothing
 
 
 @_fault
 def wrong_fencing(cluster: Cluster, machine: Machine) -> Undo:
     """A firewall makes a live broker look crashed."""
-    routes = [(other, machine.name) for other in _some(cluster, _others(cluster, machine))]
+    routes = [(other, machine.name) for other in _some_others(cluster, machine)]
     cluster.wires.reset(routes.__contains__)
-    return set_routes(cluster, cluster.wires.firewalls, routes, None)
+    return _set_routes(cluster, cluster.wires.firewalls, routes, None)
 
 
 # The metadata store
 
 
 @_fault
-def session_expiry(cluster: Cluster, machine: Machine) -> Undo:
+def session_expiry(cluster: Cluster, machine: Machine) -> None:
     machine.expire_session()
-    return _nothing
 
 
 @_fault
@@ -348,7 +332,7 @@ def store_down(cluster: Cluster, machine: Machine) -> Undo:
 @_fault
 def store_lag(cluster: Cluster, machine: Machine) -> Undo:
     length = cluster.chance.choice([200 * MS, 1500 * MS, 5 * SECOND])
-    return set_routes(cluster, cluster.wires.delays, both_ways(machine.name, [STORE]), length)
+    return _set_routes(cluster, cluster.wires.delays, both_ways(machine.name, [STORE]), length)
 
 
 @_fault
@@ -358,16 +342,16 @@ def store_loses_replies(cluster: Cluster, machine: Machine) -> Undo:
 
 @_fault
 def lost_store(cluster: Cluster, machine: Machine) -> Undo:
-    """A backup is taken now. When the fault ends, the store is lost and restored."""
+    """A backup may be taken now. When the fault ends, the store is lost and restored."""
     backup_file = cluster.chance.choice([None, cluster.checker.image.to_snapshot()])
     return partial(restores.replace_and_restore, cluster, Contents(), backup_file)
 
 
 @_fault
-def older_store(cluster: Cluster, machine: Machine) -> Undo:
-    """A copy is taken now, and put back when the fault ends."""
+def older_store(cluster: Cluster, machine: Machine) -> Undo | None:
+    """Copy the metadata store now, and put the copy back when the fault ends."""
     if cluster.checker.awaits_restore:
-        return _nothing
+        return None
     return partial(restores.replace_and_restore, cluster, cluster.store.contents(), None)
 
 

@@ -1,4 +1,4 @@
-"""Simulated members of one consumer group. Some oversleep their sessions, and then commit."""
+"""Members of a classic group commit offsets. Some let their session expire, and then commit."""
 
 from contextlib import suppress
 from itertools import count
@@ -8,6 +8,7 @@ from floodmark.protocol.errors import ErrorCode
 from floodmark.sim.checks.commits import Commits, signature
 from floodmark.sim.client import Client, Refused, check
 from floodmark.sim.cluster import Cluster
+from floodmark.sim.memberships import sync_request
 from floodmark.sim.shape import LASTING_TOPIC
 
 GROUP = "g"
@@ -39,14 +40,13 @@ class Members:
                     await self._sync(client, broker, joined, instance_id)
                     generation = joined.generation_id
                     await self._fetch(client, broker)
-                await self._clock.sleep(
-                    self._chance.randint(1, self._chance.choice([2500] * 6 + [25_000]))
-                )
+                longest_ms = self._chance.choice([2500] * 6 + [25_000])
+                await self._clock.sleep(self._chance.randint(1, longest_ms))
                 await self._commit(client, broker, generation, member_id, instance_id)
                 beat = wire.HeartbeatRequest(GROUP, generation, member_id, instance_id)
                 check((await client.ask(wire.HEARTBEAT, beat, broker)).error_code)
                 if self._chance.random() < 0.05:
-                    member_id, generation = "", -1  # It restarts.
+                    member_id, generation = "", -1  # The member restarts.
             except (OSError, Refused) as error:
                 code = error.code if isinstance(error, Refused) else None
                 member_id = "" if code in _FORGOTTEN else member_id
@@ -68,23 +68,15 @@ class Members:
     async def _sync(
         self, client: Client, broker: int, joined: wire.JoinGroupResponse, instance_id: str | None
     ) -> None:
-        request = wire.SyncGroupRequest(
-            GROUP,
-            joined.generation_id,
-            joined.member_id,
-            instance_id,
-            joined.protocol_type,
-            joined.protocol_name,
-        )
+        request = sync_request(GROUP, joined, instance_id)
         check((await client.ask(wire.SYNC_GROUP, request, broker)).error_code)
 
     async def _commit(
         self, client: Client, broker: int, generation: int, member_id: str, instance_id: str | None
     ) -> None:
         shapes, offset = wire.OffsetCommitRequest, next(self._offsets)
-        partition = shapes.OffsetCommitRequestPartition(
-            0, offset, -1, signature(generation, member_id)
-        )
+        author = signature(generation, member_id)
+        partition = shapes.OffsetCommitRequestPartition(0, offset, -1, author)
         topics = [shapes.OffsetCommitRequestTopic("", self._topic_id, [partition])]
         request = shapes(GROUP, generation, member_id, instance_id, topics=topics)
         reply = await client.ask(wire.OFFSET_COMMIT, request, broker)
@@ -104,7 +96,7 @@ class Members:
         self._commits.fetched(offset, before)
 
     async def watch(self) -> None:
-        """Reads the offset again and again, also from a coordinator that has only just begun."""
+        """Fetch the committed offset again and again, even from a newly elected coordinator."""
         client = self._cluster.client(2000)
         while True:
             await self._clock.sleep(self._chance.randint(1, 4000))

@@ -1,4 +1,4 @@
-"""A simulated application's place in a group that shares out partitions, in either protocol."""
+"""An application joins its consumer group with the classic protocol or with that of KIP-848."""
 
 from abc import ABC, abstractmethod
 
@@ -21,16 +21,23 @@ _EXPELLED = (
 )
 
 
+def sync_request(
+    group: str, joined: wire.JoinGroupResponse, instance_id: str | None
+) -> wire.SyncGroupRequest:
+    member = joined.generation_id, joined.member_id, instance_id
+    return wire.SyncGroupRequest(group, *member, joined.protocol_type, joined.protocol_name)
+
+
 class Membership(ABC):
-    """Every step may raise `OSError` or `Refused`."""
+    """Every request of a member may raise `OSError` or `Refused`."""
 
     def __init__(self, client: Client, topic_id: bytes, instance_id: str | None) -> None:
         self.id = ""
         self.epoch = JOINING
         self.instance_id = instance_id
-        # With the offset to go on from, once that has been fetched.
+        # Each owned partition maps to the offset to resume from, once that has been fetched.
         self.owned: dict[int, int | None] = {}
-        # The requests that it gave up on: where each was going, and the partitions that it named.
+        # For each request that the member gave up on, this has the connection and the partitions.
         self._abandoned: dict[End, list[int]] = {}
         self._client = client
         self._topic_id = topic_id
@@ -51,7 +58,7 @@ class Membership(ABC):
         return [end for end in self._abandoned if end.is_closing()]
 
     def _forget(self, requests: list[End]) -> None:
-        """Call with the requests that had ended before it asked for the assignment that it has."""
+        """Forget requests that could no longer arrive when the assignment was asked for."""
         for end in requests:
             del self._abandoned[end]
 
@@ -101,7 +108,7 @@ class AsConsumer(Membership):
 
 
 class AsClassic(Membership):
-    """Gives up everything for each rebalance."""
+    """This member uses the eager protocol: it revokes all its partitions in each rebalance."""
 
     async def _step(self, broker: int) -> None:
         if self.epoch != JOINING:
@@ -118,10 +125,8 @@ class AsClassic(Membership):
             joined = await self._join(broker)
         check(joined.error_code)
         self.id = joined.member_id
-        request = wire.SyncGroupRequest(
-            *(GROUP, joined.generation_id, self.id, self.instance_id),
-            *(joined.protocol_type, joined.protocol_name, await self._assign(joined.members)),
-        )
+        request = sync_request(GROUP, joined, self.instance_id)
+        request.assignments = await self._assign(joined.members)
         synced = await self._client.ask(wire.SYNC_GROUP, request, broker)
         check(synced.error_code)
         self._forget(ended)

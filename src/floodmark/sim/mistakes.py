@@ -1,6 +1,6 @@
-"""What operators and decaying disks do to a broker's files, for random runs and scenarios alike.
+"""Random runs and scenarios damage a broker's files here, as operators and failing disks do.
 
-Each act tells the checks exactly what it destroys. One that tells them nothing may cost nothing.
+Each function tells the checks exactly what it destroys. The checks excuse no other loss.
 """
 
 import asyncio
@@ -15,22 +15,22 @@ from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.copies import TOPIC_ID_FILE, segment_files
 from floodmark.sim.checks.partition import PartitionTruth
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
+from floodmark.sim.world.disk import FileSystem, Inode, ProcessDisk
 from floodmark.sim.world.machine import Harm, Machine
 from floodmark.sim.world.scheduler import MS, SECOND
 
 SPOILINGS = ("garbage", "empty", "missing")
-# Some of these look like a partition's folder, and those that end in a slash are folders.
+# Some of these names look like a partition's folder. A name that ends in a slash is a folder.
 FOREIGN_NAMES = ("notes-2026", "backup-1/", "t-0.bak/", "t-99", "lost+found/", "core.4711")
 STOP_PATIENCE = 8 * SECOND
 _SPARE_IDENTITY = "floodmark.json.copy"
-_LEADER_EPOCH_BYTES = range(12, 16)  # The checksum of a batch does not cover them.
+_LEADER_EPOCH_BYTES = range(12, 16)  # The checksum of a batch does not cover these bytes.
 
 
 def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[], object]) -> None:
-    """Stop the brokers, act, and start them again. One that is slow to stop is killed.
+    """Stop the brokers, call `act`, and start them again. A broker that is slow to stop is killed.
 
-    An act that takes time returns the task that does the rest.
+    If `act` returns a task, the brokers stay stopped until that task ends.
     """
     deadline = cluster.scheduler.now + STOP_PATIENCE
 
@@ -40,8 +40,8 @@ def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[
             return
         for machine in machines:
             machine.crash()
-        if isinstance(rest := act(), asyncio.Task):
-            rest.add_done_callback(lambda _: start_all())
+        if isinstance(task := act(), asyncio.Task):
+            task.add_done_callback(lambda _: start_all())
         else:
             start_all()
 
@@ -59,22 +59,18 @@ def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[
     act_once_stopped()
 
 
-def _by_hand(machine: Machine) -> ProcessDisk:
-    return ProcessDisk(machine.files, lambda: 0)
-
-
 def remove(cluster: Cluster, machine: Machine, path: PurePath) -> None:
     """Remove a partition's folder, or a whole log directory."""
 
     def act() -> None:
-        _by_hand(machine).remove(path)
+        ProcessDisk(machine.files).remove(path)
         machine.files.write_back()
 
     cluster.harm_disk(machine, act, Harm.LOST_FILES)
 
 
 def removable_segment(machine: Machine, truth: PartitionTruth) -> PurePath | None:
-    """The oldest segment, if there is a later one and all of it is committed."""
+    """Return the oldest segment, if it is fully committed and a later segment follows it."""
     copy = truth.copies.get(machine.id)
     if copy is None:
         return None
@@ -87,9 +83,9 @@ def removable_segment(machine: Machine, truth: PartitionTruth) -> PurePath | Non
 
 
 def remove_oldest_segment(machine: Machine, truth: PartitionTruth) -> None:
-    """This deletes the segment's records, as retention would, and may cost no others."""
+    """Remove the segment by hand. Its records count as deleted, and no others may be lost."""
     if path := removable_segment(machine, truth):
-        _by_hand(machine).remove(path)
+        ProcessDisk(machine.files).remove(path)
         machine.files.write_back()
         copy = truth.copies[machine.id]
         copy.lacks_segment = copy.once_lacked_segment = True
@@ -100,17 +96,11 @@ def remove_oldest_segment(machine: Machine, truth: PartitionTruth) -> None:
 
 
 def side_files(machine: Machine, folder: PurePath) -> list[PurePath]:
-    directory = machine.files.find(folder)
-    names = directory.names if isinstance(directory, Directory) else {}
-    return [
-        folder / name
-        for name, node in sorted(names.items())
-        if isinstance(node, Inode) and not name.endswith(".log")
-    ]
+    return [folder / name for name in machine.files.files_in(folder) if not name.endswith(".log")]
 
 
 def directory_files(machine: Machine, log_dir: PurePath) -> list[PurePath]:
-    """The broker's own files outside the partitions. It needs one copy of its identity to start."""
+    """List the broker's files outside partitions, except the identity that it needs to start."""
     paths = (*side_files(machine, log_dir), *side_files(machine, log_dir / LAST_KNOWN))
     has_spare = machine.files.find(log_dir / _SPARE_IDENTITY) is not None
     needed = _SPARE_IDENTITY if has_spare else _SPARE_IDENTITY.removesuffix(".copy")
@@ -118,8 +108,8 @@ def directory_files(machine: Machine, log_dir: PurePath) -> list[PurePath]:
 
 
 def spoil(cluster: Cluster, machine: Machine, path: PurePath, how: str) -> None:
-    """Do one of the `SPOILINGS` to a file that is no segment."""
-    disk = _by_hand(machine)
+    """Do one of the `SPOILINGS` to a file other than a segment."""
+    disk = ProcessDisk(machine.files)
     disk.remove(path)
     if path.parent.name == LAST_KNOWN:
         machine.known_sequence = 0
@@ -133,13 +123,11 @@ def spoil(cluster: Cluster, machine: Machine, path: PurePath, how: str) -> None:
 
 
 def add_foreign_file(machine: Machine, directory: PurePath, name: str) -> None:
-    disk = _by_hand(machine)
+    disk = ProcessDisk(machine.files)
     if disk.exists(directory) and not disk.exists(directory / name):
-        if name.endswith("/"):
-            disk.make_directory(directory / name)
-        write_file(
-            disk, directory / name / "notes" if name.endswith("/") else directory / name, b"x"
-        )
+        path = directory / name / "notes" if name.endswith("/") else directory / name
+        disk.make_directory(path.parent)
+        write_file(disk, path, b"x")
         machine.files.write_back()
 
 
@@ -150,8 +138,8 @@ def copy_log_dirs(machine: Machine) -> FileSystem:
 
 
 def put_back_log_dirs(cluster: Cluster, machine: Machine, copy: FileSystem) -> None:
-    """The machine does not reboot, and each file is made anew, as `cp` does it."""
-    disk = _by_hand(machine)
+    """Put the copy back as `cp` would: every file is new, and the machine does not reboot."""
+    disk = ProcessDisk(machine.files)
 
     def copy_tree(path: PurePath) -> None:
         node = copy.find(path)
@@ -169,14 +157,14 @@ def put_back_log_dirs(cluster: Cluster, machine: Machine, copy: FileSystem) -> N
         machine.files.rotten |= copy.rotten
         for _, truth in cluster.checker.live_partitions():
             if held := truth.copies.get(machine.id):
-                held.lacks_segment |= held.once_lacked_segment  # The copy may be from that time.
+                held.lacks_segment |= held.once_lacked_segment  # The copy may lack it too.
         machine.files.write_back()
 
     cluster.harm_disk(machine, act, Harm.LOST_FILES)
 
 
 def rottable_offsets(machine: Machine, truth: PartitionTruth) -> list[int]:
-    """The committed batches that are fsynced, and that no leader has only just written."""
+    """List the committed, fsynced batches, except those that a leader has only just written."""
     copy = truth.copies.get(machine.id)
     if copy is None or copy.is_rotten or (machine.run and not copy.log):
         return []
@@ -191,15 +179,13 @@ def rottable_offsets(machine: Machine, truth: PartitionTruth) -> list[int]:
 def rot(cluster: Cluster, machine: Machine, truth: PartitionTruth, offset: int) -> bool:
     """Flip one bit of the fsynced batch that begins at the offset. False if there is none."""
     copy = truth.copies[machine.id]
-    for name, data in segment_files(machine.files, copy.folder).items():
-        inode, position = machine.files.find(copy.folder / name), 0
-        assert isinstance(inode, Inode)
+    for inode in machine.files.files_in(copy.folder, ".log").values():
+        data, position = machine.files.without_rot(bytes(inode.data)), 0
         for header, sound in split_batches(bytes(inode.durable)):
             is_held = (header, bytes(sound)) in copy.stored and data[position:].startswith(sound)
             if header.base_offset == offset and is_held:
-                at = cluster.chance.choice(
-                    [i for i in range(header.size) if i not in _LEADER_EPOCH_BYTES]
-                )
+                checked = [i for i in range(header.size) if i not in _LEADER_EPOCH_BYTES]
+                at = cluster.chance.choice(checked)
                 bit = 1 << cluster.chance.randrange(8)
                 cluster.trace.note(machine.name, f"  byte {at} of offset {offset} in {truth.name}")
                 machine.files.flip(inode, position, header.size, at, bit)

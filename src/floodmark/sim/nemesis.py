@@ -1,18 +1,18 @@
-"""Decides when a random run's faults strike, and whom.
+"""The nemesis (Jepsen's term) decides when a random run injects faults, and on which brokers.
 
-Faults at random times rarely meet the moments that matter, so it also lies in wait for them: a new
-leader, a cut, a restart, a proposal on its way.
+Faults at random times rarely hit the moments that matter, so some are triggered by risky events: an
+election, a truncation, a restart, or a metadata append on its way to the store.
 """
 
 from floodmark import events
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.faults import FAULTS, Undo, both_ways, set_routes
+from floodmark.sim.faults import FAULTS, Undo, block, both_ways, others
 from floodmark.sim.shape import Shape
 from floodmark.sim.workload import Workload
 from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.scheduler import MS, SECOND
 
-MAX_AMBUSHES = 25  # Each can cause the next.
+MAX_AMBUSHES = 25  # There is a limit because each such fault can trigger the next.
 _DEPOSING = ("crash", "clean stop", "session expiry", "wrong fencing", "isolation")
 _DELICATE = (events.BecameLeader, events.TailCut, events.Registered, events.WentOffline)
 
@@ -49,7 +49,7 @@ class Nemesis:
         machines, chance = list(self._cluster.machines.values()), self._chance
         for machine in machines:
             if machine.run is None and chance.random() < 0.4:
-                machine.start()  # It may have stopped by itself.
+                machine.start()  # The broker may have exited by itself.
             elif chance.random() < 0.1:
                 machine.files.write_back()
         if chance.random() < self._shape.chain_odds:
@@ -82,18 +82,17 @@ class Nemesis:
                 self._after(self._span(4 * MS, within), self._strike, name, machine)
 
     def _depose(self, leader: Machine) -> None:
-        """Let it write what no other replica gets, then end it. Its successor is next."""
+        """Let the leader append records that no follower gets, and then force an election."""
         if self._has_stopped:
             return
-        others = [each for each in self._cluster.machines.values() if each is not leader]
-        routes = both_ways(leader.name, [each.name for each in others])
+        routes = both_ways(leader.name, others(self._cluster, leader))
         self._cluster.trace.note(leader.name, "FAULT: cut off from its peers, about to be deposed")
-        heal = set_routes(self._cluster, self._cluster.wires.cuts, routes, None)
+        heal = block(self._cluster, routes)
         for _ in range(self._chance.randint(1, 3)):
             self._after(self._span(20 * MS), self._poke)
 
         def end() -> None:
-            # Before the heal, or what it wrote would still get out.
+            # Reset the connections before healing, or the held records would still arrive.
             self._cluster.wires.reset(routes.__contains__)
             self._strike(self._chance.choice(_DEPOSING), leader)
             if self._chance.random() < 0.5:
@@ -113,7 +112,8 @@ class Nemesis:
 
         def undo() -> None:
             trace.note(machine.name, f"end of {name}")
-            repair()
+            if repair:
+                repair()
 
         self._active[undo] = None
         self._after(self._span(50 * MS, SECOND, 8 * SECOND, 20 * SECOND), self._end, undo)
@@ -130,7 +130,7 @@ class Nemesis:
         elif isinstance(event, _DELICATE):
             self._ambush(machine)
 
-    def _saw_proposal(self, name: str, entry: bytes) -> None:
+    def _saw_proposal(self, name: str) -> None:
         for machine in self._cluster.machines.values():
             if machine.name == name:
                 self._ambush(machine)

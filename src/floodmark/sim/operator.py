@@ -1,4 +1,4 @@
-"""A simulated operator, who changes topics, moves replicas and calls elections at random."""
+"""A simulated operator changes topics, reassigns partitions and calls elections at random."""
 
 from contextlib import suppress
 
@@ -34,10 +34,9 @@ async def _change_something(cluster: Cluster, admin: Admin, operations: list[str
             await topics.delete_topic(admin, PASSING_TOPIC)
         case "create or delete a topic":
             await topics.create_topic(admin, PASSING_TOPIC, partitions=1)
-        case "add a partition" if (
-            name not in INTERNAL_TOPICS and cluster.checker.image.partition_count < MAX_PARTITIONS
-        ):
-            await topics.grow_topic(admin, name, len(known[name].partitions) + 1)
+        case "add a partition" if name not in INTERNAL_TOPICS:
+            if cluster.checker.image.partition_count < MAX_PARTITIONS:
+                await topics.grow_topic(admin, name, len(known[name].partitions) + 1)
         case "change min.insync.replicas":
             await topics.alter_topic(
                 admin, name, {"min.insync.replicas": str(chance.randint(1, 3))}

@@ -1,4 +1,4 @@
-"""Losing the metadata store, putting an older one back, and the restore that cures both."""
+"""These faults lose the metadata store or put an older one back, and then restore it."""
 
 import asyncio
 from collections.abc import Iterable
@@ -15,31 +15,31 @@ from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.store import Contents, StoreClient
 
 OPERATOR = "operator"
-MAX_RESTORES = 2  # In one run.
+MAX_RESTORES = 2  # A run restores at most this often.
 RETRY_MS = 500
 REFUSAL_PATIENCE_MS = 1000
 SESSION_TIMEOUT_MS = 6000
 
 
 def replace_store(cluster: Cluster, contents: Contents) -> None:
-    """With an empty or an older one. From here on no broker may write to it before a restore."""
+    """Put an empty or older store in place. No broker may write to it before a restore."""
     cluster.store.replace(contents)
     cluster.checker.awaits_restore = True
 
 
 def replace_and_restore(cluster: Cluster, contents: Contents, backup_file: bytes | None) -> None:
-    """Stop all, replace the store, let brokers refuse it, restore, and start all again."""
+    """Stop the brokers, replace the store, let them refuse it, restore it, and restart them."""
     machines, checker = list(cluster.machines.values()), cluster.checker
 
     def replace() -> asyncio.Task[None] | None:
-        # An entry that no broker has on its disk cannot come back, and the checks demand each one.
+        # The checks demand every entry back, so some broker must have them all on its disk.
         informed = [each for each in machines if each.known_sequence == checker.image.sequence]
         is_current = contents.is_same_history_as(cluster.store.contents())
         if checker.awaits_restore or not informed or is_current:
             return None
         cluster.trace.note(OPERATOR, f"replaces the store with one of {contents.head} entries")
         replace_store(cluster, contents)
-        # The other brokers compare their copies when they start.
+        # The restore reads only these disks. Other brokers compare their copies when they start.
         reachable = [cluster.chance.choice(informed), cluster.chance.choice(machines)]
         return cluster.spawn(start_and_restore(informed, copies_on(reachable, backup_file)))
 
@@ -58,21 +58,21 @@ def replace_and_restore(cluster: Cluster, contents: Contents, backup_file: bytes
 
 
 def copies_on(machines: Iterable[Machine], backup_file: bytes | None) -> list[Copy]:
-    """What `floodmark metadata restore` finds when it can reach these brokers' disks."""
+    """Return the copies that `floodmark metadata restore` finds on these brokers' disks."""
     copies = [Copy(None, Image.from_snapshot(backup_file))] if backup_file else []
     for machine in machines:
-        copies += find_copies(ProcessDisk(machine.files, lambda: 0), machine.log_dirs, [])
+        copies += find_copies(ProcessDisk(machine.files), machine.log_dirs, [])
     return copies
 
 
 async def restore(cluster: Cluster, copies: list[Copy]) -> None:
-    """Run the command until the store lets it finish. Raises `FloodmarkError` if it refuses."""
+    """Retry the restore until the store answers. Raise `FloodmarkError` if it is refused."""
     saved = [(each.broker, each.image.to_snapshot()) for each in copies]
     while True:
         client = StoreClient(cluster.store, OPERATOR, cluster.clients.loop, SESSION_TIMEOUT_MS)
         try:
             with suppress(StoreUnavailableError):
-                # A restore changes the image that it is given, so each try reads them again.
+                # A restore changes the images that it is given, so each try decodes them again.
                 fresh = [Copy(broker, Image.from_snapshot(data)) for broker, data in saved]
                 await backup.restore(cluster.clients.host, client, fresh)
                 cluster.trace.note(OPERATOR, "has restored the metadata")

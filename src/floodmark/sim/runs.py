@@ -1,4 +1,4 @@
-"""Random runs: one from its seed, and many on all cores."""
+"""This module makes a random run from a seed, and runs many seeds on all cores."""
 
 import gc
 import multiprocessing
@@ -14,7 +14,7 @@ from msgspec import Struct
 from floodmark.admin.topics import create_topic
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.verdicts import Excuse
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import Cluster, Violation
 from floodmark.sim.faults import FAULTS
 from floodmark.sim.nemesis import Nemesis
 from floodmark.sim.shape import LASTING_TOPIC, SAFE_OPERATIONS, UNCLEAN_OPERATIONS, pick_shape
@@ -76,12 +76,6 @@ RARE_STATES = (
 )
 
 
-class Failure(Struct):
-    guarantee: Guarantee
-    detail: str
-    time_s: float
-
-
 class Outcome(Struct):
     seed: int
     setup: str
@@ -90,8 +84,8 @@ class Outcome(Struct):
     counts: dict[str, int]
     applied: dict[Guarantee, int]
     excused: dict[tuple[Guarantee, Excuse], int]
-    failure: Failure | None
-    timeline: list[str]  # Unless all of it is asked for, only what led up to a failure.
+    failure: Violation | None
+    timeline: list[str]  # By default this holds only the entries that led up to a failure.
 
 
 def outcome_of(cluster: Cluster, seed: int, setup: str, *, whole_timeline: bool) -> Outcome:
@@ -108,7 +102,7 @@ def outcome_of(cluster: Cluster, seed: int, setup: str, *, whole_timeline: bool)
         dict(cluster.trace.counts),
         dict(cluster.verdicts.applied),
         dict(cluster.verdicts.excused),
-        Failure(violation.guarantee, violation.detail, violation.time_s) if violation else None,
+        violation,
         list(map(str, moments)),
     )
 
@@ -121,12 +115,13 @@ def run_seed(
     cluster.wires.latency = cluster.chance.choice([200, MS, 5 * MS])
     with cluster.running():
         for id in range(1, shape.brokers + 1):
-            cluster.machine(id).settings = shape.settings
-            cluster.machine(id).disk_latency = cluster.chance.choice([MS, MS, 20 * MS])
+            machine = cluster.machine(id)
+            machine.settings = shape.settings
+            machine.disk_latency = cluster.chance.choice([MS, MS, 20 * MS])
             if id <= shape.on_one_machine:
-                cluster.machine(id).power_supply = "shared"
-            cluster.machine(id).use_directories(shape.directories)
-            cluster.machine(id).start()
+                machine.power_supply = "shared"
+            machine.use_directories(shape.directories)
+            machine.start()
         cluster.scheduler.run_for(SECOND)
         with cluster.admin([1]) as admin:
             cluster.complete(create_topic(admin, LASTING_TOPIC, partitions=shape.partitions))
@@ -142,7 +137,7 @@ def run_seed(
 
 
 def run_seeds(seeds: range, overrides: Mapping[str, str]) -> Iterator[Outcome]:
-    """In the order of the seeds."""
+    """Run the seeds in parallel, and yield their results in the order of the seeds."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     pool = ProcessPoolExecutor(min(cores or 1, len(seeds)), initializer=_prepare_worker)
     try:

@@ -1,4 +1,4 @@
-"""What a seed picks before its run: the cluster, its settings, the clients and the faults."""
+"""Before its run, a seed picks the cluster, its settings, the clients and the faults."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from floodmark.config.setting import LONG_MAX
 from floodmark.protocol.resources import ACKS_ALL
 
 LASTING_TOPIC = "t"
-PASSING_TOPIC = "u"  # Created and deleted again and again.
+PASSING_TOPIC = "u"  # The operator creates and deletes this topic again and again.
 
 KEYS = 25
 
@@ -31,7 +31,7 @@ _OPERATION_THAT_CHANGES = {
 }
 
 
-# Clocks jump by days, which must not refuse writes.
+# Clocks jump by days, so brokers must accept timestamps that lie far in their future.
 _ALWAYS: dict[str, object] = {
     "log.message.timestamp.after.max.ms": LONG_MAX,
     "offsets.topic.num.partitions": 1,
@@ -57,26 +57,26 @@ _COMPACTION: dict[str, object] = {
 
 @dataclass(frozen=True)
 class Application:
-    transactional_id: str  # Two that share one fence each other.
-    version: int  # Of the transaction protocol.
-    protocols: list[str]  # Of its group. It picks one whenever it starts.
+    transactional_id: str  # Two applications that share an id fence each other.
+    version: int  # This is the version of the transaction protocol (KIP-890).
+    protocols: list[str]  # The application picks one of these group protocols at each start.
     instance_id: str | None
 
 
 @dataclass(frozen=True)
 class Shape:
     brokers: int
-    directories: int  # Of each broker.
+    directories: int  # Each broker has so many log directories.
     partitions: int
     settings: dict[str, str]
-    producers: list[tuple[int, bool]]  # Their acks, and whether they are idempotent.
-    members: list[str | None]  # Of the consumer group: their instance ids, if they are static.
+    producers: list[tuple[int, bool]]  # Each pair gives acks, and whether it is idempotent.
+    members: list[str | None]  # Each group member has an instance id here if it is static.
     applications: list[Application]
     think_ms: int
     operations: list[str]
     faults: list[str]
-    ambush_odds: float  # That a delicate moment is met with a fault at once.
-    chain_odds: float  # That a round starts a chain of quick elections.
+    ambush_odds: float  # With these odds, a fault follows a risky event at once.
+    chain_odds: float  # With these odds, a round of faults starts a chain of quick elections.
     duration_s: int
     on_one_machine: int  # So many of the first brokers see themselves on one machine.
 
@@ -115,7 +115,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
     if "log.cleanup.policy" in settings:
         settings["log.cleanup.policy"] = pick(["compact", "compact", "compact,delete"])
         settings["log.cleaner.dedupe.buffer.size"] = pick([360, 1 << 20, 1 << 20])
-    # What the user fixed, the operator leaves alone.
+    # The operator must not change a setting that the user has overridden.
     fixed = [name for key in overrides for name in _OPERATION_THAT_CHANGES.get(key, ())]
     operations = [*SAFE_OPERATIONS, *(UNCLEAN_OPERATIONS if allows_loss else ())]
     others = [(ACKS_ALL, True), (ACKS_ALL, False), (1, False), (1, False), (0, False)]
@@ -125,7 +125,7 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
         brokers = min(factor + 1, max(factor, 4))
     faults = chance.sample(faults, pick([2, 3, 5, 8, len(faults)]))
     if "clock jump" in faults:
-        # Records and offsets are kept for a week, and no jump may cut that short.
+        # Records and offsets are kept for a week, and no clock jump may expire them early.
         settings.setdefault("log.retention.check.interval.ms", 10_000)
         settings["offsets.retention.check.interval.ms"] = 10_000
     if "bit rot" in faults:

@@ -1,4 +1,4 @@
-"""A simulated transactional producer, in the older protocol or in version 2."""
+"""A transactional producer speaks version 1 of the protocol, or version 2 (KIP-890)."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
@@ -9,7 +9,7 @@ from floodmark.protocol.batch import TRANSACTIONAL_BIT
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.records import Record, build_batch
-from floodmark.protocol.schema import NEVER
+from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.sim.checks.transactions import Attempt
 from floodmark.sim.client import Client, Refused, check, produce_request
 from floodmark.sim.cluster import Cluster
@@ -32,11 +32,11 @@ _FINAL = (
 
 
 class Transactor:
-    """Every step may raise `OSError` or `Refused`, and then it must be initialised again."""
+    """Every method may raise `OSError` or `Refused`. The producer then needs a new epoch."""
 
     def __init__(self, cluster: Cluster, client: Client, id: str, version: int) -> None:
         self.claim = -1, -1
-        # The older protocol cannot keep what is still on its way out of the next transaction.
+        # In version 1, only a new epoch keeps a delayed request out of the next transaction.
         self.needs_new_epoch = True
         self._cluster = cluster
         self._chance = cluster.chance
@@ -59,17 +59,17 @@ class Transactor:
             await self._client.host.clock.sleep(self._chance.randint(1, 1500))
             await self._client.refresh()
 
-    async def _at_coordinator(self) -> int:
+    async def _ask_coordinator(
+        self, api: Api[Req, Resp], request: Req, newest: int = NEVER, client: Client | None = None
+    ) -> Resp:
         if self._coordinator < 0:
             self._coordinator = await self._client.coordinator(self._id, _TRANSACTION)
-        return self._coordinator
+        return await (client or self._client).ask(api, request, self._coordinator, newest)
 
     async def initialise(self) -> None:
         async def attempt() -> int:
             request = wire.InitProducerIdRequest(self._id, self._chance.choice([3000, 20_000]))
-            reply = await self._client.ask(
-                wire.INIT_PRODUCER_ID, request, await self._at_coordinator()
-            )
+            reply = await self._ask_coordinator(wire.INIT_PRODUCER_ID, request)
             self.claim = reply.producer_id, reply.producer_epoch
             return reply.error_code
 
@@ -79,7 +79,7 @@ class Transactor:
     async def write(
         self, transaction: Attempt, key: TopicIdPartition, *, delayed: bool = False
     ) -> None:
-        """A delayed write is one that the producer gives up on at once."""
+        """Write one record. With `delayed`, the producer gives up at once, and it arrives late."""
         if self._is_old:
             await self._insist(partial(self._add_partition, key))
         record = Record(
@@ -115,12 +115,8 @@ class Transactor:
     async def _add_partition(self, key: TopicIdPartition) -> int:
         shapes = wire.AddPartitionsToTxnRequest
         topics = [shapes.AddPartitionsToTxnTopic(LASTING_TOPIC, [key[1]])]
-        reply = await self._client.ask(
-            wire.ADD_PARTITIONS_TO_TXN,
-            shapes([], self._id, *self.claim, topics),
-            await self._at_coordinator(),
-            3,
-        )
+        request = shapes([], self._id, *self.claim, topics)
+        reply = await self._ask_coordinator(wire.ADD_PARTITIONS_TO_TXN, request, newest=3)
         return reply.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
 
     async def commit_offset(
@@ -128,8 +124,7 @@ class Transactor:
     ) -> None:
         async def add() -> int:
             request = wire.AddOffsetsToTxnRequest(self._id, *self.claim, GROUP)
-            broker = await self._at_coordinator()
-            return (await self._client.ask(wire.ADD_OFFSETS_TO_TXN, request, broker)).error_code
+            return (await self._ask_coordinator(wire.ADD_OFFSETS_TO_TXN, request)).error_code
 
         async def commit() -> int:
             shapes, text = wire.TxnOffsetCommitRequest, str(transaction.number)
@@ -150,8 +145,8 @@ class Transactor:
         request = wire.EndTxnRequest(self._id, *self.claim, commit)
 
         async def send(client: Client) -> int:
-            broker, newest = await self._at_coordinator(), 4 if self._is_old else NEVER
-            reply = await client.ask(wire.END_TXN, request, broker, newest)
+            newest = 4 if self._is_old else NEVER
+            reply = await self._ask_coordinator(wire.END_TXN, request, newest, client)
             if client is self._client and not (reply.error_code or self._is_old):
                 self.claim, self._sequences = (reply.producer_id, reply.producer_epoch), {}
             return reply.error_code

@@ -1,4 +1,4 @@
-"""Random clients: producers of every kind, and consumers."""
+"""The workload of a random run consists of producers of every kind, and of consumers."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
@@ -23,9 +23,9 @@ from floodmark.sim.shape import KEYS, PASSING_TOPIC, Shape
 from floodmark.sim.world.scheduler import SECOND
 
 MAX_TRIES = 12
-TRANSACTION_TIMEOUT_LIMIT = 25 * SECOND  # Every open transaction times out within this.
+TRANSACTION_TIMEOUT_LIMIT = 25 * SECOND  # Every open transaction times out within this time.
 
-# After any other error, and after silence, the write may be in the log.
+# Only these errors promise that nothing was appended. After any other, or no reply, it may be.
 NOT_APPENDED = (
     ErrorCode.NOT_ENOUGH_REPLICAS,
     ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
@@ -48,6 +48,8 @@ class Workload:
         self._shape = shape
         self._chance = cluster.chance
         self._clock = cluster.clients.clock
+        self._answers = cluster.answers
+        self._count = cluster.trace.count
         self._wakeups: list[Wakeup] = []
         self._written = 0
         clients = [self._produce(acks, idempotent) for acks, idempotent in shape.producers]
@@ -68,7 +70,7 @@ class Workload:
             wakeup.ring()
 
     def poke(self, key: TopicIdPartition) -> None:
-        """One write, straight to the true leader, which other clients may take long to find."""
+        """Send one write straight to the current leader, which clients may take long to find."""
         truth = self._cluster.checker.partitions[key]
 
         async def write() -> None:
@@ -85,11 +87,11 @@ class Workload:
             task.cancel()
 
     def check_transactions(self) -> None:
-        """Once the cluster has recovered."""
+        """Let open transactions end, and check them all. Call this after the cluster recovers."""
         cluster, transactions = self._cluster, self._applications.transactions
         if cluster.violation or TRANSACTIONS_TOPIC not in cluster.checker.image.topics_by_name:
             return
-        # One that a loss has touched may hang for ever, so it is not awaited as long as the others.
+        # A transaction that a loss has touched may hang for ever, so only the first wait is for it.
         for or_are_excused, limit in ((False, TRANSACTION_TIMEOUT_LIMIT), (True, RECOVERY_LIMIT)):
             have_ended = partial(transactions.have_ended, or_are_excused=or_are_excused)
             cluster.scheduler.run_until(have_ended, limit=limit, step=SECOND)
@@ -131,7 +133,7 @@ class Workload:
         while True:
             with suppress(OSError):
                 reply = await client.ask(wire.INIT_PRODUCER_ID, wire.InitProducerIdRequest(None))
-                self._cluster.answers.given_producer_id(reply.producer_id)
+                self._answers.given_producer_id(reply.producer_id)
                 return reply.producer_id
             await self._clock.sleep(self._chance.randint(1, 1000))
 
@@ -139,7 +141,7 @@ class Workload:
         self, key: TopicIdPartition, producer: int, sequences: dict[TopicIdPartition, int]
     ) -> _Write:
         self._written += 1
-        # The header makes each batch unique, even one that has only tombstones.
+        # The record header makes each batch unique, even a batch that has only tombstones.
         chance, sequence, mark = self._chance, sequences.get(key, 0), b"%d" % self._written
         records = [
             Record(
@@ -157,12 +159,12 @@ class Workload:
             producer_epoch=min(producer, 0),
             base_sequence=sequence if producer >= 0 else -1,
         )
-        return _Write(bytes(batch), read_header(batch), self._cluster.answers.floor(key))
+        return _Write(bytes(batch), read_header(batch), self._answers.floor(key))
 
     async def _deliver(
         self, client: Client, key: TopicIdPartition, writes: list[_Write], acks: int
     ) -> bool:
-        """False if the producer gave up, and must start afresh."""
+        """Send with retries. False if the producer gave up, and needs a new producer id."""
         for failures in range(self._chance.randint(2, MAX_TRIES)):
             if key not in client.leaders:
                 break
@@ -174,53 +176,42 @@ class Workload:
             await self._back_off(client, failures)
         for write in writes:
             if not write.may_have_landed:
-                self._cluster.answers.refused(key, write.header)
+                self._answers.refused(key, write.header)
         return False
 
     async def _send(
         self, client: Client, key: TopicIdPartition, writes: list[_Write], acks: int
     ) -> bool:
-        """Removes those that succeed. False if trying again cannot help."""
+        """Send the writes, and remove those that succeed. False if a retry cannot help."""
         connection, version = await client.connect(client.leaders[key][0]), wire.PRODUCE.max_version
-        sent = []
+        appended = self._cluster.checker.partitions[key].by_checksum
+        sent, timeout_ms = [], client.timeout_ms
         for write in list(writes):
-            timeout_ms = client.timeout_ms
             request = produce_request(key, write.batch, acks=acks, timeout_ms=timeout_ms * 3 // 4)
             is_retry, write.may_have_landed = write.may_have_landed, True
             if acks == 0:
                 connection.send_unanswered(wire.PRODUCE, version, request)
                 writes.remove(write)
             else:
-                copies = len(
-                    self._cluster.checker.partitions[key].by_checksum.get(write.header.crc, ())
-                )
+                copies = len(appended.get(write.header.crc, ()))
                 reply = connection.send(wire.PRODUCE, version, request, timeout_ms=timeout_ms)
                 sent.append((write, is_retry, copies, reply))
         for write, is_retry, copies, reply in sent:
             result = (await reply).responses[0].partition_responses[0]
-            if result.error_code in NOT_APPENDED:
+            if (code := result.error_code) in NOT_APPENDED:
                 write.may_have_landed = is_retry
-                if (
-                    result.error_code == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER
-                    and write is writes[0]
-                ):
+                if code == ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER and write is writes[0]:
                     return False
-            elif result.error_code == ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND:
-                self._cluster.trace.count("ISR shrank under a waiting write")
-            elif not result.error_code:
+            elif code == ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND:
+                self._count("ISR shrank under a waiting write")
+            elif not code:
                 writes.remove(write)
-                self._acknowledged(key, write, result.base_offset, acks, copies)
+                self._count("acknowledged write")
+                if copies == len(appended.get(write.header.crc, ())):
+                    self._count("retry recognised")
+                if acks == ACKS_ALL:
+                    self._answers.acknowledged(key, write.header, result.base_offset, write.floor)
         return True
-
-    def _acknowledged(
-        self, key: TopicIdPartition, write: _Write, offset: int, acks: int, copies: int
-    ) -> None:
-        cluster = self._cluster
-        cluster.trace.count("acknowledged write")
-        if copies == len(cluster.checker.partitions[key].by_checksum.get(write.header.crc, ())):
-            cluster.trace.count("retry recognised")
-        if acks == ACKS_ALL:
-            cluster.answers.acknowledged(key, write.header, offset, write.floor)
 
     # Readers
 
@@ -235,9 +226,7 @@ class Workload:
                 data = await client.fetch(leader, key, offset, epoch=epoch, wait_ms=1000)
                 if not data.error_code:
                     records = bytes(data.records or b"")
-                    offsets[key] = self._cluster.answers.fetched(
-                        key, leader, epoch, offset, records
-                    )
+                    offsets[key] = self._answers.fetched(key, leader, epoch, offset, records)
                     continue
                 if data.error_code == ErrorCode.OFFSET_OUT_OF_RANGE:
                     offsets[key] = self._cluster.checker.partitions[key].deleted_below
@@ -249,13 +238,14 @@ class Workload:
             await pause()
             key = await self._pick(client)
             (leader, epoch), name = client.leaders[key], client.names[key[0]]
-            # This request has no topic id, so it cannot tell a topic from its namesake.
+            # ListOffsets has no topic id, so it cannot tell a topic from an earlier one of its
+            # name.
             if name != PASSING_TOPIC:
                 with suppress(OSError):
                     end = await client.latest(leader, name, key[1], epoch)
                     if not end.error_code:
-                        self._cluster.answers.told_latest(key, epoch, end.leader_epoch, end.offset)
+                        self._answers.told_latest(key, epoch, end.leader_epoch, end.offset)
                         continue
                     if end.error_code == ErrorCode.OFFSET_NOT_AVAILABLE:
-                        self._cluster.trace.count("new leader unsure of its end")
+                        self._count("new leader unsure of its end")
             await client.refresh()

@@ -1,1 +1,1 @@
-"""The guarantees, held against what really lies on the simulated disks."""
+"""This package checks the guarantees against what the simulated disks really hold."""

@@ -1,4 +1,4 @@
-"""Holds what clients were told to the truth."""
+"""Check the replies that clients get against the model of each partition."""
 
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.ids import TopicIdPartition
@@ -8,7 +8,7 @@ from floodmark.sim.checks.copies import Batch
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.verdicts import Excuse, Verdicts
 
-# The last acknowledged batch of the log at the time when another write was first sent.
+# A write's floor is the last batch acknowledged before it was first sent. It must land above it.
 Floor = Batch | None
 
 
@@ -16,8 +16,8 @@ class Answers:
     def __init__(self, checker: Checker, verdicts: Verdicts) -> None:
         self._partitions = checker.partitions
         self._verdicts = verdicts
-        self._floors: dict[TopicIdPartition, list[Batch]] = {}  # In rising order.
-        self._latest: dict[TopicIdPartition, dict[int, int]] = {}  # By leader epoch.
+        self._floors: dict[TopicIdPartition, list[Batch]] = {}  # Their offsets rise.
+        self._latest: dict[TopicIdPartition, dict[int, int]] = {}  # Each epoch has its last.
         self._producer_ids: dict[int, None] = {}
 
     def floor(self, key: TopicIdPartition) -> Floor:
@@ -33,7 +33,7 @@ class Answers:
     def acknowledged(
         self, key: TopicIdPartition, header: BatchHeader, offset: int, at_sending: Floor
     ) -> None:
-        """For `acks=all`."""
+        """Check a successful reply to a write with `acks=all`."""
         truth, batches = self._partitions[key], self._committed(key, header.crc, offset)
         truth.checking(Guarantee.DURABILITY)
         if not batches:
@@ -52,7 +52,7 @@ class Answers:
             self._floors[key] += [batch for batch in batches if batch.lost_in is None]
 
     def refused(self, key: TopicIdPartition, header: BatchHeader) -> None:
-        """Every attempt was answered with an error that promises that nothing was appended."""
+        """Check a write whose every try got an error that promises that nothing was appended."""
         truth = self._partitions[key]
         truth.refused[header.crc] = None
         truth.checking(Guarantee.HONEST_REFUSAL)
@@ -62,7 +62,7 @@ class Answers:
     def fetched(
         self, key: TopicIdPartition, broker: int, epoch: int, offset: int, records: bytes
     ) -> int:
-        """Returns the offset to go on from."""
+        """Check the records of a Fetch reply, and return the next offset to fetch."""
         truth = self._partitions[key]
         truth.checking(Guarantee.FENCING)
         if epoch >= 0 and truth.leaders.get(epoch) != broker:
@@ -88,7 +88,7 @@ class Answers:
             truth.acknowledged_start = offset, truth.stored.leader_epoch
 
     def told_latest(self, key: TopicIdPartition, asked_epoch: int, epoch: int, offset: int) -> None:
-        """From one client that waits for each answer."""
+        """Check a ListOffsets reply. All come from one client, which awaits each in turn."""
         truth, told = self._partitions[key], self._latest.setdefault(key, {})
         if asked_epoch not in (-1, epoch):
             truth.broke(Guarantee.FENCING, f"epoch {epoch} answered a request for {asked_epoch}")

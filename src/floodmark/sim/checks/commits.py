@@ -1,4 +1,4 @@
-"""Holds consumer groups to the committed log of their offsets partition."""
+"""Check a group's offset commits against the committed log of its offsets partition."""
 
 from floodmark.coordinator.group.records import Commit, StoredGroup, decode
 from floodmark.metadata.topics import OFFSETS_TOPIC
@@ -10,12 +10,12 @@ from floodmark.sim.checks.verdicts import Excuse
 
 
 def signature(generation: int, member_id: str) -> str:
-    """The text of a commit, which tells in the log who made it."""
+    """Return a commit's metadata string, from which the check learns who made the commit."""
     return f"{generation} {member_id}"
 
 
 class Commits:
-    """For one group that commits unique offsets for one partition."""
+    """This checks one group, which commits unique offsets for one partition."""
 
     def __init__(self, checker: Checker, group: str) -> None:
         self._group = group
@@ -23,7 +23,7 @@ class Commits:
         self._fork_epoch = -1
         self._read = 0
         self._stored: StoredGroup | None = None
-        self._batches: dict[int, Batch] = {}  # In the committed log, by the offset in the commit.
+        self._batches: dict[int, Batch] = {}  # Each committed offset has the batch that holds it.
         self._acknowledged: list[int] = []
 
     @property
@@ -48,14 +48,13 @@ class Commits:
         self._read = len(truth.committed)
 
     def _check_author(self, commit: Commit) -> None:
-        generation, member_id = commit.metadata.split()
-        if (stored := self._stored) is None:
+        text, member_id = commit.metadata.split()
+        generation, stored = int(text), self._stored
+        if stored is None:
             return
         self.truth.checking(Guarantee.GROUPS)
         is_member = any(member.id == member_id for member in stored.members)
-        if int(generation) < stored.generation or (
-            int(generation) == stored.generation and not is_member
-        ):
+        if generation < stored.generation or (generation == stored.generation and not is_member):
             self.truth.broke(
                 Guarantee.GROUPS,
                 f"{member_id} committed for generation {generation} in {stored.generation}",
@@ -80,7 +79,7 @@ class Commits:
             )
 
     def before_fetch(self) -> int:
-        """How many commits have been acknowledged so far."""
+        """Return how many commits have been acknowledged so far."""
         return len(self._acknowledged)
 
     def fetched(self, offset: int, before: int) -> None:

@@ -1,4 +1,4 @@
-"""What each replica of a partition really holds, read from its disk."""
+"""This module reads from the simulated disks what each replica of a partition really holds."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,22 +16,22 @@ from floodmark.protocol.records import Record, read_records
 from floodmark.replication.leader import Leader
 from floodmark.replication.partition import Partition
 from floodmark.sim.checks.verdicts import Excuse
-from floodmark.sim.world.disk import Directory, FileSystem, Inode, ProcessDisk
+from floodmark.sim.world.disk import FileSystem, Inode, ProcessDisk
 
 TOPIC_ID_FILE = "partition.metadata"
 
 
 @dataclass(slots=True, eq=False)
 class Batch:
-    """One object for each batch that a leader ever appended, so equal logs share their last."""
+    """Each appended batch has one object, so logs that end in the same object are equal."""
 
     header: BatchHeader
     data: bytes
     previous: "Batch | None"
     written_at: int
     was_committed: bool = False
-    was_compacted: bool = False  # Some replica has removed records from it.
-    lost_in: int | None = None  # The epoch whose election took it out of the committed log.
+    was_compacted: bool = False  # Some replica has compacted records out of this batch.
+    lost_in: int | None = None  # The election of this epoch took the batch from the committed log.
 
     def __str__(self) -> str:
         return f"offset {self.header.base_offset} of epoch {self.header.leader_epoch}"
@@ -44,30 +44,20 @@ def shared_length(one: list[Batch], other: list[Batch]) -> int:
     return length
 
 
-def segment_inodes(files: FileSystem, folder: PurePath) -> dict[str, Inode]:
-    directory = files.find(folder)
-    names = directory.names if isinstance(directory, Directory) else {}
-    return {
-        name: node
-        for name, node in sorted(names.items())
-        if name.endswith(".log") and isinstance(node, Inode)
-    }
-
-
 def segment_files(files: FileSystem, folder: PurePath) -> dict[str, bytes]:
-    """Their contents as they were written, whatever bits have flipped since."""
-    inodes = segment_inodes(files, folder).items()
+    """Return each segment's bytes as they were written, whatever bits have flipped since."""
+    inodes = files.files_in(folder, ".log").items()
     return {name: files.without_rot(bytes(inode.data)) for name, inode in inodes}
 
 
 def stored_tip(files: FileSystem, folder: PurePath) -> tuple[int | None, int]:
-    """The epoch and the end of the last of a folder's whole, consecutive batches."""
-    origin, epoch = load_origin(ProcessDisk(files, lambda: 0), folder), None
+    """Return the epoch and end offset of the last of a folder's valid, consecutive batches."""
+    origin, epoch = load_origin(ProcessDisk(files), folder), None
     contents = {int(name[:-4]): data for name, data in segment_files(files, folder).items()}
     end = origin.first_base
     if origin.starting_afresh:
         return epoch, end
-    # The oldest segments or the origin may have been removed by hand.
+    # The oldest segments or `origin.json` may have been removed by hand.
     end = min((base for base in contents if base >= end), default=end)
     while data := contents.pop(end, b""):
         position = 0
@@ -88,9 +78,9 @@ def records_of(batch: bytes) -> tuple[Record, ...]:
 
 
 class Ending(NamedTuple):
-    """How a log ends the transaction that a batch belongs to."""
+    """This tells how a log ends the transaction that a batch belongs to."""
 
-    first: Batch  # The producer's first batch since its previous marker.
+    first: Batch  # This is the producer's first batch since its previous marker.
     marker: Batch | None
 
     @property
@@ -100,7 +90,7 @@ class Ending(NamedTuple):
 
 
 def endings_in(batches: Iterable[Batch]) -> dict[Batch, Ending]:
-    """For each transactional batch that is no marker, in the order of the log."""
+    """Map each transactional data batch to the end of its transaction, in the log's order."""
     endings: dict[Batch, Ending] = {}
     open_by_producer: dict[int, list[Batch]] = {}
     for batch in (each for each in batches if each.header.is_transactional):
@@ -114,12 +104,12 @@ def endings_in(batches: Iterable[Batch]) -> dict[Batch, Ending]:
 
 
 def outcomes_in(batches: Iterable[Batch]) -> dict[int, bool | None]:
-    """The outcome of each transactional batch, by its end offset."""
+    """Map the end offset of each transactional batch to the outcome of its transaction."""
     return {batch.header.next_offset: end.outcome for batch, end in endings_in(batches).items()}
 
 
 def key_map(batches: Iterable[bytes], start: int) -> dict[bytes | None, bytes]:
-    """What a consumer that reads from the start ends up with."""
+    """Return the value of each key, as a consumer that reads from `start` would end with it."""
     latest = {r.key: r.value for batch in batches for r in records_of(batch) if r.offset >= start}
     return {key: value for key, value in latest.items() if value is not None}
 
@@ -127,23 +117,23 @@ def key_map(batches: Iterable[bytes], start: int) -> dict[bytes | None, bytes]:
 @dataclass
 class Copy:
     folder: PurePath
-    # All that it stands for, with what retention and compaction have removed from it.
+    # `batches` includes what retention and compaction removed. `stored` is what the files hold.
     batches: list[Batch] = field(default_factory=list)
-    stored: list[tuple[BatchHeader, bytes]] = field(default_factory=list)  # As in its files.
-    log: Log | None = None  # That these were read from...
-    segments: list[Segment] = field(default_factory=list)  # ...when it had these.
+    stored: list[tuple[BatchHeader, bytes]] = field(default_factory=list)
+    log: Log | None = None  # The batches were read from this log, when it had these segments.
+    segments: list[Segment] = field(default_factory=list)
     leader: Leader | None = None
     replica: Partition | None = None
-    is_rotten: bool = False  # A bit of one of its batches has flipped, and is not repaired yet.
-    rotten_offset: int = -1  # Where that batch begins. Recovery may end the log there.
-    lacks_topic_id: bool = False  # That file was spoiled by hand.
-    lacks_origin: bool = False  # Likewise.
-    lacks_segment: bool = False  # Its oldest was removed by hand, so it may be copied again.
+    is_rotten: bool = False  # A bit of a batch has flipped, and is not repaired yet.
+    rotten_offset: int = -1  # The corrupt batch begins here. Recovery may end the log there.
+    lacks_topic_id: bool = False  # `partition.metadata` was spoiled by hand.
+    lacks_origin: bool = False  # `origin.json` was spoiled by hand.
+    lacks_segment: bool = False  # The oldest segment was removed, so the log may be copied again.
     once_lacked_segment: bool = False
-    dropping_in: int = -1  # The newest epoch that it knew of when it last chose to drop records.
-    # How much of what was committed a cut that is under way must leave.
+    dropping_in: int = -1  # The replica knew this leader epoch when it last dropped records.
+    # A truncation that is under way must keep these committed batches, unless it has an excuse.
     cut_must_keep: list[Batch] = field(default_factory=list)
-    cut_excuse: Excuse | None = None  # Why that cut may take more.
+    cut_excuse: Excuse | None = None
 
     @property
     def end_offset(self) -> int:
@@ -156,7 +146,7 @@ class Copy:
         return self.batches[:length]
 
     def lost_records(self) -> list[Batch]:
-        """Those in its files that were committed once, as far as it could know."""
+        """Return the stored batches that were lost in an election that the replica knew of."""
         present = {header.next_offset for header, _ in self.stored if header.record_count}
         return [
             batch
@@ -191,5 +181,5 @@ class Copy:
         return unsynced > sum(h.size for h, _ in self.stored if h.base_offset >= offset)
 
     def has_rot(self, files: FileSystem) -> bool:
-        inodes = segment_inodes(files, self.folder).values()
+        inodes = files.files_in(self.folder, ".log").values()
         return any(rotten in inode.data for rotten in files.rotten for inode in inodes)

@@ -1,4 +1,4 @@
-"""Holds what a replica derives from its log, and what compaction leaves of it, to its batches."""
+"""Check a replica's epoch cache, producer state, index and compacted keys against its batches."""
 
 from floodmark.log.log import Log
 from floodmark.log.producers import REMEMBERED_BATCHES
@@ -14,7 +14,7 @@ def check_epochs(truth: PartitionTruth, broker: int, log: Log) -> None:
     copy = truth.copies[broker]
     last_epoch = copy.batches[-1].header.leader_epoch if copy.batches else -1
     if not copy.stored and truth.batch_at(log.epochs.last_epoch, log.end_offset):
-        # A leader that has lost its oldest segments and its origin names its first batch's epoch.
+        # A leader without its oldest segments and `origin.json` sends its first batch's epoch.
         last_epoch = log.epochs.last_epoch
     truth.checking(Guarantee.DERIVED_STATE)
     if log.epochs.last_epoch != last_epoch or any(
@@ -25,7 +25,7 @@ def check_epochs(truth: PartitionTruth, broker: int, log: Log) -> None:
         truth.broke(
             Guarantee.DERIVED_STATE,
             f"on broker {broker}, the epoch table, {log.epochs.starts}, disagrees with the log",
-            # Only the origin tells the epoch of a log whose batches have all been deleted.
+            # Only `origin.json` knows the epoch of a log whose batches have all been deleted.
             Excuse.DELETED_RECORD if truth.has_lost_origin and not log.epochs.starts else None,
         )
 
@@ -55,7 +55,7 @@ def check_producers(truth: PartitionTruth, broker: int, log: Log, *, may_expire:
         if may_expire and remembered <= {header.base_offset for header in headers}:
             excuse = Excuse.EXPIRED_PRODUCER
         elif id in stored_epochs and fits(remembered, headers, stored_epochs[id]):
-            # A replica that copies a compacted log cannot learn of an epoch whose batches are gone.
+            # A replica cannot learn a producer epoch whose batches were compacted before it copied.
             excuse = Excuse.COMPACTED_BEFORE_COPY
         truth.broke(
             Guarantee.DERIVED_STATE,

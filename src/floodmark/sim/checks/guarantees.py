@@ -1,7 +1,6 @@
-"""The guarantees that a run is held to, by the names that failures give."""
+"""A run is checked for these guarantees. A violation gives the name of the one that it breaks."""
 
 from enum import StrEnum
-from typing import Protocol
 
 
 class Guarantee(StrEnum):
@@ -29,8 +28,4 @@ class Guarantee(StrEnum):
     LEDGER = "ledger"
     RECOVERY = "recovery"
     NO_CRASH = "no crash"
-    EXPECTATION = "expectation"  # Of a scenario.
-
-
-class Report(Protocol):
-    def __call__(self, broken: Guarantee, detail: str) -> None: ...
+    EXPECTATION = "expectation"  # A scenario's step states this one.

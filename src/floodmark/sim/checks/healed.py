@@ -1,11 +1,11 @@
-"""What must hold once the faults are over: a whole cluster, matching files and a full ledger."""
+"""After the faults, every replica must be in sync, files must match, and the ledger be complete."""
 
 from collections.abc import Iterator
 
 from floodmark.host.files import write_file
 from floodmark.protocol.ids import id_text
 from floodmark.sim.checks.checker import Checker
-from floodmark.sim.checks.copies import TOPIC_ID_FILE, Copy, segment_files, segment_inodes
+from floodmark.sim.checks.copies import TOPIC_ID_FILE, Copy, segment_files
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.ledger import omissions
 from floodmark.sim.checks.partition import PartitionTruth
@@ -21,12 +21,15 @@ class HealedCluster:
         self._machines = machines
         self._trace = trace
 
-    def ledger_omissions(self) -> Iterator[tuple[PartitionTruth, str, Excuse | None]]:
+    def _ledger_omissions(self) -> Iterator[tuple[PartitionTruth, str, Excuse | None]]:
         for key, truth in self._checker.live_partitions():
             for broker in [b for b in truth.copies if b not in truth.stored.replicas]:
                 self._checker.note_what_is_gone(self._machines[broker], truth)
             for detail, excuse in omissions(self._checker.image.ledger, key, truth):
                 yield truth, detail, excuse
+
+    def is_ledger_full(self) -> bool:
+        return all(excuse for *_, excuse in self._ledger_omissions())
 
     def check_ledger(self) -> None:
         for _, truth in self._checker.live_partitions():
@@ -34,11 +37,11 @@ class HealedCluster:
                 truth.checking(Guarantee.LEDGER)
             if not all(truth.thrown_away.values()):
                 self._trace.count("lost records found in the ledger")
-        for truth, detail, excuse in self.ledger_omissions():
+        for truth, detail, excuse in self._ledger_omissions():
             truth.broke(Guarantee.LEDGER, detail, excuse)
 
     def unhealed(self) -> str:
-        """What still keeps the cluster from being whole."""
+        """Say why the cluster has not recovered yet, or return an empty string if it has."""
         for broker, machine in self._machines.items():
             if machine.holds or not (
                 machine.run
@@ -64,7 +67,7 @@ class HealedCluster:
         return ""
 
     def undo_unrepairable_rot(self) -> None:
-        """Damage is repaired from a replica in the ISR. Without one, it takes a backup."""
+        """Undo corruption that no replica in the ISR can repair, as a backup would."""
         for _, truth in self._checker.live_partitions():
             rotten = [
                 b for b, copy in truth.copies.items() if copy.has_rot(self._machines[b].files)
@@ -74,11 +77,11 @@ class HealedCluster:
                 truth.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_SOUND_COPY)
                 for broker in rotten:
                     files = self._machines[broker].files
-                    for inode in segment_inodes(files, truth.copies[broker].folder).values():
+                    for inode in files.files_in(truth.copies[broker].folder, ".log").values():
                         files.undo_rot(inode)
 
     def write_missing_topic_ids(self) -> None:
-        """Do as a broker asks if it cannot tell whose log it has, after that file was spoiled."""
+        """Write a spoiled `partition.metadata` again, as the broker asks its operator to."""
         for (topic_id, _), truth in self._checker.live_partitions():
             for broker, copy in truth.copies.items():
                 failure = copy.replica.failure if copy.replica else None
@@ -87,11 +90,11 @@ class HealedCluster:
                     files, path = self._machines[broker].files, copy.folder / TOPIC_ID_FILE
                     if files.find(copy.folder):
                         text = f"version: 0\ntopic_id: {id_text(topic_id)}"
-                        write_file(ProcessDisk(files, lambda: 0), path, text.encode())
+                        write_file(ProcessDisk(files), path, text.encode())
                     copy.lacks_topic_id = False
 
     def remove_unidentified_folders(self) -> None:
-        """A folder with neither a topic id nor records may be anyone's, so a broker leaves it."""
+        """Remove folders with neither topic id nor records, which a broker takes for foreign."""
         for _, truth in self._checker.live_partitions():
             for broker, left in truth.copies.items():
                 files = self._machines[broker].files
@@ -102,7 +105,7 @@ class HealedCluster:
                     and not any(segment_files(files, left.folder).values())
                 ):
                     truth.broke(Guarantee.RECOVERY, "its folder stays", Excuse.UNIDENTIFIED_FOLDER)
-                    ProcessDisk(files, lambda: 0).remove(left.folder)
+                    ProcessDisk(files).remove(left.folder)
 
     def check_files(self) -> None:
         for _, truth in self._checker.live_partitions():
@@ -111,7 +114,7 @@ class HealedCluster:
                 self._checker.check_whole_log(broker, truth)
                 folder = truth.copies[broker].folder
                 contents.append(segment_files(self._machines[broker].files, folder))
-            # Each replica compacts by itself, and one that has deleted everything rolls early.
+            # Each replica compacts on its own, and a replica that deleted everything rolls early.
             has_deletions = truth.is_compacted or truth.deleted_below
             truth.checking(Guarantee.LOG_MATCHING)
             if any(content != contents[0] for content in contents):

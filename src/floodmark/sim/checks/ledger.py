@@ -1,4 +1,4 @@
-"""Holds the loss ledger to the committed records that replicas really threw away."""
+"""Check the loss ledger against the committed records that replicas really truncated."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from floodmark.sim.checks.verdicts import Excuse
 def omissions(
     ledger: Ledger, key: TopicIdPartition, truth: PartitionTruth
 ) -> Iterator[tuple[str, Excuse | None]]:
-    """What the ledger does not say yet. A broker reports a moment after it cuts."""
+    """Yield the losses that the ledger lacks so far. A broker reports just after it truncates."""
     losses = [each for each in ledger.losses.values() if (each.topic_id, each.partition) == key]
     spans = [piece.span for each in losses if each.election for piece in each.pieces]
     for (batch, broker), is_destroyed in truth.thrown_away.items():

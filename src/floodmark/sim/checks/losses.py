@@ -1,7 +1,6 @@
-"""The committed batches of one partition that elections took away, and what each of them touches.
+"""Elections can lose committed batches. This module finds what each lost batch affects.
 
-A batch stays here even if a later election brings it back, because brokers acted without it
-meanwhile.
+A batch stays listed even if a later election brings it back, as brokers acted without it meanwhile.
 """
 
 from collections.abc import Iterator
@@ -10,30 +9,23 @@ from floodmark.protocol.records import Record
 from floodmark.sim.checks.copies import Batch, records_of
 
 
-class Losses:
-    def __init__(self) -> None:
-        self.lost_at: dict[Batch, int] = {}  # The last time at which each batch was lost.
-
-    def __contains__(self, batch: Batch) -> bool:
-        return batch in self.lost_at
-
-    def __iter__(self) -> Iterator[Batch]:
-        return iter(self.lost_at)
+class Losses(dict[Batch, int]):
+    """This maps each lost batch of a partition to the last time at which it was lost."""
 
     def records(self) -> Iterator[tuple[Batch, Record]]:
-        for batch in self.lost_at:
+        for batch in self:
             if not batch.header.is_control:
                 yield from ((batch, record) for record in records_of(batch.data))
 
     def overlap(self, first_offset: int, end_offset: int) -> bool:
         return any(
             batch.header.base_offset < end_offset and first_offset < batch.header.next_offset
-            for batch in self.lost_at
+            for batch in self
         )
 
     def after(self, batch: Batch) -> Iterator[Batch]:
-        """The batches that were lost after this one was written."""
-        return (lost for lost, time in self.lost_at.items() if time >= batch.written_at)
+        """Yield the batches that were lost after the given batch was written."""
+        return (lost for lost, time in self.items() if time >= batch.written_at)
 
     def took_marker(self, first: Batch, marker: Batch | None) -> bool:
         """True if a marker was lost between a producer's first open batch and the next marker."""
@@ -60,7 +52,7 @@ class Losses:
 
 
 def keys_decided_by(batch: Batch) -> set[bytes | None]:
-    """The keys of a batch's records, or for a marker those of the transaction that it ends."""
+    """Return the keys of a batch's records or, for a marker, of the transaction that it ends."""
     if not batch.header.is_control:
         return {record.key for record in records_of(batch.data)}
     keys: set[bytes | None] = set()

@@ -1,4 +1,4 @@
-"""No partition has two owners: neither in the committed log, nor by what its members were told."""
+"""Check that no partition has two owners, in the committed log or in the members' own view."""
 
 from typing import NamedTuple, Protocol
 
@@ -21,7 +21,7 @@ class Believer(Protocol):
     owned: dict[int, int | None]
 
     def may_have_disowned(self, partition: int) -> bool:
-        """True if a request that it gave up on, and that lacks this partition, may have counted."""
+        """True if the coordinator may have got an abandoned request that omits this partition."""
 
 
 class _StoredMember(NamedTuple):
@@ -32,12 +32,8 @@ class _StoredMember(NamedTuple):
 
 def _members_in(key: records.Key, value: records.Value) -> dict[str, _StoredMember]:
     if isinstance(value, records.StoredGroup):
-        return {
-            each.id: _StoredMember(
-                value.generation, True, [index for _, index in assigned_partitions(each.assignment)]
-            )
-            for each in value.members
-        }
+        given = {m.id: [i for _, i in assigned_partitions(m.assignment)] for m in value.members}
+        return {id: _StoredMember(value.generation, True, each) for id, each in given.items()}
     if isinstance(key, records.ConsumerKey) and isinstance(value, records.StoredConsumer):
         assigned = [index for _, index in unpacked(value.assigned)]
         return {key.member: _StoredMember(value.epoch, value.protocols is not None, assigned)}
@@ -54,7 +50,7 @@ def lost_assignment(log: PartitionTruth, member_id: str, partition: int) -> bool
 
 
 class Owners:
-    """For one group that shares out the partitions of one topic."""
+    """This checks one group, which divides the partitions of one topic."""
 
     def __init__(self, checker: Checker, trace: Trace, group: str) -> None:
         self._checker = checker
@@ -63,15 +59,15 @@ class Owners:
         self._believers: dict[Believer, None] = {}
         self._fork_epoch = -1
         self._read = 0
-        self._members: dict[records.Key, dict[str, _StoredMember]] = {}  # By their record.
-        self._batches: dict[records.Key, Batch] = {}  # The last of each record.
+        self._members: dict[records.Key, dict[str, _StoredMember]] = {}
+        self._batches: dict[records.Key, Batch] = {}  # Each key has its last batch.
 
     @property
     def _log(self) -> PartitionTruth:
         return self._checker.only_partition(OFFSETS_TOPIC)
 
     def note(self, member: Believer) -> None:
-        """Call whenever a member has heard from its coordinator."""
+        """Check a member's partitions. Call this whenever its coordinator has answered it."""
         self._read_log()
         self._believers = {each: None for each in (*self._believers, member) if each.owned}
         for partition in member.owned:
@@ -107,7 +103,7 @@ class Owners:
         return None
 
     def _current_members(self) -> dict[str, _StoredMember]:
-        """While the log has a consumer group's header, a classic group's record does not count."""
+        """A classic group's record does not count while the log has a consumer group's record."""
         is_consumer_group = records.ConsumerGroupKey(self._group) in self._members
         return {
             id: member

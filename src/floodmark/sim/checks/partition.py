@@ -1,4 +1,4 @@
-"""The true history of one partition, and the guarantees that replicas must keep about it."""
+"""The model records what really happened to a partition, and checks its replicas against that."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ from floodmark.sim.world.process import EPOCH_MS
 from floodmark.sim.world.scheduler import SECOND
 from floodmark.sim.world.trace import Trace
 
-# A broker believes a clock that has been wrong for five minutes, and its own may run fast.
+# A broker trusts a clock jump after five minutes. This is shorter, since its clock may run fast.
 CLOCK_JUMP_PATIENCE = 200 * SECOND
 
 
@@ -44,38 +44,43 @@ class PartitionTruth:
         self.is_deleted = False
         self.is_compacted = False
         self.has_short_retention = False
-        self.deleted_on_request = 0  # An operator asked for, or removed by hand, all below it.
-        self.deleted_below = 0  # On some replica.
-        # The last start that DeleteRecords answered with, and the leader epoch at that time.
+        self.deleted_on_request = 0  # An operator deleted the records below this offset.
+        self.deleted_below = 0  # This is the highest log start offset that any replica has had.
+        # This is the last start offset that DeleteRecords returned, and the leader epoch then.
         self.acknowledged_start = (0, 0)
         self.budget = Budget(min_isr)
         self.copies: dict[int, Copy] = {}
         self.committed: list[Batch] = []
         self.by_checksum: dict[int, list[Batch]] = {}
-        self.refused: dict[int, None] = {}  # Checksums of writes that must be in no log.
-        # Lost batches with the broker that cut them, and whether its saved copy was destroyed.
+        self.refused: dict[int, None] = {}  # No log may hold a batch with one of these checksums.
+        # Each lost batch and the broker that truncated it map to whether the saved tail is gone.
         self.thrown_away: dict[tuple[Batch, int], bool] = {}
         self.losses = Losses()
-        self.given_up: dict[Batch, list[int]] = {}  # With the epochs of the elections that did.
-        self.leaders: dict[int, int] = {}  # As stored, by epoch.
-        # The last election that was allowed to lose records. Earlier leaders promise nothing.
+        self.given_up: dict[Batch, list[int]] = {}  # Each has the epochs that lost it.
+        self.leaders: dict[int, int] = {}  # The metadata gave each epoch this leader.
+        # The last election that was allowed to lose records began this epoch. Commits by leaders of
+        # earlier epochs promise nothing.
         self.fork_epoch = -1
         self.checking = verdicts.checking
         self._verdicts = verdicts
         self._trace = trace
         self._is_registered = is_registered
-        self._starts: dict[tuple[int, int], Batch] = {}  # By epoch and first offset.
-        self._batches: dict[tuple[int, int], Batch] = {}  # By epoch and end offset.
-        self._last_of: dict[int, Batch] = {}  # Committed, by producer.
-        self._last_offset_of_key: dict[bytes | None, int] = {}  # That was ever committed.
+        self._starts: dict[tuple[int, int], Batch] = {}  # The key is (epoch, base offset).
+        self._batches: dict[tuple[int, int], Batch] = {}  # The key is (epoch, end offset).
+        self._last_of: dict[int, Batch] = {}  # Each producer id has its last committed batch.
+        self._last_offset_of_key: dict[bytes | None, int] = {}  # Lost commits count too.
 
     def broke(self, guarantee: Guarantee, detail: str, excuse: Excuse | None = None) -> None:
         self._verdicts.broke(guarantee, f"{self.name}: {detail}", excuse)
 
     @property
     def has_lost_origin(self) -> bool:
-        """True if some replica has, which then cannot tell others the epochs before its start."""
+        """True if a replica lost `origin.json`, and with it the epochs before its log's start."""
         return any(copy.lacks_origin for copy in self.copies.values())
+
+    @property
+    def committed_end(self) -> int:
+        return self.committed[-1].header.next_offset if self.committed else 0
 
     def history_through(self, epoch: int, end_offset: int, start: int = 0) -> list[Batch]:
         history, batch = [], self._batches.get((epoch, end_offset))
@@ -89,7 +94,7 @@ class PartitionTruth:
         return next((each for each in of_epoch if each.header.base_offset == base_offset), None)
 
     def originals(self, header: BatchHeader, content: Bytes) -> list[Batch]:
-        """The batches, as first appended, that this one is or is what compaction left of."""
+        """Return the appended batches that this batch equals, or that were compacted into it."""
         last = self._batches.get((header.leader_epoch, header.next_offset))
         if last is None or last.data == content:
             return [last] if last else []
@@ -127,7 +132,7 @@ class PartitionTruth:
             for record in records_of(batch.data)
         ):
             return True
-        # An aborted batch goes too. One that an election gave up has no outcome on record.
+        # Compaction also removes aborted batches. A lost batch has no known outcome, so it may go.
         return header.is_transactional and not (
             batch.lost_in is None and outcomes_in(self.committed).get(header.next_offset)
         )
@@ -165,10 +170,10 @@ class PartitionTruth:
         return batch
 
     def forget_what_is_gone(self, broker: int, files: FileSystem) -> list[Batch]:
-        """Match a copy to files that no broker has open. Returns the batches that it has lost."""
+        """Update a copy from files that no broker has open. Return the batches that it lost."""
         copy = self.copies[broker]
         had, (epoch, end) = copy.batches, stored_tip(files, copy.folder)
-        # An older copy of the files can hold batches that the replica has cut since.
+        # An older copy of the files can hold batches that the replica has truncated since.
         found = [] if epoch is None else self.history_through(epoch, end)
         copy.batches = found or copy.below(end)
         return had[shared_length(had, copy.batches) :]
@@ -176,28 +181,26 @@ class PartitionTruth:
     def note_dropped(self, broker: int, lost_before: list[Batch]) -> None:
         copy = self.copies[broker]
         dropped = [batch for batch in lost_before if batch not in copy.batches]
-        # A saved tail can be read only as far as a flipped bit in it.
-        rotten = (each for each in dropped if each.header.base_offset == copy.rotten_offset)
-        legible_below = next((each.header.base_offset for each in rotten), None)
-        self.thrown_away |= {
-            (batch, broker): legible_below is not None and batch.header.base_offset >= legible_below
-            for batch in dropped
-        }
+        # A saved tail can be read only up to its first corrupt batch.
+        is_corrupt = any(each.header.base_offset == copy.rotten_offset for each in dropped)
+        for batch in dropped:
+            is_unreadable = is_corrupt and batch.header.base_offset >= copy.rotten_offset
+            self.thrown_away[batch, broker] = is_unreadable
 
     def missing(self, broker: int) -> Batch | None:
-        """The first committed batch that the broker lacks."""
+        """Return the first committed batch that the broker lacks."""
         held = self.copies[broker].batches if broker in self.copies else []
         length = shared_length(held, self.committed)
         return self.committed[length] if length < len(self.committed) else None
 
     def _skips_only_deleted(self, broker: int) -> bool:
-        """The winner of a marked election may lack deleted records until it has skipped them."""
+        """True if the broker won a lossy election, and all committed records were deleted."""
         marks = self.stored.loss_marks
         is_winner = bool(marks) and marks[-1].leader == broker
-        return is_winner and self.committed[-1].header.next_offset <= self.stored.deleted_below
+        return is_winner and self.committed_end <= self.stored.deleted_below
 
     def check_expiry(self, broker: int, start: int) -> None:
-        """Call when a log's start has moved. No jump of a clock may make fresh records expire."""
+        """Check, when a log's start has moved, that no clock jump made recent records expire."""
         if self.has_short_retention or self._trace.now > CLOCK_JUMP_PATIENCE:
             return
         self.checking(Guarantee.DELETION)
@@ -208,7 +211,7 @@ class PartitionTruth:
                 self.broke(Guarantee.DELETION, f"broker {broker} let the fresh {batch} expire")
 
     def check_start(self, broker: int, epoch: int, start: int, high_watermark: int) -> None:
-        """Consumers can read from a leader's start up to its high watermark."""
+        """Check that no deleted offset lies between a leader's start and its high watermark."""
         deleted_below, since_epoch = self.acknowledged_start
         if deleted_below and epoch >= since_epoch:
             self.checking(Guarantee.DELETION)
@@ -244,7 +247,7 @@ class PartitionTruth:
 
     def _lose(self, batch: Batch) -> None:
         batch.lost_in = self.fork_epoch
-        self.losses.lost_at[batch] = self._trace.now
+        self.losses[batch] = self._trace.now
 
     def _note_producer(self, batch: Batch) -> None:
         header, last = batch.header, self._last_of.get(batch.header.producer_id)
@@ -268,11 +271,9 @@ class PartitionTruth:
             return
         if header.base_sequence < 0:
             return
-        if last and last.header.producer_epoch == header.producer_epoch:
-            before = last.header
-            expected = (
-                before.base_sequence + before.record_count if before.base_sequence >= 0 else 0
-            )
+        before = last.header if last else None
+        if before and before.producer_epoch == header.producer_epoch and before.base_sequence >= 0:
+            expected = before.base_sequence + before.record_count
         self.checking(Guarantee.IDEMPOTENCE)
         if header.base_sequence != expected:
             self.broke(
@@ -282,14 +283,14 @@ class PartitionTruth:
             )
 
     def _why_forgotten(self, last: Batch) -> Excuse | None:
-        """Why a leader may not know of a producer's last committed batch."""
-        # A replica that copied the log after a deletion does not know the producers before it.
+        """Return the reason why a leader may not know a producer's last committed batch."""
+        # A replica that copied the log after a deletion knows nothing of the deleted batches.
         if last.header.base_offset < self.deleted_below:
             return Excuse.DELETED_RECORD
         return Excuse.COMPACTED_FOR_LOST_RECORD if self.losses.displaced_producer(last) else None
 
     def _why_not_first(self, header: BatchHeader) -> Excuse | None:
-        """A loss can take all of a producer's batches, and it then goes on where it was."""
+        """A loss can take all of a producer's batches, and the producer continues its sequence."""
         is_lost = any(
             (lost.header.producer_id, lost.header.producer_epoch, lost.header.base_sequence)
             == (header.producer_id, header.producer_epoch, 0)
@@ -342,9 +343,9 @@ class PartitionTruth:
         elif 0 < len(state.isr) < min_isr <= len(old.isr):
             self._trace.count("ISR below its minimum")
         if any(member not in old.isr for member in state.isr) and old.isr:
-            whole = (b for b in state.isr if self._is_registered(b) and not self.missing(b))
-            sound = (b for b in whole if not (b in self.copies and self.copies[b].is_rotten))
-            self.budget.restore(sound, min_isr=min_isr)
+            complete = (b for b in state.isr if self._is_registered(b) and not self.missing(b))
+            intact = [b for b in complete if not (b in self.copies and self.copies[b].is_rotten)]
+            self.budget.restore(intact, min_isr=min_isr)
         self.check_candidates()
 
     def _elect_best_log(self, winner: LogReport, *, unclean: bool) -> None:
@@ -354,7 +355,7 @@ class PartitionTruth:
             kept -= 1
         copy = self.copies.get(winner.broker)
         if copy and self.has_lost_origin:
-            # It has no epochs left by which to report the records that it has deleted.
+            # The winner has no epochs left by which to report the records that it has deleted.
             deleted = copy.below(copy.stored[0][0].base_offset) if copy.stored else copy.batches
             kept = max(kept, shared_length(deleted, self.committed))
         excuse = Excuse.BEYOND_FAULT_BUDGET if self.budget.is_exceeded else None
@@ -387,5 +388,5 @@ class PartitionTruth:
 def _holds(report: LogReport, batch: Batch) -> bool:
     ends, epoch = report.epoch_ends, batch.header.leader_epoch
     if len(ends) == REPORTED_EPOCHS and epoch < ends[0][0]:
-        epoch = ends[0][0]  # Older than the report tells. The winner's real log is checked too.
+        epoch = ends[0][0]  # The report omits older epochs. The winner's real log is checked too.
     return dict(ends).get(epoch, 0) > batch.header.last_offset

@@ -1,10 +1,10 @@
-"""Holds restored metadata to what the store held just before it was lost."""
+"""Check restored metadata against what the store held just before it was lost."""
 
 from floodmark.metadata.image import Image
 
 
 def _what_must_survive(image: Image) -> dict[str, object]:
-    """Leaders and ISRs are left out, because a restore has them elected anew."""
+    """Leaders and ISRs are left out, because every partition has an election after a restore."""
     return {
         "topics": {t.id: (t.name, t.config) for t in image.topics.values()},
         "replicas": {

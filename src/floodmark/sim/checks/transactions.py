@@ -1,4 +1,4 @@
-"""Holds transactions to the committed logs: one outcome each, and each piece of work done once.
+"""Check in the committed logs that each transaction is atomic, and no work is done twice.
 
 A reported loss excuses only the transactions whose records, markers or state it took.
 """
@@ -27,18 +27,16 @@ _NAMES = {True: "committed", False: "aborted", None: "undecided"}
 
 @dataclass
 class Attempt:
-    """What the client knows of a transaction. Its records and its offset carry its number."""
+    """This is the client's view of a transaction, whose records and commit carry its `number`."""
 
     number: int
     producer_id: int
     producer_epoch: int
-    # The group member that ran it, and the offset that it moves this partition to.
+    # This group member ran the transaction, to advance this partition to this offset.
     member_id: str
     partition: int
     offset: int
-    acknowledged: list[TopicIdPartition] = field(
-        default_factory=list
-    )  # The partition of each write.
+    acknowledged: list[TopicIdPartition] = field(default_factory=list)  # Each write adds a key.
     asked_to_commit: bool = False
     is_confirmed: bool = False
 
@@ -63,10 +61,10 @@ class Transactions:
         self._attempts.append(Attempt(len(self._attempts), *claim, member_id, partition, offset))
         return self._attempts[-1]
 
-    # As they happen
+    # Checks during the run
 
     def fetched(self, truth: PartitionTruth, data: FetchResponse.PartitionData) -> None:
-        """With `read_committed`."""
+        """Check that a `read_committed` fetch shows committed transactions, and no others."""
         if not data.records:
             return
         batches, endings = list(split_batches(bytes(data.records))), endings_in(truth.committed)
@@ -90,7 +88,8 @@ class Transactions:
 
     def told_stable(self, truth: PartitionTruth, offset: int) -> None:
         truth.checking(Guarantee.ATOMICITY)
-        # As in Kafka it is never below the log's start, which can move between two appends.
+        # As in Kafka, the last stable offset is never below the log's start, which can move any
+        # time.
         starts = [copy.log.start_offset for copy in truth.copies.values() if copy.log]
         for batch, ending in endings_in(truth.committed).items():
             header = batch.header
@@ -104,7 +103,7 @@ class Transactions:
                     Guarantee.ATOMICITY, f"{offset} was called stable, and {batch} is not", excuse
                 )
 
-    # After the faults
+    # Checks after the faults
 
     def _writes(self) -> Iterator[_Write]:
         for _, truth in self._checker.live_partitions():
@@ -193,7 +192,7 @@ class Transactions:
             log.checking(Guarantee.EXACTLY_ONCE)
             if attempt.offset == (last.offset if last else 0) + 1:
                 continue
-            # Either of the two may have had the wrong outcome, or so may the one that it built on.
+            # A loss may have changed the outcome of either attempt, or of one that they built on.
             pair = [attempt, last] if last else [attempt]
             built_on = [
                 each
@@ -207,7 +206,7 @@ class Transactions:
                 excuse = excuse or Excuse.COMPACTED_FOR_LOST_RECORD
             log.broke(Guarantee.EXACTLY_ONCE, f"{attempt} committed after {last}", excuse)
 
-    # What losses have touched
+    # Excuses for losses
 
     def _wrong_outcome_excuse(self, write: _Write) -> Excuse | None:
         truth, batch, ending = write
@@ -221,10 +220,10 @@ class Transactions:
         return Excuse.LOST_RECORD if is_lost else None
 
     def _lost_state(self, attempt: Attempt, marker: Batch | None) -> Excuse | None:
-        """The coordinator may have forgotten a partition, a decision, or that it gave the epoch."""
+        """After a loss, the coordinator may have forgotten a partition, a decision or an epoch."""
         for batch, record in self._checker.only_partition(TRANSACTIONS_TOPIC).losses.records():
             _, state = state_records.decode(record.key or b"", record.value)
-            # A decision can carry the epoch after that of its transaction.
+            # The record that ends a transaction can carry the next producer epoch (KIP-890).
             if (
                 state
                 and state.producer_id == attempt.producer_id

@@ -1,14 +1,14 @@
-"""The legal cases in which a check may fail, and the counts of checks and excuses.
+"""An excuse is a legal case in which a check may fail. Checks and excuses are both counted.
 
-No check is ever switched off. It is always applied, and only when it fails does it look for an
-excuse that covers that very record, key, producer or member. So an excuse is counted only where it
-was needed.
+No check is ever switched off. Only when a check fails does it look for an excuse that covers that
+very record, key, producer or member. So an excuse is counted only where it was needed.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from enum import StrEnum
 
-from floodmark.sim.checks.guarantees import Guarantee, Report
+from floodmark.sim.checks.guarantees import Guarantee
 
 
 class Excuse(StrEnum):
@@ -38,7 +38,7 @@ class Excuse(StrEnum):
 
 
 class Verdicts:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Callable[[Guarantee, str], None]) -> None:
         self.applied: Counter[Guarantee] = Counter()
         self.excused: Counter[tuple[Guarantee, Excuse]] = Counter()
         self._report = report

@@ -1,1 +1,1 @@
-"""Scenarios: short written stories, played on the simulator. docs/simulator.md has the format."""
+"""This package plays written scenarios on the simulator. docs/simulator.md has their format."""

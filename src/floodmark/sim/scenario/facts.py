@@ -1,16 +1,17 @@
-"""What a scenario can expect, each as the text that it is compared with."""
+"""A fact is what a scenario can expect. Each returns the text to compare with the expectation."""
 
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import closing, suppress
 
 from floodmark.admin.client import error_name
 from floodmark.admin.losses import view_of
 from floodmark.metadata.model import NO_LEADER
 from floodmark.protocol.records import read_records, split_batches
+from floodmark.sim.client import Client
 from floodmark.sim.scenario.script import StepError
 from floodmark.sim.scenario.stage import TOPIC, UNKNOWN, Stage
 
-# Each is given what follows the dot in its name, as in log.2, or nothing.
+# Each function is given what follows the dot in the fact's name, as in log.2, or an empty string.
 FACTS: dict[str, Callable[[Stage, str], str]] = {
     "leader": lambda stage, _: _listed({stage.truth.stored.leader} - {NO_LEADER}),
     "epoch": lambda stage, _: str(stage.truth.stored.leader_epoch),
@@ -39,12 +40,8 @@ def _listed(items: Iterable[object]) -> str:
 
 def _values(data: bytes) -> list[str]:
     records = (record for _, batch in split_batches(data) for record in read_records(batch))
-    return [
-        ":".join(
-            part.decode(errors="replace") for part in (r.key, r.value or b"") if part is not None
-        )
-        for r in records
-    ]
+    pairs = ([r.value or b""] if r.key is None else [r.key, r.value or b""] for r in records)
+    return [b":".join(pair).decode(errors="replace") for pair in pairs]
 
 
 @_fact
@@ -71,7 +68,7 @@ def end(stage: Stage, broker: str) -> str:
 
 @_fact
 def losses(stage: Stage, which: str) -> str:
-    """Each entry as STATUS, or as FIRST-LAST once it has records. `losses.all` has them all."""
+    """List the serious entries, or with `losses.all` all, as STATUS or, if saved, FIRST-LAST."""
     losses = stage.cluster.checker.image.ledger.losses.values()
     views = (view_of(each, {}) for each in losses if each.is_serious or which == "all")
     return _listed(
@@ -82,46 +79,45 @@ def losses(stage: Stage, which: str) -> str:
 
 @_fact
 def said(stage: Stage, broker: str) -> str:
-    """All that a broker has logged. It need only contain what is expected."""
+    """Return all that a broker has logged, which need only contain the expected text."""
     name = stage.cluster.machines[stage.addressee(broker)].name
     return "\n".join(str(each) for each in stage.cluster.trace.moments if each.who == name)
 
 
+def _as_client(stage: Stage, work: Callable[[Client], Awaitable[str]]) -> str:
+    async def run() -> str | None:
+        with suppress(OSError), closing(stage.cluster.client(1000)) as client:
+            return await work(client)
+        return None
+
+    return stage.cluster.complete(run()) or UNKNOWN
+
+
 @_fact
 def read(stage: Stage, via: str) -> str:
-    cluster, key, broker = stage.cluster, stage.key, stage.addressee(via)
+    key, broker = stage.key, stage.addressee(via)
 
-    async def consume() -> str:
+    async def consume(client: Client) -> str:
         values: list[str] = []
         copy = stage.truth.copies.get(broker)
         offset = copy.log.start_offset if copy and copy.log else 0
-        try:
-            with closing(cluster.client(1000)) as client:
-                while records := bytes(
-                    (data := await client.fetch(broker, key, offset)).records or b""
-                ):
-                    offset = cluster.answers.fetched(key, broker, -1, offset, records)
-                    values += _values(records)
-        except OSError:
-            return UNKNOWN
+        while (data := await client.fetch(broker, key, offset)).records:
+            offset = stage.cluster.answers.fetched(key, broker, -1, offset, bytes(data.records))
+            values += _values(bytes(data.records))
         return error_name(data.error_code) if data.error_code else _listed(values)
 
-    return cluster.complete(consume()) or UNKNOWN
+    return _as_client(stage, consume)
 
 
 @_fact
 def latest(stage: Stage, via: str) -> str:
-    cluster, key, broker = stage.cluster, stage.key, stage.addressee(via)
+    key, broker = stage.key, stage.addressee(via)
 
-    async def ask() -> str:
-        try:
-            with closing(cluster.client(1000)) as client:
-                end = await client.latest(broker, TOPIC, 0)
-        except OSError:
-            return UNKNOWN
+    async def ask(client: Client) -> str:
+        end = await client.latest(broker, TOPIC, 0)
         if end.error_code:
             return error_name(end.error_code)
-        cluster.answers.told_latest(key, -1, end.leader_epoch, end.offset)
+        stage.cluster.answers.told_latest(key, -1, end.leader_epoch, end.offset)
         return str(end.offset)
 
-    return cluster.complete(ask()) or UNKNOWN
+    return _as_client(stage, ask)

@@ -1,4 +1,4 @@
-"""The steps of a scenario that damage a broker's files or the store, or change them by hand."""
+"""These steps of a scenario damage a broker's files or the store, or change them by hand."""
 
 from functools import partial
 from pathlib import PurePath
@@ -27,9 +27,9 @@ def _folder(stage: Stage, machine: Machine) -> PurePath:
 
 
 def _damage_tail(machine: Machine, folder: PurePath) -> None:
-    disk = ProcessDisk(machine.files, lambda: 0)
+    disk = ProcessDisk(machine.files)
     if disk.exists(folder):
-        file = disk.open(folder / max(n for n in disk.list(folder) if n.endswith(".log")))
+        file = disk.open(folder / max(machine.files.files_in(folder, ".log")))
         file.write(max(file.size() - 2, 0), b"\xff")
     machine.files.write_back()
 
@@ -41,9 +41,8 @@ def damage(stage: Stage, brokers: str, what: str, /) -> None:
         if what == "folder":
             mistakes.remove(stage.cluster, machine, folder)
         elif what == "tail":
-            stage.cluster.harm_disk(
-                machine, partial(_damage_tail, machine, folder), Harm.LOST_FILES
-            )
+            act = partial(_damage_tail, machine, folder)
+            stage.cluster.harm_disk(machine, act, Harm.LOST_FILES)
         elif mistakes.removable_segment(machine, stage.truth):
             mistakes.remove_oldest_segment(machine, stage.truth)
         else:
@@ -128,7 +127,7 @@ def put_back_store(stage: Stage, /) -> None:
 
 
 def restore(stage: Stage, brokers: str, /) -> None:
-    """From the backup, if there is one, and from the disks of these brokers."""
+    """Restore the metadata from the backup, if there is one, and from these brokers' disks."""
     copies = restores.copies_on(_stopped(stage, brokers), stage.backup_file)
     stage.command(None, lambda _: restores.restore(stage.cluster, copies))
 

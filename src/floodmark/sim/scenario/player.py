@@ -1,4 +1,4 @@
-"""Plays a scenario. Every guarantee is checked throughout, and at the end all faults are healed."""
+"""The player runs a scenario, checks every guarantee throughout, and heals all at the end."""
 
 import inspect
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ from floodmark.sim.scenario.stage import Stage
 from floodmark.sim.scenario.steps import STEPS
 from floodmark.sim.world.scheduler import MS, SECOND
 
-SETTLE = 100 * MS  # After every step.
-PATIENCE = 2 * SECOND  # For its expectations to come true.
+SETTLE = 100 * MS  # So much time passes after every step.
+PATIENCE = 2 * SECOND  # A step's expectations must come true within this time.
 
 
 def play(

@@ -1,4 +1,4 @@
-"""Reading a scenario's text into steps."""
+"""This module parses a scenario's text into steps."""
 
 import re
 import shlex
@@ -18,7 +18,7 @@ _BUILT_IN = files("floodmark.sim") / "scenarios"
 
 
 class StepError(Exception):
-    """A step is written wrongly. The message says how; the player adds where."""
+    """A step is written wrongly. The message says how, and the player adds the line number."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,9 @@ def load(name_or_path: str) -> str:
 
 
 def parse_line(number: int, line: str) -> Step | None:
+    spaced = re.sub(r"\s*([,=])\s*", r"\1", line).replace("->", " -> ")
     try:
-        tokens = shlex.split(
-            re.sub(r"\s*([,=])\s*", r"\1", line).replace("->", " -> "), comments=True
-        )
+        tokens = shlex.split(spaced, comments=True)
     except ValueError:
         raise StepError("a quotation is not closed") from None
     if not tokens:

@@ -1,4 +1,4 @@
-"""The cluster that a scenario acts on: one topic with one partition, and the writes sent to it."""
+"""A scenario's steps share this state: a cluster, a topic with one partition, and the writes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -33,15 +33,14 @@ class Stage:
         self.overrides = overrides
         self.settings: dict[str, str] = {}
         self.own_settings: dict[int, dict[str, str]] = {}
-        self.results: dict[str, str] = {}  # Of each write, by its first value.
+        self.results: dict[str, str] = {}  # A write's result is kept under its first value.
         self.copied_dirs: dict[int, FileSystem] = {}
         self.copied_store: Contents | None = None
         self.backup_file: bytes | None = None
         self.answered_at: dict[str, int] = {}
-        self.last = ""  # The key of the latest write or command in `results`.
-        self._floors: dict[
-            tuple[TopicIdPartition, bytes], Floor
-        ] = {}  # A retry keeps that of its first try.
+        self.last = ""  # This is the key of the latest write or command in `results`.
+        # A retry is checked against what had been acknowledged before its first try.
+        self._floors: dict[tuple[TopicIdPartition, bytes], Floor] = {}
 
     def machines(self, text: str) -> list[Machine]:
         ids = broker_ids(text)
@@ -61,7 +60,7 @@ class Stage:
         return self.cluster.checker.partitions[self.key]
 
     def addressee(self, via: str | None) -> int:
-        """The broker that was named, or else the leader, or else any that runs."""
+        """Return the broker that `via` names, or else the leader, or else any running broker."""
         if via:
             return self.machines(via)[0].id
         cluster = self.cluster
@@ -70,9 +69,8 @@ class Stage:
             return self.truth.stored.leader
         if not cluster.machines:
             raise StepError("no broker has been started")
-        return next(
-            (id for id, each in cluster.machines.items() if each.run), min(cluster.machines)
-        )
+        running = (id for id, each in cluster.machines.items() if each.run)
+        return next(running, min(cluster.machines))
 
     def command(self, via: str | None, work: Callable[[Admin], Awaitable[Any]]) -> None:
         broker, self.last = self.addressee(via), ""
@@ -109,9 +107,8 @@ class Stage:
         try:
             with closing(self.cluster.client(_WRITE_TIMEOUT_MS)) as client:
                 if acks == 0:
-                    (await client.connect(broker)).send_unanswered(
-                        PRODUCE, PRODUCE.max_version, request
-                    )
+                    connection = await client.connect(broker)
+                    connection.send_unanswered(PRODUCE, PRODUCE.max_version, request)
                     return UNKNOWN
                 reply = await client.ask(PRODUCE, request, broker)
         except OSError:

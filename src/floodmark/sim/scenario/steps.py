@@ -1,4 +1,4 @@
-"""What each step of a scenario does. Its parameters are the step's words and options."""
+"""Each function is a step of a scenario, and its parameters are the step's words and options."""
 
 import errno
 from collections.abc import Callable
@@ -106,14 +106,14 @@ def start(stage: Stage, brokers: str, /) -> None:
 
 @_step
 def share_machine(stage: Stage, brokers: str, /) -> None:
-    """It takes effect when they start."""
+    """Put the brokers on one machine, from their next start on."""
     for id in broker_ids(brokers):
         stage.cluster.machine(id).power_supply = brokers
 
 
 @_step
 def clone(stage: Stage, broker: str, /) -> None:
-    """Start a second machine from a copy of a broker's disk. The number then means the copy."""
+    """Start a second machine from a copy of a broker's disk. The id then refers to the copy."""
     cluster, (original, *_) = stage.cluster, stage.machines(broker)
     copy = Machine(cluster.store, cluster, original.id, f"copy-{len(cluster.replaced) + 1}")
     copy.files, copy.settings = deepcopy(original.files), original.settings
@@ -171,19 +171,19 @@ def produce(
     sequence: str | None = None,
     epoch: str = "0",
 ) -> None:
-    """One batch. With a sequence, it is from an idempotent producer, and a retry is identical."""
+    """Send one batch. With a sequence, its producer is idempotent, and a retry is identical."""
     names = values.split(",")
-    records = [
-        _record(name, stage.cluster.clients.clock.wall_ms() if sequence is None else -1)
-        for name in names
-    ]
-    producer = -1 if sequence is None else 0
-    batch = build_batch(
-        records,
-        producer_id=producer,
-        producer_epoch=-1 if sequence is None else whole(epoch, high=2**15 - 1),
-        base_sequence=-1 if sequence is None else whole(sequence),
-    )
+    if sequence is None:
+        batch = build_batch(
+            [_record(name, stage.cluster.clients.clock.wall_ms()) for name in names]
+        )
+    else:
+        batch = build_batch(
+            [_record(name, -1) for name in names],
+            producer_id=0,
+            producer_epoch=whole(epoch, high=2**15 - 1),
+            base_sequence=whole(sequence),
+        )
     level = ACKS_ALL if one_of(acks, "all", "1", "0") == "all" else int(acks)
     stage.write(names[0].lower(), bytes(batch), level, via)
 
@@ -218,7 +218,7 @@ def cut(stage: Stage, these: str, those: str, /, *, way: str = "both") -> None:
 
 @_step
 def isolate(stage: Stage, brokers: str, /) -> None:
-    """From the other brokers and the store, but not from clients or each other."""
+    """Block the routes to the other brokers and the store, but not to clients or each other."""
     inside = stage.machines(brokers)
     outside = [str(id) for id, each in stage.cluster.machines.items() if each not in inside]
     cut(stage, brokers, ",".join([*outside, STORE]))
@@ -240,14 +240,10 @@ def firewall(stage: Stage, these: str, those: str, /) -> None:
 def heal(stage: Stage, these: str = "", those: str = "", /, *, way: str = "both") -> None:
     if not these:
         stage.cluster.heal()
-        return
-    if not those:
+    elif not those:
         raise StepError("name both ends, or none to heal everything")
-    wires = stage.cluster.wires
-    for route in _routes(stage, these, those, way):
-        for faults in (wires.cuts, wires.firewalls, wires.delays):
-            faults.pop(route, None)
-    wires.retransmit()
+    else:
+        stage.cluster.wires.heal(_routes(stage, these, those, way))
 
 
 @_step

@@ -1,1 +1,1 @@
-"""Virtual time, processes, disks, a network and a metadata store, each with its faults."""
+"""This package simulates time, processes, disks, a network and a metadata store, with faults."""

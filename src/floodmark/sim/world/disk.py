@@ -1,8 +1,8 @@
-"""A file system in memory that promises no more than POSIX does.
+"""This file system lives in memory, and promises no more than POSIX does.
 
 After power loss, each file keeps what was fsynced and any part of its later writes, perhaps torn or
-with holes. Each change of a name that no directory fsync covered may be undone by itself. A failed
-fsync forgets the writes that it should have saved, so that a second one would succeed.
+with holes. Each change of a name that no directory fsync covered may be undone independently. A
+failed fsync forgets the writes that it should have saved, so that a second fsync would succeed.
 """
 
 import errno
@@ -16,10 +16,10 @@ from floodmark.host.interface import Bytes
 
 
 class Inode:
-    def __init__(self, number: int = 0) -> None:
+    def __init__(self, number: int) -> None:
         self.data = bytearray()
         self.durable = bytearray()
-        self.unsynced: list[tuple[int, bytes | None]] = []  # Without bytes, a truncation.
+        self.unsynced: list[tuple[int, bytes | None]] = []  # None stands for a truncation.
         self.forgot_writes = False
         self.number = number
 
@@ -53,7 +53,7 @@ Place = tuple[Directory, str]
 
 
 class _Move(NamedTuple):
-    """A creation has no source, and a removal no target."""
+    """A move changes a name. A creation has no source, and a removal has no target."""
 
     node: Inode | Directory
     source: Place | None
@@ -63,9 +63,9 @@ class _Move(NamedTuple):
 class FileSystem:
     def __init__(self) -> None:
         self._root = Directory()
-        self._moves: list[_Move] = []  # Not yet durable.
+        self._moves: list[_Move] = []  # These are not durable yet.
         self.boots = 0
-        self.rotten: dict[bytes, bytes] = {}  # Each stretch with a flipped bit, and what it was.
+        self.rotten: dict[bytes, bytes] = {}  # This maps corrupted bytes to their originals.
         self.inodes_made = 0
 
     def find(self, path: PurePath) -> Inode | Directory | None:
@@ -73,6 +73,11 @@ class FileSystem:
         for name in path.parts[1:]:
             node = node.names.get(name) if isinstance(node, Directory) else None
         return node
+
+    def files_in(self, folder: PurePath, suffix: str = "") -> dict[str, Inode]:
+        found = self.find(folder)
+        nodes = sorted(found.names.items()) if isinstance(found, Directory) else []
+        return {n: node for n, node in nodes if isinstance(node, Inode) and n.endswith(suffix)}
 
     def move(self, node: Inode | Directory, source: Place | None, target: Place | None) -> None:
         if source:
@@ -88,7 +93,7 @@ class FileSystem:
         kept: list[_Move] = []
         others: list[_Move] = []
         for move in reversed(self._moves):
-            # A file cannot have moved on from a place that it never reached.
+            # A rename can be durable only if the file's earlier moves are durable too.
             needed = chosen(move) or any(later.node is move.node for later in kept)
             (kept if needed else others).append(move)
         self._moves = others[::-1]
@@ -99,7 +104,7 @@ class FileSystem:
                 target[0].durable[target[1]] = node
 
     def flip(self, inode: Inode, start: int, size: int, at: int, bit: int) -> None:
-        """Flip a bit within a stretch of fsynced bytes, with no error and no trace."""
+        """Flip one bit in a range of fsynced bytes, silently, as bit rot does."""
         sound = bytes(inode.data[start : start + size])
         inode.data[start + at] ^= bit
         inode.durable[start + at] ^= bit
@@ -115,7 +120,7 @@ class FileSystem:
         inode.durable[:] = self.without_rot(bytes(inode.durable))
 
     def write_back(self) -> None:
-        """As the kernel does by itself now and then."""
+        """Make everything durable, as the kernel's background writeback does now and then."""
         self._keep_moves(lambda _: True)
         for inode in self._inodes(self._root):
             inode.sync()
@@ -126,7 +131,7 @@ class FileSystem:
                 inode.reload()
 
     def lose_power(self, chance: Random | None) -> bool:
-        """Without `chance`, all that may be lost is. True if a write was torn or left a hole."""
+        """Lose unsynced data, all of it without `rng`. True if a write was torn or left a hole."""
         self.boots += 1
         self._keep_moves(lambda _: chance is not None and chance.random() < 0.5)
         self._moves, torn = [], False
@@ -169,15 +174,15 @@ def _error(code: int, path: PurePath) -> OSError:
 
 
 class ProcessDisk:
-    """One process's access to a file system."""
+    """This is the `Disk` through which one process uses a file system."""
 
     def __init__(
-        self, files: FileSystem, before_change: Callable[[], int], machine: str = ""
+        self, files: FileSystem, before_change: Callable[[], int] = lambda: 0, machine: str = ""
     ) -> None:
-        """`before_change` gives the errno that the change is to fail with, or 0."""
+        """`before_change` returns the errno that the next change fails with, or 0."""
         self.files = files
         self.is_cut_off = False
-        self.failed_directory: PurePath | None = None  # Nothing in it can be opened or changed.
+        self.failed_directory: PurePath | None = None  # Opens and changes below this path fail.
         self._before_change = before_change
         self._machine = machine
 
@@ -188,7 +193,7 @@ class ProcessDisk:
         code = 0 if self.is_cut_off else self._before_change()
         return errno.EIO if self.is_cut_off or self._has_failed(path) else code
 
-    def _changing(self, path: PurePath) -> None:
+    def check_can_change(self, path: PurePath) -> None:
         if code := self.fault(path):
             raise _error(code, path)
 
@@ -211,7 +216,7 @@ class ProcessDisk:
 
     def open(self, path: PurePath, *, create: bool = False) -> "OpenFile":
         if create and not self.exists(path):
-            self._changing(path)
+            self.check_can_change(path)
             self.files.inodes_made += 1
             self.files.move(Inode(self.files.inodes_made), None, self._place(path))
         node = self._existing(path)
@@ -228,26 +233,26 @@ class ProcessDisk:
     def make_directory(self, path: PurePath) -> None:
         if not self.exists(path):
             self.make_directory(path.parent)
-            self._changing(path)
+            self.check_can_change(path)
             self.files.move(Directory(), None, self._place(path))
 
     def rename(self, source: PurePath, target: PurePath) -> None:
         node, old = self._existing(source), self.files.find(target)
         if isinstance(old, Directory) and old.names:
             raise _error(errno.ENOTEMPTY, target)
-        self._changing(source)
+        self.check_can_change(source)
         self.files.move(node, self._place(source), self._place(target))
 
     def remove(self, path: PurePath) -> None:
         if node := self.files.find(path):
             for name in self.list(path) if isinstance(node, Directory) else ():
                 self.remove(path / name)
-            self._changing(path)
+            self.check_can_change(path)
             self.files.move(node, self._place(path), None)
 
     def sync(self, path: PurePath) -> None:
         node = self._existing(path)
-        # A write has had its space already.
+        # An fsync does not fail on a full disk, because the writes already have their space.
         if (code := self.fault(path)) and code != errno.ENOSPC:
             if isinstance(node, Inode) and not self.is_cut_off:
                 node.unsynced, node.forgot_writes = [], True
@@ -258,7 +263,7 @@ class ProcessDisk:
             self.files.sync_directory(node)
 
     def space(self, path: PurePath) -> tuple[int, int]:
-        return -1, -1  # It has no size.
+        return -1, -1  # The simulated disk has no size.
 
     def file_identity(self, path: PurePath) -> tuple[int, int]:
         node = self._existing(path)
@@ -297,8 +302,7 @@ class OpenFile:
             raise _error(code, self._path)
 
     def truncate(self, size: int) -> None:
-        if code := self._disk.fault(self._path):
-            raise _error(code, self._path)
+        self._disk.check_can_change(self._path)
         self._inode.change(size, None)
 
     def close(self) -> None:

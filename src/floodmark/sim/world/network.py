@@ -1,18 +1,17 @@
-"""TCP between named machines: in order and without loss, until a connection is reset.
+"""The network simulates TCP between machines: in order and without loss, until a reset.
 
-A cut holds bytes back in one direction until it heals, as retransmission would.
+A blocked route holds bytes back in one direction until it heals, as retransmission would.
 """
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from random import Random
-from typing import Any
 
 from floodmark.host.interface import Bytes
-from floodmark.sim.world.scheduler import MS, Loop, Scheduler, settle
+from floodmark.sim.world.scheduler import MS, Loop, Scheduler
 from floodmark.sim.world.trace import Trace
 
 Route = tuple[str, str]
@@ -43,9 +42,9 @@ class Wires:
     trace: Trace
     latency: int = MS
     cuts: dict[Route, None] = field(default_factory=dict)
-    firewalls: dict[Route, None] = field(default_factory=dict)  # Refuse new connections.
+    firewalls: dict[Route, None] = field(default_factory=dict)  # These routes refuse connections.
     delays: dict[Route, int] = field(default_factory=dict)
-    dark: dict[str, None] = field(default_factory=dict)  # Machines without power.
+    dark: dict[str, None] = field(default_factory=dict)  # These machines answer nothing.
     listeners: dict[tuple[str, int], _Listener] = field(default_factory=dict)
     open_ends: "dict[End, None]" = field(default_factory=dict)
     held: "dict[End, None]" = field(default_factory=dict)
@@ -57,10 +56,17 @@ class Wires:
         return int((self.latency + self.delays.get(route, 0)) * (0.2 + self.chance.random()))
 
     def retransmit(self) -> None:
-        """Call when a cut has healed."""
+        """Deliver the bytes that were held back. Call this when a blocked route has healed."""
         held, self.held = self.held, {}
         for end in held:
             self.scheduler.after(self.delay(end.route), end.deliver)
+
+    def heal(self, routes: Iterable[Route]) -> None:
+        """End every fault on these routes."""
+        for route in routes:
+            for faults in (self.cuts, self.firewalls, self.delays):
+                faults.pop(route, None)
+        self.retransmit()
 
     def reset(self, chosen: Callable[[Route], bool]) -> None:
         for end in list(self.open_ends):
@@ -70,7 +76,7 @@ class Wires:
 
 
 class End(asyncio.Transport):
-    """One end of a connection."""
+    """This is one end of a connection."""
 
     peer: "End"
 
@@ -78,7 +84,7 @@ class End(asyncio.Transport):
         super().__init__({"peername": (other, 0)})
         self.sockets = sockets
         self.route = (sockets.name, other)
-        self.outbox: deque[tuple[int, bytes | _Signal]] = deque()  # With the time of arrival.
+        self.outbox: deque[tuple[int, bytes | _Signal]] = deque()  # Each has its arrival time.
         self._wires = sockets.wires
         self._protocol = protocol
         self._inbox: deque[bytes | _Signal] = deque()
@@ -152,8 +158,7 @@ class End(asyncio.Transport):
     def close(self) -> None:
         self._end(_Signal.END)
 
-    def abort(self) -> None:
-        self._end(_Signal.END)
+    abort = close
 
     def vanish(self) -> None:
         self.outbox.clear()
@@ -169,7 +174,7 @@ class End(asyncio.Transport):
 
 
 class Sockets:
-    """One process's access to the network."""
+    """This is the interface through which one process uses the network."""
 
     def __init__(self, wires: Wires, name: str, loop: Loop) -> None:
         self.wires = wires
@@ -190,9 +195,9 @@ class Sockets:
 
     async def connect(self, host: str, port: int, protocol: asyncio.BufferedProtocol) -> None:
         wires, route = self.wires, (self.name, host)
-        await self._pass(wires.delay(route))
+        await self.loop.sleep(wires.delay(route))
         while self._is_cut_off or wires.is_cut(route) or wires.is_cut((host, self.name)):
-            await self._pass(_SYN_RETRY)
+            await self.loop.sleep(_SYN_RETRY)
         listener = wires.listeners.get((host, port))
         if listener is None or route in wires.firewalls:
             raise ConnectionRefusedError(f"{host}:{port} refused the connection")
@@ -201,11 +206,6 @@ class Sockets:
         ours.peer, theirs.peer = theirs, ours
         listener.sockets.loop.call_soon(accepted.connection_made, theirs)
         protocol.connection_made(ours)
-
-    def _pass(self, delay: int) -> asyncio.Future[Any]:
-        passed = self.loop.create_future()
-        self.loop.after(delay, settle, passed)
-        return passed
 
     def cut_off(self, *, silently: bool) -> None:
         """A kernel closes a dead process's connections; a machine without power does not."""

@@ -1,4 +1,4 @@
-"""A simulated process: its loop, and the `Host` through which it sees the world."""
+"""A simulated process has its own event loop, and the `Host` that a broker or client is given."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class Clock:
         self.wall_shift_ms = 0
         self._scheduler = scheduler
         self._loop = loop
-        self._tick: float = MS  # The true length of one of its milliseconds.
+        self._tick: float = MS  # One millisecond of this clock takes so much virtual time.
 
     def set_rate(self, rate: float) -> None:
         before = self.monotonic_ms()
@@ -39,9 +39,7 @@ class Clock:
         return self._loop.after(int(delay_ms * self._tick) + 1, callback)
 
     async def sleep(self, delay_ms: int) -> None:
-        woken = self._loop.create_future()
-        self._loop.after(int(delay_ms * self._tick) + 1, settle, woken)
-        await woken
+        await self._loop.sleep(int(delay_ms * self._tick) + 1)
 
     def timeout(self, limit_ms: int) -> AbstractAsyncContextManager[object]:
         return asyncio.timeout(limit_ms * self._tick / SECOND)
@@ -93,7 +91,7 @@ class Process:
         self.host = Host(self.clock, random, self.disk, self._sockets, workers)
 
     def end(self, *, silently: bool = False) -> None:
-        """Disk and network go first, or the tasks' cleanup would make a crash a clean stop."""
+        """Disconnect disk and network first, or task cleanup would make a crash a clean stop."""
         self.is_alive = False
         self.disk.is_cut_off = self.loop.paused = True
         self._sockets.cut_off(silently=silently)

@@ -1,4 +1,4 @@
-"""Virtual time, and an asyncio event loop for each simulated process.
+"""The scheduler keeps virtual time, and runs an asyncio event loop for each simulated process.
 
 Everything happens in one order that follows from the seed: by time, then by order of scheduling.
 """
@@ -7,6 +7,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextvars import Context
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Any
 
@@ -16,23 +17,15 @@ MAX_STEPS_AT_ONCE = 100_000
 
 
 class LivelockError(Exception):
-    """Something runs on and on while no time passes."""
+    """Callbacks keep running while no virtual time passes."""
 
 
+@dataclass(slots=True, eq=False)
 class Handle:
-    __slots__ = ("arguments", "callback", "context", "loop")
-
-    def __init__(
-        self,
-        loop: "Loop | None",
-        callback: Callable[..., object] | None,
-        arguments: tuple[object, ...],
-        context: Context | None = None,
-    ) -> None:
-        self.loop = loop
-        self.callback = callback
-        self.arguments = arguments
-        self.context = context
+    loop: "Loop | None"
+    callback: Callable[..., object] | None
+    arguments: tuple[object, ...]
+    context: Context | None = None
 
     def cancel(self) -> None:
         self.callback = None
@@ -49,7 +42,7 @@ class Scheduler:
         self._scheduled = 0
 
     def after(self, delay: int, callback: Callable[..., object], *arguments: object) -> Handle:
-        """For the world's own doings, which belong to no process."""
+        """Schedule a callback that belongs to no process, so that no crash or pause stops it."""
         return self.add(delay, Handle(None, callback, arguments))
 
     def add(self, delay: int, handle: Handle) -> Handle:
@@ -95,11 +88,11 @@ class Scheduler:
 
 
 class Loop:
-    """As much of an event loop as asyncio's tasks, futures, locks and timeouts use."""
+    """This is as much of an event loop as asyncio's tasks, futures, locks and timeouts use."""
 
     def __init__(self, scheduler: Scheduler, on_error: Callable[[BaseException], None]) -> None:
         self.paused = False
-        self.after_callback: Callable[[], None] | None = None  # Runs once.
+        self.after_callback: Callable[[], None] | None = None  # It runs once, and is then unset.
         self._scheduler = scheduler
         self._on_error = on_error
         self._ready: deque[Handle] = deque()
@@ -158,6 +151,11 @@ class Loop:
     def after(self, delay: int, callback: Callable[..., object], *arguments: object) -> Handle:
         return self._scheduler.add(delay, Handle(self, callback, arguments))
 
+    async def sleep(self, delay: int) -> None:
+        woken = self.create_future()
+        self.after(delay, settle, woken)
+        await woken
+
     def call_at(
         self, when: float, callback: Callable[..., object], *arguments: object, context: Any = None
     ) -> Handle:
@@ -184,11 +182,11 @@ class Loop:
         return False
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """Only finalisers call this, at times that no seed decides."""
+        """Ignore the report: only finalisers call this method, at times that no seed decides."""
 
 
 def settle(future: asyncio.Future[Any], result: object = None) -> None:
-    """Give a result or an exception to a waiter that may have left."""
+    """Give the future a result or an exception, unless it is already done or cancelled."""
     if future.done():
         return
     if isinstance(result, BaseException):

@@ -1,4 +1,4 @@
-"""A metadata store that can be down, slow or cut off, lose replies, and land appends late."""
+"""The simulated metadata store can be down, slow or unreachable, lose replies and append late."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from floodmark.metadata.stores.interface import (
 from floodmark.sim.world.network import Wires
 from floodmark.sim.world.scheduler import MS, SECOND, Loop, settle
 
-STORE = "store"  # Its name on the network.
+STORE = "store"  # This is the store's name on the network.
 CALL_LIMIT = 3 * SECOND
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class Contents(NamedTuple):
     snapshot: Snapshot | None = None
 
     def is_same_history_as(self, other: "Contents") -> bool:
-        """Saving a snapshot changes the contents, and adds nothing to the history."""
+        """Ignore snapshots, since saving one changes the contents but adds no entry."""
         return (self.head, self.entries[-1:]) == (other.head, other.entries[-1:])
 
 
@@ -33,10 +33,10 @@ class Contents(NamedTuple):
 class Store:
     wires: Wires
     on_append: Callable[[bytes], None] = lambda entry: None
-    on_send: Callable[[str, bytes], None] = lambda machine, entry: None
+    on_send: Callable[[str], None] = lambda machine: None
     is_down: bool = False
     lost_reply_odds: float = 0
-    # The machines whose appends are stuck on their way, with those appends.
+    # The appends of these machines are held on their way to the store, until `release`.
     stuck: dict[str, list[Callable[[], None]]] = field(default_factory=dict)
     replacements: int = 0
     head: int = 0
@@ -49,7 +49,7 @@ class Store:
         return Contents(self.head, tuple(self.entries.items()), self.snapshot)
 
     def replace(self, contents: Contents) -> None:
-        """It is another store from here on, which no request to the old one can reach."""
+        """Become a different store, which requests that were sent to the old store never reach."""
         self.head, self.snapshot = contents.head, contents.snapshot
         self.entries, self.lapses = dict(contents.entries), {}
         self.replacements += 1
@@ -105,7 +105,7 @@ class StoreClient:
 
     async def append(self, position: int, entry: bytes) -> bool:
         if not self._is_cut_off:
-            self._store.on_send(self._machine, entry)
+            self._store.on_send(self._machine)
         return await self._call(lambda: self._store.append(position, entry), is_append=True)
 
     async def read(self, position: int) -> list[bytes]:

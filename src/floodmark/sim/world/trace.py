@@ -1,4 +1,4 @@
-"""What happened in a run: a timeline for people, counts, and a digest of everything."""
+"""The trace records a run as a timeline for people, as counts, and as a digest."""
 
 import hashlib
 from collections import Counter
@@ -30,7 +30,7 @@ class Trace:
         self._hash.update(str(moment).encode())
 
     def absorb(self, data: bytes) -> None:
-        """For the digest alone: every byte that is sent or stored as metadata."""
+        """Hash bytes that are sent, or stored as metadata, without adding to the timeline."""
         self._hash.update(self._scheduler.now.to_bytes(8) + data)
 
     def count(self, name: str) -> None:
