@@ -7,11 +7,11 @@ from floodmark.protocol.records import split_batches
 from floodmark.sim.applications import Applications
 from floodmark.sim.client import Refused
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.members import Members
-from floodmark.sim.memberships import GROUP, AsClassic, AsConsumer
+from floodmark.sim.committing_group import CommittingGroup
+from floodmark.sim.group_members import GROUP, SimClassicMember, SimConsumerMember
 from floodmark.sim.scenario.player import _parse, _perform
 from floodmark.sim.scenario.stage import Stage
-from floodmark.sim.transactor import Transactor
+from floodmark.sim.transactional_producer import TransactionalProducer
 from floodmark.sim.world.machine import DATA
 
 OFFSETS, STATE = "__consumer_offsets", "__transaction_state"
@@ -27,15 +27,15 @@ async def _unless_refused(request, *arguments):
         await request(*arguments)
 
 
-class Director:
+class DirectedRun:
     def __init__(self, cluster):
-        self.cluster, self.stage = cluster, Stage(cluster, {})
+        self.cluster, self.ctx = cluster, Stage(cluster, {})
         self.client = cluster.client()
         self.play(f"set {SETTINGS}")
 
     def play(self, text):
         for step in _parse("steps", text):
-            _perform(self.stage, step)
+            _perform(self.ctx, step)
 
     def do(self, work):
         if self.cluster.violation:
@@ -47,7 +47,7 @@ class Director:
         """Start the brokers, the topic on broker 1, and both coordinators."""
         self.play(f"set default.replication.factor={len(brokers.split(','))} {settings}")
         self.play(f"start {brokers}\ncreate 1")
-        self.committers = Members(self.cluster)
+        self.committers = CommittingGroup(self.cluster)
         self.applications, self.client = Applications(self.cluster), self.cluster.client()
         self.transactions = self.applications.transactions
 
@@ -83,36 +83,36 @@ class Director:
         self.client.close()
 
     def member(self, protocol="consumer", instance_id=None):
-        kind = AsConsumer if protocol == "consumer" else AsClassic
-        return kind(self.cluster.client(30_000), self.stage.key[0], instance_id)
+        kind = SimConsumerMember if protocol == "consumer" else SimClassicMember
+        return kind(self.cluster.client(30_000), self.ctx.key[0], instance_id)
 
-    async def _keep_up(self, member):
+    async def _heartbeat(self, member):
         with suppress(OSError, Refused):
-            await member.keep_up(self.truth(OFFSETS).stored.leader)
+            await member.heartbeat(self.truth(OFFSETS).stored.leader)
             self.applications.owners.note(member)
 
-    def keep_up(self, *members):
+    def heartbeat(self, *members):
         """Each member in turn sends a heartbeat, or joins."""
         for member in members:
-            self.do(self._keep_up(member))
+            self.do(self._heartbeat(member))
 
     def owner(self, protocol="consumer", instance_id=None):
         member = self.member(protocol, instance_id)
-        self.keep_up(member)
+        self.heartbeat(member)
         assert list(member.owned) == [0]
         return member
 
     def producer(self, id="a"):
-        producer = Transactor(self.cluster, self.client, id, 2)
+        producer = TransactionalProducer(self.cluster, self.client, id, 2)
         self.do(producer.initialise())
         return producer
 
     def transact(self, producer, member, offset, *, commit=True):
         """Write a record and move the offset. With `commit=None`, the transaction stays open."""
-        attempt = self.transactions.begin(producer.claim, member.id, 0, offset)
+        attempt = self.transactions.begin(producer.id_and_epoch, member.id, 0, offset)
 
         async def work():
-            await producer.write(attempt, self.stage.key)
+            await producer.write(attempt, self.ctx.key)
             await producer.commit_offset(attempt, member, 0, offset)
             if commit is not None:
                 await producer.end(attempt, commit=commit)
@@ -138,7 +138,7 @@ class Director:
         self.do(_unless_refused(self.committers._fetch, self.cluster.client(), broker))
 
     def read_committed(self):
-        truth, key = self.stage.truth, self.stage.key
+        truth, key = self.ctx.truth, self.ctx.key
         data = self.do(self.client.fetch(1, key, truth.deleted_below, read_committed=True))
         self.transactions.fetched(truth, data)
         told = self.do(self.client.latest(1, "t", 0, read_committed=True))
@@ -146,9 +146,9 @@ class Director:
             self.transactions.told_stable(truth, told.offset)
 
 
-def direct(story):
+def run_directed(scenario):
     """Play the scenario, and return its cluster, which has the verdicts."""
     cluster = Cluster(seed=0)
     with cluster.running():
-        story(Director(cluster))
+        scenario(DirectedRun(cluster))
     return cluster

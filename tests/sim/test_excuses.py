@@ -7,7 +7,7 @@ from floodmark.sim.checks.guarantees import Guarantee as G
 from floodmark.sim.checks.verdicts import Excuse as E
 from floodmark.sim.scenario.player import play
 from floodmark.sim.scenario.script import load
-from tests.sim.directed import OFFSETS, STATE, direct
+from tests.sim.directed import OFFSETS, STATE, run_directed
 
 SCENARIOS = [
     ("last-survivor-leads", G.DURABILITY, E.UNCLEAN_ELECTION),
@@ -37,13 +37,13 @@ SCENARIOS = [
     ("empty-log-loses-its-origin", G.DERIVED_STATE, E.DELETED_RECORD),
     ("throttled-move-takes-long", G.RECOVERY, E.THROTTLE),
 ]
-STORIES = []
+DIRECTED_RUNS = []
 
 
 def needs(guarantee, excuse):
-    def register(story):
-        STORIES.append((story, guarantee, excuse))
-        return story
+    def register(scenario):
+        DIRECTED_RUNS.append((scenario, guarantee, excuse))
+        return scenario
 
     return register
 
@@ -81,7 +81,7 @@ def a_deletion_passes_an_open_transaction_on_a_slow_disk(run):
     run.cluster.spawn(delete_records(run.cluster.admin([1]), "t", 0, offset=1))
     run.play("advance 100ms")
     told = run.do(run.client.latest(1, "t", 0, read_committed=True))
-    run.transactions.told_stable(run.stage.truth, told.offset)
+    run.transactions.told_stable(run.ctx.truth, told.offset)
 
 
 @needs(G.EXACTLY_ONCE, E.LOST_RECORD)
@@ -112,11 +112,11 @@ def a_member_keeps_a_partition_whose_assignment_was_lost(run):
     first, second, third = run.owner(), run.member(), run.member()
     run.grow(2)
     third.id = "z"  # This id sorts last, so a new assignment gives it the last partition.
-    run.keep_up(first, second, first, second)
+    run.heartbeat(first, second, first, second)
     assert list(second.owned) == [1]
     run.lose(OFFSETS, 1)
     run.do(first.leave(1))
-    run.keep_up(third)
+    run.heartbeat(third)
     assert list(third.owned) == [1]
 
 
@@ -134,7 +134,7 @@ def a_static_member_sleeps_through_a_rebalance(run):
     run.begin()
     sleeper, other = run.owner("classic", "static"), run.member("classic")
     run.client.host.random.sample = other._client.host.random.sample = lambda some, _: some[::-1]
-    run.keep_up(other)
+    run.heartbeat(other)
     assert list(sleeper.owned) == list(other.owned) == [0]
 
 
@@ -146,15 +146,15 @@ def a_heartbeat_that_owns_nothing_arrives_late(run):
     # The first member gives up on a heartbeat that it sent before it was given partition 1.
     run.play("cut client 1 way=one")
     end, first._client.timeout_ms = run.do(first._client.far_end(1)), 100
-    run.keep_up(first)
+    run.heartbeat(first)
     late, end.peer.outbox = end.peer.outbox, type(end.peer.outbox)()
     run.play("heal")
-    run.keep_up(first, second)
+    run.heartbeat(first, second)
     assert list(first.owned) == [0, 1]
     end.peer.outbox = late
     end.peer.deliver()
     run.play("advance 100ms")
-    run.keep_up(second)
+    run.heartbeat(second)
 
 
 @needs(G.GROUPS, E.LOST_RECORD)
@@ -173,12 +173,12 @@ def test_a_scenario_needs_its_excuse(name, guarantee, excuse):
     assert (guarantee, excuse) in outcome.excused
 
 
-@pytest.mark.parametrize(("story", "guarantee", "excuse"), STORIES)
-def test_a_directed_run_needs_its_excuse(story, guarantee, excuse):
-    cluster = direct(story)
+@pytest.mark.parametrize(("scenario", "guarantee", "excuse"), DIRECTED_RUNS)
+def test_a_directed_run_needs_its_excuse(scenario, guarantee, excuse):
+    cluster = run_directed(scenario)
     assert cluster.violation is None
     assert (guarantee, excuse) in cluster.verdicts.excused
 
 
 def test_every_excuse_has_a_history():
-    assert set(E) == {excuse for *_, excuse in SCENARIOS + STORIES}
+    assert set(E) == {excuse for *_, excuse in SCENARIOS + DIRECTED_RUNS}

@@ -12,21 +12,23 @@ from floodmark.sim.scenario.player import play
 from floodmark.sim.scenario.script import load
 from floodmark.sim.world.scheduler import MS
 from floodmark.sim.world.store import StoreClient
-from tests.sim.directed import direct
+from tests.sim.directed import run_directed
 from tests.sim.mutants import without
 
 
 @pytest.mark.parametrize("has_bug", [False, True])
 def test_brokers_may_install_their_copies_at_the_same_time(has_bug):
-    story = load("restore-from-an-old-backup")
+    scenario = load("restore-from-an-old-backup")
     with without("a newer copy may replace an open restore") if has_bug else nullcontext():
-        failures = (play("story", story, seed=seed).failure for seed in range(60 if has_bug else 8))
+        failures = (
+            play("scenario", scenario, seed=seed).failure for seed in range(60 if has_bug else 8)
+        )
         assert any(failures) == has_bug
 
 
 @pytest.mark.parametrize("has_bug", [False, True])
 def test_a_reader_between_an_entry_and_its_snapshot_gets_the_newer_copy(has_bug):
-    def story(run):
+    def scenario(run):
         run.play("""
             start 1,2
             create 1,2
@@ -55,11 +57,11 @@ def test_a_reader_between_an_entry_and_its_snapshot_gets_the_newer_copy(has_bug)
         assert (run.do(read()) == {"retention.ms": "-1"}) != has_bug
 
     with without("an entry of a newer restore needs its snapshot") if has_bug else nullcontext():
-        assert direct(story).violation is None
+        assert run_directed(scenario).violation is None
 
 
 def test_a_store_that_has_only_saved_a_snapshot_since_its_copy_is_not_put_back():
-    def story(run):
+    def scenario(run):
         run.play("start 1\ncreate 1\nstop 1 -> processes=0")
         cluster = run.cluster
         copy = cluster.store.contents()
@@ -68,4 +70,4 @@ def test_a_store_that_has_only_saved_a_snapshot_since_its_copy_is_not_put_back()
         run.play("advance 5s -> leader=1")
         assert not cluster.store.replacements
 
-    assert direct(story).violation is None
+    assert run_directed(scenario).violation is None

@@ -97,10 +97,12 @@ def test_scenario_fails_without_its_rule(name, rule):
 
 @pytest.mark.parametrize("fault", ["crash", "power-cut"])
 def test_compaction_survives_a_fault_at_every_one_of_its_steps(fault):
-    story = load("crash-while-compacting").replace("power-cut", fault).replace("-> processes=0", "")
-    story = story.replace("start 1\nadvance", "heal\nstart 1\nadvance")
+    scenario = (
+        load("crash-while-compacting").replace("power-cut", fault).replace("-> processes=0", "")
+    )
+    scenario = scenario.replace("start 1\nadvance", "heal\nstart 1\nadvance")
     for changes in range(60):
-        outcome = play("story", story.replace("after=12", f"after={changes}"))
+        outcome = play("scenario", scenario.replace("after=12", f"after={changes}"))
         assert outcome.failure is None, "\n".join(outcome.timeline)
 
 
@@ -114,7 +116,7 @@ def test_a_scenario_as_people_type_it(tmp_path):
 
 
 def test_an_unmet_expectation_names_its_line():
-    failure = play("story", "start 1\ncreate 1\n\nexpect leader=2").failure
+    failure = play("scenario", "start 1\ncreate 1\n\nexpect leader=2").failure
     assert failure.detail == "line 4: leader is 1, not 2"
 
 
@@ -132,8 +134,8 @@ def test_an_unmet_expectation_names_its_line():
     ],
 )
 def test_a_bad_line_is_explained(line, complaint):
-    with pytest.raises(FloodmarkError, match=f"Line 2 of story: .*{complaint}"):
-        play("story", f"start 1\n{line}")
+    with pytest.raises(FloodmarkError, match=f"Line 2 of scenario: .*{complaint}"):
+        play("scenario", f"start 1\n{line}")
 
 
 def test_a_failed_fsync_is_not_tried_again_while_the_broker_stops(monkeypatch):

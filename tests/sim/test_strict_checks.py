@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from floodmark.sim.checks.guarantees import Guarantee
-from tests.sim.directed import OFFSETS, direct
+from tests.sim.directed import OFFSETS, run_directed
 from tests.sim.mutants import without
 
 BUGS = []
@@ -14,9 +14,9 @@ BUGS = []
 def bug(guarantee, rule):
     """The scenario passes as it is, and breaks the guarantee once the rule is taken out."""
 
-    def register(story):
-        BUGS.append(pytest.param(story, guarantee, rule, id=story.__name__))
-        return story
+    def register(scenario):
+        BUGS.append(pytest.param(scenario, guarantee, rule, id=scenario.__name__))
+        return scenario
 
     return register
 
@@ -81,7 +81,7 @@ def two_members_own_a_partition(run):
     lose_a_record_of_another_member(run)
     first = run.owner()
     run.grow(2)
-    run.keep_up(first, run.member())
+    run.heartbeat(first, run.member())
 
 
 @bug(Guarantee.GROUPS, "a member is told of a partition that it must give up")
@@ -90,10 +90,10 @@ def a_member_that_once_timed_out_keeps_a_partition(run):
     first, second = run.owner(), run.member()
     run.play("pause 1")
     first._client.timeout_ms = 100
-    run.keep_up(first)
+    run.heartbeat(first)
     run.play("resume 1")
     run.grow(2)
-    run.keep_up(first, first, second, first, first, second)
+    run.heartbeat(first, first, second, first, first, second)
 
 
 @bug(Guarantee.GROUPS, "only a current member commits")
@@ -141,7 +141,7 @@ def a_replaced_producer_writes(run):
 @bug(Guarantee.FENCING, "requests name the leader's epoch")
 def a_fetch_names_another_leaders_epoch(run):
     run.play("start 1,2\ncreate 1,2\nproduce a\nstop 1 -> leader=2")
-    key = run.stage.key
+    key = run.ctx.key
     data = run.do(run.cluster.client().fetch(2, key, 0, epoch=0))
     if not data.error_code:
         run.cluster.answers.fetched(key, 2, 0, 0, bytes(data.records))
@@ -174,16 +174,16 @@ def a_deleted_key_returns(run):
     run.cluster.check_recovery()
 
 
-@pytest.mark.parametrize(("story", "guarantee", "rule"), BUGS)
+@pytest.mark.parametrize(("scenario", "guarantee", "rule"), BUGS)
 @pytest.mark.parametrize("has_bug", [False, True])
-def test_a_check_fails_exactly_when_the_broker_has_the_bug(story, guarantee, rule, has_bug):
+def test_a_check_fails_exactly_when_the_broker_has_the_bug(scenario, guarantee, rule, has_bug):
     with without(rule) if has_bug else nullcontext():
-        violation = direct(story).violation
+        violation = run_directed(scenario).violation
     assert (violation and violation.guarantee) == (guarantee if has_bug else None), violation
 
 
 def test_a_commit_by_a_leader_whose_disk_fails_in_the_same_turn_is_seen():
-    def story(run):
+    def scenario(run):
         # The follower's first use of its failed disk is to open the log of the offsets.
         run.play("set floodmark.max.open.segments=1")
         run.play("set replica.high.watermark.checkpoint.interval.ms=600000")
@@ -201,6 +201,6 @@ def test_a_commit_by_a_leader_whose_disk_fails_in_the_same_turn_is_seen():
             fail-dir {follower} 1
             advance 8s         -> processes=0
         """)
-        assert len(run.stage.truth.committed) == 1
+        assert len(run.ctx.truth.committed) == 1
 
-    assert direct(story).violation is None
+    assert run_directed(scenario).violation is None

@@ -9,30 +9,30 @@ from contextlib import suppress
 
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
-from floodmark.sim.checks.owners import Owners
-from floodmark.sim.checks.transactions import Transactions
+from floodmark.sim.checks.owners import OwnershipChecker
+from floodmark.sim.checks.transactions import TransactionChecker
 from floodmark.sim.client import Client, Refused, check
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.memberships import GROUP, AsClassic, AsConsumer, Membership
-from floodmark.sim.shape import LASTING_TOPIC, Application
-from floodmark.sim.transactor import Transactor
+from floodmark.sim.group_members import GROUP, SimClassicMember, SimConsumerMember, SimMember
+from floodmark.sim.run_config import MAIN_TOPIC, Application
+from floodmark.sim.transactional_producer import TransactionalProducer
 
-_KINDS = {"classic": AsClassic, "consumer": AsConsumer}
+_KINDS = {"classic": SimClassicMember, "consumer": SimConsumerMember}
 _FENCED = (ErrorCode.PRODUCER_FENCED, ErrorCode.INVALID_PRODUCER_EPOCH)
 
 
 class Applications:
     def __init__(self, cluster: Cluster) -> None:
-        self.transactions = Transactions(cluster.checker, cluster.trace)
-        self.owners = Owners(cluster.checker, cluster.trace, GROUP)
+        self.transactions = TransactionChecker(cluster.checker, cluster.trace)
+        self.owners = OwnershipChecker(cluster.checker, cluster.trace, GROUP)
         self._cluster = cluster
-        self._chance = cluster.chance
+        self._rng = cluster.rng
         self._clock = cluster.clients.clock
-        self._topic_id = cluster.checker.image.topics_by_name[LASTING_TOPIC].id
+        self._topic_id = cluster.checker.image.topics_by_name[MAIN_TOPIC].id
 
     async def run(self, plan: Application, pause: Callable[[], Awaitable[None]]) -> None:
-        client, chance = self._cluster.client(), self._chance
-        producer = Transactor(self._cluster, client, plan.transactional_id, plan.version)
+        client, rng = self._cluster.client(), self._rng
+        producer = TransactionalProducer(self._cluster, client, plan.transactional_id, plan.version)
         member, broker = self._new_member(client, plan), -1
         while True:
             await pause()
@@ -40,13 +40,13 @@ class Applications:
                 if broker < 0:
                     await client.refresh()
                     broker = await client.coordinator(GROUP)
-                await member.keep_up(broker)
+                await member.heartbeat(broker)
                 self.owners.note(member)
                 if member.owned:
                     await self._work(client, broker, member, producer)
-                if chance.random() < 0.08:
+                if rng.random() < 0.08:
                     old, member = member, self._new_member(client, plan)
-                    if chance.random() < 0.7:
+                    if rng.random() < 0.7:
                         await old.leave(broker)
                     old.owned = {}
             except (OSError, Refused) as error:
@@ -56,15 +56,15 @@ class Applications:
                 if isinstance(error, Refused) and error.code == ErrorCode.UNSTABLE_OFFSET_COMMIT:
                     self._cluster.trace.count("offset withheld during a transaction")
 
-    def _new_member(self, client: Client, plan: Application) -> Membership:
-        return _KINDS[self._chance.choice(plan.protocols)](client, self._topic_id, plan.instance_id)
+    def _new_member(self, client: Client, plan: Application) -> SimMember:
+        return _KINDS[self._rng.choice(plan.protocols)](client, self._topic_id, plan.instance_id)
 
     async def _work(
-        self, client: Client, broker: int, member: Membership, producer: Transactor
+        self, client: Client, broker: int, member: SimMember, producer: TransactionalProducer
     ) -> None:
         if producer.needs_new_epoch:
             await producer.initialise()
-        partition = self._chance.choice(list(member.owned))
+        partition = self._rng.choice(list(member.owned))
         if (offset := member.owned[partition]) is None:
             offset = await self._fetch_offset(client, broker, member, partition)
         member.owned[partition] = None  # The offset is unknown until the transaction ends.
@@ -76,7 +76,7 @@ class Applications:
         member.owned[partition] = offset + is_committed
 
     async def _fetch_offset(
-        self, client: Client, broker: int, member: Membership, partition: int
+        self, client: Client, broker: int, member: SimMember, partition: int
     ) -> int:
         shapes = wire.OffsetFetchRequest
         wanted = [shapes.OffsetFetchRequestTopics("", self._topic_id, [partition])]
@@ -87,45 +87,50 @@ class Applications:
         return max(found.topics[0].partitions[0].committed_offset, 0)
 
     async def _transact(
-        self, client: Client, member: Membership, producer: Transactor, partition: int, offset: int
+        self,
+        client: Client,
+        member: SimMember,
+        producer: TransactionalProducer,
+        partition: int,
+        offset: int,
     ) -> bool:
-        chance = self._chance
-        attempt = self.transactions.begin(producer.claim, member.id, partition, offset)
+        rng = self._rng
+        attempt = self.transactions.begin(producer.id_and_epoch, member.id, partition, offset)
         count = len(self._cluster.checker.image.topics[self._topic_id].partitions)
-        for _ in range(chance.randint(1, 3)):
-            await producer.write(attempt, (self._topic_id, chance.randrange(count)))
-            await self._dawdle()
-        if gives_up := chance.random() < 0.15:
-            await producer.write(attempt, (self._topic_id, chance.randrange(count)), delayed=True)
+        for _ in range(rng.randint(1, 3)):
+            await producer.write(attempt, (self._topic_id, rng.randrange(count)))
+            await self._random_pause()
+        if gives_up := rng.random() < 0.15:
+            await producer.write(attempt, (self._topic_id, rng.randrange(count)), delayed=True)
         else:
             await producer.commit_offset(attempt, member, partition, offset)
-            await self._dawdle()
-        commit = not gives_up and chance.random() < 0.8
+            await self._random_pause()
+        commit = not gives_up and rng.random() < 0.8
         await producer.end(attempt, commit=commit)
         return commit
 
-    async def _dawdle(self) -> None:
-        limit_ms = self._chance.choice([*[1] * 10, *[500] * 5, 16_000])
-        await self._clock.sleep(self._chance.randint(0, limit_ms))
+    async def _random_pause(self) -> None:
+        limit_ms = self._rng.choice([*[1] * 10, *[500] * 5, 16_000])
+        await self._clock.sleep(self._rng.randint(0, limit_ms))
 
     async def read(self, pause: Callable[[], Awaitable[None]]) -> None:
-        client, chance = self._cluster.client(), self._chance
+        client, rng = self._cluster.client(), self._rng
         while True:
             await pause()
             led = [key for key, (leader, _) in client.leaders.items() if leader >= 0]
             if known := [key for key in led if key[0] == self._topic_id]:
                 with suppress(OSError):
-                    key = chance.choice(known)
+                    key = rng.choice(known)
                     truth = self._cluster.checker.partitions[key]
                     leader, _ = client.leaders[key]
-                    lag = chance.choice([0, 3, 10, 100])
+                    lag = rng.choice([0, 3, 10, 100])
                     offset = max(truth.committed_end - lag, truth.deleted_below)
                     data = await client.fetch(
                         leader, key, offset, wait_ms=2000, read_committed=True
                     )
                     self.transactions.fetched(truth, data)
-                    told = await client.latest(leader, LASTING_TOPIC, key[1], read_committed=True)
+                    told = await client.latest(leader, MAIN_TOPIC, key[1], read_committed=True)
                     self.transactions.told_stable(truth, told.offset)
-                    if not data.error_code and chance.random() < 0.9:
+                    if not data.error_code and rng.random() < 0.9:
                         continue
             await client.refresh()

@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from random import Random
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from floodmark import events
 from floodmark.admin.client import Admin, Target
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.model import Address
-from floodmark.sim.checks.answers import Answers
+from floodmark.sim.checks.answers import AnswerChecker
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.healed import HealedCluster
@@ -47,27 +48,27 @@ class Violation(Struct):
     guarantee: Guarantee
     detail: str
     time_s: float
-    moments: int  # The trace had so many entries at that time.
+    trace_length: int
 
 
 class Cluster:
     def __init__(self, seed: int) -> None:
-        self.chance = Random(seed)
+        self.rng = Random(seed)
         self.scheduler = Scheduler()
         self.trace = Trace(self.scheduler)
-        self.wires = Wires(self.scheduler, self.chance, self.trace)
+        self.wires = Wires(self.scheduler, self.rng, self.trace)
         self.machines: dict[int, Machine] = {}
         self.verdicts = Verdicts(self.report)
         self.checker = Checker(self.machines, self.scheduler, self.trace, self.verdicts)
         self.healed = HealedCluster(self.checker, self.machines, self.trace)
-        self.answers = Answers(self.checker, self.verdicts)
+        self.answers = AnswerChecker(self.checker, self.verdicts)
         self.store: Store = Store(
             self.wires, lambda entry: self.checker.saw_entry(entry, self.store.snapshot)
         )
         self.violation: Violation | None = None
         self.on_event: Callable[[Machine, events.Event], None] = lambda machine, event: None
         self.replaced: list[Machine] = []  # Clones have taken the ids of these machines.
-        self.clients = Process(self.wires, "client", lambda error: self.saw_bug("a client", error))
+        self.clients = Process(self.wires, "client", partial(self.saw_bug, "a client"))
 
     def machine(self, id: int) -> Machine:
         if id not in self.machines:
@@ -90,7 +91,7 @@ class Cluster:
         """End the run at the first violation, since later ones would only follow from it."""
         if self.violation is None:
             time_s = self.scheduler.now / SECOND
-            self.violation = Violation(broken, detail, time_s, len(self.trace.moments))
+            self.violation = Violation(broken, detail, time_s, len(self.trace.entries))
             self.scheduler.interrupted = True
 
     # What machines report
@@ -218,7 +219,7 @@ class Cluster:
                 machine.start()
             self.healed.write_missing_topic_ids()
             if self.scheduler.now > repairs_due:
-                self.healed.undo_unrepairable_rot()
+                self.healed.undo_unrepairable_corruption()
                 self.healed.remove_unidentified_folders()
             is_readable = not self.healed.unhealed() and self.complete(self._reads_everything())
             return bool(is_readable) and not self.healed.unhealed()  # Reading took time.

@@ -12,7 +12,7 @@ from floodmark.sim.cluster import Cluster
 from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.network import Route
 from floodmark.sim.world.scheduler import MS, SECOND
-from floodmark.sim.world.store import STORE, Contents
+from floodmark.sim.world.store import STORE, StoreContents
 
 Undo = Callable[[], object]
 Fault = Callable[[Cluster, Machine], Undo | None]
@@ -34,7 +34,7 @@ def others(cluster: Cluster, machine: Machine, *extra: str) -> list[str]:
 
 def _some_others(cluster: Cluster, machine: Machine, *extra: str) -> list[str]:
     names = others(cluster, machine, *extra)
-    chosen = cluster.chance.sample(names, cluster.chance.randint(1, len(names))) if names else []
+    chosen = cluster.rng.sample(names, cluster.rng.randint(1, len(names))) if names else []
     cluster.trace.note("", f"  towards {', '.join(chosen)}")
     return chosen
 
@@ -67,10 +67,10 @@ def _restart(cluster: Cluster, machine: Machine) -> Undo:
     """Return a function that restarts the broker, sometimes before it can reach its peers."""
 
     def start() -> None:
-        if machine.run is None and cluster.chance.random() < 0.3:
+        if machine.run is None and cluster.rng.random() < 0.3:
             cluster.trace.note(machine.name, "FAULT: starts cut off from its peers")
             heal = loss_of_peers(cluster, machine)
-            cluster.scheduler.after(cluster.chance.randint(1, 10 * SECOND), heal)
+            cluster.scheduler.after(cluster.rng.randint(1, 10 * SECOND), heal)
         machine.start()
 
     return start
@@ -96,21 +96,21 @@ def power_loss(cluster: Cluster, machine: Machine) -> Undo:
     """Every broker that shares the machine loses power."""
     sharing = [m for m in cluster.machines.values() if m.power_supply == machine.power_supply]
     for each in sharing:
-        each.cut_power(cluster.chance.choice([None, cluster.chance]))
+        each.cut_power(cluster.rng.choice([None, cluster.rng]))
     restarts = [_restart(cluster, each) for each in sharing]
     return lambda: [restart() for restart in restarts]
 
 
 @_fault
 def crash_during_disk_work(cluster: Cluster, machine: Machine) -> None:
-    def strike() -> None:
-        name = cluster.chance.choice(["crash", "power loss"])
+    def interrupt() -> None:
+        name = cluster.rng.choice(["crash", "power loss"])
         cluster.trace.note(machine.name, f"FAULT: {name} in the middle of disk work")
         cluster.trace.count("crash between two disk changes")
         inject = crash if name == "crash" else power_loss
-        cluster.scheduler.after(cluster.chance.randint(1, 3 * SECOND), inject(cluster, machine))
+        cluster.scheduler.after(cluster.rng.randint(1, 3 * SECOND), inject(cluster, machine))
 
-    machine.light_fuse(cluster.chance.randrange(12), strike)
+    machine.light_fuse(cluster.rng.randrange(12), interrupt)
 
 
 @_fault
@@ -138,8 +138,8 @@ def suspend(cluster: Cluster, machine: Machine) -> Undo | None:
 @_fault
 def clock_jump(cluster: Cluster, machine: Machine) -> None:
     if machine.run:
-        machine.run.process.clock.wall_shift_ms += cluster.chance.randint(-(10**9), 10**9)
-        machine.run.process.clock.monotonic_shift_ms += cluster.chance.randint(0, 20_000)
+        machine.run.process.clock.wall_shift_ms += cluster.rng.randint(-(10**9), 10**9)
+        machine.run.process.clock.monotonic_shift_ms += cluster.rng.randint(0, 20_000)
 
 
 @_fault
@@ -147,7 +147,7 @@ def clock_drift(cluster: Cluster, machine: Machine) -> Undo | None:
     run = machine.run
     if run is None:
         return None
-    run.process.clock.set_rate(cluster.chance.choice([0.3, 0.9, 1.1, 3]))
+    run.process.clock.set_rate(cluster.rng.choice([0.3, 0.9, 1.1, 3]))
     return lambda: run.process.clock.set_rate(1)
 
 
@@ -162,7 +162,7 @@ def wiped_disk(cluster: Cluster, machine: Machine) -> Undo:
 
 @_fault
 def slow_disk(cluster: Cluster, machine: Machine) -> Undo:
-    latency = cluster.chance.choice([50 * MS, 3 * SECOND])
+    latency = cluster.rng.choice([50 * MS, 3 * SECOND])
     return _set(machine, "disk_latency", latency, machine.disk_latency)
 
 
@@ -173,12 +173,12 @@ def full_disk(cluster: Cluster, machine: Machine) -> Undo:
 
 @_fault
 def failing_disk(cluster: Cluster, machine: Machine) -> None:
-    machine.fail_disk_once(cluster.chance.randrange(8))
+    machine.fail_disk_once(cluster.rng.randrange(8))
 
 
 @_fault
 def failing_directory(cluster: Cluster, machine: Machine) -> Undo:
-    machine.fail_directory(cluster.chance.choice(machine.log_dirs))
+    machine.fail_directory(cluster.rng.choice(machine.log_dirs))
 
     def repair() -> None:
         machine.fail_directory(None)
@@ -189,15 +189,15 @@ def failing_directory(cluster: Cluster, machine: Machine) -> Undo:
 
 @_fault
 def replaced_directory(cluster: Cluster, machine: Machine) -> None:
-    remove = partial(mistakes.remove, cluster, machine, cluster.chance.choice(machine.log_dirs))
+    remove = partial(mistakes.remove, cluster, machine, cluster.rng.choice(machine.log_dirs))
     mistakes.while_stopped(cluster, [machine], remove)
 
 
 @_fault
 def bit_rot(cluster: Cluster, machine: Machine) -> None:
     truth = _held_partition(cluster, machine)
-    if truth and (offsets := mistakes.rottable_offsets(machine, truth)):
-        mistakes.rot(cluster, machine, truth, cluster.chance.choice(offsets))
+    if truth and (offsets := mistakes.corruptible_offsets(machine, truth)):
+        mistakes.corrupt_batch(cluster, machine, truth, cluster.rng.choice(offsets))
 
 
 # Operators' mistakes
@@ -205,7 +205,7 @@ def bit_rot(cluster: Cluster, machine: Machine) -> None:
 
 def _held_partition(cluster: Cluster, machine: Machine) -> PartitionTruth | None:
     held = [truth for _, truth in cluster.checker.live_partitions() if machine.id in truth.copies]
-    return cluster.chance.choice(held) if held else None
+    return cluster.rng.choice(held) if held else None
 
 
 @_fault
@@ -223,7 +223,7 @@ def removed_oldest_segment(cluster: Cluster, machine: Machine) -> None:
     truth = _held_partition(cluster, machine)
     if truth is None or truth.name.startswith(tuple(INTERNAL_TOPICS)):
         return
-    machines = cluster.chance.choice([[machine], list(cluster.machines.values())])
+    machines = cluster.rng.choice([[machine], list(cluster.machines.values())])
 
     def act() -> None:
         for each in machines:
@@ -238,12 +238,12 @@ def removed_oldest_segment(cluster: Cluster, machine: Machine) -> None:
 @_fault
 def spoiled_side_files(cluster: Cluster, machine: Machine) -> None:
     def act() -> None:
-        chance, truth = cluster.chance, _held_partition(cluster, machine)
+        rng, truth = cluster.rng, _held_partition(cluster, machine)
         paths = mistakes.side_files(machine, truth.copies[machine.id].folder) if truth else []
-        if chance.random() < 0.3:
-            paths += mistakes.directory_files(machine, chance.choice(machine.log_dirs))
-        for path in chance.sample(paths, min(chance.choice([1, 2, 99]), len(paths))):
-            how = chance.choice(mistakes.SPOILINGS)
+        if rng.random() < 0.3:
+            paths += mistakes.directory_files(machine, rng.choice(machine.log_dirs))
+        for path in rng.sample(paths, min(rng.choice([1, 2, 99]), len(paths))):
+            how = rng.choice(mistakes.SPOILINGS)
             cluster.trace.note(machine.name, f"  {path} is {how}")
             mistakes.spoil(cluster, machine, path, how)
 
@@ -252,10 +252,10 @@ def spoiled_side_files(cluster: Cluster, machine: Machine) -> None:
 
 @_fault
 def foreign_file(cluster: Cluster, machine: Machine) -> None:
-    directory = cluster.chance.choice(machine.log_dirs)
+    directory = cluster.rng.choice(machine.log_dirs)
     # A broker rightly refuses a directory that holds files before any broker has claimed it.
     if machine.run and machine.run.replicas and not machine.run.had_disk_error:
-        mistakes.add_foreign_file(machine, directory, cluster.chance.choice(mistakes.FOREIGN_NAMES))
+        mistakes.add_foreign_file(machine, directory, cluster.rng.choice(mistakes.FOREIGN_NAMES))
 
 
 @_fault
@@ -265,7 +265,7 @@ def older_log_dirs(cluster: Cluster, machine: Machine) -> Undo:
     put_back = partial(mistakes.put_back_log_dirs, cluster, machine, copy)
 
     def end() -> None:
-        if cluster.chance.random() < 0.5:
+        if cluster.rng.random() < 0.5:
             machine.crash()
         mistakes.while_stopped(cluster, [machine], put_back)
 
@@ -293,13 +293,13 @@ def loss_of_peers(cluster: Cluster, machine: Machine) -> Undo:
 @_fault
 def one_way_partition(cluster: Cluster, machine: Machine) -> Undo:
     routes = both_ways(machine.name, _some_others(cluster, machine, STORE, "client"))
-    return block(cluster, routes[cluster.chance.randrange(2) :: 2])
+    return block(cluster, routes[cluster.rng.randrange(2) :: 2])
 
 
 @_fault
 def delay(cluster: Cluster, machine: Machine) -> Undo:
     routes = both_ways(machine.name, _some_others(cluster, machine, "client"))
-    length = cluster.chance.choice([30 * MS, 400 * MS, 2 * SECOND])
+    length = cluster.rng.choice([30 * MS, 400 * MS, 2 * SECOND])
     return _set_routes(cluster, cluster.wires.delays, routes, length)
 
 
@@ -331,7 +331,7 @@ def store_down(cluster: Cluster, machine: Machine) -> Undo:
 
 @_fault
 def store_lag(cluster: Cluster, machine: Machine) -> Undo:
-    length = cluster.chance.choice([200 * MS, 1500 * MS, 5 * SECOND])
+    length = cluster.rng.choice([200 * MS, 1500 * MS, 5 * SECOND])
     return _set_routes(cluster, cluster.wires.delays, both_ways(machine.name, [STORE]), length)
 
 
@@ -343,8 +343,8 @@ def store_loses_replies(cluster: Cluster, machine: Machine) -> Undo:
 @_fault
 def lost_store(cluster: Cluster, machine: Machine) -> Undo:
     """A backup may be taken now. When the fault ends, the store is lost and restored."""
-    backup_file = cluster.chance.choice([None, cluster.checker.image.to_snapshot()])
-    return partial(restores.replace_and_restore, cluster, Contents(), backup_file)
+    backup_file = cluster.rng.choice([None, cluster.checker.image.to_snapshot()])
+    return partial(restores.replace_and_restore, cluster, StoreContents(), backup_file)
 
 
 @_fault
@@ -357,5 +357,5 @@ def older_store(cluster: Cluster, machine: Machine) -> Undo | None:
 
 @_fault
 def stuck_appends(cluster: Cluster, machine: Machine) -> Undo:
-    cluster.store.stuck.setdefault(machine.name, [])
+    cluster.store.held_appends.setdefault(machine.name, [])
     return lambda: cluster.store.release(machine.name)

@@ -22,7 +22,7 @@ from floodmark.sim.world.scheduler import MS, SECOND
 SPOILINGS = ("garbage", "empty", "missing")
 # Some of these names look like a partition's folder. A name that ends in a slash is a folder.
 FOREIGN_NAMES = ("notes-2026", "backup-1/", "t-0.bak/", "t-99", "lost+found/", "core.4711")
-STOP_PATIENCE = 8 * SECOND
+STOP_TIMEOUT = 8 * SECOND
 _SPARE_IDENTITY = "floodmark.json.copy"
 _LEADER_EPOCH_BYTES = range(12, 16)  # The checksum of a batch does not cover these bytes.
 
@@ -32,7 +32,7 @@ def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[
 
     If `act` returns a task, the brokers stay stopped until that task ends.
     """
-    deadline = cluster.scheduler.now + STOP_PATIENCE
+    deadline = cluster.scheduler.now + STOP_TIMEOUT
 
     def act_once_stopped() -> None:
         if any(each.run for each in machines) and cluster.scheduler.now < deadline:
@@ -47,7 +47,7 @@ def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[
 
     def start_all() -> None:
         for machine in machines:
-            cluster.scheduler.after(cluster.chance.randint(1, 2 * SECOND), release, machine)
+            cluster.scheduler.after(cluster.rng.randint(1, 2 * SECOND), release, machine)
 
     def release(machine: Machine) -> None:
         machine.holds -= 1
@@ -118,7 +118,7 @@ def spoil(cluster: Cluster, machine: Machine, path: PurePath, how: str) -> None:
             copy.lacks_topic_id |= path == copy.folder / TOPIC_ID_FILE
             copy.lacks_origin |= path == copy.folder / ORIGIN_FILE
     if how != "missing":
-        write_file(disk, path, cluster.chance.randbytes(40) if how == "garbage" else b"")
+        write_file(disk, path, cluster.rng.randbytes(40) if how == "garbage" else b"")
     machine.files.write_back()
 
 
@@ -163,7 +163,7 @@ def put_back_log_dirs(cluster: Cluster, machine: Machine, copy: FileSystem) -> N
     cluster.harm_disk(machine, act, Harm.LOST_FILES)
 
 
-def rottable_offsets(machine: Machine, truth: PartitionTruth) -> list[int]:
+def corruptible_offsets(machine: Machine, truth: PartitionTruth) -> list[int]:
     """List the committed, fsynced batches, except those that a leader has only just written."""
     copy = truth.copies.get(machine.id)
     if copy is None or copy.is_rotten or (machine.run and not copy.log):
@@ -176,17 +176,17 @@ def rottable_offsets(machine: Machine, truth: PartitionTruth) -> list[int]:
     return [header.base_offset for header in stored if header.next_offset <= limit]
 
 
-def rot(cluster: Cluster, machine: Machine, truth: PartitionTruth, offset: int) -> bool:
+def corrupt_batch(cluster: Cluster, machine: Machine, truth: PartitionTruth, offset: int) -> bool:
     """Flip one bit of the fsynced batch that begins at the offset. False if there is none."""
     copy = truth.copies[machine.id]
     for inode in machine.files.files_in(copy.folder, ".log").values():
-        data, position = machine.files.without_rot(bytes(inode.data)), 0
-        for header, sound in split_batches(bytes(inode.durable)):
-            is_held = (header, bytes(sound)) in copy.stored and data[position:].startswith(sound)
+        data, position = machine.files.without_corruption(bytes(inode.data)), 0
+        for header, batch in split_batches(bytes(inode.durable)):
+            is_held = (header, bytes(batch)) in copy.stored and data[position:].startswith(batch)
             if header.base_offset == offset and is_held:
                 checked = [i for i in range(header.size) if i not in _LEADER_EPOCH_BYTES]
-                at = cluster.chance.choice(checked)
-                bit = 1 << cluster.chance.randrange(8)
+                at = cluster.rng.choice(checked)
+                bit = 1 << cluster.rng.randrange(8)
                 cluster.trace.note(machine.name, f"  byte {at} of offset {offset} in {truth.name}")
                 machine.files.flip(inode, position, header.size, at, bit)
                 copy.is_rotten, copy.rotten_offset = True, offset

@@ -9,58 +9,56 @@ from floodmark.admin.offsets import delete_records
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.shape import PASSING_TOPIC
+from floodmark.sim.run_config import RECREATED_TOPIC
 
 MAX_PARTITIONS = 5
 
 
 async def operate(cluster: Cluster, operations: list[str]) -> None:
     while True:
-        await cluster.clients.clock.sleep(cluster.chance.randint(1, 16_000))
-        broker = cluster.chance.choice(list(cluster.machines))
+        await cluster.clients.clock.sleep(cluster.rng.randint(1, 16_000))
+        broker = cluster.rng.choice(list(cluster.machines))
         with cluster.admin([broker]) as admin, suppress(FloodmarkError):
             await _change_something(cluster, admin, operations)
 
 
 async def _change_something(cluster: Cluster, admin: Admin, operations: list[str]) -> None:
-    chance = cluster.chance
+    rng = cluster.rng
     known = cluster.checker.image.topics_by_name
-    name = chance.choice(list(known))
-    action = chance.choice(operations)
+    name = rng.choice(list(known))
+    action = rng.choice(operations)
     cluster.trace.note("operator", f"{action}, with {name} in mind")
     cluster.trace.count(action)
     match action:
-        case "create or delete a topic" if PASSING_TOPIC in known:
-            await topics.delete_topic(admin, PASSING_TOPIC)
+        case "create or delete a topic" if RECREATED_TOPIC in known:
+            await topics.delete_topic(admin, RECREATED_TOPIC)
         case "create or delete a topic":
-            await topics.create_topic(admin, PASSING_TOPIC, partitions=1)
+            await topics.create_topic(admin, RECREATED_TOPIC, partitions=1)
         case "add a partition" if name not in INTERNAL_TOPICS:
             if cluster.checker.image.partition_count < MAX_PARTITIONS:
                 await topics.grow_topic(admin, name, len(known[name].partitions) + 1)
         case "change min.insync.replicas":
-            await topics.alter_topic(
-                admin, name, {"min.insync.replicas": str(chance.randint(1, 3))}
-            )
+            await topics.alter_topic(admin, name, {"min.insync.replicas": str(rng.randint(1, 3))})
         case "change flush.messages":
-            await topics.alter_topic(admin, name, {"flush.messages": chance.choice(["1", "9"])})
+            await topics.alter_topic(admin, name, {"flush.messages": rng.choice(["1", "9"])})
         case "delete records":
-            topic, offset = known[name], chance.choice([-1, chance.randrange(99)])
+            topic, offset = known[name], rng.choice([-1, rng.randrange(99)])
             start = await delete_records(admin, name, 0, offset=offset)
             if cluster.checker.image.topics_by_name.get(name) is topic:
                 cluster.answers.deleted((topic.id, 0), start if offset < 0 else offset)
         case "move replicas" | "move replicas slowly":
-            key = name, chance.randrange(len(known[name].partitions))
+            key = name, rng.randrange(len(known[name].partitions))
             brokers = list(cluster.machines)
-            count = min(chance.choice([1, 2, 2, 3, 3, 3, 4]), len(brokers))
-            targets = {key: chance.sample(brokers, count)}
+            count = min(rng.choice([1, 2, 2, 3, 3, 3, 4]), len(brokers))
+            targets = {key: rng.sample(brokers, count)}
             layout = await moves.read_layout(admin)
             if action == "move replicas slowly" and key in layout.replicas:
-                await moves.set_throttle(admin, layout, targets, chance.choice([400, 2000]))
+                await moves.set_throttle(admin, layout, targets, rng.choice([400, 2000]))
             await moves.reassign(admin, targets)
         case "cancel a move":
             await moves.reassign(admin, dict.fromkeys(await moves.ongoing_moves(admin)))
         case "switch unclean election":
-            value = chance.choice(["true", "false"])
+            value = rng.choice(["true", "false"])
             await topics.alter_topic(admin, name, {"unclean.leader.election.enable": value})
         case "elect preferred leaders" | "force an election":
             unclean = action == "force an election"

@@ -12,22 +12,24 @@ from floodmark.sim.cluster import Cluster
 from floodmark.sim.mistakes import while_stopped
 from floodmark.sim.world.disk import ProcessDisk
 from floodmark.sim.world.machine import Machine
-from floodmark.sim.world.store import Contents, StoreClient
+from floodmark.sim.world.store import StoreClient, StoreContents
 
 OPERATOR = "operator"
 MAX_RESTORES = 2  # A run restores at most this often.
 RETRY_MS = 500
-REFUSAL_PATIENCE_MS = 1000
+REFUSAL_WAIT_MS = 1000
 SESSION_TIMEOUT_MS = 6000
 
 
-def replace_store(cluster: Cluster, contents: Contents) -> None:
+def replace_store(cluster: Cluster, contents: StoreContents) -> None:
     """Put an empty or older store in place. No broker may write to it before a restore."""
     cluster.store.replace(contents)
     cluster.checker.awaits_restore = True
 
 
-def replace_and_restore(cluster: Cluster, contents: Contents, backup_file: bytes | None) -> None:
+def replace_and_restore(
+    cluster: Cluster, contents: StoreContents, backup_file: bytes | None
+) -> None:
     """Stop the brokers, replace the store, let them refuse it, restore it, and restart them."""
     machines, checker = list(cluster.machines.values()), cluster.checker
 
@@ -40,13 +42,13 @@ def replace_and_restore(cluster: Cluster, contents: Contents, backup_file: bytes
         cluster.trace.note(OPERATOR, f"replaces the store with one of {contents.head} entries")
         replace_store(cluster, contents)
         # The restore reads only these disks. Other brokers compare their copies when they start.
-        reachable = [cluster.chance.choice(informed), cluster.chance.choice(machines)]
+        reachable = [cluster.rng.choice(informed), cluster.rng.choice(machines)]
         return cluster.spawn(start_and_restore(informed, copies_on(reachable, backup_file)))
 
     async def start_and_restore(informed: list[Machine], copies: list[Copy]) -> None:
         for machine in informed:
             machine.start(despite_holds=1)
-        await cluster.clients.clock.sleep(REFUSAL_PATIENCE_MS)
+        await cluster.clients.clock.sleep(REFUSAL_WAIT_MS)
         for machine in informed:
             machine.crash()
         await restore(cluster, copies)

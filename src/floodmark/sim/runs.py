@@ -17,8 +17,8 @@ from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.cluster import Cluster, Violation
 from floodmark.sim.faults import FAULTS
 from floodmark.sim.nemesis import Nemesis
-from floodmark.sim.shape import LASTING_TOPIC, SAFE_OPERATIONS, UNCLEAN_OPERATIONS, pick_shape
-from floodmark.sim.workload import Workload
+from floodmark.sim.run_config import MAIN_TOPIC, SAFE_OPERATIONS, UNCLEAN_OPERATIONS, pick_config
+from floodmark.sim.workload import SimWorkload
 from floodmark.sim.world.scheduler import MS, SECOND
 
 SHORT_TIMELINE = 30
@@ -88,12 +88,12 @@ class Outcome(Struct):
     timeline: list[str]  # By default this holds only the entries that led up to a failure.
 
 
-def outcome_of(cluster: Cluster, seed: int, setup: str, *, whole_timeline: bool) -> Outcome:
-    violation, moments = cluster.violation, cluster.trace.moments
+def result_of(cluster: Cluster, seed: int, setup: str, *, whole_timeline: bool) -> Outcome:
+    violation, entries = cluster.violation, cluster.trace.entries
     if violation:
-        moments = moments[: violation.moments]
+        entries = entries[: violation.trace_length]
     if not whole_timeline:
-        moments = moments[-SHORT_TIMELINE:] if violation else []
+        entries = entries[-SHORT_TIMELINE:] if violation else []
     return Outcome(
         seed,
         setup,
@@ -103,7 +103,7 @@ def outcome_of(cluster: Cluster, seed: int, setup: str, *, whole_timeline: bool)
         dict(cluster.verdicts.applied),
         dict(cluster.verdicts.excused),
         violation,
-        list(map(str, moments)),
+        list(map(str, entries)),
     )
 
 
@@ -111,29 +111,29 @@ def run_seed(
     seed: int, overrides: Mapping[str, str] | None = None, *, whole_timeline: bool = False
 ) -> Outcome:
     cluster = Cluster(seed)
-    shape = pick_shape(cluster.chance, list(FAULTS), overrides or {})
-    cluster.wires.latency = cluster.chance.choice([200, MS, 5 * MS])
+    config = pick_config(cluster.rng, list(FAULTS), overrides or {})
+    cluster.wires.latency = cluster.rng.choice([200, MS, 5 * MS])
     with cluster.running():
-        for id in range(1, shape.brokers + 1):
+        for id in range(1, config.brokers + 1):
             machine = cluster.machine(id)
-            machine.settings = shape.settings
-            machine.disk_latency = cluster.chance.choice([MS, MS, 20 * MS])
-            if id <= shape.on_one_machine:
+            machine.settings = config.settings
+            machine.disk_latency = cluster.rng.choice([MS, MS, 20 * MS])
+            if id <= config.on_one_machine:
                 machine.power_supply = "shared"
-            machine.use_directories(shape.directories)
+            machine.use_directories(config.directories)
             machine.start()
         cluster.scheduler.run_for(SECOND)
         with cluster.admin([1]) as admin:
-            cluster.complete(create_topic(admin, LASTING_TOPIC, partitions=shape.partitions))
+            cluster.complete(create_topic(admin, MAIN_TOPIC, partitions=config.partitions))
         if cluster.violation is None:
-            workload = Workload(cluster, shape)
-            nemesis = Nemesis(cluster, shape, workload)
-            cluster.scheduler.run_for(shape.duration_s * SECOND)
+            workload = SimWorkload(cluster, config)
+            nemesis = Nemesis(cluster, config, workload)
+            cluster.scheduler.run_for(config.duration_s * SECOND)
             nemesis.stop()
             workload.stop()
             cluster.check_recovery()
             workload.check_transactions()
-    return outcome_of(cluster, seed, str(shape), whole_timeline=whole_timeline)
+    return result_of(cluster, seed, str(config), whole_timeline=whole_timeline)
 
 
 def run_seeds(seeds: range, overrides: Mapping[str, str]) -> Iterator[Outcome]:

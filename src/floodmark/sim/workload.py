@@ -17,9 +17,9 @@ from floodmark.sim.applications import Applications
 from floodmark.sim.checks.answers import Floor
 from floodmark.sim.client import Client, produce_request
 from floodmark.sim.cluster import RECOVERY_LIMIT, Cluster
-from floodmark.sim.members import Members
+from floodmark.sim.committing_group import CommittingGroup
 from floodmark.sim.operator import operate
-from floodmark.sim.shape import KEYS, PASSING_TOPIC, Shape
+from floodmark.sim.run_config import KEYS, RECREATED_TOPIC, RunConfig
 from floodmark.sim.world.scheduler import SECOND
 
 MAX_TRIES = 12
@@ -35,41 +35,41 @@ NOT_APPENDED = (
 
 
 @dataclass
-class _Write:
+class _PendingWrite:
     batch: bytes
     header: BatchHeader
     floor: Floor
     may_have_landed: bool = False
 
 
-class Workload:
-    def __init__(self, cluster: Cluster, shape: Shape) -> None:
+class SimWorkload:
+    def __init__(self, cluster: Cluster, config: RunConfig) -> None:
         self._cluster = cluster
-        self._shape = shape
-        self._chance = cluster.chance
+        self._config = config
+        self._rng = cluster.rng
         self._clock = cluster.clients.clock
         self._answers = cluster.answers
         self._count = cluster.trace.count
         self._wakeups: list[Wakeup] = []
         self._written = 0
-        clients = [self._produce(acks, idempotent) for acks, idempotent in shape.producers]
+        clients = [self._produce(acks, idempotent) for acks, idempotent in config.producers]
         clients += [self._consume(), self._ask_for_ends()]
-        clients += [operate(cluster, shape.operations)] if shape.operations else []
-        if shape.members:
-            group = Members(cluster)
-            clients += [group.watch(), *map(group.take_part, shape.members)]
+        clients += [operate(cluster, config.operations)] if config.operations else []
+        if config.members:
+            group = CommittingGroup(cluster)
+            clients += [group.watch(), *map(group.run_member, config.members)]
         self._applications = applications = Applications(cluster)
-        if shape.applications:
-            clients += [applications.run(each, self._pauses(3000)) for each in shape.applications]
+        if config.applications:
+            clients += [applications.run(each, self._pauses(3000)) for each in config.applications]
             clients += [applications.read(self._pauses(3000))]
         self._tasks = [cluster.spawn(client) for client in clients]
 
-    def stir(self) -> None:
+    def wake_clients(self) -> None:
         """Make the clients act now, so that a fault finds requests under way."""
         for wakeup in self._wakeups:
             wakeup.ring()
 
-    def poke(self, key: TopicIdPartition) -> None:
+    def write_to_leader(self, key: TopicIdPartition) -> None:
         """Send one write straight to the current leader, which clients may take long to find."""
         truth = self._cluster.checker.partitions[key]
 
@@ -78,7 +78,7 @@ class Workload:
                 client.leaders[key] = leader
                 await self._send(client, key, [self._new_write(key, -1, {})], acks)
 
-        leader, acks = (truth.stored.leader, -1), self._chance.choice([1, ACKS_ALL])
+        leader, acks = (truth.stored.leader, -1), self._rng.choice([1, ACKS_ALL])
         if truth.stored.leader >= 0 and not truth.name.startswith(tuple(INTERNAL_TOPICS)):
             self._tasks.append(self._cluster.spawn(write()))
 
@@ -100,31 +100,31 @@ class Workload:
     def _pauses(self, longest_ms: int = 0) -> Callable[[], Awaitable[None]]:
         wakeup = Wakeup(self._clock)
         self._wakeups.append(wakeup)
-        return lambda: wakeup.wait(self._chance.randint(1, longest_ms or self._shape.think_ms))
+        return lambda: wakeup.wait(self._rng.randint(1, longest_ms or self._config.think_ms))
 
     async def _pick(self, client: Client) -> TopicIdPartition:
         while not (led := [key for key, (leader, _) in client.leaders.items() if leader >= 0]):
             await self._back_off(client, 3)
-        return self._chance.choice(led)
+        return self._rng.choice(led)
 
     async def _back_off(self, client: Client, failures: int) -> None:
-        await self._clock.sleep(self._chance.randint(1, min(20 * 4**failures, 3000)))
+        await self._clock.sleep(self._rng.randint(1, min(20 * 4**failures, 3000)))
         await client.refresh()
 
     # Producers
 
     async def _produce(self, acks: int, idempotent: bool) -> None:
-        client, pause = self._cluster.client(self._chance.choice([2000, 15_000])), self._pauses()
+        client, pause = self._cluster.client(self._rng.choice([2000, 15_000])), self._pauses()
         while True:
             producer = await self._new_producer_id(client) if idempotent else -1
             sequences: dict[TopicIdPartition, int] = {}
             while True:
                 await pause()
-                if self._chance.random() < 0.1:
+                if self._rng.random() < 0.1:
                     await client.refresh()
                 key = await self._pick(client)
                 # A broker accepts any first sequence, so the first batch must travel alone.
-                count = self._chance.randint(1, 3) if key in sequences else 1
+                count = self._rng.randint(1, 3) if key in sequences else 1
                 writes = [self._new_write(key, producer, sequences) for _ in range(count)]
                 if not await self._deliver(client, key, writes, acks):
                     break
@@ -135,22 +135,22 @@ class Workload:
                 reply = await client.ask(wire.INIT_PRODUCER_ID, wire.InitProducerIdRequest(None))
                 self._answers.given_producer_id(reply.producer_id)
                 return reply.producer_id
-            await self._clock.sleep(self._chance.randint(1, 1000))
+            await self._clock.sleep(self._rng.randint(1, 1000))
 
     def _new_write(
         self, key: TopicIdPartition, producer: int, sequences: dict[TopicIdPartition, int]
-    ) -> _Write:
+    ) -> _PendingWrite:
         self._written += 1
         # The record header makes each batch unique, even a batch that has only tombstones.
-        chance, sequence, mark = self._chance, sequences.get(key, 0), b"%d" % self._written
+        rng, sequence, mark = self._rng, sequences.get(key, 0), b"%d" % self._written
         records = [
             Record(
                 timestamp=self._clock.wall_ms(),
-                key=b"key %d" % chance.randrange(KEYS),
-                value=None if chance.random() < 0.3 else mark,
+                key=b"key %d" % rng.randrange(KEYS),
+                value=None if rng.random() < 0.3 else mark,
                 headers=[("write", mark)],
             )
-            for _ in range(chance.randint(1, 3))
+            for _ in range(rng.randint(1, 3))
         ]
         sequences[key] = sequence + len(records)
         batch = build_batch(
@@ -159,13 +159,13 @@ class Workload:
             producer_epoch=min(producer, 0),
             base_sequence=sequence if producer >= 0 else -1,
         )
-        return _Write(bytes(batch), read_header(batch), self._answers.floor(key))
+        return _PendingWrite(bytes(batch), read_header(batch), self._answers.floor(key))
 
     async def _deliver(
-        self, client: Client, key: TopicIdPartition, writes: list[_Write], acks: int
+        self, client: Client, key: TopicIdPartition, writes: list[_PendingWrite], acks: int
     ) -> bool:
         """Send with retries. False if the producer gave up, and needs a new producer id."""
-        for failures in range(self._chance.randint(2, MAX_TRIES)):
+        for failures in range(self._rng.randint(2, MAX_TRIES)):
             if key not in client.leaders:
                 break
             with suppress(OSError):
@@ -180,7 +180,7 @@ class Workload:
         return False
 
     async def _send(
-        self, client: Client, key: TopicIdPartition, writes: list[_Write], acks: int
+        self, client: Client, key: TopicIdPartition, writes: list[_PendingWrite], acks: int
     ) -> bool:
         """Send the writes, and remove those that succeed. False if a retry cannot help."""
         connection, version = await client.connect(client.leaders[key][0]), wire.PRODUCE.max_version
@@ -240,7 +240,7 @@ class Workload:
             (leader, epoch), name = client.leaders[key], client.names[key[0]]
             # ListOffsets has no topic id, so it cannot tell a topic from an earlier one of its
             # name.
-            if name != PASSING_TOPIC:
+            if name != RECREATED_TOPIC:
                 with suppress(OSError):
                     end = await client.latest(leader, name, key[1], epoch)
                     if not end.error_code:

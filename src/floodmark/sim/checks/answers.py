@@ -12,7 +12,7 @@ from floodmark.sim.checks.verdicts import Excuse, Verdicts
 Floor = Batch | None
 
 
-class Answers:
+class AnswerChecker:
     def __init__(self, checker: Checker, verdicts: Verdicts) -> None:
         self._partitions = checker.partitions
         self._verdicts = verdicts
@@ -42,11 +42,9 @@ class Answers:
         truth.checking(Guarantee.REAL_TIME_ORDER)
         if at_sending and offset < at_sending.header.next_offset:
             is_lost = any(batch in truth.losses for batch in (at_sending, *batches))
-            truth.broke(
-                Guarantee.REAL_TIME_ORDER,
-                f"a write got offset {offset} after {at_sending} was acknowledged",
-                Excuse.LOST_RECORD if is_lost else None,
-            )
+            detail = f"a write got offset {offset} after {at_sending} was acknowledged"
+            excuse = Excuse.LOST_RECORD if is_lost else None
+            truth.broke(Guarantee.REAL_TIME_ORDER, detail, excuse)
         floor = self.floor(key)
         if floor is None or offset > floor.header.base_offset:
             self._floors[key] += [batch for batch in batches if batch.lost_in is None]
@@ -72,9 +70,8 @@ class Answers:
             originals = truth.originals(header, data)
             truth.checking(Guarantee.COMMITTED_READS)
             if not (originals and originals[-1].was_committed):
-                truth.broke(
-                    Guarantee.COMMITTED_READS, f"a consumer read the uncommitted offset {at}"
-                )
+                detail = f"a consumer read the uncommitted offset {at}"
+                truth.broke(Guarantee.COMMITTED_READS, detail)
             if offset > header.last_offset or (
                 offset < at and not (originals and truth.may_be_gap(offset, originals[0]))
             ):
@@ -97,17 +94,14 @@ class Answers:
             if other > offset:
                 # The earlier answer must have ended in a batch that was lost.
                 is_lost = truth.losses.overlap(other - 1, other)
-                truth.broke(
-                    Guarantee.MONOTONIC_END,
-                    f"the end was {other} in epoch {other_epoch} and {offset} in epoch {epoch}",
-                    Excuse.LOST_RECORD if is_lost else None,
-                )
+                detail = f"the end was {other} in epoch {other_epoch} and {offset} in epoch {epoch}"
+                excuse = Excuse.LOST_RECORD if is_lost else None
+                truth.broke(Guarantee.MONOTONIC_END, detail, excuse)
         told[epoch] = offset
 
     def given_producer_id(self, producer_id: int) -> None:
         self._verdicts.checking(Guarantee.IDEMPOTENCE)
         if producer_id in self._producer_ids:
-            self._verdicts.broke(
-                Guarantee.IDEMPOTENCE, f"producer id {producer_id} was issued twice"
-            )
+            detail = f"producer id {producer_id} was issued twice"
+            self._verdicts.broke(Guarantee.IDEMPOTENCE, detail)
         self._producer_ids[producer_id] = None

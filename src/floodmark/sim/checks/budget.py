@@ -8,7 +8,7 @@ machine, a replica confirms only what it has fsynced, so power loss spends none 
 from collections.abc import Iterable
 
 
-class Budget:
+class FaultBudget:
     def __init__(self, min_isr: int) -> None:
         self.damaged: dict[int, None] = {}
         self.is_exceeded = False

@@ -14,13 +14,13 @@ def signature(generation: int, member_id: str) -> str:
     return f"{generation} {member_id}"
 
 
-class Commits:
+class CommitChecker:
     """This checks one group, which commits unique offsets for one partition."""
 
     def __init__(self, checker: Checker, group: str) -> None:
         self._group = group
         self._checker = checker
-        self._fork_epoch = -1
+        self._lossy_epoch = -1
         self._read = 0
         self._stored: StoredGroup | None = None
         self._batches: dict[int, Batch] = {}  # Each committed offset has the batch that holds it.
@@ -32,8 +32,8 @@ class Commits:
 
     def catch_up(self) -> None:
         truth = self.truth
-        if truth.fork_epoch != self._fork_epoch:
-            self._fork_epoch, self._read, self._stored = truth.fork_epoch, 0, None
+        if truth.lossy_epoch != self._lossy_epoch:
+            self._lossy_epoch, self._read, self._stored = truth.lossy_epoch, 0, None
             self._batches = {}
         for batch in truth.committed[self._read :]:
             for record in () if batch.header.is_control else records_of(batch.data):
@@ -55,10 +55,8 @@ class Commits:
         self.truth.checking(Guarantee.GROUPS)
         is_member = any(member.id == member_id for member in stored.members)
         if generation < stored.generation or (generation == stored.generation and not is_member):
-            self.truth.broke(
-                Guarantee.GROUPS,
-                f"{member_id} committed for generation {generation} in {stored.generation}",
-            )
+            detail = f"{member_id} committed for generation {generation} in {stored.generation}"
+            self.truth.broke(Guarantee.GROUPS, detail)
 
     def _was_lost(self, offset: int) -> bool:
         lost = (decode(r.key or b"", r.value) for _, r in self.truth.losses.records())
@@ -72,11 +70,9 @@ class Commits:
         self._acknowledged.append(offset)
         self.truth.checking(Guarantee.GROUPS)
         if offset not in self._batches:
-            self.truth.broke(
-                Guarantee.GROUPS,
-                f"the commit of {offset} is not in the committed log",
-                Excuse.LOST_RECORD if self._was_lost(offset) else None,
-            )
+            detail = f"the commit of {offset} is not in the committed log"
+            excuse = Excuse.LOST_RECORD if self._was_lost(offset) else None
+            self.truth.broke(Guarantee.GROUPS, detail, excuse)
 
     def before_fetch(self) -> int:
         """Return how many commits have been acknowledged so far."""

@@ -47,7 +47,7 @@ def shared_length(one: list[Batch], other: list[Batch]) -> int:
 def segment_files(files: FileSystem, folder: PurePath) -> dict[str, bytes]:
     """Return each segment's bytes as they were written, whatever bits have flipped since."""
     inodes = files.files_in(folder, ".log").items()
-    return {name: files.without_rot(bytes(inode.data)) for name, inode in inodes}
+    return {name: files.without_corruption(bytes(inode.data)) for name, inode in inodes}
 
 
 def stored_tip(files: FileSystem, folder: PurePath) -> tuple[int | None, int]:
@@ -170,7 +170,7 @@ class Copy:
         for segment in log.segments:
             size = segment.summary.size
             if skip < size and isinstance(inode := files.find(segment.path), Inode):
-                data += files.without_rot(bytes(inode.data[skip:size]))
+                data += files.without_corruption(bytes(inode.data[skip:size]))
             skip = max(skip - size, 0)
         self.log, self.segments = log, list(log.segments)
         return data
@@ -182,4 +182,4 @@ class Copy:
 
     def has_rot(self, files: FileSystem) -> bool:
         inodes = files.files_in(self.folder, ".log").values()
-        return any(rotten in inode.data for rotten in files.rotten for inode in inodes)
+        return any(corrupt in inode.data for corrupt in files.rotten for inode in inodes)

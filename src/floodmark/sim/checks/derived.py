@@ -22,12 +22,10 @@ def check_epochs(truth: PartitionTruth, broker: int, log: Log) -> None:
         for header, _ in copy.stored
         for offset in (header.base_offset, header.last_offset)
     ):
-        truth.broke(
-            Guarantee.DERIVED_STATE,
-            f"on broker {broker}, the epoch table, {log.epochs.starts}, disagrees with the log",
-            # Only `origin.json` knows the epoch of a log whose batches have all been deleted.
-            Excuse.DELETED_RECORD if truth.has_lost_origin and not log.epochs.starts else None,
-        )
+        detail = f"on broker {broker}, the epoch table, {log.epochs.starts}, disagrees with the log"
+        # Only `origin.json` knows the epoch of a log whose batches have all been deleted.
+        is_unknown = truth.has_lost_origin and not log.epochs.starts
+        truth.broke(Guarantee.DERIVED_STATE, detail, Excuse.DELETED_RECORD if is_unknown else None)
 
 
 def check_producers(truth: PartitionTruth, broker: int, log: Log, *, may_expire: bool) -> None:
@@ -70,10 +68,8 @@ def check_index(truth: PartitionTruth, broker: int, log: Log) -> None:
     for header, content in truth.copies[broker].stored:
         found = log.locate(header.last_offset, below=log.end_offset, max_bytes=1, at_least_one=True)
         if log.read(found, header.last_offset) != content:
-            truth.broke(
-                Guarantee.DERIVED_STATE,
-                f"broker {broker}'s index does not find offset {header.last_offset}",
-            )
+            detail = f"broker {broker}'s index does not find offset {header.last_offset}"
+            truth.broke(Guarantee.DERIVED_STATE, detail)
 
 
 def check_keys(truth: PartitionTruth, broker: int, log: Log) -> None:
@@ -102,8 +98,5 @@ def check_keys(truth: PartitionTruth, broker: int, log: Log) -> None:
             excuse = Excuse.COMPACTED_BEFORE_COPY
         elif key in last_batch and truth.losses.displaced_key(last_batch[key], key):
             excuse = Excuse.COMPACTED_FOR_LOST_RECORD
-        truth.broke(
-            Guarantee.COMPACTION,
-            f"on broker {broker}, {key!r} reads as {found.get(key)!r}, not {wanted.get(key)!r}",
-            excuse,
-        )
+        detail = f"on broker {broker}, {key!r} reads as {found.get(key)!r}, not {wanted.get(key)!r}"
+        truth.broke(Guarantee.COMPACTION, detail, excuse)

@@ -33,7 +33,7 @@ class HealedCluster:
 
     def check_ledger(self) -> None:
         for _, truth in self._checker.live_partitions():
-            for _ in (*truth.thrown_away, *truth.given_up):
+            for _ in (*truth.thrown_away, *truth.lost_by_elections):
                 truth.checking(Guarantee.LEDGER)
             if not all(truth.thrown_away.values()):
                 self._trace.count("lost records found in the ledger")
@@ -66,19 +66,19 @@ class HealedCluster:
                     return f"{truth.name} on broker {broker} is still damaged"
         return ""
 
-    def undo_unrepairable_rot(self) -> None:
+    def undo_unrepairable_corruption(self) -> None:
         """Undo corruption that no replica in the ISR can repair, as a backup would."""
         for _, truth in self._checker.live_partitions():
-            rotten = [
-                b for b, copy in truth.copies.items() if copy.has_rot(self._machines[b].files)
-            ]
-            others = [truth.copies.get(b) for b in truth.stored.isr if b not in rotten]
-            if rotten and all(_is_only_copy(truth.copies[b], others) for b in rotten):
+            files = {broker: self._machines[broker].files for broker in truth.copies}
+            corrupt = [b for b, copy in truth.copies.items() if copy.has_rot(files[b])]
+            others = [truth.copies.get(b) for b in truth.stored.isr if b not in corrupt]
+            if corrupt and all(_is_only_copy(truth.copies[b], others) for b in corrupt):
                 truth.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_SOUND_COPY)
-                for broker in rotten:
-                    files = self._machines[broker].files
-                    for inode in files.files_in(truth.copies[broker].folder, ".log").values():
-                        files.undo_rot(inode)
+                for broker in corrupt:
+                    for inode in (
+                        files[broker].files_in(truth.copies[broker].folder, ".log").values()
+                    ):
+                        files[broker].undo_corruption(inode)
 
     def write_missing_topic_ids(self) -> None:
         """Write a spoiled `partition.metadata` again, as the broker asks its operator to."""
@@ -118,11 +118,9 @@ class HealedCluster:
             has_deletions = truth.is_compacted or truth.deleted_below
             truth.checking(Guarantee.LOG_MATCHING)
             if any(content != contents[0] for content in contents):
-                truth.broke(
-                    Guarantee.LOG_MATCHING,
-                    "its replicas' files are not identical",
-                    Excuse.OWN_SEGMENTS if has_deletions else None,
-                )
+                detail = "its replicas' files are not identical"
+                excuse = Excuse.OWN_SEGMENTS if has_deletions else None
+                truth.broke(Guarantee.LOG_MATCHING, detail, excuse)
 
 
 def _is_only_copy(damaged: Copy, others: list[Copy | None]) -> bool:

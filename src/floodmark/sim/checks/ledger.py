@@ -22,20 +22,16 @@ def omissions(
             and header.last_offset < end
             for epoch, first, end in spans
         ):
-            yield (
-                f"broker {broker} cut the committed {batch}, and the ledger does not list it",
-                Excuse.LOST_SAVED_TAIL if is_destroyed else None,
-            )
+            detail = f"broker {broker} cut the committed {batch}, and the ledger does not list it"
+            yield detail, Excuse.LOST_SAVED_TAIL if is_destroyed else None
     serious = {each.election.leader_epoch for each in losses if each.election and each.is_serious}
-    for batch, epochs in truth.given_up.items():
+    for batch, epochs in truth.lost_by_elections.items():
         if batch.lost_in is not None and batch.lost_in not in serious:
             excuse = Excuse.LOST_BEFORE if serious.intersection(epochs) else None
             if batch.header.next_offset <= truth.deleted_below:
                 excuse = Excuse.DELETED_RECORD
-            yield (
-                f"epoch {batch.lost_in} lost the committed {batch}, and its entry does not say so",
-                excuse,
-            )
+            detail = f"epoch {batch.lost_in} lost the committed {batch}"
+            yield f"{detail}, and its entry does not say so", excuse
     for each in losses:
         if each.awaiting:
             yield f"{each.id} still awaits {each.awaiting}", None

@@ -9,7 +9,7 @@ from floodmark.protocol.records import Record
 from floodmark.sim.checks.copies import Batch, records_of
 
 
-class Losses(dict[Batch, int]):
+class LostBatches(dict[Batch, int]):
     """This maps each lost batch of a partition to the last time at which it was lost."""
 
     def records(self) -> Iterator[tuple[Batch, Record]]:
@@ -39,16 +39,13 @@ class Losses(dict[Batch, int]):
 
     def displaced_key(self, batch: Batch, key: bytes | None) -> bool:
         """True if compaction may have removed this key's record for a later one that was lost."""
-        return batch.was_compacted and any(
-            key in keys_decided_by(lost) for lost in self.after(batch)
-        )
+        lost_keys = map(keys_decided_by, self.after(batch))
+        return batch.was_compacted and any(key in keys for keys in lost_keys)
 
     def displaced_producer(self, batch: Batch) -> bool:
         """True if compaction may have removed this batch for its producer's lost later ones."""
-        producer_id = batch.header.producer_id
-        return batch.was_compacted and any(
-            lost.header.producer_id == producer_id for lost in self.after(batch)
-        )
+        producers = (lost.header.producer_id for lost in self.after(batch))
+        return batch.was_compacted and batch.header.producer_id in producers
 
 
 def keys_decided_by(batch: Batch) -> set[bytes | None]:

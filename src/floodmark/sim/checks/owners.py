@@ -14,7 +14,7 @@ from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.trace import Trace
 
 
-class Believer(Protocol):
+class MemberView(Protocol):
     id: str
     instance_id: str | None
     epoch: int
@@ -49,15 +49,15 @@ def lost_assignment(log: PartitionTruth, member_id: str, partition: int) -> bool
     return False
 
 
-class Owners:
+class OwnershipChecker:
     """This checks one group, which divides the partitions of one topic."""
 
     def __init__(self, checker: Checker, trace: Trace, group: str) -> None:
         self._checker = checker
         self._trace = trace
         self._group = group
-        self._believers: dict[Believer, None] = {}
-        self._fork_epoch = -1
+        self._views: dict[MemberView, None] = {}
+        self._lossy_epoch = -1
         self._read = 0
         self._members: dict[records.Key, dict[str, _StoredMember]] = {}
         self._batches: dict[records.Key, Batch] = {}  # Each key has its last batch.
@@ -66,13 +66,13 @@ class Owners:
     def _log(self) -> PartitionTruth:
         return self._checker.only_partition(OFFSETS_TOPIC)
 
-    def note(self, member: Believer) -> None:
+    def note(self, member: MemberView) -> None:
         """Check a member's partitions. Call this whenever its coordinator has answered it."""
         self._read_log()
-        self._believers = {each: None for each in (*self._believers, member) if each.owned}
+        self._views = {each: None for each in (*self._views, member) if each.owned}
         for partition in member.owned:
             self._log.checking(Guarantee.GROUPS)
-            for other in self._believers:
+            for other in self._views:
                 if other is not member and partition in other.owned:
                     self._log.broke(
                         Guarantee.GROUPS,
@@ -80,7 +80,7 @@ class Owners:
                         self._excuse(other, partition) or self._excuse(member, partition),
                     )
 
-    def _excuse(self, member: Believer, partition: int) -> Excuse | None:
+    def _excuse(self, member: MemberView, partition: int) -> Excuse | None:
         stored = self._current_members().get(member.id)
         if stored is None:
             return Excuse.EXPELLED_MEMBER
@@ -114,8 +114,8 @@ class Owners:
 
     def _read_log(self) -> None:
         log = self._log
-        if log.fork_epoch != self._fork_epoch:
-            self._fork_epoch, self._read, self._members, self._batches = log.fork_epoch, 0, {}, {}
+        if log.lossy_epoch != self._lossy_epoch:
+            self._lossy_epoch, self._read, self._members, self._batches = log.lossy_epoch, 0, {}, {}
         for batch in log.committed[self._read :]:
             if not batch.header.is_transactional:
                 self._apply(batch)
@@ -138,8 +138,6 @@ class Owners:
         for id, member in members.items():
             for partition in member.assigned:
                 if (other := owners.setdefault(partition, id)) != id:
-                    self._log.broke(
-                        Guarantee.GROUPS,
-                        f"after {batch}, {id} and {other} both own partition {partition}",
-                        self._compaction_excuse(id) or self._compaction_excuse(other),
-                    )
+                    detail = f"after {batch}, {id} and {other} both own partition {partition}"
+                    excuse = self._compaction_excuse(id) or self._compaction_excuse(other)
+                    self._log.broke(Guarantee.GROUPS, detail, excuse)

@@ -6,7 +6,7 @@ from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
 from floodmark.protocol.batch import BatchHeader, Bytes, is_intact
 from floodmark.protocol.records import split_batches
 from floodmark.replication.partition import REPORTED_EPOCHS
-from floodmark.sim.checks.budget import Budget
+from floodmark.sim.checks.budget import FaultBudget
 from floodmark.sim.checks.copies import (
     Batch,
     Copy,
@@ -16,7 +16,7 @@ from floodmark.sim.checks.copies import (
     stored_tip,
 )
 from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.checks.losses import Losses
+from floodmark.sim.checks.losses import LostBatches
 from floodmark.sim.checks.verdicts import Excuse, Verdicts
 from floodmark.sim.world.disk import FileSystem
 from floodmark.sim.world.process import EPOCH_MS
@@ -24,7 +24,7 @@ from floodmark.sim.world.scheduler import SECOND
 from floodmark.sim.world.trace import Trace
 
 # A broker trusts a clock jump after five minutes. This is shorter, since its clock may run fast.
-CLOCK_JUMP_PATIENCE = 200 * SECOND
+CLOCK_JUMP_DISTRUST = 200 * SECOND
 
 
 class PartitionTruth:
@@ -48,19 +48,19 @@ class PartitionTruth:
         self.deleted_below = 0  # This is the highest log start offset that any replica has had.
         # This is the last start offset that DeleteRecords returned, and the leader epoch then.
         self.acknowledged_start = (0, 0)
-        self.budget = Budget(min_isr)
+        self.budget = FaultBudget(min_isr)
         self.copies: dict[int, Copy] = {}
         self.committed: list[Batch] = []
         self.by_checksum: dict[int, list[Batch]] = {}
         self.refused: dict[int, None] = {}  # No log may hold a batch with one of these checksums.
         # Each lost batch and the broker that truncated it map to whether the saved tail is gone.
         self.thrown_away: dict[tuple[Batch, int], bool] = {}
-        self.losses = Losses()
-        self.given_up: dict[Batch, list[int]] = {}  # Each has the epochs that lost it.
+        self.losses = LostBatches()
+        self.lost_by_elections: dict[Batch, list[int]] = {}  # Each has the epochs that lost it.
         self.leaders: dict[int, int] = {}  # The metadata gave each epoch this leader.
         # The last election that was allowed to lose records began this epoch. Commits by leaders of
         # earlier epochs promise nothing.
-        self.fork_epoch = -1
+        self.lossy_epoch = -1
         self.checking = verdicts.checking
         self._verdicts = verdicts
         self._trace = trace
@@ -146,9 +146,8 @@ class PartitionTruth:
             ]
             self.checking(Guarantee.LOG_MATCHING)
             if batches[0].previous is not previous:
-                self.broke(
-                    Guarantee.LOG_MATCHING, f"broker {broker} has another log before {batches[0]}"
-                )
+                detail = f"broker {broker} has another log before {batches[0]}"
+                self.broke(Guarantee.LOG_MATCHING, detail)
             copy.batches += batches
             copy.stored.append((header, bytes(content)))
 
@@ -201,7 +200,7 @@ class PartitionTruth:
 
     def check_expiry(self, broker: int, start: int) -> None:
         """Check, when a log's start has moved, that no clock jump made recent records expire."""
-        if self.has_short_retention or self._trace.now > CLOCK_JUMP_PATIENCE:
+        if self.has_short_retention or self._trace.now > CLOCK_JUMP_DISTRUST:
             return
         self.checking(Guarantee.DELETION)
         for batch in self.committed:
@@ -227,17 +226,15 @@ class PartitionTruth:
             for record in () if batch.header.is_control else records_of(batch.data):
                 last = self._last_offset_of_key.get(record.key, -1)
                 self._last_offset_of_key[record.key] = max(last, record.offset)
-            if epoch < self.fork_epoch:
+            if epoch < self.lossy_epoch:
                 self._lose(batch)
-        if epoch < self.fork_epoch:
+        if epoch < self.lossy_epoch:
             return
         length = shared_length(visible, self.committed)
         self.checking(Guarantee.ONE_VALUE)
         if length < min(len(visible), len(self.committed)):
-            self.broke(
-                Guarantee.ONE_VALUE,
-                f"broker {broker} committed {visible[length]} over {self.committed[length]}",
-            )
+            detail = f"broker {broker} committed {visible[length]} over {self.committed[length]}"
+            self.broke(Guarantee.ONE_VALUE, detail)
             return
         for batch in visible[length:]:
             self._check_sequence(batch)
@@ -246,7 +243,7 @@ class PartitionTruth:
         self.check_candidates()
 
     def _lose(self, batch: Batch) -> None:
-        batch.lost_in = self.fork_epoch
+        batch.lost_in = self.lossy_epoch
         self.losses[batch] = self._trace.now
 
     def _note_producer(self, batch: Batch) -> None:
@@ -263,11 +260,9 @@ class PartitionTruth:
         self._note_producer(batch)
         self.checking(Guarantee.FENCING)
         if last and header.producer_epoch < last.header.producer_epoch:
-            self.broke(
-                Guarantee.FENCING,
-                f"{batch} is of a producer that had been replaced",
-                self._why_forgotten(last),
-            )
+            detail = f"{batch} is of a producer that had been replaced"
+            excuse = self._why_forgotten(last)
+            self.broke(Guarantee.FENCING, detail, excuse)
             return
         if header.base_sequence < 0:
             return
@@ -276,11 +271,9 @@ class PartitionTruth:
             expected = before.base_sequence + before.record_count
         self.checking(Guarantee.IDEMPOTENCE)
         if header.base_sequence != expected:
-            self.broke(
-                Guarantee.IDEMPOTENCE,
-                f"{batch} committed with sequence {header.base_sequence}, not {expected}",
-                self._why_forgotten(last) if last else self._why_not_first(header),
-            )
+            detail = f"{batch} committed with sequence {header.base_sequence}, not {expected}"
+            excuse = self._why_forgotten(last) if last else self._why_not_first(header)
+            self.broke(Guarantee.IDEMPOTENCE, detail, excuse)
 
     def _why_forgotten(self, last: Batch) -> Excuse | None:
         """Return the reason why a leader may not know a producer's last committed batch."""
@@ -302,11 +295,9 @@ class PartitionTruth:
         self.checking(Guarantee.COMMIT_SET)
         for member in (*self.stored.isr, *self.stored.elr):
             if batch := self.missing(member):
-                self.broke(
-                    Guarantee.COMMIT_SET,
-                    f"broker {broker} committed {batch} without {member}",
-                    Excuse.DAMAGED_REPLICA if member in self.budget.damaged else None,
-                )
+                detail = f"broker {broker} committed {batch} without {member}"
+                excuse = Excuse.DAMAGED_REPLICA if member in self.budget.damaged else None
+                self.broke(Guarantee.COMMIT_SET, detail, excuse)
 
     def check_candidates(self) -> None:
         if self.is_deleted:
@@ -375,9 +366,9 @@ class PartitionTruth:
             return
         if unclean:
             self.budget.note_unclean_election()
-        self.fork_epoch = self.stored.leader_epoch
+        self.lossy_epoch = self.stored.leader_epoch
         for batch in self.committed[kept:]:
-            self.given_up.setdefault(batch, []).append(self.fork_epoch)
+            self.lost_by_elections.setdefault(batch, []).append(self.lossy_epoch)
             self._lose(batch)
         del self.committed[kept:]
         self._last_of = {}

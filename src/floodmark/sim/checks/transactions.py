@@ -41,13 +41,13 @@ class Attempt:
     is_confirmed: bool = False
 
 
-class _Write(NamedTuple):
+class _TxnWrite(NamedTuple):
     truth: PartitionTruth
     batch: Batch
     ending: Ending
 
 
-class Transactions:
+class TransactionChecker:
     def __init__(self, checker: Checker, trace: Trace) -> None:
         self._checker = checker
         self._trace = trace
@@ -57,9 +57,12 @@ class Transactions:
     def offsets_log(self) -> PartitionTruth:
         return self._checker.only_partition(OFFSETS_TOPIC)
 
-    def begin(self, claim: tuple[int, int], member_id: str, partition: int, offset: int) -> Attempt:
-        self._attempts.append(Attempt(len(self._attempts), *claim, member_id, partition, offset))
-        return self._attempts[-1]
+    def begin(
+        self, id_and_epoch: tuple[int, int], member_id: str, partition: int, offset: int
+    ) -> Attempt:
+        attempt = Attempt(len(self._attempts), *id_and_epoch, member_id, partition, offset)
+        self._attempts.append(attempt)
+        return attempt
 
     # Checks during the run
 
@@ -99,16 +102,15 @@ class Transactions:
                     excuse = Excuse.DELETED_RECORD
                 elif truth.losses.overlap(header.base_offset, header.next_offset):
                     excuse = Excuse.LOST_RECORD  # The answer was about the log before the loss.
-                truth.broke(
-                    Guarantee.ATOMICITY, f"{offset} was called stable, and {batch} is not", excuse
-                )
+                detail = f"{offset} was called stable, and {batch} is not"
+                truth.broke(Guarantee.ATOMICITY, detail, excuse)
 
     # Checks after the faults
 
-    def _writes(self) -> Iterator[_Write]:
+    def _writes(self) -> Iterator[_TxnWrite]:
         for _, truth in self._checker.live_partitions():
             for batch, ending in endings_in(truth.committed).items():
-                yield _Write(truth, batch, ending)
+                yield _TxnWrite(truth, batch, ending)
 
     def _attempt_of(self, truth: PartitionTruth, batch: Batch) -> Attempt:
         (record,) = records_of(batch.data)
@@ -125,7 +127,7 @@ class Transactions:
         )
 
     def check(self) -> None:
-        writes: dict[int, list[_Write]] = {attempt.number: [] for attempt in self._attempts}
+        writes: dict[int, list[_TxnWrite]] = {attempt.number: [] for attempt in self._attempts}
         for write in self._writes():
             writes[self._attempt_of(write.truth, write.batch).number].append(write)
         for attempt in self._attempts:
@@ -133,7 +135,7 @@ class Transactions:
             self._check_nothing_is_missing(attempt, writes[attempt.number])
         self._check_work_is_done_once(writes)
 
-    def _check_outcome(self, attempt: Attempt, writes: list[_Write]) -> None:
+    def _check_outcome(self, attempt: Attempt, writes: list[_TxnWrite]) -> None:
         allowed = {attempt.asked_to_commit, attempt.asked_to_commit and attempt.is_confirmed}
         # The writes that no loss has touched set the outcome that the others are compared with.
         untouched = [write for write in writes if not self._wrong_outcome_excuse(write)]
@@ -143,13 +145,11 @@ class Transactions:
             truth, batch, ending = write
             truth.checking(Guarantee.ATOMICITY)
             if ending.outcome not in allowed or ending.outcome != agreed:
-                truth.broke(
-                    Guarantee.ATOMICITY,
-                    f"{batch} is {_NAMES[ending.outcome]}, of {attempt}",
-                    self._wrong_outcome_excuse(write),
-                )
+                detail = f"{batch} is {_NAMES[ending.outcome]}, of {attempt}"
+                excuse = self._wrong_outcome_excuse(write)
+                truth.broke(Guarantee.ATOMICITY, detail, excuse)
 
-    def _check_nothing_is_missing(self, attempt: Attempt, writes: list[_Write]) -> None:
+    def _check_nothing_is_missing(self, attempt: Attempt, writes: list[_TxnWrite]) -> None:
         is_committed = any(write.ending.outcome for write in writes)
         if not (attempt.asked_to_commit and (is_committed or attempt.is_confirmed)):
             return
@@ -159,15 +159,13 @@ class Transactions:
             truth.checking(Guarantee.ATOMICITY)
             if sum(write.truth is truth for write in writes) < wanted.count(truth):
                 is_whole = False
-                truth.broke(
-                    Guarantee.ATOMICITY,
-                    f"a write is missing, of the committed {attempt}",
-                    self._lost_write(attempt, truth) or self._lost_state(attempt, None),
-                )
+                detail = f"a write is missing, of the committed {attempt}"
+                excuse = self._lost_write(attempt, truth) or self._lost_state(attempt, None)
+                truth.broke(Guarantee.ATOMICITY, detail, excuse)
         if is_whole:
             self._trace.count("transactions found whole")
 
-    def _check_work_is_done_once(self, writes: dict[int, list[_Write]]) -> None:
+    def _check_work_is_done_once(self, writes: dict[int, list[_TxnWrite]]) -> None:
         log, last_of = self.offsets_log, dict[int, Attempt]()
 
         def excuse_of(attempt: Attempt) -> Excuse | None:
@@ -208,11 +206,10 @@ class Transactions:
 
     # Excuses for losses
 
-    def _wrong_outcome_excuse(self, write: _Write) -> Excuse | None:
+    def _wrong_outcome_excuse(self, write: _TxnWrite) -> Excuse | None:
         truth, batch, ending = write
-        return _lost_in_partition(truth, batch, ending) or self._lost_state(
-            self._attempt_of(truth, batch), ending.marker
-        )
+        excuse = _lost_in_partition(truth, batch, ending)
+        return excuse or self._lost_state(self._attempt_of(truth, batch), ending.marker)
 
     def _lost_write(self, attempt: Attempt, truth: PartitionTruth) -> Excuse | None:
         lost = (batch for batch, _ in truth.losses.records() if batch.header.is_transactional)

@@ -13,18 +13,18 @@ from floodmark.sim.scenario.stage import TOPIC, UNKNOWN, Stage
 
 # Each function is given what follows the dot in the fact's name, as in log.2, or an empty string.
 FACTS: dict[str, Callable[[Stage, str], str]] = {
-    "leader": lambda stage, _: _listed({stage.truth.stored.leader} - {NO_LEADER}),
-    "epoch": lambda stage, _: str(stage.truth.stored.leader_epoch),
-    "isr": lambda stage, _: _listed(sorted(stage.truth.stored.isr)),
-    "replicas": lambda stage, _: _listed(stage.truth.stored.replicas),
-    "eligible": lambda stage, _: _listed(sorted(stage.truth.stored.elr)),
-    "candidates": lambda stage, _: _listed(sorted(stage.truth.stored.last_known_elr)),
-    "loss-marks": lambda stage, _: str(len(stage.truth.stored.loss_marks)),
-    "registered": lambda stage, _: _listed(
-        info.id for info in stage.cluster.checker.image.running_brokers()
+    "leader": lambda ctx, _: _listed({ctx.truth.stored.leader} - {NO_LEADER}),
+    "epoch": lambda ctx, _: str(ctx.truth.stored.leader_epoch),
+    "isr": lambda ctx, _: _listed(sorted(ctx.truth.stored.isr)),
+    "replicas": lambda ctx, _: _listed(ctx.truth.stored.replicas),
+    "eligible": lambda ctx, _: _listed(sorted(ctx.truth.stored.elr)),
+    "candidates": lambda ctx, _: _listed(sorted(ctx.truth.stored.last_known_elr)),
+    "loss-marks": lambda ctx, _: str(len(ctx.truth.stored.loss_marks)),
+    "registered": lambda ctx, _: _listed(
+        info.id for info in ctx.cluster.checker.image.running_brokers()
     ),
-    "processes": lambda stage, _: str(
-        sum(bool(m.run) for m in (*stage.cluster.machines.values(), *stage.cluster.replaced))
+    "processes": lambda ctx, _: str(
+        sum(bool(m.run) for m in (*ctx.cluster.machines.values(), *ctx.cluster.replaced))
     ),
 }
 
@@ -45,31 +45,31 @@ def _values(data: bytes) -> list[str]:
 
 
 @_fact
-def result(stage: Stage, write: str) -> str:
-    name = write or stage.last
-    if name not in stage.results:
+def result(ctx: Stage, write: str) -> str:
+    name = write or ctx.last
+    if name not in ctx.results:
         raise StepError(f"nothing called {name!r} has been produced")
-    return stage.results[name]
+    return ctx.results[name]
 
 
 @_fact
-def log(stage: Stage, broker: str) -> str:
-    copy = stage.truth.copies.get(stage.addressee(broker))
+def log(ctx: Stage, broker: str) -> str:
+    copy = ctx.truth.copies.get(ctx.target_broker(broker))
     stored = copy.stored if copy else []
     held = (content for header, content in stored if copy and header.base_offset < copy.end_offset)
     return _listed(_values(b"".join(held)))
 
 
 @_fact
-def end(stage: Stage, broker: str) -> str:
-    copy = stage.truth.copies.get(stage.addressee(broker))
+def end(ctx: Stage, broker: str) -> str:
+    copy = ctx.truth.copies.get(ctx.target_broker(broker))
     return str(copy.end_offset if copy else 0)
 
 
 @_fact
-def losses(stage: Stage, which: str) -> str:
+def losses(ctx: Stage, which: str) -> str:
     """List the serious entries, or with `losses.all` all, as STATUS or, if saved, FIRST-LAST."""
-    losses = stage.cluster.checker.image.ledger.losses.values()
+    losses = ctx.cluster.checker.image.ledger.losses.values()
     views = (view_of(each, {}) for each in losses if each.is_serious or which == "all")
     return _listed(
         f"{each.first_offset}-{each.last_offset}" if each.status == "saved" else each.status
@@ -78,46 +78,46 @@ def losses(stage: Stage, which: str) -> str:
 
 
 @_fact
-def said(stage: Stage, broker: str) -> str:
+def said(ctx: Stage, broker: str) -> str:
     """Return all that a broker has logged, which need only contain the expected text."""
-    name = stage.cluster.machines[stage.addressee(broker)].name
-    return "\n".join(str(each) for each in stage.cluster.trace.moments if each.who == name)
+    name = ctx.cluster.machines[ctx.target_broker(broker)].name
+    return "\n".join(str(each) for each in ctx.cluster.trace.entries if each.who == name)
 
 
-def _as_client(stage: Stage, work: Callable[[Client], Awaitable[str]]) -> str:
+def _as_client(ctx: Stage, work: Callable[[Client], Awaitable[str]]) -> str:
     async def run() -> str | None:
-        with suppress(OSError), closing(stage.cluster.client(1000)) as client:
+        with suppress(OSError), closing(ctx.cluster.client(1000)) as client:
             return await work(client)
         return None
 
-    return stage.cluster.complete(run()) or UNKNOWN
+    return ctx.cluster.complete(run()) or UNKNOWN
 
 
 @_fact
-def read(stage: Stage, via: str) -> str:
-    key, broker = stage.key, stage.addressee(via)
+def read(ctx: Stage, via: str) -> str:
+    key, broker = ctx.key, ctx.target_broker(via)
 
     async def consume(client: Client) -> str:
         values: list[str] = []
-        copy = stage.truth.copies.get(broker)
+        copy = ctx.truth.copies.get(broker)
         offset = copy.log.start_offset if copy and copy.log else 0
         while (data := await client.fetch(broker, key, offset)).records:
-            offset = stage.cluster.answers.fetched(key, broker, -1, offset, bytes(data.records))
+            offset = ctx.cluster.answers.fetched(key, broker, -1, offset, bytes(data.records))
             values += _values(bytes(data.records))
         return error_name(data.error_code) if data.error_code else _listed(values)
 
-    return _as_client(stage, consume)
+    return _as_client(ctx, consume)
 
 
 @_fact
-def latest(stage: Stage, via: str) -> str:
-    key, broker = stage.key, stage.addressee(via)
+def latest(ctx: Stage, via: str) -> str:
+    key, broker = ctx.key, ctx.target_broker(via)
 
     async def ask(client: Client) -> str:
         end = await client.latest(broker, TOPIC, 0)
         if end.error_code:
             return error_name(end.error_code)
-        stage.cluster.answers.told_latest(key, -1, end.leader_epoch, end.offset)
+        ctx.cluster.answers.told_latest(key, -1, end.leader_epoch, end.offset)
         return str(end.offset)
 
-    return _as_client(stage, ask)
+    return _as_client(ctx, ask)

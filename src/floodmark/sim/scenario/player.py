@@ -8,15 +8,15 @@ from floodmark.config.setting import SettingError, closest, quoted
 from floodmark.errors import FloodmarkError
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.runs import Outcome, outcome_of
+from floodmark.sim.runs import Outcome, result_of
 from floodmark.sim.scenario.facts import FACTS
-from floodmark.sim.scenario.script import Step, StepError, parse_line
+from floodmark.sim.scenario.script import ScenarioStep, StepError, parse_line
 from floodmark.sim.scenario.stage import Stage
 from floodmark.sim.scenario.steps import STEPS
 from floodmark.sim.world.scheduler import MS, SECOND
 
-SETTLE = 100 * MS  # So much time passes after every step.
-PATIENCE = 2 * SECOND  # A step's expectations must come true within this time.
+STEP_TIME = 100 * MS  # So much time passes after every step.
+EXPECTATION_TIMEOUT = 2 * SECOND  # A step's expectations must come true within this time.
 
 
 def play(
@@ -29,14 +29,14 @@ def play(
 ) -> Outcome:
     steps = _parse(name, text)
     cluster = Cluster(seed)
-    stage = Stage(cluster, overrides or {})
+    ctx = Stage(cluster, overrides or {})
     with cluster.running():
         for step in steps:
             if cluster.violation is None:
                 with _at(name, step.line):
-                    _perform(stage, step)
+                    _perform(ctx, step)
         cluster.check_recovery()
-    return outcome_of(cluster, seed, name, whole_timeline=whole_timeline)
+    return result_of(cluster, seed, name, whole_timeline=whole_timeline)
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def _at(name: str, line: int) -> Iterator[None]:
         raise FloodmarkError(f"Line {line} of {name}: {str(error).rstrip('.')}.") from None
 
 
-def _parse(name: str, text: str) -> list[Step]:
+def _parse(name: str, text: str) -> list[ScenarioStep]:
     steps = []
     for number, line in enumerate(text.splitlines(), start=1):
         with _at(name, number):
@@ -59,7 +59,7 @@ def _parse(name: str, text: str) -> list[Step]:
     return steps
 
 
-def _check(step: Step) -> None:
+def _check(step: ScenarioStep) -> None:
     _check_known("step", step.verb, list(STEPS))
     for fact in step.expected:
         _check_known("fact", fact.partition(".")[0], list(FACTS))
@@ -87,26 +87,26 @@ def _usage(parameter: inspect.Parameter) -> str:
     return name if parameter.default is parameter.empty else f"[{name}]"
 
 
-def _perform(stage: Stage, step: Step) -> None:
-    cluster = stage.cluster
+def _perform(ctx: Stage, step: ScenarioStep) -> None:
+    cluster = ctx.cluster
     cluster.trace.note("STEP", step.text)
-    STEPS[step.verb](stage, *step.words, **step.options)
-    cluster.scheduler.run_for(SETTLE)
+    STEPS[step.verb](ctx, *step.words, **step.options)
+    cluster.scheduler.run_for(STEP_TIME)
     unmet: list[str] = []
 
     def are_met() -> bool:
-        unmet[:] = filter(None, (_unmet(stage, *each) for each in step.expected.items()))
+        unmet[:] = filter(None, (_unmet(ctx, *each) for each in step.expected.items()))
         return not unmet
 
     if step.expected:
         cluster.verdicts.checking(Guarantee.EXPECTATION)
-    if not cluster.scheduler.run_until(are_met, limit=PATIENCE, step=SETTLE):
+    if not cluster.scheduler.run_until(are_met, limit=EXPECTATION_TIMEOUT, step=STEP_TIME):
         cluster.report(Guarantee.EXPECTATION, f"line {step.line}: {'; '.join(unmet)}")
 
 
-def _unmet(stage: Stage, name: str, expected: str) -> str:
+def _unmet(ctx: Stage, name: str, expected: str) -> str:
     fact, _, subject = name.partition(".")
-    found = FACTS[fact](stage, subject)
+    found = FACTS[fact](ctx, subject)
     if fact == "said":
         return "" if expected in found else f"{name} never has {quoted(expected)}"
     return "" if found.lower() == expected.lower() else f"{name} is {found}, not {expected}"

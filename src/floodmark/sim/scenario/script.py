@@ -22,7 +22,7 @@ class StepError(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class ScenarioStep:
     line: int
     text: str
     verb: str
@@ -51,7 +51,7 @@ def load(name_or_path: str) -> str:
     return text
 
 
-def parse_line(number: int, line: str) -> Step | None:
+def parse_line(number: int, line: str) -> ScenarioStep | None:
     spaced = re.sub(r"\s*([,=])\s*", r"\1", line).replace("->", " -> ")
     try:
         tokens = shlex.split(spaced, comments=True)
@@ -69,7 +69,7 @@ def parse_line(number: int, line: str) -> Step | None:
         raise StepError("nothing is expected; write NAME=VALUE")
     words = [token for token in given if "=" not in token]
     text = " ".join(line.split())
-    return Step(number, text, tokens[0].lower(), words, _pairs(given), _pairs(expected))
+    return ScenarioStep(number, text, tokens[0].lower(), words, _pairs(given), _pairs(expected))
 
 
 def _pairs(tokens: list[str]) -> dict[str, str]:
@@ -80,7 +80,7 @@ def _pairs(tokens: list[str]) -> dict[str, str]:
     return found
 
 
-def whole(text: str, low: int = 0, high: int = 2**31 - 1) -> int:
+def integer(text: str, low: int = 0, high: int = 2**31 - 1) -> int:
     if not (re.fullmatch("[0-9]{1,10}", text) and low <= int(text) <= high):
         raise StepError(f"{quoted(text)} is not a number from {low} to {high}")
     return int(text)
@@ -93,7 +93,7 @@ def one_of(text: str, *choices: str) -> str:
 
 
 def broker_ids(text: str) -> list[int]:
-    return [whole(part, 1, MAX_BROKER_ID) for part in text.split(",")]
+    return [integer(part, 1, MAX_BROKER_ID) for part in text.split(",")]
 
 
 def duration(text: str) -> int:

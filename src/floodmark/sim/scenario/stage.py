@@ -19,7 +19,7 @@ from floodmark.sim.cluster import Cluster
 from floodmark.sim.scenario.script import StepError, broker_ids
 from floodmark.sim.world.disk import FileSystem
 from floodmark.sim.world.machine import Machine
-from floodmark.sim.world.store import Contents
+from floodmark.sim.world.store import StoreContents
 
 TOPIC = "t"
 WAITING = "waiting"
@@ -35,7 +35,7 @@ class Stage:
         self.own_settings: dict[int, dict[str, str]] = {}
         self.results: dict[str, str] = {}  # A write's result is kept under its first value.
         self.copied_dirs: dict[int, FileSystem] = {}
-        self.copied_store: Contents | None = None
+        self.copied_store: StoreContents | None = None
         self.backup_file: bytes | None = None
         self.answered_at: dict[str, int] = {}
         self.last = ""  # This is the key of the latest write or command in `results`.
@@ -59,7 +59,7 @@ class Stage:
     def truth(self) -> PartitionTruth:
         return self.cluster.checker.partitions[self.key]
 
-    def addressee(self, via: str | None) -> int:
+    def target_broker(self, via: str | None) -> int:
         """Return the broker that `via` names, or else the leader, or else any running broker."""
         if via:
             return self.machines(via)[0].id
@@ -73,7 +73,7 @@ class Stage:
         return next(running, min(cluster.machines))
 
     def command(self, via: str | None, work: Callable[[Admin], Awaitable[Any]]) -> None:
-        broker, self.last = self.addressee(via), ""
+        broker, self.last = self.target_broker(via), ""
 
         async def run() -> str:
             try:
@@ -90,7 +90,7 @@ class Stage:
 
     def write(self, name: str, batch: bytes, acks: int, via: str | None) -> None:
         self.last, self.results[name] = name, WAITING
-        writing = self.cluster.spawn(self._write(self.key, self.addressee(via), batch, acks))
+        writing = self.cluster.spawn(self._write(self.key, self.target_broker(via), batch, acks))
 
         def answered(task: asyncio.Task[str]) -> None:
             if not task.cancelled() and not task.exception():

@@ -14,7 +14,7 @@ from floodmark.protocol.records import Record, build_batch
 from floodmark.protocol.resources import ACKS_ALL
 from floodmark.sim.faults import both_ways
 from floodmark.sim.scenario.mistake_steps import MISTAKE_STEPS
-from floodmark.sim.scenario.script import StepError, broker_ids, duration, one_of, whole
+from floodmark.sim.scenario.script import StepError, broker_ids, duration, integer, one_of
 from floodmark.sim.scenario.stage import TOPIC, Stage
 from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.network import Route
@@ -34,8 +34,8 @@ for _act in MISTAKE_STEPS:
 
 
 def _for_each(name: str, act: Callable[[Machine], object]) -> None:
-    def step(stage: Stage, brokers: str, /) -> None:
-        for machine in stage.machines(brokers):
+    def step(ctx: Stage, brokers: str, /) -> None:
+        for machine in ctx.machines(brokers):
             act(machine)
 
     STEPS[name] = step
@@ -54,67 +54,67 @@ def _after_changes(machine: Machine, after: str | None, act: Callable[[], object
     if after is None:
         act()
     else:
-        machine.light_fuse(whole(after), act)
+        machine.light_fuse(integer(after), act)
 
 
 @_step
-def crash(stage: Stage, brokers: str, /, *, after: str | None = None) -> None:
-    for machine in stage.machines(brokers):
+def crash(ctx: Stage, brokers: str, /, *, after: str | None = None) -> None:
+    for machine in ctx.machines(brokers):
         _after_changes(machine, after, machine.crash)
 
 
 @_step
-def power_cut(stage: Stage, brokers: str, /, *, after: str | None = None) -> None:
-    for machine in stage.machines(brokers):
+def power_cut(ctx: Stage, brokers: str, /, *, after: str | None = None) -> None:
+    for machine in ctx.machines(brokers):
         _after_changes(machine, after, partial(machine.cut_power, None))
 
 
 @_step
-def fail_disk(stage: Stage, brokers: str, /, *, after: str = "0") -> None:
-    for machine in stage.machines(brokers):
-        machine.fail_disk_once(whole(after))
+def fail_disk(ctx: Stage, brokers: str, /, *, after: str = "0") -> None:
+    for machine in ctx.machines(brokers):
+        machine.fail_disk_once(integer(after))
 
 
 @_step
-def slow_disk(stage: Stage, brokers: str, time: str, /) -> None:
-    for machine in stage.machines(brokers):
+def slow_disk(ctx: Stage, brokers: str, time: str, /) -> None:
+    for machine in ctx.machines(brokers):
         machine.disk_latency = duration(time)
 
 
 @_step
-def jump_clock(stage: Stage, brokers: str, time: str, /) -> None:
-    for machine in stage.machines(brokers):
+def jump_clock(ctx: Stage, brokers: str, time: str, /) -> None:
+    for machine in ctx.machines(brokers):
         if machine.run:
             machine.run.process.clock.monotonic_shift_ms += duration(time) // MS
 
 
 @_step
-def set_(stage: Stage, brokers: str = "", /, **settings: str) -> None:
+def set_(ctx: Stage, brokers: str = "", /, **settings: str) -> None:
     BrokerConfig.parse(settings)
     for id in broker_ids(brokers) if brokers else [None]:
-        table = stage.settings if id is None else stage.own_settings.setdefault(id, {})
+        table = ctx.settings if id is None else ctx.own_settings.setdefault(id, {})
         table |= normalise(settings)
 
 
 @_step
-def start(stage: Stage, brokers: str, /) -> None:
+def start(ctx: Stage, brokers: str, /) -> None:
     for id in broker_ids(brokers):
-        machine = stage.cluster.machine(id)
-        machine.settings = stage.settings | stage.own_settings.get(id, {}) | stage.overrides
+        machine = ctx.cluster.machine(id)
+        machine.settings = ctx.settings | ctx.own_settings.get(id, {}) | ctx.overrides
         machine.start()
 
 
 @_step
-def share_machine(stage: Stage, brokers: str, /) -> None:
+def share_machine(ctx: Stage, brokers: str, /) -> None:
     """Put the brokers on one machine, from their next start on."""
     for id in broker_ids(brokers):
-        stage.cluster.machine(id).power_supply = brokers
+        ctx.cluster.machine(id).power_supply = brokers
 
 
 @_step
-def clone(stage: Stage, broker: str, /) -> None:
+def clone(ctx: Stage, broker: str, /) -> None:
     """Start a second machine from a copy of a broker's disk. The id then refers to the copy."""
-    cluster, (original, *_) = stage.cluster, stage.machines(broker)
+    cluster, (original, *_) = ctx.cluster, ctx.machines(broker)
     copy = Machine(cluster.store, cluster, original.id, f"copy-{len(cluster.replaced) + 1}")
     copy.files, copy.settings = deepcopy(original.files), original.settings
     copy.log_dirs = original.log_dirs
@@ -124,45 +124,45 @@ def clone(stage: Stage, broker: str, /) -> None:
 
 
 @_step
-def create(stage: Stage, replicas: str, /, *, via: str | None = None, **config: str) -> None:
+def create(ctx: Stage, replicas: str, /, *, via: str | None = None, **config: str) -> None:
     placed = [broker_ids(replicas)]
-    stage.command(via, lambda a: topics.create_topic(a, TOPIC, assignments=placed, config=config))
+    ctx.command(via, lambda a: topics.create_topic(a, TOPIC, assignments=placed, config=config))
 
 
 @_step
-def alter(stage: Stage, /, *, via: str | None = None, **config: str) -> None:
-    stage.command(via, lambda admin: topics.alter_topic(admin, TOPIC, config))
+def alter(ctx: Stage, /, *, via: str | None = None, **config: str) -> None:
+    ctx.command(via, lambda admin: topics.alter_topic(admin, TOPIC, config))
 
 
 @_step
-def delete(stage: Stage, /, *, via: str | None = None) -> None:
-    stage.command(via, lambda admin: topics.delete_topic(admin, TOPIC))
+def delete(ctx: Stage, /, *, via: str | None = None) -> None:
+    ctx.command(via, lambda admin: topics.delete_topic(admin, TOPIC))
 
 
 @_step
 def move(
-    stage: Stage, replicas: str, /, *, via: str | None = None, throttle: str | None = None
+    ctx: Stage, replicas: str, /, *, via: str | None = None, throttle: str | None = None
 ) -> None:
     targets = {(TOPIC, 0): broker_ids(replicas)} if replicas.lower() != "back" else {}
-    rate = None if throttle is None else whole(throttle, 1)
+    rate = None if throttle is None else integer(throttle, 1)
 
     async def reassign(admin: Admin) -> None:
         if rate and targets:
             await moves.set_throttle(admin, await moves.read_layout(admin), targets, rate)
         await moves.reassign(admin, targets or {(TOPIC, 0): None})
 
-    stage.command(via, reassign)
+    ctx.command(via, reassign)
 
 
 @_step
-def elect(stage: Stage, kind: str, /, *, via: str | None = None) -> None:
+def elect(ctx: Stage, kind: str, /, *, via: str | None = None) -> None:
     unclean = one_of(kind, "preferred", "unclean") == "unclean"
-    stage.command(via, lambda a: elect_leaders(a, topic=TOPIC, partition=0, unclean=unclean))
+    ctx.command(via, lambda a: elect_leaders(a, topic=TOPIC, partition=0, unclean=unclean))
 
 
 @_step
 def produce(
-    stage: Stage,
+    ctx: Stage,
     values: str,
     /,
     *,
@@ -174,18 +174,16 @@ def produce(
     """Send one batch. With a sequence, its producer is idempotent, and a retry is identical."""
     names = values.split(",")
     if sequence is None:
-        batch = build_batch(
-            [_record(name, stage.cluster.clients.clock.wall_ms()) for name in names]
-        )
+        batch = build_batch([_record(name, ctx.cluster.clients.clock.wall_ms()) for name in names])
     else:
         batch = build_batch(
             [_record(name, -1) for name in names],
             producer_id=0,
-            producer_epoch=whole(epoch, high=2**15 - 1),
-            base_sequence=whole(sequence),
+            producer_epoch=integer(epoch, high=2**15 - 1),
+            base_sequence=integer(sequence),
         )
     level = ACKS_ALL if one_of(acks, "all", "1", "0") == "all" else int(acks)
-    stage.write(names[0].lower(), bytes(batch), level, via)
+    ctx.write(names[0].lower(), bytes(batch), level, via)
 
 
 def _record(text: str, timestamp: int) -> Record:
@@ -196,80 +194,80 @@ def _record(text: str, timestamp: int) -> Record:
 
 
 @_step
-def delete_records(stage: Stage, below: str, /, *, via: str | None = None) -> None:
-    offset = whole(below)
-    stage.command(via, lambda admin: offsets.delete_records(admin, TOPIC, 0, offset=offset))
+def delete_records(ctx: Stage, below: str, /, *, via: str | None = None) -> None:
+    offset = integer(below)
+    ctx.command(via, lambda admin: offsets.delete_records(admin, TOPIC, 0, offset=offset))
 
 
-def _places(stage: Stage, text: str) -> list[str]:
+def _places(ctx: Stage, text: str) -> list[str]:
     parts = text.lower().split(",")
-    return [part if part in (STORE, "client") else stage.machines(part)[0].name for part in parts]
+    return [part if part in (STORE, "client") else ctx.machines(part)[0].name for part in parts]
 
 
-def _routes(stage: Stage, these: str, those: str, way: str = "both") -> list[Route]:
-    routes = [r for one in _places(stage, these) for r in both_ways(one, _places(stage, those))]
+def _routes(ctx: Stage, these: str, those: str, way: str = "both") -> list[Route]:
+    routes = [r for one in _places(ctx, these) for r in both_ways(one, _places(ctx, those))]
     return routes if one_of(way, "both", "one") == "both" else routes[::2]
 
 
 @_step
-def cut(stage: Stage, these: str, those: str, /, *, way: str = "both") -> None:
-    stage.cluster.wires.cuts |= dict.fromkeys(_routes(stage, these, those, way))
+def cut(ctx: Stage, these: str, those: str, /, *, way: str = "both") -> None:
+    ctx.cluster.wires.cuts |= dict.fromkeys(_routes(ctx, these, those, way))
 
 
 @_step
-def isolate(stage: Stage, brokers: str, /) -> None:
+def isolate(ctx: Stage, brokers: str, /) -> None:
     """Block the routes to the other brokers and the store, but not to clients or each other."""
-    inside = stage.machines(brokers)
-    outside = [str(id) for id, each in stage.cluster.machines.items() if each not in inside]
-    cut(stage, brokers, ",".join([*outside, STORE]))
+    inside = ctx.machines(brokers)
+    outside = [str(id) for id, each in ctx.cluster.machines.items() if each not in inside]
+    cut(ctx, brokers, ",".join([*outside, STORE]))
 
 
 @_step
-def delay(stage: Stage, these: str, those: str, time: str, /) -> None:
-    stage.cluster.wires.delays |= dict.fromkeys(_routes(stage, these, those), duration(time))
+def delay(ctx: Stage, these: str, those: str, time: str, /) -> None:
+    ctx.cluster.wires.delays |= dict.fromkeys(_routes(ctx, these, those), duration(time))
 
 
 @_step
-def firewall(stage: Stage, these: str, those: str, /) -> None:
-    routes = dict.fromkeys(_routes(stage, these, those, "one"))
-    stage.cluster.wires.firewalls |= routes
-    stage.cluster.wires.reset(routes.__contains__)
+def firewall(ctx: Stage, these: str, those: str, /) -> None:
+    routes = dict.fromkeys(_routes(ctx, these, those, "one"))
+    ctx.cluster.wires.firewalls |= routes
+    ctx.cluster.wires.reset(routes.__contains__)
 
 
 @_step
-def heal(stage: Stage, these: str = "", those: str = "", /, *, way: str = "both") -> None:
+def heal(ctx: Stage, these: str = "", those: str = "", /, *, way: str = "both") -> None:
     if not these:
-        stage.cluster.heal()
+        ctx.cluster.heal()
     elif not those:
         raise StepError("name both ends, or none to heal everything")
     else:
-        stage.cluster.wires.heal(_routes(stage, these, those, way))
+        ctx.cluster.wires.heal(_routes(ctx, these, those, way))
 
 
 @_step
-def store(stage: Stage, state: str, /) -> None:
+def store(ctx: Stage, state: str, /) -> None:
     state = one_of(state, "up", "down", "loses-replies")
-    stage.cluster.store.is_down = state == "down"
-    stage.cluster.store.lost_reply_odds = state == "loses-replies"
+    ctx.cluster.store.is_down = state == "down"
+    ctx.cluster.store.lost_reply_odds = state == "loses-replies"
 
 
 @_step
-def hold_appends(stage: Stage, brokers: str, /) -> None:
-    for machine in stage.machines(brokers):
-        stage.cluster.store.stuck.setdefault(machine.name, [])
+def hold_appends(ctx: Stage, brokers: str, /) -> None:
+    for machine in ctx.machines(brokers):
+        ctx.cluster.store.held_appends.setdefault(machine.name, [])
 
 
 @_step
-def release_appends(stage: Stage, brokers: str, /) -> None:
-    for machine in stage.machines(brokers):
-        stage.cluster.store.release(machine.name)
+def release_appends(ctx: Stage, brokers: str, /) -> None:
+    for machine in ctx.machines(brokers):
+        ctx.cluster.store.release(machine.name)
 
 
 @_step
-def advance(stage: Stage, time: str, /) -> None:
-    stage.cluster.scheduler.run_for(duration(time))
+def advance(ctx: Stage, time: str, /) -> None:
+    ctx.cluster.scheduler.run_for(duration(time))
 
 
 @_step
-def expect(stage: Stage, /) -> None:
+def expect(ctx: Stage, /) -> None:
     pass

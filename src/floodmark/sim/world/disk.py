@@ -49,21 +49,21 @@ class Directory:
         self.durable: dict[str, Inode | Directory] = {}
 
 
-Place = tuple[Directory, str]
+DirectoryEntry = tuple[Directory, str]
 
 
-class _Move(NamedTuple):
+class _NameChange(NamedTuple):
     """A move changes a name. A creation has no source, and a removal has no target."""
 
     node: Inode | Directory
-    source: Place | None
-    target: Place | None
+    source: DirectoryEntry | None
+    target: DirectoryEntry | None
 
 
 class FileSystem:
     def __init__(self) -> None:
         self._root = Directory()
-        self._moves: list[_Move] = []  # These are not durable yet.
+        self._moves: list[_NameChange] = []  # These are not durable yet.
         self.boots = 0
         self.rotten: dict[bytes, bytes] = {}  # This maps corrupted bytes to their originals.
         self.inodes_made = 0
@@ -79,19 +79,21 @@ class FileSystem:
         nodes = sorted(found.names.items()) if isinstance(found, Directory) else []
         return {n: node for n, node in nodes if isinstance(node, Inode) and n.endswith(suffix)}
 
-    def move(self, node: Inode | Directory, source: Place | None, target: Place | None) -> None:
+    def move(
+        self, node: Inode | Directory, source: DirectoryEntry | None, target: DirectoryEntry | None
+    ) -> None:
         if source:
             del source[0].names[source[1]]
         if target:
             target[0].names[target[1]] = node
-        self._moves.append(_Move(node, source, target))
+        self._moves.append(_NameChange(node, source, target))
 
     def sync_directory(self, directory: Directory) -> None:
         self._keep_moves(lambda m: any(p and p[0] is directory for p in (m.source, m.target)))
 
-    def _keep_moves(self, chosen: Callable[[_Move], bool]) -> None:
-        kept: list[_Move] = []
-        others: list[_Move] = []
+    def _keep_moves(self, chosen: Callable[[_NameChange], bool]) -> None:
+        kept: list[_NameChange] = []
+        others: list[_NameChange] = []
         for move in reversed(self._moves):
             # A rename can be durable only if the file's earlier moves are durable too.
             needed = chosen(move) or any(later.node is move.node for later in kept)
@@ -105,19 +107,19 @@ class FileSystem:
 
     def flip(self, inode: Inode, start: int, size: int, at: int, bit: int) -> None:
         """Flip one bit in a range of fsynced bytes, silently, as bit rot does."""
-        sound = bytes(inode.data[start : start + size])
+        original = bytes(inode.data[start : start + size])
         inode.data[start + at] ^= bit
         inode.durable[start + at] ^= bit
-        self.rotten[bytes(inode.data[start : start + size])] = sound
+        self.rotten[bytes(inode.data[start : start + size])] = original
 
-    def without_rot(self, data: bytes) -> bytes:
-        for rotten, sound in self.rotten.items():
-            data = data.replace(rotten, sound)
+    def without_corruption(self, data: bytes) -> bytes:
+        for corrupt, original in self.rotten.items():
+            data = data.replace(corrupt, original)
         return data
 
-    def undo_rot(self, inode: Inode) -> None:
-        inode.data[:] = self.without_rot(bytes(inode.data))
-        inode.durable[:] = self.without_rot(bytes(inode.durable))
+    def undo_corruption(self, inode: Inode) -> None:
+        inode.data[:] = self.without_corruption(bytes(inode.data))
+        inode.durable[:] = self.without_corruption(bytes(inode.durable))
 
     def write_back(self) -> None:
         """Make everything durable, as the kernel's background writeback does now and then."""
@@ -130,15 +132,15 @@ class FileSystem:
             if inode.forgot_writes:
                 inode.reload()
 
-    def lose_power(self, chance: Random | None) -> bool:
+    def lose_power(self, rng: Random | None) -> bool:
         """Lose unsynced data, all of it without `rng`. True if a write was torn or left a hole."""
         self.boots += 1
-        self._keep_moves(lambda _: chance is not None and chance.random() < 0.5)
+        self._keep_moves(lambda _: rng is not None and rng.random() < 0.5)
         self._moves, torn = [], False
         self._restore_names(self._root)
         for inode in self._inodes(self._root):
-            if chance is not None and inode.unsynced and chance.random() < 0.5:
-                torn |= _keep_some(inode, chance)
+            if rng is not None and inode.unsynced and rng.random() < 0.5:
+                torn |= _keep_some(inode, rng)
             inode.unsynced = []
             inode.reload()
         return torn
@@ -157,13 +159,13 @@ class FileSystem:
                 yield node
 
 
-def _keep_some(inode: Inode, chance: Random) -> bool:
-    kept = inode.unsynced[: chance.randint(1, len(inode.unsynced))]
-    victim = chance.randrange(len(kept))
-    position, data = kept[victim]
-    torn = bool(data) and chance.random() < 0.6
+def _keep_some(inode: Inode, rng: Random) -> bool:
+    kept = inode.unsynced[: rng.randint(1, len(inode.unsynced))]
+    chosen = rng.randrange(len(kept))
+    position, data = kept[chosen]
+    torn = bool(data) and rng.random() < 0.6
     if data and torn:
-        kept[victim] = position, data[: chance.randrange(len(data))]
+        kept[chosen] = position, data[: rng.randrange(len(data))]
     inode.unsynced = kept
     inode.sync()
     return torn
@@ -181,7 +183,7 @@ class ProcessDisk:
     ) -> None:
         """`before_change` returns the errno that the next change fails with, or 0."""
         self.files = files
-        self.is_cut_off = False
+        self.is_disconnected = False
         self.failed_directory: PurePath | None = None  # Opens and changes below this path fail.
         self._before_change = before_change
         self._machine = machine
@@ -190,8 +192,8 @@ class ProcessDisk:
         return self.failed_directory is not None and path.is_relative_to(self.failed_directory)
 
     def fault(self, path: PurePath) -> int:
-        code = 0 if self.is_cut_off else self._before_change()
-        return errno.EIO if self.is_cut_off or self._has_failed(path) else code
+        code = 0 if self.is_disconnected else self._before_change()
+        return errno.EIO if self.is_disconnected or self._has_failed(path) else code
 
     def check_can_change(self, path: PurePath) -> None:
         if code := self.fault(path):
@@ -211,14 +213,14 @@ class ProcessDisk:
             raise _error(errno.ENOTDIR, path)
         return node
 
-    def _place(self, path: PurePath) -> Place:
+    def _entry(self, path: PurePath) -> DirectoryEntry:
         return self._directory(path.parent), path.name
 
     def open(self, path: PurePath, *, create: bool = False) -> "OpenFile":
         if create and not self.exists(path):
             self.check_can_change(path)
             self.files.inodes_made += 1
-            self.files.move(Inode(self.files.inodes_made), None, self._place(path))
+            self.files.move(Inode(self.files.inodes_made), None, self._entry(path))
         node = self._existing(path)
         if isinstance(node, Directory):
             raise _error(errno.EISDIR, path)
@@ -234,27 +236,27 @@ class ProcessDisk:
         if not self.exists(path):
             self.make_directory(path.parent)
             self.check_can_change(path)
-            self.files.move(Directory(), None, self._place(path))
+            self.files.move(Directory(), None, self._entry(path))
 
     def rename(self, source: PurePath, target: PurePath) -> None:
         node, old = self._existing(source), self.files.find(target)
         if isinstance(old, Directory) and old.names:
             raise _error(errno.ENOTEMPTY, target)
         self.check_can_change(source)
-        self.files.move(node, self._place(source), self._place(target))
+        self.files.move(node, self._entry(source), self._entry(target))
 
     def remove(self, path: PurePath) -> None:
         if node := self.files.find(path):
             for name in self.list(path) if isinstance(node, Directory) else ():
                 self.remove(path / name)
             self.check_can_change(path)
-            self.files.move(node, self._place(path), None)
+            self.files.move(node, self._entry(path), None)
 
     def sync(self, path: PurePath) -> None:
         node = self._existing(path)
         # An fsync does not fail on a full disk, because the writes already have their space.
         if (code := self.fault(path)) and code != errno.ENOSPC:
-            if isinstance(node, Inode) and not self.is_cut_off:
+            if isinstance(node, Inode) and not self.is_disconnected:
                 node.unsynced, node.forgot_writes = [], True
             raise _error(code, path)
         if isinstance(node, Inode):
@@ -296,7 +298,7 @@ class OpenFile:
 
     def write(self, position: int, data: Bytes) -> None:
         code = self._disk.fault(self._path)
-        if data and not self._disk.is_cut_off:
+        if data and not self._disk.is_disconnected:
             self._inode.change(position, bytes(data[: len(data) // 2] if code else data))
         if code:
             raise _error(code, self._path)

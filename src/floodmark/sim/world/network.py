@@ -3,6 +3,8 @@
 A blocked route holds bytes back in one direction until it heals, as retransmission would.
 """
 
+from __future__ import annotations
+
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -24,8 +26,8 @@ class _Signal(Enum):
 
 
 @dataclass
-class _Listener:
-    sockets: "Sockets"
+class _SimListener:
+    sockets: Sockets
     port: int
     accept: Callable[[], asyncio.BufferedProtocol]
 
@@ -45,11 +47,11 @@ class Wires:
     firewalls: dict[Route, None] = field(default_factory=dict)  # These routes refuse connections.
     delays: dict[Route, int] = field(default_factory=dict)
     dark: dict[str, None] = field(default_factory=dict)  # These machines answer nothing.
-    listeners: dict[tuple[str, int], _Listener] = field(default_factory=dict)
-    open_ends: "dict[End, None]" = field(default_factory=dict)
-    held: "dict[End, None]" = field(default_factory=dict)
+    listeners: dict[tuple[str, int], _SimListener] = field(default_factory=dict)
+    open_ends: dict[End, None] = field(default_factory=dict)
+    held: dict[End, None] = field(default_factory=dict)
 
-    def is_cut(self, route: Route) -> bool:
+    def is_blocked(self, route: Route) -> bool:
         return route in self.cuts or route[1] in self.dark
 
     def delay(self, route: Route) -> int:
@@ -78,9 +80,9 @@ class Wires:
 class End(asyncio.Transport):
     """This is one end of a connection."""
 
-    peer: "End"
+    peer: End
 
-    def __init__(self, sockets: "Sockets", other: str, protocol: asyncio.BufferedProtocol) -> None:
+    def __init__(self, sockets: Sockets, other: str, protocol: asyncio.BufferedProtocol) -> None:
         super().__init__({"peername": (other, 0)})
         self.sockets = sockets
         self.route = (sockets.name, other)
@@ -96,7 +98,7 @@ class End(asyncio.Transport):
         if self._closed:
             return
         data = bytes(data)
-        self._wires.trace.absorb(data)
+        self._wires.trace.add_to_digest(data)
         if self._wires.chance.random() < 0.02:
             split = self._wires.chance.randrange(len(data))
             self._send(data[:split])
@@ -110,7 +112,7 @@ class End(asyncio.Transport):
 
     def deliver(self) -> None:
         wires, outbox = self._wires, self.outbox
-        if outbox and wires.is_cut(self.route):
+        if outbox and wires.is_blocked(self.route):
             wires.held[self] = None
             return
         while outbox and outbox[0][0] <= wires.scheduler.now:
@@ -160,7 +162,7 @@ class End(asyncio.Transport):
 
     abort = close
 
-    def vanish(self) -> None:
+    def drop_silently(self) -> None:
         self.outbox.clear()
         self._end(None)
 
@@ -180,39 +182,40 @@ class Sockets:
         self.wires = wires
         self.name = name
         self.loop = loop
-        self._is_cut_off = False
+        self._is_disconnected = False
 
     def host_name(self) -> str:
         return self.name
 
     async def listen(
         self, host: str, port: int, accept: Callable[[], asyncio.BufferedProtocol]
-    ) -> _Listener:
-        listener = _Listener(self, port, accept)
-        if not self._is_cut_off:
+    ) -> _SimListener:
+        listener = _SimListener(self, port, accept)
+        if not self._is_disconnected:
             self.wires.listeners[self.name, port] = listener
         return listener
 
     async def connect(self, host: str, port: int, protocol: asyncio.BufferedProtocol) -> None:
-        wires, route = self.wires, (self.name, host)
+        wires, route, back = self.wires, (self.name, host), (host, self.name)
         await self.loop.sleep(wires.delay(route))
-        while self._is_cut_off or wires.is_cut(route) or wires.is_cut((host, self.name)):
+        while self._is_disconnected or wires.is_blocked(route) or wires.is_blocked(back):
             await self.loop.sleep(_SYN_RETRY)
         listener = wires.listeners.get((host, port))
         if listener is None or route in wires.firewalls:
             raise ConnectionRefusedError(f"{host}:{port} refused the connection")
         accepted = listener.accept()
-        ours, theirs = End(self, host, protocol), End(listener.sockets, self.name, accepted)
+        ours = End(self, host, protocol)
+        theirs = End(listener.sockets, self.name, accepted)
         ours.peer, theirs.peer = theirs, ours
         listener.sockets.loop.call_soon(accepted.connection_made, theirs)
         protocol.connection_made(ours)
 
     def cut_off(self, *, silently: bool) -> None:
         """A kernel closes a dead process's connections; a machine without power does not."""
-        self._is_cut_off = True
+        self._is_disconnected = True
         for listener in list(self.wires.listeners.values()):
             if listener.sockets is self:
                 listener.close()
         for end in list(self.wires.open_ends):
             if end.sockets is self:
-                end.vanish() if silently else end.close()
+                end.drop_silently() if silently else end.close()

@@ -9,12 +9,12 @@ from typing import cast
 from floodmark.host.interface import Host, T
 from floodmark.sim.world.disk import FileSystem, ProcessDisk
 from floodmark.sim.world.network import Sockets, Wires
-from floodmark.sim.world.scheduler import MS, SECOND, Handle, Loop, Scheduler, settle
+from floodmark.sim.world.scheduler import MS, SECOND, Handle, Loop, Scheduler, resolve
 
 EPOCH_MS = 1_700_000_000_000
 
 
-class Clock:
+class SimClock:
     def __init__(self, scheduler: Scheduler, loop: Loop) -> None:
         self.monotonic_shift_ms = 0
         self.wall_shift_ms = 0
@@ -25,9 +25,9 @@ class Clock:
     def set_rate(self, rate: float) -> None:
         before = self.monotonic_ms()
         self._tick = MS / rate
-        leap = self.monotonic_ms() - before
-        self.monotonic_shift_ms -= leap
-        self.wall_shift_ms -= leap
+        jump = self.monotonic_ms() - before
+        self.monotonic_shift_ms -= jump
+        self.wall_shift_ms -= jump
 
     def monotonic_ms(self) -> int:
         return int(self._scheduler.now / self._tick) + self.monotonic_shift_ms
@@ -45,7 +45,7 @@ class Clock:
         return asyncio.timeout(limit_ms * self._tick / SECOND)
 
 
-class Workers:
+class SimWorkers:
     def __init__(self, loop: Loop, delay: Callable[[], int], on_done: Callable[[], None]) -> None:
         self._loop = loop
         self._on_done = on_done
@@ -60,7 +60,7 @@ class Workers:
             except Exception as error:
                 result = error
             delay = self._delay()
-            self._loop.after(delay, settle, done, result)
+            self._loop.after(delay, resolve, done, result)
             self._loop.after(delay, self._on_done)
 
         self._loop.after(self._delay(), perform)
@@ -81,18 +81,18 @@ class Process:
         after_disk_work: Callable[[], None] = lambda: None,
     ) -> None:
         self.is_alive = True
-        self.loop = Loop(wires.scheduler, lambda error: on_error(error) if self.is_alive else None)
-        self.clock = Clock(wires.scheduler, self.loop)
-        self._scheduler = wires.scheduler
+        self._scheduler = scheduler = wires.scheduler
+        self.loop = Loop(scheduler, lambda error: on_error(error) if self.is_alive else None)
+        self.clock = SimClock(scheduler, self.loop)
         self.disk = ProcessDisk(files or FileSystem(), before_disk_change, power_supply)
         self._sockets = Sockets(wires, name, self.loop)
         random = Random(wires.chance.getrandbits(64))
-        workers = Workers(self.loop, disk_delay, after_disk_work)
+        workers = SimWorkers(self.loop, disk_delay, after_disk_work)
         self.host = Host(self.clock, random, self.disk, self._sockets, workers)
 
     def end(self, *, silently: bool = False) -> None:
         """Disconnect disk and network first, or task cleanup would make a crash a clean stop."""
         self.is_alive = False
-        self.disk.is_cut_off = self.loop.paused = True
+        self.disk.is_disconnected = self.loop.paused = True
         self._sockets.cut_off(silently=silently)
         self._scheduler.after(0, self.loop.unwind)

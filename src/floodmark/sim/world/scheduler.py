@@ -153,7 +153,7 @@ class Loop:
 
     async def sleep(self, delay: int) -> None:
         woken = self.create_future()
-        self.after(delay, settle, woken)
+        self.after(delay, resolve, woken)
         await woken
 
     def call_at(
@@ -185,7 +185,7 @@ class Loop:
         """Ignore the report: only finalisers call this method, at times that no seed decides."""
 
 
-def settle(future: asyncio.Future[Any], result: object = None) -> None:
+def resolve(future: asyncio.Future[Any], result: object = None) -> None:
     """Give the future a result or an exception, unless it is already done or cancelled."""
     if future.done():
         return

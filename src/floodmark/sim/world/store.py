@@ -11,7 +11,7 @@ from floodmark.metadata.stores.interface import (
     TrimmedError,
 )
 from floodmark.sim.world.network import Wires
-from floodmark.sim.world.scheduler import MS, SECOND, Loop, settle
+from floodmark.sim.world.scheduler import MS, SECOND, Loop, resolve
 
 STORE = "store"  # This is the store's name on the network.
 CALL_LIMIT = 3 * SECOND
@@ -19,12 +19,12 @@ CALL_LIMIT = 3 * SECOND
 T = TypeVar("T")
 
 
-class Contents(NamedTuple):
+class StoreContents(NamedTuple):
     head: int = 0
     entries: tuple[tuple[int, bytes], ...] = ()
     snapshot: Snapshot | None = None
 
-    def is_same_history_as(self, other: "Contents") -> bool:
+    def is_same_history_as(self, other: "StoreContents") -> bool:
         """Ignore snapshots, since saving one changes the contents but adds no entry."""
         return (self.head, self.entries[-1:]) == (other.head, other.entries[-1:])
 
@@ -37,21 +37,21 @@ class Store:
     is_down: bool = False
     lost_reply_odds: float = 0
     # The appends of these machines are held on their way to the store, until `release`.
-    stuck: dict[str, list[Callable[[], None]]] = field(default_factory=dict)
+    held_appends: dict[str, list[Callable[[], None]]] = field(default_factory=dict)
     replacements: int = 0
     head: int = 0
     entries: dict[int, bytes] = field(default_factory=dict)
     snapshot: Snapshot | None = None
-    lapses: dict[str, int] = field(default_factory=dict)
+    deadlines: dict[str, int] = field(default_factory=dict)
     clients: "dict[StoreClient, None]" = field(default_factory=dict)
 
-    def contents(self) -> Contents:
-        return Contents(self.head, tuple(self.entries.items()), self.snapshot)
+    def contents(self) -> StoreContents:
+        return StoreContents(self.head, tuple(self.entries.items()), self.snapshot)
 
-    def replace(self, contents: Contents) -> None:
+    def replace(self, contents: StoreContents) -> None:
         """Become a different store, which requests that were sent to the old store never reach."""
         self.head, self.snapshot = contents.head, contents.snapshot
-        self.entries, self.lapses = dict(contents.entries), {}
+        self.entries, self.deadlines = dict(contents.entries), {}
         self.replacements += 1
 
     def append(self, position: int, entry: bytes) -> bool:
@@ -59,10 +59,10 @@ class Store:
             self.wires.trace.count("append lost its position")
             return False
         self.head, self.entries[position] = position, entry
-        self.wires.trace.absorb(entry)
+        self.wires.trace.add_to_digest(entry)
         self.on_append(entry)
         for client in self.clients:
-            client.hint()
+            client.notify_of_append()
         return True
 
     def read(self, position: int) -> list[bytes]:
@@ -77,7 +77,7 @@ class Store:
         self.entries = {p: entry for p, entry in self.entries.items() if p > trim_through}
 
     def release(self, machine: str) -> None:
-        for arrive in self.stuck.pop(machine, ()):
+        for arrive in self.held_appends.pop(machine, ()):
             arrive()
 
 
@@ -91,12 +91,12 @@ class StoreClient:
         self._loop = loop
         self._timeout_ms = session_timeout_ms
         self._session = ""
-        self._is_cut_off = False
+        self._is_disconnected = False
         self._on_growth: Callable[[], None] = lambda: None
 
-    def hint(self) -> None:
+    def notify_of_append(self) -> None:
         route = (STORE, self._machine)
-        if not self._wires.is_cut(route):
+        if not self._wires.is_blocked(route):
             self._loop.after(self._wires.delay(route), self._on_growth)
 
     async def open(self, on_growth: Callable[[], None]) -> None:
@@ -104,7 +104,7 @@ class StoreClient:
         self._store.clients[self] = None
 
     async def append(self, position: int, entry: bytes) -> bool:
-        if not self._is_cut_off:
+        if not self._is_disconnected:
             self._store.on_send(self._machine)
         return await self._call(lambda: self._store.append(position, entry), is_append=True)
 
@@ -121,25 +121,25 @@ class StoreClient:
         self._session = name
 
         def renew() -> int:
-            self._store.lapses[name] = self._wires.scheduler.now + self._timeout_ms * MS
+            self._store.deadlines[name] = self._wires.scheduler.now + self._timeout_ms * MS
             return self._timeout_ms
 
         return await self._call(renew)
 
     async def list_sessions(self) -> frozenset[str]:
-        lapses, scheduler = self._store.lapses, self._wires.scheduler
-        return await self._call(lambda: frozenset(s for s in lapses if lapses[s] > scheduler.now))
+        ends, scheduler = self._store.deadlines, self._wires.scheduler
+        return await self._call(lambda: frozenset(s for s in ends if ends[s] > scheduler.now))
 
     async def close(self) -> None:
-        if not (self._is_cut_off or self._store.is_down):
+        if not (self._is_disconnected or self._store.is_down):
             self.end_session()
         self.cut_off()
 
     def end_session(self) -> None:
-        self._store.lapses.pop(self._session, None)
+        self._store.deadlines.pop(self._session, None)
 
     def cut_off(self) -> None:
-        self._is_cut_off = True
+        self._is_disconnected = True
         self._store.clients.pop(self, None)
 
     async def _call(self, work: Callable[[], T], *, is_append: bool = False) -> T:
@@ -148,10 +148,10 @@ class StoreClient:
         reply, replacements = loop.create_future(), store.replacements
 
         def arrive() -> None:
-            if is_append and self._machine in store.stuck:
-                store.stuck[self._machine].append(arrive)
+            if is_append and self._machine in store.held_appends:
+                store.held_appends[self._machine].append(arrive)
                 return
-            if store.is_down or wires.is_cut(there) or store.replacements != replacements:
+            if store.is_down or wires.is_blocked(there) or store.replacements != replacements:
                 return
             try:
                 result: object = work()
@@ -161,12 +161,12 @@ class StoreClient:
                 wires.trace.count("append landed after its writer gave up")
             if is_append and wires.chance.random() < store.lost_reply_odds:
                 wires.trace.count("reply to an append was lost")
-            elif not wires.is_cut(back):
-                loop.after(wires.delay(back), settle, reply, result)
+            elif not wires.is_blocked(back):
+                loop.after(wires.delay(back), resolve, reply, result)
 
-        if not self._is_cut_off:
+        if not self._is_disconnected:
             wires.scheduler.after(wires.delay(there), arrive)
-        limit = loop.after(CALL_LIMIT, lambda: settle(reply, StoreUnavailableError("no answer")))
+        limit = loop.after(CALL_LIMIT, lambda: resolve(reply, StoreUnavailableError("no answer")))
         try:
             return cast(T, await reply)
         finally:

@@ -8,7 +8,7 @@ from floodmark.events import Event
 from floodmark.sim.world.scheduler import SECOND, Scheduler
 
 
-class Moment(NamedTuple):
+class TraceEntry(NamedTuple):
     time: int
     who: str
     what: Event | str
@@ -20,16 +20,16 @@ class Moment(NamedTuple):
 
 class Trace:
     def __init__(self, scheduler: Scheduler) -> None:
-        self.moments: list[Moment] = []
+        self.entries: list[TraceEntry] = []
         self.counts: Counter[str] = Counter()
         self._scheduler = scheduler
         self._hash = hashlib.sha256()
 
     def note(self, who: str, what: Event | str) -> None:
-        self.moments.append(moment := Moment(self._scheduler.now, who, what))
-        self._hash.update(str(moment).encode())
+        self.entries.append(entry := TraceEntry(self._scheduler.now, who, what))
+        self._hash.update(str(entry).encode())
 
-    def absorb(self, data: bytes) -> None:
+    def add_to_digest(self, data: bytes) -> None:
         """Hash bytes that are sent, or stored as metadata, without adding to the timeline."""
         self._hash.update(self._scheduler.now.to_bytes(8) + data)
 

@@ -5,11 +5,11 @@ from itertools import count
 
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
-from floodmark.sim.checks.commits import Commits, signature
+from floodmark.sim.checks.commits import CommitChecker, signature
 from floodmark.sim.client import Client, Refused, check
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.memberships import sync_request
-from floodmark.sim.shape import LASTING_TOPIC
+from floodmark.sim.group_members import sync_request
+from floodmark.sim.run_config import MAIN_TOPIC
 
 GROUP = "g"
 SESSION_MS = 6000
@@ -17,16 +17,16 @@ _FORGOTTEN = (ErrorCode.UNKNOWN_MEMBER_ID, ErrorCode.FENCED_INSTANCE_ID)
 _MUST_JOIN = (*_FORGOTTEN, ErrorCode.ILLEGAL_GENERATION, ErrorCode.REBALANCE_IN_PROGRESS)
 
 
-class Members:
+class CommittingGroup:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._chance = cluster.chance
+        self._rng = cluster.rng
         self._clock = cluster.clients.clock
-        self._commits = Commits(cluster.checker, GROUP)
+        self._commits = CommitChecker(cluster.checker, GROUP)
         self._offsets = count()
-        self._topic_id = cluster.checker.image.topics_by_name[LASTING_TOPIC].id
+        self._topic_id = cluster.checker.image.topics_by_name[MAIN_TOPIC].id
 
-    async def take_part(self, instance_id: str | None) -> None:
+    async def run_member(self, instance_id: str | None) -> None:
         client, member_id, generation, broker = self._cluster.client(), "", -1, -1
         while True:
             try:
@@ -40,12 +40,12 @@ class Members:
                     await self._sync(client, broker, joined, instance_id)
                     generation = joined.generation_id
                     await self._fetch(client, broker)
-                longest_ms = self._chance.choice([2500] * 6 + [25_000])
-                await self._clock.sleep(self._chance.randint(1, longest_ms))
+                longest_ms = self._rng.choice([2500] * 6 + [25_000])
+                await self._clock.sleep(self._rng.randint(1, longest_ms))
                 await self._commit(client, broker, generation, member_id, instance_id)
                 beat = wire.HeartbeatRequest(GROUP, generation, member_id, instance_id)
                 check((await client.ask(wire.HEARTBEAT, beat, broker)).error_code)
-                if self._chance.random() < 0.05:
+                if self._rng.random() < 0.05:
                     member_id, generation = "", -1  # The member restarts.
             except (OSError, Refused) as error:
                 code = error.code if isinstance(error, Refused) else None
@@ -54,7 +54,7 @@ class Members:
                     generation = -1
                 elif code != ErrorCode.MEMBER_ID_REQUIRED:
                     broker = -1
-                    await self._clock.sleep(self._chance.randint(1, 2000))
+                    await self._clock.sleep(self._rng.randint(1, 2000))
 
     async def _join(
         self, client: Client, broker: int, member_id: str, instance_id: str | None
@@ -99,6 +99,6 @@ class Members:
         """Fetch the committed offset again and again, even from a newly elected coordinator."""
         client = self._cluster.client(2000)
         while True:
-            await self._clock.sleep(self._chance.randint(1, 4000))
+            await self._clock.sleep(self._rng.randint(1, 4000))
             with suppress(OSError, Refused):
                 await self._fetch(client, await client.coordinator(GROUP))

@@ -8,7 +8,7 @@ from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.schema import Api, Req, Resp
 from floodmark.sim.client import Client, Refused, check
-from floodmark.sim.shape import LASTING_TOPIC
+from floodmark.sim.run_config import MAIN_TOPIC
 from floodmark.sim.world.network import End
 
 GROUP = "h"
@@ -28,7 +28,7 @@ def sync_request(
     return wire.SyncGroupRequest(group, *member, joined.protocol_type, joined.protocol_name)
 
 
-class Membership(ABC):
+class SimMember(ABC):
     """Every request of a member may raise `OSError` or `Refused`."""
 
     def __init__(self, client: Client, topic_id: bytes, instance_id: str | None) -> None:
@@ -45,7 +45,7 @@ class Membership(ABC):
     def may_have_disowned(self, partition: int) -> bool:
         return any(partition not in named for named in self._abandoned.values())
 
-    async def _tell_owned(self, api: Api[Req, Resp], request: Req, broker: int) -> Resp:
+    async def _send_owned(self, api: Api[Req, Resp], request: Req, broker: int) -> Resp:
         """Send a request from which the coordinator learns what this member owns."""
         end, named = await self._client.far_end(broker), list(self.owned)
         try:
@@ -62,7 +62,7 @@ class Membership(ABC):
         for end in requests:
             del self._abandoned[end]
 
-    async def keep_up(self, broker: int) -> None:
+    async def heartbeat(self, broker: int) -> None:
         try:
             await self._step(broker)
         except Refused as refusal:
@@ -77,12 +77,12 @@ class Membership(ABC):
     async def leave(self, broker: int) -> None: ...
 
 
-class AsConsumer(Membership):
+class SimConsumerMember(SimMember):
     async def _step(self, broker: int) -> None:
         self.id = self.id or f"m{self._client.host.random.getrandbits(32):x}"
         while True:
             ended = self._requests_that_cannot_arrive()
-            reply = await self._beat(broker, self.epoch)
+            reply = await self._send_heartbeat(broker, self.epoch)
             self._forget(ended)
             self.epoch, had = reply.member_epoch, self.owned
             if reply.assignment is not None:
@@ -91,23 +91,23 @@ class AsConsumer(Membership):
             if had.keys() <= self.owned.keys():
                 return
 
-    async def _beat(self, broker: int, epoch: int) -> wire.ConsumerGroupHeartbeatResponse:
+    async def _send_heartbeat(self, broker: int, epoch: int) -> wire.ConsumerGroupHeartbeatResponse:
         shapes = wire.ConsumerGroupHeartbeatRequest
         held = [shapes.TopicPartitions(self._topic_id, list(self.owned))] if self.owned else []
         request = shapes(GROUP, self.id, epoch, self.instance_id, topic_partitions=held)
         if epoch == JOINING or self._abandoned:
             request.rebalance_timeout_ms = REBALANCE_MS
-            request.subscribed_topic_regex = LASTING_TOPIC
-        reply = await self._tell_owned(wire.CONSUMER_GROUP_HEARTBEAT, request, broker)
+            request.subscribed_topic_regex = MAIN_TOPIC
+        reply = await self._send_owned(wire.CONSUMER_GROUP_HEARTBEAT, request, broker)
         check(reply.error_code)
         return reply
 
     async def leave(self, broker: int) -> None:
         self.owned = {}
-        await self._beat(broker, AWAY if self.instance_id else LEAVING)
+        await self._send_heartbeat(broker, AWAY if self.instance_id else LEAVING)
 
 
-class AsClassic(Membership):
+class SimClassicMember(SimMember):
     """This member uses the eager protocol: it revokes all its partitions in each rebalance."""
 
     async def _step(self, broker: int) -> None:
@@ -134,12 +134,12 @@ class AsClassic(Membership):
         self.owned = {index: None for _, index in consumer.assigned_partitions(synced.assignment)}
 
     async def _join(self, broker: int) -> wire.JoinGroupResponse:
-        wish = consumer.encode_subscription(consumer.Subscription(1, [LASTING_TOPIC]))
-        protocols = [wire.JoinGroupRequest.JoinGroupRequestProtocol("deal", wish)]
+        subscription = consumer.encode_subscription(consumer.Subscription(1, [MAIN_TOPIC]))
+        protocols = [wire.JoinGroupRequest.JoinGroupRequestProtocol("deal", subscription)]
         request = wire.JoinGroupRequest(
             GROUP, 9000, REBALANCE_MS, self.id, self.instance_id, consumer.PROTOCOL_TYPE, protocols
         )
-        return await self._tell_owned(wire.JOIN_GROUP, request, broker)
+        return await self._send_owned(wire.JOIN_GROUP, request, broker)
 
     async def _assign(
         self, members: list[wire.JoinGroupResponse.JoinGroupResponseMember]
@@ -147,13 +147,10 @@ class AsClassic(Membership):
         if members:
             await self._client.refresh()
         indexes = [index for topic, index in self._client.leaders if topic == self._topic_id]
-        return [
-            wire.SyncGroupRequest.SyncGroupRequestAssignment(
-                each.member_id,
-                consumer.encode_assignment({LASTING_TOPIC: indexes[rank :: len(members)]}),
-            )
-            for rank, each in enumerate(self._client.host.random.sample(members, len(members)))
-        ]
+        shuffled, count = self._client.host.random.sample(members, len(members)), len(members)
+        shares = (consumer.encode_assignment({MAIN_TOPIC: indexes[i::count]}) for i in range(count))
+        assignment = wire.SyncGroupRequest.SyncGroupRequestAssignment
+        return [assignment(m.member_id, share) for m, share in zip(shuffled, shares, strict=True)]
 
     async def leave(self, broker: int) -> None:
         self.owned = {}

@@ -13,8 +13,8 @@ from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.sim.checks.transactions import Attempt
 from floodmark.sim.client import Client, Refused, check, produce_request
 from floodmark.sim.cluster import Cluster
-from floodmark.sim.memberships import GROUP, Membership
-from floodmark.sim.shape import KEYS, LASTING_TOPIC
+from floodmark.sim.group_members import GROUP, SimMember
+from floodmark.sim.run_config import KEYS, MAIN_TOPIC
 
 TRIES = 4
 _TRANSACTION = 1
@@ -31,22 +31,22 @@ _FINAL = (
 )
 
 
-class Transactor:
+class TransactionalProducer:
     """Every method may raise `OSError` or `Refused`. The producer then needs a new epoch."""
 
     def __init__(self, cluster: Cluster, client: Client, id: str, version: int) -> None:
-        self.claim = -1, -1
+        self.id_and_epoch = -1, -1
         # In version 1, only a new epoch keeps a delayed request out of the next transaction.
         self.needs_new_epoch = True
         self._cluster = cluster
-        self._chance = cluster.chance
+        self._rng = cluster.rng
         self._client = client
         self._id = id
         self._is_old = version < 2
         self._coordinator = -1
         self._sequences: dict[TopicIdPartition, int] = {}
 
-    async def _insist(self, attempt: Callable[[], Awaitable[int]]) -> None:
+    async def _retry(self, attempt: Callable[[], Awaitable[int]]) -> None:
         for tries_left in reversed(range(TRIES)):
             try:
                 check(await attempt())
@@ -56,7 +56,7 @@ class Transactor:
                 if not tries_left or (isinstance(error, Refused) and error.code in _FINAL):
                     raise
             self._coordinator = -1
-            await self._client.host.clock.sleep(self._chance.randint(1, 1500))
+            await self._client.host.clock.sleep(self._rng.randint(1, 1500))
             await self._client.refresh()
 
     async def _ask_coordinator(
@@ -68,12 +68,12 @@ class Transactor:
 
     async def initialise(self) -> None:
         async def attempt() -> int:
-            request = wire.InitProducerIdRequest(self._id, self._chance.choice([3000, 20_000]))
+            request = wire.InitProducerIdRequest(self._id, self._rng.choice([3000, 20_000]))
             reply = await self._ask_coordinator(wire.INIT_PRODUCER_ID, request)
-            self.claim = reply.producer_id, reply.producer_epoch
+            self.id_and_epoch = reply.producer_id, reply.producer_epoch
             return reply.error_code
 
-        await self._insist(attempt)
+        await self._retry(attempt)
         self._sequences, self.needs_new_epoch = {}, False
 
     async def write(
@@ -81,22 +81,22 @@ class Transactor:
     ) -> None:
         """Write one record. With `delayed`, the producer gives up at once, and it arrives late."""
         if self._is_old:
-            await self._insist(partial(self._add_partition, key))
+            await self._retry(partial(self._add_partition, key))
         record = Record(
             timestamp=self._client.host.clock.wall_ms(),
-            key=b"key %d" % self._chance.randrange(KEYS),
+            key=b"key %d" % self._rng.randrange(KEYS),
             value=b"%d" % transaction.number,
         )
         sequence = self._sequences[key] = self._sequences.get(key, -1) + 1
         batch = build_batch(
             [record],
-            producer_id=self.claim[0],
-            producer_epoch=self.claim[1],
+            producer_id=self.id_and_epoch[0],
+            producer_epoch=self.id_and_epoch[1],
             base_sequence=sequence,
             flags=TRANSACTIONAL_BIT,
         )
         request = produce_request(key, bytes(batch), acks=-1, timeout_ms=3000)
-        request.transactional_id, request.topic_data[0].name = self._id, LASTING_TOPIC
+        request.transactional_id, request.topic_data[0].name = self._id, MAIN_TOPIC
 
         async def send(client: Client) -> int:
             leader, _ = self._client.leaders.get(key, (-1, -1))
@@ -109,59 +109,59 @@ class Transactor:
             self.needs_new_epoch |= self._is_old
             self._later(send, "late write refused")
         else:
-            await self._insist(partial(send, self._client))
+            await self._retry(partial(send, self._client))
             transaction.acknowledged.append(key)
 
     async def _add_partition(self, key: TopicIdPartition) -> int:
         shapes = wire.AddPartitionsToTxnRequest
-        topics = [shapes.AddPartitionsToTxnTopic(LASTING_TOPIC, [key[1]])]
-        request = shapes([], self._id, *self.claim, topics)
+        topics = [shapes.AddPartitionsToTxnTopic(MAIN_TOPIC, [key[1]])]
+        request = shapes([], self._id, *self.id_and_epoch, topics)
         reply = await self._ask_coordinator(wire.ADD_PARTITIONS_TO_TXN, request, newest=3)
         return reply.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
 
     async def commit_offset(
-        self, transaction: Attempt, member: Membership, partition: int, offset: int
+        self, transaction: Attempt, member: SimMember, partition: int, offset: int
     ) -> None:
         async def add() -> int:
-            request = wire.AddOffsetsToTxnRequest(self._id, *self.claim, GROUP)
+            request = wire.AddOffsetsToTxnRequest(self._id, *self.id_and_epoch, GROUP)
             return (await self._ask_coordinator(wire.ADD_OFFSETS_TO_TXN, request)).error_code
 
         async def commit() -> int:
             shapes, text = wire.TxnOffsetCommitRequest, str(transaction.number)
             commits = [shapes.TxnOffsetCommitRequestPartition(partition, offset, -1, text)]
             request = shapes(
-                *(self._id, GROUP, *self.claim, member.epoch, member.id, member.instance_id),
-                [shapes.TxnOffsetCommitRequestTopic(LASTING_TOPIC, commits)],
+                *(self._id, GROUP, *self.id_and_epoch, member.epoch, member.id, member.instance_id),
+                [shapes.TxnOffsetCommitRequestTopic(MAIN_TOPIC, commits)],
             )
             broker, newest = await self._client.coordinator(GROUP), 4 if self._is_old else NEVER
             reply = await self._client.ask(wire.TXN_OFFSET_COMMIT, request, broker, newest)
             return reply.topics[0].partitions[0].error_code
 
         if self._is_old:
-            await self._insist(add)
-        await self._insist(commit)
+            await self._retry(add)
+        await self._retry(commit)
 
     async def end(self, transaction: Attempt, *, commit: bool) -> None:
-        request = wire.EndTxnRequest(self._id, *self.claim, commit)
+        request = wire.EndTxnRequest(self._id, *self.id_and_epoch, commit)
 
         async def send(client: Client) -> int:
             newest = 4 if self._is_old else NEVER
             reply = await self._ask_coordinator(wire.END_TXN, request, newest, client)
             if client is self._client and not (reply.error_code or self._is_old):
-                self.claim, self._sequences = (reply.producer_id, reply.producer_epoch), {}
+                self.id_and_epoch, self._sequences = (reply.producer_id, reply.producer_epoch), {}
             return reply.error_code
 
         transaction.asked_to_commit = commit
-        await self._insist(partial(send, self._client))
+        await self._retry(partial(send, self._client))
         transaction.is_confirmed = True
-        if not self._is_old and self._chance.random() < 0.3:
+        if not self._is_old and self._rng.random() < 0.3:
             self._later(send, "late end of a transaction refused")
 
     def _later(self, send: Callable[[Client], Awaitable[int]], if_refused: str) -> None:
         async def arrive_late() -> None:
             with suppress(OSError, Refused), closing(self._cluster.client()) as client:
-                limit_ms = self._chance.choice([5, 40, 1000, 6000])
-                await client.host.clock.sleep(self._chance.randint(0, limit_ms))
+                limit_ms = self._rng.choice([5, 40, 1000, 6000])
+                await client.host.clock.sleep(self._rng.randint(0, limit_ms))
                 if await send(client) in _FINAL:
                     self._cluster.trace.count(if_refused)
 

@@ -7,8 +7,8 @@ from random import Random
 from floodmark.config.setting import LONG_MAX
 from floodmark.protocol.resources import ACKS_ALL
 
-LASTING_TOPIC = "t"
-PASSING_TOPIC = "u"  # The operator creates and deletes this topic again and again.
+MAIN_TOPIC = "t"
+RECREATED_TOPIC = "u"  # The operator creates and deletes this topic again and again.
 
 KEYS = 25
 
@@ -64,7 +64,7 @@ class Application:
 
 
 @dataclass(frozen=True)
-class Shape:
+class RunConfig:
     brokers: int
     directories: int  # Each broker has so many log directories.
     partitions: int
@@ -75,7 +75,7 @@ class Shape:
     think_ms: int
     operations: list[str]
     faults: list[str]
-    ambush_odds: float  # With these odds, a fault follows a risky event at once.
+    triggered_fault_odds: float  # With these odds, a fault follows a risky event at once.
     chain_odds: float  # With these odds, a round of faults starts a chain of quick elections.
     duration_s: int
     on_one_machine: int  # So many of the first brokers see themselves on one machine.
@@ -87,12 +87,12 @@ class Shape:
         return f"{self.brokers} broker(s) with {self.directories} log dir(s), {settings}"
 
 
-def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) -> Shape:
+def pick_config(rng: Random, faults: list[str], overrides: Mapping[str, str]) -> RunConfig:
     """Each seed switches on only some faults, so that no fault always hides another."""
-    pick = chance.choice
+    pick = rng.choice
     factor = int(overrides.get("default.replication.factor") or pick([1, 2, 2, *[3] * 9, 4]))
-    brokers = factor + (chance.random() < 0.15)
-    allows_loss = chance.random() < 0.2
+    brokers = factor + (rng.random() < 0.15)
+    allows_loss = rng.random() < 0.2
     lag_ms = int(overrides.get("replica.lag.time.max.ms") or pick([4000, 10_000, 10_000]))
     settings: dict[str, object] = {
         "default.replication.factor": factor,
@@ -119,37 +119,37 @@ def pick_shape(chance: Random, faults: list[str], overrides: Mapping[str, str]) 
     fixed = [name for key in overrides for name in _OPERATION_THAT_CHANGES.get(key, ())]
     operations = [*SAFE_OPERATIONS, *(UNCLEAN_OPERATIONS if allows_loss else ())]
     others = [(ACKS_ALL, True), (ACKS_ALL, False), (1, False), (1, False), (0, False)]
-    chosen = [name for name in operations if name not in MOVES and chance.random() < 0.4]
-    if chance.random() < 0.3:
+    chosen = [name for name in operations if name not in MOVES and rng.random() < 0.4]
+    if rng.random() < 0.3:
         chosen += MOVES
         brokers = min(factor + 1, max(factor, 4))
-    faults = chance.sample(faults, pick([2, 3, 5, 8, len(faults)]))
+    faults = rng.sample(faults, pick([2, 3, 5, 8, len(faults)]))
     if "clock jump" in faults:
         # Records and offsets are kept for a week, and no clock jump may expire them early.
         settings.setdefault("log.retention.check.interval.ms", 10_000)
         settings["offsets.retention.check.interval.ms"] = 10_000
     if "bit rot" in faults:
         settings["floodmark.scrub.interval.ms"] = 15_000
-    return Shape(
+    return RunConfig(
         brokers,
         directories=pick([1, 2, 2, 3] if "failing directory" in faults else [1, 1, 1, 2]),
         partitions=pick([1, 1, 1, 2, 3]),
         settings={key: str(value) for key, value in settings.items()} | dict(overrides),
-        producers=[(ACKS_ALL, True), *chance.sample(others, pick([1, 1, 2]))],
+        producers=[(ACKS_ALL, True), *rng.sample(others, pick([1, 1, 2]))],
         members=pick([[], [], [None, None], [None, "static"]]),
-        applications=_pick_applications(chance) if chance.random() < 0.35 else [],
+        applications=_pick_applications(rng) if rng.random() < 0.35 else [],
         think_ms=pick([3000, 8000, 15_000]),
         operations=[name for name in chosen if name not in fixed],
         faults=faults,
-        ambush_odds=pick([0, 0.05, 0.2, 0.4]),
+        triggered_fault_odds=pick([0, 0.05, 0.2, 0.4]),
         chain_odds=pick([0, 0, 0.15, 0.4]),
-        duration_s=chance.randint(90, 115),
+        duration_s=rng.randint(90, 115),
         on_one_machine=pick([1, 1, 1, 2, brokers]),
     )
 
 
-def _pick_applications(chance: Random) -> list[Application]:
-    pick = chance.choice
+def _pick_applications(rng: Random) -> list[Application]:
+    pick = rng.choice
     protocols = pick([["classic"], ["consumer"], ["consumer"], ["classic", "consumer"]])
     return [
         Application(id, pick([1, 2]), protocols, pick([None, None, f"static-{number}"]))
