@@ -222,7 +222,8 @@ class Cluster:
                 self.healed.undo_unrepairable_corruption()
                 self.healed.remove_unidentified_folders()
             is_readable = not self.healed.unhealed() and self.complete(self._reads_everything())
-            return bool(is_readable) and not self.healed.unhealed()  # Reading took time.
+            # The read took time, so look again.
+            return bool(is_readable) and not self.healed.unhealed()
 
         def recovers_within(limit: int) -> bool:
             return self.scheduler.run_until(has_recovered, limit=limit, step=_POLL)

@@ -16,8 +16,9 @@ class AnswerChecker:
     def __init__(self, checker: Checker, verdicts: Verdicts) -> None:
         self._partitions = checker.partitions
         self._verdicts = verdicts
-        self._floors: dict[TopicIdPartition, list[Batch]] = {}  # Their offsets rise.
-        self._latest: dict[TopicIdPartition, dict[int, int]] = {}  # Each epoch has its last.
+        self._floors: dict[TopicIdPartition, list[Batch]] = {}  # The lists rise by offset.
+        # Each leader epoch has the end offset that was last reported in it.
+        self._latest: dict[TopicIdPartition, dict[int, int]] = {}
         self._producer_ids: dict[int, None] = {}
 
     def floor(self, key: TopicIdPartition) -> Floor:

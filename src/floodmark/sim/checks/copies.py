@@ -52,10 +52,10 @@ def segment_files(files: FileSystem, folder: PurePath) -> dict[str, bytes]:
 
 def stored_tip(files: FileSystem, folder: PurePath) -> tuple[int | None, int]:
     """Return the epoch and end offset of the last of a folder's valid, consecutive batches."""
-    origin, epoch = load_origin(ProcessDisk(files), folder), None
+    start, epoch = load_origin(ProcessDisk(files), folder), None
     contents = {int(name[:-4]): data for name, data in segment_files(files, folder).items()}
-    end = origin.first_base
-    if origin.starting_afresh:
+    end = start.first_base
+    if start.starting_afresh:
         return epoch, end
     # The oldest segments or `origin.json` may have been removed by hand.
     end = min((base for base in contents if base >= end), default=end)

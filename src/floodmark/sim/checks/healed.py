@@ -73,7 +73,7 @@ class HealedCluster:
             corrupt = [b for b, copy in truth.copies.items() if copy.has_rot(files[b])]
             others = [truth.copies.get(b) for b in truth.stored.isr if b not in corrupt]
             if corrupt and all(_is_only_copy(truth.copies[b], others) for b in corrupt):
-                truth.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_SOUND_COPY)
+                truth.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_VALID_COPY)
                 for broker in corrupt:
                     for inode in (
                         files[broker].files_in(truth.copies[broker].folder, ".log").values()

@@ -56,7 +56,8 @@ class PartitionTruth:
         # Each lost batch and the broker that truncated it map to whether the saved tail is gone.
         self.thrown_away: dict[tuple[Batch, int], bool] = {}
         self.losses = LostBatches()
-        self.lost_by_elections: dict[Batch, list[int]] = {}  # Each has the epochs that lost it.
+        # Each lost batch maps to the epochs of the elections that lost it.
+        self.lost_by_elections: dict[Batch, list[int]] = {}
         self.leaders: dict[int, int] = {}  # The metadata gave each epoch this leader.
         # The last election that was allowed to lose records began this epoch. Commits by leaders of
         # earlier epochs promise nothing.
@@ -68,7 +69,8 @@ class PartitionTruth:
         self._starts: dict[tuple[int, int], Batch] = {}  # The key is (epoch, base offset).
         self._batches: dict[tuple[int, int], Batch] = {}  # The key is (epoch, end offset).
         self._last_of: dict[int, Batch] = {}  # Each producer id has its last committed batch.
-        self._last_offset_of_key: dict[bytes | None, int] = {}  # Lost commits count too.
+        # Each record key maps to its highest offset that was ever committed, even if lost since.
+        self._last_offset_of_key: dict[bytes | None, int] = {}
 
     def broke(self, guarantee: Guarantee, detail: str, excuse: Excuse | None = None) -> None:
         self._verdicts.broke(guarantee, f"{self.name}: {detail}", excuse)

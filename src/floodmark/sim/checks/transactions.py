@@ -36,7 +36,8 @@ class Attempt:
     member_id: str
     partition: int
     offset: int
-    acknowledged: list[TopicIdPartition] = field(default_factory=list)  # Each write adds a key.
+    # Each acknowledged write adds its partition.
+    acknowledged: list[TopicIdPartition] = field(default_factory=list)
     asked_to_commit: bool = False
     is_confirmed: bool = False
 

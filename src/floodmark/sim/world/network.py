@@ -86,7 +86,7 @@ class End(asyncio.Transport):
         super().__init__({"peername": (other, 0)})
         self.sockets = sockets
         self.route = (sockets.name, other)
-        self.outbox: deque[tuple[int, bytes | _Signal]] = deque()  # Each has its arrival time.
+        self.outbox: deque[tuple[int, bytes | _Signal]] = deque()  # Items carry their arrival time.
         self._wires = sockets.wires
         self._protocol = protocol
         self._inbox: deque[bytes | _Signal] = deque()

@@ -92,7 +92,7 @@ class Loop:
 
     def __init__(self, scheduler: Scheduler, on_error: Callable[[BaseException], None]) -> None:
         self.paused = False
-        self.after_callback: Callable[[], None] | None = None  # It runs once, and is then unset.
+        self.after_callback: Callable[[], None] | None = None  # This hook runs only once.
         self._scheduler = scheduler
         self._on_error = on_error
         self._ready: deque[Handle] = deque()
