@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple, Self
 
-from floodmark.config.broker_settings import BROKER_SETTINGS, normalise
+from floodmark.config.broker_settings import BROKER_SETTINGS, BrokerSettings, normalise
 from floodmark.config.listener_settings import sort_by_listener
 from floodmark.config.listeners import Endpoint, Listeners, parse_listeners
-from floodmark.config.paths import parse_path
 from floodmark.config.providers import PROVIDERS_KEY, ConfigProviders
 from floodmark.config.security import Security, exposure
 from floodmark.config.security_settings import JAAS_FILE
-from floodmark.config.setting import LONG_MAX, SettingError, split_list
+from floodmark.config.setting import SettingError, parse_fields
 from floodmark.config.topic import BROKER_NAME_OF
 from floodmark.config.unsupported_keys import check_foreign_key, check_kraft_role, is_known
 
@@ -28,68 +27,14 @@ class InternalTopic(NamedTuple):
     segment_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
-class BrokerConfig:
-    broker_id: int
-    rack: str | None
-    log_dirs: tuple[PurePath, ...]
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BrokerConfig(BrokerSettings):
     listeners: tuple[Endpoint, ...]
     advertised_listeners: tuple[Endpoint, ...]  # Only those given; the broker fills in the rest.
     inter_broker_listener: str
-    zookeeper_connect: str | None
-    metadata_store: PurePath | None
-    session_timeout_ms: int
-    replica_lag_time_max_ms: int
-    replica_fetch_wait_max_ms: int
-    replica_fetch_max_bytes: int
-    replica_fetch_response_max_bytes: int
-    fetch_max_bytes: int
-    socket_request_max_bytes: int
-    max_connections: int
-    max_connections_per_ip: int
-    max_open_segments: int
-    max_idle_ms: int
-    max_stall_ms: int
-    max_queued_bytes: int
-    max_groups: int
-    max_producers: int
-    scrub_bytes_per_second: int
-    scrub_interval_ms: int
-    metrics_listener: Endpoint | None
-    logs_json: bool
     security: Security
-    num_partitions: int
-    default_replication_factor: int
-    auto_create_topics: bool
-    delete_topic_enable: bool
-    auto_leader_rebalance: bool
-    leader_imbalance_check_interval_seconds: int
-    controlled_shutdown: bool
-    producer_id_expiration_ms: int
-    high_watermark_checkpoint_interval_ms: int
-    retention_check_interval_ms: int
-    cleaner_backoff_ms: int
-    cleaner_buffer_bytes: int
     offsets_topic: InternalTopic
     transactions_topic: InternalTopic
-    transactions_min_isr: int
-    transaction_max_timeout_ms: int
-    transactional_id_expiration_ms: int
-    consumer_session_ms: int
-    consumer_heartbeat_ms: int
-    offsets_commit_timeout_ms: int
-    offsets_retention_minutes: int
-    offsets_retention_check_interval_ms: int
-    offset_metadata_max_bytes: int
-    group_initial_delay_ms: int
-    group_min_session_ms: int
-    group_max_session_ms: int
-    group_max_size: int
-    cleaner_enable: bool
-    disk_reserve_bytes: int | None
-    saved_tails_max_bytes: int
-    saved_tails_max_ms: int
-    metadata_snapshot_entries: int
     topic_defaults: dict[str, str]  # By topic key; only those given to this broker.
     given: dict[str, str] = field(repr=False)  # By main broker key, in canonical form.
     in_force: dict[str, str] = field(repr=False)  # The same, with defaults filled in.
@@ -122,72 +67,13 @@ class BrokerConfig:
         security = Security.parse(text, foreign, listeners, by_listener)
         unused = [key for key in foreign if key not in by_listener.followed]
         return cls(
-            broker_id=int(text["broker.id"]),
-            rack=text["broker.rack"] or None,
-            log_dirs=_directories(text["log.dirs"]),
+            **parse_fields(cls, text),
             listeners=listeners.bound,
             advertised_listeners=listeners.advertised,
             inter_broker_listener=listeners.inter_broker,
-            zookeeper_connect=text["zookeeper.connect"].replace(" ", "") or None,
-            metadata_store=_metadata_store(text["metadata.store"]),
-            session_timeout_ms=int(text["zookeeper.session.timeout.ms"]),
-            replica_lag_time_max_ms=int(text["replica.lag.time.max.ms"]),
-            replica_fetch_wait_max_ms=int(text["replica.fetch.wait.max.ms"]),
-            replica_fetch_max_bytes=int(text["replica.fetch.max.bytes"]),
-            replica_fetch_response_max_bytes=int(text["replica.fetch.response.max.bytes"]),
-            fetch_max_bytes=int(text["fetch.max.bytes"]),
-            socket_request_max_bytes=int(text["socket.request.max.bytes"]),
-            max_connections=int(text["max.connections"]),
-            max_connections_per_ip=int(text["max.connections.per.ip"]),
-            max_open_segments=int(text["floodmark.max.open.segments"]),
-            max_idle_ms=_limit(text["connections.max.idle.ms"]),
-            max_stall_ms=int(text["floodmark.connections.max.stall.ms"]),
-            max_queued_bytes=_limit(text["queued.max.request.bytes"]),
-            max_groups=int(text["floodmark.max.groups.per.partition"]),
-            max_producers=int(text["floodmark.max.producers.per.partition"]),
-            scrub_bytes_per_second=int(text["floodmark.scrub.bytes.per.second"]),
-            scrub_interval_ms=int(text["floodmark.scrub.interval.ms"]),
-            metrics_listener=_metrics_listener(text["floodmark.metrics.listener"]),
-            logs_json=text["floodmark.log.format"] == "json",
             security=security,
-            num_partitions=int(text["num.partitions"]),
-            default_replication_factor=int(text["default.replication.factor"]),
-            auto_create_topics=text["auto.create.topics.enable"] == "true",
-            delete_topic_enable=text["delete.topic.enable"] == "true",
-            auto_leader_rebalance=text["auto.leader.rebalance.enable"] == "true",
-            leader_imbalance_check_interval_seconds=int(
-                text["leader.imbalance.check.interval.seconds"]
-            ),
-            controlled_shutdown=text["controlled.shutdown.enable"] == "true",
-            producer_id_expiration_ms=int(text["producer.id.expiration.ms"]),
-            high_watermark_checkpoint_interval_ms=int(
-                text["replica.high.watermark.checkpoint.interval.ms"]
-            ),
-            retention_check_interval_ms=int(text["log.retention.check.interval.ms"]),
-            cleaner_backoff_ms=int(text["log.cleaner.backoff.ms"]),
-            cleaner_buffer_bytes=int(text["log.cleaner.dedupe.buffer.size"]),
             offsets_topic=_internal_topic(text, "offsets.topic"),
             transactions_topic=_internal_topic(text, "transaction.state.log"),
-            transactions_min_isr=int(text["transaction.state.log.min.isr"]),
-            transaction_max_timeout_ms=int(text["transaction.max.timeout.ms"]),
-            transactional_id_expiration_ms=int(text["transactional.id.expiration.ms"]),
-            consumer_session_ms=int(text["group.consumer.session.timeout.ms"]),
-            consumer_heartbeat_ms=int(text["group.consumer.heartbeat.interval.ms"]),
-            offsets_commit_timeout_ms=int(text["offsets.commit.timeout.ms"]),
-            offsets_retention_minutes=int(text["offsets.retention.minutes"]),
-            offsets_retention_check_interval_ms=int(text["offsets.retention.check.interval.ms"]),
-            offset_metadata_max_bytes=int(text["offset.metadata.max.bytes"]),
-            group_initial_delay_ms=int(text["group.initial.rebalance.delay.ms"]),
-            group_min_session_ms=int(text["group.min.session.timeout.ms"]),
-            group_max_session_ms=int(text["group.max.session.timeout.ms"]),
-            group_max_size=int(text["group.max.size"]),
-            cleaner_enable=text["log.cleaner.enable"] == "true",
-            disk_reserve_bytes=int(size)
-            if (size := text["floodmark.disk.reserve.bytes"])
-            else None,
-            saved_tails_max_bytes=int(text["floodmark.saved.tails.max.bytes"]),
-            saved_tails_max_ms=int(text["floodmark.saved.tails.max.ms"]),
-            metadata_snapshot_entries=int(text["floodmark.metadata.snapshot.entries"]),
             topic_defaults={
                 key: given[name] for key, name in BROKER_NAME_OF.items() if name in given
             },
@@ -210,7 +96,7 @@ def _is_standalone(given: Mapping[str, str]) -> bool:
 
 
 def _with_defaults(given: dict[str, str]) -> dict[str, str]:
-    defaults = {name: setting.default or "" for name, setting in BROKER_SETTINGS.items()}
+    defaults = BROKER_SETTINGS.defaults()
     if _is_standalone(given):
         defaults["default.replication.factor"] = "1"
     elif offsets_factor := given.get("offsets.topic.replication.factor"):
@@ -243,35 +129,10 @@ def _check_consistent(text: Mapping[str, str]) -> None:
         )
 
 
-def _directories(text: str) -> tuple[PurePath, ...]:
-    directories = tuple(dict.fromkeys(parse_path("log.dirs", each) for each in split_list(text)))
-    if not directories:
-        raise SettingError("log.dirs names no directory. Name one, or several with commas.")
-    for each in directories:
-        if outer := next((other for other in directories if other in each.parents), None):
-            raise SettingError(f"log.dirs has {each} inside {outer}. Keep them apart.")
-    return directories
-
-
-def _metadata_store(text: str) -> PurePath | None:
-    return parse_path("metadata.store", text) if text else None
-
-
-def _limit(text: str) -> int:
-    return int(text) if int(text) > 0 else LONG_MAX
-
-
-def _metrics_listener(text: str) -> Endpoint | None:
-    host, _, port = text.rpartition(":")
-    if text and int(port) > 65535:
-        raise SettingError(f"floodmark.metrics.listener has the port {port}. Use one up to 65535.")
-    return Endpoint("HTTP", host.strip("[]"), int(port)) if text else None
-
-
 def _warnings(
     given: Mapping[str, str], foreign: list[str], listeners: Listeners
 ) -> tuple[str, ...]:
-    inert = [key for key, value in given.items() if not BROKER_SETTINGS[key].honours(value)]
+    inert = [key for key, value in given.items() if BROKER_SETTINGS[key].ignores(value)]
     inert += [key for key in foreign if is_known(key) and not key.startswith(PROVIDERS_KEY)]
     protocols = "".join(listeners.protocols.values())
     prefixes = {"ssl.": "SSL", "sasl.": "SASL", JAAS_FILE: "SASL"}

@@ -1,388 +1,263 @@
-"""The definitions of the broker's settings, and the other names that some of them go by."""
+"""The declarations of the broker's settings, and the aliases that some of them have."""
+
+# ruff: noqa: RUF009  # `doc` returns a dataclass field, not a default that instances would share.
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import NamedTuple
 
+from floodmark.config.listeners import HOST_PATTERN, LISTENER_SETTINGS, Endpoint
+from floodmark.config.paths import parse_log_dirs, parse_path
 from floodmark.config.security_settings import SECURITY_SETTINGS
 from floodmark.config.setting import (
     INT_MAX,
     LONG_MAX,
     Boolean,
-    Choice,
+    ConfigDef,
     Integer,
     ListOf,
-    Setting,
+    Long,
+    OneOf,
     SettingError,
     Text,
 )
 from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS
 
-_HOST = r"(?:\[[0-9A-Za-z:.%]+\]|[0-9A-Za-z_-]{1,63}(?:\.[0-9A-Za-z_-]{1,63})*\.?)"
-_SERVER = rf"{_HOST}(?::[0-9]{{1,5}})?"
-_LISTENERS = ListOf(Text("NAME://HOST:PORT", rf"[0-9A-Za-z_-]+://{_HOST}?:[0-9]{{1,5}}"))
-_LISTENER_NAME = Text("the name of a listener", r"[0-9A-Za-z_-]*")
-_PATH = Text("a path")
+BROKER_SETTINGS = ConfigDef()
+_define = BROKER_SETTINGS.define
 
-_DEFINITIONS = (
-    Setting("broker.id", Integer(0), "1", "This broker's number, unique in its cluster."),
-    Setting("broker.rack", Text("a name"), None, "Replicas are spread across racks."),
-    Setting(
-        "log.dirs",
-        ListOf(_PATH),
-        "floodmark-data/standalone",
+
+def _parse_metrics_listener(text: str) -> Endpoint:
+    host, _, port = text.rpartition(":")
+    if int(port) > 65535:
+        raise SettingError(f"floodmark.metrics.listener has the port {port}. Use one up to 65535.")
+    return Endpoint("HTTP", host.strip("[]"), int(port))
+
+
+_SERVER = rf"{HOST_PATTERN}(?::[0-9]{{1,5}})?"
+_ZOOKEEPER = Text(
+    "HOST:PORT,HOST:PORT/optional/path", rf"(?:{_SERVER}(?: *, *{_SERVER})*(?:/\S*)?)?"
+).read_as(lambda text: text.replace(" ", ""))
+_HTTP = Text("HOST:PORT", rf"(?:{HOST_PATTERN}:[0-9]{{1,5}})?").read_as(_parse_metrics_listener)
+_LOG_DIRS = ListOf(Text("a path")).read_as(parse_log_dirs)
+_STORE_PATH = Text("a path").read_as(lambda text: parse_path("metadata.store", text))
+_LIMIT = Long(-1).read_as(lambda text: int(text) if int(text) > 0 else LONG_MAX)
+_IS_JSON = OneOf("text", "json").read_as(lambda text: text == "json")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BrokerSettings:
+    """The attributes that come from a single setting each. `BrokerConfig` adds the others."""
+
+    broker_id: int = _define("broker.id", Integer(0), 1).doc(
+        "This broker's number, unique in its cluster."
+    )
+    rack: str | None = _define("broker.rack", Text("a name").or_none()).doc(
+        "Replicas are spread across racks."
+    )
+    log_dirs: tuple[PurePath, ...] = _define(
+        "log.dirs", _LOG_DIRS, "floodmark-data/standalone"
+    ).doc(
         "Where this broker keeps its data. A new replica goes to the one that has the fewest. "
-        "Write a path that has a comma as a URL: file:///a%2Cb.",
-    ),
-    Setting(
-        "listeners",
-        _LISTENERS,
-        "PLAINTEXT://127.0.0.1:9092",
-        "Where to accept connections. An empty host means every interface, "
-        "and port 0 any free port.",
-    ),
-    Setting(
-        "advertised.listeners",
-        _LISTENERS,
-        None,
-        "The addresses that clients and other brokers are told to use, where they differ from "
-        "listeners.",
-    ),
-    Setting(
-        "inter.broker.listener.name",
-        _LISTENER_NAME,
-        None,
-        "The listener that brokers use among themselves. The first one, unless given.",
-    ),
-    Setting(
-        "listener.security.protocol.map",
-        ListOf(Text("NAME:PROTOCOL", r"[0-9A-Za-z_-]+ *: *[A-Za-z_]+")),
-        None,
-        "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.",
-    ),
-    Setting(
-        "controller.listener.names",
-        ListOf(_LISTENER_NAME),
-        None,
-        "Listeners to leave closed: Floodmark has no controller process.",
-    ),
-    Setting(
-        "zookeeper.connect",
-        Text("HOST:PORT,HOST:PORT/optional/path", rf"(?:{_SERVER}(?: *, *{_SERVER})*(?:/\S*)?)?"),
-        None,
-        "Keep the cluster's metadata in this ZooKeeper. For brokers on several machines.",
-    ),
-    Setting(
-        "metadata.store",
-        _PATH,
-        None,
-        "Keep the cluster's metadata in this SQLite file. For brokers on one machine.",
-    ),
-    Setting(
-        "zookeeper.session.timeout.ms",
-        Integer(100),
-        "6000",
+        "Write a path that has a comma as a URL: file:///a%2Cb."
+    )
+    BROKER_SETTINGS.update(LISTENER_SETTINGS)
+    zookeeper_connect: str | None = _define("zookeeper.connect", _ZOOKEEPER.or_none()).doc(
+        "Keep the cluster's metadata in this ZooKeeper. For brokers on several machines."
+    )
+    metadata_store: PurePath | None = _define("metadata.store", _STORE_PATH.or_none()).doc(
+        "Keep the cluster's metadata in this SQLite file. For brokers on one machine."
+    )
+    session_timeout_ms: int = _define("zookeeper.session.timeout.ms", Integer(100), 6000).doc(
         "A broker that is silent for this long loses its leaderships and leaves every ISR. "
-        "Applies to either store.",
-    ),
-    Setting(
-        "replica.lag.time.max.ms",
-        Integer(10, LONG_MAX),
-        "10000",
-        "A follower that lacks a record as old as this leaves the ISR.",
-    ),
-    Setting(
-        "replica.fetch.wait.max.ms",
-        Integer(0),
-        "500",
+        "Applies to either store."
+    )
+    replica_lag_time_max_ms: int = _define("replica.lag.time.max.ms", Long(10), 10_000).doc(
+        "A follower that lacks a record as old as this leaves the ISR."
+    )
+    replica_fetch_wait_max_ms: int = _define("replica.fetch.wait.max.ms", Integer(0), 500).doc(
         "How long a follower's fetch waits for new records. Must be below "
-        "replica.lag.time.max.ms; the default shrinks to half of that.",
-    ),
-    Setting(
-        "replica.fetch.max.bytes",
-        Integer(0),
-        str(2**20),
-        "What a follower asks for from each partition. A larger batch still gets through.",
-    ),
-    Setting(
-        "replica.fetch.response.max.bytes",
-        Integer(0),
-        str(10 * 2**20),
-        "What a follower asks for in one fetch, over all partitions.",
-    ),
-    Setting(
-        "replica.high.watermark.checkpoint.interval.ms",
-        Integer(1, LONG_MAX),
-        "5000",
-        "How often high watermarks are fsynced. Each reaches the page cache at once.",
-    ),
-    Setting(
-        "fetch.max.bytes",
-        Integer(1024),
-        str(55 * 2**20),
-        "The most that one fetch returns. A larger first batch still gets through.",
-    ),
-    Setting(
-        "socket.request.max.bytes",
-        Integer(1),
-        str(100 * 2**20),
-        "A larger request closes its connection.",
-    ),
-    Setting(
-        "max.connections",
-        Integer(1),
-        "10000",
-        "Further connections are closed at once. Lowered to half of the limit on open files.",
-    ),
-    Setting(
-        "max.connections.per.ip", Integer(1), str(INT_MAX), "The same, for each client address."
-    ),
-    Setting(
-        "connections.max.idle.ms",
-        Integer(-1, LONG_MAX),
-        "600000",
-        "A connection that neither asks nor reads for this long is closed. -1 means never.",
-    ),
-    Setting(
-        "floodmark.connections.max.stall.ms",
-        Integer(100),
-        "30000",
-        "The same, for one that has not logged in, or stands still in the middle of a request.",
-    ),
-    Setting(
-        "queued.max.request.bytes",
-        Integer(-1, LONG_MAX),
-        str(128 * 2**20),
+        "replica.lag.time.max.ms; the default shrinks to half of that."
+    )
+    replica_fetch_max_bytes: int = _define("replica.fetch.max.bytes", Integer(0), 2**20).doc(
+        "What a follower asks for from each partition. A larger batch still gets through."
+    )
+    replica_fetch_response_max_bytes: int = _define(
+        "replica.fetch.response.max.bytes", Integer(0), 10 * 2**20
+    ).doc("What a follower asks for in one fetch, over all partitions.")
+    high_watermark_checkpoint_interval_ms: int = _define(
+        "replica.high.watermark.checkpoint.interval.ms", Long(1), 5000
+    ).doc("How often high watermarks are fsynced. Each reaches the page cache at once.")
+    fetch_max_bytes: int = _define("fetch.max.bytes", Integer(1024), 55 * 2**20).doc(
+        "The most that one fetch returns. A larger first batch still gets through."
+    )
+    socket_request_max_bytes: int = _define(
+        "socket.request.max.bytes", Integer(1), 100 * 2**20
+    ).doc("A larger request closes its connection.")
+    max_connections: int = _define("max.connections", Integer(1), 10_000).doc(
+        "Further connections are closed at once. Lowered to half of the limit on open files."
+    )
+    max_connections_per_ip: int = _define("max.connections.per.ip", Integer(1), INT_MAX).doc(
+        "The same, for each client address."
+    )
+    max_idle_ms: int = _define("connections.max.idle.ms", _LIMIT, 600_000).doc(
+        "A connection that neither asks nor reads for this long is closed. -1 means never."
+    )
+    max_stall_ms: int = _define("floodmark.connections.max.stall.ms", Integer(100), 30_000).doc(
+        "The same, for one that has not logged in, or stands still in the middle of a request."
+    )
+    max_queued_bytes: int = _define("queued.max.request.bytes", _LIMIT, 128 * 2**20).doc(
         "The memory for unfinished requests and unread replies, over all connections. Beyond it "
         "large requests wait their turn, fetches shrink, and connections that stand still are "
-        "closed. -1 means no limit.",
-    ),
-    Setting(
-        "floodmark.max.groups.per.partition",
-        Integer(1),
-        "100000",
-        "Groups, or transactional ids, in each partition of their internal topic.",
-    ),
-    Setting(
-        "floodmark.max.producers.per.partition",
-        Integer(1),
-        "1000000",
-        "Idempotent producers that a partition remembers. Further ones are refused.",
-    ),
-    Setting(
-        "floodmark.max.open.segments",
-        Integer(1),
-        "100000",
+        "closed. -1 means no limit."
+    )
+    max_groups: int = _define("floodmark.max.groups.per.partition", Integer(1), 100_000).doc(
+        "Groups, or transactional ids, in each partition of their internal topic."
+    )
+    max_producers: int = _define(
+        "floodmark.max.producers.per.partition", Integer(1), 1_000_000
+    ).doc("Idempotent producers that a partition remembers. Further ones are refused.")
+    max_open_segments: int = _define("floodmark.max.open.segments", Integer(1), 100_000).doc(
         "The least used of further segment files are closed, and opened again when needed. "
-        "Lowered to fit the limit on open files: 16 at 256, and 192 at 1024.",
-    ),
-    Setting(
-        "floodmark.scrub.bytes.per.second",
-        Integer(0, LONG_MAX),
-        str(8 * 2**20),
-        "The pace of the background check of all logs. 0 turns it off.",
-    ),
-    Setting(
-        "floodmark.scrub.interval.ms",
-        Integer(1, LONG_MAX),
-        "86400000",
-        "The rest between two such checks. The first begins within ten minutes of the start.",
-    ),
-    Setting(
-        "floodmark.metrics.listener",
-        Text("HOST:PORT", rf"(?:{_HOST}:[0-9]{{1,5}})?"),
-        None,
+        "Lowered to fit the limit on open files: 16 at 256, and 192 at 1024."
+    )
+    scrub_bytes_per_second: int = _define(
+        "floodmark.scrub.bytes.per.second", Long(0), 8 * 2**20
+    ).doc("The pace of the background check of all logs. 0 turns it off.")
+    scrub_interval_ms: int = _define("floodmark.scrub.interval.ms", Long(1), 86_400_000).doc(
+        "The rest between two such checks. The first begins within ten minutes of the start."
+    )
+    metrics_listener: Endpoint | None = _define("floodmark.metrics.listener", _HTTP.or_none()).doc(
         "Serve /metrics, /health and /ready here, over HTTP and to anyone. Under `floodmark up`, "
-        "each further broker takes the next port.",
-    ),
-    Setting("floodmark.log.format", Choice("text", "json"), "text", "Of the broker's own log."),
-    *SECURITY_SETTINGS,
-    Setting("num.partitions", Integer(1), "1", "Partitions of a new topic, unless it says."),
-    Setting(
-        "default.replication.factor",
-        Integer(1, 32767),
-        "3",
+        "each further broker takes the next port."
+    )
+    logs_json: bool = _define("floodmark.log.format", _IS_JSON, "text").doc(
+        "Of the broker's own log."
+    )
+    BROKER_SETTINGS.update(SECURITY_SETTINGS)
+    num_partitions: int = _define("num.partitions", Integer(1), 1).doc(
+        "Partitions of a new topic, unless it says."
+    )
+    default_replication_factor: int = _define(
+        "default.replication.factor", Integer(1, 32767), 3
+    ).doc(
         "Replicas of each partition of a new topic, unless it says. The default is 1 on a "
         "standalone broker, and never above a given offsets.topic.replication.factor. With "
         "neither given, and ZooKeeper named by a variable, it is never above the number of brokers "
-        "that have joined.",
-    ),
-    Setting(
-        "auto.create.topics.enable",
-        Boolean(),
-        "true",
-        "Create a topic when a client that allows it first asks for it.",
-    ),
-    Setting("delete.topic.enable", Boolean(), "true", "Allow topics to be deleted."),
-    Setting(
-        "auto.leader.rebalance.enable",
-        Boolean(),
-        "true",
-        "Give leadership back to a partition's first replica once it is in sync.",
-    ),
-    Setting(
-        "leader.imbalance.check.interval.seconds",
-        Integer(1, LONG_MAX),
-        "10",
-        "How often to look for leadership to give back.",
-    ),
-    Setting(
-        "controlled.shutdown.enable", Boolean(), "true", "Hand leadership over before stopping."
-    ),
-    Setting(
-        "producer.id.expiration.ms",
-        Integer(1),
-        "86400000",
-        "Forget an idempotent producer that has not written for this long.",
-    ),
-    Setting(
-        "log.retention.check.interval.ms",
-        Integer(1, LONG_MAX),
-        "30000",
-        "How often to look for segments to delete.",
-    ),
-    Setting(
-        "log.cleaner.backoff.ms",
-        Integer(1, LONG_MAX),
-        "15000",
-        "How often to look for partitions to compact.",
-    ),
-    Setting(
-        "log.cleaner.dedupe.buffer.size",
-        Integer(1, LONG_MAX),
-        "134217728",
-        "The memory that compaction may use, at 120 bytes a key. More keys take more passes.",
-    ),
-    Setting(
-        "offsets.topic.num.partitions",
-        Integer(1, 10_000),
-        "8",
-        "Partitions of __consumer_offsets, when it is created.",
-    ),
-    Setting(
-        "offsets.topic.segment.bytes",
-        Integer(1024),
-        "16777216",
-        "Its segment size, which bounds what a new coordinator reads beyond the live offsets.",
-    ),
-    Setting(
-        "offsets.commit.timeout.ms",
-        Integer(1),
-        "5000",
-        "How long a coordinator waits for its write to commit.",
-    ),
-    Setting(
-        "offsets.retention.minutes",
-        Integer(1),
-        "10080",
+        "that have joined."
+    )
+    auto_create_topics: bool = _define("auto.create.topics.enable", Boolean(), True).doc(
+        "Create a topic when a client that allows it first asks for it."
+    )
+    delete_topic_enable: bool = _define("delete.topic.enable", Boolean(), True).doc(
+        "Allow topics to be deleted."
+    )
+    auto_leader_rebalance: bool = _define("auto.leader.rebalance.enable", Boolean(), True).doc(
+        "Give leadership back to a partition's first replica once it is in sync."
+    )
+    leader_imbalance_check_interval_seconds: int = _define(
+        "leader.imbalance.check.interval.seconds", Long(1), 10
+    ).doc("How often to look for leadership to give back.")
+    controlled_shutdown: bool = _define("controlled.shutdown.enable", Boolean(), True).doc(
+        "Hand leadership over before stopping."
+    )
+    producer_id_expiration_ms: int = _define(
+        "producer.id.expiration.ms", Integer(1), 86_400_000
+    ).doc("Forget an idempotent producer that has not written for this long.")
+    retention_check_interval_ms: int = _define(
+        "log.retention.check.interval.ms", Long(1), 30_000
+    ).doc("How often to look for segments to delete.")
+    cleaner_backoff_ms: int = _define("log.cleaner.backoff.ms", Long(1), 15_000).doc(
+        "How often to look for partitions to compact."
+    )
+    cleaner_buffer_bytes: int = _define("log.cleaner.dedupe.buffer.size", Long(1), 128 * 2**20).doc(
+        "The memory that compaction may use, at 120 bytes a key. More keys take more passes."
+    )
+    # `InternalTopic` holds the partitions, factor and segment size of each internal topic.
+    _define("offsets.topic.num.partitions", Integer(1, 10_000), 8).doc(
+        "Partitions of __consumer_offsets, when it is created."
+    )
+    _define("offsets.topic.segment.bytes", Integer(1024), 16 * 2**20).doc(
+        "Its segment size, which bounds what a new coordinator reads beyond the live offsets."
+    )
+    offsets_commit_timeout_ms: int = _define("offsets.commit.timeout.ms", Integer(1), 5000).doc(
+        "How long a coordinator waits for its write to commit."
+    )
+    offsets_retention_minutes: int = _define("offsets.retention.minutes", Integer(1), 10_080).doc(
         "Offsets expire this long after their group emptied, or after a commit for a topic that"
-        " it does not subscribe to.",
-    ),
-    Setting(
-        "offsets.retention.check.interval.ms",
-        Integer(1, LONG_MAX),
-        "600000",
-        "How often to look for expired offsets.",
-    ),
-    Setting(
-        "offset.metadata.max.bytes", Integer(0), "4096", "The longest text that a commit may carry."
-    ),
-    Setting(
-        "group.initial.rebalance.delay.ms",
-        Integer(0),
-        "0",
-        "How long an empty group waits for more members to join.",
-    ),
-    Setting(
-        "group.min.session.timeout.ms",
-        Integer(0),
-        "6000",
-        "The shortest session that a member may ask for.",
-    ),
-    Setting(
-        "group.max.session.timeout.ms",
-        Integer(0),
-        "1800000",
-        "The longest session that a member may ask for.",
-    ),
-    Setting("group.max.size", Integer(1), "10000", "The most members that a group may have."),
-    Setting("log.cleaner.enable", Boolean(), "true", "Compact the topics that ask for it."),
-    Setting(
-        "offsets.topic.replication.factor",
-        Integer(1, 32767),
-        None,
+        " it does not subscribe to."
+    )
+    offsets_retention_check_interval_ms: int = _define(
+        "offsets.retention.check.interval.ms", Long(1), 600_000
+    ).doc("How often to look for expired offsets.")
+    offset_metadata_max_bytes: int = _define("offset.metadata.max.bytes", Integer(0), 4096).doc(
+        "The longest text that a commit may carry."
+    )
+    group_initial_delay_ms: int = _define("group.initial.rebalance.delay.ms", Integer(0), 0).doc(
+        "How long an empty group waits for more members to join."
+    )
+    group_min_session_ms: int = _define("group.min.session.timeout.ms", Integer(0), 6000).doc(
+        "The shortest session that a member may ask for."
+    )
+    group_max_session_ms: int = _define("group.max.session.timeout.ms", Integer(0), 1_800_000).doc(
+        "The longest session that a member may ask for."
+    )
+    group_max_size: int = _define("group.max.size", Integer(1), 10_000).doc(
+        "The most members that a group may have."
+    )
+    cleaner_enable: bool = _define("log.cleaner.enable", Boolean(), True).doc(
+        "Compact the topics that ask for it."
+    )
+    _define("offsets.topic.replication.factor", Integer(1, 32767)).doc(
         "Replicas of __consumer_offsets. Unless given, 3; or fewer, if both the cluster and "
-        "default.replication.factor are smaller.",
-    ),
-    Setting(
-        "group.consumer.session.timeout.ms",
-        Integer(100),
-        "45000",
-        "A member of the consumer protocol that is silent for this long is removed.",
-    ),
-    Setting(
-        "group.consumer.heartbeat.interval.ms",
-        Integer(1),
-        "1000",
+        "default.replication.factor are smaller."
+    )
+    consumer_session_ms: int = _define(
+        "group.consumer.session.timeout.ms", Integer(100), 45_000
+    ).doc("A member of the consumer protocol that is silent for this long is removed.")
+    consumer_heartbeat_ms: int = _define(
+        "group.consumer.heartbeat.interval.ms", Integer(1), 1000
+    ).doc(
         "How often such members report, which paces a rebalance. The default shrinks to a third of "
-        "the session.",
-    ),
-    Setting(
-        "transaction.max.timeout.ms",
-        Integer(1),
-        "900000",
-        "The longest that a producer may ask for.",
-    ),
-    Setting(
-        "transactional.id.expiration.ms",
-        Integer(1),
-        "604800000",
-        "Forget a transactional id that has been idle for this long.",
-    ),
-    Setting(
-        "transaction.state.log.num.partitions",
-        Integer(1, 10_000),
-        "8",
-        "Partitions of __transaction_state, when it is created.",
-    ),
-    Setting(
-        "transaction.state.log.replication.factor",
-        Integer(1, 32767),
-        None,
-        "Its replicas. Unless given, as many as for __consumer_offsets.",
-    ),
-    Setting("transaction.state.log.min.isr", Integer(1), "2", "Its min.insync.replicas."),
-    Setting("transaction.state.log.segment.bytes", Integer(1024), "16777216", "Its segment size."),
-    Setting(
-        "floodmark.disk.reserve.bytes",
-        Integer(0, LONG_MAX),
-        None,
+        "the session."
+    )
+    transaction_max_timeout_ms: int = _define(
+        "transaction.max.timeout.ms", Integer(1), 900_000
+    ).doc("The longest that a producer may ask for.")
+    transactional_id_expiration_ms: int = _define(
+        "transactional.id.expiration.ms", Integer(1), 604_800_000
+    ).doc("Forget a transactional id that has been idle for this long.")
+    _define("transaction.state.log.num.partitions", Integer(1, 10_000), 8).doc(
+        "Partitions of __transaction_state, when it is created."
+    )
+    _define("transaction.state.log.replication.factor", Integer(1, 32767)).doc(
+        "Its replicas. Unless given, as many as for __consumer_offsets."
+    )
+    transactions_min_isr: int = _define("transaction.state.log.min.isr", Integer(1), 2).doc(
+        "Its min.insync.replicas."
+    )
+    _define("transaction.state.log.segment.bytes", Integer(1024), 16 * 2**20).doc(
+        "Its segment size."
+    )
+    disk_reserve_bytes: int | None = _define("floodmark.disk.reserve.bytes", Long(0).or_none()).doc(
         "Refuse producers while a data directory's disk has less than this free. By default it is "
-        "a fifth of the disk, and at most 256 MiB.",
-    ),
-    Setting(
-        "floodmark.saved.tails.max.bytes",
-        Integer(0, LONG_MAX),
-        str(2**30),
-        "How much to keep of the records that were cut from this broker's logs.",
-    ),
-    Setting(
-        "floodmark.saved.tails.max.ms",
-        Integer(0, LONG_MAX),
-        "604800000",
-        "How long to keep records that were cut from a log.",
-    ),
-    Setting(
-        "floodmark.metadata.snapshot.entries",
-        Integer(1),
-        "1000",
-        "Save a snapshot of the metadata, and trim its log, after this many entries.",
-    ),
-)
+        "a fifth of the disk, and at most 256 MiB."
+    )
+    saved_tails_max_bytes: int = _define("floodmark.saved.tails.max.bytes", Long(0), 2**30).doc(
+        "How much to keep of the records that were cut from this broker's logs."
+    )
+    saved_tails_max_ms: int = _define("floodmark.saved.tails.max.ms", Long(0), 604_800_000).doc(
+        "How long to keep records that were cut from a log."
+    )
+    metadata_snapshot_entries: int = _define(
+        "floodmark.metadata.snapshot.entries", Integer(1), 1000
+    ).doc("Save a snapshot of the metadata, and trim its log, after this many entries.")
 
-BROKER_SETTINGS: dict[str, Setting] = {setting.name: setting for setting in _DEFINITIONS} | {
-    name: replace(TOPIC_SETTINGS[key], name=name) for key, name in BROKER_NAME_OF.items()
-}
+
+BROKER_SETTINGS.update(
+    {name: replace(TOPIC_SETTINGS[key], name=name) for key, name in BROKER_NAME_OF.items()}
+)
 
 
 class Alias(NamedTuple):

@@ -3,13 +3,44 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from floodmark.config.broker_settings import BROKER_SETTINGS
 from floodmark.config.security_settings import PROTOCOLS
-from floodmark.config.setting import Integer, Setting, SettingError, split_list
+from floodmark.config.setting import (
+    ConfigDef,
+    Integer,
+    ListOf,
+    Setting,
+    SettingError,
+    Text,
+    split_list,
+)
 
 ALL_INTERFACES = ("", "0.0.0.0", "::")
 # Kafka before 3.0 has these in place of listeners and advertised.listeners.
 OLDER_ADDRESS_KEYS = ("host.name", "port", "advertised.host.name", "advertised.port")
+HOST_PATTERN = r"(?:\[[0-9A-Za-z:.%]+\]|[0-9A-Za-z_-]{1,63}(?:\.[0-9A-Za-z_-]{1,63})*\.?)"
+
+_LISTENERS = ListOf(Text("NAME://HOST:PORT", rf"[0-9A-Za-z_-]+://{HOST_PATTERN}?:[0-9]{{1,5}}"))
+_LISTENER_NAME = Text("the name of a listener", r"[0-9A-Za-z_-]*")
+_PROTOCOL_MAP = ListOf(Text("NAME:PROTOCOL", r"[0-9A-Za-z_-]+ *: *[A-Za-z_]+"))
+
+LISTENER_SETTINGS = ConfigDef()
+_define = LISTENER_SETTINGS.define
+_define("listeners", _LISTENERS, "PLAINTEXT://127.0.0.1:9092").doc(
+    "Where to accept connections. An empty host means every interface, and port 0 any free port."
+)
+_define("advertised.listeners", _LISTENERS).doc(
+    "The addresses that clients and other brokers are told to use, where they differ from "
+    "listeners."
+)
+_define("inter.broker.listener.name", _LISTENER_NAME).doc(
+    "The listener that brokers use among themselves. The first one, unless given."
+)
+_define("listener.security.protocol.map", _PROTOCOL_MAP).doc(
+    "Each listener's protocol: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."
+)
+_define("controller.listener.names", ListOf(_LISTENER_NAME)).doc(
+    "Listeners to leave closed: Floodmark has no controller process."
+)
 
 
 class Endpoint(NamedTuple):
@@ -39,7 +70,7 @@ def follow_older_address_keys(values: Mapping[str, str]) -> dict[str, str]:
         is_advertised = "advertised.listeners" in values or values.get("advertised.host.name")
         host = result.pop("host.name", "") or ("0.0.0.0" if is_advertised else "127.0.0.1")
         address = format_address(host, _older_port(result, "port", 9092))
-        result["listeners"] = BROKER_SETTINGS["listeners"].canonical(f"PLAINTEXT://{address}")
+        result["listeners"] = LISTENER_SETTINGS["listeners"].canonical(f"PLAINTEXT://{address}")
     if "advertised.listeners" in values:
         return result
     for name, host, port in _endpoints("listeners", {"listeners": ""} | result):

@@ -5,7 +5,7 @@ import re
 from pathlib import PurePath
 from urllib.parse import unquote_to_bytes
 
-from floodmark.config.setting import SettingError
+from floodmark.config.setting import SettingError, split_list
 
 _SCHEME = "file://"
 # A comma separates directories, "${" calls a config provider, and blanks at the end are dropped.
@@ -22,6 +22,16 @@ def parse_path(setting: str, text: str) -> PurePath:
         text = os.fsdecode(unquote_to_bytes(os.fsencode(text.removeprefix(_SCHEME))))
     check_path_is_text(setting, text)
     return PurePath(text)
+
+
+def parse_log_dirs(text: str) -> tuple[PurePath, ...]:
+    directories = tuple(dict.fromkeys(parse_path("log.dirs", each) for each in split_list(text)))
+    if not directories:
+        raise SettingError("log.dirs names no directory. Name one, or several with commas.")
+    for each in directories:
+        if outer := next((other for other in directories if other in each.parents), None):
+            raise SettingError(f"log.dirs has {each} inside {outer}. Keep them apart.")
+    return directories
 
 
 def check_path_is_text(origin: str, path: str) -> None:

@@ -16,8 +16,9 @@ from floodmark.config.security_settings import (
     PLAIN,
     UNSUPPORTED,
     ZOOKEEPER_TLS_RESTRICTIONS,
+    AccessSettings,
 )
-from floodmark.config.setting import SettingError, split_list
+from floodmark.config.setting import SettingError, parse_fields, split_list
 from floodmark.config.subjects import Rule, parse_rules
 
 ANONYMOUS = "User:ANONYMOUS"
@@ -55,13 +56,9 @@ class ZooKeeperAccess:
 
 
 @dataclass(frozen=True)
-class Security:
+class Security(AccessSettings):
     guards: dict[str, ListenerSecurity]
     as_peer: Credentials
-    checks_acls: bool
-    super_users: frozenset[str]
-    allows_without_acl: bool
-    failure_delay_ms: int
     zookeeper: ZooKeeperAccess
 
     @classmethod
@@ -80,11 +77,8 @@ class Security:
         found = cls(
             guards,
             _as_peer(of.inter_broker, guards[of.inter_broker], text),
-            bool(text["authorizer.class.name"]),
-            frozenset(filter(None, map(str.strip, text["super.users"].split(";")))),
-            text["allow.everyone.if.no.acl.found"] == "true",
-            int(text["connection.failed.authentication.delay.ms"]),
             _zookeeper(text, foreign),
+            **parse_fields(cls, text),
         )
         is_open = ANONYMOUS in found.super_users or found.allows_without_acl
         if found.checks_acls and not is_open and not _names_brokers(guards[of.inter_broker]):

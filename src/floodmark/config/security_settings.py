@@ -1,6 +1,8 @@
 """The definitions of the settings for TLS, SASL and ACLs."""
 
-from floodmark.config.setting import Boolean, Choice, Integer, ListOf, Setting, Text
+from dataclasses import dataclass
+
+from floodmark.config.setting import Boolean, ConfigDef, Integer, ListOf, OneOf, Text
 
 PLAIN = "PLAIN"
 SCRAM_MECHANISMS = ("SCRAM-SHA-256", "SCRAM-SHA-512")
@@ -27,123 +29,87 @@ ZOOKEEPER_TLS_RESTRICTIONS = (
 )
 
 _PATH, _WORD, _ANY = Text("a path"), Text("a name"), Text("any text", r"(?s).*")
-
+_MAPPING_RULES = Text("RULE:pattern/replacement/[LU] or DEFAULT, with commas between several")
+_USERS = Text("User:NAME;User:NAME").read_as(
+    lambda text: frozenset(filter(None, map(str.strip, text.split(";"))))
+)
 # A class of the same name in another package has rules of its own.
-_AUTHORIZERS = (
+_AUTHORIZER = Text(
+    "Kafka's StandardAuthorizer",
     r"|(org\.apache\.kafka\.metadata\.authorizer\.)?StandardAuthorizer"
-    r"|(kafka\.security\.authorizer\.)?AclAuthorizer|(kafka\.security\.auth\.)?SimpleAclAuthorizer"
+    r"|(kafka\.security\.authorizer\.)?AclAuthorizer|(kafka\.security\.auth\.)?SimpleAclAuthorizer",
 )
 
-# Each of these may also be given for one listener, behind `listener.name.NAME.`.
-BY_LISTENER = (
-    Setting("ssl.keystore.location", _PATH, None, "A PEM file: the key, and its certificates."),
-    Setting("ssl.keystore.type", _WORD, "PEM", "Must be PEM."),
-    Setting("ssl.key.password", _ANY, None, "Of the key, if it is encrypted.", secret=True),
-    Setting(
-        "ssl.truststore.location",
-        _PATH,
-        None,
-        "A PEM file of the authorities to trust. Without it, this machine's vouch for brokers.",
-    ),
-    Setting("ssl.truststore.type", _WORD, "PEM", "Must be PEM."),
-    Setting(
-        "ssl.client.auth",
-        Choice("none", "requested", "required"),
-        "none",
-        "Whether clients show a certificate. A SASL_SSL listener takes it only under its own name.",
-    ),
-    Setting(
-        "ssl.endpoint.identification.algorithm",
-        _WORD,
-        "https",
-        "Empty, a broker's certificate need not name its host.",
-    ),
-    Setting("ssl.enabled.protocols", ListOf(_WORD), "TLSv1.2,TLSv1.3", "One of these, or both."),
-    Setting(
-        "ssl.principal.mapping.rules",
-        Text("RULE:pattern/replacement/[LU] or DEFAULT, with commas between several"),
-        "DEFAULT",
-        "How a certificate's subject becomes a user's name.",
-    ),
-    Setting(
-        "sasl.enabled.mechanisms",
-        ListOf(_WORD),
-        ",".join(SCRAM_MECHANISMS),
-        f"Any of {', '.join(MECHANISMS)}.",
-    ),
-    Setting(
-        "sasl.jaas.config",
-        _ANY,
-        None,
-        'The broker\'s own `username="…" password="…"`, and for PLAIN any `user_NAME="…"`. Also '
-        "behind `listener.name.NAME.MECHANISM.`.",
-        secret=True,
-    ),
+SECURITY_SETTINGS = ConfigDef()
+_define = SECURITY_SETTINGS.define
+
+_define("ssl.keystore.location", _PATH).doc("A PEM file: the key, and its certificates.")
+_define("ssl.keystore.type", _WORD, "PEM").doc("Must be PEM.")
+_define("ssl.key.password", _ANY, secret=True).doc("Of the key, if it is encrypted.")
+_define("ssl.truststore.location", _PATH).doc(
+    "A PEM file of the authorities to trust. Without it, this machine's vouch for brokers."
+)
+_define("ssl.truststore.type", _WORD, "PEM").doc("Must be PEM.")
+_define("ssl.client.auth", OneOf("none", "requested", "required"), "none").doc(
+    "Whether clients show a certificate. A SASL_SSL listener takes it only under its own name."
+)
+_define("ssl.endpoint.identification.algorithm", _WORD, "https").doc(
+    "Empty, a broker's certificate need not name its host."
+)
+_define("ssl.enabled.protocols", ListOf(_WORD), "TLSv1.2,TLSv1.3").doc("One of these, or both.")
+_define("ssl.principal.mapping.rules", _MAPPING_RULES, "DEFAULT").doc(
+    "How a certificate's subject becomes a user's name."
+)
+_define("sasl.enabled.mechanisms", ListOf(_WORD), ",".join(SCRAM_MECHANISMS)).doc(
+    f"Any of {', '.join(MECHANISMS)}."
+)
+_define("sasl.jaas.config", _ANY, secret=True).doc(
+    'The broker\'s own `username="…" password="…"`, and for PLAIN any `user_NAME="…"`. Also '
+    "behind `listener.name.NAME.MECHANISM.`."
 )
 
-SECURITY_SETTINGS = (
-    *BY_LISTENER,
-    Setting(
-        JAAS_FILE,
-        _PATH,
-        None,
-        "A JAAS file with a `KafkaServer` section. Also as a `-D` option in `KAFKA_OPTS`.",
-    ),
-    Setting(
-        "security.inter.broker.protocol",
-        Choice(*PROTOCOLS),
-        None,
-        "Brokers use the listener of this name, unless inter.broker.listener.name is given.",
-    ),
-    Setting(
-        "sasl.mechanism.inter.broker.protocol",
-        _WORD,
-        None,
-        "How brokers log in to each other. The listener's first mechanism, unless given.",
-    ),
-    Setting(
-        "connection.failed.authentication.delay.ms",
-        Integer(0, 10_000),
-        "100",
-        "How long a wrong password waits for its answer.",
-    ),
-    Setting(
-        "authorizer.class.name",
-        Text("Kafka's StandardAuthorizer", _AUTHORIZERS),
-        None,
-        "Turns ACLs on.",
-    ),
-    Setting("super.users", Text("User:NAME;User:NAME"), None, "ACLs do not bind them."),
-    Setting(
-        "allow.everyone.if.no.acl.found",
-        Boolean(),
-        "false",
-        "Leave a resource open to all until an ACL names it.",
-    ),
-    Setting(
-        "floodmark.zookeeper.user",
-        Text("a name without a colon", "[^:]*"),
-        None,
-        "A login of ZooKeeper's digest scheme.",
-    ),
-    Setting("floodmark.zookeeper.password", _ANY, None, "Its password.", secret=True),
-    Setting(
-        "zookeeper.set.acl",
-        Boolean(),
-        None,
-        "Close the cluster's nodes to all but that login, or else to all but this certificate's "
-        "subject. True with a login, unless given.",
-    ),
-    Setting("zookeeper.ssl.client.enable", Boolean(), "false", "Reach ZooKeeper over TLS."),
-    Setting(
-        "zookeeper.ssl.keystore.location", _PATH, None, "A PEM file with key and certificates."
-    ),
-    Setting("zookeeper.ssl.keystore.password", _ANY, None, "Of that key.", secret=True),
-    Setting("zookeeper.ssl.truststore.location", _PATH, None, "A PEM file of authorities."),
-    Setting(
-        "zookeeper.ssl.endpoint.identification.algorithm",
-        _WORD,
-        "https",
-        "Empty, ZooKeeper's certificate need not name its host.",
-    ),
+# Each setting above may also be given for one listener, behind `listener.name.NAME.`.
+BY_LISTENER = tuple(SECURITY_SETTINGS.values())
+
+_define(JAAS_FILE, _PATH).doc(
+    "A JAAS file with a `KafkaServer` section. Also as a `-D` option in `KAFKA_OPTS`."
+)
+_define("security.inter.broker.protocol", OneOf(*PROTOCOLS)).doc(
+    "Brokers use the listener of this name, unless inter.broker.listener.name is given."
+)
+_define("sasl.mechanism.inter.broker.protocol", _WORD).doc(
+    "How brokers log in to each other. The listener's first mechanism, unless given."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccessSettings:
+    """The attributes that come from a single setting each. `Security` adds the others."""
+
+    failure_delay_ms: int = _define(
+        "connection.failed.authentication.delay.ms", Integer(0, 10_000), 100
+    ).doc("How long a wrong password waits for its answer.")
+    checks_acls: bool = _define("authorizer.class.name", _AUTHORIZER.read_as(bool)).doc(
+        "Turns ACLs on."
+    )
+    super_users: frozenset[str] = _define("super.users", _USERS).doc("ACLs do not bind them.")
+    allows_without_acl: bool = _define("allow.everyone.if.no.acl.found", Boolean(), False).doc(
+        "Leave a resource open to all until an ACL names it."
+    )
+
+
+_define("floodmark.zookeeper.user", Text("a name without a colon", "[^:]*")).doc(
+    "A login of ZooKeeper's digest scheme."
+)
+_define("floodmark.zookeeper.password", _ANY, secret=True).doc("Its password.")
+_define("zookeeper.set.acl", Boolean()).doc(
+    "Close the cluster's nodes to all but that login, or else to all but this certificate's "
+    "subject. True with a login, unless given."
+)
+_define("zookeeper.ssl.client.enable", Boolean(), False).doc("Reach ZooKeeper over TLS.")
+_define("zookeeper.ssl.keystore.location", _PATH).doc("A PEM file with key and certificates.")
+_define("zookeeper.ssl.keystore.password", _ANY, secret=True).doc("Of that key.")
+_define("zookeeper.ssl.truststore.location", _PATH).doc("A PEM file of authorities.")
+_define("zookeeper.ssl.endpoint.identification.algorithm", _WORD, "https").doc(
+    "Empty, ZooKeeper's certificate need not name its host."
 )

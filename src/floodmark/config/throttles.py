@@ -1,6 +1,6 @@
 """The settings that slow the copying of replicas outside the ISR. Rates exist only at run time."""
 
-from floodmark.config.setting import LONG_MAX, Integer, Setting
+from floodmark.config.setting import ConfigDef, Long
 
 ALL_BROKERS = -1
 LEADER_RATE = "leader.replication.throttled.rate"
@@ -9,20 +9,10 @@ LEADER_REPLICAS = "leader.replication.throttled.replicas"
 FOLLOWER_REPLICAS = "follower.replication.throttled.replicas"
 THROTTLED_REPLICAS = (LEADER_REPLICAS, FOLLOWER_REPLICAS)
 
-_RATE = Integer(0, LONG_MAX)
-
-THROTTLE_SETTINGS = {
-    setting.name: setting
-    for setting in (
-        Setting(LEADER_RATE, _RATE, None, "Bytes a second that a broker sends, when throttled."),
-        Setting(FOLLOWER_RATE, _RATE, None, "Bytes a second that a broker copies, when throttled."),
-        Setting(
-            "replica.alter.log.dirs.io.max.bytes.per.second",
-            _RATE,
-            None,
-            "Accepted without effect: replicas do not move between directories.",
-            effective=False,
-            honoured=(),
-        ),
-    )
-}
+THROTTLE_SETTINGS = ConfigDef()
+_define = THROTTLE_SETTINGS.define
+_define(LEADER_RATE, Long(0)).doc("Bytes a second that a broker sends, when throttled.")
+_define(FOLLOWER_RATE, Long(0)).doc("Bytes a second that a broker copies, when throttled.")
+_define("replica.alter.log.dirs.io.max.bytes.per.second", Long(0)).without_effect(
+    "replicas do not move between directories"
+)
