@@ -70,7 +70,7 @@ APIS = [
 # Kafka 4 dropped Produce v0-2 but still advertises them, or older librdkafka stops compressing.
 MIN_VERSION_OVERRIDES = {"Produce": 0}
 
-# Kafka's type: our annotation, and the default of a field that names none.
+# Each of Kafka's types maps to our annotation, and to the default of a field that gives none.
 PRIMITIVES = {
     "bool": ("bool", "False"),
     "int8": ("Int8", "0"),
@@ -194,7 +194,7 @@ def annotation(message: str, field: Definition, served: range) -> str:
         options.append(f"nullable_since={nullable[0]}")
     if tagged:
         options.append(f"tag={field['tag']}")
-    if element == "records":  # The alias allows None already.
+    if element == "records":  # The `Records` alias already allows None.
         options += [] if nullable else ["nullable_since=NEVER"]
     elif nullable or tagged_struct:
         hint += " | None"

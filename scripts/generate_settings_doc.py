@@ -5,7 +5,7 @@ from pathlib import Path
 from floodmark.config.broker_settings import ALIASES, BROKER_SETTINGS
 from floodmark.config.security_settings import UNSUPPORTED
 from floodmark.config.setting import LONG_MAX, Setting
-from floodmark.config.topic import BROKER_NAME_OF, CLUSTER_WIDE, TOPIC_SETTINGS
+from floodmark.config.topic import CLUSTER_WIDE, TOPIC_SETTINGS
 from floodmark.config.unsupported_keys import REFUSED
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
@@ -80,8 +80,7 @@ A broker refuses to start where ignoring a setting would weaken safety or securi
 
 
 def render() -> str:
-    topic_defaults = BROKER_NAME_OF.values()
-    broker = [s for s in BROKER_SETTINGS.values() if s.name not in topic_defaults]
+    broker = [s for s in BROKER_SETTINGS.values() if not s.broker_name]
     return TEMPLATE.format(
         broker=table(
             ["Setting", "Default", "Values", "Meaning"],
@@ -102,7 +101,7 @@ def topic_table(*, effective: bool) -> str:
     rows = [
         [
             f"`{s.name}`",
-            broker_names(BROKER_NAME_OF[s.name]) if s.name in BROKER_NAME_OF else "",
+            broker_names(s.broker_name) if s.broker_name else "",
             default(s),
             s.kind.expected,
             s.doc,
@@ -114,7 +113,7 @@ def topic_table(*, effective: bool) -> str:
 
 
 def broker_names(name: str) -> str:
-    others = ", ".join(f"`{other}`" for other, alias in ALIASES.items() if alias.of == name)
+    others = ", ".join(f"`{other}`" for other, alias in ALIASES.items() if alias.main_name == name)
     return f"`{name}` (or {others})" if others else f"`{name}`"
 
 

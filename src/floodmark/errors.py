@@ -8,5 +8,5 @@ class FloodmarkError(Exception):
 
 
 def describe_os_error(error: OSError) -> str:
-    """The system's own words, without what asyncio wraps around them."""
+    """Return the operating system's message, without the text that asyncio adds to it."""
     return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)

@@ -10,15 +10,17 @@ UNCLEAN_ELECTION = "unclean election"
 
 
 class Event(msgspec.Struct, frozen=True, tag=True):
+    """A subclass's name and its fields' names appear in JSON logs, so they must not change."""
+
     level: ClassVar[Level] = "info"
     template: ClassVar[str]
 
     def describe(self) -> str:
         fields = msgspec.structs.asdict(self).items()
-        return self.template.format_map({name: _spell(value) for name, value in fields})
+        return self.template.format_map({name: _format_value(value) for name, value in fields})
 
 
-def _spell(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, tuple):
         return ",".join(map(str, value)) or "none"
     return str(value)
@@ -150,6 +152,8 @@ class FetchFailed(Event, frozen=True):
 
 
 class TailCut(Event, frozen=True):
+    """A log was truncated, and the removed bytes were saved."""
+
     level = "warning"
     template = "{partition}: cut {size} bytes from offset {offset} on ({cause}); saved in {path}"
     partition: str
@@ -167,6 +171,8 @@ class StartMoved(Event, frozen=True):
 
 
 class StartedAfresh(Event, frozen=True):
+    """A follower truncated its log fully, and fetches again from `offset`."""
+
     level = "warning"
     template = "{partition}: copying afresh from offset {offset}, since {reason}"
     partition: str

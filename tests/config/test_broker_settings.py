@@ -1,6 +1,7 @@
 import pytest
 
-from floodmark.config.broker import BrokerConfig, Endpoint
+from floodmark.config.broker import BrokerConfig
+from floodmark.config.listeners import Endpoint
 from floodmark.config.setting import SettingError
 
 

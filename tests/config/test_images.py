@@ -2,7 +2,7 @@
 
 import pytest
 
-from floodmark.config.broker import Endpoint
+from floodmark.config.listeners import Endpoint
 from floodmark.config.sources import load_broker_config
 from tests.support.secured import write_settings
 
@@ -11,7 +11,7 @@ def load(text, file=None):
     return load_broker_config(file, {}, dict(pair.split("=", 1) for pair in text.split()))
 
 
-def test_bitnamis_variables_are_followed():
+def test_bitnamis_variables_take_effect():
     config = load(
         "KAFKA_CFG_NODE_ID=0 KAFKA_CFG_PROCESS_ROLES=controller,broker KAFKA_CFG_LOG_DIRS=b "
         "KAFKA_CFG_LISTENERS=PLAINTEXT://127.0.0.1:1,CONTROLLER://127.0.0.1:2 KAFKA_LOG_DIRS=a "
@@ -82,7 +82,7 @@ def test_derived_listeners_never_widen_those_of_a_file(tmp_path):
         *("KAFKA_KRAFT_CLUSTER_ID", "HOSTNAME_COMMAND", "CLUSTER_ID", "KAFKA_ZOOKEEPER_PASSWORD"),
     ],
 )
-def test_a_variable_that_is_not_followed_is_named_without_its_value(variable):
+def test_a_variable_that_is_ignored_is_named_without_its_value(variable):
     (warning,) = load(f"{variable}=hunter2").warnings
     assert variable in warning and "hunter2" not in warning
 

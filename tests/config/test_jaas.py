@@ -119,8 +119,8 @@ def test_providers_fill_any_setting_from_any_source(tmp_path):
     listed = f'user_a="${{file:{secrets}:a}}" user_b="x${{dir:{tmp_path}:b}}" user_c="${{env:C}}"'
     environ = {"C": "3", "KAFKA_NODE_ID": f"${{file:{secrets}:id}}"}
     config = load_broker_config(file, {KEY: f"{START} {listed};"}, environ)
-    guard = config.security.guards["SASL_PLAINTEXT"]
-    assert guard.plain_passwords == {"a": "1", "b": "x${env:C}", "c": "3"}
+    listener = config.security.guards["SASL_PLAINTEXT"]
+    assert listener.plain_passwords == {"a": "1", "b": "x${env:C}", "c": "3"}
     assert (config.broker_id, config.warnings) == (7, ())
 
 

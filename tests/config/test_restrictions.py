@@ -56,7 +56,9 @@ def tls(tmp_path_factory):
         ("zookeeper.ssl.client.enable=true zookeeper.ssl.crl.enable=true", "weaker than you asked"),
     ],
 )
-def test_every_source_is_held_to_the_rule(tmp_path, source, text, words):
+def test_a_restriction_that_is_not_understood_is_refused_from_every_source(
+    tmp_path, source, text, words
+):
     settings = pairs(text)
     file = write_settings(tmp_path / "server", settings if source == "file" else {})
     environ = as_variables(settings, source) if source.startswith("KAFKA") else {}
@@ -77,7 +79,7 @@ def test_every_source_is_held_to_the_rule(tmp_path, source, text, words):
         ("KAFKA_OPTS=-Djdk.tls.server.protocols=TLSv1.3", "weaker than you asked"),
     ],
 )
-def test_so_are_the_images_own_variables(tls, text, words):
+def test_an_image_variable_whose_restriction_would_be_lost_is_refused(tls, text, words):
     with pytest.raises(SettingError, match=words):
         load_broker_config(None, tls, pairs(text))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from floodmark.config.broker import Endpoint
+from floodmark.config.listeners import Endpoint
 from floodmark.config.setting import SettingError
 from floodmark.config.sources import load_broker_config
 

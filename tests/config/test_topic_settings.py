@@ -1,7 +1,9 @@
+from dataclasses import dataclass
+
 import pytest
 
-from floodmark.config.broker import BROKER_SETTINGS
-from floodmark.config.setting import SettingError
+from floodmark.config.broker_settings import BROKER_SETTINGS
+from floodmark.config.setting import ConfigDef, Integer, SettingError, Text, parse_fields
 from floodmark.config.topic import TOPIC_SETTINGS, TopicConfig, topic_setting, without_effect
 
 
@@ -40,6 +42,19 @@ def test_a_bad_value_names_the_setting_and_the_cure(name, text, cure):
         topic_setting(name).canonical(text)
     message = str(refusal.value)
     assert name in message and cure in message and len(message) < 400
+
+
+def test_a_secret_is_left_out_of_the_repr_of_its_dataclass():
+    table = ConfigDef()
+
+    @dataclass(kw_only=True)
+    class Declared:
+        size: int = table.define("size", Integer(0), 5).doc("A number.")
+        password: str = table.define("password", Text("any"), secret=True).doc("A secret.")
+
+    declared = Declared(**parse_fields(Declared, table.defaults() | {"password": "hunter2"}))
+    assert (declared.size, declared.password) == (5, "hunter2")
+    assert "hunter2" not in repr(declared)
 
 
 def test_every_default_is_canonical():

@@ -1,4 +1,4 @@
-"""What must hold for any bytes. Seeded tests and the fuzzer both call these."""
+"""Properties that must hold for any bytes. Seeded tests and the fuzzer both check them."""
 
 import ctypes
 import random
@@ -59,13 +59,13 @@ def batch(data):
     given = bytearray(data)
     if len(given) >= HEADER_BYTES:
         header = read_header(given)
-        # With no spare byte behind it, so that a sanitizer sees a read beyond the end.
+        # This copy has no spare byte behind it, so that a sanitizer sees a read beyond the end.
         exact = memoryview(
             (ctypes.c_ubyte * (len(given) - HEADER_BYTES)).from_buffer_copy(given, HEADER_BYTES)
         ).cast("B")
         arguments = exact, header.record_count, header.base_timestamp, bool(header.crc & 1)
         assert scan.scan(*arguments) == scan.scan_in_python(*arguments)
-        if header.leader_epoch % 8:  # Or the checksum would stop nearly all.
+        if header.leader_epoch % 8:  # Without a new checksum, nearly every input would be refused.
             header.size = len(given)
             seal(given, header)
     (allowance := Allowance()).remaining = 1 << 20
@@ -92,7 +92,7 @@ def batch_samples():
             yield bytes(build_batch(records, compression=compression, **numbers))
 
 
-class _HastyDisk(SystemDisk):
+class _NoSyncDisk(SystemDisk):
     def sync(self, path):
         """No power is lost here, and fsync would take most of the time."""
 
@@ -110,16 +110,16 @@ def recovery(data):
         written = _write_log(folder := Path(name), count % 24, checkpoint_at % 32)
         for at in range(2, min(len(data) - 4, 40), 5):
             _damage(sorted(folder.iterdir()), *data[at : at + 5])
-        log = open_log(_HastyDisk(), folder, _CONFIG, lambda *_: None)
+        log = open_log(_NoSyncDisk(), folder, _CONFIG, lambda *_: None)
         assert log.end_offset <= len(written)
         outcome = "accepted" if log.end_offset == len(written) else "refused"
         for offset, expected in enumerate(written[: log.end_offset]):
             with suppress(DamageError):  # Below a checkpoint, damage is found on reading.
                 found = log.locate(offset, below=log.end_offset, max_bytes=1, at_least_one=True)
-                # The epoch alone has no checksum. Comparing with a leader finds a wrong one.
+                # The epoch alone has no checksum. Comparing with a leader finds a wrong epoch.
                 assert _without_epoch(log.read(found, offset)) == _without_epoch(expected)
         log.close()
-        assert open_log(_HastyDisk(), folder, _CONFIG, None).end_offset == log.end_offset
+        assert open_log(_NoSyncDisk(), folder, _CONFIG, None).end_offset == log.end_offset
     return outcome
 
 
@@ -128,7 +128,7 @@ def _without_epoch(batch):
 
 
 def _write_log(folder, count, checkpoint_at):
-    log, written = open_log(_HastyDisk(), folder, _CONFIG, None), []
+    log, written = open_log(_NoSyncDisk(), folder, _CONFIG, None), []
     for offset in range(count):
         if offset == checkpoint_at:
             (flush := Flush(log, checkpoint=True)).run()
@@ -158,8 +158,8 @@ def _damage(paths, which, how, high, low, value):
 
 
 def recovery_samples():
-    chance = random.Random(0)
-    return (chance.randbytes(size) for size in (2, 7, 12, 22) for _ in range(8))
+    rng = random.Random(0)
+    return (rng.randbytes(size) for size in (2, 7, 12, 22) for _ in range(8))
 
 
 PROPERTIES = {

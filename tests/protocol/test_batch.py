@@ -29,7 +29,7 @@ def validate(batch, **options):
     return validate_produced(memoryview(batch), **limits | options)
 
 
-def resealed(**fields):
+def with_header(**fields):
     batch = build_batch(RECORDS)
     header = read_header(batch)
     for name, value in fields.items():
@@ -52,7 +52,7 @@ def test_batches_agree_with_kafka_python(codec):
     assert [Record(r.offset, r.timestamp, r.key, r.value, r.headers) for r in ours] == RECORDS
 
 
-def test_stamping_keeps_the_checksum():
+def test_assigning_an_offset_keeps_the_checksum():
     batch = build_batch(RECORDS)
     stamp(batch, validate(batch), 77, 5)
     header = read_header(batch)
@@ -60,7 +60,7 @@ def test_stamping_keeps_the_checksum():
 
 
 def test_a_wrong_max_timestamp_is_corrected():
-    batch = resealed(max_timestamp=-1)
+    batch = with_header(max_timestamp=-1)
     validate(batch)
     assert (read_header(batch).max_timestamp, is_intact(batch, read_header(batch))) == (3000, True)
 
@@ -71,14 +71,14 @@ def test_a_wrong_max_timestamp_is_corrected():
         (build_batch(RECORDS)[:-1] + b"\x01", {}, ErrorCode.CORRUPT_MESSAGE),
         (build_batch(RECORDS) * 2, {}, ErrorCode.INVALID_RECORD),
         (bytearray(), {}, ErrorCode.INVALID_RECORD),
-        (resealed(record_count=4, last_offset_delta=3), {}, ErrorCode.INVALID_RECORD),
-        (resealed(record_count=2, last_offset_delta=1), {}, ErrorCode.INVALID_RECORD),
-        (resealed(last_offset_delta=9), {}, ErrorCode.INVALID_RECORD),
-        (resealed(attributes=0x20), {}, ErrorCode.INVALID_RECORD),
-        (resealed(attributes=0x10), {}, ErrorCode.INVALID_RECORD),
-        (resealed(attributes=Compression.GZIP), {}, ErrorCode.INVALID_RECORD),
-        (resealed(), {"max_bytes": 100}, ErrorCode.MESSAGE_TOO_LARGE),
-        (resealed(), {"require_keys": True}, ErrorCode.INVALID_RECORD),
+        (with_header(record_count=4, last_offset_delta=3), {}, ErrorCode.INVALID_RECORD),
+        (with_header(record_count=2, last_offset_delta=1), {}, ErrorCode.INVALID_RECORD),
+        (with_header(last_offset_delta=9), {}, ErrorCode.INVALID_RECORD),
+        (with_header(attributes=0x20), {}, ErrorCode.INVALID_RECORD),
+        (with_header(attributes=0x10), {}, ErrorCode.INVALID_RECORD),
+        (with_header(attributes=Compression.GZIP), {}, ErrorCode.INVALID_RECORD),
+        (with_header(), {"max_bytes": 100}, ErrorCode.MESSAGE_TOO_LARGE),
+        (with_header(), {"require_keys": True}, ErrorCode.INVALID_RECORD),
         (
             build_batch(RECORDS, compression=Compression.ZSTD),
             {"allow_zstd": False},
@@ -100,18 +100,16 @@ def test_decompression_is_bounded(codec, monkeypatch):
         validate(build_batch([Record(value=bytes(100_000))], compression=codec))
 
 
-def test_the_c_scan_and_its_twin_agree_on_any_bytes():
+def test_the_c_and_python_scans_agree_on_any_bytes():
     require("The C extension", scan.NATIVE, "install a C compiler, then the package again")
-    chance, faults = random.Random(3), set()
+    rng, errors = random.Random(3), set()
     small = [Record(0, 5, b"k", b"vv", [("h", b"x")]), Record(1, -(2**62), None, None)] * 2
     records = build_batch(small)[HEADER_BYTES:]
     for _ in range(30_000):
-        data = records[: chance.choice([None, None, chance.randrange(1, len(records))])]
-        for _ in range(chance.randrange(4)):
-            data[chance.randrange(len(data))] = chance.choice(
-                [0, 1, 2, 0x80, 0xFF, chance.randrange(256)]
-            )
-        arguments = (memoryview(data), chance.randrange(3, 6), 2**62, chance.random() < 0.2)
+        data = records[: rng.choice([None, None, rng.randrange(1, len(records))])]
+        for _ in range(rng.randrange(4)):
+            data[rng.randrange(len(data))] = rng.choice([0, 1, 2, 0x80, 0xFF, rng.randrange(256)])
+        arguments = (memoryview(data), rng.randrange(3, 6), 2**62, rng.random() < 0.2)
         assert scan.scan(*arguments) == scan.scan_in_python(*arguments), data
-        faults.add(scan.scan(*arguments)[0])
-    assert faults == set(scan.Fault)
+        errors.add(scan.scan(*arguments)[0])
+    assert errors == set(scan.ScanError)

@@ -42,7 +42,7 @@ def test_every_version_agrees_with_kio(api):
 
 @pytest.mark.parametrize("api", APIS, ids=lambda api: api.name)
 def test_damaged_requests_raise_only_malformed(api):
-    chance = random.Random(1)
+    rng = random.Random(1)
     for version in (api.min_version, api.max_version):
         read = reader_for(api.request, version, version >= api.flexible_since)
         for _, data in examples(api, api.request, version, 20):
@@ -52,7 +52,7 @@ def test_damaged_requests_raise_only_malformed(api):
                 read(memoryview(data[:-1]), 0)
             for _ in range(50):
                 damaged = bytearray(data)
-                damaged[chance.randrange(min(len(data), 64))] = chance.choice([0, 0x7F, 0x80, 0xFF])
+                damaged[rng.randrange(min(len(data), 64))] = rng.choice([0, 0x7F, 0x80, 0xFF])
                 with contextlib.suppress(MalformedMessageError):
                     read(memoryview(damaged), 0)
 
@@ -62,12 +62,12 @@ def test_a_forged_array_length_is_refused_before_any_work():
         reader_for(generated.MetadataRequest, 1, False)(memoryview(struct.pack(">i", 2**31 - 1)), 0)
 
 
-def test_frames_survive_any_cutting_of_the_stream():
-    chance = random.Random(2)
-    sent = [chance.randbytes(chance.choice([0, 5, 70_000, 300_000])) for _ in range(60)]
+def test_frames_survive_any_splitting_of_the_stream():
+    rng = random.Random(2)
+    sent = [rng.randbytes(rng.choice([0, 5, 70_000, 300_000])) for _ in range(60)]
     stream = io.BytesIO(b"".join(len(frame).to_bytes(4) + frame for frame in sent))
     frames, received = FrameBuffer(1 << 20), []
-    while count := stream.readinto(frames.space()[: chance.choice([1, 3, 5000, 1 << 20])]):
+    while count := stream.readinto(frames.space()[: rng.choice([1, 3, 5000, 1 << 20])]):
         frames.received(count)
         while (frame := frames.pop()) is not None:
             received.append(bytes(frame))

@@ -18,7 +18,7 @@ PROTOCOLS = {
     "TLS": "SSL",
     "MUTUAL": "SSL",
     "LOGIN": "SASL_SSL",
-    # The brokers that these two advertise cannot be used, though the first connection works.
+    # These two listeners advertise unusable addresses, though the first connection works.
     "MISNAMED": "SSL",
     "ASTRAY": "PLAINTEXT",
 }
@@ -29,7 +29,7 @@ COMMANDS = (
 )
 
 
-class Site:
+class SecuredBroker:
     def __init__(self, folder):
         self.folder, self.authority = folder, Authority(folder)
         *ports, self.unused_port = free_ports(len(PROTOCOLS) + 1)
@@ -42,7 +42,7 @@ class Site:
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("site"))
+    site = SecuredBroker(tmp_path_factory.mktemp("site"))
     settings = {
         "listeners": ",".join(f"{name}://127.0.0.1:{port}" for name, port in site.ports.items()),
         "advertised.listeners": f"MISNAMED://localhost:{site.ports['MISNAMED']},"

@@ -20,7 +20,7 @@ def broker(folder, settings, variables=None):
 
 
 def create_topic(folder, port, user, password):
-    """What the command says."""
+    """Run `floodmark topic create`, and return what it prints."""
     settings = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN"}
     file = write_settings(
         folder / "client", settings | {"sasl.username": user, "sasl.password": password}

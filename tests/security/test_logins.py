@@ -1,4 +1,4 @@
-"""Real clients on secured brokers."""
+"""Real clients log in to secured brokers."""
 
 import json
 import logging
@@ -28,7 +28,7 @@ from tests.support.wire import batch_of, fetch_request
 PASSWORD = "p=ss, wörd"
 
 
-class Site:
+class SecuredCluster:
     def __init__(self, cluster, folder, authority, **admin):
         self.cluster, self.folder, self.authority = cluster, folder, authority
         self.servers = cluster.bootstrap_servers
@@ -50,7 +50,7 @@ def sasl(tmp_path_factory):
     authority = Authority(folder := tmp_path_factory.mktemp("sasl"))
     with Cluster(2, secured.broker_settings("SASL_SSL", authority)) as cluster:
         login = {"mechanism": "SCRAM-SHA-512", "user": "broker", "password": BROKER_PASSWORD}
-        site = Site(cluster, folder, authority, **login)
+        site = SecuredCluster(cluster, folder, authority, **login)
         site.run("user", "set", "alice", stdin=f"{PASSWORD}\r\n".encode())
         site.run("user", "set", "ascii", stdin=b"plain")
         yield site
@@ -61,10 +61,10 @@ def sasl(tmp_path_factory):
 def mutual(tmp_path_factory):
     authority = Authority(folder := tmp_path_factory.mktemp("mutual"))
     with Cluster(2, secured.broker_settings("SSL", authority)) as cluster:
-        yield Site(cluster, folder, authority, certificate=folder / "broker.pem")
+        yield SecuredCluster(cluster, folder, authority, certificate=folder / "broker.pem")
 
 
-# Each writes a record and reads it back, or returns what the client says went wrong.
+# Each `with_` function writes a record and reads it back, or returns the client's error.
 
 
 def with_confluent_kafka(site, settings, topic):
@@ -84,7 +84,7 @@ def with_confluent_kafka(site, settings, topic):
 
 
 def give_up_at_the_first_failure(record):
-    """kafka-python only logs why, and tries again until its time is up."""
+    """kafka-python only logs why a login failed, and tries again until its time is up."""
     if record.msg.startswith("Bootstrap connection to"):
         raise kafka.errors.KafkaError(record.getMessage())
 
@@ -111,7 +111,7 @@ def with_kafka_python(site, settings, topic):
 
 
 def attempts(site, client, trials):
-    """Each trial is settings and a topic."""
+    """Run the client once for each trial, which is a pair of settings and a topic."""
     if client != "java":
         connect = with_confluent_kafka if client == "confluent-kafka" else with_kafka_python
         return [connect(site, *each) for each in trials]
@@ -276,7 +276,7 @@ def test_nothing_is_read_after_the_end_of_a_tls_session(sasl):
                 socket.socket.sendall(wire.socket, bytes(1 << 20))
 
 
-def test_a_slip_on_the_command_line_grants_and_removes_nothing(sasl):
+def test_a_mistake_on_the_command_line_grants_and_removes_nothing(sasl):
     before, grant = sasl.run("acl", "list"), ("acl", "add", "--user", "x", "--operation", "read")
     for slip in (("--host", ""), ("--topic", ""), ("--topic", "x" * 2000), ("--host", "a.name")):
         assert sasl.run(*grant, "--topic", "t", *slip, how=commands.run).returncode

@@ -20,17 +20,17 @@ from tests.support.rights import (
 from tests.support.wire import fetch_request
 
 SECRET = "classified"
-# They tell nothing beyond the brokers' addresses and versions, as in Kafka.
+# These APIs tell nothing beyond the brokers' addresses and versions, as in Kafka.
 OPEN_TO_ALL = {"ApiVersions", "SaslHandshake", "SaslAuthenticate", "DescribeCluster", "Identify"}
 OPEN_TO_ALL |= {"ListDrained", "DescribeStorage"}
-# They leave out what the asker may not see.
+# These APIs leave out what the client may not see.
 LISTINGS = {"ListGroups", "ListTransactions", "ListLosses", "ListChanges", "DescribeReplicas"}
 LISTINGS |= {"SketchPartition"}
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    """With a topic, a group, a transaction and a ledger entry that all have the secret name."""
+    """The cluster has a topic, a group, a transaction and a ledger entry with the secret name."""
     with Cluster(brokers=1, config=OPEN_UNTIL_NAMED) as cluster:
         cluster.create_topic(SECRET)
         cluster.kill(1)

@@ -65,7 +65,7 @@ def test_a_login_closes_old_nodes_and_new(server, outsider, tmp_path):
     assert "closed to this broker" in refusal and "guess" not in refusal
 
 
-def test_a_certificate_does_too(server, outsider, authority, tmp_path):
+def test_a_certificate_closes_the_nodes(server, outsider, authority, tmp_path):
     settings = {
         "zookeeper.set.acl": "true",
         "zookeeper.ssl.client.enable": "true",

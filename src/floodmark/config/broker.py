@@ -1,22 +1,22 @@
-"""One broker's settings, checked against each other and typed."""
+"""Checks one broker's settings against each other, and builds its `BrokerConfig`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple, Self
 
 from floodmark.config.broker_settings import BROKER_SETTINGS, BrokerSettings, normalise
-from floodmark.config.listener_settings import sort_by_listener
-from floodmark.config.listeners import Endpoint, Listeners, parse_listeners
+from floodmark.config.listener_settings import group_by_listener
+from floodmark.config.listeners import Endpoint, ListenerConfig, parse_listeners
 from floodmark.config.providers import PROVIDERS_KEY, ConfigProviders
-from floodmark.config.security import Security, exposure
+from floodmark.config.security import SecurityConfig, exposure_warnings
 from floodmark.config.security_settings import JAAS_FILE
 from floodmark.config.setting import SettingError, parse_fields
 from floodmark.config.topic import BROKER_NAME_OF
-from floodmark.config.unsupported_keys import check_foreign_key, check_kraft_role, is_known
+from floodmark.config.unsupported_keys import check_kraft_role, check_unsupported_key, is_known
 
-__all__ = ["BROKER_SETTINGS", "BrokerConfig", "Endpoint"]
+__all__ = ["BROKER_SETTINGS", "BrokerConfig"]
 
 _SECURITY_PREFIXES = ("ssl.", "sasl.", "listener.name.", JAAS_FILE)
 
@@ -30,16 +30,16 @@ class InternalTopic(NamedTuple):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BrokerConfig(BrokerSettings):
     listeners: tuple[Endpoint, ...]
-    advertised_listeners: tuple[Endpoint, ...]  # Only those given; the broker fills in the rest.
+    advertised_listeners: tuple[Endpoint, ...]  # The broker derives any that are not given.
     inter_broker_listener: str
-    security: Security
+    security: SecurityConfig
     offsets_topic: InternalTopic
     transactions_topic: InternalTopic
-    topic_defaults: dict[str, str]  # By topic key; only those given to this broker.
-    given: dict[str, str] = field(repr=False)  # By main broker key, in canonical form.
-    in_force: dict[str, str] = field(repr=False)  # The same, with defaults filled in.
+    topic_defaults: dict[str, str]  # This has only the given defaults, by topic key.
+    given: dict[str, str] = field(repr=False)  # The keys are never aliases; values are canonical.
+    in_force: dict[str, str] = field(repr=False)  # This is `given` with the defaults filled in.
     warnings: tuple[str, ...]
-    default_factor_fits_cluster: bool = False  # It is lowered while there are too few brokers.
+    default_factor_fits_cluster: bool = False  # If True, too few brokers lower the default factor.
 
     @property
     def standalone(self) -> bool:
@@ -47,7 +47,7 @@ class BrokerConfig(BrokerSettings):
 
     @property
     def metadata_file(self) -> PurePath:
-        """Unless it uses ZooKeeper."""
+        """The SQLite file that holds the metadata if the broker does not use ZooKeeper."""
         return self.metadata_store or self.log_dirs[0] / "metadata.db"
 
     @classmethod
@@ -55,17 +55,19 @@ class BrokerConfig(BrokerSettings):
         resolve = ConfigProviders(values, environ).resolve
         values = normalise({k: resolve(k, v) if is_known(k) else v for k, v in values.items()})
         given = {key: value for key, value in values.items() if key in BROKER_SETTINGS}
-        foreign = {key: value for key, value in values.items() if key not in BROKER_SETTINGS}
-        for key, value in foreign.items():
-            check_foreign_key(key, value)
+        undeclared = {key: value for key, value in values.items() if key not in BROKER_SETTINGS}
+        for key, value in undeclared.items():
+            check_unsupported_key(key, value)
         text = _with_defaults(given)
-        check_kraft_role(foreign, standalone=_is_standalone(given))
+        check_kraft_role(undeclared, standalone=_is_standalone(given))
         _check_consistent(text)
-        secures = any(key.startswith(_SECURITY_PREFIXES) and values[key] for key in values)
-        listeners = parse_listeners(text, has_security_settings=secures)
-        by_listener = sort_by_listener(foreign, listeners)
-        security = Security.parse(text, foreign, listeners, by_listener)
-        unused = [key for key in foreign if key not in by_listener.followed]
+        has_security_settings = any(
+            key.startswith(_SECURITY_PREFIXES) and values[key] for key in values
+        )
+        listeners = parse_listeners(text, has_security_settings=has_security_settings)
+        by_listener = group_by_listener(undeclared, listeners)
+        security = SecurityConfig.parse(text, undeclared, listeners, by_listener)
+        unused = [key for key in undeclared if key not in by_listener.effective_keys]
         return cls(
             **parse_fields(cls, text),
             listeners=listeners.bound,
@@ -79,7 +81,10 @@ class BrokerConfig(BrokerSettings):
             },
             given=given,
             in_force=text,
-            warnings=(*_warnings(given, unused, listeners), *exposure(security, listeners)),
+            warnings=(
+                *_warnings(given, unused, listeners),
+                *exposure_warnings(security, listeners),
+            ),
         )
 
 
@@ -100,7 +105,7 @@ def _with_defaults(given: dict[str, str]) -> dict[str, str]:
     if _is_standalone(given):
         defaults["default.replication.factor"] = "1"
     elif offsets_factor := given.get("offsets.topic.replication.factor"):
-        # Kafka's default factor is 1, so its files for a small cluster lower only this one.
+        # Kafka's default factor is 1, so files for a small cluster lower only the offsets topic's.
         factor = min(int(offsets_factor), int(defaults["default.replication.factor"]))
         defaults["default.replication.factor"] = str(factor)
     lag_ms = int((defaults | given)["replica.lag.time.max.ms"])
@@ -129,26 +134,18 @@ def _check_consistent(text: Mapping[str, str]) -> None:
         )
 
 
-def _warnings(
-    given: Mapping[str, str], foreign: list[str], listeners: Listeners
-) -> tuple[str, ...]:
-    inert = [key for key, value in given.items() if BROKER_SETTINGS[key].ignores(value)]
-    inert += [key for key in foreign if is_known(key) and not key.startswith(PROVIDERS_KEY)]
+def _warnings(given: Mapping[str, str], unused: list[str], listeners: ListenerConfig) -> list[str]:
+    no_effect = [key for key, value in given.items() if BROKER_SETTINGS[key].ignores(value)]
+    no_effect += [key for key in unused if is_known(key) and not key.startswith(PROVIDERS_KEY)]
     protocols = "".join(listeners.protocols.values())
     prefixes = {"ssl.": "SSL", "sasl.": "SASL", JAAS_FILE: "SASL"}
-    families = tuple(prefix for prefix, word in prefixes.items() if word not in protocols)
-    acl_keys = () if given.get("authorizer.class.name") else ("allow.everyone.if.no.acl.found",)
-    subjects = {
-        "These Kafka settings have no effect on Floodmark": inert,
-        "No listener uses these settings": [key for key in given if key.startswith(families)],
-        "Without authorizer.class.name there are no ACLs, whatever these say": [
-            key for key in acl_keys if key in given
-        ],
-        "These are not broker settings, and are ignored": [k for k in foreign if not is_known(k)],
-        "Floodmark has no controller process, so these listeners stay closed": list(
-            listeners.dropped
-        ),
+    idle = tuple(prefix for prefix, word in prefixes.items() if word not in protocols)
+    acl_keys = set() if given.get("authorizer.class.name") else {"allow.everyone.if.no.acl.found"}
+    subjects: dict[str, Collection[str]] = {
+        "These Kafka settings have no effect on Floodmark": no_effect,
+        "No listener uses these settings": [key for key in given if key.startswith(idle)],
+        "Without authorizer.class.name there are no ACLs, whatever these say": acl_keys & {*given},
+        "These are not broker settings, and are ignored": [k for k in unused if not is_known(k)],
+        "Floodmark has no controller process, so these listeners stay closed": listeners.closed,
     }
-    return tuple(
-        f"{lead}: {', '.join(sorted(names))}." for lead, names in subjects.items() if names
-    )
+    return [f"{lead}: {', '.join(sorted(names))}." for lead, names in subjects.items() if names]

@@ -261,27 +261,27 @@ BROKER_SETTINGS.update(
 
 
 class Alias(NamedTuple):
-    of: str
+    main_name: str
     unit_ms: int = 1
-    # Kafka lets some names stand beside the main one, which then wins. Others must agree with it.
-    yields: bool = False
+    # If True, the main name wins when both are given, as in Kafka. Otherwise they must agree.
+    is_fallback: bool = False
 
 
 ALIASES = {
     "node.id": Alias("broker.id"),
     "replication.factor": Alias("default.replication.factor"),
     "broker.session.timeout.ms": Alias("zookeeper.session.timeout.ms"),
-    "log.dir": Alias("log.dirs", yields=True),
-    "log.flush.scheduler.interval.ms": Alias("log.flush.interval.ms", yields=True),
-    "log.roll.hours": Alias("log.roll.ms", 3_600_000, yields=True),
-    "log.roll.jitter.hours": Alias("log.roll.jitter.ms", 3_600_000, yields=True),
-    "log.retention.minutes": Alias("log.retention.ms", 60_000, yields=True),
-    "log.retention.hours": Alias("log.retention.ms", 3_600_000, yields=True),
+    "log.dir": Alias("log.dirs", is_fallback=True),
+    "log.flush.scheduler.interval.ms": Alias("log.flush.interval.ms", is_fallback=True),
+    "log.roll.hours": Alias("log.roll.ms", 3_600_000, is_fallback=True),
+    "log.roll.jitter.hours": Alias("log.roll.jitter.ms", 3_600_000, is_fallback=True),
+    "log.retention.minutes": Alias("log.retention.ms", 60_000, is_fallback=True),
+    "log.retention.hours": Alias("log.retention.ms", 3_600_000, is_fallback=True),
 }
 
 
 def normalise(values: Mapping[str, str]) -> dict[str, str]:
-    """Give our settings their main names and canonical values. Other keys pass through."""
+    """Replace aliases by main names, and make values canonical. Unknown keys pass through."""
     result = {
         key: BROKER_SETTINGS[key].canonical(text) if key in BROKER_SETTINGS else text
         for key, text in values.items()
@@ -290,16 +290,16 @@ def normalise(values: Mapping[str, str]) -> dict[str, str]:
     for name, alias in ALIASES.items():
         if name in values:
             value = _alias_value(name, alias, values[name])
-            if result.setdefault(alias.of, value) != value and not alias.yields:
+            if result.setdefault(alias.main_name, value) != value and not alias.is_fallback:
                 raise SettingError(
-                    f"{name}={value} and {alias.of}={result[alias.of]} disagree, and they are "
-                    "the same setting. Keep one of them."
+                    f"{name}={value} and {alias.main_name}={result[alias.main_name]} disagree, and "
+                    "they are the same setting. Keep one of them."
                 )
     return result
 
 
 def _alias_value(name: str, alias: Alias, text: str) -> str:
-    setting = replace(BROKER_SETTINGS[alias.of], name=name)
+    setting = replace(BROKER_SETTINGS[alias.main_name], name=name)
     if alias.unit_ms == 1:
         return setting.canonical(text)
     count = int(replace(setting, kind=Integer(-1, INT_MAX)).canonical(text))

@@ -1,4 +1,4 @@
-"""A command's client settings, from the file that Kafka's tools and other programs also read."""
+"""Reads a command's client settings, from a file that Kafka's tools and others also read."""
 
 import os
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from floodmark.config.jaas import format_options, options_for, read_jaas_file
 from floodmark.config.providers import PROVIDERS_KEY, ConfigProviders
 from floodmark.config.security_settings import JAAS_FILE
 
-# Placeholders in these belong to other programs, which may have providers of their own.
+# Keys with these prefixes belong to other programs, which may have config providers of their own.
 _OTHER_PROGRAMS = ("schema.registry.", "basic.auth.", "bearer.auth.")
 
 
@@ -18,7 +18,7 @@ def read_client_settings(path: Path, environ: Mapping[str, str] = os.environ) ->
     given = read_properties(path)
     providers = ConfigProviders(given, environ)
     settings = {key: text for key, text in given.items() if not key.startswith(PROVIDERS_KEY)}
-    # Without providers a password is taken as it is written. A client's mistake lets nobody in.
+    # Without providers, ${...} stays literal. That is safe: a client's mistake lets nobody in.
     if PROVIDERS_KEY in given:
         own = [key for key in settings if not key.startswith(_OTHER_PROGRAMS)]
         settings |= {key: providers.resolve(key, settings[key]) for key in own}

@@ -1,4 +1,4 @@
-"""What one end of a connection shows, and whom it trusts. No message or `repr` has a secret."""
+"""TLS settings and SASL logins for either end of a connection. No error or `repr` has a secret."""
 
 import re
 import ssl
@@ -15,7 +15,7 @@ from floodmark.config.security_settings import MECHANISMS, PROTOCOLS
 from floodmark.config.setting import Boolean, Setting, SettingError, quoted, split_list
 
 _VERSIONS = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
-# Each is librdkafka's key, then Java's.
+# Each pair has librdkafka's key, and then the Java client's key.
 _INLINE_CERTIFICATE = ("ssl.certificate.pem", "ssl.keystore.certificate.chain")
 _INLINE_KEY = ("ssl.key.pem", "ssl.keystore.key")
 _INLINE_AUTHORITIES = ("ssl.ca.pem", "ssl.truststore.certificates")
@@ -27,13 +27,13 @@ _VERIFY = {"none": ssl.CERT_NONE, "requested": ssl.CERT_OPTIONAL, "required": ss
 @dataclass(frozen=True)
 class Tls:
     certificate: str = ""
-    key: str = ""  # Unless it is in the certificate's file.
+    key: str = ""  # This is empty if the key is in the certificate's file.
     password: str = field(default="", repr=False)
     authorities: str = ""
     checks_host: bool = True
     client_auth: str = "none"
     versions: tuple[str, ...] = tuple(_VERSIONS)
-    # These are PEM text, where the fields above are paths.
+    # The inline fields hold PEM text, whereas `certificate`, `key` and `authorities` hold paths.
     inline_certificate: str = field(default="", repr=False)
     inline_key: str = field(default="", repr=False)
     inline_authorities: str = field(default="", repr=False)
@@ -41,7 +41,7 @@ class Tls:
 
     @classmethod
     def parse(cls, values: Mapping[str, str]) -> Self:
-        """From the keys of Kafka's Java code, or those of librdkafka."""
+        """Read the keys of Kafka's Java code, or those of librdkafka."""
         for key in ("ssl.keystore.type", "ssl.truststore.type"):
             if values.get(key, "PEM").upper() != "PEM":
                 raise SettingError(
@@ -115,7 +115,7 @@ class Tls:
         return context
 
     def _load_inline_certificate(self, context: ssl.SSLContext) -> None:
-        # Python loads these only from a file. Only this user can open the directory.
+        # Python loads a certificate and key only from files. Only this user can open the directory.
         with TemporaryDirectory() as directory:
             file = Path(directory, "inline.pem")
             file.write_text(self.inline_key + self.inline_certificate)
@@ -125,7 +125,7 @@ class Tls:
 
 
 def _inline_pem(values: Mapping[str, str], keys: tuple[str, ...]) -> str:
-    """A properties file joins continued lines. Java reads PEM without them, but OpenSSL cannot."""
+    """Restore the line breaks that a properties file drops from PEM text. OpenSSL needs them."""
     if not (key := next(filter(values.get, keys), None)):
         return ""
     block = r"(-----BEGIN [A-Z0-9 ]+-----)([A-Za-z0-9+/=\s]+)(-----END [A-Z0-9 ]+-----)"
@@ -159,7 +159,7 @@ def check_mechanism(key: str, name: str) -> str:
 
 @dataclass(frozen=True)
 class Credentials:
-    """A client's."""
+    """How a client secures its connections: with TLS, with a SASL login, with both or neither."""
 
     tls: Tls | None = None
     login: Login | None = None

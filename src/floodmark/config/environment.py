@@ -1,4 +1,4 @@
-"""The variables of Kafka's container images (Apache, Confluent, Bitnami, wurstmeister) as settings.
+"""Reads the variables of Kafka's container images (Apache, Confluent, Bitnami, wurstmeister).
 
 Applications share the prefix (KAFKA_TOPIC, KAFKA_SASL_USERNAME), so an unknown variable is only a
 warning, unless it was evidently meant to restrict access to a broker.
@@ -31,7 +31,7 @@ _JVM_VARIABLES = (
     *("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "KAFKA_HEAP_OPTS", "KAFKA_JVM_PERFORMANCE_OPTS"),
     *("KAFKA_JMX_OPTS", "KAFKA_LOG4J_OPTS", "KAFKA_OPTS", "EXTRA_ARGS"),
 )
-# These shape no broker: they are for the JVM or for clients, or Kubernetes sets them for a service.
+# These variables are for the JVM or for clients, or Kubernetes sets them for a service.
 _UNRELATED = re.compile(
     r"KAFKA_(\w*OPTS|HOME|VERSION|DEBUG|(TOOLS_)?LOG4J_\w+|JMX_\w+|BOOTSTRAP_\w+|BROKERS?|URL|HOST"
     r"|TOPICS?|GROUP_ID|CLIENT_ID|(\w+_)?SERVICE_(HOST|PORT\w*)|(\w+_)?PORT_[0-9]+_TCP\w*)"
@@ -43,7 +43,7 @@ _UNPREFIXED = (
     "PORT_COMMAND",
     "RACK_COMMAND",
 )
-# Bitnami reads each of these from the file that VARIABLE_FILE names.
+# Bitnami reads each of these variables from the file that VARIABLE_FILE names.
 _FROM_FILES = (
     *("KAFKA_CLIENT_USERS", "KAFKA_CLIENT_PASSWORDS", "KAFKA_INTER_BROKER_USER"),
     *("KAFKA_INTER_BROKER_PASSWORD", "KAFKA_CERTIFICATE_PASSWORD", "KAFKA_TLS_CLIENT_AUTH"),
@@ -58,12 +58,12 @@ _RENAMED = {
 
 class Environment(NamedTuple):
     values: dict[str, str]
-    defaults: dict[str, str]  # What an image would derive. Any other source wins over these.
+    defaults: dict[str, str]  # An image would derive these values. Any other source overrides them.
     warnings: tuple[str, ...]
 
 
 def read_environment(environ: Mapping[str, str]) -> Environment:
-    # Each step removes the variables that it follows, so that the rest can be reported.
+    # Each step removes the variables that it uses, so that the rest can be reported.
     unread = {name: environ[name] for name in sorted(environ) if name.startswith(_PREFIX)}
     for variable in _FROM_FILES:
         if path := unread.pop(f"{variable}_FILE", ""):
@@ -99,16 +99,16 @@ def _key_of(variable: str) -> str:
 def _take_settings(unread: dict[str, str], warnings: list[str]) -> dict[str, str]:
     values: dict[str, str] = {}
     variable_of: dict[str, str] = {}
-    # Bitnami's spelling goes first, and wins.
+    # A KAFKA_CFG_ variable goes first, so that it wins over a KAFKA_ variable for the same key.
     for variable in sorted(unread, key=lambda name: not name.startswith(_BITNAMI_PREFIX)):
         key = _key_of(variable)
         if not is_known(key) or (key in CLIENT_KEYS and not variable.startswith(_BITNAMI_PREFIX)):
             continue
         value = unread.pop(variable)
         if not value and key in ("listeners", "advertised.listeners", *OLDER_ADDRESS_KEYS):
-            continue  # The images take these for unset.
+            continue  # The images treat an empty address as unset.
         if variable == "KAFKA_PORT" and not value.isdecimal():
-            continue  # Kubernetes sets it to a URL wherever a service is named kafka.
+            continue  # Kubernetes sets KAFKA_PORT to a URL wherever a service is named kafka.
         first = variable_of.setdefault(key, variable)
         if values.setdefault(key, value) != value:
             if is_about_access(key):
@@ -120,7 +120,7 @@ def _take_settings(unread: dict[str, str], warnings: list[str]) -> dict[str, str
 
 
 def java_properties(environ: Mapping[str, str]) -> dict[str, str]:
-    """The -Dname=value options that Kafka's scripts would give the JVM."""
+    """Return the -Dname=value options that Kafka's scripts would give the JVM."""
     options = " ".join(environ.get(variable, "") for variable in _JVM_VARIABLES)
     found = re.findall(r"""(?<![^\s"'])-D([\w.-]+)(?:=+("[^"]*"|'[^']*'|[^\s"']*))?""", options)
     properties = {name: value.strip("\"'") for name, value in found}
@@ -148,7 +148,7 @@ def _derive_listeners(values: Mapping[str, str], *, is_bitnami: bool) -> dict[st
     if not advertised:
         return {}
     if is_bitnami and re.fullmatch(r"PLAINTEXT://[^,]*", advertised):
-        # That image keeps Kafka's default port, and the advertised one is what Docker maps to it.
+        # Bitnami's image listens on Kafka's default port. Docker maps the advertised port to it.
         return {"listeners": "PLAINTEXT://0.0.0.0:9092"}
     return {"listeners": re.sub(r"://[^,]*:", "://0.0.0.0:", advertised)}
 
@@ -160,7 +160,7 @@ def _has_ssl_listener(values: Mapping[str, str]) -> bool:
 
 
 def _take_secret_files(unread: dict[str, str]) -> dict[str, str]:
-    """The Apache and Confluent images name these files relative to one directory."""
+    """The Apache and Confluent images name key and password files relative to one directory."""
     values = {}
     for store in ("keystore", "truststore"):
         if name := unread.pop(f"KAFKA_SSL_{store.upper()}_FILENAME", ""):
@@ -171,7 +171,7 @@ def _take_secret_files(unread: dict[str, str]) -> dict[str, str]:
 
 
 def _take_bitnami_users(unread: dict[str, str], values: Mapping[str, str]) -> dict[str, str]:
-    """Bitnami's built-in password is public, so a user without a given one is an error."""
+    """Bitnami's built-in password is public, so a user without a given password is an error."""
     users, passwords = (
         re.findall(r"[^,;\s]+", unread.pop(f"KAFKA_CLIENT_{name}", ""))
         for name in ("USERS", "PASSWORDS")
@@ -189,7 +189,7 @@ def _take_bitnami_users(unread: dict[str, str], values: Mapping[str, str]) -> di
         )
     options |= {"username": user, "password": password, f"user_{user}": password}
     key = "sasl.jaas.config"
-    # As in that image, the brokers' PLAIN login must not work on the clients' listeners.
+    # As in Bitnami's image, the brokers' PLAIN login must not work on the clients' listeners.
     if name := values.get(
         "inter.broker.listener.name", values.get("security.inter.broker.protocol")
     ):
@@ -209,7 +209,7 @@ def _check_zookeeper_protocol(unread: dict[str, str]) -> None:
 
 
 def _report_ignored(variables: list[str]) -> list[str]:
-    """Raises for one whose loss could let someone in."""
+    """Return warnings for ignored variables, but raise if ignoring one could let someone in."""
     warnings, others = [], []
     for variable in variables:
         key, is_bitnami = _key_of(variable), variable.startswith(_BITNAMI_PREFIX)

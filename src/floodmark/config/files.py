@@ -22,12 +22,12 @@ def read_text(path: Path) -> str:
 
 
 def is_utf8(text: str) -> bool:
-    """Files and variables are decoded so that any other byte becomes a lone surrogate."""
+    """True if decoding found no invalid byte. Such a byte becomes a lone surrogate in `text`."""
     return not re.search(r"[\udc80-\udcff]", text)
 
 
 def read_secret(path: Path) -> str:
-    """A file that holds one value. The newline that editors and `echo` add is not part of it."""
+    """Read a file that holds one value, without the newline that editors and `echo` add."""
     return read_text(path).rstrip("\n")
 
 
@@ -63,5 +63,5 @@ def write_properties(path: Path, values: Mapping[str, str]) -> None:
     import javaproperties
 
     path.touch()
-    path.chmod(0o600)  # It may hold passwords.
+    path.chmod(0o600)  # The file may hold passwords.
     path.write_text(javaproperties.dumps(values, timestamp=False), encoding="ascii")

@@ -1,6 +1,6 @@
-"""JAAS, as Java reads it: the value of `sasl.jaas.config`, and a file of named sections.
+"""Parses JAAS as Java does: the value of `sasl.jaas.config`, and a file of named sections.
 
-No message quotes the text, because any part of it may be a password.
+No error message quotes the text, because any part of it may be a password.
 """
 
 import re
@@ -19,7 +19,7 @@ SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 _FLAGS = ("required", "requisite", "sufficient", "optional")
 _ESCAPES = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _TEXT, _END = "text", "end"
-# Web pages and word processors bring these in. Java would make them part of a name or a password.
+# Web pages and word processors add these characters. Java would make them part of a password.
 _PASTED_CHARACTERS = r"[\s\u200b\ufeff\u2018\u2019\u201c\u201d]"
 # A quotation ends with its line, as in Java. A single slash is no token: Java takes it for a
 # comment that may swallow the next line too.
@@ -33,12 +33,12 @@ _TOKEN = r"""(?xs)
 
 @dataclass(frozen=True)
 class LoginModule:
-    name: str  # Empty in the short form, which has only options.
+    name: str  # The name is empty in the short form, which has only options.
     options: dict[str, str] = field(repr=False)
 
 
 class _Token(NamedTuple):
-    kind: str  # _TEXT, _END, or the punctuation mark itself.
+    kind: str  # The kind is _TEXT, _END, or the punctuation mark itself.
     text: str
     position: int
 
@@ -56,7 +56,7 @@ class _Parser:
             if not (found := pattern.match(self._text, position)):
                 raise self._error(position, "a quotation or a comment is incomplete")
             if found["word"] and self._text.startswith("/", found.end()):
-                # Java would cut the word there, and a password would be shorter than it looks.
+                # Java would end the word at the slash, and silently shorten a password.
                 raise self._error(position, "a value with a slash must be in quotes")
             if found["word"] and re.search(_PASTED_CHARACTERS, found[0]):
                 raise self._error(position, "there is a special space or a curly quotation mark")
@@ -102,7 +102,7 @@ class _Parser:
         while self.is_at(_TEXT):
             position = self._tokens[self._index].position
             name = self.take(_TEXT, "an option")
-            # The writer of #user_a="1" user_b="2" means to shut both of them out.
+            # Whoever writes #user_a="1" user_b="2" means to remove both users, but # is no comment.
             if not re.match(r"\w", name):
                 raise self._error(position, "an option begins with a sign that starts no comment")
             self.take("=", "an equals sign")
@@ -118,7 +118,7 @@ def _unescape(text: str) -> str:
 
 
 def parse_jaas_value(key: str, text: str) -> dict[str, str]:
-    """The options of the one login module in a setting. Its class and flag may be left out."""
+    """Return the options of a setting's one login module, whose class and flag are optional."""
     parser = _Parser(key, text, ";=")
     if not text:
         return {}
@@ -130,14 +130,14 @@ def parse_jaas_value(key: str, text: str) -> dict[str, str]:
         module = parser.module()
         _check_supported(key, module)
     parser.take(_END, "nothing")
-    # Java would take this text for the password, but its writer expected a shell to replace it.
+    # Java would take ${...} for the password, but its writer expected a shell to replace it.
     if any(re.fullmatch(r"\$\{.*\}", value) for value in module.options.values()):
         raise _unexpanded(key)
     return module.options
 
 
 def read_jaas_file(path: str) -> dict[str, list[LoginModule]]:
-    """The login modules of each section."""
+    """Return the login modules of each section."""
     parser = _Parser(path, read_text(Path(path)), ";={}")
     sections: dict[str, list[LoginModule]] = {}
     while not parser.is_at(_END):
@@ -153,13 +153,13 @@ def read_jaas_file(path: str) -> dict[str, list[LoginModule]]:
 
 
 def options_for(mechanism: str, origin: str, section: Sequence[LoginModule]) -> dict[str, str]:
-    """What a section of a file says about one mechanism. As in Kafka, earlier modules win."""
+    """Return a file section's options for one mechanism. As in Kafka, earlier modules win."""
     options: dict[str, str] = {}
     for module in reversed(section):
         _check_supported(origin, module)
         if module.name == (PLAIN_MODULE if mechanism == PLAIN else SCRAM_MODULE):
             options |= module.options
-    # In a file, Java replaces these with system properties.
+    # In a file, Java replaces ${...} with a system property, which Floodmark does not do.
     if any(re.search(r"\$\{.*\}", value) for value in options.values()):
         raise _unexpanded(origin)
     return options

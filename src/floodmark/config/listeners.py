@@ -1,4 +1,4 @@
-"""Where a broker listens, and where it says that it can be reached."""
+"""A broker's listeners: their settings, addresses, advertised addresses and security protocols."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from floodmark.config.setting import (
 )
 
 ALL_INTERFACES = ("", "0.0.0.0", "::")
-# Kafka before 3.0 has these in place of listeners and advertised.listeners.
+# Kafka before 3.0 has these keys in place of listeners and advertised.listeners.
 OLDER_ADDRESS_KEYS = ("host.name", "port", "advertised.host.name", "advertised.port")
 HOST_PATTERN = r"(?:\[[0-9A-Za-z:.%]+\]|[0-9A-Za-z_-]{1,63}(?:\.[0-9A-Za-z_-]{1,63})*\.?)"
 
@@ -49,21 +49,21 @@ class Endpoint(NamedTuple):
     port: int
 
 
-class Listeners(NamedTuple):
+class ListenerConfig(NamedTuple):
     bound: tuple[Endpoint, ...]
     advertised: tuple[Endpoint, ...]
     inter_broker: str
-    dropped: tuple[str, ...]  # The names of controller listeners.
+    closed: tuple[str, ...]  # These controller listeners stay closed.
     protocols: dict[str, str]
-    declared: tuple[str, ...]  # Every name in listeners or in the protocol map.
+    declared: tuple[str, ...]  # This has every listener name that any of the settings mentions.
 
 
 def format_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def follow_older_address_keys(values: Mapping[str, str]) -> dict[str, str]:
-    """Replaces them with the settings of today. As in Kafka, those win where they are given."""
+def translate_older_address_keys(values: Mapping[str, str]) -> dict[str, str]:
+    """Turn `OLDER_ADDRESS_KEYS` into listeners. As in Kafka, listeners that are given win."""
     result = dict(values)
     if "listeners" not in values and any(map(values.get, OLDER_ADDRESS_KEYS)):
         # A port alone is no reason to open the broker beyond this machine.
@@ -88,7 +88,7 @@ def _older_port(values: dict[str, str], key: str, default: int) -> int:
     )
 
 
-def parse_listeners(values: Mapping[str, str], *, has_security_settings: bool) -> Listeners:
+def parse_listeners(values: Mapping[str, str], *, has_security_settings: bool) -> ListenerConfig:
     """`values` holds every listener setting in canonical form, empty where it has no value."""
     controllers = split_list(values["controller.listener.names"].upper())
     given = _endpoints("listeners", values)
@@ -99,7 +99,7 @@ def parse_listeners(values: Mapping[str, str], *, has_security_settings: bool) -
         )
     _check_distinct_ports(bound)
     names = [endpoint.name for endpoint in bound]
-    # Without a host, an entry that repeats its listener's port says nothing.
+    # An advertised listener adds nothing if it has no host and repeats its listener's port.
     redundant = [Endpoint(name, "", port) for name, _, port in bound]
     advertised = tuple(
         endpoint
@@ -117,15 +117,15 @@ def parse_listeners(values: Mapping[str, str], *, has_security_settings: bool) -
     mapped = parse_protocol_map(values["listener.security.protocol.map"])
     declared = tuple(dict.fromkeys([*(each.name for each in given), *controllers, *mapped]))
     secure = {name for name, protocol in mapped.items() if protocol != "PLAINTEXT"}
-    # Kafka refuses any listener that the map leaves out. Here one is open only if nothing suggests
-    # that a secure protocol was meant for it.
+    # Kafka refuses a listener that the map leaves out. Floodmark makes such a listener PLAINTEXT,
+    # but only if nothing suggests that a secure protocol was meant.
     may_be_open = set() if secure or has_security_settings else set(names)
     if secure <= {*names, *controllers, *PROTOCOLS}:
         may_be_open.add("PLAINTEXT")
     protocols = {name: _protocol(name, mapped, name in may_be_open) for name in names}
     inter_broker = _inter_broker(values, protocols)
-    dropped = tuple(endpoint.name for endpoint in given if endpoint.name in controllers)
-    return Listeners(bound, advertised, inter_broker, dropped, protocols, declared)
+    closed = tuple(endpoint.name for endpoint in given if endpoint.name in controllers)
+    return ListenerConfig(bound, advertised, inter_broker, closed, protocols, declared)
 
 
 def _endpoints(key: str, values: Mapping[str, str]) -> list[Endpoint]:

@@ -1,4 +1,4 @@
-"""Paths in settings. One that a setting's syntax cannot hold is written as a file:/// URL."""
+"""Paths in settings. A path that a setting's syntax cannot hold is written as a file:/// URL."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _NEEDS_URL = re.compile(r"[,\x00-\x1f]|\$\{|\s\Z")
 
 
 def format_path(absolute: PurePath) -> str:
-    """The text that `parse_path` turns back into this path."""
+    """Return the text that `parse_path` turns back into this path."""
     return absolute.as_uri() if _NEEDS_URL.search(str(absolute)) else str(absolute)
 
 

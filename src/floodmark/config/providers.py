@@ -1,7 +1,7 @@
 """Kafka's config providers, which fill `${NAME:path:key}` from a file, a directory or a variable.
 
-Kafka leaves a placeholder that it cannot fill as it is, so its text may become a password. Here
-that is an error. No message shows what a provider returned.
+Kafka leaves a placeholder that it cannot fill as it is, so its text may become a password.
+Floodmark raises an error instead. No error message shows what a provider returned.
 """
 
 import os
@@ -19,7 +19,7 @@ _PLACEHOLDER = re.compile(r"\$\{([^}:]*):(?:([^}:]*):)?([^}]*)\}")
 
 
 class ConfigProviders:
-    """The providers that `settings` declare."""
+    """Fills placeholders from the providers that `settings` declare."""
 
     def __init__(self, settings: Mapping[str, str], environ: Mapping[str, str]) -> None:
         self._settings = settings
@@ -42,7 +42,7 @@ class ConfigProviders:
         def fill(placeholder: re.Match[str]) -> str:
             name, path, entry = placeholder.groups("")
             if name not in self._readers:
-                # It is not quoted, since it may be a password that only looks like a placeholder.
+                # The message omits the text, which may be a password that looks like a placeholder.
                 raise SettingError(f"It names no provider in {PROVIDERS_KEY}. Declare one there.")
             return self._readers[name](name, path, entry)
 

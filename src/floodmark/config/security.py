@@ -7,8 +7,8 @@ from typing import Self
 
 from floodmark.config.credentials import Credentials, Login, Tls, check_mechanism
 from floodmark.config.jaas import options_for, parse_jaas_value, read_jaas_file
-from floodmark.config.listener_settings import ListenerSettings
-from floodmark.config.listeners import Listeners, format_address
+from floodmark.config.listener_settings import ListenerOverrides
+from floodmark.config.listeners import ListenerConfig, format_address
 from floodmark.config.security_settings import (
     BY_LISTENER,
     JAAS_FILE,
@@ -19,7 +19,7 @@ from floodmark.config.security_settings import (
     AccessSettings,
 )
 from floodmark.config.setting import SettingError, parse_fields, split_list
-from floodmark.config.subjects import Rule, parse_rules
+from floodmark.config.subjects import PrincipalMappingRule, parse_rules
 
 ANONYMOUS = "User:ANONYMOUS"
 
@@ -35,17 +35,21 @@ _KAFKAS_DEFAULTS = (
 
 @dataclass(frozen=True)
 class ListenerSecurity:
-    """What one listener asks of its clients."""
+    """The TLS and SASL that one listener requires of its clients."""
 
     tls: Tls | None = None
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[PrincipalMappingRule, ...] = ()
     mechanisms: tuple[str, ...] = ()
-    logins: tuple[Login, ...] = ()  # The broker's own.
+    logins: tuple[Login, ...] = ()  # The broker itself logs in with these.
     plain_passwords: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def admits_anyone(self) -> bool:
         return not self.mechanisms and not (self.tls and self.tls.client_auth == "required")
+
+    @property
+    def identifies_clients(self) -> bool:
+        return bool(self.mechanisms or (self.tls and self.tls.client_auth != "none"))
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class ZooKeeperAccess:
 
 
 @dataclass(frozen=True)
-class Security(AccessSettings):
+class SecurityConfig(AccessSettings):
     guards: dict[str, ListenerSecurity]
     as_peer: Credentials
     zookeeper: ZooKeeperAccess
@@ -65,42 +69,35 @@ class Security(AccessSettings):
     def parse(
         cls,
         text: Mapping[str, str],
-        foreign: Mapping[str, str],
-        of: Listeners,
-        own: ListenerSettings,
+        undeclared: Mapping[str, str],
+        listeners: ListenerConfig,
+        own: ListenerOverrides,
     ) -> Self:
-        _check_nothing_is_lost(text, foreign, of)
+        _refuse_ignored_restrictions(text, undeclared, listeners)
         guards = {
-            name: _guard(name, protocol, text, foreign, own.by_listener[name])
-            for name, protocol in of.protocols.items()
+            name: _listener_security(name, protocol, text, undeclared, own.by_listener[name])
+            for name, protocol in listeners.protocols.items()
         }
-        found = cls(
-            guards,
-            _as_peer(of.inter_broker, guards[of.inter_broker], text),
-            _zookeeper(text, foreign),
-            **parse_fields(cls, text),
-        )
+        name = listeners.inter_broker
+        credentials = _inter_broker_credentials(name, guards[name], text)
+        found = cls(guards, credentials, _zookeeper(text, undeclared), **parse_fields(cls, text))
         is_open = ANONYMOUS in found.super_users or found.allows_without_acl
-        if found.checks_acls and not is_open and not _names_brokers(guards[of.inter_broker]):
+        if found.checks_acls and not is_open and not guards[name].identifies_clients:
             raise SettingError(
-                f"ACLs are on, but brokers would be anonymous on the listener {of.inter_broker}, "
+                f"ACLs are on, but brokers would be anonymous on the listener {name}, "
                 "and could not replicate. Give it SASL or ssl.client.auth=required, or add "
                 f"{ANONYMOUS} to super.users."
             )
         return found
 
 
-def _names_brokers(guard: ListenerSecurity) -> bool:
-    return bool(guard.mechanisms or (guard.tls and guard.tls.client_auth != "none"))
-
-
-def _check_nothing_is_lost(
-    text: Mapping[str, str], foreign: Mapping[str, str], listeners: Listeners
+def _refuse_ignored_restrictions(
+    text: Mapping[str, str], undeclared: Mapping[str, str], listeners: ListenerConfig
 ) -> None:
-    """For the restrictions that would go missing even if no listener is secure."""
+    """Refuse the restrictions that would be silently ignored even if no listener is secure."""
     if text["authorizer.class.name"]:
-        _refuse_unsupported(("principal.builder.class",), foreign, "apply ACLs")
-    wanted = foreign.get("security.protocol", "").upper()
+        _refuse_unsupported(("principal.builder.class",), undeclared, "apply ACLs")
+    wanted = undeclared.get("security.protocol", "").upper()
     if wanted not in ("", "PLAINTEXT", *listeners.protocols.values()):
         raise SettingError(
             "security.protocol is a client's setting, and no listener has the protocol that it "
@@ -117,11 +114,11 @@ def _refuse_unsupported(keys: tuple[str, ...], values: Mapping[str, str], action
             )
 
 
-def _guard(
+def _listener_security(
     name: str,
     protocol: str,
     text: Mapping[str, str],
-    foreign: Mapping[str, str],
+    undeclared: Mapping[str, str],
     listeners_own: Mapping[str, str],
 ) -> ListenerSecurity:
     if protocol == "PLAINTEXT":
@@ -130,16 +127,16 @@ def _guard(
     unsupported = (*UNSUPPORTED, *(key for key in own if key.endswith(UNSUPPORTED)))
     if protocol.endswith("SSL"):
         unsupported += JVM_TLS_RESTRICTIONS
-    _refuse_unsupported(unsupported, {**foreign, **own}, f"open {name}")
+    _refuse_unsupported(unsupported, {**undeclared, **own}, f"open {name}")
     own |= {each.name: each.canonical(own[each.name]) for each in BY_LISTENER if each.name in own}
-    values, guard = {**text, **own}, ListenerSecurity()
-    if protocol == "SASL_SSL":  # As in Kafka, where the general key is older than its use here.
+    values, listener = {**text, **own}, ListenerSecurity()
+    if protocol == "SASL_SSL":  # As in Kafka, only the listener's own key counts (KIP-684).
         values["ssl.client.auth"] = own.get("ssl.client.auth", "none")
     if protocol.endswith("SSL"):
-        guard = ListenerSecurity(
+        listener = ListenerSecurity(
             _server_tls(name, values), parse_rules(values["ssl.principal.mapping.rules"])
         )
-    return _with_sasl(name, guard, values) if protocol.startswith("SASL") else guard
+    return _with_sasl(name, listener, values) if protocol.startswith("SASL") else listener
 
 
 def _server_tls(name: str, values: Mapping[str, str]) -> Tls:
@@ -154,18 +151,20 @@ def _server_tls(name: str, values: Mapping[str, str]) -> Tls:
             f"The listener {name} asks for certificates. Set ssl.truststore.location to a PEM "
             "file with the authorities that may sign them."
         )
-    _ = tls.as_server  # Reads the files now.
+    _ = tls.as_server  # Read the files now, so that a bad file stops the broker's start.
     return tls
 
 
-def _with_sasl(name: str, guard: ListenerSecurity, values: Mapping[str, str]) -> ListenerSecurity:
+def _with_sasl(
+    name: str, listener: ListenerSecurity, values: Mapping[str, str]
+) -> ListenerSecurity:
     key = "sasl.enabled.mechanisms"
     if not (mechanisms := tuple(check_mechanism(key, each) for each in split_list(values[key]))):
         raise SettingError(f"The listener {name} uses SASL, but {key} is empty. Name one.")
     options = {each: _jaas_options(name, each, values) for each in mechanisms}
     plain = options.get(PLAIN, {}).items()
     return replace(
-        guard,
+        listener,
         mechanisms=mechanisms,
         logins=tuple(
             Login(mechanism, given["username"], given["password"])
@@ -177,7 +176,7 @@ def _with_sasl(name: str, guard: ListenerSecurity, values: Mapping[str, str]) ->
 
 
 def _jaas_options(name: str, mechanism: str, values: Mapping[str, str]) -> dict[str, str]:
-    """The first two sources are Kafka's, in its order. Kafka ignores the last."""
+    """Try the mechanism's key and the JAAS file, as Kafka does, and then plain sasl.jaas.config."""
     key = f"{mechanism.lower()}.sasl.jaas.config"
     if key in values:
         return parse_jaas_value(f"listener.name.{name.lower()}.{key}", values[key].strip())
@@ -196,14 +195,16 @@ def _jaas_options(name: str, mechanism: str, values: Mapping[str, str]) -> dict[
     return parse_jaas_value("sasl.jaas.config", values["sasl.jaas.config"])
 
 
-def _as_peer(name: str, guard: ListenerSecurity, text: Mapping[str, str]) -> Credentials:
-    if not guard.mechanisms:
-        return Credentials(guard.tls)
+def _inter_broker_credentials(
+    name: str, listener: ListenerSecurity, text: Mapping[str, str]
+) -> Credentials:
+    if not listener.mechanisms:
+        return Credentials(listener.tls)
     key = "sasl.mechanism.inter.broker.protocol"
-    mechanism = check_mechanism(key, text[key] or guard.mechanisms[0])
-    for login in guard.logins:
+    mechanism = check_mechanism(key, text[key] or listener.mechanisms[0])
+    for login in listener.logins:
         if login.mechanism == mechanism:
-            return Credentials(guard.tls, login)
+            return Credentials(listener.tls, login)
     raise SettingError(
         f"Brokers log in to each other on {name} with {mechanism}. Put it in "
         'sasl.enabled.mechanisms, and username="…" password="…" in '
@@ -213,7 +214,7 @@ def _as_peer(name: str, guard: ListenerSecurity, text: Mapping[str, str]) -> Cre
     )
 
 
-def _zookeeper(text: Mapping[str, str], foreign: Mapping[str, str]) -> ZooKeeperAccess:
+def _zookeeper(text: Mapping[str, str], undeclared: Mapping[str, str]) -> ZooKeeperAccess:
     user, password = text["floodmark.zookeeper.user"], text["floodmark.zookeeper.password"]
     if bool(user) != bool(password):
         raise SettingError("Set both floodmark.zookeeper.user and floodmark.zookeeper.password.")
@@ -224,34 +225,34 @@ def _zookeeper(text: Mapping[str, str], foreign: Mapping[str, str]) -> ZooKeeper
             for k, v in text.items()
             if k.startswith("zookeeper.ssl.")
         }
-        _refuse_unsupported(ZOOKEEPER_TLS_RESTRICTIONS, foreign, "make a connection")
-        if versions := foreign.get("zookeeper.ssl.enabled.protocols"):
+        _refuse_unsupported(ZOOKEEPER_TLS_RESTRICTIONS, undeclared, "make a connection")
+        if versions := undeclared.get("zookeeper.ssl.enabled.protocols"):
             values["ssl.enabled.protocols"] = versions
         tls = Tls.parse(values | {"ssl.key.password": values["ssl.keystore.password"]})
         _ = tls.as_client
-    closes = (text["zookeeper.set.acl"] or str(bool(user)).lower()) == "true"
-    if closes and not (user or (tls and tls.certificate)):
+    sets_acl = (text["zookeeper.set.acl"] or str(bool(user)).lower()) == "true"
+    if sets_acl and not (user or (tls and tls.certificate)):
         raise SettingError(
             "zookeeper.set.acl is true, but the broker has no identity there. Set "
             "floodmark.zookeeper.user and floodmark.zookeeper.password."
         )
-    return ZooKeeperAccess(tls, Login("digest", user, password) if user else None, closes)
+    return ZooKeeperAccess(tls, Login("digest", user, password) if user else None, sets_acl)
 
 
-def exposure(security: Security, listeners: Listeners) -> list[str]:
-    """A warning for each listener that other machines may reach without proving anything."""
+def exposure_warnings(security: SecurityConfig, listeners: ListenerConfig) -> list[str]:
+    """Warn of each listener that other machines can use anonymously, or with a clear password."""
     warnings = []
     for name, host, port in listeners.bound:
-        guard, address = security.guards[name], format_address(host or "0.0.0.0", port)
+        listener, address = security.guards[name], format_address(host or "0.0.0.0", port)
         if _is_loopback(host):
             continue
-        if guard.admits_anyone:
+        if listener.admits_anyone:
             rights = "what ACLs let anonymous users" if security.checks_acls else "anything"
             warnings.append(
                 f"{address} is open beyond this machine without authentication: whoever reaches "
                 f"it can do {rights}. Turn on SASL or mutual TLS, or keep it behind a firewall."
             )
-        elif PLAIN in guard.mechanisms and not guard.tls:
+        elif PLAIN in listener.mechanisms and not listener.tls:
             warnings.append(f"{address} takes PLAIN passwords unencrypted. Use SASL_SSL.")
     return warnings
 

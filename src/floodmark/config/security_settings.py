@@ -1,4 +1,4 @@
-"""The definitions of the settings for TLS, SASL and ACLs."""
+"""The declarations of the settings for TLS, SASL and ACLs."""
 
 from dataclasses import dataclass
 
@@ -10,20 +10,20 @@ MECHANISMS = (PLAIN, *SCRAM_MECHANISMS)
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 JAAS_FILE = "java.security.auth.login.config"
 
-# Ignoring these would leave a secure listener weaker than its owner believes.
+# Ignoring these keys would leave a secure listener weaker than its owner believes.
 UNSUPPORTED = (
     *("ssl.cipher.suites", "ssl.engine.factory.class", "ssl.keystore.key"),
     *("ssl.keystore.certificate.chain", "ssl.truststore.certificates"),
     "sasl.server.callback.handler.class",
     *("principal.builder.class", "connections.max.reauth.ms", "security.providers"),
 )
-# The same for a listener with TLS. Kafka gets these as system properties.
+# Ignoring these system properties of the JVM would weaken a listener with TLS.
 JVM_TLS_RESTRICTIONS = (
     *("jdk.tls.server.protocols", "jdk.tls.server.cipherSuites", "jdk.tls.namedGroups"),
     *("jdk.tls.disabledAlgorithms", "jdk.certpath.disabledAlgorithms", "java.security.properties"),
     *("com.sun.net.ssl.checkRevocation", "com.sun.security.enableCRLDP"),
 )
-# The same for a connection to ZooKeeper over TLS.
+# Ignoring these keys would weaken a TLS connection to ZooKeeper.
 ZOOKEEPER_TLS_RESTRICTIONS = (
     *("zookeeper.ssl.cipher.suites", "zookeeper.ssl.crl.enable", "zookeeper.ssl.ocsp.enable"),
 )
@@ -33,7 +33,7 @@ _MAPPING_RULES = Text("RULE:pattern/replacement/[LU] or DEFAULT, with commas bet
 _USERS = Text("User:NAME;User:NAME").read_as(
     lambda text: frozenset(filter(None, map(str.strip, text.split(";"))))
 )
-# A class of the same name in another package has rules of its own.
+# Only Kafka's packages match: a class of the same name elsewhere may have rules of its own.
 _AUTHORIZER = Text(
     "Kafka's StandardAuthorizer",
     r"|(org\.apache\.kafka\.metadata\.authorizer\.)?StandardAuthorizer"
@@ -84,7 +84,7 @@ _define("sasl.mechanism.inter.broker.protocol", _WORD).doc(
 
 @dataclass(frozen=True, kw_only=True)
 class AccessSettings:
-    """The attributes that come from a single setting each. `Security` adds the others."""
+    """The attributes that come from a single setting each. `SecurityConfig` adds the others."""
 
     failure_delay_ms: int = _define(
         "connection.failed.authentication.delay.ms", Integer(0, 10_000), 100

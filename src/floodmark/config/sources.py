@@ -10,7 +10,7 @@ from floodmark.config.broker import BrokerConfig
 from floodmark.config.broker_settings import ALIASES, BROKER_SETTINGS, normalise
 from floodmark.config.environment import read_environment
 from floodmark.config.files import KEY_PATTERN, read_properties
-from floodmark.config.listeners import follow_older_address_keys
+from floodmark.config.listeners import translate_older_address_keys
 from floodmark.config.providers import ConfigProviders
 from floodmark.config.setting import SettingError
 
@@ -28,8 +28,8 @@ def load_broker_config(
         (ENVIRONMENT, environment.values),
         ("--override", overrides),
     ]
-    values = follow_older_address_keys(merge_layers(normalise_layers(layers, environ)))
-    # A container image sets this. With KAFKA_LISTENERS it would hide the listeners derived above.
+    values = translate_older_address_keys(merge_layers(normalise_layers(layers, environ)))
+    # A container image sets this variable, since KAFKA_LISTENERS would hide derived listeners.
     if listeners := environ.get("FLOODMARK_DEFAULT_LISTENERS"):
         values.setdefault("listeners", listeners)
     config = BrokerConfig.parse(values, environ)
@@ -46,7 +46,7 @@ def layer(origin: str, values: Mapping[str, str]) -> dict[str, str]:
 def normalise_layers(
     layers: list[tuple[str, Mapping[str, str]]], environ: Mapping[str, str] = os.environ
 ) -> list[dict[str, str]]:
-    """Each is normalised alone, so that node.id in a higher one beats broker.id in a lower."""
+    """Normalise each layer alone, so that node.id in a later layer overrides broker.id."""
     providers = ConfigProviders({k: v for _, each in layers for k, v in each.items()}, environ)
     normalised = []
     for origin, values in layers:
@@ -60,8 +60,8 @@ def normalise_layers(
 def merge_layers(layers: list[dict[str, str]]) -> dict[str, str]:
     merged: dict[str, str] = {}
     for values in layers:
-        # A listener's key has several spellings, and the one that comes last wins. So a key that
-        # is given again must move to the end.
+        # A listener's key has several spellings, and the last spelling wins. So a key that is
+        # given again must move to the end.
         merged = {key: value for key, value in merged.items() if key not in values} | values
     return merged
 
@@ -75,13 +75,15 @@ def _resolve(providers: ConfigProviders, key: str, text: str) -> str:
             normalise({key: value})
         except SettingError:
             # The usual message would quote what the provider returned.
-            expected = BROKER_SETTINGS[ALIASES[key].of if key in ALIASES else key].kind.expected
+            expected = BROKER_SETTINGS[
+                ALIASES[key].main_name if key in ALIASES else key
+            ].kind.expected
             raise SettingError(f"{key} cannot be what {text} holds. Use {expected}.") from None
     return value
 
 
 def parse_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
-    """The KEY=VALUE arguments of a repeated option. The last value of a key wins."""
+    """Parse the KEY=VALUE arguments of a repeated option. The last value of a key wins."""
     values = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")

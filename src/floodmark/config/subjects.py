@@ -1,4 +1,4 @@
-"""From a certificate's subject to a user's name, as Kafka spells it."""
+"""Maps a certificate's subject to a user's name by ssl.principal.mapping.rules (KIP-371)."""
 
 import re
 from collections.abc import Iterable
@@ -19,16 +19,16 @@ _SHORT_NAMES = {
     "userId": "UID",
 }
 
-Subject = Iterable[Iterable[tuple[str, str]]]  # As the `ssl` module gives it.
+Subject = Iterable[Iterable[tuple[str, str]]]  # The `ssl` module gives a subject in this form.
 
 
-class Rule(NamedTuple):
+class PrincipalMappingRule(NamedTuple):
     pattern: re.Pattern[str]
     replacement: str
     case: str
 
 
-def parse_rules(text: str) -> tuple[Rule, ...]:
+def parse_rules(text: str) -> tuple[PrincipalMappingRule, ...]:
     rules, position = [], 0
     try:
         while position < len(text):
@@ -36,8 +36,8 @@ def parse_rules(text: str) -> tuple[Rule, ...]:
                 raise re.error(f"no rule begins at character {position + 1}")
             pattern, replacement, case = found.groups() if found[1] else ("(.*)", "$1", "")
             replacement = re.sub(r"\$([0-9])", r"\\g<\1>", replacement.replace(r"\/", "/"))
-            rules.append(rule := Rule(re.compile(pattern), replacement, case))
-            rule.pattern.sub(replacement, "")  # Checks its references.
+            rules.append(rule := PrincipalMappingRule(re.compile(pattern), replacement, case))
+            rule.pattern.sub(replacement, "")  # This raises if a group reference is invalid.
             position = found.end()
     except re.error as error:
         raise SettingError(
@@ -47,9 +47,11 @@ def parse_rules(text: str) -> tuple[Rule, ...]:
     return tuple(rules)
 
 
-def user_of(subject: Subject, rules: Iterable[Rule]) -> str | None:
-    """None if no rule fits."""
-    name = ",".join("+".join(_spell(*each) for each in part) for part in reversed(list(subject)))
+def user_of(subject: Subject, rules: Iterable[PrincipalMappingRule]) -> str | None:
+    """Return the name that the first matching rule gives, or None if no rule matches."""
+    name = ",".join(
+        "+".join(_format_attribute(*each) for each in part) for part in reversed(list(subject))
+    )
     for rule in rules:
         if found := rule.pattern.fullmatch(name):
             user = found.expand(rule.replacement)
@@ -57,8 +59,8 @@ def user_of(subject: Subject, rules: Iterable[Rule]) -> str | None:
     return None
 
 
-def _spell(attribute: str, value: str) -> str:
-    if attribute == "emailAddress":  # RFC 2253 has no name for it, and so Java gives its encoding.
+def _format_attribute(attribute: str, value: str) -> str:
+    if attribute == "emailAddress":  # RFC 2253 has no name for this, so Java gives its encoding.
         return f"1.2.840.113549.1.9.1=#16{len(value):02x}{value.encode().hex()}"
     escaped = re.sub(r'[,+"\\<>;=]|^[ #]| $', r"\\\g<0>", value)
     return f"{_SHORT_NAMES.get(attribute, attribute)}={escaped}"

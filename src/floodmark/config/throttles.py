@@ -1,4 +1,4 @@
-"""The settings that slow the copying of replicas outside the ISR. Rates exist only at run time."""
+"""The settings that throttle replicas outside the ISR (KIP-73). Rates are set only at run time."""
 
 from floodmark.config.setting import ConfigDef, Long
 

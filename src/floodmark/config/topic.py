@@ -194,7 +194,7 @@ _BROKER_ORDER = list(TOPIC_SETTINGS)
 _BROKER_ORDER.insert(_BROKER_ORDER.index("delete.retention.ms"), "file.delete.delay.ms")
 BROKER_NAME_OF = {key: name for key in _BROKER_ORDER if (name := TOPIC_SETTINGS[key].broker_name)}
 
-# Elections depend on these, so all brokers must agree on their defaults.
+# Elections depend on these settings, so all brokers must agree on their defaults.
 CLUSTER_WIDE = (
     "min.insync.replicas",
     "unclean.leader.election.enable",
@@ -214,7 +214,7 @@ def topic_setting(name: str) -> Setting:
 
 
 def without_effect(overrides: Mapping[str, str]) -> list[str]:
-    """The keys whose value asks for something that Floodmark does not do."""
+    """Return the keys whose value asks for something that Floodmark does not do."""
     return [
         name
         for name, text in overrides.items()

@@ -1,4 +1,4 @@
-"""Keys that are not ours: Kafka's that change nothing here, those we must refuse, and mistakes.
+"""Keys that Floodmark does not act on. Each has no effect, must be refused, or is a mistake.
 
 No message here shows a value, because any of these keys may hold a secret.
 """
@@ -16,21 +16,21 @@ from floodmark.config.security_settings import (
 from floodmark.config.setting import SettingError, closest, dotted, split_list
 from floodmark.config.topic import BROKER_NAME_OF
 
-# Key: (the value that asks for nothing, what would be missing if the key were ignored).
+# Each key maps to its harmless value, and to what would be missing if the key were ignored.
 REFUSED = {
     "create.topic.policy.class.name": ("", "run a Java policy on new topics"),
     "alter.config.policy.class.name": ("", "run a Java policy on changes of settings"),
     "remote.log.storage.system.enable": ("false", "copy logs to remote storage"),
 }
 
-# Of Apache Kafka 2 to 4.
-_INERT_FAMILIES = """
+# These prefixes and keys of Apache Kafka 2 to 4 have no effect on Floodmark.
+_NO_EFFECT_PREFIXES = """
     add.partitions.to.txn. alter.log.dirs. config.providers confluent. controller. delegation.token.
     group. internal. kafka.metrics. listener.name. log.cleaner. max.connection metadata.log.
     metadata.max. metrics. offsets. password.encoder. quota. remote. replication.quota. share.
     sasl.kerberos. sasl.login. sasl.oauthbearer. socket.connection. transaction. unstable.
 """
-_INERT_NAMES = """
+_NO_EFFECT_KEYS = """
     background.threads broker.heartbeat.interval.ms
     broker.id.generation.enable client.quota.callback.class
     control.plane.listener.name controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
@@ -54,8 +54,8 @@ _INERT_NAMES = """
     zookeeper.connection.timeout.ms zookeeper.max.in.flight.requests
     zookeeper.metadata.migration.enable zookeeper.sync.time.ms
 """
-# TLS and SASL have no family, because it would hide a misspelt restriction.
-_INERT_SECURITY_NAMES = """
+# TLS and SASL have no prefix above, because a prefix would hide a misspelt restriction.
+_NO_EFFECT_SECURITY_KEYS = """
     sasl.client.callback.handler.class sasl.mechanism.controller.protocol
     sasl.server.max.receive.size ssl.allow.dn.changes ssl.allow.san.changes
     ssl.keymanager.algorithm ssl.keystore.certificate.chain ssl.keystore.password ssl.protocol
@@ -63,20 +63,20 @@ _INERT_SECURITY_NAMES = """
     ssl.truststore.password zookeeper.ssl.enabled.protocols zookeeper.ssl.keystore.type
     zookeeper.ssl.protocol zookeeper.ssl.truststore.password zookeeper.ssl.truststore.type
 """
-# A client's settings, which are often copied into a broker's file and environment.
+# These settings of clients are often copied into a broker's file and environment.
 CLIENT_KEYS = (
     *("security.protocol", "sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password"),
     *("ssl.ca.location", "ssl.certificate.location", "ssl.key.location"),
 )
-_FAMILIES = tuple(_INERT_FAMILIES.split())
+_PREFIXES = tuple(_NO_EFFECT_PREFIXES.split())
 _KNOWN = dict.fromkeys(
     [
         *(*BROKER_SETTINGS, *ALIASES, *REFUSED, *OLDER_ADDRESS_KEYS, *CLIENT_KEYS),
         *(*UNSUPPORTED, *JVM_TLS_RESTRICTIONS, *ZOOKEEPER_TLS_RESTRICTIONS),
-        *(*_INERT_NAMES.split(), *_INERT_SECURITY_NAMES.split()),
+        *(*_NO_EFFECT_KEYS.split(), *_NO_EFFECT_SECURITY_KEYS.split()),
     ]
 )
-# Only a broker has settings with these words. A client may have ones with the second lot.
+# Only a broker has settings with `_BROKER_ACCESS_WORDS`. Clients also use `_ACCESS_WORDS`.
 _BROKER_ACCESS_WORDS = r"authori[sz]er|acls?|super\.?users?|client\.auth|protocol\.map"
 _ACCESS_WORDS = r"ssl|m?tls|sasl|jaas|security|auth|authenticat\w+|authori[sz]\w+|principal"
 _BROKER_ACCESS_KEYS = (
@@ -86,25 +86,25 @@ _BROKER_ACCESS_KEYS = (
     *("ssl.principal.mapping.rules", "ssl.truststore.location", "zookeeper.ssl.client.enable"),
     *("floodmark.zookeeper.user", "floodmark.zookeeper.password", *REFUSED, *UNSUPPORTED),
 )
-_WEIGHTY = (*REFUSED, "ssl.client.auth", "zookeeper.ssl.client.enable")
+_SAFETY_KEYS = (*REFUSED, "ssl.client.auth", "zookeeper.ssl.client.enable")
 _QUORUM_KEYS = ("controller.quorum.voters", "controller.quorum.bootstrap.servers")
 
 
 def is_known(key: str) -> bool:
-    """Whether Floodmark or Apache Kafka has such a broker setting."""
+    """True if Floodmark or Apache Kafka has such a broker setting."""
     if key in _KNOWN:
         return True
-    # A family must not swallow the misspelling of a key that matters.
-    return key.startswith(_FAMILIES) and not closest(key, _WEIGHTY, similarity=0.93)
+    # A known prefix must not hide the misspelling of a key whose loss would be unsafe.
+    return key.startswith(_PREFIXES) and not closest(key, _SAFETY_KEYS, similarity=0.93)
 
 
 def intended_key(unknown: str) -> str | None:
-    """The broker setting that was probably meant."""
+    """Return the broker setting that was probably meant, or None if no setting is close."""
     return BROKER_NAME_OF.get(unknown) or closest(unknown, _KNOWN, similarity=0.85)
 
 
 def is_about_broker_access(unknown: str) -> bool:
-    """Whether a key was evidently meant to restrict a broker, and is not some client's."""
+    """True if a key was evidently meant to restrict a broker, and cannot be a client's key."""
     key = dotted(unknown)
     return bool(
         re.search(rf"\b({_BROKER_ACCESS_WORDS})\b|^listeners?\..*\b({_ACCESS_WORDS})\b", key)
@@ -113,13 +113,13 @@ def is_about_broker_access(unknown: str) -> bool:
 
 
 def is_about_access(unknown: str) -> bool:
-    """The same, for a key that was certainly given to a broker."""
+    """True if a key, which was certainly given to a broker, looks meant to restrict access."""
     # A line of JAAS becomes the key user_NAME when the line before it lacks its backslash.
     has_word = re.search(rf"\b({_ACCESS_WORDS})\b|^user\.", dotted(unknown))
     return bool(has_word) or is_about_broker_access(unknown)
 
 
-def check_foreign_key(key: str, text: str) -> None:
+def check_unsupported_key(key: str, text: str) -> None:
     if key in REFUSED:
         harmless, missing = REFUSED[key]
         if text.strip().lower() not in ("", harmless):

@@ -1,1 +1,1 @@
-"""Bytes to messages and back, record batches and error codes. No I/O, and no other floodmark."""
+"""Messages, record batches and error codes. This package does no I/O, and imports no other."""

@@ -75,7 +75,7 @@ static Fault scan_records(Cursor records, int count, int64_t base_timestamp, boo
         if (!read_record(&records, &record)) return MALFORMED;
         if (record.offset_delta != *good) return WRONG_OFFSET;
         if (require_keys && record.key_length < 0) return MISSING_KEY;
-        /* Unsigned, because signed overflow is undefined. */
+        /* The sum is unsigned, because signed overflow is undefined. */
         int64_t timestamp = (int64_t)((uint64_t)base_timestamp + (uint64_t)record.timestamp_delta);
         if (timestamp > *max_timestamp) *max_timestamp = timestamp;
     }

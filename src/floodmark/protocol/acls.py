@@ -1,4 +1,4 @@
-"""An ACL as Kafka's protocol has it, and what a filter selects."""
+"""ACLs and ACL filters, with the numbers of Kafka's protocol (KIP-140 and KIP-290)."""
 
 from enum import IntEnum
 from ipaddress import ip_address
@@ -62,7 +62,7 @@ class Permission(IntEnum):
 
 
 class Acl(NamedTuple):
-    """Also a stored format."""
+    """The metadata log stores this tuple, so the order of its fields must not change."""
 
     kind: int
     name: str

@@ -8,7 +8,8 @@
     21  attributes         int16      57  record count     int32
     23  last offset delta  int32      61  records, compressed together or not at all
 
-The checksum covers everything from the attributes on, so a leader sets offset and epoch for free.
+The checksum covers everything from the attributes on, so a leader can set the base offset and the
+leader epoch without computing it again (KIP-98).
 """
 
 import struct
@@ -19,9 +20,8 @@ from msgspec.structs import astuple, replace
 
 from floodmark.protocol.compression import Allowance, Compression, compress, decompress
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.framing import check_framing
-from floodmark.protocol.scan import NATIVE as NATIVE
-from floodmark.protocol.scan import Fault, scan
+from floodmark.protocol.java_compatibility import check_framing
+from floodmark.protocol.scan import ScanError, scan
 
 Bytes = bytes | bytearray | memoryview
 
@@ -43,17 +43,17 @@ _LOG_APPEND_TIME_BIT = 0x08
 TRANSACTIONAL_BIT = 0x10
 CONTROL_BIT = 0x20
 
-_FAULTS = {
-    Fault.MALFORMED: "Record {index} of the batch is malformed.",
-    Fault.WRONG_OFFSET: "Record {index} of the batch must have the offset delta {index}.",
-    Fault.TOO_FEW: "The batch claims {count} records but holds {index}.",
-    Fault.TOO_MANY: "The batch goes on after the {count} records that it claims.",
+_SCAN_ERRORS = {
+    ScanError.MALFORMED: "Record {index} of the batch is malformed.",
+    ScanError.WRONG_OFFSET: "Record {index} of the batch must have the offset delta {index}.",
+    ScanError.TOO_FEW: "The batch claims {count} records but holds {index}.",
+    ScanError.TOO_MANY: "The batch goes on after the {count} records that it claims.",
 }
 
 
 class BatchHeader(Struct, gc=False):
     base_offset: int
-    size: int  # Of the whole batch, unlike the length on the wire.
+    size: int  # This counts the whole batch, unlike the length on the wire.
     leader_epoch: int
     magic: int
     crc: int
@@ -80,7 +80,7 @@ class BatchHeader(Struct, gc=False):
 
     @property
     def has_log_append_time(self) -> bool:
-        """Whether the max timestamp stands for that of every record."""
+        """True if the batch's max timestamp replaces the timestamp of every record."""
         return bool(self.attributes & _LOG_APPEND_TIME_BIT)
 
     @property
@@ -104,7 +104,7 @@ class MissingKeyError(ApiError):
 
 
 def read_header(data: Bytes, position: int = 0) -> BatchHeader:
-    """The caller makes sure that `HEADER_BYTES` are there. Nothing is checked."""
+    """Read a header without checking it. The caller makes sure that `HEADER_BYTES` are there."""
     header = BatchHeader(*_HEADER.unpack_from(data, position))
     header.size += _LENGTH_END
     return header
@@ -115,7 +115,7 @@ def is_intact(batch: Bytes, header: BatchHeader) -> bool:
 
 
 def has_empty_batch(batches: Bytes) -> bool:
-    """For whole batches that have been checked. Reads only their lengths, to be quick."""
+    """True if any of these whole, valid batches has no records. For speed, it reads only sizes."""
     position = 0
     while position < len(batches):
         size = _LENGTH_END + _LENGTH.unpack_from(batches, position + _LENGTH_AT)[0]
@@ -128,7 +128,7 @@ def has_empty_batch(batches: Bytes) -> bool:
 def stamp(
     batch: bytearray | memoryview, header: BatchHeader, base_offset: int, leader_epoch: int
 ) -> None:
-    """Give a batch its place in the log."""
+    """Write the base offset and the leader epoch into the batch and its header."""
     _START.pack_into(batch, 0, base_offset, header.size - _LENGTH_END, leader_epoch)
     header.base_offset = base_offset
     header.leader_epoch = leader_epoch
@@ -156,7 +156,7 @@ def set_create_time(batch: memoryview, header: BatchHeader) -> None:
 def with_records(
     header: BatchHeader, records: Bytes, codec: int, level: int | None = None
 ) -> bytearray:
-    """A batch of these plain records. The header is changed to match it."""
+    """Build a batch from encoded, uncompressed records, and change `header` to match the batch."""
     batch = bytearray(HEADER_BYTES) + (compress(codec, records, level) if codec else records)
     header.size, header.attributes = len(batch), header.attributes & ~_COMPRESSION_BITS | codec
     seal(batch, header)
@@ -164,7 +164,7 @@ def with_records(
 
 
 def gap_batch(span: BatchHeader) -> bytearray:
-    """A batch of no records and no producer, with the offsets, epoch and time of `span`."""
+    """Build a batch with no records and no producer, and the offsets, epoch and time of `span`."""
     nobody = {"producer_id": -1, "producer_epoch": -1, "base_sequence": -1}
     return with_records(
         replace(span, attributes=0, base_timestamp=-1, record_count=0, **nobody), b"", 0
@@ -181,7 +181,7 @@ def validate_produced(
 ) -> BatchHeader:
     """Check the records field of a Produce request, in Kafka's order and with its error codes.
 
-    Corrects the batch in place if its header misstates the records' time.
+    If the header's max timestamp is wrong, the batch is corrected in place.
     """
     header = _sole_header(batch)
     if header.compression == Compression.ZSTD and not allow_zstd:
@@ -197,22 +197,24 @@ def validate_produced(
         )
     if header.crc != _checksum(batch):
         raise ApiError(ErrorCode.CORRUPT_MESSAGE, "The batch does not match its checksum.")
-    _check_claims(header)
+    _check_header_fields(header)
 
     records = decompress(header.compression, batch[HEADER_BYTES:], allowance)
     if header.compression:
         check_framing(header.compression, batch[HEADER_BYTES:])
-    fault, index, max_timestamp = scan(
+    error, index, max_timestamp = scan(
         records, header.record_count, header.base_timestamp, require_keys
     )
-    if fault == Fault.MISSING_KEY:
+    if error == ScanError.MISSING_KEY:
         keyless = MissingKeyError(header, index)
-        fault, index, _ = scan(records, header.record_count, header.base_timestamp, False)
-        if not fault:
+        error, index, _ = scan(records, header.record_count, header.base_timestamp, False)
+        if not error:
             raise keyless
-    if fault:
-        raise _invalid(_FAULTS[Fault(fault)].format(index=index, count=header.record_count))
-    # Sarama has sent -1 here, and lookups by time and retention both rely on this field.
+    if error:
+        raise _invalid(
+            _SCAN_ERRORS[ScanError(error)].format(index=index, count=header.record_count)
+        )
+    # Sarama has sent -1 as the max timestamp, on which retention and lookups by time rely.
     if header.max_timestamp != max_timestamp:
         header.max_timestamp = max_timestamp
         seal(batch, header)
@@ -220,7 +222,7 @@ def validate_produced(
 
 
 def _sole_header(batch: memoryview) -> BatchHeader:
-    """The header of the one v2 batch that these bytes must be."""
+    """Return the header, or raise unless these bytes are exactly one v2 batch."""
     if len(batch) >= HEADER_BYTES:
         header = read_header(batch)
         if header.magic == MAGIC and header.size == len(batch):
@@ -241,7 +243,7 @@ def _sole_header(batch: memoryview) -> BatchHeader:
     )
 
 
-def _check_claims(header: BatchHeader) -> None:
+def _check_header_fields(header: BatchHeader) -> None:
     if header.record_count <= 0:
         raise _invalid(f"A batch needs a record, but this one claims {header.record_count}.")
     if header.last_offset_delta != header.record_count - 1:

@@ -15,14 +15,10 @@ __all__ = ["Chunks", "MalformedMessageError", "reader_for", "writer_for"]
 @cache
 def reader_for(message: type[Struct], version: int, flexible: bool) -> Reader:
     title = f"{message.__name__} v{version}"
-    budget = (
-        MAX_REQUEST_ELEMENTS
-        if message.__name__.endswith(("Request", "Subscription"))
-        else MAX_ELEMENTS
-    )
-    return compile_reader(
-        layout_of(message, version), flexible=flexible, title=title, budget=budget
-    )
+    is_from_client = message.__name__.endswith(("Request", "Subscription"))
+    budget = MAX_REQUEST_ELEMENTS if is_from_client else MAX_ELEMENTS
+    layout = layout_of(message, version)
+    return compile_reader(layout, flexible=flexible, title=title, budget=budget)
 
 
 @cache

@@ -26,17 +26,17 @@ class Compression(IntEnum):
 
 
 class Allowance:
-    """What all the batches of one request may cost, together."""
+    """The bytes that one request may still decompress, and the records that it may still name."""
 
     __slots__ = ("is_reduced", "records_to_examine", "remaining")
 
     def __init__(self, *, is_reduced: bool = False) -> None:
         self.is_reduced = is_reduced
-        self.remaining = MAX_DECOMPRESSED_BYTES // (4 if is_reduced else 1)  # Decompressed bytes.
+        self.remaining = MAX_DECOMPRESSED_BYTES // (4 if is_reduced else 1)
         self.records_to_examine = MAX_RECORDS_EXAMINED
 
     def refusal(self) -> ApiError:
-        if self.is_reduced:  # An error that every client retries.
+        if self.is_reduced:  # The broker is short of memory, so give an error that clients retry.
             return ApiError(ErrorCode.REQUEST_TIMED_OUT, "Too little memory to decompress it now.")
         return ApiError(
             ErrorCode.MESSAGE_TOO_LARGE,
@@ -69,7 +69,7 @@ def decompress(codec: int, data: memoryview, allowance: Allowance | None = None)
     if not codec:
         return data
     allowance = allowance or Allowance()
-    limit, allowance.remaining = allowance.remaining, 0  # A failure may have cost as much.
+    limit, allowance.remaining = allowance.remaining, 0  # A failure may have cost the whole limit.
     plain = _decompress(codec, data, limit, allowance)
     allowance.remaining = limit - len(plain)
     return plain

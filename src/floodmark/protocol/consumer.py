@@ -1,6 +1,4 @@
-"""What classic consumers put in the bytes that a group passes on. Later versions only add to it."""
-
-from __future__ import annotations
+"""The subscription and assignment that classic consumers embed in JoinGroup and SyncGroup."""
 
 from collections.abc import Mapping
 from typing import Annotated, TypeVar
@@ -15,7 +13,7 @@ PROTOCOL_TYPE = "consumer"
 T = TypeVar("T", bound=Struct)
 
 
-class Topic(Struct):
+class TopicPartitions(Struct):
     name: str
     partitions: list[Int32]
 
@@ -24,7 +22,7 @@ class Subscription(Struct):
     version: Int16
     topics: list[str]
     user_data: bytes | None = None
-    owned: Annotated[list[Topic], Wire(since=1)] = []
+    owned: Annotated[list[TopicPartitions], Wire(since=1)] = []
 
     @property
     def owned_partitions(self) -> list[tuple[str, int]]:
@@ -33,16 +31,16 @@ class Subscription(Struct):
 
 class Assignment(Struct):
     version: Int16
-    topics: list[Topic]
+    topics: list[TopicPartitions]
     user_data: bytes | None = None
 
 
-def _flat(topics: list[Topic]) -> list[tuple[str, int]]:
+def _flat(topics: list[TopicPartitions]) -> list[tuple[str, int]]:
     return [(topic.name, index) for topic in topics for index in topic.partitions]
 
 
 def _read(shape: type[T], data: bytes) -> T | None:
-    version = int(int.from_bytes(data[:2]) >= 1)
+    version = min(int.from_bytes(data[:2]), 1)  # Later versions only add fields at the end.
     try:
         found: T = reader_for(shape, version, False)(memoryview(data), 0)[0]
     except MalformedMessageError:
@@ -55,9 +53,8 @@ def read_subscription(metadata: bytes) -> Subscription | None:
 
 
 def encode_subscription(subscription: Subscription) -> bytes:
-    return b"".join(
-        writer_for(Subscription, subscription.version, False)(subscription, bytearray())
-    )
+    write = writer_for(Subscription, subscription.version, False)
+    return b"".join(write(subscription, bytearray()))
 
 
 def assigned_partitions(data: bytes) -> list[tuple[str, int]]:
@@ -69,5 +66,5 @@ def has_user_data(data: bytes) -> bool:
 
 
 def encode_assignment(partitions: Mapping[str, list[int]]) -> bytes:
-    assignment = Assignment(0, [Topic(*each) for each in partitions.items()])
+    assignment = Assignment(0, [TopicPartitions(*each) for each in partitions.items()])
     return b"".join(writer_for(Assignment, 0, False)(assignment, bytearray()))

@@ -142,7 +142,7 @@ class ErrorCode(IntEnum):
 
 
 class ApiError(Exception):
-    """A refusal that the protocol has a code for. The message is for the person at the client."""
+    """An error that the protocol has a code for. The message is for the client's user."""
 
     def __init__(self, code: ErrorCode, message: str = "") -> None:
         super().__init__(code, message)

@@ -30,7 +30,7 @@ class DescribeReplicasRequest(Struct):
 
 
 class DescribeReplicasResponse(Struct):
-    """The replicas that the answering broker holds."""
+    """The response lists only the replicas that the answering broker holds."""
 
     class Absence(Struct):
         broker_id: Int32
@@ -53,11 +53,11 @@ DESCRIBE_REPLICAS = Api(
 
 
 class ListLossesRequest(Struct):
-    id: str | None = None  # Or every entry.
+    id: str | None = None  # None asks for every entry.
 
 
 class ListLossesResponse(Struct):
-    losses: bytes  # JSON, as the metadata log stores them.
+    losses: bytes  # This is JSON, in the form that the metadata log stores.
 
 
 LIST_LOSSES = Api(FIRST_KEY + 2, "ListLosses", ListLossesRequest, ListLossesResponse)
@@ -70,7 +70,7 @@ class ReadTailRequest(Struct):
 
 class ReadTailResponse(Struct):
     error_code: Int16 = 0
-    data: bytes = b""  # May end in the middle of a batch.
+    data: bytes = b""  # The data may end in the middle of a batch.
 
 
 READ_TAIL = Api(FIRST_KEY + 3, "ReadTail", ReadTailRequest, ReadTailResponse)
@@ -79,7 +79,7 @@ READ_TAIL = Api(FIRST_KEY + 3, "ReadTail", ReadTailRequest, ReadTailResponse)
 class NoteReplayRequest(Struct):
     id: str
     replays_seen: Int32
-    replay: bytes  # JSON, as the metadata log stores it.
+    replay: bytes  # This is JSON, in the form that the metadata log stores.
 
 
 class NoteReplayResponse(Struct):
@@ -96,7 +96,7 @@ class PartitionStatusRequest(Struct):
 
 
 class PartitionStatus(Struct):
-    """One broker's own view. Without such a partition, only the first five fields are filled."""
+    """One broker's view of a partition. For an unknown one, only the first five fields are set."""
 
     class Stretch(Struct):
         epoch: Int32
@@ -114,7 +114,7 @@ class PartitionStatus(Struct):
         ms: Int64
 
     broker: Int32
-    position: Int64  # In the metadata log.
+    position: Int64  # This is the broker's position in the metadata log.
     session_ms: Int64
     session_left_ms: Int64
     max_lag_ms: Int64
@@ -126,9 +126,7 @@ class PartitionStatus(Struct):
     fenced: list[Int32] = []
     why_offline: str = ""
     log: PartitionStatus.Log | None = None
-    lags: list[
-        PartitionStatus.Lag
-    ] = []  # Of the followers in the ISR that are behind, if it leads.
+    lags: list[PartitionStatus.Lag] = []  # A leader lists the followers in the ISR that are behind.
 
 
 SKETCH_PARTITION = Api(FIRST_KEY + 5, "SketchPartition", PartitionStatusRequest, PartitionStatus)
@@ -136,7 +134,7 @@ SKETCH_PARTITION = Api(FIRST_KEY + 5, "SketchPartition", PartitionStatusRequest,
 
 class ListChangesRequest(Struct):
     topic: str | None
-    partition: Int32  # Or -1 for all.
+    partition: Int32  # -1 asks for all partitions.
     limit: Int32
 
 
@@ -152,7 +150,7 @@ class ListChangesResponse(Struct):
         isr: list[Int32]
         cause: str
 
-    changes: list[ListChangesResponse.Change]  # Newest first.
+    changes: list[ListChangesResponse.Change]  # The newest change comes first.
 
 
 LIST_CHANGES = Api(FIRST_KEY + 6, "ListChanges", ListChangesRequest, ListChangesResponse)
@@ -166,7 +164,7 @@ class VerifyTxnPartitionsRequest(Struct):
     transactional_id: str
     producer_id: Int64
     producer_epoch: Int16
-    add: bool  # Or only say whether they are enrolled.
+    add: bool  # If False, only verify that the partitions are in the transaction (KIP-890).
     places: list[VerifyTxnPartitionsRequest.Place]
 
 
@@ -191,7 +189,7 @@ class WriteFencedTxnMarkersRequest(Struct):
     commit: bool
     coordinator_epoch: Int32
     version: Int16
-    decided_at: Int64  # The offset of the decision in the coordinator's log.
+    decided_at: Int64  # This is the offset of the Prepare record in the coordinator's log.
     places: list[WriteFencedTxnMarkersRequest.Place]
 
 
@@ -212,7 +210,7 @@ class ReadCopyRequest(Struct):
 
 class ReadCopyResponse(Struct):
     error_code: Int16 = 0
-    records: bytes = b""  # Whole, checked batches of any replica.
+    records: bytes = b""  # These are whole, checked batches. Any replica may serve them.
 
 
 READ_COPY = Api(FIRST_KEY + 9, "ReadCopy", ReadCopyRequest, ReadCopyResponse)
@@ -247,8 +245,8 @@ class DescribeStorageRequest(Struct):
 
 
 class DescribeStorageResponse(Struct):
-    machine: Int32  # The lowest id among the brokers that lose power together with this one.
-    full_disks: str  # What is wrong, in words. Empty if all its disks have room.
+    machine: Int32  # This is the lowest id among the brokers that share this broker's machine.
+    full_disks: str  # This describes the full disks in words, and is empty if all have room.
 
 
 DESCRIBE_STORAGE = Api(

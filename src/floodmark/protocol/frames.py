@@ -1,4 +1,4 @@
-"""Cutting a byte stream into size-prefixed frames, without copying them."""
+"""Splits a byte stream into size-prefixed frames, without copying them."""
 
 from floodmark.protocol.codec import MalformedMessageError
 
@@ -19,7 +19,7 @@ class FrameBuffer:
         self._view = memoryview(bytearray(_INITIAL_BYTES))
         self._start = 0
         self._end = 0
-        self.needed = _SIZE_BYTES  # For the frame at `_start`, as far as is known.
+        self.needed = _SIZE_BYTES  # The frame at `_start` needs at least this many bytes.
 
     @property
     def unread(self) -> int:
@@ -27,19 +27,19 @@ class FrameBuffer:
 
     @property
     def taken(self) -> int:
-        """The memory beyond what every buffer has."""
+        """The bytes by which the buffer has grown beyond its initial size."""
         return len(self._view) - _INITIAL_BYTES
 
     @property
     def growth(self) -> int:
-        """What the next `space` will add to that."""
+        """The bytes by which the next call of `space` will grow the buffer."""
         capacity = len(self._view)
         if self._end - self._start < capacity:
             return 0
         return max(min(capacity * 3, self.needed + _READ_AHEAD_BYTES - capacity), 4096)
 
     def space(self) -> memoryview:
-        """Where to receive into."""
+        """Return the part of the buffer that the next bytes are to be received into."""
         unread, capacity = self._end - self._start, len(self._view)
         if unread == capacity:
             self._move_to(capacity + self.growth)
@@ -49,9 +49,9 @@ class FrameBuffer:
         # Whatever is read beyond this frame must be moved to the front later, so keep that short.
         return self._view[self._end : max(self.needed, self._end) + _READ_AHEAD_BYTES]
 
-    def shrink(self, spared: int = _MAX_IDLE_BYTES) -> None:
-        """Give back what a larger frame than that took. Frames in use stay valid."""
-        if self.taken > spared and self.unread < self.taken // 4:
+    def shrink(self, max_idle_bytes: int = _MAX_IDLE_BYTES) -> None:
+        """Release a mostly empty buffer that grew by over `max_idle_bytes`. Frames stay valid."""
+        if self.taken > max_idle_bytes and self.unread < self.taken // 4:
             self._move_to(_INITIAL_BYTES + self.unread)
 
     def _move_to(self, capacity: int) -> None:

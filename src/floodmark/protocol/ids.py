@@ -3,8 +3,8 @@
 import base64
 from random import Random
 
-TopicPartition = tuple[str, int]  # The topic's name, and the partition's index.
-TopicIdPartition = tuple[bytes, int]  # The topic's id, and the partition's index.
+TopicPartition = tuple[str, int]  # This is the topic's name and the partition's index.
+TopicIdPartition = tuple[bytes, int]  # This is the topic's id and the partition's index.
 
 
 def new_id(random: Random) -> bytes:

@@ -13,7 +13,7 @@ from floodmark.protocol.schema import Fixed, Wire, ZeroCopy
 
 @dataclass(frozen=True, slots=True)
 class Blob:
-    """Bytes behind their length."""
+    """A string or a byte array, which the wire prefixes with its length."""
 
     python_type: type[str] | type[bytes] | type[memoryview]
     nullable: bool
@@ -21,42 +21,42 @@ class Blob:
 
 @dataclass(frozen=True, slots=True)
 class Array:
-    element: "Shape"
+    element: "Layout"
     nullable: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class StructLayout:
     struct: type[Struct]
-    fields: tuple["Field", ...]
+    fields: tuple["FieldLayout", ...]
     nullable: bool
 
-    def in_line(self) -> list["Field"]:
+    def in_line(self) -> list["FieldLayout"]:
         return [field for field in self.fields if field.on_wire and field.tag is None]
 
-    def tagged(self) -> list[tuple[int, "Field"]]:
+    def tagged(self) -> list[tuple[int, "FieldLayout"]]:
         by_tag = {f.tag: f for f in self.fields if f.on_wire and f.tag is not None}
         return sorted(by_tag.items())
 
 
-Shape = Fixed | Blob | Array | Group
+Layout = Fixed | Blob | Array | StructLayout
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class FieldLayout:
     name: str
-    shape: Shape
+    shape: Layout
     default: object
     on_wire: bool
     tag: int | None
-    lacks_null: bool  # Its type allows `None`, but this version has no way to say it.
+    lacks_null: bool  # The field's type allows `None`, but this version cannot encode a null.
 
 
-def layout_of(struct: type[Struct], version: int, *, nullable: bool = False) -> Group:
-    return Group(struct, tuple(_fields(struct, version)), nullable)
+def layout_of(struct: type[Struct], version: int, *, nullable: bool = False) -> StructLayout:
+    return StructLayout(struct, tuple(_fields(struct, version)), nullable)
 
 
-def _fields(struct: type[Struct], version: int) -> Iterator[Field]:
+def _fields(struct: type[Struct], version: int) -> Iterator[FieldLayout]:
     for name, hint, default in _declarations(struct):
         base, marks, optional = _unwrap(hint)
         wire = next((mark for mark in marks if isinstance(mark, Wire)), Wire())
@@ -67,7 +67,9 @@ def _fields(struct: type[Struct], version: int) -> Iterator[Field]:
         optional = optional and not (wire.tag is not None and _is_struct(base))
         nullable = optional and version >= wire.nullable_since
         shape = _shape(base, marks, nullable, version)
-        yield Field(name, shape, default, on_wire, wire.tag, lacks_null=optional and not nullable)
+        yield FieldLayout(
+            name, shape, default, on_wire, wire.tag, lacks_null=optional and not nullable
+        )
 
 
 @cache
@@ -84,7 +86,7 @@ def _declarations(struct: type[Struct]) -> list[tuple[str, Any, object]]:
 
 
 def _unwrap(hint: Any) -> tuple[Any, list[object], bool]:
-    """The bare type, the marks that annotate it, and whether it allows None."""
+    """Return the bare type, the marks that annotate it, and whether it allows None."""
     if get_origin(hint) is Annotated:
         base, marks, optional = _unwrap(hint.__origin__)
         return base, [*marks, *hint.__metadata__], optional
@@ -94,7 +96,7 @@ def _unwrap(hint: Any) -> tuple[Any, list[object], bool]:
     return hint, [], False
 
 
-def _shape(base: Any, marks: list[object], nullable: bool, version: int) -> Shape:
+def _shape(base: Any, marks: list[object], nullable: bool, version: int) -> Layout:
     if ZeroCopy() in marks:
         return Blob(memoryview, nullable)
     fixed = next((mark for mark in marks if isinstance(mark, Fixed)), _PLAIN_TYPES.get(base))
@@ -116,3 +118,12 @@ def _is_struct(base: Any) -> bool:
 
 
 _PLAIN_TYPES = {bool: Fixed("?"), float: Fixed("d")}
+
+
+def is_text(shape: Layout) -> bool:
+    return isinstance(shape, Blob) and shape.python_type is str
+
+
+def length_code(shape: Layout) -> str:
+    """Return the `struct` code of a length in a version that is not flexible, or of a null flag."""
+    return "b" if isinstance(shape, StructLayout) else "h" if is_text(shape) else "i"

@@ -1,7 +1,7 @@
-"""The control batch that ends a transaction in one partition.
+"""The control batch that ends a transaction in one partition (KIP-98).
 
-Its one record has a key of two int16s, a version and the outcome, and a value of a version and the
-coordinator's epoch, an int32.
+The batch has one record. The key is a version and the outcome, both int16. The value is an int16
+version and the coordinator's epoch, an int32.
 """
 
 import struct
@@ -47,7 +47,7 @@ def is_commit(marker: Record) -> bool:
 def visible_batches(
     batches: Iterable[tuple[BatchHeader, memoryview]], aborted: Iterable[tuple[int, int]]
 ) -> Iterator[tuple[BatchHeader, memoryview]]:
-    """What a consumer passes on of a fetch, given its aborted (producer id, first offset) pairs."""
+    """Skip markers and aborted batches. `aborted` has a fetch's (producer id, first offset)s."""
     coming, skipped = deque(sorted(aborted, key=itemgetter(1))), set[int]()
     for header, batch in batches:
         while coming and coming[0][1] <= header.last_offset:

@@ -1,4 +1,4 @@
-"""Clients' regular expressions. Kafka reads them as RE2 does, which also cannot be made to hang."""
+"""Compiles clients' regular expressions with RE2, as Kafka does. No pattern can make RE2 hang."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 
 
 def whole_match(pattern: str) -> Callable[[str], object]:
-    import re2  # Few clients need it.
+    import re2  # The import is lazy because few clients send patterns.
 
     options = re2.Options()
     options.log_errors = False

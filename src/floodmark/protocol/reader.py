@@ -12,7 +12,7 @@ from typing import Any
 
 from floodmark.protocol import varint
 from floodmark.protocol.errors import MalformedMessageError
-from floodmark.protocol.layout import Array, Blob, Group, Shape
+from floodmark.protocol.layout import Array, Blob, Layout, StructLayout, length_code
 from floodmark.protocol.schema import Fixed
 from floodmark.protocol.source import FunctionSource
 
@@ -21,11 +21,11 @@ MAX_REQUEST_ELEMENTS = 250_000
 MAX_ELEMENTS = 1_000_000
 MAX_STRING_BYTES = 2**15 - 1
 
-# Takes a frame and a position; returns the message, the position after it, and its elements.
+# A reader takes a frame and a position. It returns the message, its end and its element count.
 Reader = Callable[[memoryview, int], tuple[Any, int, int]]
 
 
-def compile_reader(layout: Group, *, flexible: bool, title: str, budget: int) -> Reader:
+def compile_reader(layout: StructLayout, *, flexible: bool, title: str, budget: int) -> Reader:
     source = FunctionSource(
         "data, at",
         Malformed=MalformedMessageError,
@@ -35,7 +35,7 @@ def compile_reader(layout: Group, *, flexible: bool, title: str, budget: int) ->
     )
     with source.block("try:"):
         source.add(f"budget = {budget}")
-        _Emitter(source, flexible, budget).read(layout, "message")
+        _ReadEmitter(source, flexible, budget).read(layout, "message")
         source.add("if at > len(data): raise IndexError")
     with source.block("except (IndexError, StructError):"):
         source.add(f"raise Malformed({title!r} ' is cut short') from None")
@@ -46,19 +46,19 @@ def compile_reader(layout: Group, *, flexible: bool, title: str, budget: int) ->
     return reader
 
 
-class _Emitter:
+class _ReadEmitter:
     def __init__(self, source: FunctionSource, flexible: bool, budget: int) -> None:
         self._budget = budget
         self._source = source
         self._flexible = flexible
 
-    def read(self, shape: Shape, target: str) -> None:
+    def read(self, shape: Layout, target: str) -> None:
         if isinstance(shape, Fixed):
             self._unpack(shape.code, [target])
             return
         self._length(shape)
         if not shape.nullable:
-            if not isinstance(shape, Group):
+            if not isinstance(shape, StructLayout):
                 self._refuse("size < 0", "a null or negative length where a value is required")
             self._content(shape, target)
             return
@@ -68,24 +68,20 @@ class _Emitter:
         with self._source.block("else:"):
             self._content(shape, target)
 
-    def _length(self, shape: Blob | Array | Group) -> None:
-        if isinstance(shape, Group):
-            if shape.nullable:
-                self._unpack("b", ["size"])
-        elif self._flexible:
+    def _length(self, shape: Blob | Array | StructLayout) -> None:
+        if self._flexible and not isinstance(shape, StructLayout):
             self._varint("size")
             self._source.add("size -= 1")
-        else:
-            is_text = isinstance(shape, Blob) and shape.python_type is str
-            self._unpack("h" if is_text else "i", ["size"])
+        elif shape.nullable or not isinstance(shape, StructLayout):
+            self._unpack(length_code(shape), ["size"])
 
-    def _content(self, shape: Blob | Array | Group, target: str) -> None:
+    def _content(self, shape: Blob | Array | StructLayout, target: str) -> None:
         if isinstance(shape, Blob):
             self._blob(shape, target)
         elif isinstance(shape, Array):
             self._array(shape.element, target)
         else:
-            self._group(shape, target)
+            self._struct(shape, target)
 
     def _blob(self, blob: Blob, target: str) -> None:
         value = "data[at:at + size]"
@@ -97,7 +93,7 @@ class _Emitter:
             value = f"{value}.tobytes()"
         self._source.add(f"{target} = {value}", "at += size")
 
-    def _array(self, element: Shape, target: str) -> None:
+    def _array(self, element: Layout, target: str) -> None:
         source = self._source
         self._spend("size")
         if isinstance(element, Fixed) and len(element.code) == 1:
@@ -112,13 +108,13 @@ class _Emitter:
             self.read(element, item)
             source.add(f"{target}.append({item})")
 
-    def _group(self, group: Group, target: str) -> None:
+    def _struct(self, layout: StructLayout, target: str) -> None:
         source = self._source
         values = {
             field.name: source.variable(field.name) if field.on_wire else repr(field.default)
-            for field in group.fields
+            for field in layout.fields
         }
-        for is_fixed, run in groupby(group.in_line(), lambda f: isinstance(f.shape, Fixed)):
+        for is_fixed, run in groupby(layout.in_line(), lambda f: isinstance(f.shape, Fixed)):
             fields = list(run)
             if is_fixed:
                 codes = "".join(f.shape.code for f in fields if isinstance(f.shape, Fixed))
@@ -126,14 +122,14 @@ class _Emitter:
             else:
                 for field in fields:
                     self.read(field.shape, values[field.name])
-        for _, field in group.tagged():
+        for _, field in layout.tagged():
             source.add(f"{values[field.name]} = {field.default!r}")
         if self._flexible:
-            self._tags(group, values)
-        constructor = source.constant(group.struct.__name__, group.struct)
+            self._tags(layout, values)
+        constructor = source.constant(layout.struct.__name__, layout.struct)
         source.add(f"{target} = {constructor}({', '.join(values.values())})")
 
-    def _tags(self, group: Group, values: dict[str, str]) -> None:
+    def _tags(self, layout: StructLayout, values: dict[str, str]) -> None:
         source = self._source
         tag, end = source.variable("tag"), source.variable("end")
         with source.block("if not data[at]:"):
@@ -145,7 +141,7 @@ class _Emitter:
                 self._varint(tag)
                 self._varint(end)
                 source.add(f"{end} += at")
-                for number, field in group.tagged():
+                for number, field in layout.tagged():
                     with source.block(f"if {tag} == {number}:"):
                         self.read(field.shape, values[field.name])
                         self._refuse(f"at > {end}", "a tagged field overruns its size")

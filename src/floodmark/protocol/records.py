@@ -1,4 +1,4 @@
-"""Opens and builds batches record by record, for tools and lookups. Not for the hot path.
+"""Reads and builds batches record by record. That suits tools and lookups, not the hot path.
 
 `scan.py` describes the layout of a record.
 """
@@ -41,7 +41,7 @@ class Outline(NamedTuple):
 
 
 def split_batches(data: Bytes) -> Iterator[tuple[BatchHeader, memoryview]]:
-    """Each whole batch, unchecked and uncopied. A fetch may end in part of one."""
+    """Yield each whole batch, unchecked and uncopied. A fetch may end in part of a batch."""
     view = memoryview(data)
     position = 0
     while position + HEADER_BYTES <= len(view):
@@ -59,7 +59,7 @@ def split_batches(data: Bytes) -> Iterator[tuple[BatchHeader, memoryview]]:
 
 
 def read_records(batch: Bytes) -> Iterator[Record]:
-    """Raises `ApiError` on reaching a record that cannot be read. Ignores the checksum."""
+    """Yield the records, ignoring the checksum. Raise `ApiError` on reaching a malformed one."""
     header = read_header(batch)
     data = decompress(header.compression, memoryview(batch)[HEADER_BYTES : header.size])
     position = 0
@@ -76,7 +76,7 @@ def read_records(batch: Bytes) -> Iterator[Record]:
 
 
 def outline_records(batch: Bytes) -> Iterator[Outline]:
-    """For a batch that has been validated."""
+    """Yield an outline of each record. The batch must have been validated."""
     header = read_header(batch)
     data = decompress(header.compression, memoryview(batch)[HEADER_BYTES : header.size])
     end = 0
@@ -110,7 +110,7 @@ def build_batch(
     compression: int = 0,
     flags: int = 0,
 ) -> bytearray:
-    """A batch as a producer sends it: the records are numbered from 0, whatever their offsets."""
+    """Build a batch as a producer does: the records are numbered from 0, whatever their offsets."""
     if not records:
         raise ValueError("A batch needs at least one record")
     base_timestamp = records[0].timestamp
@@ -147,7 +147,7 @@ def _read_record(body: memoryview, header: BatchHeader) -> Record:
         content, position = _read_sized(body, position)
         if name is None:
             raise ValueError("null header key")
-        # Brokers do not check that a header's key is UTF-8, so a log may hold one that is not.
+        # Brokers do not check that a header's key is UTF-8, so a log may hold an invalid key.
         headers.append((str(name, "utf-8", "replace"), _copy(content)))
     if header_count < 0 or position != len(body):
         raise ValueError("wrong record length")

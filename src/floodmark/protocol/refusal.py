@@ -1,4 +1,4 @@
-"""Refusing a whole request, in whatever shape its response has."""
+"""Builds the error response to a request of any API, like Kafka's `getErrorResponse`."""
 
 from functools import cache
 from typing import get_args, get_type_hints
@@ -25,20 +25,21 @@ _fields = cache(get_type_hints)
 
 
 def refusal(shape: type[Resp], asked: object, code: int) -> Resp:
-    """A response that has the error for each thing that the request, or a part of it, names."""
+    """Return a response with the error `code` for each topic, partition or group in `asked`."""
     values: dict[str, object] = {}
     given = structs.asdict(asked) if isinstance(asked, Struct) else {}
     for name, kind in _fields(shape).items():
         synonyms = next((names for names in _SYNONYMS if name in names), ())
+        lists = (each for each in (given.get(name), *given.values()) if isinstance(each, list))
+        items: list[object] = next(filter(None, lists), [])
         if name.endswith("error_code"):
             values[name] = code
         elif name == "error_codes":
-            values[name] = [code] * len(given["places"])
+            values[name] = [code] * len(items)
         elif name == "high_watermark":
             values[name] = -1  # librdkafka would take 0 for the end of the log, and no error.
         elif (inner := _item_shape(kind)) and can_fail(inner):
-            lists = (each for each in (given.get(name), *given.values()) if isinstance(each, list))
-            values[name] = [refusal(inner, each, code) for each in next(filter(None, lists), [])]
+            values[name] = [refusal(inner, each, code) for each in items]
         elif known := [given[each] for each in synonyms if given.get(each) is not None]:
             values[name] = known[0]
         elif synonyms and not given and type(asked) in (kind, *get_args(kind)):

@@ -14,7 +14,7 @@ from enum import IntEnum
 from floodmark.protocol.varint import read_signed
 
 
-class Fault(IntEnum):
+class ScanError(IntEnum):
     NONE = 0
     MALFORMED = 1
     WRONG_OFFSET = 2
@@ -31,12 +31,12 @@ def wrap_int64(value: int) -> int:
 def scan_in_python(
     data: memoryview, count: int, base_timestamp: int, require_keys: bool, /
 ) -> tuple[int, int, int]:
-    """The first fault, how many good records precede it, and their largest timestamp or -1."""
+    """Return the first error, the count of records before it, and their max timestamp or -1."""
     position = 0
     max_timestamp = -1
     for index in range(count):
         if position == len(data):
-            return Fault.TOO_FEW, index, max_timestamp
+            return ScanError.TOO_FEW, index, max_timestamp
         try:
             length, position = read_signed(data, position)
             end = position + length
@@ -48,15 +48,19 @@ def scan_in_python(
             if header_count:
                 position = _skip_headers(data, position, header_count)
         except (IndexError, ValueError):
-            return Fault.MALFORMED, index, max_timestamp
+            return ScanError.MALFORMED, index, max_timestamp
         if position != end or end > len(data) or key_length < -1 or value_length < -1:
-            return Fault.MALFORMED, index, max_timestamp
+            return ScanError.MALFORMED, index, max_timestamp
         if offset_delta != index:
-            return Fault.WRONG_OFFSET, index, max_timestamp
+            return ScanError.WRONG_OFFSET, index, max_timestamp
         if require_keys and key_length < 0:
-            return Fault.MISSING_KEY, index, max_timestamp
+            return ScanError.MISSING_KEY, index, max_timestamp
         max_timestamp = max(max_timestamp, wrap_int64(base_timestamp + timestamp_delta))
-    return Fault.NONE if position == len(data) else Fault.TOO_MANY, max(count, 0), max_timestamp
+    return (
+        ScanError.NONE if position == len(data) else ScanError.TOO_MANY,
+        max(count, 0),
+        max_timestamp,
+    )
 
 
 def _skip_headers(data: memoryview, position: int, count: int) -> int:
@@ -74,10 +78,8 @@ def _skip_headers(data: memoryview, position: int, count: int) -> int:
 
 
 try:
-    from floodmark.protocol._scan import scan
+    from floodmark.protocol._scan import scan as scan
 except ImportError:
     scan = scan_in_python
 
 NATIVE = scan is not scan_in_python
-
-__all__ = ["NATIVE", "Fault", "scan", "scan_in_python", "wrap_int64"]

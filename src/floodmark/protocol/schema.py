@@ -25,20 +25,20 @@ from msgspec import Struct
 Req = TypeVar("Req", bound=Struct)
 Resp = TypeVar("Resp", bound=Struct)
 
-NEVER = 2**15  # Above every version.
+NEVER = 2**15  # This is above every version.
 ZERO_UUID = bytes(16)
 
 
 @dataclass(frozen=True, slots=True)
 class Fixed:
-    """A value of constant size, by its code in the `struct` module."""
+    """Marks a value of constant size. `code` is its format in the `struct` module."""
 
     code: str
 
 
 @dataclass(frozen=True, slots=True)
 class ZeroCopy:
-    """Bytes that are too large to copy: read as a view, and written as a chunk of their own."""
+    """Marks bytes too large to copy. They are read as a view, and written as their own chunk."""
 
 
 Int8 = Annotated[int, Fixed("b")]
@@ -52,12 +52,12 @@ Records = Annotated[bytes | memoryview | None, ZeroCopy()]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Wire:
-    """The versions that have a field, ends included, and how they carry it."""
+    """Says which versions have a field (both ends included), and how they encode it."""
 
     since: int = 0
     until: int = NEVER
     nullable_since: int = 0  # Earlier versions refuse a null, and write `None` as empty.
-    tag: int | None = None  # Left out while it has its default, which for a struct is `None`.
+    tag: int | None = None  # A tagged field is omitted at its default, which is None for a struct.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,4 +69,4 @@ class Api(Generic[Req, Resp]):
     _: KW_ONLY
     min_version: int = 0
     max_version: int = 0
-    flexible_since: int = 0  # The first version with varint lengths and tagged fields.
+    flexible_since: int = 0  # From this version on, lengths are varints and tags exist (KIP-482).

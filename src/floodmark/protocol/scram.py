@@ -9,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 
 DIGESTS = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
-NUMBERS = {"SCRAM-SHA-256": 1, "SCRAM-SHA-512": 2}  # In the APIs that manage users.
+NUMBERS = {"SCRAM-SHA-256": 1, "SCRAM-SHA-512": 2}  # The APIs of KIP-554 use these numbers.
 MIN_ITERATIONS, MAX_ITERATIONS = 4096, 16384
 SALT_BYTES = 24
 
@@ -24,7 +24,7 @@ class ScramError(Exception):
 
 
 class Verifier(msgspec.Struct, frozen=True):
-    """What a broker keeps of a password. It is a stored format."""
+    """A broker keeps this in place of a password. The metadata log stores its field names."""
 
     mechanism: str
     iterations: int
@@ -36,7 +36,7 @@ class Verifier(msgspec.Struct, frozen=True):
         return f"Verifier({self.mechanism})"
 
     def accepts(self, password: bytes) -> bool:
-        """Slow by design."""
+        """True if the password is right. PBKDF2 makes this slow on purpose."""
         given = verifier_of(self.mechanism, password, self.salt, self.iterations)
         return hmac.compare_digest(given.stored_key, self.stored_key)
 
@@ -75,12 +75,12 @@ class ScramClient:
         salted = salt_password(mechanism, self._password, salt, iterations)
         digest = DIGESTS[mechanism]
         keys = verifier_of_salted(mechanism, salted, salt, iterations)
-        unproved = b"c=biws,r=" + found[1]
-        story = b",".join([self._bare, challenge, unproved])
-        self._expected = b"v=" + b64encode(hmac.digest(keys.server_key, story, digest))
+        without_proof = b"c=biws,r=" + found[1]
+        auth_message = b",".join([self._bare, challenge, without_proof])
+        self._expected = b"v=" + b64encode(hmac.digest(keys.server_key, auth_message, digest))
         client_key = hmac.digest(salted, b"Client Key", digest)
-        proof = _xor(client_key, hmac.digest(keys.stored_key, story, digest))
-        return unproved + b",p=" + b64encode(proof)
+        proof = _xor(client_key, hmac.digest(keys.stored_key, auth_message, digest))
+        return without_proof + b",p=" + b64encode(proof)
 
     def check_server(self, signature: bytes) -> None:
         if not hmac.compare_digest(signature, self._expected):
@@ -99,16 +99,19 @@ class ScramServer:
         self.challenge = b"r=%b,s=%b,i=%d" % (self._nonce, b64encode(keys.salt), keys.iterations)
 
     def check_client(self, final: bytes) -> bytes:
-        """Returns the broker's own proof."""
+        """Check the client's proof, and return the server's signature."""
         found, keys = _CLIENT_FINAL.fullmatch(final), self._keys
         # librdkafka before 2.6.1 puts its own nonce in front once more.
         if not found or not found[3].endswith(self._nonce) or _decoded(found[2]) != self._header:
             raise ScramError
-        story, digest = b",".join([self._bare, self.challenge, found[1]]), DIGESTS[keys.mechanism]
-        client_key = _xor(_decoded(found[4]), hmac.digest(keys.stored_key, story, digest))
+        auth_message, digest = (
+            b",".join([self._bare, self.challenge, found[1]]),
+            DIGESTS[keys.mechanism],
+        )
+        client_key = _xor(_decoded(found[4]), hmac.digest(keys.stored_key, auth_message, digest))
         if not hmac.compare_digest(hashlib.new(digest, client_key).digest(), keys.stored_key):
             raise ScramError
-        return b"v=" + b64encode(hmac.digest(keys.server_key, story, digest))
+        return b"v=" + b64encode(hmac.digest(keys.server_key, auth_message, digest))
 
 
 def _decoded(text: bytes) -> bytes:

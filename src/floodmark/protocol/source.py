@@ -1,4 +1,4 @@
-"""Assembles and compiles one Python function. Only layouts shape it, never bytes from a peer."""
+"""Assembles and compiles one Python function. Its text comes from layouts, never from a peer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Whole requests and responses: a header, then a message.
+"""Encodes and decodes whole requests and responses, each of which is a header and a message.
 
 A frame to decode comes without its four-byte size; encoded chunks begin with it. Decoding raises
 only `MalformedMessageError`. Bytes after the message are ignored, as Apache Kafka ignores them:
@@ -35,7 +35,7 @@ class _HeaderTags(Struct):
 
 
 def peek_request(frame: memoryview) -> tuple[int, int, int]:
-    """The API key, version and correlation id, which every request starts with."""
+    """Return the API key, version and correlation id, which every request starts with."""
     try:
         return _REQUEST_START.unpack_from(frame)
     except struct.error:
@@ -43,7 +43,7 @@ def peek_request(frame: memoryview) -> tuple[int, int, int]:
 
 
 def decode_request(api: Api[Req, Any], frame: memoryview) -> tuple[RequestHeader, Req, int]:
-    """Also gives the number of its elements."""
+    """Return the header, the request, and the number of array elements and tags in the request."""
     # The client id keeps its two-byte length even in a flexible header.
     header, position, _ = reader_for(RequestHeader, 1, False)(frame, 0)
     version = header.version
@@ -68,7 +68,7 @@ def encode_request(
 
 
 def decode_response(api: Api[Any, Resp], version: int, frame: memoryview) -> tuple[int, Resp]:
-    """The correlation id and the response."""
+    """Return the correlation id and the response."""
     position = _INT32.size
     if len(frame) < position:
         raise MalformedMessageError(f"{len(frame)} bytes are too few for a response")
@@ -87,7 +87,7 @@ def encode_response(
         isinstance(response, ApiVersionsResponse)
         and response.error_code == ErrorCode.UNSUPPORTED_VERSION
     ):
-        version = 0  # The one layout that a client of any age can read.
+        version = 0  # A client of any age can read version 0.
     start = _FLEXIBLE_RESPONSE_START if _has_response_header_tags(api, version) else _RESPONSE_START
     return _encode(api, version, api.response, response, bytearray(start.pack(correlation_id)))
 

@@ -9,21 +9,29 @@ from contextlib import contextmanager
 from typing import Any
 
 from floodmark.protocol import varint
-from floodmark.protocol.layout import Array, Blob, Field, Group, Shape
+from floodmark.protocol.layout import (
+    Array,
+    Blob,
+    FieldLayout,
+    Layout,
+    StructLayout,
+    is_text,
+    length_code,
+)
 from floodmark.protocol.schema import Fixed
 from floodmark.protocol.source import FunctionSource
 
-# Below this, a copy costs less than one more chunk for the socket.
+# Below this size, a copy costs less than one more chunk for the socket.
 PASS_THROUGH_BYTES = 16 * 1024
 
 Chunks = list[bytes | bytearray | memoryview]
-# Takes a message and a buffer to continue; returns that buffer and any chunks that follow it.
+# A writer appends a message to a buffer. It returns that buffer and any chunks that follow it.
 Writer = Callable[[Any, bytearray], Chunks]
 
 
-def compile_writer(layout: Group, *, flexible: bool, title: str) -> Writer:
+def compile_writer(layout: StructLayout, *, flexible: bool, title: str) -> Writer:
     source = FunctionSource("message, out", pack=struct.pack, varint=varint.unsigned)
-    emitter = _Emitter(source, flexible)
+    emitter = _WriteEmitter(source, flexible)
     source.add("chunks = [out]")
     emitter.write(layout, "message")
     emitter.add("if len(chunks) > 1 and not out: chunks.pop()", "return chunks")
@@ -31,20 +39,20 @@ def compile_writer(layout: Group, *, flexible: bool, title: str) -> Writer:
     return writer
 
 
-class _Emitter:
+class _WriteEmitter:
     def __init__(self, source: FunctionSource, flexible: bool) -> None:
         self._source = source
         self._flexible = flexible
-        self._unpacked: list[tuple[str, str]] = []  # Struct code and expression.
-        self._open_tags = 0
+        self._pending: list[tuple[str, str]] = []  # Each is a `struct` code and an expression.
+        self._tag_depth = 0
 
     def add(self, *lines: str) -> None:
         """Add statements, after the values that wait to be packed."""
-        if self._unpacked:
-            codes, values = zip(*self._unpacked, strict=True)
+        if self._pending:
+            codes, values = zip(*self._pending, strict=True)
             pack = self._source.constant("pack", struct.Struct(">" + "".join(codes)).pack)
             self._source.add(f"out += {pack}({', '.join(values)})")
-            self._unpacked.clear()
+            self._pending.clear()
         self._source.add(*lines)
 
     @contextmanager
@@ -54,35 +62,35 @@ class _Emitter:
             yield
             self.add()
 
-    def write(self, shape: Shape, expression: str) -> None:
+    def write(self, shape: Layout, expression: str) -> None:
         if isinstance(shape, Fixed):
-            self._unpacked.append((shape.code, expression))
+            self._pending.append((shape.code, expression))
             return
         value = expression if expression.isidentifier() else self._name(expression)
         if not shape.nullable:
             self._content(shape, value)
             return
         with self._block(f"if {value} is None:"):
-            if self._flexible and not isinstance(shape, Group):
+            if self._flexible and not isinstance(shape, StructLayout):
                 self.add("out.append(0)")
             else:
-                self._unpacked.append((_length_code(shape), "-1"))
+                self._pending.append((length_code(shape), "-1"))
         with self._block("else:"):
             self._content(shape, value)
 
     def _name(self, expression: str) -> str:
-        # This writes nothing, so it need not end the run of values that wait to be packed.
+        # An assignment writes nothing, so it need not end the run of values that wait to be packed.
         name = self._source.variable("value")
         self._source.add(f"{name} = {expression}")
         return name
 
-    def _content(self, shape: Blob | Array | Group, value: str) -> None:
+    def _content(self, shape: Blob | Array | StructLayout, value: str) -> None:
         if isinstance(shape, Blob):
             self._blob(shape, value)
         elif isinstance(shape, Array):
             self._array(shape, value)
         else:
-            self._group(shape, value)
+            self._struct(shape, value)
 
     def _length(self, shape: Blob | Array, value: str) -> None:
         if self._flexible:
@@ -92,14 +100,14 @@ class _Emitter:
                 "else: out += varint(size)",
             )
         else:
-            self._unpacked.append((_length_code(shape), f"len({value})"))
+            self._pending.append((length_code(shape), f"len({value})"))
 
     def _blob(self, blob: Blob, value: str) -> None:
         if blob.python_type is str:
             value = self._name(f"{value}.encode()")
         self._length(blob, value)
         # A tag's size goes in front of it afterwards, so its content stays in one buffer.
-        if blob.python_type is memoryview and not self._open_tags:
+        if blob.python_type is memoryview and not self._tag_depth:
             self.add(
                 f"if len({value}) < {PASS_THROUGH_BYTES}: out += {value}",
                 f"else: out = bytearray(); chunks += {value}, out",
@@ -117,26 +125,25 @@ class _Emitter:
         with self._block(f"for {item} in {value}:"):
             self.write(element, item)
 
-    def _group(self, group: Group, value: str) -> None:
-        if group.nullable:
-            self._unpacked.append(("b", "1"))
-        for field in group.in_line():
+    def _struct(self, layout: StructLayout, value: str) -> None:
+        if layout.nullable:
+            self._pending.append(("b", "1"))
+        for field in layout.in_line():
             self._field(field, value)
         if self._flexible:
-            self._tags(group, value)
+            self._tags(layout, value)
 
-    def _field(self, field: Field, owner: str) -> None:
+    def _field(self, field: FieldLayout, owner: str) -> None:
         expression = f"{owner}.{field.name}"
-        if field.lacks_null and not isinstance(field.shape, Group):
-            is_text = isinstance(field.shape, Blob) and field.shape.python_type is str
-            expression += " or ''" if is_text else " or b''"
+        if field.lacks_null and not isinstance(field.shape, StructLayout):
+            expression += " or ''" if is_text(field.shape) else " or b''"
         self.write(field.shape, expression)
 
-    def _tags(self, group: Group, owner: str) -> None:
-        tagged = group.tagged()
+    def _tags(self, layout: StructLayout, owner: str) -> None:
+        tagged = layout.tagged()
         if not tagged:
-            if self._unpacked:
-                self._unpacked.append(("b", "0"))
+            if self._pending:
+                self._pending.append(("b", "0"))
             else:
                 self.add("out.append(0)")
             return
@@ -149,21 +156,15 @@ class _Emitter:
                 with self._block(f"if {test}:"):
                     self._tagged_field(tag, field, owner)
 
-    def _tagged_field(self, tag: int, field: Field, owner: str) -> None:
+    def _tagged_field(self, tag: int, field: FieldLayout, owner: str) -> None:
         start = self._source.variable("start")
         self.add(f"out += {bytes(varint.unsigned(tag))!r}", f"{start} = len(out)")
-        self._open_tags += 1
+        self._tag_depth += 1
         self._field(field, owner)
-        self._open_tags -= 1
+        self._tag_depth -= 1
         self.add(f"out[{start}:{start}] = varint(len(out) - {start})")
 
 
-def _length_code(shape: Blob | Array | Group) -> str:
-    if isinstance(shape, Group):
-        return "b"
-    return "h" if isinstance(shape, Blob) and shape.python_type is str else "i"
-
-
-def _differs_from_default(field: Field, owner: str) -> str:
+def _differs_from_default(field: FieldLayout, owner: str) -> str:
     operator = "is not" if field.default is None else "!="
     return f"({owner}.{field.name} {operator} {field.default!r})"

@@ -1,1 +1,1 @@
-"""Who a client is, and what it may do."""
+"""Authentication with SASL, and authorization with ACLs."""

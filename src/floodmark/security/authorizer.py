@@ -4,12 +4,12 @@ from functools import lru_cache
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from floodmark.config.security import ANONYMOUS, Security
+from floodmark.config.security import ANONYMOUS, SecurityConfig
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.protocol.acls import WILDCARD, Acl, Kind, Operation, Pattern, Permission
 
 _EVERYONE = f"User:{WILDCARD}"
-# Being allowed one of these allows the key too. Being denied one does not deny it.
+# Allowing a listed operation also allows the operation that is its key. A denial implies nothing.
 _IMPLIED_BY = {
     Operation.DESCRIBE: (Operation.READ, Operation.WRITE, Operation.DELETE, Operation.ALTER),
     Operation.DESCRIBE_CONFIGS: (Operation.ALTER_CONFIGS,),
@@ -23,14 +23,14 @@ class Identity(NamedTuple):
 
 
 class Authorizer:
-    def __init__(self, security: Security, metadata_log: MetadataLog) -> None:
+    def __init__(self, security: SecurityConfig, metadata_log: MetadataLog) -> None:
         self._security = security
         self._metadata_log = metadata_log
 
     def allows(self, who: Identity, operation: Operation, kind: Kind, name: str) -> bool:
         if not self._security.checks_acls:
-            # Even so, only brokers may act as brokers.
-            return operation != Operation.CLUSTER_ACTION or self._is_peer(who)
+            # Even without ACLs, only brokers may send the requests that are meant for brokers.
+            return operation != Operation.CLUSTER_ACTION or self._is_broker(who)
         has_acl = is_allowed = False
         for acl in self._metadata_log.image.access.covering(kind, name):
             has_acl = True
@@ -41,14 +41,14 @@ class Authorizer:
         if is_allowed or self._is_super(who):
             return True
         is_open = self._security.allows_without_acl and not has_acl
-        return is_open and (operation != Operation.CLUSTER_ACTION or self._is_peer(who))
+        return is_open and (operation != Operation.CLUSTER_ACTION or self._is_broker(who))
 
     def allows_any(self, who: Identity, operation: Operation, kind: Kind) -> bool:
-        """On some resource of that kind, whether it exists or not."""
+        """True if the operation is allowed on some resource of this type, existing or not."""
         if self.allows(who, operation, kind, WILDCARD):
             return True
         return any(
-            # No real name has this character, so only a prefix or the wildcard can deny it.
+            # No real name has a NUL, so only a prefix or the wildcard can deny the made-up name.
             self.allows(who, operation, kind, acl.name + "\0" * (acl.pattern == Pattern.PREFIXED))
             for acl in self._metadata_log.image.access.acls
             if acl.kind == kind and _applies(acl, who, operation)
@@ -56,11 +56,11 @@ class Authorizer:
 
     def _is_super(self, who: Identity) -> bool:
         return who.principal in self._security.super_users or (
-            who.principal != ANONYMOUS and self._is_peer(who)
+            who.principal != ANONYMOUS and self._is_broker(who)
         )
 
-    def _is_peer(self, who: Identity) -> bool:
-        """Brokers say in their registrations who they are, and only brokers can register."""
+    def _is_broker(self, who: Identity) -> bool:
+        """True for a super user, or a principal that a broker named in its registration."""
         is_named = who.principal != ANONYMOUS
         return who.principal in self._security.super_users or any(
             each.principal == who.principal and (is_named or each.peer_listener == who.listener)

@@ -1,4 +1,4 @@
-"""Decisions on users and ACLs. A refusal is an `ApiError`."""
+"""Turns requests to change users and ACLs into metadata records, or raises `ApiError`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,12 +26,10 @@ _MECHANISMS = {number: name for name, number in scram.NUMBERS.items()}
 
 
 def _check_known(each: Acl | Filter) -> None:
-    fields = each.kind, each.pattern, each.operation, each.permission
-    for value, kind in zip(fields, (Kind, Pattern, Operation, Permission), strict=True):
-        if value not in list(kind):
-            raise ApiError(
-                ErrorCode.INVALID_REQUEST, f"There is no {kind.__name__.lower()} {value}."
-            )
+    enums = {"kind": Kind, "pattern": Pattern, "operation": Operation, "permission": Permission}
+    for field, enum in enums.items():
+        if (value := getattr(each, field)) not in list(enum):
+            raise ApiError(ErrorCode.INVALID_REQUEST, f"There is no {field} {value}.")
 
 
 def select(image: Image, wanted: Filter) -> list[Acl]:
@@ -44,9 +42,9 @@ def check_acl(acl: Acl) -> None:
     is_vague = (
         Kind.ANY in (acl.kind, acl.operation, acl.permission) or acl.pattern < Pattern.LITERAL
     )
-    # A host name never matches. Kafka stores it, so ACLs that are copied from there may have one.
-    # That is harmless in a grant, but a denial would let in those whom it was meant to keep out.
-    is_idle_grant = acl.permission == Permission.ALLOW and ":" not in acl.host
+    # A host name never matches. Kafka stores one, so ACLs that are copied from Kafka may have one.
+    # The name is harmless in a grant, but a denial would let in those whom it should keep out.
+    is_harmless_grant = acl.permission == Permission.ALLOW and ":" not in acl.host
     for is_wrong, complaint in (
         (is_vague, "Only a filter can say ANY or MATCH"),
         (not acl.name, "Name the resource, or write *"),
@@ -57,7 +55,7 @@ def check_acl(acl: Acl) -> None:
             f"A name may have up to {MAX_NAME_LENGTH} characters",
         ),
         (
-            not (is_host(acl.host) or is_idle_grant),
+            not (is_host(acl.host) or is_harmless_grant),
             "Write the host as an IP address, or *: a name would never match",
         ),
     ):
@@ -83,7 +81,7 @@ class Password(NamedTuple):
     mechanism: int
     iterations: int = 0
     salt: bytes = b""
-    salted: bytes | None = None  # None removes it.
+    salted: bytes | None = None  # None deletes the user's credential for this mechanism.
 
 
 def alter_user(name: str, edits: Sequence[Password], image: Image) -> list[Record]:

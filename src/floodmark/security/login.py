@@ -12,18 +12,18 @@ from floodmark.protocol.scram import MIN_ITERATIONS, SALT_BYTES, ScramError, Scr
 
 class SaslServer:
     def __init__(
-        self, host: Host, guard: ListenerSecurity, mechanism: str, decoy_key: bytes
+        self, host: Host, listener: ListenerSecurity, mechanism: str, decoy_key: bytes
     ) -> None:
         self.mechanism = mechanism
         self.claimed_user = ""
         self.is_done = False
         self._host = host
-        self._guard = guard
+        self._listener = listener
         self._decoy_key = decoy_key
         self._scram: ScramServer | None = None
 
     async def answer(self, token: bytes, access: Access) -> bytes:
-        """Raises `ApiError`, in Kafka's words, which some clients look for."""
+        """Return the next token. An `ApiError` has Kafka's wording, which some clients look for."""
         if self.mechanism == PLAIN:
             if not await self._is_plain_login(token, access):
                 raise _failed("Authentication failed: Invalid username or password")
@@ -57,13 +57,13 @@ class SaslServer:
         self.claimed_user = user = name.decode(errors="replace")
         if acting_as not in (b"", name) or not password:
             return False
-        if listed := self._guard.plain_passwords:
+        if listed := self._listener.plain_passwords:
             return hmac.compare_digest(listed.get(user, "").encode(), password)
         verifier, *_ = access.users.get(user) or [self._decoy(user, SCRAM_MECHANISMS[0])]
         return await self._host.workers.run(lambda: verifier.accepts(password))
 
     def _decoy(self, user: str, mechanism: str) -> Verifier:
-        """So that an unknown user looks like a wrong password."""
+        """Make up a verifier, so that an unknown user looks like a wrong password."""
         salt = hmac.digest(self._decoy_key, f"{mechanism} {user}".encode(), "sha256")[:SALT_BYTES]
         return Verifier(mechanism, MIN_ITERATIONS, salt, b"", b"")
 

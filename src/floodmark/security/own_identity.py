@@ -1,9 +1,9 @@
-"""Who a broker is to its peers, and the users that its settings name."""
+"""A broker's own principal, and the SCRAM users that are created from its settings."""
 
 from dataclasses import replace
 
 from floodmark.config.broker import BrokerConfig
-from floodmark.config.security import ANONYMOUS, Security
+from floodmark.config.security import ANONYMOUS, SecurityConfig
 from floodmark.config.security_settings import PLAIN, SCRAM_MECHANISMS
 from floodmark.config.subjects import user_of
 from floodmark.errors import FloodmarkError
@@ -15,7 +15,7 @@ from floodmark.protocol.scram import MIN_ITERATIONS, SALT_BYTES, verifier_of
 
 
 def own_principal(config: BrokerConfig) -> str:
-    """Also finds out, before any peer does, whether its certificate would be accepted."""
+    """Return the principal that other brokers will see. Raise if they would refuse our TLS."""
     tls, login = config.security.as_peer.tls, config.security.as_peer.login
     try:
         seen = tls and certificate_as_seen(replace(tls, checks_host=False).as_client, tls.as_server)
@@ -37,13 +37,13 @@ def own_principal(config: BrokerConfig) -> str:
     )
 
 
-def create_own_users(security: Security, host: Host, image: Image) -> list[Record]:
-    """This is how a cluster gets its first user. One that exists is never changed."""
+def create_own_users(security: SecurityConfig, host: Host, image: Image) -> list[Record]:
+    """Create the broker's logins, which are a cluster's first users. No password is changed."""
     logins = {
         login.user: login.password.encode()
-        for guard in security.guards.values()
-        for login in guard.logins
-        if not (login.mechanism == PLAIN and guard.plain_passwords)
+        for listener in security.guards.values()
+        for login in listener.logins
+        if not (login.mechanism == PLAIN and listener.plain_passwords)
     }
     records: list[Record] = []
     for user, password in logins.items():

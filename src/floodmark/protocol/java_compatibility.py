@@ -1,7 +1,7 @@
-"""Framings that the codecs' libraries read, and Kafka's Java client does not.
+"""Refuses compressed data that the codecs' libraries can read, but Kafka's Java client cannot.
 
 One such batch in a log would stop every Java consumer at its offset. Only produced batches are
-checked, so that one which an earlier release stored can still be compacted and searched.
+checked, so that a batch which an earlier release stored can still be compacted and searched.
 """
 
 import zlib
@@ -23,29 +23,29 @@ _LZ4_CONTENT_SIZE = 0x08
 _LZ4_CONTENT_CHECKSUM = 0x04
 _LZ4_DICTIONARY = 0x01
 _LZ4_UNCOMPRESSED_BLOCK = 1 << 31
-# A compressed block of one byte, or an uncompressed one of none.
+# A block is empty if it is compressed and has one byte, or is uncompressed and has none.
 _LZ4_EMPTY_BLOCKS = (1, _LZ4_UNCOMPRESSED_BLOCK)
 
 
 def check_framing(codec: int, data: memoryview) -> None:
-    """For data that has been decompressed without an error. Java reads all snappy and zstd."""
+    """Check data that has decompressed without an error. Java reads all snappy and zstd."""
     if codec == Compression.LZ4:
-        fault = _lz4_fault(data)
+        problem = _lz4_problem(data)
     elif codec == Compression.GZIP:
-        fault = _gzip_fault(bytes(data))
+        problem = _gzip_problem(bytes(data))
     else:
         return
-    if fault:
+    if problem:
         raise ApiError(
             ErrorCode.INVALID_RECORD,
-            f"Kafka's Java client cannot read {Compression(codec).name.lower()} with {fault}.",
+            f"Kafka's Java client cannot read {Compression(codec).name.lower()} with {problem}.",
         )
 
 
-def _gzip_fault(data: bytes) -> str | None:
+def _gzip_problem(data: bytes) -> str | None:
     if data.count(_GZIP_MAGIC) <= MAX_GZIP_MEMBERS:
         return None
-    # The records themselves may hold those bytes, so only decompressing finds the members.
+    # The records themselves may hold the magic bytes, so only decompressing finds the members.
     for _ in range(MAX_GZIP_MEMBERS):
         member = zlib.decompressobj(_GZIP_WINDOW_BITS)
         try:
@@ -57,7 +57,7 @@ def _gzip_fault(data: bytes) -> str | None:
     return f"very many members. Write one, or at most {MAX_GZIP_MEMBERS}"
 
 
-def _lz4_fault(data: memoryview) -> str | None:
+def _lz4_problem(data: memoryview) -> str | None:
     if data[: len(_LZ4_MAGIC)] != _LZ4_MAGIC:
         return "a skippable frame. Write one ordinary frame"
     flags = data[len(_LZ4_MAGIC)]
