@@ -1,1 +1,1 @@
-"""State that is kept in a replicated partition: groups and transactions."""
+"""The group and transaction coordinators, which keep their state in replicated partitions."""

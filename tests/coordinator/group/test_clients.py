@@ -1,4 +1,4 @@
-"""Real consumers in groups."""
+"""These tests run real consumers in groups of the classic protocol."""
 
 import pytest
 from confluent_kafka import Consumer
@@ -14,7 +14,7 @@ def test_resuming_after_the_coordinator_is_killed(start_cluster, client):
     check_resuming(start_cluster(), CLIENTS[client], GROUP_CLIENTS[client])
 
 
-class Member:
+class PollingConsumer:
     def __init__(self, cluster, topic, **settings):
         self.revoked, self.read = [], []
         self.consumer = Consumer(
@@ -34,7 +34,7 @@ class Member:
         return len(self.consumer.assignment())
 
 
-def settle(*members, share):
+def wait_for_shares(*members, share):
     wait_until(
         lambda: [each.poll() for each in members] == [share] * len(members), "the rebalance", 60
     )
@@ -43,24 +43,24 @@ def settle(*members, share):
 @pytest.mark.parametrize(("strategy", "revoked"), [("range", 4), ("cooperative-sticky", 2)])
 def test_members_share_partitions(shared, name, strategy, revoked):
     shared.create_topic(name, partitions=4)
-    first = Member(shared, name, partition_assignment_strategy=strategy)
-    settle(first, share=4)
-    second = Member(shared, name, partition_assignment_strategy=strategy)
-    settle(first, second, share=2)
+    first = PollingConsumer(shared, name, partition_assignment_strategy=strategy)
+    wait_for_shares(first, share=4)
+    second = PollingConsumer(shared, name, partition_assignment_strategy=strategy)
+    wait_for_shares(first, second, share=2)
     assert len(first.revoked) == revoked
     second.consumer.close()
-    settle(first, share=4)
+    wait_for_shares(first, share=4)
     first.consumer.close()
 
 
 def test_a_static_member_restarts_without_a_rebalance(shared, name):
     shared.create_topic(name, partitions=4)
-    staying, leaving = (Member(shared, name, group_instance_id=id) for id in "ab")
-    settle(staying, leaving, share=2)
+    staying, leaving = (PollingConsumer(shared, name, group_instance_id=id) for id in "ab")
+    wait_for_shares(staying, leaving, share=2)
     staying.revoked.clear()
     leaving.consumer.close()
-    returning = Member(shared, name, group_instance_id="b")
-    settle(staying, returning, share=2)
+    returning = PollingConsumer(shared, name, group_instance_id="b")
+    wait_for_shares(staying, returning, share=2)
     assert staying.revoked == []
     for member in (staying, returning):
         member.consumer.close()
@@ -69,8 +69,8 @@ def test_a_static_member_restarts_without_a_rebalance(shared, name):
 def test_members_carry_on_through_their_coordinators_death(start_cluster):
     cluster = start_cluster()
     cluster.create_topic("t", partitions=2)
-    members = [Member(cluster, "t", auto_commit_interval_ms=100) for _ in range(2)]
-    settle(*members, share=1)
+    members = [PollingConsumer(cluster, "t", auto_commit_interval_ms=100) for _ in range(2)]
+    wait_for_shares(*members, share=1)
     before = cluster.group("t")
     cluster.kill(before.coordinator)
     for partition in (0, 1):

@@ -1,4 +1,4 @@
-"""Groups in which the broker assigns, through confluent-kafka, and the assignors by themselves."""
+"""These tests cover KIP-848 groups through confluent-kafka, and the assignors directly."""
 
 import random
 from contextlib import ExitStack
@@ -6,13 +6,13 @@ from contextlib import ExitStack
 import pytest
 from confluent_kafka import Consumer
 
-from floodmark.coordinator.group.assignors import GroupSpec, by_range, uniformly
+from floodmark.coordinator.group.assignors import GroupSpec, assign_range, assign_uniform
 from tests.support.commands import report
 from tests.support.exactly_once import SETTINGS
 
 
-class Members(ExitStack):
-    """All in one thread, so that who owns what is known at every moment."""
+class ConsumersInOneThread(ExitStack):
+    """One thread polls every consumer, so each partition's owner is known at every moment."""
 
     def __init__(self, cluster):
         super().__init__()
@@ -42,7 +42,7 @@ class Members(ExitStack):
         consumer.close()
         del self.owned[consumer]
 
-    def settle(self, shares, kind="consumer"):
+    def wait_for_shares(self, shares, kind="consumer"):
         def look():
             for consumer in self.owned:
                 consumer.poll(0.01)
@@ -57,21 +57,21 @@ class Members(ExitStack):
 def members(start_cluster):
     cluster = start_cluster(config=SETTINGS | {"group.consumer.session.timeout.ms": 20_000})
     cluster.create_topic("t", partitions=6)
-    with Members(cluster) as group:
+    with ConsumersInOneThread(cluster) as group:
         yield group
 
 
 def test_only_what_must_move_moves_and_a_new_coordinator_moves_nothing(members):
     cluster, first = members.cluster, members.join()
-    members.settle([6])
+    members.wait_for_shares([6])
     members.join()
-    members.settle([3, 3])
+    members.wait_for_shares([3, 3])
     cluster.kill(cluster.group("g").coordinator)
     members.join()
-    members.settle([2, 2, 2])
+    members.wait_for_shares([2, 2, 2])
     assert len(members.revoked) == 3 + 2
     members.leave(first)
-    members.settle([3, 3])
+    members.wait_for_shares([3, 3])
     assert [each["type"] for each in report("group", "list", "-b", cluster.bootstrap_servers)] == [
         "consumer"
     ]
@@ -82,16 +82,17 @@ def test_a_pattern_follows_new_topics_and_a_static_member_keeps_its_share(member
         return members.join("^t.*", **{"group.instance.id": name, "group.remote.assignor": "range"})
 
     first = static("a")
-    members.settle([6])  # Until then, librdkafka may disown partitions that it is about to take.
+    # Until the first member has them, librdkafka may disown partitions that it is about to take.
+    members.wait_for_shares([6])
     static("b")
-    members.settle([3, 3])
+    members.wait_for_shares([3, 3])
     members.cluster.create_topic("t2", partitions=2)
-    members.settle([4, 4])
+    members.wait_for_shares([4, 4])
     before = set(members.owned[first])
     members.leave(first)
     members.revoked.clear()
     again = static("a")
-    members.settle([4, 4])
+    members.wait_for_shares([4, 4])
     assert (members.owned[again], members.revoked) == (before, [])
 
 
@@ -100,26 +101,24 @@ def test_a_live_group_changes_protocol_and_back(members, strategy):
     classic = {"protocol": "classic", "partition.assignment.strategy": strategy}
     members.join(**classic)
     members.join(**classic)
-    members.settle([3, 3], "classic")
+    members.wait_for_shares([3, 3], "classic")
     new = members.join()
-    members.settle([2, 2, 2])
+    members.wait_for_shares([2, 2, 2])
     members.leave(new)
-    members.settle([3, 3], "classic")
+    members.wait_for_shares([3, 3], "classic")
 
 
-@pytest.mark.parametrize("assign", [uniformly, by_range])
+@pytest.mark.parametrize("assign", [assign_uniform, assign_range])
 def test_every_partition_goes_to_one_subscriber_and_a_second_pass_moves_nothing(assign):
-    for chance in map(random.Random, range(200)):
-        names = list("abcde"[: chance.randint(1, 5)])
-        sizes = {bytes([topic]): chance.randint(1, 9) for topic in range(chance.randint(1, 4))}
-        subscribers = {
-            t: sorted(chance.sample(names, chance.randint(1, len(names)))) for t in sizes
-        }
+    for rng in map(random.Random, range(200)):
+        names = list("abcde"[: rng.randint(1, 5)])
+        sizes = {bytes([topic]): rng.randint(1, 9) for topic in range(rng.randint(1, 4))}
+        subscribers = {t: sorted(rng.sample(names, rng.randint(1, len(names)))) for t in sizes}
         target = assign(GroupSpec(subscribers, sizes, {name: set() for name in names}))
         given = [(each, name) for name, held in target.items() for each in held]
         assert sorted(each for each, _ in given) == [(t, i) for t in sizes for i in range(sizes[t])]
         assert all(name in subscribers[topic] for (topic, _), name in given)
         assert assign(GroupSpec(subscribers, sizes, target)) == target
-        if assign is uniformly:
+        if assign is assign_uniform:
             for (topic, _), name in given:
                 assert all(len(target[name]) <= len(target[m]) + 1 for m in subscribers[topic])

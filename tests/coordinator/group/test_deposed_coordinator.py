@@ -12,7 +12,7 @@ INTERNAL = ("__consumer_offsets", "__transaction_state")
 
 
 def coordinated_by_broker_1(cluster):
-    """Returns a topic for which group "g" has committed offset 10."""
+    """Make broker 1 coordinate, and return a topic for which group "g" has committed offset 10."""
     for name in INTERNAL:
         cluster.create_topic(name, assignments=[[1, 2, 3]], config={"cleanup.policy": "compact"})
     cluster.create_topic("t", assignments=[[2, 3]])
@@ -42,13 +42,13 @@ def test_an_isolated_coordinator_answers_nothing_from_its_old_state(start_cluste
     cluster = start_cluster(config=SESSION)
     topic = coordinated_by_broker_1(cluster)
     with cluster.wire(1) as old, cluster.wire(2) as new:
-        claim = old.ask(api.INIT_PRODUCER_ID, api.InitProducerIdRequest("x", 60_000))
-        assert (claim.error_code, committed(old, topic)) == (0, 10)
+        producer = old.ask(api.INIT_PRODUCER_ID, api.InitProducerIdRequest("x", 60_000))
+        assert (producer.error_code, committed(old, topic)) == (0, 10)
         cluster.isolate(1)
         commit(new, topic, 90)
         assert (committed(old, topic), committed(new, topic)) == ("NOT_COORDINATOR", 90)
 
-        end = api.EndTxnRequest("x", claim.producer_id, claim.producer_epoch, True)
+        end = api.EndTxnRequest("x", producer.producer_id, producer.producer_epoch, True)
         describe = api.DescribeTransactionsRequest(["x"])
         answers = [
             old.ask(api.DESCRIBE_GROUPS, api.DescribeGroupsRequest(["g"])).groups[0],
@@ -79,7 +79,7 @@ def test_groups_go_on_while_only_the_store_is_away(start_cluster, tmp_path):
         assert committed(wire, topic) == 10
         commit(wire, topic, 20)
         assert committed(wire, topic) == 20
-        # Broker 3 could be elected unheard, so its silence ends the answers at once.
+        # Broker 3 could be elected unnoticed, so broker 1 stops answering once 3 is silent.
         cluster.cut(1, 3)
         assert committed(wire, topic) == "NOT_COORDINATOR"
     cluster.kill(*cluster.brokers)

@@ -1,4 +1,4 @@
-"""What only time shows, on the simulator's clock."""
+"""These tests cover the group coordinator's timeouts and expiry, on the simulator's clock."""
 
 import pytest
 
@@ -27,7 +27,7 @@ def test_a_silent_member_is_removed_and_its_commit_refused(world):
     assert world.commit(topic, 1, generation=1, member=member) == ErrorCode.UNKNOWN_MEMBER_ID
 
 
-def test_a_member_that_beats_but_does_not_join_or_sync_is_left_behind(world):
+def test_a_member_that_heartbeats_but_does_not_join_or_sync_is_removed(world):
     world.start()
     stuck = world.settle_one(session_ms=10_000)
     joining = world.join(session_ms=10_000)
@@ -69,7 +69,7 @@ def test_offsets_expire_only_once_nobody_uses_them(world):
     assert (world.offsets(), world.state()) == ([], ("Dead", 0))
 
 
-def test_a_topic_made_again_has_no_offsets(world):
+def test_a_recreated_topic_has_no_offsets(world):
     world.start()
     world.commit(world.create("t"), 5)
     with world.cluster.admin([1]) as admin:
@@ -92,5 +92,5 @@ def test_a_group_survives_compaction_and_a_crash(world):
 
 
 def test_groups_go_to_the_partitions_that_kafka_would_choose():
-    # The second name has the least hash that Java has, which has no absolute value.
+    # The second name has Java's least hash code, whose absolute value overflows.
     assert [partition_for(name, 50) for name in ("test-group", "polygenelubricants")] == [12, 0]

@@ -1,4 +1,4 @@
-"""The application of `tests.support.exactly_once`, with confluent-kafka. Any error ends it."""
+"""`tests.support.exactly_once` runs this confluent-kafka application. Any error ends it."""
 
 import sys
 import time
@@ -25,7 +25,7 @@ while True:
         for each in messages:
             producer.produce("out", each.value(), each.key())
         producer.flush()
-        time.sleep(0.05)  # Its work.
+        time.sleep(0.05)  # This stands for the application's work.
         positions = consumer.position(consumer.assignment())
         producer.send_offsets_to_transaction(positions, consumer.consumer_group_metadata())
         producer.commit_transaction()

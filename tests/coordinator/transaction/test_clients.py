@@ -1,4 +1,4 @@
-"""Transactions, through confluent-kafka."""
+"""These tests run transactions through confluent-kafka."""
 
 import json
 import sys

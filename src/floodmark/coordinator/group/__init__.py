@@ -1,1 +1,1 @@
-"""Consumer groups: coordinators as state machines over the partitions of `__consumer_offsets`."""
+"""The group coordinator keeps group membership and committed offsets in `__consumer_offsets`."""

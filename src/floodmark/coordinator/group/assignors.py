@@ -1,81 +1,79 @@
-"""Which member should have which partition. Pure, and the same for the same input."""
+"""The server-side assignors of KIP-848. Each is a pure, deterministic function."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 from floodmark.protocol.ids import TopicIdPartition
 
 Target = dict[str, set[TopicIdPartition]]
+_Pool = dict[str, list[TopicIdPartition]]  # Any of these members may own any of these partitions.
 
 
 class GroupSpec(NamedTuple):
-    subscribers: Mapping[bytes, Sequence[str]]  # Of each topic, in an order that restarts keep.
-    sizes: Mapping[bytes, int]
-    previous: Mapping[str, set[TopicIdPartition]]  # Has every member.
+    subscribers: Mapping[bytes, Sequence[str]]  # Each topic's members are in a stable order.
+    partition_counts: Mapping[bytes, int]
+    previous: Mapping[str, set[TopicIdPartition]]  # Every member has an entry.
 
 
-def by_range(wishes: GroupSpec) -> Target:
-    """Topics of equal size are split alike, so that one member gets the same number of each."""
-    target: Target = {member: set() for member in wishes.previous}
-    for topic, members in wishes.subscribers.items():
-        share, extra = divmod(wishes.sizes[topic], len(members))
+def assign_range(spec: GroupSpec) -> Target:
+    """Split topics of equal size alike, so that a member gets the same partitions of each."""
+    target: Target = {member: set() for member in spec.previous}
+    for topic, members in spec.subscribers.items():
+        share, extra = divmod(spec.partition_counts[topic], len(members))
         for rank, member in enumerate(members):
             first = rank * share + min(rank, extra)
             target[member].update((topic, i) for i in range(first, first + share + (rank < extra)))
     return target
 
 
-def uniformly(wishes: GroupSpec) -> Target:
-    """As even as the subscriptions allow, moving few partitions."""
-    target: Target = {member: set() for member in wishes.previous}
-    owners = {each: member for member, held in wishes.previous.items() for each in held}
-    pools: dict[tuple[str, ...], list[TopicIdPartition]] = {}  # By who may have them.
-    for topic, members in wishes.subscribers.items():
-        pools.setdefault(tuple(members), []).extend((topic, i) for i in range(wishes.sizes[topic]))
-    held = {members: {member: list[TopicIdPartition]() for member in members} for members in pools}
-    free: dict[tuple[str, ...], list[TopicIdPartition]] = {members: [] for members in pools}
-    for members, partitions in pools.items():
-        for each in partitions:
-            if (owner := owners.get(each, "")) in held[members]:
-                held[members][owner].append(each)
+def assign_uniform(spec: GroupSpec) -> Target:
+    """Spread partitions as evenly as the subscriptions allow, while moving few of them."""
+    target: Target = {member: set() for member in spec.previous}
+    owners = {each: member for member, held in spec.previous.items() for each in held}
+    # Topics with the same subscribers form one pool.
+    keys = {topic: tuple(members) for topic, members in spec.subscribers.items()}
+    free = {key: list[TopicIdPartition]() for key in keys.values()}
+    pools: dict[tuple[str, ...], _Pool] = {key: {m: [] for m in key} for key in free}
+    for topic, key in keys.items():
+        for each in ((topic, i) for i in range(spec.partition_counts[topic])):
+            if (owner := owners.get(each, "")) in pools[key]:
+                pools[key][owner].append(each)
                 target[owner].add(each)
             else:
-                free[members].append(each)
-    for members in sorted(pools, key=len):
-        _deal(free[members], held[members], target)
-    while sum(_even_out(each, target) for each in held.values()):
+                free[key].append(each)
+    for key in sorted(pools, key=len):
+        _assign_free(free[key], pools[key], target)
+    while sum(_balance(pool, target) for pool in pools.values()):
         pass
     return target
 
 
-def _deal(
-    partitions: list[TopicIdPartition], held: dict[str, list[TopicIdPartition]], target: Target
-) -> None:
-    lightest = [(len(target[member]), member) for member in held]
-    heapify(lightest)
+def _assign_free(partitions: list[TopicIdPartition], pool: _Pool, target: Target) -> None:
+    least_loaded = [(len(target[member]), member) for member in pool]
+    heapify(least_loaded)
     for each in partitions:
-        load, member = heappop(lightest)
-        held[member].append(each)
+        load, member = heappop(least_loaded)
+        pool[member].append(each)
         target[member].add(each)
-        heappush(lightest, (load + 1, member))
+        heappush(least_loaded, (load + 1, member))
 
 
-def _even_out(held: dict[str, list[TopicIdPartition]], target: Target) -> int:
-    """Returns how many partitions it moved."""
-    lightest = sorted((len(target[member]), member) for member in held)
-    heaviest = sorted((-len(target[member]), member) for member in held if held[member])
+def _balance(pool: _Pool, target: Target) -> int:
+    """Move partitions from the most to the least loaded members. Return how many moved."""
+    least_loaded = sorted((len(target[member]), member) for member in pool)
+    most_loaded = sorted((-len(target[member]), member) for member in pool if pool[member])
     moves = 0
-    while heaviest and len(target[heaviest[0][1]]) > len(target[lightest[0][1]]) + 1:
-        (_, giver), (_, taker) = heappop(heaviest), heappop(lightest)
-        held[taker].append(partition := held[giver].pop())
+    while most_loaded and len(target[most_loaded[0][1]]) > len(target[least_loaded[0][1]]) + 1:
+        (_, giver), (_, taker) = heappop(most_loaded), heappop(least_loaded)
+        pool[taker].append(partition := pool[giver].pop())
         target[giver].remove(partition)
         target[taker].add(partition)
-        heappush(lightest, (len(target[taker]), taker))
-        if held[giver]:
-            heappush(heaviest, (-len(target[giver]), giver))
+        heappush(least_loaded, (len(target[taker]), taker))
+        if pool[giver]:
+            heappush(most_loaded, (-len(target[giver]), giver))
         moves += 1
     return moves
 
 
-ASSIGNORS: dict[str, Callable[[GroupSpec], Target]] = {"uniform": uniformly, "range": by_range}
+ASSIGNORS = {"uniform": assign_uniform, "range": assign_range}

@@ -1,29 +1,32 @@
-"""One group's membership, by Kafka's classic protocol.
+"""A group that uses the classic rebalance protocol, in which one member computes the assignment.
 
     Empty -> PreparingRebalance -> CompletingRebalance -> Stable
              (members join)        (the leader assigns)
 
-Any change of members leads back to PreparingRebalance, and from there to Empty if none is left. A
-generation is stored before any member gets an assignment in it. Nothing here awaits.
+Any change of members leads back to PreparingRebalance, and from there to Empty if no member is
+left. A generation is stored before any member gets its assignment. Nothing here awaits.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
+from random import Random
 from uuid import UUID
 
-from floodmark.coordinator.group.members import Joined, Member, Roster, Synced
-from floodmark.coordinator.group.records import Commit, OffsetKey, StoredGroup
+from floodmark.config.broker import BrokerConfig
+from floodmark.coordinator.group.consumers import Consumer
+from floodmark.coordinator.group.members import ClassicMembers, Joined, Member, Synced
+from floodmark.coordinator.group.records import Commits, StoredGroup
 from floodmark.coordinator.runtime import Done
 from floodmark.events import GroupChanged
+from floodmark.host.broker_host import BrokerHost
 from floodmark.host.interface import Timer
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.replication.context import Context
 
 MAX_ID_PREFIX = 255
-# Versions of JoinGroup.
-ID_REQUIRED_SINCE = 4
-_SKIP_SINCE = 9
+ID_REQUIRED_SINCE = 4  # From this version of JoinGroup, a new member gets its id first (KIP-394).
+_SKIP_ASSIGNMENT_SINCE = 9  # From this version, a leader can be told not to assign (KIP-814).
 
 JoinDone = Callable[[Joined], None]
 
@@ -33,39 +36,51 @@ class State(StrEnum):
     PREPARING = "PreparingRebalance"
     COMPLETING = "CompletingRebalance"
     STABLE = "Stable"
-    # Of the consumer protocol.
+    # Only a group of the consumer protocol has the next two states.
     ASSIGNING = "Assigning"
     RECONCILING = "Reconciling"
 
 
-def new_member_id(context: Context, applicant: Member) -> str:
-    random = UUID(bytes=context.host.random.randbytes(16), version=4)
-    return f"{(applicant.instance_id or applicant.client_id)[:MAX_ID_PREFIX]}-{random}"
+def new_member_id(random: Random, applicant: Member) -> str:
+    suffix = UUID(bytes=random.randbytes(16), version=4)
+    return f"{(applicant.instance_id or applicant.client_id)[:MAX_ID_PREFIX]}-{suffix}"
 
 
+def stored_member(
+    member: Member | Consumer, protocol: str | None, assignment: bytes
+) -> StoredGroup.Member:
+    return StoredGroup.Member(
+        *(member.id, member.instance_id, member.client_id, member.client_host),
+        *(member.rebalance_timeout_ms, member.session_timeout_ms),
+        (member.protocols or {})[protocol or ""],
+        assignment,
+    )
+
+
+@dataclass(eq=False)
 class ClassicGroup:
     type = "classic"
 
-    def __init__(
-        self, context: Context, id: str, store: Callable[[StoredGroup, Done], None]
-    ) -> None:
-        self.id = id
+    id: str
+    _config: BrokerConfig
+    _host: BrokerHost
+    _store: Callable[[StoredGroup, Done], None]
+
+    def __post_init__(self) -> None:
         self.state = State.EMPTY
-        self.since_ms = -1  # By the wall clock.
+        self.since_ms = -1  # The state last changed at this wall-clock time.
         self.generation = 0
         self.protocol_type = ""
         self.protocol: str | None = None
-        self.members = Roster()
-        # Ids given to members that have yet to join with them.
+        self.members = ClassicMembers()
+        # These member ids were handed out, but their clients have not joined with them yet.
         self.pending_members: dict[str, Timer] = {}
-        self._context = context
-        self._clock = context.host.clock
-        self._store = store
+        self._clock = self._host.clock
         self._leader: str | None = None
         self._joining: dict[Member, JoinDone] = {}
         self._unsynced: dict[Member, None] = {}
         self._phase_timer: Timer | None = None
-        self._gathering_until_ms: int | None = None  # While a new group waits for more members.
+        self._initial_delay_until_ms: int | None = None  # An empty group waits for more members.
 
     # Storage
 
@@ -82,17 +97,11 @@ class ClassicGroup:
                 each.assignment,
             )
             self.members.add(member)
-            self._hear(member)
+            self._reset_session_timer(member)
 
     def _stored(self, assignments: Mapping[str, bytes]) -> StoredGroup:
         members = [
-            StoredGroup.Member(
-                *(each.id, each.instance_id, each.client_id, each.client_host),
-                each.rebalance_timeout_ms,
-                each.session_timeout_ms,
-                each.protocols[self.protocol or ""],
-                assignments.get(each.id, b""),
-            )
+            stored_member(each, self.protocol, assignments.get(each.id, b""))
             for each in self.members.all()
         ]
         return StoredGroup(
@@ -100,26 +109,23 @@ class ClassicGroup:
         )
 
     def close(self) -> None:
-        """This broker is no longer the coordinator."""
+        """Stop the timers and fail waiting requests, on resigning or changing protocol."""
         for timer in filter(None, (self._phase_timer, *self.pending_members.values())):
             timer.cancel()
         for member in self.members.all():
-            self._dismiss(member, ErrorCode.NOT_COORDINATOR)
-        self._enter(State.EMPTY)
+            self._remove(member, ErrorCode.NOT_COORDINATOR)
+        self._transition_to(State.EMPTY)
 
-    def _enter(self, state: State) -> None:
+    def _transition_to(self, state: State) -> None:
         self.state, self.since_ms = state, self._clock.wall_ms()
 
     # Joining
 
     def join(self, applicant: Member, protocol_type: str, version: int, done: JoinDone) -> None:
-        """Calls `done` once, unless it raises `ApiError`."""
+        """Handle JoinGroup. This either raises `ApiError` or has `done` called once."""
         members, instance = self.members, applicant.instance_id
         is_new = not applicant.id and instance not in members.by_instance
-        if (
-            is_new
-            and len(members) + len(self.pending_members) >= self._context.config.group_max_size
-        ):
+        if is_new and len(members) + len(self.pending_members) >= self._config.group_max_size:
             raise ApiError(ErrorCode.GROUP_MAX_SIZE_REACHED)
         fits_type = protocol_type == self.protocol_type if members else bool(protocol_type)
         if not (fits_type and any(map(members.all_support, applicant.protocols))):
@@ -131,92 +137,92 @@ class ClassicGroup:
             self._rejoin(members.find(applicant.id, instance), applicant, done)
             return
         else:
-            applicant.id = new_member_id(self._context, applicant)
+            applicant.id = new_member_id(self._host.random, applicant)
             if instance is None and version >= ID_REQUIRED_SINCE:
-                # So that a client which gives up and asks again leaves no ghost in the group.
-                forget = partial(self._break_promise, applicant.id)
+                # Without this step, a client that times out and retries leaves a dead member.
+                forget = partial(self._remove_pending_member, applicant.id)
                 self.pending_members[applicant.id] = self._clock.call_later(
                     applicant.session_timeout_ms, forget
                 )
                 done(Joined(ErrorCode.MEMBER_ID_REQUIRED, applicant.id))
                 return
             if instance in members.by_instance:
-                self._take_over(members.by_instance[instance], applicant, version, done)
+                self._replace_static_member(members.by_instance[instance], applicant, version, done)
                 return
         self.protocol_type = protocol_type
         members.add(applicant)
-        self._hear(applicant)
+        self._reset_session_timer(applicant)
         self._await_generation(applicant, done, f"{applicant.id!r} joined")
 
-    def _break_promise(self, member_id: str) -> None:
+    def _remove_pending_member(self, member_id: str) -> None:
         self.pending_members.pop(member_id).cancel()
         self._complete_if_all_joined()
 
     def _rejoin(self, member: Member, request: Member, done: JoinDone) -> None:
-        self._hear(member)
+        self._reset_session_timer(member)
         is_same = list(member.protocols.items()) == list(request.protocols.items())
         # A leader that joins again has seen a reason to reassign, such as a new partition.
-        has_news = not is_same or (self.state == State.STABLE and member.id == self._leader)
-        if self.state != State.PREPARING and not has_news:
-            done(self._joined(member))
+        wants_rebalance = not is_same or (self.state == State.STABLE and member.id == self._leader)
+        if self.state != State.PREPARING and not wants_rebalance:
+            done(self._join_result(member))
             return
         self.members.update(member, request)
         self._await_generation(member, done, f"{member.id!r} asked for it")
 
-    def _take_over(self, old: Member, new: Member, version: int, done: JoinDone) -> None:
-        """A static member has restarted. If nothing else changed, no one else need notice."""
-        self._dismiss(old, ErrorCode.FENCED_INSTANCE_ID)
+    def _replace_static_member(
+        self, old: Member, new: Member, version: int, done: JoinDone
+    ) -> None:
+        """A static member that restarts causes no rebalance if nothing else changed (KIP-345)."""
+        self._remove(old, ErrorCode.FENCED_INSTANCE_ID)
         new.assignment = old.assignment
         self.members.add(new)
-        self._hear(new)
+        self._reset_session_timer(new)
         if self._leader == old.id:
             self._leader = new.id
         if self.state != State.STABLE or self.members.vote() != self.protocol:
             self._await_generation(new, done, f"{new.id!r} restarted")
             return
-        joined = self._joined(new)
+        joined = self._join_result(new)
         if joined.members:
             # A leader that cannot be told to skip the assignment must not learn that it leads.
-            can_skip = version >= _SKIP_SINCE
-            joined = (
-                joined._replace(skip_assignment=True)
-                if can_skip
-                else joined._replace(leader=old.id, members=())
-            )
+            if version >= _SKIP_ASSIGNMENT_SINCE:
+                joined = joined._replace(skip_assignment=True)
+            else:
+                joined = joined._replace(leader=old.id, members=())
         assignments = {member.id: member.assignment for member in self.members.all()}
         self._store(
             self._stored(assignments), lambda error: done(Joined(error, "") if error else joined)
         )
 
-    def _joined(self, member: Member) -> Joined:
-        told = self.members.all() if member.id == self._leader else []
+    def _join_result(self, member: Member) -> Joined:
+        listed = self.members.all() if member.id == self._leader else []
         return Joined(
             *(ErrorCode.NONE, member.id, self.generation, self.protocol_type, self.protocol),
             self._leader or "",
-            tuple((m.id, m.instance_id, m.protocols[self.protocol or ""]) for m in told),
+            tuple((m.id, m.instance_id, m.protocols[self.protocol or ""]) for m in listed),
         )
 
     def _await_generation(self, member: Member, done: JoinDone, reason: str) -> None:
         if superseded := self._joining.get(member):
             superseded(Joined(ErrorCode.REBALANCE_IN_PROGRESS, member.id))
         self._joining[member] = done
-        delay_ms = self._context.config.group_initial_delay_ms
+        delay_ms = self._config.group_initial_delay_ms
         if self.state == State.EMPTY and delay_ms:
-            self._gathering_until_ms = self._clock.monotonic_ms() + member.rebalance_timeout_ms
+            self._initial_delay_until_ms = self._clock.monotonic_ms() + member.rebalance_timeout_ms
         self.rebalance(reason)
-        if self._gathering_until_ms is not None:
-            left_ms = self._gathering_until_ms - self._clock.monotonic_ms()
+        if self._initial_delay_until_ms is not None:
+            left_ms = self._initial_delay_until_ms - self._clock.monotonic_ms()
             self._set_phase_timer(min(delay_ms, left_ms), self._complete_join)
 
     # Rebalancing
 
     def rebalance(self, reason: str) -> None:
         if self.state != State.PREPARING:
-            self._context.host.emit(GroupChanged(self.id, f"rebalancing, since {reason}"))
+            self._host.emit(GroupChanged(self.id, f"rebalancing, since {reason}"))
             if self.state == State.COMPLETING:
                 for member in self.members.all():
                     member.assignment = b""
-            self._enter(State.PREPARING)
+            self._transition_to(State.PREPARING)
             self._unsynced = {}
             self._answer_syncs(ErrorCode.REBALANCE_IN_PROGRESS)
             self._set_phase_timer(self._rebalance_timeout_ms(), self._complete_join)
@@ -231,27 +237,24 @@ class ClassicGroup:
         self._phase_timer = self._clock.call_later(delay_ms, callback) if callback else None
 
     def _complete_if_all_joined(self) -> None:
-        is_waiting = self.pending_members or self._gathering_until_ms is not None
-        if (
-            self.state == State.PREPARING
-            and len(self._joining) == len(self.members)
-            and not is_waiting
-        ):
+        is_waiting = self.pending_members or self._initial_delay_until_ms is not None
+        have_all_joined = len(self._joining) == len(self.members)
+        if self.state == State.PREPARING and have_all_joined and not is_waiting:
             self._complete_join()
 
     def _complete_join(self) -> None:
-        self._gathering_until_ms = None
+        self._initial_delay_until_ms = None
         for member in self.members.all():
             if member not in self._joining and member.instance_id is None:
-                self._dismiss(member, ErrorCode.UNKNOWN_MEMBER_ID)
+                self._remove(member, ErrorCode.UNKNOWN_MEMBER_ID)
         if self.members and not self._joining:
-            # Only absent static members are left. They return, or their sessions end.
+            # Only absent static members are left. Wait until they rejoin or their sessions end.
             self._set_phase_timer(max(self._rebalance_timeout_ms(), 1000), self._complete_join)
             return
         self.generation += 1
         if not self.members:
             self.protocol = self._leader = None
-            self._enter(State.EMPTY)
+            self._transition_to(State.EMPTY)
             self._set_phase_timer(0, None)
             self._store(self._stored({}), lambda error: None)
             return
@@ -259,16 +262,16 @@ class ClassicGroup:
         if self.members.by_id.get(self._leader or "") not in joining:
             self._leader = next(iter(joining)).id
         self.protocol = self.members.vote()
-        self._enter(State.COMPLETING)
+        self._transition_to(State.COMPLETING)
         self._unsynced = dict.fromkeys(joining)
         self._set_phase_timer(self._rebalance_timeout_ms(), self._drop_unsynced)
         for member, done in joining.items():
-            self._hear(member)
-            done(self._joined(member))
+            self._reset_session_timer(member)
+            done(self._join_result(member))
 
     def _drop_unsynced(self) -> None:
         if late := list(self._unsynced):
-            self._remove(late, "did not ask for its assignment")
+            self._remove_and_rebalance(late, "did not ask for its assignment")
 
     # Assignments
 
@@ -281,8 +284,8 @@ class ClassicGroup:
         assignments: Mapping[str, bytes],
         done: Callable[[Synced], None],
     ) -> None:
-        """`protocol` is its type and its name, as far as the member tells them."""
-        member = self.current(member_id, instance_id, generation)
+        """Handle SyncGroup. `protocol` is the type and the name, each None if it was not sent."""
+        member = self.current_member(member_id, instance_id, generation)
         kind, name = protocol
         if kind not in (None, self.protocol_type) or name not in (None, self.protocol):
             raise ApiError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
@@ -290,16 +293,18 @@ class ClassicGroup:
         if self.state == State.PREPARING:
             done(Synced(ErrorCode.REBALANCE_IN_PROGRESS))
         elif self.state == State.STABLE:
-            done(self._synced(member))
+            done(self._sync_result(member))
         else:
             superseded, member.awaiting_sync = member.awaiting_sync, done
             if superseded:
                 superseded(Synced(ErrorCode.REBALANCE_IN_PROGRESS))
             elif member.id == self._leader:
-                stored = partial(self._assign, self.generation, assignments)
+                stored = partial(self._on_assignment_stored, self.generation, assignments)
                 self._store(self._stored(assignments), stored)
 
-    def _assign(self, generation: int, assignments: Mapping[str, bytes], error: ErrorCode) -> None:
+    def _on_assignment_stored(
+        self, generation: int, assignments: Mapping[str, bytes], error: ErrorCode
+    ) -> None:
         if (self.state, self.generation) != (State.COMPLETING, generation):
             return
         if error:
@@ -308,94 +313,86 @@ class ClassicGroup:
             return
         for member in self.members.all():
             member.assignment = assignments.get(member.id, b"")
-        self._enter(State.STABLE)
+        self._transition_to(State.STABLE)
         what = f"generation {generation} is stable, with {len(self.members)} member(s)"
-        self._context.host.emit(GroupChanged(self.id, what))
+        self._host.emit(GroupChanged(self.id, what))
         self._answer_syncs(ErrorCode.NONE)
 
-    def _synced(self, member: Member) -> Synced:
+    def _sync_result(self, member: Member) -> Synced:
         return Synced(ErrorCode.NONE, self.protocol_type, self.protocol, member.assignment)
 
     def _answer_syncs(self, error: ErrorCode) -> None:
         for member in self.members.all():
             if done := member.awaiting_sync:
                 member.awaiting_sync = None
-                self._hear(member)
-                done(Synced(error) if error else self._synced(member))
+                self._reset_session_timer(member)
+                done(Synced(error) if error else self._sync_result(member))
 
     # Sessions
 
-    def current(self, member_id: str, instance_id: str | None, generation: int) -> Member:
-        """The member, if it is of this generation. That counts as a sign of life."""
+    def current_member(self, member_id: str, instance_id: str | None, generation: int) -> Member:
+        """Return the member if it names this generation. The request counts as a heartbeat."""
         member = self.members.find(member_id, instance_id)
         if generation != self.generation:
             raise ApiError(ErrorCode.ILLEGAL_GENERATION)
-        self._hear(member)
+        self._reset_session_timer(member)
         return member
 
     def must_join(self, member_id: str, instance_id: str | None, generation: int) -> bool:
-        self.current(member_id, instance_id, generation)
+        self.current_member(member_id, instance_id, generation)
         return self.state == State.PREPARING
 
     def check_transactional_committer(
-        self,
-        member_id: str,
-        instance_id: str | None,
-        generation: int,
-        commits: Mapping[OffsetKey, Commit],
+        self, member_id: str, instance_id: str | None, generation: int, commits: Commits
     ) -> None:
-        # An old client, or one that is no member, cannot be checked.
+        # KIP-447 fences by generation, but an old client or a non-member does not send one.
         is_named = generation >= 0 or member_id or instance_id is not None
         if is_named and not (generation < 0 and self.state == State.EMPTY):
-            self.current(member_id, instance_id, generation)
+            self.current_member(member_id, instance_id, generation)
 
     def check_committer(
-        self,
-        member_id: str,
-        instance_id: str | None,
-        generation: int,
-        commits: Mapping[OffsetKey, Commit],
+        self, member_id: str, instance_id: str | None, generation: int, commits: Commits
     ) -> None:
         if generation < 0 and self.state == State.EMPTY:
-            return  # A consumer with assigned partitions, or a reset.
-        self.current(member_id, instance_id, generation)
-        # It has the new generation but no assignment, so it may be about to lose the partition.
+            return  # The commit is from a consumer with a manual assignment, or an offset reset.
+        self.current_member(member_id, instance_id, generation)
+        # The member has the new generation but no assignment, so it may be losing the partition.
         if self.state == State.COMPLETING:
             raise ApiError(ErrorCode.REBALANCE_IN_PROGRESS)
 
     def leave(self, member_id: str, instance_id: str | None) -> None:
         if member_id in self.pending_members:
-            self._break_promise(member_id)
+            self._remove_pending_member(member_id)
             return
         if not member_id and instance_id in self.members.by_instance:
             member_id = self.members.by_instance[instance_id].id
-        self._remove([self.members.find(member_id, instance_id)], "left")
+        self._remove_and_rebalance([self.members.find(member_id, instance_id)], "left")
 
-    def _hear(self, member: Member) -> None:
-        member.heard_ms = self._clock.monotonic_ms()
+    def _reset_session_timer(self, member: Member) -> None:
+        member.last_heartbeat_ms = self._clock.monotonic_ms()
         if member.timer is None:
-            self._watch(member, member.session_timeout_ms)
+            self._schedule_session_check(member, member.session_timeout_ms)
 
-    def _watch(self, member: Member, delay_ms: int) -> None:
-        member.timer = self._clock.call_later(
-            max(delay_ms, 1), partial(self._check_session, member)
-        )
+    def _schedule_session_check(self, member: Member, delay_ms: int) -> None:
+        check = partial(self._check_session, member)
+        member.timer = self._clock.call_later(max(delay_ms, 1), check)
 
     def _check_session(self, member: Member) -> None:
-        left_ms = member.heard_ms + member.session_timeout_ms - self._clock.monotonic_ms()
+        left_ms = member.last_heartbeat_ms + member.session_timeout_ms - self._clock.monotonic_ms()
         if member in self._joining or member.awaiting_sync:
-            self._watch(member, max(member.session_timeout_ms, 1000))  # It waits for us.
+            # A member cannot send heartbeats while it waits for the coordinator's reply.
+            self._schedule_session_check(member, max(member.session_timeout_ms, 1000))
         elif left_ms > 0:
-            self._watch(member, left_ms)
+            self._schedule_session_check(member, left_ms)
         else:
-            self._remove([member], "fell silent")
+            self._remove_and_rebalance([member], "fell silent")
 
-    def _remove(self, members: list[Member], what: str) -> None:
+    def _remove_and_rebalance(self, members: list[Member], what: str) -> None:
         for member in members:
-            self._dismiss(member, ErrorCode.UNKNOWN_MEMBER_ID)
+            self._remove(member, ErrorCode.UNKNOWN_MEMBER_ID)
         self.rebalance(f"{members[0].id!r} {what}")
 
-    def _dismiss(self, member: Member, error: ErrorCode) -> None:
+    def _remove(self, member: Member, error: ErrorCode) -> None:
         self.members.remove(member)
         self._unsynced.pop(member, None)
         if member.timer:

@@ -1,4 +1,4 @@
-"""A member of a group that the broker assigns for, and its steps towards its target. No I/O."""
+"""A member of a KIP-848 group, and its reconciliation with the target assignment."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,10 @@ from floodmark.coordinator.group.records import StoredConsumer
 from floodmark.host.interface import Timer
 from floodmark.protocol.ids import TopicIdPartition
 
-JOINING, LEAVING, AWAY = 0, -1, -2  # As epochs. A static member that is away keeps its partitions.
+# A member sends these epochs to join, to leave, or (if static) to leave but keep its partitions.
+JOINING, LEAVING, AWAY = 0, -1, -2
+
+Owned = Collection[TopicIdPartition] | None  # A member reports these, or None if nothing changed.
 
 
 @dataclass(slots=True, eq=False)
@@ -22,20 +25,20 @@ class Consumer:
     topics: list[str] = field(default_factory=list)
     pattern: str = ""
     assignor: str | None = None
-    # Only for a member that speaks the classic protocol.
+    # Only a member that speaks the classic protocol sets the next two fields.
     protocols: dict[str, bytes] | None = None
     session_timeout_ms: int = -1
 
     epoch: int = JOINING
     previous_epoch: int = -1
-    # Each with the member epoch in which it was given.
+    # Each partition maps to the member epoch in which it was assigned.
     assigned: dict[TopicIdPartition, int] = field(default_factory=dict)
     revoking: dict[TopicIdPartition, int] = field(default_factory=dict)
     principal: str = ""
 
-    session: Timer | None = None
-    deadline: Timer | None = None  # For giving up partitions.
-    confirmed: StoredConsumer | None = None  # What the committed log is known to say of it.
+    session_timer: Timer | None = None
+    rebalance_timer: Timer | None = None  # The member must revoke or rejoin before this fires.
+    committed: StoredConsumer | None = None  # The committed log is known to hold this state.
 
     def stored(self) -> StoredConsumer:
         protocols = self.protocols
@@ -44,8 +47,8 @@ class Consumer:
             *(self.rebalance_timeout_ms, self.topics, self.pattern, self.assignor),
             None if protocols is None else [StoredConsumer.Protocol(*p) for p in protocols.items()],
             *(self.session_timeout_ms, self.epoch, self.previous_epoch),
-            _packed(self.assigned),
-            _packed(self.revoking),
+            _stored_topics(self.assigned),
+            _stored_topics(self.revoking),
             self.principal,
         )
 
@@ -60,7 +63,7 @@ class Consumer:
             unpacked(stored.assigned),
             unpacked(stored.revoking),
             stored.principal,
-            confirmed=stored,
+            committed=stored,
         )
 
 
@@ -71,7 +74,7 @@ def by_topic(partitions: Iterable[TopicIdPartition]) -> dict[bytes, list[int]]:
     return found
 
 
-def _packed(epochs: Mapping[TopicIdPartition, int]) -> list[StoredConsumer.Topic]:
+def _stored_topics(epochs: Mapping[TopicIdPartition, int]) -> list[StoredConsumer.Topic]:
     return [
         StoredConsumer.Topic(topic, indexes, [epochs[topic, index] for index in indexes])
         for topic, indexes in by_topic(epochs).items()
@@ -84,8 +87,8 @@ def unpacked(topics: list[StoredConsumer.Topic]) -> dict[TopicIdPartition, int]:
     }
 
 
-class Owners:
-    """A partition goes to another member only after its owner has let go of it, or is gone."""
+class PartitionOwners:
+    """A partition goes to another member only after its owner has revoked it or has left."""
 
     def __init__(self) -> None:
         self._by_partition: dict[TopicIdPartition, Consumer] = {}
@@ -102,20 +105,16 @@ class Owners:
                 del self._by_partition[each]
 
     def reconcile(
-        self,
-        member: Consumer,
-        target: set[TopicIdPartition],
-        epoch: int,
-        owned: Collection[TopicIdPartition] | None,
+        self, member: Consumer, target: set[TopicIdPartition], epoch: int, owned: Owned
     ) -> None:
-        """One step. `owned` is what the member says it has; None if that has not changed."""
+        """Move a member one step towards its target. It must revoke before it gains anything."""
         if _still_has(owned, member.revoking):
             return
         self.release(member, member.revoking)
         member.revoking = {p: since for p, since in member.assigned.items() if p not in target}
         member.assigned = {p: since for p, since in member.assigned.items() if p in target}
         if _still_has(owned, member.revoking):
-            return  # It stays in its epoch, in which it may still commit for them.
+            return  # The member keeps its epoch, so it can still commit for what it is revoking.
         self.release(member, member.revoking)
         member.revoking = {}
         if member.epoch != epoch:
@@ -125,7 +124,5 @@ class Owners:
         self.take(member, gained)
 
 
-def _still_has(
-    owned: Collection[TopicIdPartition] | None, partitions: Collection[TopicIdPartition]
-) -> bool:
+def _still_has(owned: Owned, partitions: Collection[TopicIdPartition]) -> bool:
     return bool(partitions) and (owned is None or any(each in owned for each in partitions))

@@ -1,4 +1,4 @@
-"""The groups that this broker coordinates: those of the offsets partitions that it leads."""
+"""A broker coordinates the groups of each `__consumer_offsets` partition that it leads."""
 
 from functools import partial
 
@@ -8,7 +8,6 @@ from floodmark.coordinator.runtime import CoordinatorRuntime
 from floodmark.host.broker_host import BrokerHost
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.topics import OFFSETS_TOPIC
-from floodmark.replication.context import Context
 from floodmark.replication.manager import ReplicaManager
 from floodmark.security.authorizer import Authorizer
 
@@ -24,16 +23,15 @@ class GroupCoordinator(CoordinatorRuntime[GroupCoordinatorShard]):
         replicas: ReplicaManager,
         authorizer: Authorizer,
     ) -> None:
-        context = Context(config, host, metadata_log)
-        context.authorizer = authorizer
-        super().__init__(context, replicas, OFFSETS_TOPIC, partial(GroupCoordinatorShard, context))
+        self._config = config
+        new = partial(GroupCoordinatorShard, config, host, metadata_log, authorizer)
+        super().__init__(host.clock, metadata_log, replicas, OFFSETS_TOPIC, new)
 
     async def expire_offsets(self) -> None:
-        clock = self._context.host.clock
         while True:
-            await clock.sleep(self._context.config.offsets_retention_check_interval_ms)
+            await self._clock.sleep(self._config.offsets_retention_check_interval_ms)
             for shard in self.update().values():
                 for number, group in enumerate(list(shard.entries) if shard.is_loaded else ()):
                     shard.expire(group)
                     if number % GROUPS_PER_TURN == 0:
-                        await clock.sleep(0)
+                        await self._clock.sleep(0)

@@ -1,4 +1,4 @@
-"""Who is in a group, and what they can agree on. Each question costs the same for any size."""
+"""The members of a classic group are indexed, so that a lookup does not scan the group."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -16,7 +16,7 @@ class Joined(NamedTuple):
     protocol_type: str | None = None
     protocol: str | None = None
     leader: str = ""
-    members: tuple[tuple[str, str | None, bytes], ...] = ()  # Only the leader is told.
+    members: tuple[tuple[str, str | None, bytes], ...] = ()  # Only the leader gets this list.
     skip_assignment: bool = False
 
 
@@ -30,23 +30,23 @@ class Synced(NamedTuple):
 @dataclass(slots=True, eq=False)
 class Member:
     id: str
-    instance_id: str | None  # Given by a static member, which keeps its place across restarts.
+    instance_id: str | None  # A static member (KIP-345) keeps its assignment across restarts.
     client_id: str
     client_host: str
     rebalance_timeout_ms: int
     session_timeout_ms: int
-    protocols: dict[str, bytes]  # In order of preference.
+    protocols: dict[str, bytes]  # The member's favourite comes first.
     assignment: bytes = b""
-    heard_ms: int = 0
+    last_heartbeat_ms: int = 0
     timer: Timer | None = None
     awaiting_sync: Callable[[Synced], None] | None = None
 
 
 @dataclass(slots=True)
-class Roster:
+class ClassicMembers:
     by_id: dict[str, Member] = field(default_factory=dict)
     by_instance: dict[str, Member] = field(default_factory=dict)
-    _support: Counter[str] = field(default_factory=Counter)
+    _support: Counter[str] = field(default_factory=Counter)  # This counts each protocol's members.
 
     def __len__(self) -> int:
         return len(self.by_id)
@@ -64,16 +64,16 @@ class Roster:
         del self.by_id[member.id]
         if member.instance_id is not None:
             del self.by_instance[member.instance_id]
-        self._withdraw(member)
+        self._remove_support(member)
 
     def update(self, member: Member, request: Member) -> None:
-        self._withdraw(member)
+        self._remove_support(member)
         member.protocols = request.protocols
         member.rebalance_timeout_ms = request.rebalance_timeout_ms
         member.session_timeout_ms = request.session_timeout_ms
         self._support.update(member.protocols.keys())
 
-    def _withdraw(self, member: Member) -> None:
+    def _remove_support(self, member: Member) -> None:
         for name in member.protocols:
             self._support[name] -= 1
             if not self._support[name]:

@@ -1,19 +1,16 @@
-"""A live group that changes protocol, one member at a time.
+"""A live group can migrate between the classic and the consumer protocol (KIP-848).
 
-The first member of the consumer protocol converts the group, and the classic members go on as its
-guests: each of their joins is a step towards the broker's target. When only guests are left, it
-becomes a classic group again.
+The first member of the consumer protocol upgrades the group. Classic members stay in it, and each
+of their JoinGroup requests is one step of reconciliation with the target assignment. When only
+classic members are left, the group is downgraded again.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from random import Random
 
-from floodmark.coordinator.group.classic_group import (
-    ID_REQUIRED_SINCE,
-    ClassicGroup,
-    JoinDone,
-    State,
-    new_member_id,
-)
+from floodmark.coordinator.group import classic_group
+from floodmark.coordinator.group.classic_group import ClassicGroup, JoinDone, State
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
 from floodmark.coordinator.group.consumers import AWAY, Consumer, by_topic
 from floodmark.coordinator.group.members import Joined, Member, Synced
@@ -22,7 +19,6 @@ from floodmark.metadata.image import Image
 from floodmark.protocol import consumer
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import TopicIdPartition
-from floodmark.replication.context import Context
 
 
 def _by_id(image: Image, named: Iterable[tuple[str, int]]) -> set[TopicIdPartition]:
@@ -37,7 +33,7 @@ def _assignment(image: Image, member: Consumer) -> bytes:
 
 
 def as_consumers(group: ClassicGroup, image: Image) -> list[Consumer]:
-    """Raises `ApiError` if the group cannot be converted, or not now."""
+    """Convert the members for an upgrade. Raises `ApiError` if the group cannot upgrade now."""
     refusal = ApiError(
         ErrorCode.GROUP_ID_NOT_FOUND,
         "The group's classic members use an assignor of their own, so it cannot change protocol "
@@ -46,7 +42,7 @@ def as_consumers(group: ClassicGroup, image: Image) -> list[Consumer]:
     if group.members and group.protocol_type != consumer.PROTOCOL_TYPE:
         raise refusal
     if group.state not in (State.EMPTY, State.STABLE):
-        # In the middle of a rebalance, nobody knows who has which partitions.
+        # During a rebalance, the coordinator does not know which member owns which partition.
         raise ApiError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, "The group is rebalancing.")
     converted = []
     for each in group.members.all():
@@ -54,7 +50,7 @@ def as_consumers(group: ClassicGroup, image: Image) -> list[Consumer]:
         if subscription is None or consumer.has_user_data(each.assignment):
             raise refusal
         assigned = _by_id(image, consumer.assigned_partitions(each.assignment))
-        # A cooperative member may not have finished giving these up.
+        # A cooperative member (KIP-429) may not have finished revoking these partitions.
         revoking = _by_id(image, subscription.owned_partitions) - assigned
         converted.append(
             Consumer(
@@ -72,20 +68,12 @@ def as_consumers(group: ClassicGroup, image: Image) -> list[Consumer]:
 
 
 def as_classic(group: ConsumerGroup, image: Image) -> StoredGroup | None:
-    """None while it has a member of the consumer protocol."""
+    """Convert the group for a downgrade, or return None if a member uses the consumer protocol."""
     members = list(group.members.values())
     if any(each.protocols is None for each in members):
         return None
     protocol = next(iter(_shared_protocols(members)), None)
-    stored = [
-        StoredGroup.Member(
-            *(each.id, each.instance_id, each.client_id, each.client_host),
-            *(each.rebalance_timeout_ms, each.session_timeout_ms),
-            (each.protocols or {})[protocol or ""],
-            _assignment(image, each),
-        )
-        for each in members
-    ]
+    stored = [classic_group.stored_member(m, protocol, _assignment(image, m)) for m in members]
     generation = max((each.epoch for each in members), default=group.epoch)
     leader = members[0].id if members else None
     return StoredGroup(group.protocol_type, generation, protocol, leader, group.since_ms, stored)
@@ -96,50 +84,48 @@ def _shared_protocols(members: Iterable[Consumer]) -> list[str]:
     return [name for name in first if all(name in each for each in others)]
 
 
+@dataclass(slots=True)
 class ClassicMemberAdapter:
-    """Answers the classic requests of a `ConsumerGroup`, as `ClassicGroup` does its own."""
+    """Serves one classic request for a `ConsumerGroup`, with the methods of `ClassicGroup`."""
 
-    def __init__(self, context: Context, group: ConsumerGroup) -> None:
-        self._context = context
-        self._group = group
+    _group: ConsumerGroup
+    _image: Image
+    _random: Random
 
-    def join(self, applicant: Member, protocol_type: str, version: int, done: JoinDone) -> None:
-        group, image = self._group, self._context.metadata_log.image
-        others = [
-            each for each in group.members.values() if each.protocols and each.id != applicant.id
-        ]
-        shared = _shared_protocols(others) if others else applicant.protocols
-        protocol = next((name for name in applicant.protocols if name in shared), None)
-        subscription = (
-            consumer.read_subscription(applicant.protocols[protocol]) if protocol else None
-        )
+    def join(self, request: Member, protocol_type: str, version: int, done: JoinDone) -> None:
+        group, image = self._group, self._image
+        others = [m for m in group.members.values() if m.protocols and m.id != request.id]
+        shared = _shared_protocols(others) if others else request.protocols
+        protocol = next((name for name in request.protocols if name in shared), None)
+        subscription = consumer.read_subscription(request.protocols[protocol]) if protocol else None
         if protocol_type != group.protocol_type or subscription is None:
             raise ApiError(ErrorCode.INCONSISTENT_GROUP_PROTOCOL)
-        if applicant.id and applicant.instance_id is not None:
-            group.find(applicant.id, applicant.instance_id)
-        id = applicant.id or new_member_id(self._context, applicant)
-        if not applicant.id and applicant.instance_id is None and version >= ID_REQUIRED_SINCE:
+        if request.id and request.instance_id is not None:
+            group.find(request.id, request.instance_id)
+        id = request.id or classic_group.new_member_id(self._random, request)
+        is_new_dynamic = not request.id and request.instance_id is None
+        if is_new_dynamic and version >= classic_group.ID_REQUIRED_SINCE:
             done(Joined(ErrorCode.MEMBER_ID_REQUIRED, id))
             return
-        member = group.admit(id, applicant.instance_id)
-        member.client_id, member.client_host = applicant.client_id, applicant.client_host
-        member.rebalance_timeout_ms = applicant.rebalance_timeout_ms
-        member.session_timeout_ms = applicant.session_timeout_ms
-        member.protocols = applicant.protocols
+        member = group.admit(id, request.instance_id)
+        member.client_id, member.client_host = request.client_id, request.client_host
+        member.rebalance_timeout_ms = request.rebalance_timeout_ms
+        member.session_timeout_ms = request.session_timeout_ms
+        member.protocols = request.protocols
         group.subscribe(member, subscription.topics, "", None)
-        group.advance(member, _by_id(image, subscription.owned_partitions))
-        group.watch_revocation(member)
+        group.reconcile(member, _by_id(image, subscription.owned_partitions))
+        group.reset_revocation_timer(member)
         joined = Joined(ErrorCode.NONE, id, member.epoch, protocol_type, protocol)
         group.save(member, lambda error: done(Joined(error, id) if error else joined))
-        group.check_protocol()
+        group.maybe_downgrade()
 
-    def _current(self, member_id: str, instance_id: str | None, generation: int) -> Consumer:
+    def _current_member(self, member_id: str, instance_id: str | None, generation: int) -> Consumer:
         member = self._group.find(member_id, instance_id)
         if member.protocols is None or member.epoch == AWAY:
             raise ApiError(ErrorCode.UNKNOWN_MEMBER_ID)
         if generation != member.epoch:
             raise ApiError(ErrorCode.ILLEGAL_GENERATION)
-        self._group.hear(member)
+        self._group.reset_session_timer(member)
         return member
 
     def sync(
@@ -151,17 +137,17 @@ class ClassicMemberAdapter:
         assignments: Mapping[str, bytes],
         done: Callable[[Synced], None],
     ) -> None:
-        member = self._current(member_id, instance_id, generation)
-        assignment = _assignment(self._context.metadata_log.image, member)
+        member = self._current_member(member_id, instance_id, generation)
+        assignment = _assignment(self._image, member)
         synced = Synced(ErrorCode.NONE, protocol[0], protocol[1], assignment)
         self._group.save(member, lambda error: done(Synced(error) if error else synced))
 
     def must_join(self, member_id: str, instance_id: str | None, generation: int) -> bool:
-        group, member = self._group, self._current(member_id, instance_id, generation)
+        group, member = self._group, self._current_member(member_id, instance_id, generation)
         group.refresh_target()
         is_behind = member.epoch != group.assignment_epoch or bool(member.revoking)
         if is_behind or any(map(group.owners.is_free, group.target[member.id])):
-            group.set_deadline(member)
+            group.start_rebalance_timer(member)
             return True
         return False
 

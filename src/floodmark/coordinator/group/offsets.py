@@ -1,4 +1,4 @@
-"""A group's committed offsets, and when they may go."""
+"""A group's committed offsets, and the rules by which they expire."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -12,49 +12,52 @@ from floodmark.protocol.consumer import PROTOCOL_TYPE, read_subscription
 
 
 @dataclass(slots=True)
-class Entry:
+class GroupEntry:
+    """A shard keeps one entry for each group id, even while the group changes protocol."""
+
     group: ClassicGroup | ConsumerGroup
     offsets: dict[OffsetKey, Commit] = field(default_factory=dict)
-    unsettled: Counter[Key] = field(default_factory=Counter)  # In the log, but not committed yet.
-    held: dict[OffsetKey, dict[int, Commit]] = field(default_factory=dict)  # By producer, in order.
-    records: dict[Key, None] = field(default_factory=dict)  # Of the group itself, in the log.
+    # This counts each key's records that lie above the high watermark.
+    uncommitted: Counter[Key] = field(default_factory=Counter)
+    # These offsets wait for a transaction marker. They are keyed by producer id, in log order.
+    txn_offsets: dict[OffsetKey, dict[int, Commit]] = field(default_factory=dict)
+    # The committed log has live records of the group and its members under these keys.
+    stored_keys: dict[Key, None] = field(default_factory=dict)
 
     @property
     def known_keys(self) -> list[Key]:
-        return list({**self.records, **self.unsettled})
-
-    def note_record(self, key: Key, *, is_there: bool) -> None:
-        if is_there:
-            self.records[key] = None
-        else:
-            self.records.pop(key, None)
+        return list({**self.stored_keys, **self.uncommitted})
 
     def commit(self, key: OffsetKey, commit: Commit | None) -> None:
-        self.held.pop(key, None)  # They lie earlier in the log, so they must never replace it.
+        # Pending offsets lie earlier in the log, so their markers must not undo this commit.
+        self.txn_offsets.pop(key, None)
         if commit:
             self.offsets[key] = commit
         else:
             self.offsets.pop(key, None)
 
-    def hold(self, key: OffsetKey, producer_id: int, commit: Commit) -> None:
-        held = self.held.setdefault(key, {})
-        held.pop(producer_id, None)
-        held[producer_id] = commit
+    def add_txn_offset(self, key: OffsetKey, producer_id: int, commit: Commit) -> None:
+        pending = self.txn_offsets.setdefault(key, {})
+        pending.pop(producer_id, None)
+        pending[producer_id] = commit
 
-    def decide(self, key: OffsetKey, producer_id: int, *, commit: bool) -> None:
-        held = self.held.get(key, {})
-        if commit and producer_id in held:
-            self.offsets[key] = held[producer_id]
-            for earlier in list(held)[: list(held).index(producer_id)]:
-                del held[earlier]
-        held.pop(producer_id, None)
-        if not held:
-            self.held.pop(key, None)
+    def complete_transaction(self, key: OffsetKey, producer_id: int, *, commit: bool) -> None:
+        pending = self.txn_offsets.get(key, {})
+        if commit and producer_id in pending:
+            self.offsets[key] = pending[producer_id]
+            for earlier in list(pending)[: list(pending).index(producer_id)]:
+                del pending[earlier]
+        pending.pop(producer_id, None)
+        if not pending:
+            self.txn_offsets.pop(key, None)
+
+    def is_pending(self, key: OffsetKey) -> bool:
+        return key in self.txn_offsets or key in self.uncommitted
 
     @property
     def is_unused(self) -> bool:
         group = self.group
-        if self.offsets or self.unsettled or self.held or group.members:
+        if self.offsets or self.uncommitted or self.txn_offsets or group.members:
             return False
         return isinstance(group, ConsumerGroup) or (
             group.state == State.EMPTY and not group.pending_members
@@ -62,13 +65,13 @@ class Entry:
 
 
 def is_of_live_topic(image: Image, key: OffsetKey, commit: Commit) -> bool:
-    """A topic that is made again under the same name starts without offsets."""
+    """Compare topic ids, so that a topic recreated under the same name has no offsets."""
     topic = image.topics_by_name.get(key.topic)
     return topic is not None and topic.id == commit.topic_id
 
 
 def topics_in_use(group: ClassicGroup | ConsumerGroup, image: Image) -> frozenset[str] | None:
-    """None if the members do not say, and any topic may be."""
+    """Return the subscribed topics, or None if they are unknown and any topic may be in use."""
     if group.state == State.EMPTY:
         return frozenset()
     if isinstance(group, ConsumerGroup):
@@ -84,7 +87,7 @@ def topics_in_use(group: ClassicGroup | ConsumerGroup, image: Image) -> frozense
     return frozenset(topics)
 
 
-def expired(entry: Entry, image: Image, *, wall_ms: int, retention_ms: int) -> list[OffsetKey]:
+def expired(entry: GroupEntry, image: Image, *, wall_ms: int, retention_ms: int) -> list[OffsetKey]:
     group, state, in_use = entry.group, entry.group.state, topics_in_use(entry.group, image)
 
     def has_expired(key: OffsetKey, commit: Commit) -> bool:
@@ -97,10 +100,6 @@ def expired(entry: Entry, image: Image, *, wall_ms: int, retention_ms: int) -> l
         emptied_ms = group.since_ms if state == State.EMPTY else -1
         return wall_ms - max(commit.time_ms, emptied_ms) >= retention_ms
 
-    # A deletion behind a newer commit would delete that one.
-    settled = (
-        each
-        for each in entry.offsets.items()
-        if each[0] not in entry.unsettled and each[0] not in entry.held
-    )
-    return [key for key, commit in settled if has_expired(key, commit)]
+    # A tombstone that followed a pending commit in the log would delete that commit too.
+    stable = (key for key in entry.offsets if not entry.is_pending(key))
+    return [key for key in stable if has_expired(key, entry.offsets[key])]

@@ -1,11 +1,12 @@
-"""The records of `__consumer_offsets`, in Apache Kafka's layouts so that its tools read them.
+"""The records of `__consumer_offsets` use Apache Kafka's layouts, so that its tools read them.
 
-A key starts with its kind and a value with its version, each an int16. No value means deletion.
-Groups of the consumer protocol have kinds of our own, which those tools pass over.
+A key starts with its kind and a value with its version, each an int16. A null value is a tombstone.
+Groups of the consumer protocol (KIP-848) use kinds of our own, which Kafka's tools skip.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from msgspec import Struct
@@ -30,7 +31,8 @@ class Commit(Struct, frozen=True, gc=False):
     metadata: str
     time_ms: Int64
     topic_id: Annotated[Uuid, Wire(tag=0)] = ZERO_UUID
-    expires_ms: Annotated[Int64, Wire(tag=10_000)] = -1  # Ours. Old clients may ask for a time.
+    # This tag is Floodmark's own. Before v5, OffsetCommit can ask for a retention time.
+    expires_ms: Annotated[Int64, Wire(tag=10_000)] = -1
 
 
 class StoredGroup(Struct):
@@ -95,7 +97,8 @@ class StoredConsumer(Struct):
 
 Key = OffsetKey | GroupKey | ConsumerGroupKey | ConsumerKey
 Value = Commit | StoredGroup | StoredConsumerGroup | StoredConsumer | None
-Change = tuple[Key, Value]
+GroupRecord = tuple[Key, Value]
+Commits = Mapping[OffsetKey, Commit]
 
 _KINDS: dict[int, tuple[type[Struct], type[Struct]]] = {
     1: (OffsetKey, Commit),
@@ -103,17 +106,13 @@ _KINDS: dict[int, tuple[type[Struct], type[Struct]]] = {
     10_000: (ConsumerGroupKey, StoredConsumerGroup),
     10_001: (ConsumerKey, StoredConsumer),
 }
-_NUMBER = {key: kind for kind, (key, _) in _KINDS.items()} | {
-    Commit: 4,
-    StoredGroup: 3,
-    StoredConsumerGroup: 4,
-    StoredConsumer: 4,
-}
+_VALUE_VERSIONS = {Commit: 4, StoredGroup: 3, StoredConsumerGroup: 4, StoredConsumer: 4}
+_PREFIXES = {key: kind for kind, (key, _) in _KINDS.items()} | _VALUE_VERSIONS
 _FLEXIBLE_SINCE = 4
 
 
 def encode(item: Struct) -> bytes:
-    number = _NUMBER[type(item)]
+    number = _PREFIXES[type(item)]
     write = writer_for(type(item), number, number >= _FLEXIBLE_SINCE)
     return b"".join(write(item, bytearray(number.to_bytes(2))))
 
@@ -124,5 +123,5 @@ def decode(key: bytes, value: bytes | None) -> tuple[Key, Value]:
 
 
 def _read(kind: type[Struct], data: bytes) -> Any:
-    number = _NUMBER[kind]
+    number = _PREFIXES[kind]
     return reader_for(kind, number, number >= _FLEXIBLE_SINCE)(memoryview(data), 2)[0]

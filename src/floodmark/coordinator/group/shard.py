@@ -1,23 +1,24 @@
-"""The groups of one partition of `__consumer_offsets`, for one leader epoch.
+"""A shard holds the groups of one partition of `__consumer_offsets`, for one leader epoch.
 
-Offsets in memory are always those of the committed log. Those of a transaction are held apart until
-its marker.
+The offsets in memory always match the committed log. A transaction's offsets are kept apart until
+its marker is replayed.
 """
 
 from collections.abc import Sequence
 from functools import partial
 
+from floodmark.config.broker import BrokerConfig
 from floodmark.coordinator.group import migration, records
 from floodmark.coordinator.group.classic_group import ClassicGroup, State
 from floodmark.coordinator.group.consumer_group import FIRST_EPOCH, ConsumerGroup
 from floodmark.coordinator.group.consumers import Consumer
-from floodmark.coordinator.group.offsets import Entry, expired, is_of_live_topic
+from floodmark.coordinator.group.offsets import GroupEntry, expired, is_of_live_topic
 from floodmark.coordinator.group.records import (
-    Change,
     Commit,
     ConsumerGroupKey,
     ConsumerKey,
     GroupKey,
+    GroupRecord,
     Key,
     OffsetKey,
     StoredConsumer,
@@ -26,31 +27,42 @@ from floodmark.coordinator.group.records import (
     Value,
 )
 from floodmark.coordinator.runtime import CoordinatorShard, Done
+from floodmark.host.broker_host import BrokerHost
+from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.protocol.batch import TRANSACTIONAL_BIT, BatchHeader
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.markers import Marker, read_marker
 from floodmark.protocol.records import Record, build_batch, read_records
-from floodmark.replication.context import Context
 from floodmark.replication.leader import Leader
+from floodmark.security.authorizer import Authorizer
 
 _NO_PRODUCER = (-1, -1)
 
 
 class GroupCoordinatorShard(CoordinatorShard):
-    def __init__(self, context: Context, leader: Leader) -> None:
-        self.entries: dict[str, Entry] = {}
-        self._in_transaction: dict[int, dict[OffsetKey, None]] = {}  # By producer id.
+    def __init__(
+        self,
+        config: BrokerConfig,
+        host: BrokerHost,
+        metadata_log: MetadataLog,
+        authorizer: Authorizer,
+        leader: Leader,
+    ) -> None:
+        self._metadata_log = metadata_log
+        self._authorizer = authorizer
+        self.entries: dict[str, GroupEntry] = {}
+        self._in_transaction: dict[int, dict[OffsetKey, None]] = {}  # Keys are producer ids.
         self._loading: dict[Key, Value] = {}
-        super().__init__(context, leader)
+        super().__init__(config, host, leader)
 
     # Reading the log
 
-    def _clear(self) -> None:
+    def _unload(self) -> None:
         entries, self.entries, self._in_transaction, self._loading = self.entries, {}, {}, {}
         for entry in entries.values():
             entry.group.close()
 
-    def _apply(self, header: BatchHeader, batch: memoryview) -> None:
+    def _replay(self, header: BatchHeader, batch: memoryview) -> None:
         if header.is_control:
             self._end_transaction(read_marker(batch))
             return
@@ -58,11 +70,14 @@ class GroupCoordinatorShard(CoordinatorShard):
             key, value = records.decode(record.key or b"", record.value)
             entry = self.entry(key.group)
             if not isinstance(key, OffsetKey):
-                entry.note_record(key, is_there=value is not None)
+                if value is None:
+                    entry.stored_keys.pop(key, None)
+                else:
+                    entry.stored_keys[key] = None
                 if not self.is_loaded:
                     self._loading[key] = value
             elif header.is_transactional and isinstance(value, Commit):
-                entry.hold(key, header.producer_id, value)
+                entry.add_txn_offset(key, header.producer_id, value)
                 self._in_transaction.setdefault(header.producer_id, {})[key] = None
             else:
                 entry.commit(key, value if isinstance(value, Commit) else None)
@@ -72,15 +87,15 @@ class GroupCoordinatorShard(CoordinatorShard):
     def _end_transaction(self, marker: Marker) -> None:
         for key in self._in_transaction.pop(marker.producer_id, ()):
             if entry := self.entries.get(key.group):
-                entry.decide(key, marker.producer_id, commit=marker.commit)
+                entry.complete_transaction(key, marker.producer_id, commit=marker.commit)
 
-    def _begin(self) -> None:
+    def _on_loaded(self) -> None:
         stored, self._loading = self._loading, {}
         for id, entry in self.entries.items():
             if isinstance(header := stored.get(ConsumerGroupKey(id)), StoredConsumerGroup):
                 members = [
                     Consumer.restored(key.member, value)
-                    for key in entry.records
+                    for key in entry.stored_keys
                     if isinstance(key, ConsumerKey)
                     and isinstance(value := stored[key], StoredConsumer)
                 ]
@@ -93,36 +108,33 @@ class GroupCoordinatorShard(CoordinatorShard):
 
     # Groups, and their protocols
 
-    def entry(self, id: str) -> Entry:
-        """Creates the group if need be."""
+    def entry(self, id: str) -> GroupEntry:
+        """Return a group's entry. An unknown id gets an empty classic group."""
         if id not in self.entries:
-            self.entries[id] = Entry(self._new_classic_group(id))
+            self.entries[id] = GroupEntry(self._new_classic_group(id))
         return self.entries[id]
 
     def check_room(self, id: str) -> None:
         if id not in self.entries:
-            self._check_room(len(self.entries), "groups")
+            self._check_capacity(len(self.entries), "groups")
 
     def forget_if_unused(self, id: str) -> None:
         entry = self.entries.get(id)
-        if entry and entry.is_unused and not entry.records:
+        if entry and entry.is_unused and not entry.stored_keys:
             del self.entries[id]
 
     def _new_classic_group(self, id: str) -> ClassicGroup:
-        return ClassicGroup(self._context, id, partial(self._store_classic, id))
+        return ClassicGroup(id, self._config, self._host, partial(self._store_classic, id))
 
     def _new_consumer_group(self, id: str) -> ConsumerGroup:
-        return ConsumerGroup(
-            self._context, id, self.write_in_order, partial(self._turn_classic, id)
-        )
+        uses = self._config, self._host, self._metadata_log, self._authorizer
+        return ConsumerGroup(id, *uses, self.write_in_order, partial(self._maybe_downgrade, id))
 
     def _store_classic(self, id: str, stored: StoredGroup, done: Done) -> None:
-        # While the log has a header of the other kind, that is what a new coordinator believes.
-        leftovers = [
-            key
-            for key in self.entry(id).known_keys
-            if isinstance(key, ConsumerGroupKey | ConsumerKey)
-        ]
+        # A new coordinator loads a consumer group as long as the log has that group's header. The
+        # header is therefore deleted after the classic record is written, and before its members.
+        known = self.entry(id).known_keys
+        leftovers = [key for key in known if isinstance(key, ConsumerGroupKey | ConsumerKey)]
         leftovers.sort(key=lambda key: isinstance(key, ConsumerKey))
         too_large = ErrorCode.INVALID_COMMIT_OFFSET_SIZE
         self.write_in_order(
@@ -133,37 +145,31 @@ class GroupCoordinatorShard(CoordinatorShard):
     def classic_side(
         self, id: str, *, joining: bool = False
     ) -> ClassicGroup | migration.ClassicMemberAdapter:
-        """Whoever answers the group's classic requests."""
+        """Return the object that serves the group's requests of the classic protocol."""
         group = self.entry(id).group
         if joining and isinstance(group, ConsumerGroup) and not group.members:
             self.entries[id].group = group = self._new_classic_group(id)
-        return (
-            migration.ClassicMemberAdapter(self._context, group)
-            if isinstance(group, ConsumerGroup)
-            else group
-        )
+        if isinstance(group, ClassicGroup):
+            return group
+        return migration.ClassicMemberAdapter(group, self._metadata_log.image, self._host.random)
 
     def consumer_side(self, id: str) -> ConsumerGroup:
-        """For a member of the consumer protocol that joins. Raises `ApiError`."""
+        """Upgrade the group if need be, so that a KIP-848 member can join. Raises `ApiError`."""
         entry = self.entry(id)
-        if isinstance(old := entry.group, ClassicGroup):
-            members = migration.as_consumers(old, self._context.metadata_log.image)
-            old.close()
-            entry.group = self._new_consumer_group(id)
-            entry.group.restore(
-                old.generation if members else FIRST_EPOCH, members, is_written=False
-            )
-            entry.group.drop_records(
-                key.member for key in entry.known_keys if isinstance(key, ConsumerKey)
-            )
-        assert isinstance(entry.group, ConsumerGroup)
-        return entry.group
+        if isinstance(old := entry.group, ConsumerGroup):
+            return old
+        members = migration.as_consumers(old, self._metadata_log.image)
+        old.close()
+        entry.group = group = self._new_consumer_group(id)
+        group.restore(old.generation if members else FIRST_EPOCH, members, is_written=False)
+        group.drop_records(key.member for key in entry.known_keys if isinstance(key, ConsumerKey))
+        return group
 
-    def _turn_classic(self, id: str) -> None:
+    def _maybe_downgrade(self, id: str) -> None:
         entry = self.entries.get(id)
         if entry is None or not isinstance(old := entry.group, ConsumerGroup) or not old.members:
             return
-        if stored := migration.as_classic(old, self._context.metadata_log.image):
+        if stored := migration.as_classic(old, self._metadata_log.image):
             old.close()
             entry.group = group = self._new_classic_group(id)
             group.restore(stored)
@@ -172,27 +178,31 @@ class GroupCoordinatorShard(CoordinatorShard):
     # Writing
 
     def write(
-        self, changes: Sequence[Change], done: Done, *, producer: tuple[int, int] = _NO_PRODUCER
+        self,
+        changes: Sequence[GroupRecord],
+        done: Done,
+        *,
+        producer: tuple[int, int] = _NO_PRODUCER,
     ) -> bool:
-        """All or none of the changes take effect. Calls `done` once, perhaps at once.
+        """Append the changes as one atomic batch, and return True unless that is refused.
 
-        True if they were appended.
+        `done` is called once, perhaps before this method returns.
         """
         if not changes:
             done(ErrorCode.NONE)
             return True
         batch = self._batch(changes, producer)
-        if error := ErrorCode.INVALID_COMMIT_OFFSET_SIZE if batch is None else self._refusal():
+        error = ErrorCode.INVALID_COMMIT_OFFSET_SIZE if batch is None else self._write_error()
+        if batch is None or error:
             done(error)
             return False
-        assert batch is not None
         for key, _ in changes:
-            self.entry(key.group).unsettled[key] += 1
-        self._append(batch, partial(self._settle, changes), done)
+            self.entry(key.group).uncommitted[key] += 1
+        self._append(batch, partial(self._mark_committed, changes), done)
         return True
 
-    def _batch(self, changes: Sequence[Change], producer: tuple[int, int]) -> bytearray | None:
-        """None if it would be too large."""
+    def _batch(self, changes: Sequence[GroupRecord], producer: tuple[int, int]) -> bytearray | None:
+        """Encode the changes, or return None if the batch would exceed `max.message.bytes`."""
         encoded, wall_ms = [], self._clock.wall_ms()
         room = limit = self.leader.log.config.max_message_bytes
         for key, value in changes:
@@ -207,15 +217,15 @@ class GroupCoordinatorShard(CoordinatorShard):
         )
         return batch if len(batch) <= limit else None
 
-    def _settle(self, changes: Sequence[Change]) -> None:
+    def _mark_committed(self, changes: Sequence[GroupRecord]) -> None:
         for key, _ in changes:
-            unsettled = self.entries[key.group].unsettled
-            unsettled[key] -= 1
-            if not unsettled[key]:
-                del unsettled[key]
+            uncommitted = self.entries[key.group].uncommitted
+            uncommitted[key] -= 1
+            if not uncommitted[key]:
+                del uncommitted[key]
 
-    def write_in_order(self, changes: Sequence[Change], done: Done) -> bool:
-        """In as many batches as it takes. The last one's fate tells of all."""
+    def write_in_order(self, changes: Sequence[GroupRecord], done: Done) -> bool:
+        """Split the changes into batches that fit. If the last batch commits, all of them have."""
         if len(changes) < 2 or self._batch(changes, _NO_PRODUCER) is not None:
             return self.write(changes, done)
         errors: list[ErrorCode] = []
@@ -230,19 +240,19 @@ class GroupCoordinatorShard(CoordinatorShard):
     # Offsets
 
     def committed(self, group: str) -> dict[OffsetKey, Commit]:
-        image, entry = self._context.metadata_log.image, self.entries.get(group)
+        image, entry = self._metadata_log.image, self.entries.get(group)
         offsets = entry.offsets.items() if entry else ()
         return {key: commit for key, commit in offsets if is_of_live_topic(image, key, commit)}
 
     def commit_of(self, key: OffsetKey) -> Commit | None:
-        entry, image = self.entries.get(key.group), self._context.metadata_log.image
+        entry, image = self.entries.get(key.group), self._metadata_log.image
         commit = entry.offsets.get(key) if entry else None
         return commit if commit and is_of_live_topic(image, key, commit) else None
 
     def is_unstable(self, key: OffsetKey) -> bool:
-        """Its last owner may yet commit it, and the next would then do the same work again."""
+        """True if a commit is pending, so a new owner could repeat the work (KIP-447)."""
         entry = self.entries.get(key.group)
-        return entry is not None and (key in entry.held or key in entry.unsettled)
+        return entry is not None and entry.is_pending(key)
 
     def delete_group(self, id: str, done: Done) -> None:
         entry = self.entries.get(id)
@@ -251,17 +261,17 @@ class GroupCoordinatorShard(CoordinatorShard):
         elif entry.group.state != State.EMPTY:
             done(ErrorCode.NON_EMPTY_GROUP)
         else:
-            if isinstance(entry.group, ConsumerGroup):  # A newcomer must store its header again.
+            if isinstance(entry.group, ConsumerGroup):
+                # The next member to join must write the group's header again.
                 entry.group = self._new_classic_group(id)
-            keys = [*entry.offsets, *entry.held, *entry.known_keys, GroupKey(id)]
-            self.delete(
-                sorted(dict.fromkeys(keys), key=lambda key: not isinstance(key, OffsetKey)), done
-            )
+            keys = [*entry.offsets, *entry.txn_offsets, *entry.known_keys, GroupKey(id)]
+            keys.sort(key=lambda key: not isinstance(key, OffsetKey))
+            self.delete(list(dict.fromkeys(keys)), done)
 
     def expire(self, id: str) -> None:
         if entry := self.entries.get(id):
-            retention_ms = self._context.config.offsets_retention_minutes * 60_000
-            image, wall_ms = self._context.metadata_log.image, self._context.host.clock.expiry_ms()
+            retention_ms = self._config.offsets_retention_minutes * 60_000
+            image, wall_ms = self._metadata_log.image, self._clock.expiry_ms()
             keys = expired(entry, image, wall_ms=wall_ms, retention_ms=retention_ms)
             if entry.is_unused:
                 self.delete_group(id, lambda error: None)

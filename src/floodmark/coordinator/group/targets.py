@@ -1,4 +1,4 @@
-"""What a group's members subscribe to, and the assignment that they are heading for."""
+"""The subscriptions of a KIP-848 group's members are the input to its assignor."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -9,7 +9,7 @@ from floodmark.coordinator.group.consumers import Consumer
 from floodmark.metadata.image import Image
 from floodmark.protocol.patterns import whole_match
 
-MaySee = Callable[[Consumer, str], bool]
+MayDescribe = Callable[[Consumer, str], bool]
 
 _matcher = lru_cache(256)(whole_match)
 
@@ -20,13 +20,13 @@ def preferred_assignor(members: Collection[Consumer]) -> str:
 
 
 def subscriptions(
-    members: Collection[Consumer], image: Image, may_see: MaySee
+    members: Collection[Consumer], image: Image, may_see: MayDescribe
 ) -> dict[str, list[str]]:
-    """The members of each topic that they name or match, whether it exists or not."""
+    """Map each topic name to its subscribers. A topic that is named need not exist."""
     patterns = dict.fromkeys(member.pattern for member in members if member.pattern)
     matches = {each: list(filter(_matcher(each), image.topics_by_name)) for each in patterns}
     found: dict[str, list[str]] = {}
-    # Static members first, so that one keeps its place when it restarts under a new id.
+    # Static members sort by instance id, so that a restart under a new id keeps the order.
     for member in sorted(members, key=lambda m: (m.instance_id is None, m.instance_id or m.id)):
         matched = (name for name in matches.get(member.pattern, ()) if may_see(member, name))
         for name in dict.fromkeys([*member.topics, *matched]):
@@ -34,8 +34,8 @@ def subscriptions(
     return found
 
 
-def wishes_of(
-    members: Collection[Consumer], image: Image, may_see: MaySee, previous: Target
+def group_spec(
+    members: Collection[Consumer], image: Image, may_see: MayDescribe, previous: Target
 ) -> GroupSpec:
     named = sorted(subscriptions(members, image, may_see).items())
     topics = [(topic, ids) for name, ids in named if (topic := image.topics_by_name.get(name))]

@@ -1,1 +1,1 @@
-"""Transactions: their coordinator, and what a partition's leader does for them."""
+"""The transaction coordinator (KIP-98), and what a partition's leader does for transactions."""

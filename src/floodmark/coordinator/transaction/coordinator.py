@@ -1,14 +1,14 @@
-"""The transactions of one partition of `__transaction_state`: their timeouts and their endings."""
+"""The transaction coordinator stores state changes, times transactions out and completes them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
 from floodmark.config.broker import BrokerConfig
-from floodmark.coordinator.runtime import CoordinatorRuntime, CoordinatorShard
+from floodmark.coordinator.runtime import CoordinatorRuntime, CoordinatorShard, Done
 from floodmark.coordinator.transaction import records, rules
 from floodmark.coordinator.transaction.delivery import deliver_markers
 from floodmark.coordinator.transaction.records import Status, Transaction
@@ -20,38 +20,43 @@ from floodmark.metadata.topics import TRANSACTIONS_TOPIC
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import Record, build_batch, read_records
-from floodmark.replication.context import Context
 from floodmark.replication.inter_broker import InterBrokerClient
 from floodmark.replication.leader import Leader
 from floodmark.replication.manager import ReplicaManager
 
-# A request waits this long for the last transaction to end, which spares the client a retry.
-PATIENCE_MS = 250
+# A request waits this long for the previous state change, which spares the client a retry.
+BUSY_WAIT_MS = 250
 RETRY_MS = 200
 MAX_EXPIRY_INTERVAL_MS = 600_000
 
 Rule = Callable[[Transaction | None], Transaction]
+SendMarkers = Callable[[Leader, Transaction, int], Awaitable[bool]]
 
 
 class TransactionShard(CoordinatorShard):
     def __init__(
-        self, context: Context, peers: InterBrokerClient, new_id: rules.NewId, leader: Leader
+        self,
+        config: BrokerConfig,
+        host: BrokerHost,
+        send_markers: SendMarkers,
+        new_id: rules.NewId,
+        leader: Leader,
     ) -> None:
         self.by_id: dict[str, Transaction] = {}
-        self._peers = peers
+        self._send_markers = send_markers
         self._new_id = new_id
-        self._decided_at: dict[str, int] = {}  # The offsets of Prepare records.
-        self._unsettled: dict[str, None] = {}
+        self._decided_at: dict[str, int] = {}  # Each id's Prepare record has this offset.
+        self._uncommitted: dict[str, None] = {}
         self._timers: dict[str, Timer] = {}
         self._changed: dict[str, asyncio.Event] = {}
-        super().__init__(context, leader)
+        super().__init__(config, host, leader)
 
-    def _clear(self) -> None:
+    def _unload(self) -> None:
         for timer in self._timers.values():
             timer.cancel()
         self.by_id, self._decided_at, self._timers = {}, {}, {}
 
-    def _apply(self, header: BatchHeader, batch: memoryview) -> None:
+    def _replay(self, header: BatchHeader, batch: memoryview) -> None:
         for record in read_records(batch):
             id, state = records.decode(record.key or b"", record.value)
             self._decided_at.pop(id, None)
@@ -62,64 +67,63 @@ class TransactionShard(CoordinatorShard):
                 if state.is_ending:
                     self._decided_at[id] = record.offset
                 if self.is_loaded:
-                    self._act_on(id, state)
+                    self._schedule(id, state)
             if changed := self._changed.pop(id, None):
                 changed.set()
 
-    def _begin(self) -> None:
+    def _on_loaded(self) -> None:
         for id, state in self.by_id.items():
-            self._act_on(id, state)
+            self._schedule(id, state)
 
-    def _act_on(self, id: str, state: Transaction) -> None:
+    def _schedule(self, id: str, state: Transaction) -> None:
+        """Start an open transaction's timeout, or send the markers of a decided transaction."""
         if state.status == Status.Ongoing and id not in self._timers:
-            # No longer than the timeout, whatever the last coordinator's clock said.
-            left_ms = state.timeout_ms - max(
-                self._context.host.clock.expiry_ms() - state.started_ms, 0
-            )
+            # The last coordinator's clock may have been ahead, which must not extend the timeout.
+            left_ms = state.timeout_ms - max(self._clock.expiry_ms() - state.started_ms, 0)
             self._timers[id] = self._clock.call_later(max(left_ms, 0), partial(self._time_out, id))
         elif state.is_ending:
             if timer := self._timers.pop(id, None):
                 timer.cancel()
-            self._context.host.tasks.spawn(self._finish(id, state, self._decided_at[id]))
+            self._host.tasks.spawn(self._finish(id, state, self._decided_at[id]))
 
     def _time_out(self, id: str) -> None:
         self._timers[id] = self._clock.call_later(RETRY_MS, partial(self._time_out, id))
-        if id not in self._unsettled and not self._refusal():
-            self._context.host.emit(TransactionTimedOut(id, self.by_id[id].timeout_ms))
+        if id not in self._uncommitted and not self._write_error():
+            self._host.emit(TransactionTimedOut(id, self.by_id[id].timeout_ms))
             aborted = rules.prepare(self.by_id[id], commit=False, new_id=self._new_id)
             self._write(id, aborted, lambda error: None)
 
     async def _finish(self, id: str, state: Transaction, decided_at: int) -> None:
-        if await deliver_markers(self._context, self._peers, self.leader, state, decided_at):
-            while not self.leader.resigned and self._refusal():
+        if await self._send_markers(self.leader, state, decided_at):
+            while not self.leader.resigned and self._write_error():
                 await self._clock.sleep(RETRY_MS)
             self._write(id, rules.complete(state), lambda error: None)
 
-    def _write(self, id: str, state: Transaction | None, done: Callable[[ErrorCode], None]) -> None:
+    def _write(self, id: str, state: Transaction | None, done: Done) -> None:
         wall_ms = self._clock.wall_ms()
         value = records.encode_value(replace(state, updated_ms=wall_ms)) if state else None
         batch = build_batch([Record(0, wall_ms, records.encode_key(id), value)])
-        if error := self._refusal():
+        if error := self._write_error():
             done(error)
             return
-        self._unsettled[id] = None
-        self._append(batch, partial(self._unsettled.pop, id), done)
+        self._uncommitted[id] = None
+        self._append(batch, partial(self._uncommitted.pop, id), done)
 
     async def change(self, id: str, rule: Rule) -> Transaction:
-        """Returns once the rule's result is committed. Raises `ApiError`."""
+        """Apply a rule, and return the new state once it is committed. Raises `ApiError`."""
         if self._is_busy(id):
             with suppress(TimeoutError):
-                async with self._clock.timeout(PATIENCE_MS):
+                async with self._clock.timeout(BUSY_WAIT_MS):
                     while self._is_busy(id):
                         await self._changed.setdefault(id, asyncio.Event()).wait()
         if not self.is_current():
             raise ApiError(ErrorCode.NOT_COORDINATOR)
-        if id in self._unsettled:
+        if id in self._uncommitted:
             raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS)
         old = self.by_id.get(id)
         if (new := rule(old)) != old:
             if old is None:
-                self._check_room(len(self.by_id), "transactional ids")
+                self._check_capacity(len(self.by_id), "transactional ids")
             outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
             self._write(id, new, outcome.put_nowait)
             if error := await outcome.get():
@@ -127,12 +131,12 @@ class TransactionShard(CoordinatorShard):
         return new
 
     def _is_busy(self, id: str) -> bool:
-        return id in self._unsettled or id in self._decided_at
+        return id in self._uncommitted or id in self._decided_at
 
     def expire(self, id: str) -> None:
-        state, limit_ms = self.by_id.get(id), self._context.config.transactional_id_expiration_ms
+        state, limit_ms = self.by_id.get(id), self._config.transactional_id_expiration_ms
         is_idle = state and state.status != Status.Ongoing and not self._is_busy(id)
-        if state and is_idle and self._context.host.clock.expiry_ms() - state.updated_ms > limit_ms:
+        if state and is_idle and self._clock.expiry_ms() - state.updated_ms > limit_ms:
             self._write(id, None, lambda error: None)
 
 
@@ -145,17 +149,14 @@ class TransactionCoordinator(CoordinatorRuntime[TransactionShard]):
         replicas: ReplicaManager,
         new_id: rules.NewId,
     ) -> None:
-        context = Context(config, host, metadata_log)
-        new = partial(
-            TransactionShard,
-            context,
-            InterBrokerClient(context.config, context.host, context.metadata_log, "markers"),
-            new_id,
-        )
-        super().__init__(context, replicas, TRANSACTIONS_TOPIC, new)
+        self._config = config
+        peers = InterBrokerClient(config, host, metadata_log, "markers")
+        send_markers = partial(deliver_markers, host.clock, metadata_log, peers)
+        new = partial(TransactionShard, config, host, send_markers, new_id)
+        super().__init__(host.clock, metadata_log, replicas, TRANSACTIONS_TOPIC, new)
 
     async def expire_ids(self) -> None:
-        clock, config = self._context.host.clock, self._context.config
+        clock, config = self._clock, self._config
         while True:
             await clock.sleep(min(config.transactional_id_expiration_ms, MAX_EXPIRY_INTERVAL_MS))
             for shard in self.update().values():

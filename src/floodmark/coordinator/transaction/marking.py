@@ -1,4 +1,4 @@
-"""Ending a transaction in one partition, on that partition's leader."""
+"""A partition's leader checks and appends the marker that ends a transaction there."""
 
 import asyncio
 
@@ -17,7 +17,8 @@ def check_marker(log: Log, marker: Marker, *, version: int) -> None:
     producer = log.producers.by_id.get(marker.producer_id)
     if producer is None:
         return
-    # In version 2 the marker's epoch is the next transaction's, so an open one is that next one.
+    # In transaction version 2 (KIP-890), a marker carries the next transaction's epoch. If a
+    # transaction is already open in that epoch, the marker is a late copy and must not end it.
     is_late = version >= 2 and marker.producer_id in log.transactions.open
     if marker.producer_epoch < producer.epoch + is_late:
         raise ApiError(ErrorCode.INVALID_PRODUCER_EPOCH)
@@ -28,12 +29,15 @@ def check_marker(log: Log, marker: Marker, *, version: int) -> None:
 def write_marker(
     leader: Leader, marker: Marker, *, version: int, decided_at: int, wall_ms: int
 ) -> int:
-    """Returns the offset that the high watermark must reach. Raises `ApiError`."""
+    """Return the offset that the high watermark must reach to commit the marker.
+
+    `decided_at` is the offset of the coordinator's Prepare record. Raises `ApiError`.
+    """
     log = leader.log
     leader.check_can_append(ACKS_ALL)
     check_marker(log, marker, version=version)
     producer = log.producers.by_id.get(marker.producer_id)
-    # A copy that was delayed on its way must not end the next transaction of the same epoch.
+    # A delayed copy of a marker must not end the next transaction of the same epoch.
     is_repeat = (
         producer is not None
         and producer.coordinator_epoch == marker.coordinator_epoch

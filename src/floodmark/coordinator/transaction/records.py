@@ -1,4 +1,4 @@
-"""The records of `__transaction_state`, in Apache Kafka's layout so that its tools read them."""
+"""The records of `__transaction_state` use Apache Kafka's layout, so that its tools read them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _KEY_KIND, _VALUE_VERSION = 0, 1
 
 
 class Status(IntEnum):
-    """By Kafka's names, which clients are shown."""
+    """The names are Kafka's, because DescribeTransactions shows them to clients."""
 
     Empty = 0
     Ongoing = 1
@@ -30,7 +30,7 @@ class _Key(Struct):
 
 
 class Transaction(Struct, frozen=True):
-    """A transactional id's producer, and its present or last transaction."""
+    """This is a transactional id's state: its producer, and its present or last transaction."""
 
     class Topic(Struct, frozen=True):
         name: str
@@ -44,9 +44,9 @@ class Transaction(Struct, frozen=True):
     updated_ms: Int64
     started_ms: Int64
     previous_producer_id: Annotated[Int64, Wire(tag=0)] = -1
-    next_producer_id: Annotated[Int64, Wire(tag=1)] = -1  # Once this one has run out of epochs.
-    version: Annotated[Int16, Wire(tag=2)] = 0  # 2 if ending it raised the epoch.
-    # Ours. The epoch before this one, while a request that names it can only be a retry.
+    next_producer_id: Annotated[Int64, Wire(tag=1)] = -1  # It is set when the epochs run out.
+    version: Annotated[Int16, Wire(tag=2)] = 0  # It is 2 if the ending raised the epoch.
+    # This tag is Floodmark's own. A request that names this earlier epoch can only be a retry.
     last_epoch: Annotated[Int16, Wire(tag=10_000)] = -1
 
     @property

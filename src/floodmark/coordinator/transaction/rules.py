@@ -1,10 +1,10 @@
-"""How a transactional id's state changes. Each rule returns the next state, or the same one.
+"""Each rule here takes a transactional id's state (KIP-98) and returns the next, without I/O.
 
     Empty -> Ongoing -> PrepareCommit -> CompleteCommit -> Ongoing ...
                      -> PrepareAbort  -> CompleteAbort
 
 The Prepare record is the decision. Markers are sent only once it is committed, and Complete is
-written only once they all are. A refusal is an `ApiError`. No I/O.
+written only once every marker is committed. A rule refuses a request by raising `ApiError`.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ from floodmark.coordinator.transaction.records import Status, Transaction
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import TopicPartition
 
-LAST_EPOCH = 2**15 - 2  # That a producer gets. One more is left for fencing it.
+LAST_EPOCH = 2**15 - 2  # No producer gets a higher epoch, so that one is left to fence it with.
 NONE = -1
 
 NewId = Callable[[], int]
@@ -30,17 +30,18 @@ class ProducerIdAndEpoch(NamedTuple):
 def initialise(
     old: Transaction | None, claim: ProducerIdAndEpoch, *, timeout_ms: int, new_id: NewId
 ) -> Transaction:
-    """With no claim, a new process replaces the old. With one, a producer asks for a new epoch.
+    """Handle InitProducerId, which fences the previous instance of the producer.
 
-    An open transaction is aborted first; then the producer must ask again.
+    A new instance sends no producer id. A running instance sends its own to get a new epoch
+    (KIP-360). An open transaction is aborted first, and the producer must then ask again.
     """
     if old is None:
         return Transaction(new_id(), 0, timeout_ms, Status.Empty, None, 0, NONE)
-    is_newcomer, is_retry = claim.producer_id == NONE, _is_retry(old, claim)
-    if not (is_newcomer or is_retry or claim == (old.producer_id, old.epoch)):
+    is_new_instance, is_retry = claim.producer_id == NONE, _is_retry(old, claim)
+    if not (is_new_instance or is_retry or claim == (old.producer_id, old.epoch)):
         raise ApiError(ErrorCode.PRODUCER_FENCED)
-    _check_idle(old)
-    last_epoch = NONE if is_newcomer else old.epoch
+    _check_not_ending(old)
+    last_epoch = NONE if is_new_instance else old.epoch
     if old.status == Status.Ongoing:
         return replace(prepare(old, commit=False, new_id=new_id), last_epoch=last_epoch)
     fresh = replace(old, status=Status.Empty, timeout_ms=timeout_ms, started_ms=NONE)
@@ -57,18 +58,18 @@ def _is_retry(old: Transaction, claim: ProducerIdAndEpoch) -> bool:
     return old.last_epoch != NONE and claim == (producer_id, old.last_epoch)
 
 
-def _check_idle(old: Transaction) -> None:
+def _check_not_ending(old: Transaction) -> None:
     if old.is_ending:
         raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS)
 
 
 def current(old: Transaction | None, claim: ProducerIdAndEpoch) -> Transaction:
-    """The state, if the claim is that of its producer and the last transaction is over."""
+    """Return the state if `claim` is current and no transaction is waiting for its markers."""
     if old is None or claim.producer_id != old.producer_id:
         raise ApiError(ErrorCode.INVALID_PRODUCER_ID_MAPPING)
     if claim.epoch != old.epoch:
         raise ApiError(ErrorCode.PRODUCER_FENCED)
-    _check_idle(old)
+    _check_not_ending(old)
     return old
 
 
@@ -81,11 +82,11 @@ def add_partitions(
 ) -> Transaction:
     old = current(old, claim)
     known = old.partitions
-    enrolled = dict.fromkeys([*known, *partitions])
-    if old.status == Status.Ongoing and len(enrolled) == len(known):
+    added = dict.fromkeys([*known, *partitions])
+    if old.status == Status.Ongoing and len(added) == len(known):
         return old
     by_topic: dict[str, list[int]] = {}
-    for topic, index in enrolled:
+    for topic, index in added:
         by_topic.setdefault(topic, []).append(index)
     return replace(
         old,
@@ -97,7 +98,7 @@ def add_partitions(
 
 
 def end(old: Transaction | None, claim: ProducerIdAndEpoch, *, commit: bool) -> Transaction:
-    """In the older protocol, which cannot tell a retry from the end of the next transaction."""
+    """Handle EndTxn before v5, which cannot tell a retry from the next transaction's end."""
     old = current(old, claim)
     if old.status == Status.Ongoing:
         return replace(old, status=_preparing(commit), version=0)
@@ -109,20 +110,20 @@ def end(old: Transaction | None, claim: ProducerIdAndEpoch, *, commit: bool) -> 
 def end_with_new_epoch(
     old: Transaction | None, claim: ProducerIdAndEpoch, *, commit: bool, new_id: NewId
 ) -> Transaction:
-    """In version 2. Nothing that was sent for this transaction can then touch the next."""
+    """Handle EndTxn v5 (KIP-890). The new epoch keeps late requests out of the next transaction."""
     if old is not None and _is_retry(old, claim) and old.status != Status.Empty:
         if old.status not in (_preparing(commit), _completed(commit)):
             raise ApiError(ErrorCode.INVALID_TXN_STATE)
         return old
     old = current(old, claim)
-    # An abort is always allowed: the client cannot know whether its writes ever began one.
+    # An abort is always allowed: the client cannot know whether its writes began a transaction.
     if commit and old.status != Status.Ongoing:
         raise ApiError(ErrorCode.INVALID_TXN_STATE)
     return prepare(old, commit=commit, new_id=new_id)
 
 
 def prepare(old: Transaction, *, commit: bool, new_id: NewId) -> Transaction:
-    """The markers carry a higher epoch, which fences the old one in every partition."""
+    """Decide with a higher epoch, so that the markers fence the old epoch in every partition."""
     return replace(
         old,
         status=_preparing(commit),
@@ -147,7 +148,7 @@ def complete(old: Transaction) -> Transaction:
 
 
 def next_claim(state: Transaction) -> ProducerIdAndEpoch:
-    """What the producer goes on with."""
+    """Return the producer id and epoch that the next transaction must use."""
     if state.next_producer_id != NONE:
         return ProducerIdAndEpoch(state.next_producer_id, 0)
     return ProducerIdAndEpoch(state.producer_id, state.epoch)

@@ -1,6 +1,6 @@
-"""Making sure that a coordinator knows of a partition before a transaction first writes to it.
+"""Before a transaction's first write to a partition, the leader asks the coordinator (KIP-890).
 
-Otherwise a write that arrives after its transaction's marker would open one that nobody ends, and
+Otherwise a write that arrives after its transaction's marker would open a hanging transaction, and
 `read_committed` consumers would stop there for ever.
 """
 
@@ -15,11 +15,10 @@ from floodmark.metadata.topics import TRANSACTIONS_TOPIC
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.extensions import VERIFY_TXN_PARTITIONS, VerifyTxnPartitionsRequest
 from floodmark.protocol.ids import TopicPartition
-from floodmark.replication.context import Context
 from floodmark.replication.inter_broker import InterBrokerClient
 from floodmark.replication.leader import Leader
 
-# The coordinator could not say. Asking again may help.
+# These errors mean that the coordinator could not answer, so asking again may help.
 PASSING = (
     ErrorCode.COORDINATOR_NOT_AVAILABLE,
     ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
@@ -29,7 +28,7 @@ PASSING = (
 
 
 class VerificationGuard:
-    """One producer's leave to write to one partition, until a marker comes between."""
+    """Tracks whether a producer may append to a partition. A new marker invalidates the answer."""
 
     def __init__(
         self, leader: Leader, partition: TopicPartition, claim: ProducerIdAndEpoch
@@ -37,72 +36,70 @@ class VerificationGuard:
         self.partition = partition
         self.claim = claim
         self._log = leader.log
-        self.renew()
+        self.reset()
 
-    def renew(self) -> None:
-        log, claim = self._log, self.claim
+    def reset(self) -> None:
         self._marker_offset = self._last_marker_offset()
-        producer = log.producers.by_id.get(claim.producer_id)
-        is_open = claim.producer_id in log.transactions.open
-        self.is_granted = producer is not None and is_open and producer.epoch == claim.epoch
-        self._refusal = ErrorCode.COORDINATOR_NOT_AVAILABLE
+        known = self._log.producers.by_id.get(self.claim.producer_id)
+        is_open = self.claim.producer_id in self._log.transactions.open
+        self.is_granted = known is not None and is_open and known.epoch == self.claim.epoch
+        self._error = ErrorCode.COORDINATOR_NOT_AVAILABLE
 
     def _last_marker_offset(self) -> int:
-        producer = self._log.producers.by_id.get(self.claim.producer_id)
-        return producer.marker_offset if producer else -1
+        known = self._log.producers.by_id.get(self.claim.producer_id)
+        return known.marker_offset if known else -1
 
     @property
-    def is_overtaken(self) -> bool:
-        """By a marker, which may have ended this transaction or only the one before."""
+    def is_invalidated(self) -> bool:
+        """True if a marker was appended meanwhile. It may have ended this transaction."""
         return self._last_marker_offset() != self._marker_offset
 
     def answer(self, code: int, coordinator_epoch: int) -> None:
-        producer = self._log.producers.by_id.get(self.claim.producer_id)
+        known = self._log.producers.by_id.get(self.claim.producer_id)
         # A deposed coordinator may not know that its successor has ended the transaction.
-        if code or not producer or coordinator_epoch >= producer.coordinator_epoch:
-            self.is_granted, self._refusal = not code, ErrorCode(code)
+        if code or not known or coordinator_epoch >= known.coordinator_epoch:
+            self.is_granted, self._error = not code, ErrorCode(code)
 
     def check(self) -> None:
-        """Call right before the append."""
-        producer = self._log.producers.by_id.get(self.claim.producer_id)
-        is_fenced = self._refusal == ErrorCode.PRODUCER_FENCED
-        if is_fenced or (producer and self.claim.epoch < producer.epoch):
+        """Raise `ApiError` if the append is forbidden. Call this right before the append."""
+        known = self._log.producers.by_id.get(self.claim.producer_id)
+        is_fenced = self._error == ErrorCode.PRODUCER_FENCED
+        if is_fenced or (known and self.claim.epoch < known.epoch):
             raise ApiError(ErrorCode.INVALID_PRODUCER_EPOCH, "The producer has a newer epoch.")
         if not self.is_granted:
-            raise ApiError(self._refusal, "The coordinator has not confirmed the transaction.")
-        if self.is_overtaken:
+            raise ApiError(self._error, "The coordinator has not confirmed the transaction.")
+        if self.is_invalidated:
             raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS, "A transaction has ended meanwhile.")
 
 
 class AddPartitionsToTxnManager:
     def __init__(self, config: BrokerConfig, host: BrokerHost, metadata_log: MetadataLog) -> None:
-        context = Context(config, host, metadata_log)
-        self._context = context
-        self._peers = InterBrokerClient(
-            context.config, context.host, context.metadata_log, "enrolment"
-        )
+        self._metadata_log = metadata_log
+        # The last argument becomes part of the client id that other brokers see.
+        self._peers = InterBrokerClient(config, host, metadata_log, "enrolment")
 
     async def obtain(
-        self, transactional_id: str, permits: Sequence[VerificationGuard], *, add: bool
+        self, transactional_id: str, guards: Sequence[VerificationGuard], *, add: bool
     ) -> None:
-        """Without `add`, the client must have enrolled the partitions itself."""
-        await self._ask(transactional_id, permits, add=add)
-        if overtaken := [each for each in permits if each.is_overtaken]:
-            for each in overtaken:
-                each.renew()
-            await self._ask(transactional_id, overtaken, add=add)
+        """Ask the coordinator. Without `add`, the client must have added the partitions itself."""
+        await self._ask(transactional_id, guards, add=add)
+        # A marker that arrived meanwhile may belong to the previous transaction, so ask again.
+        if invalidated := [each for each in guards if each.is_invalidated]:
+            for each in invalidated:
+                each.reset()
+            await self._ask(transactional_id, invalidated, add=add)
 
     async def _ask(
-        self, transactional_id: str, permits: Sequence[VerificationGuard], *, add: bool
+        self, transactional_id: str, guards: Sequence[VerificationGuard], *, add: bool
     ) -> None:
-        wanted = [each for each in permits if not each.is_granted]
+        wanted = [each for each in guards if not each.is_granted]
         if not wanted:
             return
-        # One request has one producer. Any other's permits stay refused.
+        # A request names one producer, so the guards of any other producer stay unverified.
         wanted = [each for each in wanted if each.claim == wanted[0].claim]
-        places = [VerifyTxnPartitionsRequest.Place(*each.partition) for each in wanted]
-        request = VerifyTxnPartitionsRequest(transactional_id, *wanted[0].claim, add, places)
-        topic = self._context.metadata_log.image.topics_by_name.get(TRANSACTIONS_TOPIC)
+        partitions = [VerifyTxnPartitionsRequest.Place(*each.partition) for each in wanted]
+        request = VerifyTxnPartitionsRequest(transactional_id, *wanted[0].claim, add, partitions)
+        topic = self._metadata_log.image.topics_by_name.get(TRANSACTIONS_TOPIC)
         if topic is None:
             return
         state = topic.partitions[partition_for(transactional_id, len(topic.partitions))]
@@ -110,5 +107,5 @@ class AddPartitionsToTxnManager:
             reply = await self._peers.ask(state.leader, VERIFY_TXN_PARTITIONS, request)
         except OSError:
             return
-        for permit, code in zip(wanted, reply.error_codes, strict=True):
-            permit.answer(code, reply.coordinator_epoch)
+        for guard, code in zip(wanted, reply.error_codes, strict=True):
+            guard.answer(code, reply.coordinator_epoch)
