@@ -1,1 +1,1 @@
-"""Running a cluster of broker processes on this machine."""
+"""This package runs a cluster of broker processes on this machine, and injects faults into it."""

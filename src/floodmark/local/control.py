@@ -1,8 +1,8 @@
-"""How other processes of this user reach the supervisor of `floodmark up`.
+"""Other processes of this user send commands to the supervisor of `floodmark up` through here.
 
-It listens on a Unix socket in a folder that only this user may enter. Links lead there from the
-data directory and from each broker's port. A connection carries one `Action` and one `Outcome`,
-each as a line of JSON.
+The supervisor listens on a Unix socket in a folder that only this user may enter. Symbolic links in
+the data directory, and links named after each broker's port, point to the socket. A connection
+carries one `Action` and one `ActionResult`, each as a line of JSON.
 """
 
 import os
@@ -25,13 +25,13 @@ from floodmark.local.supervisor import Supervisor
 
 LINK_NAME = "control.sock"
 MAX_ACTION_BYTES = 1 << 16
-_SILENCE_LIMIT_S = 10
+_REQUEST_TIMEOUT_S = 10
 
-OnBrokers = Literal["start", "stop", "kill", "restart", "pause", "resume", "power_cut", "wipe"]
+ProcessAction = Literal["start", "stop", "kill", "restart", "pause", "resume", "power_cut", "wipe"]
 
 
 class Action(msgspec.Struct, forbid_unknown_fields=True):
-    do: OnBrokers | Effect | Literal["isolate", "cut", "slow", "heal", "status"]
+    do: ProcessAction | Effect | Literal["isolate", "cut", "slow", "heal", "status"]
     brokers: list[int] = []
     clients: bool = False
     ms: int = 0
@@ -49,13 +49,13 @@ class BrokerStatus(msgspec.Struct):
     delay_ms: int
 
 
-class Outcome(msgspec.Struct):
+class ActionResult(msgspec.Struct):
     error: str | None = None
     brokers: list[BrokerStatus] = []
     requests_left_to_break: int = 0
 
 
-def perform(cluster: Supervisor, action: Action) -> Outcome:
+def perform(cluster: Supervisor, action: Action) -> ActionResult:
     match action.do, action.brokers:
         case "status", []:
             pass
@@ -72,12 +72,12 @@ def perform(cluster: Supervisor, action: Action) -> Outcome:
             cluster.break_requests(
                 action.api, effect, value, times=action.times, topic=action.topic
             )
-        case (verb, ids) if verb in get_args(OnBrokers) and (ids or verb == "start"):
+        case (verb, ids) if verb in get_args(ProcessAction) and (ids or verb == "start"):
             getattr(cluster, verb)(*ids)
         case _:
             raise FloodmarkError(f"{action.do} cannot take {len(action.brokers)} broker(s).")
     left = sum(each.times - hits(each) for each in cluster.mischief.requests)
-    return Outcome(None, [_status(cluster, id) for id in cluster.ids], left)
+    return ActionResult(None, [_status(cluster, id) for id in cluster.ids], left)
 
 
 def _status(cluster: Supervisor, id: int) -> BrokerStatus:
@@ -93,7 +93,7 @@ def _status(cluster: Supervisor, id: int) -> BrokerStatus:
 
 
 def socket_folder() -> Path:
-    # Not the data directory: a socket's path may have only about 100 bytes.
+    # The data directory may lie too deep: a socket's path may have only about 100 bytes.
     folder = Path(tempfile.gettempdir(), f"floodmark-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()
@@ -108,37 +108,34 @@ def new_socket_path() -> Path:
 
 @contextmanager
 def listening(cluster: Supervisor, path: Path) -> Iterator[Callable[[], None]]:
-    """Connections wait until the function that this yields is called."""
+    """Bind the socket. Connections queue up until the caller runs the function that is yielded."""
 
     class Handler(socketserver.StreamRequestHandler):
-        timeout = _SILENCE_LIMIT_S
+        timeout = _REQUEST_TIMEOUT_S
 
         def handle(self) -> None:
             with suppress(OSError):
                 try:
                     line = self.rfile.readline(MAX_ACTION_BYTES)
-                    outcome = perform(cluster, msgspec.json.decode(line, type=Action))
+                    result = perform(cluster, msgspec.json.decode(line, type=Action))
                 except (FloodmarkError, msgspec.DecodeError) as error:
-                    outcome = Outcome(str(error))
-                self.wfile.write(as_line(outcome))
+                    result = ActionResult(str(error))
+                self.wfile.write(as_line(result))
 
     links = [cluster.plan.data / LINK_NAME]
     links += [path.with_name(str(each.port)) for each in cluster.plan.brokers]
     try:
         server = socketserver.UnixStreamServer(str(path), Handler)
     except OSError as error:
-        raise FloodmarkError(
-            f"Cannot listen on {path}: {error}. Set TMPDIR to a shorter path."
-        ) from None
+        cure = "Set TMPDIR to a shorter path."
+        raise FloodmarkError(f"Cannot listen on {path}: {error}. {cure}") from None
     try:
         for link in links:
             link.unlink(missing_ok=True)
             link.symlink_to(path)
     except OSError as error:
-        raise FloodmarkError(
-            f"Cannot make the link {link}: {error.strerror}. Use a file system that has symbolic "
-            "links."
-        ) from None
+        cure = "Use a file system that has symbolic links."
+        raise FloodmarkError(f"Cannot make the link {link}: {error.strerror}. {cure}") from None
     try:
         yield threading.Thread(target=server.serve_forever, daemon=True).start
     finally:
@@ -148,18 +145,18 @@ def listening(cluster: Supervisor, path: Path) -> Iterator[Callable[[], None]]:
 
 
 def ports_beside(port: int) -> list[int]:
-    """Those of the other brokers, if a running `floodmark up` has one on this port."""
+    """Return the other brokers' ports, if a running `floodmark up` has a broker on `port`."""
     with suppress(OSError, FloodmarkError), socket.socket(socket.AF_UNIX) as probe:
         path = (socket_folder() / str(port)).resolve()
-        probe.setblocking(False)  # A suspended supervisor must hold nobody up.
+        probe.setblocking(False)  # A suspended supervisor must not block the caller.
         probe.connect(str(path))
         links = (each for each in path.parent.glob("[0-9]*") if each.is_symlink())
         return sorted({int(each.name) for each in links if each.resolve() == path} - {port})
     return []
 
 
-def ask(link: Path, action: Action) -> Outcome | None:
-    """None if no supervisor is there."""
+def ask(link: Path, action: Action) -> ActionResult | None:
+    """Send the action to the supervisor behind `link`. Return None if no supervisor listens."""
     with socket.socket(socket.AF_UNIX) as connection:
         try:
             connection.connect(os.path.realpath(link))
@@ -169,7 +166,7 @@ def ask(link: Path, action: Action) -> Outcome | None:
         answer = connection.makefile("rb").readline()
     if not answer:
         raise FloodmarkError("`floodmark up` ended before it answered.")
-    outcome = msgspec.json.decode(answer, type=Outcome)
-    if outcome.error:
-        raise FloodmarkError(outcome.error)
-    return outcome
+    result = msgspec.json.decode(answer, type=ActionResult)
+    if result.error:
+        raise FloodmarkError(result.error)
+    return result

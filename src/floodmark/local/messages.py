@@ -1,24 +1,24 @@
-"""What a supervisor and a broker say to each other over their lifeline: one JSON object a line."""
+"""A supervisor and its brokers exchange these messages over a socket pair, as lines of JSON."""
 
 from typing import Literal
 
 import msgspec
 
 Effect = Literal["error", "delay", "drop"]
-HARNESS_CLIENT_ID = "floodmark-harness"  # Its requests meet no request fault.
+HARNESS_CLIENT_ID = "floodmark-harness"  # Request faults skip requests with this client id.
 
 
 class RequestFault(msgspec.Struct, frozen=True):
     api_key: int
     effect: Effect
-    value: int  # The error code, or the milliseconds.
+    value: int  # This is the error code, or the delay in milliseconds.
     topic: str | None
     times: int
-    tally: str  # A file that grows by a byte for each match, so that all brokers count together.
+    tally: str  # This file grows by a byte for each match, so that all brokers share one count.
 
 
 class Faults(msgspec.Struct, frozen=True, tag=True):
-    """All that is to be wrong with one broker from now on."""
+    """This message replaces all the faults that are in force on one broker."""
 
     serial: int = 0
     cut_from: tuple[int, ...] = ()
@@ -26,34 +26,35 @@ class Faults(msgspec.Struct, frozen=True, tag=True):
     cut_from_clients: bool = False
     delay_ms: int = 0
     requests: tuple[RequestFault, ...] = ()
-    ended: tuple[int, ...] = ()  # These have just died, and what a cut held of theirs with them.
+    # These brokers have just died, so a network cut drops the bytes that it held for them.
+    ended: tuple[int, ...] = ()
 
 
 class Orders(msgspec.Struct):
-    """The supervisor's first line. `Faults` follow, and perhaps one `StartServing`."""
+    """The supervisor sends this message first. `Faults` follow, and perhaps one `StartServing`."""
 
     settings: dict[str, str]
     unsynced_file: str
     has_own_machine: bool
     faults: Faults
-    holds_requests: bool  # Whether requests wait for `StartServing`.
+    holds_requests: bool  # If true, requests wait for `StartServing`.
 
 
 class StartServing(msgspec.Struct, tag=True):
     """Every broker has registered. Create these topics unless they exist, and then serve."""
 
-    topics: dict[str, int | None]  # With the number of partitions, unless it is the default.
+    topics: dict[str, int | None]  # Each value is a partition count, or None for the default.
 
 
 class News(msgspec.Struct, omit_defaults=True):
-    """From the broker; or from the nursery, which sees it pause and end."""
+    """The broker sends the fields that changed. The fork server reports its pause and its exit."""
 
-    awaited: tuple[int, ...] = ()  # The brokers whose copies an open restore waits for.
-    registered: bool = False  # Only a broker that holds requests says so.
-    partition_counts: dict[str, int] = {}  # Of the topics in `StartServing`.
-    topic_error: str = ""  # Why one of those cannot be created. The broker then never serves.
+    awaited: tuple[int, ...] = ()  # An open restore waits for these brokers' metadata copies.
+    registered: bool = False  # Only a broker that holds requests reports its registration.
+    partition_counts: dict[str, int] = {}  # The keys are the topics in `StartServing`.
+    topic_error: str = ""  # This says why a topic cannot be created. The broker then never serves.
     serving: bool = False
-    applied: int = 0  # The serial of the faults that are now in force.
+    applied: int = 0  # This is the serial of the `Faults` that are now in force.
     failure: str = ""
     paused: bool = False
     exit_status: int | None = None

@@ -1,4 +1,4 @@
-"""The network and request faults that are in force, and what they mean for each broker."""
+"""The supervisor keeps the injected network and request faults here, and derives each broker's."""
 
 import os
 import re
@@ -17,13 +17,13 @@ MAX_REQUEST_FAULTS = 100
 
 
 class Mischief:
-    def __init__(self, ids: list[int], tallies: Path) -> None:
-        self.isolated: dict[int, bool] = {}  # Whether from clients too.
+    def __init__(self, ids: list[int], counter_folder: Path) -> None:
+        self.isolated: dict[int, bool] = {}  # A value is true if clients are cut off too.
         self.cuts: dict[tuple[int, int], None] = {}
         self.delays_ms: dict[int, int] = {}
         self.requests: list[RequestFault] = []
         self._ids = ids
-        self._tallies = tallies
+        self._counter_folder = counter_folder
         self._serials = count(1)
 
     def faults_of(self, id: int) -> Faults:
@@ -48,7 +48,7 @@ class Mischief:
         self.cuts[min(a, b), max(a, b)] = None
 
     def slow(self, id: int, ms: int) -> None:
-        self.delays_ms[id] = _whole("A delay in ms", ms, 0, MAX_DELAY_MS)
+        self.delays_ms[id] = _in_range("A delay in ms", ms, 0, MAX_DELAY_MS)
 
     def break_requests(
         self, api: str, effect: Effect, value: int | str, *, times: int, topic: str | None
@@ -56,17 +56,14 @@ class Mischief:
         self.requests = [each for each in self.requests if hits(each) < each.times]
         if len(self.requests) >= MAX_REQUEST_FAULTS:
             raise FloodmarkError(f"{MAX_REQUEST_FAULTS} request faults are waiting. Heal first.")
-        self._tallies.mkdir(exist_ok=True)
-        fault = RequestFault(
-            _api_key(api),
-            effect,
-            _error_code(value)
-            if effect == "error"
-            else _whole("A delay in ms", value, 0, MAX_DELAY_MS),
-            topic,
-            _whole("The number of requests", times, 1, MAX_TIMES),
-            str(self._tallies / os.urandom(8).hex()),
-        )
+        self._counter_folder.mkdir(exist_ok=True)
+        api_key, counter = _api_key(api), self._counter_folder / os.urandom(8).hex()
+        if effect == "error":
+            value = _error_code(value)
+        else:
+            value = _in_range("A delay in ms", value, 0, MAX_DELAY_MS)
+        times = _in_range("The number of requests", times, 1, MAX_TIMES)
+        fault = RequestFault(api_key, effect, value, topic, times, str(counter))
         self.requests.append(fault)
         return fault
 
@@ -76,7 +73,7 @@ def hits(fault: RequestFault) -> int:
     return min(tally.stat().st_size, fault.times) if tally.exists() else 0
 
 
-def _whole(what: str, value: object, lowest: int, highest: int) -> int:
+def _in_range(what: str, value: object, lowest: int, highest: int) -> int:
     if not (isinstance(value, int | float) and lowest <= value <= highest):
         raise FloodmarkError(f"{what} must be a number from {lowest} to {highest}, not {value!r}.")
     return round(value)
@@ -87,18 +84,18 @@ def _api_key(name: str) -> int:
     from floodmark.protocol.schema import Api
 
     keys = {each.name: each.key for each in vars(generated).values() if isinstance(each, Api)}
-    return keys[_known("API", name, keys)]
+    return keys[_match_name("API", name, keys)]
 
 
 def _error_code(error: int | str) -> int:
     if isinstance(error, str) and not re.fullmatch("-?[0-9]{1,5}", error):
-        error = ErrorCode[_known("error", error, ErrorCode.__members__)]
+        error = ErrorCode[_match_name("error", error, ErrorCode.__members__)]
     if not int(error) or not -1 <= int(error) < 2**15:
         raise FloodmarkError(f"{error} is no error code. Name one such as NOT_ENOUGH_REPLICAS.")
     return int(error)
 
 
-def _known(kind: str, name: str, names: Iterable[str]) -> str:
+def _match_name(kind: str, name: str, names: Iterable[str]) -> str:
     def fold(text: str) -> str:
         return re.sub("[-_ ]", "", text).lower()
 

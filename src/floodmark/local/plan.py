@@ -1,8 +1,9 @@
-"""The settings of each broker of a local cluster, checked before anything is started or written."""
+"""A plan holds the settings of a local cluster's brokers, checked before anything is started."""
 
 import errno
 import os
 import re
+import shlex
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -24,11 +25,11 @@ DEFAULT_DATA = "floodmark-data"
 LOCK_FILE = ".up.lock"
 _METADATA_FILE = "metadata.db"
 MAX_BROKERS = 64
-MAX_DATA_PATH_BYTES = 480  # SQLite opens no path above 512 bytes, and adds to its file's name.
+MAX_DATA_PATH_BYTES = 480  # SQLite opens no path above 512 bytes, and adds file name suffixes.
 MAX_NAME_BYTES = 255
 _METRICS, _PROTOCOLS = "floodmark.metrics.listener", "listener.security.protocol.map"
 
-# These differ from broker to broker, or must fit together, so the plan sets them.
+# The plan sets these keys, since they differ between brokers or must agree with each other.
 MANAGED = {
     "broker.id": "brokers are numbered from 1",
     "log.dirs": "use --data",
@@ -44,27 +45,32 @@ MANAGED = {
 class BrokerPlan:
     id: int
     port: int
-    address: str  # For clients.
-    local_address: str  # For clients on this machine.
+    address: str  # This address is advertised to clients.
+    local_address: str  # Clients on this machine can use this address.
     settings: dict[str, str]
     log_dir: Path
     properties: Path
     log_file: Path
-    has_own_machine: bool = False  # It tells the cluster so, though it has not.
+    has_own_machine: bool = False  # If true, the broker claims to be on a separate machine.
 
     @property
     def unsynced_file(self) -> Path:
         return self.log_dir.with_suffix(".unsynced")
 
+    @property
+    def restore_command(self) -> str:
+        """The command names the properties file, which the user did not write and cannot guess."""
+        return f"floodmark metadata restore {shlex.quote(str(self.properties))}"
+
 
 @dataclass(frozen=True)
 class Plan:
     data: Path
-    metadata_file: Path | None  # None with ZooKeeper.
+    metadata_file: Path | None  # This is None if the metadata is in ZooKeeper.
     host: str
     brokers: list[BrokerPlan]
     warnings: tuple[str, ...]
-    credentials: Credentials  # The brokers' own, with which the cluster's owner gets in too.
+    credentials: Credentials  # The cluster's owner logs in with the brokers' credentials too.
 
     def broker(self, id: int) -> BrokerPlan:
         for each in self.brokers:
@@ -84,9 +90,9 @@ def brokers_with_data(data: Path) -> int:
 
 
 def present_paths(properties: Path) -> dict[str, str]:
-    """For a file that `floodmark up` wrote, the settings that lead into the folder it is in now.
+    """Return the path settings for the present location of a file that `floodmark up` wrote.
 
-    The file holds absolute paths, which lead elsewhere once the folder is moved or copied.
+    The file holds absolute paths, which are wrong once its folder is moved or copied.
     """
     properties = properties.absolute()
     if not _is_written_by_up(properties):
@@ -100,7 +106,7 @@ def present_paths(properties: Path) -> dict[str, str]:
 
 
 def log_dirs_beside(properties: Path) -> list[Path]:
-    """For a file that `floodmark up` wrote, the data directories of all its brokers."""
+    """Return every broker's log directory, if `floodmark up` wrote this properties file."""
     data = properties.absolute().parent
     count = brokers_with_data(data) if _is_written_by_up(properties) else 0
     return [data / f"broker-{number}" for number in range(1, count + 1)]
@@ -121,7 +127,7 @@ def plan_cluster(
     zookeeper: str | None = None,
     overrides: Mapping[str, str] | None = None,
 ) -> Plan:
-    """Port 0 takes any free ports; otherwise they are consecutive."""
+    """Plan brokers on consecutive ports from `port`, or on any free ports if `port` is 0."""
     if not 1 <= brokers <= MAX_BROKERS:
         raise FloodmarkError(f"A local cluster has 1 to {MAX_BROKERS} brokers, not {brokers}.")
     data = data.absolute()
@@ -129,35 +135,28 @@ def plan_cluster(
     shared = layer("--override", overrides or {})
     if taken := next((key for key in shared if key in MANAGED), None):
         raise SettingError(f"{taken} cannot be overridden for a whole cluster: {MANAGED[taken]}.")
-    warnings = _fit_factors(shared, brokers)
+    warnings = _cap_replication_factors(shared, brokers)
     if (known := brokers_with_data(data)) > brokers:
         warnings.append(f"{data} holds the data of {known} brokers; only {brokers} will run.")
-    metadata_file = data / _METADATA_FILE
-    shared |= (
-        {"zookeeper.connect": zookeeper}
-        if zookeeper
-        else {"metadata.store": format_path(metadata_file)}
-    )
+    if zookeeper:
+        metadata_file, shared["zookeeper.connect"] = None, zookeeper
+    else:
+        metadata_file = data / _METADATA_FILE
+        shared["metadata.store"] = format_path(metadata_file)
     host = host.strip("[]")
     plans = [
         _plan_broker(data, number, host, each, advertise, shared)
-        for number, each in enumerate(_claim_ports(host, port, brokers), start=1)
+        for number, each in enumerate(_check_ports(host, port, brokers), start=1)
     ]
     first = BrokerConfig.parse(plans[0].settings)
-    return Plan(
-        data,
-        None if zookeeper else metadata_file,
-        host,
-        plans,
-        (*first.warnings, *warnings),
-        first.security.as_peer,
-    )
+    all_warnings = (*first.warnings, *warnings)
+    return Plan(data, metadata_file, host, plans, all_warnings, first.security.as_peer)
 
 
-def plan_throwaway_cluster(
+def plan_temporary_cluster(
     data: Path, *, brokers: int, zookeeper: str | None, overrides: Mapping[str, str]
 ) -> Plan:
-    """Its brokers stand in for separate machines, unless asked to fsync as on one."""
+    """Plan brokers that claim separate machines, unless `overrides` ask for one machine's fsync."""
     settings = {FLUSH_ON_ONE_MACHINE: "false"} | layer("--override", overrides)
     plan = plan_cluster(data, brokers=brokers, port=0, zookeeper=zookeeper, overrides=settings)
     are_apart = settings[FLUSH_ON_ONE_MACHINE] == "false"
@@ -165,7 +164,8 @@ def plan_throwaway_cluster(
 
 
 def check_data_directory(data: Path, *, origin: str) -> None:
-    """`origin` names where the user gave the path."""
+    """Raise if `data` cannot hold a cluster. `origin` is the flag or variable that gave the
+    path."""
     check_path_is_text(origin, str(data))
     real = os.fsencode(os.path.realpath(data))
     if len(real) > MAX_DATA_PATH_BYTES or max(map(len, real.split(b"/"))) > MAX_NAME_BYTES:
@@ -176,10 +176,12 @@ def check_data_directory(data: Path, *, origin: str) -> None:
     try:
         _check_contents(data)
     except OSError as error:
-        raise FloodmarkError(
-            f"Cannot use {data}: {error.strerror}. Give {origin} a directory that this user may "
-            "write to."
-        ) from None
+        raise unusable_directory(data, error, origin) from None
+
+
+def unusable_directory(data: Path, error: OSError, origin: str) -> FloodmarkError:
+    cure = f"Give {origin} a directory that this user may write to."
+    return FloodmarkError(f"Cannot use {data}: {error.strerror}. {cure}")
 
 
 def _check_contents(data: Path) -> None:
@@ -194,7 +196,7 @@ def _check_contents(data: Path) -> None:
             )
 
 
-def _fit_factors(settings: dict[str, str], brokers: int) -> list[str]:
+def _cap_replication_factors(settings: dict[str, str], brokers: int) -> list[str]:
     topics = "default.replication.factor"
     internal = ("offsets.topic.replication.factor", "transaction.state.log.replication.factor")
     too_high = [key for key in (topics, *internal) if int(settings.get(key, 0)) > brokers]
@@ -205,18 +207,17 @@ def _fit_factors(settings: dict[str, str], brokers: int) -> list[str]:
     return warnings
 
 
-def _claim_ports(host: str, first: int, count: int) -> list[int]:
+def _check_ports(host: str, first: int, count: int) -> list[int]:
     if first + count > 65536:
         raise FloodmarkError(f"{count} ports from {first} on do not exist. Give a lower --port.")
     with ExitStack() as held:
-        return [_try_port(held, host, first and first + index) for index in range(count)]
+        return [reserve_port(held, host, first and first + index) for index in range(count)]
 
 
-def _try_port(held: ExitStack, host: str, port: int) -> int:
+def reserve_port(held: ExitStack, host: str, port: int) -> int:
     try:
-        probe = held.enter_context(
-            socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-        )
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        probe = held.enter_context(socket.socket(family))
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind((host, port))
     except OSError as error:
@@ -231,7 +232,7 @@ def _try_port(held: ExitStack, host: str, port: int) -> int:
 
 
 def _settings_for_peers(shared: Mapping[str, str]) -> dict[str, str]:
-    """The second listener must be no weaker than the first."""
+    """Copy the client listener's security to the inter-broker listener, which must be no weaker."""
     mapped = shared.get(_PROTOCOLS, "")
     protocol = parse_protocol_map(mapped).get("PLAINTEXT", "PLAINTEXT")
     first, second = "listener.name.plaintext.", "listener.name.peers."
@@ -258,11 +259,10 @@ def _plan_broker(
         settings["listeners"] += f",PEERS://{LOOPBACK}:0"
         settings["advertised.listeners"] = f"PLAINTEXT://{format_address(shown, port)}"
         settings["inter.broker.listener.name"] = "PEERS"
+        settings |= _settings_for_peers(shared)
     metrics_host, _, metrics_port = shared.get(_METRICS, "").rpartition(":")
     if metrics_host and int(metrics_port):
         settings[_METRICS] = f"{metrics_host}:{int(metrics_port) + number - 1}"
-    if "inter.broker.listener.name" in settings:
-        settings |= _settings_for_peers(shared)
     return BrokerPlan(
         number,
         port,

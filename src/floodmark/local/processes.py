@@ -1,7 +1,6 @@
-"""The supervisor's handles on the nursery and on each broker process."""
+"""The supervisor controls the fork server and each broker process through these handles."""
 
 import os
-import shlex
 import signal
 import socket
 import subprocess
@@ -17,43 +16,43 @@ from floodmark.errors import FloodmarkError
 from floodmark.local.messages import Faults, News, Orders, StartServing, as_line
 from floodmark.local.plan import BrokerPlan
 
-ANSWER_LIMIT_S = 10
+REPLY_TIMEOUT_S = 10
 MAX_OLD_LOG_BYTES = 10 * 2**20
 
 
-class Nursery:
-    def __init__(self, *, kills_at_end: bool, leftovers: Iterable[Path]) -> None:
+class ForkServer:
+    def __init__(self, leftovers: Iterable[Path], *, kills_at_end: bool) -> None:
         self._channel, theirs = socket.socketpair()
-        module = [sys.executable, "-P", "-m", "floodmark.local.nursery"]
+        module = [sys.executable, "-P", "-m", "floodmark.local.fork_server"]
         with theirs:
             self._process = subprocess.Popen(
                 [*module, str(theirs.fileno()), "kill" if kills_at_end else "stop", *leftovers],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # What ends the supervisor's process group must spare it.
+                start_new_session=True,  # A signal to our process group must spare the fork server.
             )
 
-    def fork(self, lifeline: int, log: int) -> int:
+    def fork(self, child_socket: int, log: int) -> int:
         with suppress(OSError):
-            socket.send_fds(self._channel, [b"!"], [lifeline, log])
+            socket.send_fds(self._channel, [b"!"], [child_socket, log])
             if pid := self._channel.recv(4, socket.MSG_WAITALL):
                 return int.from_bytes(pid)
         raise FloodmarkError("The process that starts brokers has ended. Start the cluster again.")
 
     def close(self) -> None:
-        """Returns when every broker has ended."""
+        """Stop the fork server, and wait until every broker has ended."""
         with self._channel, suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
         self._process.wait()
 
 
 class BrokerProcess:
-    """One run of a broker."""
+    """This object stands for one run of a broker, from its fork to its exit."""
 
     def __init__(
         self,
-        nursery: Nursery,
+        fork_server: ForkServer,
         plan: BrokerPlan,
         faults: Faults,
         on_end: Callable[["BrokerProcess"], None],
@@ -63,105 +62,92 @@ class BrokerProcess:
         self.plan = plan
         self.is_paused = False
         self.has_ended = False
-        self._news = News()  # All of it so far.
+        self.status = News()  # This object accumulates every message received.
         self._changed = threading.Condition()
         self._on_end = on_end
         log = plan.log_file
         if log.exists() and log.stat().st_size > MAX_OLD_LOG_BYTES:
             log.replace(log.with_suffix(".log.old"))
-        self._lifeline, theirs = socket.socketpair()
+        self._child_socket, theirs = socket.socketpair()
         with theirs, log.open("ab") as output:
-            self.pid = nursery.fork(theirs.fileno(), output.fileno())
-        self._send(
-            Orders(
-                plan.settings, str(plan.unsynced_file), plan.has_own_machine, faults, holds_requests
-            )
-        )
+            self.pid = fork_server.fork(theirs.fileno(), output.fileno())
+        unsynced = str(plan.unsynced_file)
+        self._send(Orders(plan.settings, unsynced, plan.has_own_machine, faults, holds_requests))
         threading.Thread(target=self._listen, name=f"floodmark-{plan.id}", daemon=True).start()
 
     def _listen(self) -> None:
-        with self._lifeline, self._lifeline.makefile("rb") as lines, suppress(OSError):
+        with self._child_socket, self._child_socket.makefile("rb") as lines, suppress(OSError):
             for line in lines:
                 with self._changed:
                     for name, value in msgspec.json.decode(line).items():
-                        setattr(self._news, name, value)
+                        setattr(self.status, name, value)
                     self._changed.notify_all()
         with self._changed:
             self.has_ended, self.is_paused = True, False
             self._changed.notify_all()
-        if self._news.serving:
+        if self.status.serving:
             self._on_end(self)
 
     def _send(self, message: msgspec.Struct) -> None:
         with suppress(OSError):
-            self._lifeline.sendall(as_line(message))
+            self._child_socket.sendall(as_line(message))
 
     def _await(self, condition: Callable[[], bool], limit_s: float | None) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: self.has_ended or condition(), limit_s)
 
     def await_registered(self, limit_s: float) -> bool:
-        return self._await_start(lambda: self._news.registered, limit_s)
-
-    @property
-    def awaited_brokers(self) -> set[int]:
-        return set(self._news.awaited)
+        return self._await_start(lambda: self.status.registered, limit_s)
 
     def start_serving(self, topics: dict[str, int | None]) -> None:
         self._send(StartServing(topics))
 
     def await_ready(self, limit_s: float | None = None) -> bool:
-        news = self._news
-        is_settled = self._await_start(lambda: news.serving or bool(news.topic_error), limit_s)
-        if news.topic_error:
-            raise FloodmarkError(f"--topic failed. {news.topic_error}")
-        return is_settled
+        status = self.status
+        is_in_time = self._await_start(lambda: status.serving or bool(status.topic_error), limit_s)
+        if status.topic_error:
+            raise FloodmarkError(f"--topic failed. {status.topic_error}")
+        return is_in_time
 
-    def _await_start(self, has_got_there: Callable[[], bool], limit_s: float | None) -> bool:
-        """False if the time ran out. Raises if the broker ended on its way."""
-        is_settled = self._await(has_got_there, limit_s)
-        if self.has_ended and not (self._news.serving or self._news.topic_error):
-            # The user wrote no properties file, and cannot know which one the command takes.
-            command = f"floodmark metadata restore {shlex.quote(str(self.plan.properties))}"
+    def _await_start(self, condition: Callable[[], bool], limit_s: float | None) -> bool:
+        """Return False if the time ran out. Raise if the broker ended while starting."""
+        is_in_time = self._await(condition, limit_s)
+        if self.has_ended and not (self.status.serving or self.status.topic_error):
+            command = self.plan.restore_command
             ending = self.ending.replace("`floodmark metadata restore`", f"`{command}`")
             raise FloodmarkError(f"Broker {self.plan.id} did not start. {ending}")
-        return is_settled
-
-    @property
-    def partition_counts(self) -> dict[str, int]:
-        """Of the topics that `start_serving` named, once the broker is ready."""
-        return self._news.partition_counts
+        return is_in_time
 
     def await_end(self, limit_s: float | None = None) -> bool:
         return self._await(lambda: False, limit_s)
 
     @property
     def ending(self) -> str:
-        """How it ended, as a sentence."""
-        status = self._news.exit_status or 0
+        """Return a sentence that says how the process ended."""
+        status = self.status.exit_status or 0
         if status < 0:
             return f"It was killed by {signal.Signals(-status).name}."
         plain = f"It failed: see {self.plan.log_file}." if status else "It was stopped."
-        return self._news.failure or plain
+        return self.status.failure or plain
 
-    def impose(self, faults: Faults) -> None:
-        """Returns once they are in force; or at once, if they will be when it resumes."""
+    def apply_faults(self, faults: Faults) -> None:
+        """Send the faults and wait until they apply. A paused broker applies them on resuming."""
         self._send(faults)
         if not self.is_paused:
-            self._await(lambda: self._news.applied >= faults.serial, ANSWER_LIMIT_S)
+            self._await(lambda: self.status.applied >= faults.serial, REPLY_TIMEOUT_S)
 
-    def send(self, number: signal.Signals) -> None:
-        if self._news.exit_status is None and not self.has_ended:
+    def send_signal(self, number: signal.Signals) -> None:
+        if self.status.exit_status is None and not self.has_ended:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
     def pause(self) -> None:
         if not self.is_paused:
-            self._news.paused = False
-            self.send(signal.SIGSTOP)
-            self._await(lambda: self._news.paused, ANSWER_LIMIT_S)
+            self.status.paused = False
+            self.send_signal(signal.SIGSTOP)
+            self._await(lambda: self.status.paused, REPLY_TIMEOUT_S)
             self.is_paused = not self.has_ended
 
     def resume(self) -> None:
         self.is_paused = False
-        self.send(signal.SIGCONT)
+        self.send_signal(signal.SIGCONT)

@@ -1,4 +1,4 @@
-"""The settings that all brokers of `floodmark up` get: KAFKA_* variables, then --override."""
+"""All brokers of `floodmark up` get these settings: KAFKA_* variables, then --override."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -18,15 +18,15 @@ def shared_settings(overrides: Mapping[str, str], warn: Callable[[str], None]) -
     given, overridden = normalise_layers(
         [(ENVIRONMENT, derived | values), ("--override", overrides)]
     )
-    _check_security_is_kept(given | overridden)
+    _refuse_security_downgrade(given | overridden)
     for key in [key for key in given if key in MANAGED]:
         del given[key]
         warn(f"{key} in the environment has no effect on a whole cluster: {MANAGED[key]}.")
     return merge_layers([given, overridden])
 
 
-def _check_security_is_kept(settings: Mapping[str, str]) -> None:
-    """One listener, named PLAINTEXT, replaces those that the variables describe."""
+def _refuse_security_downgrade(settings: Mapping[str, str]) -> None:
+    """Refuse secure listeners, since `up` would replace them with one listener named PLAINTEXT."""
     protocols = parse_protocol_map(settings.get("listener.security.protocol.map", ""))
     if protocols.get("PLAINTEXT", "PLAINTEXT") != "PLAINTEXT":
         return

@@ -1,11 +1,9 @@
-"""Starts, stops and breaks the brokers of a local cluster. None outlives this process for long."""
+"""The supervisor starts, stops and breaks local brokers. No broker outlives it for long."""
 
 import fcntl
 import os
-import shlex
 import shutil
 import signal
-import socket
 import sqlite3
 import sys
 import tempfile
@@ -31,17 +29,19 @@ from floodmark.local.plan import (
     BrokerPlan,
     Plan,
     check_data_directory,
-    plan_throwaway_cluster,
+    plan_temporary_cluster,
+    reserve_port,
+    unusable_directory,
 )
-from floodmark.local.processes import BrokerProcess, Nursery
+from floodmark.local.processes import BrokerProcess, ForkServer
 
-STOP_LIMIT_S = 30
-STORE_LOCK_LIMIT_S = 10
+STOP_TIMEOUT_S = 30
+STORE_LOCK_TIMEOUT_S = 10
 _CANCEL_CHECK_S = 0.05
 
 
 class Supervisor:
-    """Any thread may call it. A method that is given no ids does nothing, except `start`."""
+    """Any thread may call these methods. Given no ids, a method does nothing, except `start`."""
 
     def __init__(
         self,
@@ -51,10 +51,10 @@ class Supervisor:
         leftovers: Iterable[Path] = (),
         on_end: Callable[[BrokerProcess], None] = lambda process: None,
     ) -> None:
-        """`leftovers` are removed at the end, and so is the data of a temporary cluster."""
+        """On exit, `leftovers` are removed, and so is the data of a temporary cluster."""
         self.plan = plan
         self.ids = [each.id for each in plan.brokers]
-        self.processes: dict[int, BrokerProcess] = {}  # The latest run of each broker.
+        self.processes: dict[int, BrokerProcess] = {}  # Each value is a broker's latest run.
         self.mischief = Mischief(self.ids, plan.data / "tallies")
         self.log_file = plan.data / "faults.log"
         self._is_temporary = is_temporary
@@ -65,17 +65,15 @@ class Supervisor:
 
     def __enter__(self) -> Self:
         with ExitStack() as held:
-            self._claim_folder(held)
-            self._nursery = Nursery(kills_at_end=self._is_temporary, leftovers=self._leftovers)
-            held.callback(self._await_ends)
-            held.callback(self._nursery.close)
-            # Or an outgoing connection could take the port of a broker that is down. Only Linux
-            # lets the broker bind it meanwhile.
+            self._lock_data_directory(held)
+            self._fork_server = ForkServer(self._leftovers, kills_at_end=self._is_temporary)
+            # Should the fork server have been killed, it cannot end the brokers itself.
+            held.callback(lambda: self._end(list(self.processes), signal.SIGKILL))
+            held.callback(self._fork_server.close)
+            # Reserve each port, or an outgoing connection could take it while its broker is down.
+            # Only Linux lets the broker bind a port that is reserved in this way.
             for each in self.plan.brokers if sys.platform == "linux" else ():
-                family = socket.AF_INET6 if ":" in self.plan.host else socket.AF_INET
-                guard = held.enter_context(socket.socket(family))
-                guard.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                guard.bind((self.plan.host, each.port))
+                reserve_port(held, self.plan.host, each.port)
             self._held = held.pop_all()
         return self
 
@@ -83,16 +81,13 @@ class Supervisor:
         self._on_end = lambda process: None
         self._held.close()
 
-    def _await_ends(self) -> None:
-        self._end(list(self.processes), signal.SIGKILL)  # In case the nursery was killed.
-
-    def _claim_folder(self, held: ExitStack) -> None:
+    def _lock_data_directory(self, held: ExitStack) -> None:
         data = self.plan.data
         try:
             data.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = held.enter_context((data / LOCK_FILE).open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The next `up` counts the brokers by the highest directory, so that one comes first.
+            # The next `up` counts the brokers by the highest directory, so create that first.
             for each in reversed(self.plan.brokers):
                 each.log_dir.mkdir(mode=0o700, exist_ok=True)
             self.log_file.write_text("")
@@ -102,17 +97,14 @@ class Supervisor:
                 "--data another directory."
             ) from None
         except OSError as error:
-            raise FloodmarkError(
-                f"Cannot use {data}: {error.strerror}. Give --data a directory that this user may "
-                "write to."
-            ) from None
+            raise unusable_directory(data, error, "--data") from None
 
     def is_running(self, id: int) -> bool:
         return id in self.processes and not self.processes[id].has_ended
 
     @contextmanager
-    def doing(self, what: str, *ids: int, detail: str = "") -> Iterator[None]:
-        """Checks the ids, and puts the deed on the timeline."""
+    def _action(self, what: str, *ids: int, detail: str = "") -> Iterator[None]:
+        """Check the ids, write the action to faults.log, and hold the lock while it runs."""
         for id in ids:
             self.plan.broker(id)
         now = datetime.now().isoformat(sep=" ", timespec="milliseconds")
@@ -122,11 +114,11 @@ class Supervisor:
                 print(now, "FAULT  ", *words, file=log)
             yield
 
-    # Processes
+    # These methods start, stop and pause broker processes.
 
     def start(self, *ids: int) -> None:
-        """Start those of these brokers, or of all, that are down, and wait until they serve."""
-        with self.doing("start", *ids):
+        """Start the named brokers (by default all) that are down, and wait until they serve."""
+        with self._action("start", *ids):
             wanted = (each for each in self.plan.brokers if each.id in (ids or self.ids))
             plans = [each for each in wanted if not self.is_running(each.id)]
             self._check_startable(each.id for each in plans)
@@ -136,14 +128,14 @@ class Supervisor:
     def start_together(
         self, topics: dict[str, int | None], is_cancelled: Callable[[], bool]
     ) -> dict[str, int] | None:
-        """The first start of a cluster whose clients may be waiting already.
+        """Start a cluster for the first time, when clients may be waiting already.
 
-        No request is served until every broker has registered and these topics exist. Returns
-        their numbers of partitions, or None as soon as `is_cancelled` is true.
+        No request is served until every broker has registered and the topics exist. Return the
+        topics' partition counts, or None as soon as `is_cancelled` is true.
         """
 
         def await_all(step: Callable[[BrokerProcess, float], bool]) -> bool:
-            # Each round looks at every broker, so that a slow one cannot hide a failed one.
+            # Each round checks every broker, so that a slow broker cannot hide a failed one.
             while not is_cancelled():
                 outcomes = [step(each, _CANCEL_CHECK_S / len(processes)) for each in processes]
                 if all(outcomes):
@@ -152,32 +144,33 @@ class Supervisor:
                     self._check_restore_can_end(process)
             return False
 
-        with self.doing("start"):
+        with self._action("start"):
             processes = self._launch(self.plan.brokers, holds_requests=True)
             if not await_all(BrokerProcess.await_registered):
                 return None
             for process in processes:
                 process.start_serving(topics)
-            return processes[0].partition_counts if await_all(BrokerProcess.await_ready) else None
+            is_ready = await_all(BrokerProcess.await_ready)
+            return processes[0].status.partition_counts if is_ready else None
 
     def _check_restore_can_end(self, process: BrokerProcess) -> None:
-        if absent := sorted(process.awaited_brokers - set(self.ids)):
-            command = f"floodmark metadata restore {shlex.quote(str(process.plan.properties))}"
+        if absent := sorted(set(process.status.awaited) - set(self.ids)):
             without = " ".join(f"--without {id}" for id in absent)
             raise FloodmarkError(
                 f"The metadata is being restored, and waits for {name_brokers(absent)}, which may "
                 f"have a newer copy. Give --brokers {absent[-1]}; or, to go on without, run "
-                f"`{command} {without}`."
+                f"`{process.plan.restore_command} {without}`."
             )
 
     def _launch(self, plans: list[BrokerPlan], *, holds_requests: bool) -> list[BrokerProcess]:
         for plan in plans:
             faults = self.mischief.faults_of(plan.id)
             self.processes[plan.id] = BrokerProcess(
-                self._nursery, plan, faults, self._ended, holds_requests=holds_requests
+                self._fork_server, plan, faults, self._ended, holds_requests=holds_requests
             )
         for plan in plans:
-            write_properties(plan.properties, plan.settings)  # For starting it by hand.
+            # The file lets a user start the broker by hand.
+            write_properties(plan.properties, plan.settings)
         return [self.processes[plan.id] for plan in plans]
 
     def _check_startable(self, ids: Iterable[int]) -> None:
@@ -191,11 +184,11 @@ class Supervisor:
         self._on_end(process)
 
     def stop(self, *ids: int) -> None:
-        with self.doing("stop", *ids):
+        with self._action("stop", *ids):
             self._end(ids, signal.SIGTERM)
 
     def kill(self, *ids: int) -> None:
-        with self.doing("kill", *ids):
+        with self._action("kill", *ids):
             self._end(ids, signal.SIGKILL)
 
     def restart(self, *ids: int) -> None:
@@ -205,22 +198,23 @@ class Supervisor:
             self.start(*ids)
 
     def power_cut(self, *ids: int) -> None:
-        with self.doing("power cut", *ids):
+        with self._action("power cut", *ids):
             self._end(ids, signal.SIGKILL)
             for id in ids:
-                with self._idle_directory(id):
+                with self._locked_log_dir(id):
                     lose_unsynced(self.plan.broker(id).unsynced_file)
 
     def wipe(self, *ids: int) -> None:
-        with self.doing("wipe", *ids):
+        with self._action("wipe", *ids):
             self._end(ids, signal.SIGKILL)
             for id in ids:
-                with self._idle_directory(id) as directory:
+                with self._locked_log_dir(id) as directory:
                     shutil.rmtree(directory)
-                    directory.mkdir(mode=0o700)  # The next `up` counts the brokers by these.
+                    # The next `up` counts brokers by their directories.
+                    directory.mkdir(mode=0o700)
 
     @contextmanager
-    def _idle_directory(self, id: int) -> Iterator[Path]:
+    def _locked_log_dir(self, id: int) -> Iterator[Path]:
         directory = self.plan.broker(id).log_dir
         directory.mkdir(mode=0o700, exist_ok=True)
         with (directory / ".lock").open("a") as lock:
@@ -231,7 +225,7 @@ class Supervisor:
             yield directory
 
     def pause(self, *ids: int) -> None:
-        with self.doing("pause", *ids), self._store_lock():
+        with self._action("pause", *ids), self._store_lock():
             if down := [id for id in ids if not self.is_running(id)]:
                 raise FloodmarkError(f"Broker {down[0]} is not running. Start it first.")
             for id in ids:
@@ -239,11 +233,11 @@ class Supervisor:
 
     @contextmanager
     def _store_lock(self) -> Iterator[None]:
-        """A broker that froze while it held SQLite's write lock would hold up all the others."""
+        """Hold SQLite's write lock: a broker paused while holding it would block all others."""
         if (path := self.plan.metadata_file) is None:
             yield
             return
-        with closing(sqlite3.connect(path, STORE_LOCK_LIMIT_S, isolation_level=None)) as store:
+        with closing(sqlite3.connect(path, STORE_LOCK_TIMEOUT_S, isolation_level=None)) as store:
             try:
                 store.execute("BEGIN IMMEDIATE")
             except sqlite3.OperationalError as error:
@@ -251,66 +245,66 @@ class Supervisor:
             yield
 
     def resume(self, *ids: int) -> None:
-        with self.doing("resume", *ids):
+        with self._action("resume", *ids):
             for id in ids:
                 self.processes[id].resume()
 
     def _end(self, ids: Sequence[int], number: signal.Signals) -> None:
         processes = [self.processes[id] for id in ids]
         for process in processes:
-            process.send(number)
-        deadline = time.monotonic() + STOP_LIMIT_S
+            process.send_signal(number)
+        deadline = time.monotonic() + STOP_TIMEOUT_S
         for process in processes:
             process.resume()
         for process in processes:
             if not process.await_end(max(deadline - time.monotonic(), 0)):
-                process.send(signal.SIGKILL)
+                process.send_signal(signal.SIGKILL)
                 process.await_end()
         for id, survivor in self.processes.items():
             if (faults := self.mischief.faults_of(id)).cut_from:
-                survivor.impose(replace(faults, ended=tuple(ids)))
+                survivor.apply_faults(replace(faults, ended=tuple(ids)))
 
-    # The network and requests
+    # These methods inject network and request faults.
 
     def isolate(self, *ids: int, clients: bool = False) -> None:
-        with self._changing("isolate", *ids, detail="from clients too" if clients else ""):
+        with self._fault_change("isolate", *ids, detail="from clients too" if clients else ""):
             self.mischief.isolated |= dict.fromkeys(ids, clients)
 
     def cut(self, a: int, b: int) -> None:
-        with self._changing("cut", a, b):
+        with self._fault_change("cut", a, b):
             self.mischief.cut(a, b)
 
     def slow(self, id: int, ms: int) -> None:
-        with self._changing("slow", id, detail=f"by {ms} ms"):
+        with self._fault_change("slow", id, detail=f"by {ms} ms"):
             self.mischief.slow(id, ms)
 
     def heal(self) -> None:
-        with self._changing("heal"):
+        with self._fault_change("heal"):
             self.mischief.clear()
 
     def break_requests(
         self, api: str, effect: Effect, value: int | str, *, times: int, topic: str | None
     ) -> RequestFault:
         detail = f"{times} x {api}{f' of {topic}' if topic else ''}: {effect} {value or ''}"
-        with self._changing("break requests:", detail=detail):
+        with self._fault_change("break requests:", detail=detail):
             return self.mischief.break_requests(api, effect, value, times=times, topic=topic)
 
     @contextmanager
-    def _changing(self, what: str, *ids: int, detail: str = "") -> Iterator[None]:
-        with self.doing(what, *ids, detail=detail):
+    def _fault_change(self, what: str, *ids: int, detail: str = "") -> Iterator[None]:
+        with self._action(what, *ids, detail=detail):
             yield
             for id, process in self.processes.items():
-                process.impose(self.mischief.faults_of(id))
+                process.apply_faults(self.mischief.faults_of(id))
 
 
 @contextmanager
 def temporary_cluster(
     brokers: int, settings: Mapping[str, str], zookeeper: str | None = None
 ) -> Iterator[Supervisor]:
-    """Started, on free ports, with its data in a folder that goes with it."""
+    """Run a cluster on free ports, with its data in a folder that is removed afterwards."""
     data = Path(tempfile.gettempdir(), f"floodmark-cluster-{os.urandom(8).hex()}")
     check_data_directory(data, origin="TMPDIR")
-    plan = plan_throwaway_cluster(data, brokers=brokers, zookeeper=zookeeper, overrides=settings)
+    plan = plan_temporary_cluster(data, brokers=brokers, zookeeper=zookeeper, overrides=settings)
     for warning in plan.warnings:
         warnings.warn(warning, stacklevel=1)
     data.mkdir(mode=0o700)

@@ -1,4 +1,4 @@
-"""The topics that a local cluster creates before it serves its first client."""
+"""A local cluster creates the topics of `--topic` before it serves its first client."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,9 +16,9 @@ CREATION_LIMIT_MS = 30_000
 async def create_missing_topics(
     services: Services, topics: Mapping[str, int | None]
 ) -> dict[str, int]:
-    """Returns each topic's number of partitions, or raises `ApiError`.
+    """Return each topic's number of partitions, or raise `ApiError`.
 
-    Every broker runs this, so that each knows all the topics by the time that it serves.
+    Every broker runs this function, so that each knows all the topics by the time that it serves.
     """
     partition_counts = {}
 

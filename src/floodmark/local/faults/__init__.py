@@ -1,1 +1,1 @@
-"""Faults inside a supervised broker. They wrap its host, its store and its table of handlers."""
+"""These wrappers inject faults into a supervised broker's host, store and request handlers."""

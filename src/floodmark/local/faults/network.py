@@ -1,8 +1,8 @@
-"""A network that can go silent or slow, with no privileges.
+"""This network can drop out or slow down, and needs no privileges to do so.
 
-A cut holds bytes back instead of closing the connection, as a pulled cable does: nobody is refused,
-and what was sent arrives after the heal. Brokers reach each other only over connections that they
-open themselves, so each end cuts its own.
+A cut holds bytes back, as a pulled cable does: no connection is closed or refused, and the bytes
+arrive after the heal. Brokers reach each other only over connections that they open themselves, so
+each broker cuts its own outgoing connections.
 """
 
 import asyncio
@@ -13,13 +13,13 @@ from typing import Any, cast
 from floodmark.host.interface import Bytes, Listener, Network
 from floodmark.local.messages import Faults
 
-MAX_HELD_BYTES = 1 << 20  # Then the writer is told to pause, as by a full socket.
+MAX_HELD_BYTES = 1 << 20  # Above this size the writer is paused, as by a full socket.
 
 
 class FaultyNetwork:
     def __init__(self, real: Network, broker_at: Callable[[str, int], int | None]) -> None:
         self.faults = Faults()
-        self.links: dict[_Link, None] = {}
+        self.connections: dict[_FaultyConnection, None] = {}
         self._real = real
         self._broker_at = broker_at
         self._changed = asyncio.Event()
@@ -28,10 +28,10 @@ class FaultyNetwork:
         self.faults = faults
         self._changed.set()
         self._changed.clear()
-        for link in list(self.links):
-            if link.peer in faults.ended and link.peer in faults.cut_from:
-                link.abort()
-            link.apply()
+        for connection in list(self.connections):
+            if connection.peer in faults.ended and connection.peer in faults.cut_from:
+                connection.abort()
+            connection.apply()
 
     def host_name(self) -> str:
         return self._real.host_name()
@@ -39,17 +39,17 @@ class FaultyNetwork:
     async def listen(
         self, host: str, port: int, accept: Callable[[], asyncio.BufferedProtocol]
     ) -> Listener:
-        return await self._real.listen(host, port, lambda: _Link(self, accept(), None))
+        return await self._real.listen(host, port, lambda: _FaultyConnection(self, accept(), None))
 
     async def connect(self, host: str, port: int, protocol: asyncio.BufferedProtocol) -> None:
         peer = self._broker_at(host, port)
         while peer in self.faults.cut_from:
             await self._changed.wait()
-        await self._real.connect(host, port, _Link(self, protocol, peer))
+        await self._real.connect(host, port, _FaultyConnection(self, protocol, peer))
 
 
-class _Link(asyncio.BufferedProtocol):
-    """The protocol of the real transport, and the transport of the real protocol."""
+class _FaultyConnection(asyncio.BufferedProtocol):
+    """This object is the protocol of the real transport, and the transport of the real protocol."""
 
     _transport: asyncio.Transport
 
@@ -90,24 +90,24 @@ class _Link(asyncio.BufferedProtocol):
                 self._transport.write(data)
         if self._closing and not self._held:
             self._transport.close()
-        self._pace_writer()
+        self._apply_backpressure()
 
-    def _pace_writer(self) -> None:
+    def _apply_backpressure(self) -> None:
         is_full = self._socket_is_full or self._held_bytes > MAX_HELD_BYTES
         if is_full != self._writer_is_paused:
             self._writer_is_paused = is_full
             (self._protocol.pause_writing if is_full else self._protocol.resume_writing)()
 
-    # As a protocol
+    # The real transport calls these protocol methods.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._network.links[self] = None
+        self._network.connections[self] = None
         self._protocol.connection_made(cast(asyncio.Transport, self))
         self.apply()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        del self._network.links[self]
+        del self._network.connections[self]
         self._held.clear()
         self._protocol.connection_lost(exc)
 
@@ -123,13 +123,13 @@ class _Link(asyncio.BufferedProtocol):
 
     def pause_writing(self) -> None:
         self._socket_is_full = True
-        self._pace_writer()
+        self._apply_backpressure()
 
     def resume_writing(self) -> None:
         self._socket_is_full = False
-        self._pace_writer()
+        self._apply_backpressure()
 
-    # As a transport
+    # The real protocol calls these transport methods.
 
     def write(self, data: Bytes) -> None:
         if not (self._held or self._is_cut or self._network.faults.delay_ms):

@@ -1,4 +1,4 @@
-"""A metadata store that can be out of reach."""
+"""This wrapper makes the metadata store unreachable while its broker is isolated."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -26,9 +26,9 @@ class FaultyStore:
     def cut(self, is_cut: bool) -> None:
         (self._healed.clear if is_cut else self._healed.set)()
         if is_cut and self._outage is None:
-            self._outage = asyncio.create_task(self._last_out())
+            self._outage = asyncio.create_task(self._simulate_outage())
 
-    async def _last_out(self) -> None:
+    async def _simulate_outage(self) -> None:
         while not self._healed.is_set():
             try:
                 await asyncio.wait_for(self._healed.wait(), self._timeout_ms / 1000)
@@ -38,7 +38,7 @@ class FaultyStore:
         self._on_growth()
 
     async def _lose_session(self) -> None:
-        # ZooKeeper's client would keep it alive from a thread of its own.
+        # Close the store, or ZooKeeper's client would keep the session alive from its own thread.
         while self._calls:
             await asyncio.sleep(_POLL_S)
         while True:

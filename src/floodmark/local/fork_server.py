@@ -1,8 +1,8 @@
-"""The parent of a local cluster's brokers: `python -m floodmark.local.nursery CHANNEL MODE PATH...`
+"""The fork server is the parent process of a local cluster's brokers.
 
-It imports the broker once and forks it for each start, which then takes milliseconds. It also
-outlives a supervisor that is killed, to end the brokers and remove the given paths. With the mode
-`kill` the brokers get no time to stop.
+It runs as `python -m floodmark.local.fork_server CHANNEL MODE PATH...`. It imports the broker once
+and forks for each start, which then takes milliseconds. It outlives a killed supervisor, to end the
+brokers and remove the given paths. In the mode `kill`, the brokers get no time to stop.
 """
 
 import gc
@@ -19,49 +19,50 @@ from pathlib import Path
 
 from floodmark.local.child import run_child
 from floodmark.local.messages import News, as_line
-from floodmark.metadata.stores import sqlite  # noqa: F401  (So that each broker need not.)
+from floodmark.metadata.stores import sqlite  # noqa: F401  (Brokers inherit the import.)
 
-STOP_LIMIT_S = 30
+STOP_TIMEOUT_S = 30
 _PARENT_CHECK_S = 0.5
 
 
-class _Nursery:
+class _ForkLoop:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
-        self._lifelines: dict[int, socket.socket] = {}  # By process id.
-        self._alarm, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
-        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        self._child_sockets: dict[int, socket.socket] = {}  # The keys are process ids.
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     def serve(self) -> None:
-        # A fork of the supervisor may hold its end of the channel open, so watch the process too.
+        # A fork of the supervisor may hold the channel open, so check the parent's pid too.
         parent = os.getppid()
         while os.getppid() == parent:
             if self._wait(self._channel):
                 _, descriptors, _, _ = socket.recv_fds(self._channel, 1, 2)
                 if not descriptors:
                     return
-                # Until a child has reset the handler that it inherits, a SIGTERM to it is lost.
-                # And one to this process must not keep it from noting the child.
+                # Block SIGTERM during the fork. A child would lose the signal until it has reset
+                # the inherited handler, and this process could be interrupted before it records the
+                # child.
                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
                 pid = self._fork(*descriptors)
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
                 self._channel.sendall(pid.to_bytes(4))
 
     def _wait(self, *others: socket.socket) -> bool:
-        ready = select.select([self._alarm, *others], [], [], _PARENT_CHECK_S)[0]
-        if self._alarm in ready:
-            self._alarm.recv(4096)
+        ready = select.select([self._wakeup_reader, *others], [], [], _PARENT_CHECK_S)[0]
+        if self._wakeup_reader in ready:
+            self._wakeup_reader.recv(4096)
         self._reap()
         return any(each in ready for each in others)
 
-    def _fork(self, lifeline: int, log: int) -> int:
-        own = socket.socket(fileno=lifeline)
+    def _fork(self, child_socket: int, log: int) -> int:
+        own = socket.socket(fileno=child_socket)
         if pid := os.fork():
             os.close(log)
-            self._lifelines[pid] = own
+            self._child_sockets[pid] = own
             return pid
         status = 1
         try:
@@ -69,7 +70,8 @@ class _Nursery:
             for number in (signal.SIGCHLD, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-            for each in (self._channel, self._alarm, self._bell, *self._lifelines.values()):
+            wakeup_pair = self._wakeup_reader, self._wakeup_writer
+            for each in (self._channel, *wakeup_pair, *self._child_sockets.values()):
                 each.close()
             os.dup2(log, 1)
             os.dup2(log, 2)
@@ -80,43 +82,44 @@ class _Nursery:
             os._exit(status)
 
     def _reap(self) -> None:
-        while self._lifelines:
+        while self._child_sockets:
             pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
             if not pid:
                 return
             has_paused = os.WIFSTOPPED(status)
             code = None if has_paused else os.waitstatus_to_exitcode(status)
+            report = News(paused=has_paused, exit_status=code)
             with suppress(OSError):
-                self._lifelines[pid].send(as_line(News(paused=has_paused, exit_status=code)))
+                self._child_sockets[pid].send(as_line(report))
             if not has_paused:
-                self._lifelines.pop(pid).close()
+                self._child_sockets.pop(pid).close()
 
     def end_all(self, limit_s: float) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         deadline = time.monotonic() + limit_s
-        for pid in self._lifelines if limit_s else ():
+        for pid in self._child_sockets if limit_s else ():
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
-        while self._lifelines:
-            for pid in self._lifelines if time.monotonic() >= deadline else ():
+        while self._child_sockets:
+            for pid in self._child_sockets if time.monotonic() >= deadline else ():
                 os.kill(pid, signal.SIGKILL)
             self._wait()
 
 
 def main(channel: str, mode: str, *leftovers: str) -> None:
-    gc.freeze()  # Collecting would also copy the pages that the brokers share.
-    nursery = _Nursery(socket.socket(fileno=int(channel)))
+    gc.freeze()  # A garbage collection would copy the memory pages that the brokers share.
+    fork_server = _ForkLoop(socket.socket(fileno=int(channel)))
     try:
         with suppress(OSError, KeyboardInterrupt):
-            nursery.serve()
+            fork_server.serve()
     finally:
-        nursery.end_all(0 if mode == "kill" else STOP_LIMIT_S)
+        fork_server.end_all(0 if mode == "kill" else STOP_TIMEOUT_S)
         for path in leftovers:
             if os.path.isdir(path):
                 shutil.rmtree(path, ignore_errors=True)
             else:
                 Path(path).unlink(missing_ok=True)
-    os._exit(0)  # The supervisor is waiting, and there is nothing to tidy.
+    os._exit(0)  # The supervisor is waiting, and the interpreter has nothing to clean up.
 
 
 if __name__ == "__main__":
