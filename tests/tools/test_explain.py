@@ -20,9 +20,9 @@ def ids(first, last):
     return ",".join(map(str, range(first, last + 1)))
 
 
-def failure_of(choice, *steps):
-    everyone = ids(1, choice.replication_factor)
-    settings = " ".join(map("=".join, choice.topic_settings.items()))
+def failure_of(profile, *steps):
+    everyone = ids(1, profile.replication_factor)
+    settings = " ".join(map("=".join, profile.topic_settings.items()))
     opening = [f"start {everyone}", f"create {everyone} {settings}"]
     return play("story", "\n".join([*opening, *filter(None, steps)])).failure
 
@@ -32,22 +32,22 @@ def assert_only_the_expectation_fails(failure):
     assert failure.guarantee == "expectation", failure
 
 
-def write_after_losing(choice, down, fact):
+def write_after_losing(profile, down, fact):
     """The leader is among those that fail."""
     return failure_of(
-        choice, down and f"crash {ids(1, down)}", f"produce a acks={choice.acks} -> {fact}"
+        profile, down and f"crash {ids(1, down)}", f"produce a acks={profile.acks} -> {fact}"
     )
 
 
-def read_after_destroying(choice, in_sync, destroyed):
+def read_after_destroying(profile, in_sync, destroyed):
     """The worst moment: the ISR is small, and followers have only what the writer waited for."""
-    factor = choice.replication_factor
-    unreplicated = choice.acks != "all" and destroyed and factor > 1
+    factor = profile.replication_factor
+    unreplicated = profile.acks != "all" and destroyed and factor > 1
     return failure_of(
-        choice,
+        profile,
         in_sync < factor and f"stop {ids(in_sync + 1, factor)}",
         unreplicated and f"cut 1 {ids(2, factor)}",
-        f"produce a acks={choice.acks}",
+        f"produce a acks={profile.acks}",
         destroyed and f"wipe {ids(1, destroyed)}",
         "advance 8s",  # Or what the leader had sent would still arrive.
         "heal",
@@ -59,17 +59,20 @@ def read_after_destroying(choice, in_sync, destroyed):
 @pytest.mark.parametrize(("factor", "minimum"), SHAPES)
 def test_the_numbers_hold_and_one_more_failure_breaks_them(factor, minimum):
     for acks, unclean in product(ACKS, [False, True]):
-        choice = Choice(factor, minimum, unclean, acks)
-        told = explain(choice)
+        profile = Choice(factor, minimum, unclean, acks)
+        explanation = explain(profile)
         taken = "log=a" if acks == "0" else "result=0"
-        for limit, fact in ((told.writes_survive, taken), (told.reads_survive, "read=a")):
-            assert write_after_losing(choice, limit, fact) is None
-            assert_only_the_expectation_fails(write_after_losing(choice, limit + 1, fact))
+        for limit, fact in (
+            (explanation.writes_survive, taken),
+            (explanation.reads_survive, "read=a"),
+        ):
+            assert write_after_losing(profile, limit, fact) is None
+            assert_only_the_expectation_fails(write_after_losing(profile, limit + 1, fact))
         for in_sync in dict.fromkeys([minimum, factor]):
-            assert read_after_destroying(choice, in_sync, told.data_survives) is None
-        broken = read_after_destroying(choice, minimum, told.data_survives + 1)
+            assert read_after_destroying(profile, in_sync, explanation.data_survives) is None
+        broken = read_after_destroying(profile, minimum, explanation.data_survives + 1)
         assert_only_the_expectation_fails(broken)
-        for story in (told.data_loss, told.writes_stop):
+        for story in (explanation.data_loss, explanation.writes_stop):
             assert play(story.title, story.scenario).failure is None, story.scenario
 
 

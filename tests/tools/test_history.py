@@ -1,5 +1,5 @@
-from floodmark.tools.history import History, foreign
-from floodmark.tools.results import Findings, Results
+from floodmark.tools.history import History, foreign_number
+from floodmark.tools.verify.relay_history import RelayHistory, RelayVerdict
 
 
 def judge(acknowledged, final, *, seen=(), log_start=0):
@@ -16,7 +16,14 @@ def judge(acknowledged, final, *, seen=(), log_start=0):
 
 
 def test_a_faithful_log_with_other_writers_in_it():
-    assert judge({0: 0, 1: 2}, [0, foreign(7), 1, foreign(7)], seen=[(foreign(7), 1)]) == []
+    assert (
+        judge(
+            {0: 0, 1: 2},
+            [0, foreign_number(7), 1, foreign_number(7)],
+            seen=[(foreign_number(7), 1)],
+        )
+        == []
+    )
 
 
 def test_a_write_of_unknown_outcome_may_be_missing_or_late():
@@ -45,10 +52,10 @@ def test_what_only_a_consumer_saw_is_never_called_lost():
 
 
 def test_each_fault_of_a_relay_is_counted():
-    results = Results()
-    whole, torn, aborted, unknown = (results.begin(2) for _ in range(4))
+    history = RelayHistory()
+    whole, torn, aborted, unknown = (history.begin(2) for _ in range(4))
     for transaction in (whole, torn, unknown):
-        results.note_commit(transaction, is_confirmed=transaction != unknown)
+        history.note_commit(transaction, is_confirmed=transaction != unknown)
     for transaction, number in ((whole, 0), (whole, 1), (torn, 2), (aborted, 1)):
-        results.observe(transaction, 0, number)
-    assert results.judge((0, number) for number in range(4)) == Findings(2, 1, 1, 1, 1, 1, 1)
+        history.observe(transaction, 0, number)
+    assert history.judge((0, number) for number in range(4)) == RelayVerdict(2, 1, 1, 1, 1, 1, 1)

@@ -1,1 +1,1 @@
-"""Tools that test what a cluster guarantees."""
+"""These tools explain, audit, verify and measure what a cluster guarantees."""

@@ -1,5 +1,7 @@
-"""What is weak or broken in a live cluster, worst first. It only reads, and works on Kafka too."""
+"""The audit lists a live cluster's weaknesses, worst first. It only reads, and runs on Kafka
+too."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -8,7 +10,7 @@ from msgspec import Struct
 
 from floodmark.admin.client import Admin
 from floodmark.admin.cluster import ClusterView, describe_cluster
-from floodmark.admin.describe import PartitionView, TopicView, describe_topics
+from floodmark.admin.describe import TopicView, describe_topics
 from floodmark.admin.losses import LossView, list_losses
 from floodmark.admin.moves import ongoing_moves
 from floodmark.admin.storage import StorageByBroker, describe_storage, share_a_machine
@@ -19,7 +21,7 @@ RECENT_LOSS = timedelta(days=7)
 
 Severity = Literal["serious", "warning"]
 
-CHECKS = (  # In the order of their rank.
+CHECKS = (  # Findings of one severity are listed in this order.
     "offline",
     "disk-full",
     "below-min-insync",
@@ -43,7 +45,7 @@ class Finding(Struct):
     check: str
     severity: Severity
     topic: str | None
-    partitions: list[int]  # Empty if it is about the whole topic or cluster.
+    partitions: list[int]  # The list is empty if the finding concerns a whole topic or cluster.
     problem: str
     cure: str
 
@@ -51,36 +53,24 @@ class Finding(Struct):
 async def audit(admin: Admin) -> list[Finding]:
     cluster, topics = await describe_cluster(admin), await describe_topics(admin, None)
     has_ledger = (await admin.connect()).supports(LIST_LOSSES)
-    newcomers = {key: move.adding for key, move in (await ongoing_moves(admin)).items()}
+    adding = {key: move.adding for key, move in (await ongoing_moves(admin)).items()}
     losses = await list_losses(admin) if has_ledger else []
     storage = await describe_storage(admin, [each.id for each in cluster.brokers if each.running])
-    return judge(cluster, topics, losses, newcomers, storage)
-
-
-def judge(
-    cluster: ClusterView,
-    topics: list[TopicView],
-    losses: list[LossView],
-    newcomers: dict[tuple[str, int], list[int]],
-    storage: StorageByBroker,
-) -> list[Finding]:
-    """A replica that a move is still copying counts neither as a replica nor as missing."""
-    findings = [*_of_brokers(cluster, topics), *_of_disks(storage), *_of_losses(losses)]
+    findings = [*_check_brokers(cluster, topics), *_check_disks(storage), *_check_losses(losses)]
     racks = {each.id: each.rack for each in cluster.brokers}
     for topic in topics:
-        settled = {
-            each.partition: [
-                r for r in each.replicas if r not in newcomers.get((topic.name, each.partition), ())
-            ]
+        # A replica that a reassignment is still adding counts neither as a replica nor as missing.
+        replicas_of = {
+            each.partition: set(each.replicas) - set(adding.get((topic.name, each.partition), ()))
             for each in topic.partitions
         }
-        findings += _of_settings(topic, min(map(len, settled.values())))
-        findings += _of_partitions(topic, settled, racks)
-        findings += _of_machines(topic, settled, storage)
+        findings += _check_settings(topic, min(map(len, replicas_of.values())))
+        findings += _check_partitions(topic, replicas_of, racks)
+        findings += _check_machines(topic, replicas_of, storage)
     return sorted(findings, key=lambda each: (each.severity != "serious", CHECKS.index(each.check)))
 
 
-def _of_settings(topic: TopicView, factor: int) -> Iterator[Finding]:
+def _check_settings(topic: TopicView, factor: int) -> Iterator[Finding]:
     minimum, alter = topic.min_insync_replicas or 1, f"floodmark topic alter {topic.name}"
     safe = f"{alter} --replication-factor {max(factor, SAFE_FACTOR)} --min-insync-replicas 2"
 
@@ -112,15 +102,12 @@ def _of_settings(topic: TopicView, factor: int) -> Iterator[Finding]:
             safe if factor < SAFE_FACTOR else f"{alter} --min-insync-replicas {factor - 1}",
         )
     if topic.unclean_leader_election:
-        yield serious(
-            "unclean-election",
-            "A stale replica may lead, which discards committed records.",
-            f"{alter} --no-unclean",
-        )
+        problem = "A stale replica may lead, which discards committed records."
+        yield serious("unclean-election", problem, f"{alter} --no-unclean")
 
 
-def _of_partitions(
-    topic: TopicView, settled: dict[int, list[int]], racks: dict[int, str | None]
+def _check_partitions(
+    topic: TopicView, replicas_of: dict[int, set[int]], racks: dict[int, str | None]
 ) -> Iterator[Finding]:
     why = f"`floodmark topic describe {topic.name}`"
     has_other_racks = len(set(filter(None, racks.values()))) > 1
@@ -149,46 +136,36 @@ def _of_partitions(
             else "Start brokers on another rack, then run `floodmark cluster rebalance`.",
         ),
     }
-    found: dict[str, list[int]] = {}
+    found: defaultdict[str, list[int]] = defaultdict(list)
     for each in topic.partitions:
-        for check in _troubles(
-            each, settled[each.partition], topic.min_insync_replicas or 1, racks
-        ):
-            found.setdefault(check, []).append(each.partition)
+        replicas = replicas_of[each.partition]
+        if each.leader is None:
+            found["offline"].append(each.partition)
+        elif len(each.isr) < min(topic.min_insync_replicas or 1, len(replicas)):
+            found["below-min-insync"].append(each.partition)
+        elif not replicas.issubset(each.isr):
+            found["shrunken-isr"].append(each.partition)
+        used_racks = {racks.get(broker) for broker in replicas}
+        if len(replicas) > 1 and len(used_racks) == 1 and all(used_racks):
+            found["one-rack"].append(each.partition)
     for check, partitions in found.items():
         severity, problem, cure = kinds[check]
         yield Finding(check, severity, topic.name, partitions, problem, cure)
 
 
-def _troubles(
-    partition: PartitionView, replicas: list[int], minimum: int, racks: dict[int, str | None]
-) -> Iterator[str]:
-    if partition.leader is None:
-        yield "offline"
-    elif len(partition.isr) < min(minimum, len(replicas)):
-        yield "below-min-insync"
-    elif any(broker not in partition.isr for broker in replicas):
-        yield "shrunken-isr"
-    used = {racks.get(broker) for broker in replicas}
-    if len(replicas) > 1 and len(used) == 1 and all(used):
-        yield "one-rack"
-
-
-def _of_machines(
-    topic: TopicView, settled: dict[int, list[int]], storage: StorageByBroker
+def _check_machines(
+    topic: TopicView, replicas_of: dict[int, set[int]], storage: StorageByBroker
 ) -> Iterator[Finding]:
-    # A single replica has a finding of its own.
-    together = [i for i, ids in settled.items() if len(ids) > 1 and share_a_machine(ids, storage)]
+    # A partition with a single replica is left to the check "single-replica".
+    replicated = {index: list(ids) for index, ids in replicas_of.items() if len(ids) > 1}
+    together = [index for index, ids in replicated.items() if share_a_machine(ids, storage)]
     if together and not topic.fsync_on_one_machine:
-        yield Finding(
-            "one-machine",
-            "serious",
-            topic.name,
-            together,
+        problem = (
             "All replicas are on one machine and do not fsync, so one power cut loses "
-            "acknowledged records.",
-            f"floodmark topic alter {topic.name} --config {FLUSH_ON_ONE_MACHINE}=true",
+            "acknowledged records."
         )
+        cure = f"floodmark topic alter {topic.name} --config {FLUSH_ON_ONE_MACHINE}=true"
+        yield Finding("one-machine", "serious", topic.name, together, problem, cure)
     elif together and not share_a_machine(list(storage), storage):
         yield Finding(
             "one-machine",
@@ -200,21 +177,18 @@ def _of_machines(
         )
 
 
-def _of_disks(storage: StorageByBroker) -> Iterator[Finding]:
+def _check_disks(storage: StorageByBroker) -> Iterator[Finding]:
     for broker, found in storage.items():
         if found.full_disks:
-            yield Finding(
-                "disk-full",
-                "serious",
-                None,
-                [],
-                f"Broker {broker} refuses writes: {found.full_disks}.",
+            problem = f"Broker {broker} refuses writes: {found.full_disks}."
+            cure = (
                 "Free some space, lower a topic's retention.ms or retention.bytes, or delete a "
-                "topic. Writes resume by themselves.",
+                "topic. Writes resume by themselves."
             )
+            yield Finding("disk-full", "serious", None, [], problem, cure)
 
 
-def _of_brokers(cluster: ClusterView, topics: list[TopicView]) -> Iterator[Finding]:
+def _check_brokers(cluster: ClusterView, topics: list[TopicView]) -> Iterator[Finding]:
     for broker in cluster.brokers:
         if not broker.running:
             cure = f"Start it, or run `floodmark cluster forget {broker.id}`."
@@ -223,33 +197,24 @@ def _of_brokers(cluster: ClusterView, topics: list[TopicView]) -> Iterator[Findi
     busiest = max(leaders, key=leaders.__getitem__, default=None)
     total = sum(leaders.values())
     fair = -(-total // max(len(leaders), 1))
-    if busiest is not None and leaders[busiest] > max(fair * 1.25, fair + 1):
+    if busiest is not None and (most := leaders[busiest]) > max(fair * 1.25, fair + 1):
         partitions = (each for topic in topics for each in topic.partitions)
         displaced = any(p.leader == busiest != p.replicas[0] for p in partitions)
-        yield Finding(
-            "skewed-leaders",
-            "warning",
-            None,
-            [],
-            f"Broker {busiest} leads {leaders[busiest]} of {total} partitions; {fair} is fair.",
-            f"floodmark cluster {'elect' if displaced else 'rebalance'}",
-        )
+        problem = f"Broker {busiest} leads {most} of {total} partitions; {fair} is fair."
+        cure = f"floodmark cluster {'elect' if displaced else 'rebalance'}"
+        yield Finding("skewed-leaders", "warning", None, [], problem, cure)
 
 
-def _of_losses(losses: list[LossView]) -> Iterator[Finding]:
+def _check_losses(losses: list[LossView]) -> Iterator[Finding]:
     for each in losses:
-        # Nothing can be done about a loss without a copy, so it does not stay a finding for ever.
-        is_recent = datetime.now(UTC) - datetime.fromisoformat(each.time) < RECENT_LOSS
+        is_open = each.status in ("possible", "saved") and not each.replayed_to
         is_final = each.status in ("gone", "untraced")
-        if (each.status in ("possible", "saved") and not each.replayed_to) or (
-            is_final and is_recent
-        ):
-            yield Finding(
-                "lost-records",
-                "warning",
-                each.topic,
-                [each.partition],
+        # Nothing can be done about a loss without a saved copy, so its finding expires.
+        is_recent = datetime.now(UTC) - datetime.fromisoformat(each.time) < RECENT_LOSS
+        if is_open or (is_final and is_recent):
+            problem = (
                 f"{each.records or 'Possibly some'} records from offset {each.first_offset} on "
-                f"were {'lost' if is_final else 'discarded'}: {each.cause}.",
-                f"floodmark losses {f'replay {each.id}' if each.status == 'saved' else 'list'}",
+                f"were {'lost' if is_final else 'discarded'}: {each.cause}."
             )
+            cure = f"floodmark losses {f'replay {each.id}' if each.status == 'saved' else 'list'}"
+            yield Finding("lost-records", "warning", each.topic, [each.partition], problem, cure)

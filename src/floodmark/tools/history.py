@@ -1,7 +1,7 @@
-"""What was written to one partition and read from it, and what is wrong with that. No I/O.
+"""A history records one partition's writes and reads, and finds the anomalies. It does no I/O.
 
-A record is known by a number: ours count from 0 in the order of sending, and any other writer's
-are negative.
+A record is known by a number. The workload's records count from 0 in the order of sending, and the
+records of any other producer have negative numbers.
 """
 
 from array import array
@@ -11,9 +11,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-Kind = Literal["lost", "duplicated", "reordered", "divergent", "vanished"]
+AnomalyKind = Literal["lost", "duplicated", "reordered", "divergent", "vanished"]
 
-MEANINGS: dict[Kind, str] = {
+MEANINGS: dict[AnomalyKind, str] = {
     "lost": "acknowledged, but no longer in the log",
     "duplicated": "a second copy of a record",
     "reordered": "stored after a record that was sent later",
@@ -26,7 +26,7 @@ _PAGE = 4096
 
 
 class Anomaly(Struct):
-    kind: Kind
+    kind: AnomalyKind
     partition: int
     first_offset: int
     last_offset: int
@@ -36,12 +36,12 @@ class Anomaly(Struct):
         return self.last_offset - self.first_offset + 1
 
 
-def foreign(checksum: int) -> int:
+def foreign_number(checksum: int) -> int:
     return _NOTHING - 1 - checksum
 
 
-class _Sparse:
-    """Numbers by index, at eight bytes each."""
+class _SparseArray:
+    """This array holds integers at eight bytes each, and allocates a page on its first write."""
 
     def __init__(self) -> None:
         self._pages: defaultdict[int, array[int]] = defaultdict(
@@ -67,15 +67,15 @@ class History:
         self.partition = partition
         self.sent = 0
         self.acknowledged = 0
-        self.expired = 0  # Acknowledged, but removed by retention before it could be checked.
+        self.expired = 0  # Retention removed this many acknowledged records before the check.
         self.lowest_offset: int | None = None
         self.acknowledged_end = 0
         self.newest_acknowledged = _NOTHING
-        self._acknowledged_at = _Sparse()
-        self._first_seen = _Sparse()
-        self._final_offset = _Sparse()
+        self._acknowledged_at = _SparseArray()
+        self._first_seen = _SparseArray()
+        self._final_offset = _SparseArray()
         self._latest_in_log = _NOTHING
-        self._offsets: defaultdict[Kind, set[int]] = defaultdict(set)
+        self._offsets: defaultdict[AnomalyKind, set[int]] = defaultdict(set)
 
     def acknowledge(self, number: int, offset: int) -> None:
         self.acknowledged += 1
@@ -94,7 +94,7 @@ class History:
             self._offsets["divergent"].add(offset)
 
     def read_back(self, number: int, offset: int) -> None:
-        """Call for the final log, in order."""
+        """Check one record of the final log. Call this method in the order of offsets."""
         self.observe(number, offset)
         if number < 0:
             return
@@ -112,8 +112,9 @@ class History:
         return (number for number, _ in self._acknowledged_at.items())
 
     def judge(self, *, log_start: int, log_end: int) -> tuple[int, list[Anomaly]]:
-        """How many acknowledged records are lost, and every anomaly. Call once, at the end."""
-        lost = 0  # More than its offsets, if the log forked twice.
+        """Return the number of lost acknowledged records, and every anomaly. Call this once,
+        last."""
+        lost = 0  # This count can exceed that of the lost offsets, if the log diverged twice.
         for number, offset in self._acknowledged_at.items():
             if self._final_offset[number] == _NOTHING:
                 if offset < log_start:
@@ -126,7 +127,7 @@ class History:
                 self._offsets["vanished"].add(offset)
         return lost, [anomaly for kind in MEANINGS for anomaly in self._ranges(kind)]
 
-    def _ranges(self, kind: Kind) -> list[Anomaly]:
+    def _ranges(self, kind: AnomalyKind) -> list[Anomaly]:
         ranges: list[Anomaly] = []
         for offset in sorted(self._offsets[kind]):
             if ranges and ranges[-1].last_offset == offset - 1:

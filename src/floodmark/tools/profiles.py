@@ -1,4 +1,4 @@
-"""Named choices of the replication settings. They are topic settings, and nothing more."""
+"""A profile is a combination of replication settings. The broker sees only its topic settings."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -32,7 +32,7 @@ class Choice:
 
     @property
     def client_settings(self) -> dict[str, str]:
-        # Idempotence needs acks=all.
+        # An idempotent producer needs acks=all.
         return {"acks": self.acks, "enable.idempotence": str(self.acks == "all").lower()}
 
 

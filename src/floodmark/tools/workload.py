@@ -1,4 +1,4 @@
-"""Numbered writes to every partition of a topic, and the consumers that watch them arrive."""
+"""The workload writes numbered records to every partition of a topic, and consumes them."""
 
 import os
 import time
@@ -6,7 +6,6 @@ import zlib
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
@@ -17,17 +16,17 @@ from floodmark.admin.librdkafka import (
     WITHOUT_GROUP,
     new_client,
 )
-from floodmark.tools.history import History, foreign
+from floodmark.tools.history import History, foreign_number
 
-MAX_UNANSWERED = 1000  # For each partition, so that one without a leader holds up no other.
+MAX_UNANSWERED = 1000  # The limit is per partition, so an offline one holds up no other.
 _READ_RECORDS = 10_000
 _STEP_S = 0.005
-# Without this, a client that is stuck on a leader cut off from its cluster would not look again.
-CURIOUS = {"topic.metadata.refresh.interval.ms": 2000, "metadata.max.age.ms": 900_000}
+# Without a periodic refresh, a client would stay on a leader that is cut off from its cluster.
+QUICK_REFRESH = {"topic.metadata.refresh.interval.ms": 2000, "metadata.max.age.ms": 900_000}
 
 
 @dataclass
-class _Flow:
+class _PendingWrites:
     unanswered: int = 0
     waiting_since: float | None = None
 
@@ -42,7 +41,7 @@ class Workload:
         self.topic = topic
         self._rate = rate
         self._prefix = f"floodmark-verify-{os.urandom(6).hex()}-".encode()
-        self._flows = {partition: _Flow() for partition in starts}
+        self._pending = {partition: _PendingWrites() for partition in starts}
         self._longest_gap_s = 0.0
         self._began = time.monotonic()
         self._turns = 0
@@ -51,10 +50,7 @@ class Workload:
         self._producer_is_broken = False
         self._consumers = [self._new_consumer(starts) for _ in range(consumers)]
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._abandon_writes()
         self._clients.close()
 
@@ -62,16 +58,13 @@ class Workload:
         # When a record times out, librdkafka sends its neighbours again under a new epoch. Those
         # duplicates would be the client's fault, so records never time out.
         fixed = {"acks": "all", "enable.idempotence": True, "delivery.timeout.ms": 0}
-        return new_client(
-            Producer,
-            self._target,
-            defaults={**PRODUCER_DEFAULTS, **CURIOUS, "allow.auto.create.topics": False},
-            fixed=fixed | {"error_cb": self._client_failed},
-        )
+        fixed["error_cb"] = self._client_failed
+        defaults = {**PRODUCER_DEFAULTS, **QUICK_REFRESH, "allow.auto.create.topics": False}
+        return new_client(Producer, self._target, defaults=defaults, fixed=fixed)
 
     def _new_consumer(self, starts: dict[int, int]) -> Consumer:
         fixed = {**WITHOUT_GROUP, "auto.offset.reset": "earliest"}
-        defaults = CONSUMER_DEFAULTS | CURIOUS
+        defaults = CONSUMER_DEFAULTS | QUICK_REFRESH
         consumer = new_client(Consumer, self._target, defaults=defaults, fixed=fixed)
         self._clients.enter_context(closing(consumer))
         consumer.assign([TopicPartition(self.topic, *start) for start in starts.items()])
@@ -79,21 +72,21 @@ class Workload:
 
     @property
     def unanswered(self) -> int:
-        return sum(flow.unanswered for flow in self._flows.values())
+        return sum(pending.unanswered for pending in self._pending.values())
 
     @property
     def longest_gap_s(self) -> float:
-        """The longest that any partition had writes waiting and acknowledged none."""
+        """Return the longest time that any partition had writes waiting and acknowledged none."""
         now = time.monotonic()
-        waits = (now - f.waiting_since for f in self._flows.values() if f.waiting_since is not None)
-        return max([self._longest_gap_s, *waits])
+        starts = (each.waiting_since for each in self._pending.values())
+        return max([self._longest_gap_s, *(now - start for start in starts if start is not None)])
 
     def number_of(self, message: Message) -> int:
         value = message.value() or b""
         digits = value.removeprefix(self._prefix)
         if digits != value and digits.isdigit() and len(digits) < 18:
             return int(digits)
-        return foreign(zlib.crc32(value))
+        return foreign_number(zlib.crc32(value))
 
     def step(self, *, write: bool = True) -> None:
         if write:
@@ -101,7 +94,7 @@ class Workload:
         time.sleep(_STEP_S)
         self._poll_producer()
         if self._producer_is_broken:
-            # A log that lost records no longer matches its sequence numbers.
+            # A log that has lost records no longer matches the producer's sequence numbers.
             self._abandon_writes()
             self._producer, self._producer_is_broken = self._new_producer(), False
         for consumer in self._consumers:
@@ -114,34 +107,34 @@ class Workload:
         due = int((time.monotonic() - self._began) * self._rate)
         turns, self._turns = range(max(self._turns, due - self._rate), due), due
         for turn in turns:
-            partition = turn % len(self._flows)
-            history, flow = self.histories[partition], self._flows[partition]
-            if flow.unanswered >= MAX_UNANSWERED:
+            partition = turn % len(self._pending)
+            history, pending = self.histories[partition], self._pending[partition]
+            if pending.unanswered >= MAX_UNANSWERED:
                 continue
             text = b"%s%d" % (self._prefix, history.sent)
             answered = partial(self._answered, partition, history.sent)
             try:
-                # Its own key, so that compaction keeps it.
+                # Each record has a unique key, so that compaction keeps it.
                 self._producer.produce(self.topic, text, text, partition, on_delivery=answered)
             except (BufferError, KafkaException) as error:
                 self.last_error = str(error)
                 continue
             history.sent += 1
-            flow.unanswered += 1
-            if flow.waiting_since is None:
-                flow.waiting_since = time.monotonic()
+            pending.unanswered += 1
+            if pending.waiting_since is None:
+                pending.waiting_since = time.monotonic()
 
     def _answered(
         self, partition: int, number: int, error: KafkaError | None, message: Message
     ) -> None:
-        flow, now, offset = self._flows[partition], time.monotonic(), message.offset()
-        flow.unanswered = max(flow.unanswered - 1, 0)
+        pending, now, offset = self._pending[partition], time.monotonic(), message.offset()
+        pending.unanswered = max(pending.unanswered - 1, 0)
         if error is not None:
             self.last_error = error.str()
         elif offset is not None and offset >= 0:
             self.histories[partition].acknowledge(number, offset)
-            self._longest_gap_s = max(self._longest_gap_s, now - (flow.waiting_since or now))
-            flow.waiting_since = now if flow.unanswered else None
+            self._longest_gap_s = max(self._longest_gap_s, now - (pending.waiting_since or now))
+            pending.waiting_since = now if pending.unanswered else None
 
     def _client_failed(self, error: KafkaError) -> None:
         self.last_error = error.str()
@@ -154,8 +147,8 @@ class Workload:
             self._client_failed(error.args[0])
 
     def _abandon_writes(self) -> None:
-        """Their outcome stays unknown."""
+        """Drop the unanswered writes, whose outcome stays unknown."""
         self._producer.purge()
         self._poll_producer()
-        for flow in self._flows.values():
-            flow.unanswered = 0
+        for pending in self._pending.values():
+            pending.unanswered = 0

@@ -1,1 +1,1 @@
-"""What each profile and each `acks` costs and risks, measured on a cluster of its own."""
+"""This package measures what each profile and `acks` level costs and risks, on its own cluster."""

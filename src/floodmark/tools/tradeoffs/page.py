@@ -1,14 +1,14 @@
-"""The results as a chart, and as one HTML page that needs nothing else."""
+"""This module renders the measurements as an SVG chart, and as a self-contained HTML page."""
 
 from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import groupby
 
 from floodmark.tools.profiles import PROFILES
-from floodmark.tools.tradeoffs.results import MEASURES, SETUP, Measure, Results, Row
+from floodmark.tools.tradeoffs.results import MEASURES, SETUP, Measure, Measurements, Row
 
 _LABELS, _COLUMN, _ROW, _HEAD, _GAP = 190, 118, 19, 64, 11
-_HARMS = ("lost_with_leader", "lost_with_isr", "forked_offsets")
+_LOSS_FIELDS = ("lost_with_leader", "lost_with_isr", "forked_offsets")
 _CHART_STYLE = """
 svg.chart{--paper:#fff;--ink:#1d2733;--soft:#5b6877;--line:#dde3ea;--bar:#3d7fb8;--harm:#c2452d;
 font:12px system-ui,sans-serif}
@@ -27,8 +27,8 @@ figure{margin:1.5rem 0;overflow-x:auto}dt{font-weight:600;margin-top:.7rem}dd{ma
 """
 
 
-def chart(results: Results) -> str:
-    """Speed above, failures below."""
+def chart(results: Measurements) -> str:
+    """Draw the measures of speed in an upper panel, and those of failures in a lower one."""
     panels = [MEASURES[:6], MEASURES[6:]]
     height = _HEAD + len(results.rows) * _ROW + (len(PROFILES) + 1) * _GAP
     width = _LABELS + _COLUMN * max(map(len, panels))
@@ -55,18 +55,17 @@ def _panel(rows: list[Row], measures: Sequence[Measure]) -> Iterator[str]:
     for left, measure in zip(lefts, measures, strict=True):
         yield _text(left, 40, measure.title) + _text(left, 55, measure.unit, "soft")
     y = _HEAD
-    for profile, own in groupby(rows, lambda row: row.profile):
-        choice = PROFILES[profile]
+    for name, own in groupby(rows, lambda row: row.profile):
+        profile = PROFILES[name]
         yield f'<line x2="{lefts[-1] + _COLUMN - 12}" y1="{y}" y2="{y}"/>'
-        yield _text(0, y + _ROW, profile, "bold")
-        shape = f"factor {choice.replication_factor}, min {choice.min_insync_replicas}"
+        yield _text(0, y + _ROW, name, "bold")
+        shape = f"factor {profile.replication_factor}, min {profile.min_insync_replicas}"
         yield _text(0, y + 2 * _ROW, shape, "soft")
-        yield _text(0, y + 3 * _ROW, "unclean" * choice.unclean + "fsync" * choice.fsync, "soft")
+        yield _text(0, y + 3 * _ROW, "unclean" * profile.unclean + "fsync" * profile.fsync, "soft")
         for row in own:
             y += _ROW
-            yield _text(
-                _LABELS - 68, y, f"acks={row.acks}", "bold" if row.acks == choice.acks else "soft"
-            )
+            style = "bold" if row.acks == profile.acks else "soft"
+            yield _text(_LABELS - 68, y, f"acks={row.acks}", style)
             for left, measure in zip(lefts, measures, strict=True):
                 yield _bar(left, y, row, measure, rows)
         y += _GAP
@@ -75,12 +74,12 @@ def _panel(rows: list[Row], measures: Sequence[Measure]) -> Iterator[str]:
 def _bar(left: int, y: int, row: Row, measure: Measure, rows: list[Row]) -> str:
     value, most = getattr(row, measure.field), max(getattr(each, measure.field) for each in rows)
     length = (_COLUMN - 52) * value / (most or 1)
-    style = "harm" if measure.field in _HARMS else ""
+    style = "harm" if measure.field in _LOSS_FIELDS else ""
     bar = f'<rect x="{left}" y="{y - 10}" width="{length:.1f}" height="11" rx="2" class="{style}"/>'
     return bar + _text(left + length + 4, y, measure.style.format(value), "" if value else "soft")
 
 
-def page(results: Results) -> str:
+def page(results: Measurements) -> str:
     methods = "".join(
         f"<dt>{escape(each.group)}: {escape(each.title)}</dt><dd>{escape(each.method)}</dd>"
         for each in MEASURES

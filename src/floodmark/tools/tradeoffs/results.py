@@ -1,4 +1,4 @@
-"""The figures of one run, which are also the command's JSON, and what each of them means."""
+"""These types hold one run's figures, which are also the command's JSON, and say what they mean."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ ROUNDS = 3
 ROUND_S = 0.4
 SLOW_MS = 100
 VERY_SLOW_MS = 20_000
-TIMEOUT_MS = 3000  # Of sessions, and of lag.
+TIMEOUT_MS = 3000  # This is both the session timeout and replica.lag.time.max.ms.
 DOWNTIME_S = 3
 SHARED, ONLY_IN_SYNC, AFTERWARDS = 351, 550, 100
 
@@ -33,7 +33,7 @@ class Row(Struct):
     slow_outside_isr_ms: float = 0
 
 
-class Results(Struct):
+class Measurements(Struct):
     machine: str
     time: str
     seconds: float

@@ -1,4 +1,5 @@
-"""What a transactional relay tried, what was read of it, and what is wrong with that. No I/O."""
+"""This history compares the relay's transactions with the results that were read. It does no
+I/O."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -6,12 +7,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 
-class Findings(Struct):
-    committed: int  # Transactions.
+class RelayVerdict(Struct):
+    committed: int  # The first three fields count transactions.
     aborted: int
-    unknown: int  # Their commits got no answer, so either outcome is right.
-    aborted_reads: int  # Results.
-    torn: int  # Transactions.
+    unknown: int  # These commits got no answer, so either outcome is right.
+    aborted_reads: int  # This many results of aborted transactions were read.
+    torn: int  # This many transactions were read only in part.
     lost_results: int
     doubled_results: int
 
@@ -20,12 +21,13 @@ class Findings(Struct):
         return self.aborted_reads + self.torn + self.lost_results + self.doubled_results
 
 
-class Results:
+class RelayHistory:
     def __init__(self) -> None:
-        self._sizes: list[int] = []  # Of each transaction.
-        self._commits: dict[int, bool] = {}  # Those that asked to commit, and whether they did.
+        self._sizes: list[int] = []  # Each transaction has this many results.
+        self._commits: dict[int, bool] = {}  # A value is true once the commit was confirmed.
         self._read: Counter[int] = Counter()
-        self._copies: defaultdict[int, bytearray] = defaultdict(bytearray)  # By input.
+        # Each byte counts the results that were read for one input, by partition and number.
+        self._copies: defaultdict[int, bytearray] = defaultdict(bytearray)
 
     def begin(self, size: int) -> int:
         self._sizes.append(size)
@@ -40,10 +42,11 @@ class Results:
         copies.extend(bytes(max(number + 1 - len(copies), 0)))
         copies[number] = min(copies[number] + 1, 255)
 
-    def judge(self, inputs: Iterable[tuple[int, int]]) -> Findings:
-        """`inputs` are those that must have a result, by partition and number."""
+    def judge(self, inputs: Iterable[tuple[int, int]]) -> RelayVerdict:
+        """Count the faults. `inputs` names, by partition and number, the records that need a
+        result."""
         commits, copies = self._commits, self._copies
-        return Findings(
+        return RelayVerdict(
             committed=sum(commits.values()),
             aborted=len(self._sizes) - len(commits),
             unknown=len(commits) - sum(commits.values()),

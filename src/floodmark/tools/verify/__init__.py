@@ -1,4 +1,4 @@
-"""Checks a live cluster: write and read while someone breaks it, then read everything back."""
+"""`verify` writes and reads while someone breaks a live cluster, and then checks the whole log."""
 
 import os
 import time
@@ -13,20 +13,20 @@ from floodmark.admin.offsets import EARLIEST
 from floodmark.admin.reading import Span, find_spans, read_spans
 from floodmark.admin.topics import create_topic, delete_topic
 from floodmark.errors import FloodmarkError
-from floodmark.tools.history import Anomaly, Kind
-from floodmark.tools.relay import Relay
-from floodmark.tools.results import Findings
+from floodmark.tools.history import Anomaly, AnomalyKind
+from floodmark.tools.verify.relay import TransactionalRelay
+from floodmark.tools.verify.relay_history import RelayVerdict
 from floodmark.tools.workload import Workload
 
 # A deposed leader can report an end that is too early until it learns of its successor.
-SHORT_LOG_DOUBT_S = 10
+SHORT_LOG_RETRY_S = 10
 _RETRY_S = 0.2
 
 
 class Report(Struct, omit_defaults=True):
     topic: str
     acknowledged: int
-    unknown: int  # Sent, and never acknowledged.
+    unknown: int  # These records were sent and never acknowledged.
     expired: int
     lost: int
     duplicated: int
@@ -34,12 +34,12 @@ class Report(Struct, omit_defaults=True):
     divergent: int
     longest_write_gap_s: float
     anomalies: list[Anomaly]
-    transactions: Findings | None = None
+    transactions: RelayVerdict | None = None
 
 
 @contextmanager
 def own_topic(target: Target, warn: Callable[[str], None]) -> Iterator[str]:
-    """A new topic with a partition for each broker to lead, removed afterwards."""
+    """Create a topic with a partition for each broker to lead, and delete it afterwards."""
     name = f"floodmark-verify-{os.urandom(6).hex()}"
 
     async def create(admin: Admin) -> None:
@@ -74,25 +74,25 @@ def verify(
     timeout_s: float = 60,
     output: str | None = None,
 ) -> Report:
-    """`go_on` is asked many times a second whether to keep writing.
+    """Write for as long as `go_on` says so, which is asked many times a second. Then check.
 
-    With an `output`, a new topic like the first, the records are relayed there in transactions.
+    If `output` names another new topic, the records are also relayed there in transactions.
     """
     spans = target.run(lambda admin: find_spans(admin, topic, None, EARLIEST, timeout_s))
     starts = {partition: span.end for partition, span in spans.items()}
     with ExitStack() as held:
-        workload = held.enter_context(
-            Workload(target, topic, starts, consumers=consumers, rate=rate)
-        )
+        workload = Workload(target, topic, starts, consumers=consumers, rate=rate)
+        held.callback(workload.close)
         relay = None
         if output:
-            held.callback(_forget_group, target, output)
+            held.callback(_delete_group, target, output)
             (listed,) = target.run(lambda admin: admin.metadata([output])).topics
-            relay = held.enter_context(Relay(target, workload, output, len(listed.partitions)))
+            relay = TransactionalRelay(target, workload, output, len(listed.partitions))
+            held.callback(relay.close)
         while go_on(workload):
             workload.step()
             if relay:
-                relay.watch()
+                relay.read_output()
         on_read_back()
         deadline = time.monotonic() + timeout_s
         while workload.unanswered and time.monotonic() < deadline:
@@ -107,7 +107,7 @@ def verify(
             f"({workload.last_error or 'no answer'}). `floodmark topic describe` shows its state."
         )
 
-    logs = _final_spans(target, topic, workload, timeout_s)
+    logs = _final_spans(target, workload, timeout_s)
     unread = {
         partition: Span(max(logs[partition].start, history.lowest_offset), logs[partition].end)
         for partition, history in histories.items()
@@ -120,7 +120,7 @@ def verify(
     verdicts = [h.judge(log_start=logs[p].start, log_end=logs[p].end) for p, h in histories.items()]
     anomalies = [anomaly for _, found in verdicts for anomaly in found]
 
-    def count(kind: Kind) -> int:
+    def count(kind: AnomalyKind) -> int:
         return sum(anomaly.count for anomaly in anomalies if anomaly.kind == kind)
 
     inputs = ((p, n) for p, each in histories.items() for n in each.acknowledged_numbers())
@@ -135,30 +135,28 @@ def verify(
         divergent=count("divergent"),
         longest_write_gap_s=round(longest_gap_s, 3),
         anomalies=anomalies,
-        transactions=relay.results.judge(inputs) if relay else None,
+        transactions=relay.history.judge(inputs) if relay else None,
     )
 
 
-def _forget_group(target: Target, group: str) -> None:
-    with suppress(FloodmarkError):  # It expires with its topic anyway.
+def _delete_group(target: Target, group: str) -> None:
+    with suppress(FloodmarkError):  # The group expires with its topic anyway.
         target.run(lambda admin: delete_group(admin, group))
 
 
-def _final_spans(
-    target: Target, topic: str, workload: Workload, timeout_s: float
-) -> dict[int, Span]:
-    deadline, doubt_until = time.monotonic() + timeout_s, None
+def _final_spans(target: Target, workload: Workload, timeout_s: float) -> dict[int, Span]:
+    topic, histories = workload.topic, workload.histories
+    deadline, retry_until = time.monotonic() + timeout_s, None
     while True:
         try:
             spans = target.run(lambda admin: find_spans(admin, topic, None, EARLIEST, timeout_s))
         except FloodmarkError as error:
             if time.monotonic() > deadline:
-                raise FloodmarkError(
-                    f"Nothing was verified: reading back failed. {error}"
-                ) from None
+                problem = f"Nothing was verified: reading back failed. {error}"
+                raise FloodmarkError(problem) from None
         else:
-            doubt_until = doubt_until or time.monotonic() + min(SHORT_LOG_DOUBT_S, timeout_s)
-            whole = all(spans[p].end >= h.acknowledged_end for p, h in workload.histories.items())
-            if whole or time.monotonic() > doubt_until:
+            retry_until = retry_until or time.monotonic() + min(SHORT_LOG_RETRY_S, timeout_s)
+            is_complete = all(spans[p].end >= h.acknowledged_end for p, h in histories.items())
+            if is_complete or time.monotonic() > retry_until:
                 return spans
         time.sleep(_RETRY_S)

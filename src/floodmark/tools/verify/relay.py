@@ -1,14 +1,13 @@
-"""A consume, transform and produce loop in transactions, and a consumer that watches its results.
+"""The relay runs a consume-transform-produce loop in transactions, and reads its output back.
 
 Each input gives one result, `transaction partition number`, on another topic. Some transactions are
-aborted on purpose. A last one writes an empty value to every partition, to say that no more come.
+aborted on purpose. The last one writes an empty value to every partition, to mark the end.
 """
 
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import Self
 
 from confluent_kafka import Consumer, KafkaException, Message, Producer, TopicPartition
 
@@ -20,40 +19,37 @@ from floodmark.admin.librdkafka import (
     new_client,
 )
 from floodmark.errors import FloodmarkError
-from floodmark.tools.results import Results
-from floodmark.tools.workload import CURIOUS, Workload
+from floodmark.tools.verify.relay_history import RelayHistory
+from floodmark.tools.workload import QUICK_REFRESH, Workload
 
 ABORT_EVERY = 7
-MAX_INPUTS = 10_000  # Of one transaction.
-_GATHER_S = 0.05
-_PATIENCE_S = 10
-_READER = CONSUMER_DEFAULTS | CURIOUS | {"isolation.level": "read_committed"}
+MAX_INPUTS = 10_000  # One transaction takes at most this many inputs.
+_POLL_S = 0.05
+_TIMEOUT_S = 10
+_READER = CONSUMER_DEFAULTS | QUICK_REFRESH | {"isolation.level": "read_committed"}
 
 
-class Relay:
-    """The output's name is also the group's and the transactional id."""
+class TransactionalRelay:
+    """The output topic's name is also the group id and the transactional id."""
 
     def __init__(self, target: Target, workload: Workload, output: str, partitions: int) -> None:
-        self.results = Results()
+        self.history = RelayHistory()
         self._target = target
         self._workload = workload
         self._output = output
         self._partitions = range(partitions)
         self._unfinished = set(self._partitions)
-        self._ends: dict[int, int] | None = None  # Of the input, once it has stopped.
+        self._ends: dict[int, int] | None = None  # `finish` sets the input's end offsets.
         self._stopping = threading.Event()
         self._last_error = "no error"
         self._held = ExitStack()
-
-    def __enter__(self) -> Self:
-        self._watcher = self._new_consumer()
-        self._watcher.assign([TopicPartition(self._output, p, 0) for p in self._partitions])
+        self._output_consumer = self._new_consumer()
+        self._output_consumer.assign([TopicPartition(self._output, p, 0) for p in self._partitions])
         consumer = self._new_consumer()
         self._running = self._held.enter_context(ThreadPoolExecutor(1)).submit(self._run, consumer)
-        self._held.callback(self._stopping.set)
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
+        self._stopping.set()
         self._held.close()
 
     def _new_consumer(self) -> Consumer:
@@ -61,12 +57,12 @@ class Relay:
         consumer = new_client(Consumer, self._target, defaults=_READER, fixed=fixed)
         return self._held.enter_context(closing(consumer))
 
-    def watch(self, wait_s: float = 0) -> None:
+    def read_output(self, wait_s: float = 0) -> None:
         if self._running.done():
             self._running.result()
-        for message in self._watcher.consume(MAX_INPUTS, wait_s):
+        for message in self._output_consumer.consume(MAX_INPUTS, wait_s):
             if message.error() is None and (value := message.value()):
-                self.results.observe(*map(int, value.split()))
+                self.history.observe(*map(int, value.split()))
             elif message.error() is None:
                 self._unfinished.discard(message.partition() or 0)
 
@@ -74,7 +70,7 @@ class Relay:
         self._ends = {p: each.acknowledged_end for p, each in self._workload.histories.items()}
         deadline = time.monotonic() + timeout_s
         while self._unfinished:
-            self.watch(_GATHER_S)
+            self.read_output(_POLL_S)
             if time.monotonic() > deadline:
                 raise FloodmarkError(
                     f"Nothing was verified: the transactions did not finish within {timeout_s:g} s "
@@ -84,34 +80,34 @@ class Relay:
     def _run(self, consumer: Consumer) -> None:
         fixed = {"transactional.id": self._output, "acks": "all"}
         while not self._stopping.is_set():
-            defaults = TRANSACTIONAL_DEFAULTS | CURIOUS
+            defaults = TRANSACTIONAL_DEFAULTS | QUICK_REFRESH
             producer = new_client(Producer, self._target, defaults=defaults, fixed=fixed)
             try:
-                producer.init_transactions(_PATIENCE_S)  # Ends whatever the last one left open.
+                producer.init_transactions(_TIMEOUT_S)  # This ends any transaction left open.
                 self._relay(consumer, producer)
                 return
             except KafkaException as error:
                 self._last_error = error.args[0].str()
-                self._stopping.wait(_GATHER_S)
+                self._stopping.wait(_POLL_S)
 
     def _relay(self, consumer: Consumer, producer: Producer) -> None:
         inputs = [TopicPartition(self._workload.topic, p) for p in self._workload.histories]
         consumer.assign(inputs)
         while not self._stopping.is_set():
-            read = [each for each in consumer.consume(MAX_INPUTS, _GATHER_S) if not each.error()]
+            read = [each for each in consumer.consume(MAX_INPUTS, _POLL_S) if not each.error()]
             if read and not self._transact(consumer, producer, read):
-                consumer.assign(inputs)  # Back to the committed offsets.
+                consumer.assign(inputs)  # This rewinds to the committed offsets.
             elif not read and (ends := self._ends):
-                committed = consumer.committed(inputs, _PATIENCE_S)
+                committed = consumer.committed(inputs, _TIMEOUT_S)
                 if all(max(each.offset, 0) >= ends[each.partition] for each in committed):
                     producer.begin_transaction()
                     for partition in self._partitions:
                         producer.produce(self._output, b"", b"end", partition)
-                    producer.commit_transaction(_PATIENCE_S)
+                    producer.commit_transaction(_TIMEOUT_S)
                     return
 
     def _transact(self, consumer: Consumer, producer: Producer, read: list[Message]) -> bool:
-        transaction, ends = self.results.begin(len(read)), {}
+        transaction, ends = self.history.begin(len(read)), {}
         producer.begin_transaction()
         for message in read:
             partition, number = message.partition() or 0, self._workload.number_of(message)
@@ -119,14 +115,13 @@ class Relay:
             producer.produce(self._output, result, result, number % len(self._partitions))
             ends[partition] = (message.offset() or 0) + 1
         offsets = [TopicPartition(self._workload.topic, *each) for each in ends.items()]
-        producer.send_offsets_to_transaction(
-            offsets, consumer.consumer_group_metadata(), _PATIENCE_S
-        )
+        group = consumer.consumer_group_metadata()
+        producer.send_offsets_to_transaction(offsets, group, _TIMEOUT_S)
         if transaction % ABORT_EVERY == 1:
-            producer.flush(_PATIENCE_S)
-            producer.abort_transaction(_PATIENCE_S)
+            producer.flush(_TIMEOUT_S)
+            producer.abort_transaction(_TIMEOUT_S)
             return False
-        self.results.note_commit(transaction, is_confirmed=False)
-        producer.commit_transaction(_PATIENCE_S)
-        self.results.note_commit(transaction, is_confirmed=True)
+        self.history.note_commit(transaction, is_confirmed=False)
+        producer.commit_transaction(_TIMEOUT_S)
+        self.history.note_commit(transaction, is_confirmed=True)
         return True

@@ -1,8 +1,8 @@
-"""A cluster with a topic and a producer for each row of the results."""
+"""The trials run on this cluster, with a topic and a producer for each row of the results."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from confluent_kafka import KafkaError, Message, Producer
 
@@ -17,59 +17,50 @@ from floodmark.protocol.records import Record
 from floodmark.tools.profiles import ACKS, PROFILES, Choice
 from floodmark.tools.tradeoffs.results import Row
 
-PATIENCE_S = 30
+WAIT_TIMEOUT_S = 30
 
 
-def first_brokers(choice: Choice) -> Iterable[int]:
-    return range(1, choice.replication_factor + 1)
+def _first_brokers(profile: Choice) -> list[int]:
+    return list(range(1, profile.replication_factor + 1))
 
 
-class Rig:
-    def __init__(self, cluster: Supervisor) -> None:
-        self.cluster = cluster
+class TrialCluster:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.supervisor = supervisor
         self.rows = [Row(profile, acks) for profile in PROFILES for acks in ACKS]
-        self.target = Target(parse_servers(cluster.plan.bootstrap_servers))
+        self.target = Target(parse_servers(supervisor.plan.bootstrap_servers))
 
     def create_topics(
-        self,
-        trial: str,
-        *,
-        replicas: Callable[[Choice], Iterable[int]] = first_brokers,
-        config: dict[str, str] | None = None,
+        self, trial: str, place: Callable[[Choice], list[int]] = _first_brokers, /, **config: str
     ) -> dict[str, Row]:
         named = {f"{trial}-{row.profile}-{row.acks}": row for row in self.rows}
 
         async def create(admin: Admin) -> None:
             for name, row in named.items():
-                choice = PROFILES[row.profile]
-                settings = choice.topic_settings | (config or {})
-                placed = [list(replicas(choice))]
+                profile = PROFILES[row.profile]
+                placed, settings = [place(profile)], profile.topic_settings | config
                 await topics.create_topic(admin, name, assignments=placed, config=settings)
 
         self.target.run(create)
         return named
 
-    def delete_topics(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.target.run(partial(topics.delete_topic, name=name))
-
-    def writers(self, named: dict[str, Row], **settings: object) -> dict[str, "Writer"]:
-        return {name: Writer(self.target, name, row, settings) for name, row in named.items()}
+    def writers(self, named: dict[str, Row], **settings: object) -> dict[str, "TrialWriter"]:
+        return {name: TrialWriter(self.target, name, row, settings) for name, row in named.items()}
 
     def wait_for(
         self, what: str, names: Iterable[str], holds: Callable[[PartitionView], object]
     ) -> None:
-        deadline, wanted = time.monotonic() + PATIENCE_S, list(names)
+        deadline, wanted = time.monotonic() + WAIT_TIMEOUT_S, list(names)
         while True:
             views = self.target.run(lambda admin: describe_topics(admin, wanted))
             if all(holds(view.partitions[0]) for view in views):
                 return
             if time.monotonic() > deadline:
-                raise FloodmarkError(f"Waited {PATIENCE_S} s for {what}. Is this machine busy?")
+                raise FloodmarkError(f"Waited {WAIT_TIMEOUT_S} s for {what}. Is this machine busy?")
             time.sleep(0.005)
 
-    def await_calm(self, names: Iterable[str]) -> None:
-        self.wait_for("the replicas to catch up", names, _is_calm)
+    def await_in_sync(self, names: Iterable[str]) -> None:
+        self.wait_for("the replicas to catch up", names, _is_in_sync)
 
     def read(self, name: str) -> list[Record]:
         async def read(admin: Admin) -> list[Record]:
@@ -79,15 +70,13 @@ class Rig:
         return self.target.run(read)
 
 
-def _is_calm(view: PartitionView) -> bool:
+def _is_in_sync(view: PartitionView) -> bool:
     ends = {each.end_offset for each in view.replica_states}
     return view.isr == view.replicas and ends == {view.high_watermark}
 
 
-class Writer:
-    def __init__(
-        self, target: Target, topic: str, row: Row, settings: Mapping[str, object]
-    ) -> None:
+class TrialWriter:
+    def __init__(self, target: Target, topic: str, row: Row, settings: dict[str, Any]) -> None:
         self.topic = topic
         self.row = row
         self.confirmed: list[bytes | None] = []
@@ -102,11 +91,10 @@ class Writer:
         if error is None:
             self.confirmed.append(message.value())
 
-    def write(self, values: Iterable[bytes]) -> None:
-        goal = len(self.confirmed)
+    def write(self, values: list[bytes]) -> None:
+        goal = len(self.confirmed) + len(values)
         for value in values:
             self.send(value)
-            goal += 1
-        self.producer.flush(PATIENCE_S)
+        self.producer.flush(WAIT_TIMEOUT_S)
         if len(self.confirmed) < goal:
             raise FloodmarkError(f"A write to {self.topic} failed. Is this machine busy?")
