@@ -32,7 +32,7 @@ def test_an_export_plays_by_itself_offline_and_rests_on_its_summary(page, tmp_pa
         if page.locator(".moral").text_content():
             break
     expect(page.locator(".moral")).to_contain_text(ENDINGS[name])
-    assert len(captions - {""}) >= len(STORIES[name].lanes[0].beats)
+    assert len(captions - {""}) >= len(STORIES[name].lanes[0].steps)
     assert not re.search("None|undefined|NaN|-1\\b(?<!acks-1)", " ".join(captions))
     page.get_by_role("button", name="中文").click()
     expect(page.locator(".moral")).to_contain_text("。")

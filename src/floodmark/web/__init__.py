@@ -1,1 +1,1 @@
-"""The dashboard and the animated stories. Both draw the same `Frame`."""
+"""This package serves the dashboard and the animated stories. Both draw the same `Frame`."""

@@ -1,4 +1,4 @@
-"""The routes, and the checks that keep other web pages away from them."""
+"""This module defines the HTTP routes, and the checks that keep other sites' pages off them."""
 
 import asyncio
 import inspect
@@ -35,33 +35,30 @@ Method = Callable[..., Awaitable[object]]
 
 
 def new_app(target: Target | None, supervisor: Supervisor | None) -> Starlette:
-    """Without a target it serves only the stories, and without a supervisor no controls."""
+    """Without a target the app serves only stories. Without a supervisor it has no controls."""
     routes = [Route("/stories/{name}", _story)]
     if target is None:
         routes.append(Route("/", lambda _: RedirectResponse(f"/stories/{next(iter(STORIES))}")))
     else:
         routes += _dashboard(target, Controls(supervisor, target) if supervisor else None)
-    return Starlette(routes=routes, middleware=[Middleware(_OwnPagesOnly)])
+    return Starlette(routes=routes, middleware=[Middleware(_SameOriginOnly)])
 
 
 def _dashboard(target: Target, controls: Controls | None) -> list[Route]:
-    watch = DashboardQueries(target, controls.conditions if controls else dict)
+    queries = DashboardQueries(target, controls.conditions if controls else dict)
 
     async def local() -> object:
-        """Answers while every broker is down, too."""
-        return controls and {
-            "conditions": controls.conditions(),
-            "traffic": controls.traffic_status(),
-        }
+        """This route asks only the supervisor, so it answers even while every broker is down."""
+        return controls.status() if controls else None
 
-    looks: list[Method] = [watch.ping, watch.overview, watch.topic, watch.settings, watch.changes]
-    looks += [watch.records, watch.groups, watch.audit, watch.losses]
+    reads: list[Method] = [queries.ping, queries.overview, queries.topic, queries.settings]
+    reads += [queries.changes, queries.records, queries.groups, queries.audit, queries.losses]
     routes = [Route("/", lambda _: HTMLResponse(dashboard_page(), headers=_HEADERS))]
-    routes += [_route("GET", each, watch.choose_broker) for each in looks]
-    routes += [_route("GET", watch.picture), _route("GET", local)]
+    routes += [_route("GET", each, queries.choose_broker) for each in reads]
+    routes += [_route("GET", queries.picture), _route("GET", local)]
     if controls:
-        deeds: list[Method] = [controls.fault, controls.heal, controls.traffic]
-        routes += [_route("POST", each) for each in (*deeds, controls.create, controls.configure)]
+        actions: list[Method] = [controls.fault, controls.heal, controls.traffic]
+        routes += [_route("POST", each) for each in (*actions, controls.create, controls.configure)]
     return routes
 
 
@@ -73,7 +70,7 @@ async def _story(request: Request) -> Response:
 
 
 def _route(verb: str, method: Method, first: Method | None = None) -> Route:
-    """The method's parameters are the route's: from the query, or from a JSON body."""
+    """Serve a method as a route. Its arguments come from the query string, or from a JSON body."""
     fields: list[Any] = [
         (each.name, each.annotation, *([] if each.default is each.empty else [each.default]))
         for each in inspect.signature(method).parameters.values()
@@ -89,7 +86,7 @@ def _route(verb: str, method: Method, first: Method | None = None) -> Route:
             _check_ranges(arguments := msgspec.structs.asdict(given))
         except msgspec.DecodeError as error:
             return _json({"error": str(error)}, 400)
-        # A cluster in trouble is an answer like any other, and no failure of the request.
+        # An error from the cluster is a normal answer, so it gets HTTP status 200.
         try:
             if first:
                 await first()
@@ -109,7 +106,7 @@ def _json(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, _HEADERS, "application/json")
 
 
-class _OwnPagesOnly:
+class _SameOriginOnly:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -120,18 +117,16 @@ class _OwnPagesOnly:
 
 def _refusal(request: Request) -> str:
     headers = request.headers
-    # Another site can point its own name at this address, but cannot hide that name.
+    # In DNS rebinding another site points its name at this address, but Host shows that name.
     if not _LOOPBACK.fullmatch(host := headers.get("host", "")):
         return "Open this page as 127.0.0.1 or localhost."
     if headers.get("origin", f"http://{host}") != f"http://{host}":
         return "Other web pages may not use this one."
     if request.method == "POST":
-        # A browser asks first before it sends JSON to another site, and gets no permission.
+        # A browser sends a CORS preflight before cross-site JSON, and this server grants none.
         if headers.get("content-type", "").partition(";")[0] != "application/json":
             return "Send application/json."
-        if (
-            not int(headers.get("content-length", 0)) <= MAX_BODY_BYTES
-            or "transfer-encoding" in headers
-        ):
+        is_too_long = int(headers.get("content-length", 0)) > MAX_BODY_BYTES
+        if is_too_long or "transfer-encoding" in headers:
             return f"Send up to {MAX_BODY_BYTES} bytes, with a Content-Length."
     return ""

@@ -1,4 +1,4 @@
-"""What the dashboard's buttons do. They exist only under `floodmark up`, and destroy no data."""
+"""These methods back the dashboard's buttons under `floodmark up`. They destroy no data."""
 
 import asyncio
 from typing import Annotated, Literal
@@ -31,25 +31,26 @@ class Controls:
         statuses = control.perform(self._supervisor, control.Action("status")).brokers
         return {each.id: _condition(each) for each in statuses}
 
-    def traffic_status(self) -> object:
-        return self._traffic.status() if self._traffic else None
+    def status(self) -> object:
+        traffic = self._traffic.status() if self._traffic else None
+        return {"conditions": self.conditions(), "traffic": traffic}
 
     async def fault(self, do: Fault, broker: int) -> None:
         action = control.Action(do, [broker], ms=SLOW_MS)
         await asyncio.to_thread(control.perform, self._supervisor, action)
 
     async def heal(self) -> None:
-        def mend() -> None:
+        def heal_and_restart() -> None:
             self._supervisor.heal()
             self._supervisor.resume(*self._supervisor.ids)
             self._supervisor.start()
 
-        await asyncio.to_thread(mend)
+        await asyncio.to_thread(heal_and_restart)
 
     async def traffic(
         self, topic: str | None = None, partition: int = 0, acks: Acks = "all"
     ) -> None:
-        """Without a topic, it stops."""
+        """Stop the running traffic, and start new traffic if a topic is given."""
         if self._traffic:
             self._traffic.stop()
         self._traffic = Traffic(self._target, topic, partition, acks) if topic else None
@@ -73,15 +74,9 @@ class Controls:
         conditions, plans = self.conditions(), self._supervisor.plan.brokers
         healthy_first = sorted(plans, key=lambda each: bool(conditions[each.id]))
         servers = parse_servers(",".join(each.local_address for each in healthy_first))
-        return Admin(
-            system_host(),
-            Target(
-                servers,
-                HARNESS_CLIENT_ID,
-                timeout_ms=5000,
-                credentials=self._supervisor.plan.credentials,
-            ),
-        )
+        credentials = self._supervisor.plan.credentials
+        target = Target(servers, HARNESS_CLIENT_ID, timeout_ms=5000, credentials=credentials)
+        return Admin(system_host(), target)
 
 
 def _condition(status: control.BrokerStatus) -> str:

@@ -1,4 +1,4 @@
-"""One moment of one partition, put together from what each broker says. No I/O."""
+"""A frame shows one partition at one moment, merged from every broker's status without I/O."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from msgspec import Struct
 from floodmark.protocol.extensions import PartitionStatus
 
 
-class Timer(Struct, frozen=True):
+class Countdown(Struct, frozen=True):
     left_ms: int
     total_ms: int
 
@@ -17,16 +17,16 @@ class Column(Struct):
     broker: int
     in_sync: bool
     is_fenced: bool
-    condition: str = ""  # What has been done to it, if that is known: down, paused, ...
-    is_stale: bool = False  # Its log is as it was last seen.
+    condition: str = ""  # This names the broker's fault, if known: down, paused, ...
+    is_stale: bool = False  # If true, the broker is silent and its log is shown as last seen.
     start: int = 0
     end: int | None = None
-    epochs: list[tuple[int, int, int]] = []  # With where each starts and ends.
-    forked_from: int | None = None  # From here on, the leader has other records or none.
-    session: Timer | None = None
-    lag: Timer | None = None
-    cut: tuple[int, int] | None = None  # What it has had to cut, in a story.
-    values: list[str] = []  # Of a short log, in a story.
+    epochs: list[tuple[int, int, int]] = []  # Each entry is (leader epoch, start, end).
+    forked_from: int | None = None  # The log diverges from the leader's at this offset.
+    session: Countdown | None = None
+    lag: Countdown | None = None
+    cut: tuple[int, int] | None = None  # In a story, the replica has truncated this range.
+    values: list[str] = []  # In a story, a short log also shows its values.
 
 
 class Frame(Struct):
@@ -43,57 +43,50 @@ class Frame(Struct):
 
 
 class Heard(NamedTuple):
-    sketch: PartitionStatus
+    status: PartitionStatus
     age_ms: int
     is_fresh: bool
 
 
-def compose(heard: Mapping[int, Heard], conditions: Mapping[int, str]) -> Frame:
-    """A broker that is cut off still answers, so the one that has read furthest is believed."""
-    best = max((each.sketch for each in heard.values()), key=lambda sketch: sketch.position)
-    led = heard.get(best.leader)
-    leader = led.sketch if led and led.sketch.leader_epoch == best.leader_epoch else None
-    columns = [
-        _column(id, best, leader, heard.get(id), conditions.get(id, ""))
-        for id in sorted(best.replicas)
-    ]
-    witnesses = [leader] if leader and leader.log else [each.sketch for each in heard.values()]
-    return Frame(
-        best.leader if best.leader >= 0 else None,
-        best.leader_epoch,
-        best.min_isr,
-        max((each.log.high_watermark for each in witnesses if each.log), default=None),
-        best.why_offline,
-        columns,
-    )
+def compose(reports: Mapping[int, Heard], conditions: Mapping[int, str]) -> Frame:
+    """Merge the reports. An isolated broker still answers, so the newest metadata is believed."""
+    best = max((each.status for each in reports.values()), key=lambda status: status.position)
+    led = reports.get(best.leader)
+    leader = led.status if led and led.status.leader_epoch == best.leader_epoch else None
+    columns = [_column(id, best, leader, reports.get(id)) for id in sorted(best.replicas)]
+    for column in columns:
+        column.condition = conditions.get(column.broker, "")
+    sources = [leader] if leader and leader.log else [each.status for each in reports.values()]
+    high_watermark = max((each.log.high_watermark for each in sources if each.log), default=None)
+    leader_id = best.leader if best.leader >= 0 else None
+    epoch = best.leader_epoch
+    return Frame(leader_id, epoch, best.min_isr, high_watermark, best.why_offline, columns)
 
 
 def _column(
-    id: int,
-    best: PartitionStatus,
-    leader: PartitionStatus | None,
-    heard: Heard | None,
-    condition: str,
+    id: int, best: PartitionStatus, leader: PartitionStatus | None, report: Heard | None
 ) -> Column:
-    column = Column(id, id in best.isr, id in best.fenced, condition)
-    if heard is None:
+    column = Column(id, id in best.isr, id in best.fenced)
+    if report is None:
         column.is_stale = True
         return column
-    own, column.is_stale = heard.sketch, not heard.is_fresh
-    left_ms = 0 if column.is_fenced else max(own.session_left_ms - heard.age_ms, 0)
-    column.session = Timer(left_ms, own.session_ms)
+    own, column.is_stale = report.status, not report.is_fresh
+    left_ms = 0 if column.is_fenced else max(own.session_left_ms - report.age_ms, 0)
+    column.session = Countdown(left_ms, own.session_ms)
     if own.log:
         column.start, column.end = own.log.start, own.log.end
         column.epochs = [(each.epoch, each.start, each.end) for each in own.log.epochs]
     if leader and column.in_sync and id != best.leader:
         lag_ms = next((each.ms for each in leader.lags if each.broker == id), 0)
-        column.lag = Timer(max(leader.max_lag_ms - lag_ms, 0), leader.max_lag_ms)
+        column.lag = Countdown(max(leader.max_lag_ms - lag_ms, 0), leader.max_lag_ms)
     if leader and leader.log and id != best.leader:
-        column.forked_from = _fork(column, leader.log, best.leader_epoch)
+        column.forked_from = _diverging_offset(column, leader.log, best.leader_epoch)
     return column
 
 
-def _fork(column: Column, leaders: PartitionStatus.Log, leader_epoch: int) -> int | None:
+def _diverging_offset(
+    column: Column, leaders: PartitionStatus.Log, leader_epoch: int
+) -> int | None:
     ends = {each.epoch: each.end for each in leaders.epochs}
     known_from = leaders.epochs[0].start if leaders.epochs else leaders.start
     for epoch, start, end in column.epochs:

@@ -1,4 +1,4 @@
-"""Whole pages: each is one file with its style, scripts and data, and may load nothing else."""
+"""Each page is one file that holds its style, scripts and data, and may load nothing else."""
 
 import base64
 import hashlib
@@ -10,6 +10,7 @@ import msgspec
 from floodmark.web.stories.catalogue import STORIES, recording
 
 _SHARED = ("dom.js", "chinese.js", "picture.js")
+_TITLES = {name: story.title for name, story in STORIES.items()}
 _ICON = (
     "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E"
     "%3Cpath d='M1 8h4v7H1zM6 3h4v12H6zM11 8h4v7h-4zM0 7h16v1H0z' fill='%232f7bb8'/%3E%3C/svg%3E"
@@ -18,16 +19,12 @@ _ICON = (
 
 def dashboard_page() -> str:
     scripts = (*_SHARED, "widgets.js", "partition-view.js", "views.js", "dashboard.js")
-    return _page("Floodmark", scripts, {"stories": _titles()})
+    return _page("Floodmark", scripts, {"stories": _TITLES})
 
 
 def story_page(name: str, *, with_links: bool) -> str:
-    data = {"story": recording(name), "stories": _titles() if with_links else {}}
+    data = {"story": recording(name), "stories": _TITLES if with_links else {}}
     return _page(f"Floodmark: {STORIES[name].title.en}", (*_SHARED, "player.js"), data)
-
-
-def _titles() -> dict[str, dict[str, str]]:
-    return {name: story.title._asdict() for name, story in STORIES.items()}
 
 
 def _page(title: str, scripts: tuple[str, ...], data: object) -> str:

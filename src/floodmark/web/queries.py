@@ -1,4 +1,4 @@
-"""What the dashboard shows of a cluster. Each method's result is a route's JSON."""
+"""These queries give the dashboard its view of a cluster. Each result is a route's JSON."""
 
 from collections import deque
 from collections.abc import Callable
@@ -26,7 +26,7 @@ from floodmark.web.status_poller import StatusPoller
 TIMEOUT_MS = 2000
 SHOWN_CHANGES = 200
 SHOWN_RECORDS = 50
-SHOWN_BYTES = 2000  # Of a key, a value or a header.
+SHOWN_BYTES = 2000  # A key, a value or a header is shortened to this length.
 SHOWN_HEADERS = 20
 SHOWN_GROUPS = 200
 
@@ -36,25 +36,24 @@ Listed = MetadataResponse.MetadataResponsePartition
 
 class DashboardQueries:
     def __init__(self, target: Target, conditions: Callable[[], dict[int, str]]) -> None:
-        """`conditions` tells what has been done to each broker, where that is known."""
+        """`conditions` returns the fault that has been injected into each broker, where known."""
         host = system_host()
-        self.admin = Admin(
-            host, replace(target, client_id=HARNESS_CLIENT_ID, timeout_ms=TIMEOUT_MS)
-        )
+        target = replace(target, client_id=HARNESS_CLIENT_ID, timeout_ms=TIMEOUT_MS)
+        self.admin = Admin(host, target)
         self._conditions = conditions
-        self._pulse = StatusPoller(host, target.credentials)
+        self._poller = StatusPoller(host, target.credentials)
         self._brokers: dict[int, Address] = {}
         self._is_floodmark = False
-        # Apache Kafka keeps no timeline, so it is made from the differences between looks.
+        # Apache Kafka keeps no timeline, so one is derived by comparing Metadata responses.
         self._last_seen: dict[tuple[str, int], Listed] = {}
         self._noticed: deque[Change] = deque(maxlen=SHOWN_CHANGES)
 
     async def choose_broker(self) -> None:
-        """The one that has read the most metadata: not a frozen one, nor one that is cut off."""
-        heard = await self._pulse.take(self._brokers, ("", 0)) if self._is_floodmark else {}
-        fresh = [each for id, each in heard.items() if each.is_fresh and id in self._brokers]
-        if best := max(fresh, key=lambda h: (h.sketch.position, -h.age_ms // 100), default=None):
-            self.admin.prefer(self._brokers[best.sketch.broker])
+        """Prefer the broker with the newest metadata, to avoid one that is paused or isolated."""
+        reports = await self._poller.take(self._brokers, ("", 0)) if self._is_floodmark else {}
+        fresh = [each for id, each in reports.items() if each.is_fresh and id in self._brokers]
+        if best := max(fresh, key=lambda h: (h.status.position, -h.age_ms // 100), default=None):
+            self.admin.prefer(self._brokers[best.status.broker])
 
     async def _metadata(self, topics: list[str] | None) -> MetadataResponse:
         metadata = await self.admin.metadata(topics)
@@ -63,20 +62,19 @@ class DashboardQueries:
         for topic in metadata.topics if topics else ():
             check_listed(topic)
         if not self._is_floodmark:
-            self._notice_changes(metadata, is_whole=topics is None)
+            self._notice_changes(metadata, has_all_topics=topics is None)
         return metadata
 
-    def _notice_changes(self, metadata: MetadataResponse, *, is_whole: bool) -> None:
+    def _notice_changes(self, metadata: MetadataResponse, *, has_all_topics: bool) -> None:
         seen = {(t.name or "", p.partition_index): p for t in metadata.topics for p in t.partitions}
         now_ms = self.admin.host.clock.wall_ms()
         for key, new in seen.items():
             old = self._last_seen.get(key, new)
             if (old.leader_id, set(old.isr_nodes)) != (new.leader_id, set(new.isr_nodes)):
                 leaders, isrs = (old.leader_id, new.leader_id), (old.isr_nodes, new.isr_nodes)
-                self._noticed.appendleft(
-                    Change(now_ms, *key, new.leader_epoch, *leaders, *isrs, "")
-                )
-        self._last_seen = seen if is_whole else self._last_seen | seen
+                change = Change(now_ms, *key, new.leader_epoch, *leaders, *isrs, "")
+                self._noticed.appendleft(change)
+        self._last_seen = seen if has_all_topics else self._last_seen | seen
 
     async def ping(self) -> object:
         await self._metadata([])
@@ -119,9 +117,7 @@ class DashboardQueries:
     async def _one_partition(self, topic: str, partition: int) -> tuple[MetadataResponse, Listed]:
         metadata = await self._metadata([topic])
         (listed,) = metadata.topics
-        listed.partitions = [
-            each for each in listed.partitions if each.partition_index == partition
-        ]
+        listed.partitions = [p for p in listed.partitions if p.partition_index == partition]
         if not listed.partitions:
             raise FloodmarkError(f"Topic {topic} has no partition {partition}.")
         return metadata, listed.partitions[0]
@@ -130,24 +126,19 @@ class DashboardQueries:
         if not self._brokers:
             await self._metadata([])
         if self._is_floodmark:
-            heard = await self._pulse.take(self._brokers, (topic, partition))
-            if not any(each.is_fresh for each in heard.values()):
+            reports = await self._poller.take(self._brokers, (topic, partition))
+            if not any(each.is_fresh for each in reports.values()):
                 raise UnreachableError("No broker answers.")
-            if (frame := compose(heard, self._conditions())).columns:
+            if (frame := compose(reports, self._conditions())).columns:
                 return frame
         metadata, listed = await self._one_partition(topic, partition)
         first, end = await self._ends(metadata)
-        # All that is known of a log there: a replica in the ISR has what is committed.
-        columns = [
-            Column(
-                id,
-                in_sync := id in listed.isr_nodes,
-                id in listed.offline_replicas,
-                start=first or 0,
-                end=end if in_sync else None,
-            )
-            for id in sorted(listed.replica_nodes)
-        ]
+        # Metadata tells only that a replica in the ISR has every committed record.
+        columns = []
+        for id in sorted(listed.replica_nodes):
+            column = Column(id, id in listed.isr_nodes, id in listed.offline_replicas)
+            column.start, column.end = first or 0, end if column.in_sync else None
+            columns.append(column)
         leader = listed.leader_id if listed.leader_id >= 0 else None
         return Frame(leader, listed.leader_epoch, None, end, "", columns)
 
@@ -168,7 +159,7 @@ class DashboardQueries:
         ]
 
     async def records(self, topic: str, partition: int, offset: int | None = None) -> object:
-        """A page from the offset on, or else the last page."""
+        """Return a page of records from `offset` on, or the last page if there is no offset."""
         metadata, listed = await self._one_partition(topic, partition)
         first, end = await self._ends(metadata)
         if first is None or end is None:
@@ -193,7 +184,7 @@ class DashboardQueries:
         listed = await groups.list_groups(self.admin)
         described = []
         for each in listed[:SHOWN_GROUPS]:
-            with suppress(RefusedError):  # It may have just been deleted.
+            with suppress(RefusedError):  # The group may just have been deleted.
                 described.append(await groups.describe_group(self.admin, each.group))
         return {"total": len(listed), "groups": described}
 

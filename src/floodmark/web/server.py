@@ -1,4 +1,4 @@
-"""The web server's socket and thread. The rest is imported only when a browser first comes."""
+"""The web server listens at once, but imports the app only when the first browser connects."""
 
 import errno
 import select
@@ -20,14 +20,14 @@ MAX_CONNECTIONS = 200
 
 class WebServer:
     def __init__(self, port: int | None) -> None:
-        """Without a port it takes the default one, or any if that is in use."""
+        """Listen on `port`. Without it, use the default port, or any free one if that is taken."""
         self._socket = _listen(port)
         self.address = f"http://{LOOPBACK}:{self._socket.getsockname()[1]}"
 
     def start(
         self, target: "Callable[[], Target] | None", supervisor: "Supervisor | None" = None
     ) -> None:
-        """It serves until the process ends."""
+        """Serve in a thread until the process ends."""
 
         def serve() -> None:
             select.select([self._socket], [], [])

@@ -1,7 +1,7 @@
-// The interface in Chinese. Reasons and findings come from the cluster, and stay in English.
+// This table translates the interface. Reasons and findings from the cluster stay in English.
 
 const CHINESE = {
-  // The picture
+  // These phrases appear in the picture.
   "Broker {0}": "Broker {0}", "Broker {0} leads": "broker {0} 任 leader", "No leader": "无 leader",
   Leader: "Leader", "In sync": "已同步", "Out of sync": "未同步", "High watermark": "高水位",
   "high watermark": "高水位", committed: "已提交", "not yet committed": "尚未提交",
@@ -12,13 +12,13 @@ const CHINESE = {
   Consumers: "消费者", "Consumer {0}": "消费者 {0}", waiting: "等待中", "no answer": "没有回应",
   "read to {0}": "读到 {0}", "{0} is “{1}”": "{0} 是“{1}”", "{0} cut": "截掉 {0} 条", "can read to {0}": "可读到 {0}",
 
-  // Stories
+  // These phrases appear in the story player.
   Play: "播放", Pause: "暂停", Replay: "重播", Position: "进度", "Previous step": "上一步", "Next step": "下一步",
   "Light or dark": "切换深浅色", Stories: "动画", Story: "名称", Shows: "内容",
   "Played by the real broker code in a simulator, not to scale in time. Keys: space plays, ← and → step.":
     "由真实的 broker 代码在模拟器中运行，时间未按比例。按键：空格播放或暂停，← 和 → 单步。",
 
-  // Views
+  // These phrases appear in the dashboard's views.
   Overview: "概览", Timeline: "时间线", Groups: "消费组", Audit: "审计", "Loss ledger": "丢失账本", Picture: "图示",
   Brokers: "Broker", Topics: "主题", Topic: "主题", Partition: "分区", Partitions: "分区", Replicas: "副本",
   Leaders: "Leader 数", State: "状态", Address: "地址", Rack: "机架", Time: "时间", Event: "事件", Epoch: "纪元",
@@ -32,12 +32,12 @@ const CHINESE = {
   "Uncommitted tails and harmless elections": "未提交的尾部与无损失的选举", "The first {0} of {1}.": "共 {1} 个，显示前 {0} 个。",
   Previous: "上一页", Next: "下一页", Older: "更早", Newer: "更新", Latest: "最新", "From offset": "起始偏移量",
 
-  // Controls
+  // These phrases label the controls.
   Traffic: "流量", "Send traffic": "发送流量", "Stop traffic": "停止流量", "Break something": "注入故障",
   Start: "启动", Resume: "恢复", Kill: "杀死", Slow: "变慢", Isolate: "隔离", "Heal everything": "全部恢复",
   "Topic settings": "主题设置", Apply: "应用", Applied: "已应用", "New topic": "新主题", Create: "创建", Dismiss: "关闭",
 
-  // Messages
+  // These phrases are messages.
   "Loading …": "加载中…",
   "Nothing to report.": "未发现问题。",
   "There are no topics yet.": "还没有主题。",

@@ -1,4 +1,4 @@
-// The dashboard's frame: which view is shown, and whether the cluster can be reached.
+// This script chooses the dashboard's view, and shows whether the cluster can be reached.
 
 const VIEWS = {
   "": [overviewView, "Overview"],
@@ -13,7 +13,7 @@ const VIEWS = {
 };
 
 let cluster = {};
-let local = null; // Under `floodmark up`: each broker's condition, and the traffic.
+let local = null; // Under `floodmark up`, this holds each broker's condition and the traffic.
 const connection = html("p", { class: "banner", role: "alert" });
 
 function route() {
@@ -21,7 +21,7 @@ function route() {
     const [name = "", ...parameters] = location.hash.split("/").slice(1).map(decodeURIComponent);
     if (Object.hasOwn(VIEWS, name) && VIEWS[name][0].length === parameters.length) return [name, parameters];
   } catch {
-    // Not an address of ours.
+    // A malformed address shows the overview.
   }
   return ["", []];
 }
@@ -31,7 +31,7 @@ function show() {
   const tabs = Object.entries(VIEWS).map(([name, [, title]]) =>
     title && html("a", { href: place(name), "aria-current": name === current && "page" }, t(title)));
   document.querySelectorAll("header, main").forEach((element) => element.remove());
-  document.body.append(masthead(show, tabs), html("main", {}, connection, notice, VIEWS[current][0](...parameters)));
+  document.body.append(pageHeader(show, tabs), html("main", {}, connection, notice, VIEWS[current][0](...parameters)));
 }
 
 async function repeat(work, everyMs) {

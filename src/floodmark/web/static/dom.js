@@ -1,4 +1,4 @@
-// Building elements, and the page's language and colours. Strings only ever become text nodes.
+// These helpers build elements and set the language and theme. Strings only ever become text nodes.
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 
@@ -17,7 +17,7 @@ const svg = (tag, attributes = {}, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const fill = (element, ...children) => element.replaceChildren(...present(children));
 
-// A browser may forbid storage, for one to a page that was opened from a file.
+// A browser may forbid storage, for example to a page that was opened from a file.
 function remembered(name, value) {
   try {
     if (value) localStorage.setItem(name, value);
@@ -37,7 +37,7 @@ function t(text, ...values) {
   return pattern.replace(/\{(\d)\}/g, (_, index) => values[index]);
 }
 
-function masthead(redraw, ...middle) {
+function pageHeader(redraw, ...middle) {
   const root = document.documentElement;
   root.lang = language === "zh" ? "zh-Hans" : "en";
   root.dataset.theme ??=

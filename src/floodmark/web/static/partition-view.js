@@ -1,7 +1,7 @@
-// One partition: its live picture, the controls beside it, and its records.
+// These views show one partition: its live picture, the controls beside it, and its records.
 
 const PICTURE_POLL_MS = 500;
-// Few frames, since the browser may share its processors with the brokers.
+// Few frames are drawn, since the browser may share its processors with the brokers.
 const PICTURE_FRAMES = 5;
 
 function liveShot(frame, traffic) {
@@ -32,12 +32,12 @@ function livePicture(topic, partition) {
   const render = (shot) => {
     const before = last ?? shot;
     if (shot.frame.leader == null) {
-      // Restarted replicas know less than was committed.
+      // A restarted replica's high watermark can trail what was committed.
       shot.frame.high_watermark = Math.max(shot.frame.high_watermark, before.frame.high_watermark);
     }
     const [from, to] = [interestingOffsets(before.frame), interestingOffsets(shot.frame)];
     const hasMoved = before.read !== shot.read || shot.frame.columns.some((c, i) => c.end !== before.frame.columns[i]?.end);
-    // Under a flood, single records in flight would mean nothing.
+    // Under heavy load, an animation of single records would mean nothing.
     const isAnimated = hasMoved && Math.abs(to.high - from.high) < 200 && !matchMedia("(prefers-reduced-motion: reduce)").matches;
     let step = isAnimated ? 1 : PICTURE_FRAMES;
     const paint = () => {

@@ -1,13 +1,13 @@
-// The picture of one partition: a column for each broker, whose log fills it from the bottom.
+// The picture of a partition has a column for each broker, whose log fills it from the bottom.
 //
-// It draws the way from one shot to the next at any point between 0 and 1, and keeps no state, so a
-// story can be scrubbed. A shot is {frame, producer, consumers}, with clients as {title, line, tone}.
+// `drawPicture` interpolates between two shots and keeps no state, so a story can be scrubbed. A
+// shot is {frame, producer, consumers}, and each client is {title, line, tone}.
 
 const LAYOUT = { axis: 94, column: 124, strip: 58, top: 122, bottom: 332, height: 438 };
 const EPOCH_COLOURS = 5;
 const MOST_CELLS = 30;
 
-// The offsets worth showing: all that differs between the replicas, and a little that they share.
+// Return the range to draw: all offsets where the replicas differ, and a few that they share.
 function interestingOffsets(frame) {
   const marks = frame.columns.flatMap((column) =>
     column.is_stale && column.forked_from == null && frame.leader != null ? [] : [column.end, column.forked_from]);
@@ -45,7 +45,7 @@ function drawPicture(before, after, progress, range) {
     ]),
     drawIsr(frame),
     drawClients(after, width),
-    progress < 0.6 && drawFlights(before, after, earlier, progress / 0.6, scale, width));
+    progress < 0.6 && drawRecordsInFlight(before, after, earlier, progress / 0.6, scale, width));
 }
 
 function inWords(frame) {
@@ -91,21 +91,21 @@ function drawWatermark(mark, shown, scale, width) {
 function drawLog(old, column, mark, landed, scale) {
   const x = scale.x(column.broker);
   if (column.end == null) return label(x, LAYOUT.bottom - 10, "?", "middle soft");
-  const wasCut = old.forked_from != null && column.forked_from == null;
-  const kept = wasCut ? old.forked_from : Math.min(old.end ?? column.end, column.end);
+  const wasTruncated = old.forked_from != null && column.forked_from == null;
+  const kept = wasTruncated ? old.forked_from : Math.min(old.end ?? column.end, column.end);
   const end = kept + (column.end - kept) * landed;
-  const isCutting = landed < 1 && (wasCut || old.end > column.end);
+  const isTruncating = landed < 1 && (wasTruncated || old.end > column.end);
   return svg("g", { class: column.is_stale || column.condition === "down" ? "log stale" : "log" },
     column.cut && [
       svg("rect", { class: "forked", fill: "url(#hatch)", x: x - 54, width: 9, y: scale.y(column.cut[1]), height: scale.y(column.cut[0]) - scale.y(column.cut[1]) }),
       label(x, LAYOUT.top - 19, `✂ ${t("{0} cut", column.cut[1] - column.cut[0])}`, "middle harm bold"),
     ],
     drawStrip(column, column.start, end, mark, x, scale),
-    isCutting &&
+    isTruncating &&
       svg("g", { opacity: 1 - landed, transform: `translate(${landed * 22} ${landed * -10})` },
         drawStrip(old, kept, old.end, mark, x, scale),
         label(x - LAYOUT.strip / 2 - 16, scale.y(kept) + 5, "✂", "harm bold")),
-    !isCutting && label(x, scale.y(end) - 6, t("end {0}", Math.round(end)), "middle small halo"));
+    !isTruncating && label(x, scale.y(end) - 6, t("end {0}", Math.round(end)), "middle small halo"));
 }
 
 function drawStrip(column, from, to, mark, middle, scale) {
@@ -118,10 +118,10 @@ function drawStrip(column, from, to, mark, middle, scale) {
   const parts = epochs.map(([epoch, start, stop]) => {
     const [first, end] = [Math.max(start, from, scale.range.low), Math.min(stop, to)];
     const style = `epoch e${epoch == null ? "" : epoch % EPOCH_COLOURS}`;
-    const settled = Math.min(end, Math.max(mark ?? end, first));
+    const committedEnd = Math.min(end, Math.max(mark ?? end, first));
     return end > first && [
-      block(first, settled, { class: style }),
-      block(settled, end, { class: `${style} pending` }),
+      block(first, committedEnd, { class: style }),
+      block(committedEnd, end, { class: `${style} pending` }),
       epoch != null && scale.y(first) - scale.y(end) >= 9 &&
         label(x + LAYOUT.strip + 4, scale.y(first) - 2, `e${epoch}`, "soft small"),
     ];
@@ -145,7 +145,7 @@ function drawTimers(old, column, mix, scale) {
   return [["session", 403], ["lag", 425]].map(([name, y]) => {
     const timer = column[name];
     if (!timer) return null;
-    // A timer runs down smoothly, and is wound up at once.
+    // A timer runs down smoothly, but is reset at once.
     const left = old[name]?.left_ms > timer.left_ms ? mix(old[name].left_ms, timer.left_ms) : timer.left_ms;
     const share = Math.min(left / timer.total_ms, 1);
     return [
@@ -183,7 +183,7 @@ function drawClients({ producer, consumers }, width) {
   ];
 }
 
-function drawFlights(before, after, earlier, progress, scale, width) {
+function drawRecordsInFlight(before, after, earlier, progress, scale, width) {
   const { frame } = after;
   const leader = frame.columns.find((column) => column.broker === frame.leader);
   if (!leader || leader.end == null) return null;

@@ -1,10 +1,10 @@
-// Plays a recorded story. Everything on screen follows from one number: the position, in ms.
+// The player shows a recorded story. Everything on screen follows from the position, in ms.
 
 const story = DATA.story;
-const STEP_MS = { change: 1000, tick: 170 };
+const TRANSITION_MS = { change: 1000, tick: 170 };
 const MOST_MOTION_MS = 6500;
 const READING_MS = { least: 3200, perWord: 250 };
-const isCalm = matchMedia("(prefers-reduced-motion: reduce)").matches;
+const reducesMotion = matchMedia("(prefers-reduced-motion: reduce)").matches;
 
 const withoutTimers = (shot) =>
   JSON.stringify(shot, (key, value) => (["session", "lag", "time_ms"].includes(key) ? null : value));
@@ -12,15 +12,15 @@ const withoutTimers = (shot) =>
 // Real changes get time to be seen, and stretches in which only timers run are hurried.
 function pace(scene) {
   const looks = scene.shots.map(withoutTimers);
-  const steps = looks.slice(1).map((look, i) => (look === looks[i] ? STEP_MS.tick : STEP_MS.change));
-  const squeeze = Math.min(1, MOST_MOTION_MS / (steps.reduce((a, b) => a + b, 0) || 1));
+  const durations = looks.slice(1).map((look, i) => (look === looks[i] ? TRANSITION_MS.tick : TRANSITION_MS.change));
+  const squeeze = Math.min(1, MOST_MOTION_MS / (durations.reduce((a, b) => a + b, 0) || 1));
   let end = 0;
-  scene.ends = steps.map((ms) => (end += ms * squeeze));
+  scene.ends = durations.map((ms) => (end += ms * squeeze));
   return end;
 }
 
 let length = 0;
-const beats = story.lanes[0].scenes.map((_, index) => {
+const steps = story.lanes[0].scenes.map((_, index) => {
   const scenes = story.lanes.map((lane) => lane.scenes[index]);
   const words = [...new Set(scenes.map((scene) => scene.caption.en))].join(" ").split(" ").length;
   const motion = Math.max(...scenes.map(pace));
@@ -30,7 +30,7 @@ const beats = story.lanes[0].scenes.map((_, index) => {
 });
 
 const highest = Math.max(
-  ...beats.flatMap((beat) => beat.scenes).flatMap((scene) => scene.shots)
+  ...steps.flatMap((step) => step.scenes).flatMap((scene) => scene.shots)
     .flatMap((shot) => shot.frame.columns.map((column) => column.end ?? 0)));
 const range = { low: 0, high: Math.max(highest, 6) };
 
@@ -57,21 +57,21 @@ function withClients({ frame, producer, consumers }) {
 }
 
 function drawScene(scene, elapsed) {
-  const step = scene.ends.findIndex((end) => elapsed < end);
-  if (step < 0) {
+  const index = scene.ends.findIndex((end) => elapsed < end);
+  if (index < 0) {
     const last = withClients(scene.shots.at(-1));
     return drawPicture(last, last, 1, range);
   }
-  const began = scene.ends[step - 1] ?? 0;
-  const progress = isCalm ? 1 : (elapsed - began) / (scene.ends[step] - began);
-  return drawPicture(withClients(scene.shots[step]), withClients(scene.shots[step + 1]), progress, range);
+  const began = scene.ends[index - 1] ?? 0;
+  const progress = reducesMotion ? 1 : (elapsed - began) / (scene.ends[index] - began);
+  return drawPicture(withClients(scene.shots[index]), withClients(scene.shots[index + 1]), progress, range);
 }
 
 let position = 0;
 let playing = true;
 let parts;
 
-const beatAt = (ms) => Math.max(beats.findLastIndex((beat) => beat.start <= ms), 0);
+const stepAt = (ms) => Math.max(steps.findLastIndex((step) => step.start <= ms), 0);
 
 function layOut() {
   const lanes = story.lanes.map((lane) => ({
@@ -94,7 +94,7 @@ function layOut() {
     html("a", { href: name, title: title[language], "aria-current": name === story.name && "page" }, name));
   document.querySelectorAll("header, main").forEach((element) => element.remove());
   document.body.append(
-    masthead(layOut, links),
+    pageHeader(layOut, links),
     html("main", { class: `story lanes-${lanes.length}` },
       html("h1", {}, story.title[language]),
       html("div", { class: "lanes" },
@@ -116,8 +116,8 @@ function layOut() {
 const say = (element, text) => element.textContent === text || (element.textContent = text);
 
 function draw() {
-  const index = beatAt(position);
-  const { scenes, start } = beats[index];
+  const index = stepAt(position);
+  const { scenes, start } = steps[index];
   const hasEnded = position >= length;
   const captions = scenes.map((scene) => scene.caption[language]);
   const isShared = new Set(captions).size === 1;
@@ -131,7 +131,7 @@ function draw() {
   say(parts.shared, isShared && !hasEnded ? captions[0] : "");
   say(parts.moral, hasEnded ? story.moral[language].replaceAll("`", "") : "");
   say(parts.play, t(hasEnded ? "Replay" : playing ? "Pause" : "Play"));
-  say(parts.counter, `${index + 1} / ${beats.length}`);
+  say(parts.counter, `${index + 1} / ${steps.length}`);
   parts.scrub.value = position;
 }
 
@@ -141,12 +141,12 @@ function seek(ms) {
   draw();
 }
 
-// A step rests on the outcome of a beat.
+// The arrow keys and buttons stop at the end of a step, where its outcome is shown.
 function stepBy(count) {
-  const index = beatAt(position);
-  const isResting = position >= beats[index].end - 1;
-  const wanted = position >= length ? beats.length + count : index + (count > 0 && !isResting ? 0 : count);
-  seek(wanted >= beats.length ? length : beats[Math.max(wanted, 0)].end - 1);
+  const index = stepAt(position);
+  const isResting = position >= steps[index].end - 1;
+  const wanted = position >= length ? steps.length + count : index + (count > 0 && !isResting ? 0 : count);
+  seek(wanted >= steps.length ? length : steps[Math.max(wanted, 0)].end - 1);
 }
 
 function toggle() {

@@ -1,4 +1,4 @@
-// The views of the cluster as a whole.
+// These views show the cluster as a whole.
 
 const POLL_MS = 2000;
 const SLOW_POLL_MS = 10000;
@@ -9,7 +9,7 @@ function namedPartitions(names) {
   return html("span", { class: "row" }, links, names.length > MOST_NAMED && "…");
 }
 
-function troubles({ cluster: view, losses }) {
+function healthSummary({ cluster: view, losses }) {
   const down = view.brokers.filter((broker) => !broker.running).map((broker) => broker.id);
   const offline = new Set(view.offline);
   const behind = view.under_replicated.filter((name) => !offline.has(name));
@@ -57,7 +57,7 @@ function newTopicForm() {
 function overviewView() {
   const paging = {};
   const status = live(() => call("overview"), (overview) => [
-    panel(null, troubles(overview)),
+    panel(null, healthSummary(overview)),
     panel(t("Brokers"), brokerTable(overview)),
     panel(t("Topics"), topicTable(overview.topics, paging)),
   ], POLL_MS);

@@ -1,4 +1,4 @@
-// What the dashboard's views are made of: requests, polling, tables and badges.
+// The dashboard's views are built from these requests, pollers, tables and badges.
 
 const PAGE_ROWS = 100;
 
@@ -31,8 +31,8 @@ async function act(name, parameters) {
   }
 }
 
-// An element that shows `render(await load())`, for as long as it is on the page. It is redrawn
-// only when the data has changed, so that selections and the focus survive.
+// Return an element that shows `render(await load())` for as long as it is on the page. It is
+// redrawn only when the data has changed, so that selections and the focus survive.
 function live(load, render, everyMs) {
   const element = html("div", {}, html("p", { class: "soft" }, t("Loading …")));
   let shown;

@@ -1,1 +1,1 @@
-"""Stories: scenarios that the simulator plays while a camera watches."""
+"""A story is a scenario that the simulator plays, recorded so that a browser can animate it."""

@@ -1,4 +1,4 @@
-"""The stories by name, in the order in which they build on each other."""
+"""The catalogue names the stories, in the order in which they build on each other."""
 
 from functools import cache
 

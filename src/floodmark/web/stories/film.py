@@ -1,7 +1,8 @@
-"""Plays a story's steps on the simulator, and keeps a picture of every change."""
+"""The recorder plays a story's steps in the simulator, and keeps a shot of every change."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 
 from msgspec import Struct, structs
 
@@ -19,44 +20,44 @@ from floodmark.sim.world.scheduler import MS, SECOND
 from floodmark.sim.world.store import STORE
 from floodmark.web.frames import Frame, Heard, compose
 
-GLANCE = 2 * MS
-IDLE_GLANCE = 20 * MS  # Once nothing has changed for a while.
-TICK_MS = 400  # The timers alone make a new picture this often.
-PATIENCE = 60 * SECOND
+SAMPLE_INTERVAL = 2 * MS
+IDLE_SAMPLE_INTERVAL = 20 * MS  # This interval applies once nothing has changed for 100 ms.
+TICK_MS = 400  # A new shot is kept this often if only the timers have changed.
+STEP_TIMEOUT = 60 * SECOND
 LABELLED_RECORDS = 12
 CONSUMER_PAUSE_MS = 150
 
 
-class Producer(Struct):
+class StoryProducer(Struct):
     value: str
     acks: str
-    result: str  # An offset, an error's name, "waiting" or "unknown".
+    result: str  # The result is an offset, an error's name, "waiting" or "unknown".
     took_ms: int | None = None
 
 
-class Consumer(Struct):
+class StoryConsumer(Struct):
     name: str
     position: int = 0
-    offset: int = -1  # The one that it watches, or else its newest...
-    value: str = ""  # ...and what it read there.
+    offset: int = -1  # This is the offset named by `watch=`, or else the last one read.
+    value: str = ""  # The consumer read this value at `offset`.
 
 
 class Shot(Struct):
     frame: Frame
-    producer: Producer | None
-    consumers: list[Consumer]
+    producer: StoryProducer | None
+    consumers: list[StoryConsumer]
 
 
 class StoryError(Exception):
     """The broker did not do what the story says that it does."""
 
 
-class Film:
+class StoryRecorder:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.shots: list[Shot] = []
-        self.producer: Producer | None = None
-        self.consumers: list[Consumer] = []
+        self.producer: StoryProducer | None = None
+        self.consumers: list[StoryConsumer] = []
         self._stage = Stage(cluster, {"auto.leader.rebalance.enable": "false"})
         self._last_heard: dict[int, tuple[PartitionStatus, int]] = {}
         self._write = ""
@@ -71,32 +72,33 @@ class Film:
     def frame(self) -> Frame:
         return self.shots[-1].frame
 
-    def do(self, script: str) -> None:
+    def run_script(self, script: str) -> None:
         for line in filter(None, (parse_line(0, text) for text in script.split(";"))):
             if line.verb == "consume":
-                self.consumers.append(consumer := Consumer(line.words[0]))
+                self.consumers.append(consumer := StoryConsumer(line.words[0]))
                 self.cluster.spawn(self._consume(consumer, int(line.options.get("watch", -1))))
                 continue
             STEPS[line.verb](self._stage, *line.words, **line.options)
             if line.verb == "produce":
                 first, *rest = line.words[0].split(",")
                 value = f"{first} … {rest[-1]}" if rest else first
-                self.producer = Producer(value, line.options.get("acks", "all"), WAITING)
+                self.producer = StoryProducer(value, line.options.get("acks", "all"), WAITING)
                 self._write, self._sent_ms = self._stage.last, self.now_ms
 
-    def roll(self, until: Callable[["Film"], object]) -> None:
+    def run_until(self, until: Callable[["StoryRecorder"], object]) -> None:
         scheduler = self.cluster.scheduler
-        deadline, self._changed_ms = scheduler.now + PATIENCE, self.now_ms
-        self._look()
+        deadline, self._changed_ms = scheduler.now + STEP_TIMEOUT, self.now_ms
+        self._sample()
         while not until(self):
             if violation := self.cluster.violation:
                 raise StoryError(f"{violation.guarantee}: {violation.detail}")
             if scheduler.now > deadline:
                 raise StoryError(f"it never got further than {self.shots[-1]}")
-            scheduler.run_for(GLANCE if self.now_ms - self._changed_ms < 100 else IDLE_GLANCE)
-            self._look()
+            is_idle = self.now_ms - self._changed_ms >= 100
+            scheduler.run_for(IDLE_SAMPLE_INTERVAL if is_idle else SAMPLE_INTERVAL)
+            self._sample()
 
-    def _look(self) -> None:
+    def _sample(self) -> None:
         producer = self.producer
         if producer and producer.result != (result := self._stage.results[self._write]):
             took_ms = self._stage.answered_at[self._write] // MS - self._sent_ms
@@ -113,7 +115,7 @@ class Film:
         for id, machine in machines.items():
             if (run := machine.run) and run.broker.services.serving.is_set():
                 found = sketch(run.broker.services, TOPIC, 0)
-                # While a log is being cut it cannot be looked at.
+                # A broker reports no log while it truncates, so its previous status is kept.
                 if found.log and not run.process.loop.paused:
                     self._last_heard[id] = found, now_ms
         heard = {
@@ -122,12 +124,13 @@ class Film:
         }
         frame = compose(heard, {id: self._condition(each) for id, each in machines.items()})
         frame.time_ms = now_ms
-        if frame.leader is None:  # Restarted replicas know less than was committed.
+        # A restarted replica's high watermark can trail what was committed.
+        if frame.leader is None:
             frame.high_watermark = self.frame.high_watermark
         losses = self.cluster.checker.image.ledger.losses.values()
-        cuts = {piece.broker: piece.span[1:] for loss in losses for piece in loss.pieces}
+        truncated = {each.broker: each.span[1:] for loss in losses for each in loss.pieces}
         for column in frame.columns:
-            column.cut = cuts.get(column.broker)
+            column.cut = truncated.get(column.broker)
             if 0 < (column.end or 0) <= LABELLED_RECORDS:
                 column.values = FACTS["log"](self._stage, str(column.broker)).split(",")
         return frame
@@ -145,7 +148,7 @@ class Film:
         is_slow = all(wires.delays.get((machine.name, peer), 0) > 200 * MS for peer in peers)
         return "slow" if is_slow else ""
 
-    async def _consume(self, consumer: Consumer, watched: int) -> None:
+    async def _consume(self, consumer: StoryConsumer, watched: int) -> None:
         client, key = self.cluster.client(1000), self._stage.key
         while True:
             await self.cluster.clients.clock.sleep(CONSUMER_PAUSE_MS)
@@ -154,17 +157,16 @@ class Film:
             with suppress(OSError):
                 records = bytes((await client.fetch(leader, key, consumer.position)).records or b"")
                 self.cluster.answers.fetched(key, leader, -1, consumer.position, records)
-                for record in (
-                    r for _, batch in split_batches(records) for r in read_records(batch)
-                ):
+                batches = (batch for _, batch in split_batches(records))
+                for record in chain.from_iterable(map(read_records, batches)):
                     consumer.position = record.offset + 1
                     if watched in (-1, record.offset):
                         consumer.offset = record.offset
                         consumer.value = (record.value or b"").decode()
 
     def facts(self) -> dict[str, object]:
-        """All that a caption may mention."""
-        frame, producer = self.frame, self.producer or Producer("", "", "")
+        """Return the values that a caption may mention."""
+        frame, producer = self.frame, self.producer or StoryProducer("", "", "")
         ledger = self.cluster.checker.image.ledger.losses.values()
         config = next(m.run for m in self.cluster.machines.values() if m.run).broker.services.config
         found: dict[str, object] = {
@@ -186,11 +188,7 @@ class Film:
         found["watched"] = self.consumers[-1].offset if self.consumers else None
         found |= {f"last_read_{each.name}": each.position - 1 for each in self.consumers}
         for loss in (view_of(each, {}) for each in ledger if each.pieces):
-            found |= {
-                "lost": loss.records,
-                "lost_from": loss.first_offset,
-                "lost_to": loss.last_offset,
-            }
+            found.update(lost=loss.records, lost_from=loss.first_offset, lost_to=loss.last_offset)
         return found
 
 

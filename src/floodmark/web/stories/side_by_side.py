@@ -1,82 +1,86 @@
-"""The stories in which the same failure meets two choices."""
+"""Each of these stories plays one failure under two different settings, side by side."""
 
-from floodmark.web.stories import cues
-from floodmark.web.stories.cues import answered, at_once, both, has_been_read, has_left, holds
-from floodmark.web.stories.story import Beat, Lane, Story, Words
+from floodmark.web.stories import conditions
+from floodmark.web.stories.conditions import answered, both, ends_at, has_been_read, has_left_isr
+from floodmark.web.stories.story import Lane, Phrase, Story, StoryStep
 
-_CUT_OFF = Beat(
+_CUT_OFF = StoryStep(
     "consume A; advance 200ms; cut 1 2,3",
-    at_once,
+    conditions.at_once,
     "The network between the leader and its followers has just failed.",
     "leader 与 follower 之间的网络刚刚中断。",
 )
-_REPLACED = Beat(
+_REPLACED = StoryStep(
     "crash 1",
-    cues.has_new_leader,
+    conditions.has_new_leader,
     "Broker 1 dies. Broker {leader} takes over, and has never seen “{value}”.",
     "broker 1 宕机。broker {leader} 接任，它从未见过“{value}”。",
 )
 _HEAL = "heal; start 1"
 
 ACKS_1 = Story(
-    Words("An acknowledged record is lost", "已确认的记录丢失了"),
+    Phrase("An acknowledged record is lost", "已确认的记录丢失了"),
     [
         Lane(
-            Words("acks=1", "acks=1"),
-            cues.opening(acks="1"),
+            Phrase("acks=1", "acks=1"),
+            conditions.opening(acks="1"),
             [
                 _CUT_OFF,
-                Beat(
+                StoryStep(
                     "produce x acks=1",
-                    both(holds(1, 4), answered),
+                    both(ends_at(1, 4), answered),
                     "The leader stores “{value}” and acknowledges it at once.",
                     "leader 写入“{value}”并立即确认。",
                 ),
                 _REPLACED,
-                Beat(
+                StoryStep(
                     "produce y acks=1",
-                    both(holds(3, 4), has_been_read, lambda film: film.frame.high_watermark == 4),
+                    both(
+                        ends_at(3, 4),
+                        has_been_read,
+                        lambda recorder: recorder.frame.high_watermark == 4,
+                    ),
                     "The producer was told that all is well, and moves on. “{value}” takes offset "
                     "{result}.",
                     "生产者已得到成功确认，于是继续发送。“{value}”占用了偏移量 {result}。",
                 ),
-                Beat(
+                StoryStep(
                     _HEAL,
-                    cues.has_filed_a_loss,
+                    conditions.has_reported_a_loss,
                     "Broker 1 returns and must cut its fork. “x” was acknowledged, and is gone.",
                     "broker 1 回来后必须截掉分叉。“x”已被确认，却消失了。",
                 ),
             ],
         ),
         Lane(
-            Words("acks=all", "acks=all"),
-            cues.opening(),
+            Phrase("acks=all", "acks=all"),
+            conditions.opening(),
             [
                 _CUT_OFF,
-                Beat(
+                StoryStep(
                     "produce x",
-                    holds(1, 4),
+                    ends_at(1, 4),
                     "The leader stores “{value}”, and keeps the producer waiting.",
                     "leader 写入“{value}”，但让生产者继续等待。",
                 ),
                 _REPLACED,
-                Beat(
+                StoryStep(
                     "produce x",
                     has_been_read,
                     "The producer got no answer, so it sends “{value}” again. It commits at offset "
                     "{result}.",
                     "生产者没有收到确认，于是重发“{value}”，它在偏移量 {result} 提交。",
                 ),
-                Beat(
+                StoryStep(
                     _HEAL,
-                    cues.has_filed_a_loss,
+                    conditions.has_reported_a_loss,
                     "Broker 1 cuts its old copy too. “{value}” is safe on all {replicas} brokers.",
                     "broker 1 同样截掉旧的那份。“{value}”安全地保存在 {replicas} 个 broker 上。",
                 ),
             ],
         ),
     ],
-    Words(
+    Phrase(
         "acks=1 means only that the leader has it. With acks=all the answer comes later, and is a "
         "promise.",
         "acks=1 只表示 leader 收到了。acks=all 的确认来得晚一些，但它是一个承诺。",
@@ -90,21 +94,21 @@ def _records(prefix: str, first: int, end: int) -> str:
 
 _WRITE_NEW = f"produce {_records('new', 351, 451)}"
 _UNTIL_THE_CHOICE = [
-    Beat(
+    StoryStep(
         "consume A watch=351; crash 3",
-        both(has_left(3), has_been_read),
+        both(has_left_isr(3), has_been_read),
         "Broker 3 goes down. Its log stops at offset {last_3}.",
         "broker 3 宕机，它的日志停在偏移量 {last_3}。",
     ),
-    Beat(
+    StoryStep(
         f"produce {_records('old', 351, 901)}",
         has_been_read,
         "The others go on. Consumer A reads to offset {last_read_A}.",
         "其余副本继续工作。消费者 A 读到了偏移量 {last_read_A}。",
     ),
-    Beat(
+    StoryStep(
         "crash 1,2; start 3",
-        lambda film: not film.frame.column(3).is_fenced,
+        lambda recorder: not recorder.frame.column(3).is_fenced,
         "Every in-sync replica dies. The only one back is broker 3, which stopped at {last_3}.",
         "所有同步副本都宕机了。只有 broker 3 回来了，而它停在 {last_3}。",
     ),
@@ -113,37 +117,37 @@ _UNTIL_THE_CHOICE = [
 
 def _opening(unclean: str) -> str:
     settings = f"min.insync.replicas=1 unclean.leader.election.enable={unclean}"
-    return cues.opening(settings, _records("old", 0, 351))
+    return conditions.opening(settings, _records("old", 0, 351))
 
 
 UNCLEAN_ELECTION = Story(
-    Words("Wait, or lose records?", "等待，还是丢失记录？"),
+    Phrase("Wait, or lose records?", "等待，还是丢失记录？"),
     [
         Lane(
-            Words("Unclean election off", "关闭 unclean 选举"),
+            Phrase("Unclean election off", "关闭 unclean 选举"),
             _opening("false"),
             [
                 *_UNTIL_THE_CHOICE,
-                Beat(
+                StoryStep(
                     "",
-                    cues.is_offline,
+                    conditions.is_offline,
                     "Broker 3 lacks committed records, so it may not lead. The partition waits.",
                     "broker 3 缺少已提交的记录，不能成为 leader。分区只能等待。",
                 ),
-                Beat(
+                StoryStep(
                     _WRITE_NEW,
                     answered,
                     "Nothing can be written or read.",
                     "此时既不能写，也不能读。",
                 ),
-                Beat(
+                StoryStep(
                     "start 1,2",
-                    cues.is_whole,
+                    conditions.all_caught_up,
                     "Brokers 1 and 2 return. Broker {leader} leads, and broker 3 catches up to "
                     "{last_3}.",
                     "broker 1 和 2 回来了。broker {leader} 成为 leader，broker 3 追到 {last_3}。",
                 ),
-                Beat(
+                StoryStep(
                     "consume B watch=351",
                     has_been_read,
                     "At offset {watched}, a new consumer sees what the first saw: “{read_B}”.",
@@ -152,30 +156,30 @@ UNCLEAN_ELECTION = Story(
             ],
         ),
         Lane(
-            Words("Unclean election on", "开启 unclean 选举"),
+            Phrase("Unclean election on", "开启 unclean 选举"),
             _opening("true"),
             [
                 *_UNTIL_THE_CHOICE,
-                Beat(
+                StoryStep(
                     "",
-                    lambda film: film.frame.leader == 3,
+                    lambda recorder: recorder.frame.leader == 3,
                     "Broker {leader} leads anyway. The high watermark falls back to {hw}.",
                     "broker {leader} 照样成为 leader。高水位退回到 {hw}。",
                 ),
-                Beat(
+                StoryStep(
                     _WRITE_NEW,
                     answered,
                     "Writes go on at offset {result}, which has been used before.",
                     "写入从偏移量 {result} 继续，而这个偏移量已经用过了。",
                 ),
-                Beat(
+                StoryStep(
                     "start 1,2",
-                    cues.has_filed_a_loss,
+                    conditions.has_reported_a_loss,
                     "Brokers 1 and 2 return, and cut {lost} committed records: {lost_from} to "
                     "{lost_to}.",
                     "broker 1 和 2 回来后，截掉了 {lost} 条已提交的记录：{lost_from} 到 {lost_to}。",
                 ),
-                Beat(
+                StoryStep(
                     "consume B watch=351",
                     has_been_read,
                     "At offset {watched}, A read “{read_A}”, and B now reads “{read_B}”.",
@@ -184,7 +188,7 @@ UNCLEAN_ELECTION = Story(
             ],
         ),
     ],
-    Words(
+    Phrase(
         "Either the partition waits and stays whole, or it goes on and loses {lost} records that were "
         "already read. Floodmark waits by default. If you choose otherwise, `floodmark losses` keeps "
         "all {lost} for replay.",

@@ -1,27 +1,31 @@
-"""How a story is written, and the recording that the browser plays."""
+"""These types define how a story is written, and the recording that the browser plays."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from floodmark.sim.cluster import Cluster
-from floodmark.web.stories.film import Film, Shot
+from floodmark.web.stories.film import Shot, StoryRecorder
 
 SEED = 0
 
-Condition = Callable[[Film], object]
+Condition = Callable[[StoryRecorder], object]
 
 
-class Words(NamedTuple):
+class Phrase(Struct):
     en: str
     zh: str
 
+    def format(self, facts: dict[str, object]) -> "Phrase":
+        return Phrase(self.en.format_map(facts), self.zh.format_map(facts))
 
-class Beat(NamedTuple):
-    """Scenario steps, then waiting for something. `{names}` in the caption are `Film.facts` as of
-    then, and `{took_s}` or `{took_ms}` is how long the wait was."""
+
+class StoryStep(NamedTuple):
+    """A step runs a scenario script, waits for a condition, and gives a caption in each language.
+
+    A caption may name the `StoryRecorder.facts` at the end of the wait, `{took_s}` and `{took_ms}`.
+    """
 
     script: str
     until: Condition
@@ -30,57 +34,52 @@ class Beat(NamedTuple):
 
 
 class Lane(NamedTuple):
-    title: Words
-    prelude: str  # Played before the first picture.
-    beats: list[Beat]
+    title: Phrase
+    setup: str  # This script runs before the first shot.
+    steps: list[StoryStep]
 
 
-@dataclass(frozen=True)
-class Story:
-    title: Words
-    lanes: list[Lane]  # Side by side, beat for beat.
-    moral: Words  # May mention the facts that each lane ends with.
+class Story(NamedTuple):
+    title: Phrase
+    lanes: list[Lane]  # The lanes play side by side, step for step.
+    moral: Phrase  # The closing summary may mention the facts that each lane ends with.
 
 
 class Scene(Struct):
-    caption: dict[str, str]
+    caption: Phrase
     shots: list[Shot]
 
 
 class RecordedLane(Struct):
-    title: dict[str, str]
+    title: Phrase
     scenes: list[Scene]
 
 
 class Recording(Struct):
     name: str
-    title: dict[str, str]
+    title: Phrase
     lanes: list[RecordedLane]
-    moral: dict[str, str]
+    moral: Phrase
 
 
 def record(name: str, story: Story) -> Recording:
     facts: dict[str, object] = {}
     lanes = [_record_lane(lane, facts) for lane in story.lanes]
-    return Recording(name, story.title._asdict(), lanes, _filled(story.moral, facts))
+    return Recording(name, story.title, lanes, story.moral.format(facts))
 
 
 def _record_lane(lane: Lane, final_facts: dict[str, object]) -> RecordedLane:
     cluster, scenes = Cluster(SEED), []
-    film = Film(cluster)
+    recorder = StoryRecorder(cluster)
     with cluster.running():
-        film.do(lane.prelude)
-        film.roll(lambda _: True)
-        for beat in lane.beats:
-            began_ms, first = film.now_ms, len(film.shots) - 1
-            film.do(beat.script)
-            film.roll(beat.until)
-            took_ms = film.now_ms - began_ms
-            facts = film.facts() | {"took_ms": took_ms, "took_s": f"{took_ms / 1000:.1f}"}
-            scenes.append(Scene(_filled(Words(beat.en, beat.zh), facts), film.shots[first:]))
+        recorder.run_script(lane.setup)
+        recorder.run_until(lambda _: True)
+        for step in lane.steps:
+            began_ms, first = recorder.now_ms, len(recorder.shots) - 1
+            recorder.run_script(step.script)
+            recorder.run_until(step.until)
+            took_ms = recorder.now_ms - began_ms
+            facts = recorder.facts() | {"took_ms": took_ms, "took_s": f"{took_ms / 1000:.1f}"}
+            scenes.append(Scene(Phrase(step.en, step.zh).format(facts), recorder.shots[first:]))
             final_facts |= facts
-    return RecordedLane(lane.title._asdict(), scenes)
-
-
-def _filled(words: Words, facts: dict[str, object]) -> dict[str, str]:
-    return {language: text.format_map(facts) for language, text in words._asdict().items()}
+    return RecordedLane(lane.title, scenes)
