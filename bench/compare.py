@@ -1,4 +1,4 @@
-"""Apache Kafka and Floodmark in turn: three brokers each, the same clients and settings."""
+"""Measure Apache Kafka and Floodmark in turn: three brokers each, the same clients and settings."""
 
 import argparse
 import compileall
@@ -38,7 +38,7 @@ LOADS = {
     "one-record requests": partial(loads.produce, size=100, settings=loads.ONE_AT_A_TIME),
     "flush.messages=1": partial(loads.produce_flushed, size=100),
 }
-# Each run starts a JVM, and so there are fewer. The brokers are warm by then.
+# Each of these loads starts a JVM, so they get fewer rounds. The brokers are warm by then.
 JAVA_LOADS = {
     "Java produce 1 KiB": partial(loads.java_produce, size=1024, records=400_000),
     "Java produce 100 B": partial(loads.java_produce, size=100, records=2_000_000),
@@ -72,7 +72,7 @@ def kafka_start(cluster):
 
 
 def harness_start():
-    """In a new interpreter, from before the import."""
+    """Time the start of a test cluster in a new interpreter, from before the import."""
     script = (
         "import time; began = time.perf_counter()\n"
         "from floodmark.testing import Cluster\n"
@@ -82,7 +82,7 @@ def harness_start():
 
 
 def on_one_machine():
-    """The cost of the default under `floodmark up`. All else runs without fsync, as Kafka does."""
+    """Measure the default fsync of `floodmark up`. Other loads run without fsync, as Kafka does."""
     with Cluster(config={FLUSH_ON_ONE_MACHINE: True}) as cluster:
         LOADS[FIRST](cluster)
         return LOADS[FIRST](cluster)["MB/s"]
@@ -103,7 +103,7 @@ def failover(cluster):
 
 
 class Samples(defaultdict):
-    """By measure and unit."""
+    """This mapping holds a list of samples for each (measure, unit)."""
 
     def __init__(self, system, options):
         super().__init__(list)
@@ -160,7 +160,7 @@ def main():
     parser.add_argument("--only", default="", help="the measures that match this pattern")
     options = parser.parse_args()
     apache_kafka.libs()
-    # As pip does on installing. PYTHONDONTWRITEBYTECODE would have every start compile it all.
+    # Compile as pip does, or PYTHONDONTWRITEBYTECODE would make every start compile the source.
     compileall.compile_dir(CHECKOUT / "src", quiet=1)
     theirs = measure(kafka, options)
     ours = measure(floodmark, options, theirs)

@@ -1,4 +1,4 @@
-"""What an open dashboard costs a cluster of 1,000 busy partitions, and how soon it reacts."""
+"""Measure what an open dashboard costs a cluster of 1,000 busy partitions, and how it responds."""
 
 import random
 import statistics
@@ -21,10 +21,10 @@ from tests.support.programs import free_ports
 PARTITIONS = 1000
 RECORD_BYTES = 1024
 ROUNDS = 12
-ROUND_S = 2  # The slowest view asks once in this time.
+ROUND_S = 2  # The slowest view polls once in this time.
 WARM_UP_S = 20
 VIEWS = {"closed": None, "overview": "#/", "topic": "#/topic/wide", "picture": "#/partition/wide/0"}
-# The longest that the page's own thread is busy at a stretch, which is how long a click could wait.
+# This script records the page's longest task, which is how long a click could have to wait.
 WATCH_PAUSES = """
 window.longest = 0;
 new PerformanceObserver((list) => {
@@ -33,8 +33,8 @@ new PerformanceObserver((list) => {
 """
 
 
-class Flood(threading.Thread):
-    """Never pauses between views, so that each is measured in the same steady state."""
+class BackgroundProducer(threading.Thread):
+    """This producer never pauses, so that every view is measured in the same steady state."""
 
     def __init__(self, server):
         super().__init__(daemon=True)
@@ -43,7 +43,7 @@ class Flood(threading.Thread):
     def run(self):
         value = bytes(RECORD_BYTES)
         while True:
-            # At random, or all the partitions would begin new segments in the same second.
+            # Choose at random, or all partitions would roll their segments in the same second.
             partition = random.randrange(PARTITIONS)
             try:
                 for _ in range(200):
@@ -57,7 +57,7 @@ class Flood(threading.Thread):
 
 
 def cpu_seconds(up):
-    """Of the web server and the browser."""
+    """Return the CPU time of the web server and the browser."""
     browser = [p for p in psutil.Process().children(recursive=True) if "chrom" in p.name()]
     return sum(sum(each.cpu_times()[:2]) for each in (psutil.Process(up.process.pid), *browser))
 
@@ -87,7 +87,7 @@ def main():
     ):
         url = up.wait_for(r"Dashboard: (\S+)\n")[1]
         succeed("topic", "create", "wide", "--partitions", PARTITIONS, "-b", server)
-        (flood := Flood(server)).start()
+        (load := BackgroundProducer(server)).start()
         time.sleep(WARM_UP_S)
         page = browser.new_page()
         for number in range(ROUNDS):
@@ -99,11 +99,11 @@ def main():
                 before, began, delivered = (
                     cpu_seconds(up),
                     time.perf_counter(),
-                    flood.delivered_mb(),
+                    load.delivered_mb(),
                 )
                 page.wait_for_timeout(ROUND_S * 1000)
                 elapsed = time.perf_counter() - began
-                found[view].speeds.append((flood.delivered_mb() - delivered) / elapsed)
+                found[view].speeds.append((load.delivered_mb() - delivered) / elapsed)
                 used = (cpu_seconds(up) - before) / elapsed
                 found[view].shares.append(100 * used / psutil.cpu_count())
                 found[view].pause = max(found[view].pause, page.evaluate("longest"))

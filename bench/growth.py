@@ -1,4 +1,4 @@
-"""How soon a first subscriber reads, and what ten times the groups, members or keys cost."""
+"""Time a first subscriber, and measure what ten times the groups, members or keys cost."""
 
 import argparse
 import resource
@@ -24,7 +24,7 @@ KEYS_PER_BATCH = 1000
 
 
 def first_record_s(folder):
-    """From creating the cluster's first consumer, which has `__consumer_offsets` created."""
+    """Time the cluster's first consumer, whose start includes creating `__consumer_offsets`."""
     server = f"127.0.0.1:{(port := free_ports(3)[0])}"
     with running(folder / "up.log", "up", "--port", port, cwd=folder) as up:
         up.wait_for("is ready")
@@ -42,12 +42,12 @@ def first_record_s(folder):
 def prepare_groups(cluster, wire):
     topic = cluster.create_topic("t"), b""
     wire.ask(api.FIND_COORDINATOR, api.FindCoordinatorRequest(coordinator_keys=["g"]))
-    wire.ask(api.DESCRIBE_LOG_DIRS, api.DescribeLogDirsRequest())  # Waits for the new logs.
+    wire.ask(api.DESCRIBE_LOG_DIRS, api.DescribeLogDirsRequest())  # This waits for the new logs.
     return topic
 
 
 def groups(cluster, wire, count):
-    """Each commits an offset."""
+    """Each of `count` groups commits an offset."""
     topic = prepare_groups(cluster, wire)
     yield
     for start in range(0, count, PIPELINE):
@@ -59,7 +59,7 @@ def groups(cluster, wire, count):
 
 
 def members(cluster, wire, count):
-    """All join one group and get their assignments, each on its own connection."""
+    """`count` members join one group and get their assignments, each on its own connection."""
     prepare_groups(cluster, wire)
     yield
     with ExitStack() as stack:
@@ -77,7 +77,7 @@ def members(cluster, wire, count):
 
 
 def keys(cluster, wire, count):
-    """Each is written twice, and the log is compacted."""
+    """Each of `count` keys is written twice, and then the log is compacted."""
     cluster.create_topic("t", config={"cleanup.policy": "compact"})
     for start in [*range(0, count, KEYS_PER_BATCH)] * 2:
         records = [
@@ -91,7 +91,7 @@ def keys(cluster, wire, count):
 
 
 def cost(job, count, folder):
-    """The broker's CPU time for the job, and by how much its peak memory grew."""
+    """Return the broker's CPU time for the job, and the growth of its peak memory."""
     settings = {"log.cleaner.backoff.ms": 200}
     with Cluster(brokers=1, config=settings) as cluster, cluster.wire() as wire:
         process, steps = psutil.Process(cluster.pid(1)), job(cluster, wire, count)

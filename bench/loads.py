@@ -1,4 +1,4 @@
-"""One round of each kind of work. Each checks that every record arrived, and gives its figures."""
+"""Each function runs one round of a load, checks that every record arrived, and returns figures."""
 
 import multiprocessing
 import os
@@ -37,7 +37,7 @@ def _topic(cluster, config=None):
     name = cluster.create_topic(next(_names), PARTITIONS, replication_factor=3, config=config)
     yield name
     cluster.target.run(lambda admin: delete_topic(admin, name))
-    time.sleep(0.5)  # Lets the deletion end outside the next measurement.
+    time.sleep(0.5)  # The deletion must end before the next measurement begins.
 
 
 def _stored(cluster, topic):
@@ -47,15 +47,17 @@ def _stored(cluster, topic):
     return sum(cluster.target.run(ends).values())
 
 
-def _reach(cluster):
+def _connection_settings(cluster):
     return {
         "bootstrap.servers": cluster.bootstrap_servers
     } | cluster.target.credentials.for_librdkafka()
 
 
 def _producers(cluster, topic, settings=None, count=1):
-    """Connections and producer ids are not measured: each has written to every partition."""
-    producers = [Producer(_reach(cluster) | CLIENT | (settings or {})) for _ in range(count)]
+    """Return producers that have written to every partition, so that setup is not measured."""
+    producers = [
+        Producer(_connection_settings(cluster) | CLIENT | (settings or {})) for _ in range(count)
+    ]
     for producer, partition in product(producers, range(PARTITIONS)):
         producer.produce(topic, b"", partition=partition)
     for producer in producers:
@@ -63,9 +65,9 @@ def _producers(cluster, topic, settings=None, count=1):
     return producers
 
 
-def _consumer(reach, topic):
+def _consumer(connection, topic):
     settings = {"group.id": "unused", "enable.auto.commit": False, "fetch.queue.backoff.ms": 5}
-    consumer = Consumer(reach | settings)
+    consumer = Consumer(connection | settings)
     consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(PARTITIONS)])
     return consumer
 
@@ -86,10 +88,10 @@ class _Meter:
 
 
 def _values(size):
-    """Text that lz4 packs to about half."""
-    chance = random.Random(0)
-    words = [chance.randbytes(6).hex().encode() for _ in range(2000)]
-    return [b" ".join(chance.choices(words, k=size))[:size] for _ in range(1000)]
+    """Return text values that lz4 compresses to about half their size."""
+    rng = random.Random(0)
+    words = [rng.randbytes(6).hex().encode() for _ in range(2000)]
+    return [b" ".join(rng.choices(words, k=size))[:size] for _ in range(1000)]
 
 
 def produce(cluster, size, settings=None):
@@ -143,7 +145,7 @@ def consume(cluster, size, records=200_000, passes=3):
         _fill(cluster, topic, records, size)
         meter = _Meter(cluster)
         for _ in range(passes):
-            consumer, left = _consumer(_reach(cluster), topic), records
+            consumer, left = _consumer(_connection_settings(cluster), topic), records
             while left:
                 read = consumer.consume(min(left, 5000), 30)
                 assert read
@@ -152,8 +154,8 @@ def consume(cluster, size, records=200_000, passes=3):
         return meter.read(records * passes, size)
 
 
-def _time_arrivals(reach, topic, records, pipe):
-    consumer, waits = _consumer(reach, topic), []
+def _time_arrivals(connection, topic, records, pipe):
+    consumer, waits = _consumer(connection, topic), []
     consumer.consume(PARTITIONS, 30)
     pipe.send("ready")
     while len(waits) < records:
@@ -163,11 +165,11 @@ def _time_arrivals(reach, topic, records, pipe):
 
 
 def latency(cluster, size, rate):
-    """From when a record was due to be sent, so that a stall counts for all that it delays."""
+    """Measure from when each record was due, so that a stall counts for every record it delays."""
     records, padding = round(rate * ROUND_S), os.urandom(size - 8)
     with _topic(cluster) as topic:
         (producer,), (pipe, far_end) = _producers(cluster, topic), multiprocessing.Pipe()
-        arguments = _reach(cluster), topic, records, far_end
+        arguments = _connection_settings(cluster), topic, records, far_end
         multiprocessing.get_context("spawn").Process(target=_time_arrivals, args=arguments).start()
         far_end.close()
         pipe.recv()
@@ -223,7 +225,7 @@ def _receive(server, path):
 
 
 def plain_copy(megabytes=200):
-    """The limit: one sender's bytes go through a socket into a file, in each of three processes."""
+    """Measure the machine's limit: three processes each copy bytes from a socket into a file."""
     with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as server:
         fork = multiprocessing.get_context("fork").Process
         receivers = [fork(target=_receive, args=(server, f"{folder}/{n}")) for n in range(3)]

@@ -1,4 +1,4 @@
-"""Partitions, connections, log and metadata at a tenth and at full size, and a rack's failure."""
+"""Measure partitions, connections, log and metadata at two sizes, and the failure of a rack."""
 
 import argparse
 import os
@@ -155,7 +155,7 @@ def rack():
 
 def _lose_rack(cluster, count):
     figures, ids, run = {}, range(1, count + 1), cluster.scheduler
-    doomed = [cluster.machine(id) for id in ids if id % 3 == 0]
+    failing = [cluster.machine(id) for id in ids if id % 3 == 0]
 
     def is_led():
         states = (truth.stored for _, truth in cluster.checker.live_partitions())
@@ -174,7 +174,7 @@ def _lose_rack(cluster, count):
             ("return", "start", lambda: not cluster.checker.unhealed()),
         ):
             counts, began, head = cluster.trace.counts.copy(), run.now, cluster.store.head
-            for machine in doomed:
+            for machine in failing:
                 getattr(machine, act)()
             assert run.run_until(is_over, limit=60 * SECOND, step=10 * MS), cluster.violation
             figures[f"{what}: time, s"] = (run.now - began) / SECOND

@@ -1,4 +1,4 @@
-"""Three brokers of either kind, and what they use of the machine."""
+"""These helpers start three brokers of either kind, and measure their CPU time and memory."""
 
 import statistics
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from tests.support import apache_kafka
 from tests.support.cluster import Cluster
 from tests.support.secured import Authority, java_settings
 
-# What kafka-server-start.sh passes.
+# kafka-server-start.sh passes these options.
 KAFKA_JVM = (
     *("-Xms1g", "-Xmx1g", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"),
     *("-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"),

@@ -1,4 +1,4 @@
-"""The nine clients, each as a function that produces and one that consumes in a group."""
+"""Each of the nine clients has a function that produces, and one that consumes in a group."""
 
 import fcntl
 import subprocess
@@ -35,7 +35,7 @@ def consume(program, servers, topic, group, count):
     return subprocess.check_output(command, timeout=90).splitlines()
 
 
-def in_use(client):
+def client_functions(client):
     if client in CLIENTS:
         return CLIENTS[client], GROUP_CLIENTS[client]
     program = build(client)

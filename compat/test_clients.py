@@ -2,10 +2,10 @@
 
 import pytest
 
-from compat.clients import ALL, in_use
+from compat.clients import ALL, client_functions
 from tests.support.group_clients import check_resuming
 
 
 @pytest.mark.parametrize("client", ALL)
 def test_resuming_after_the_coordinator_is_killed(start_cluster, client):
-    check_resuming(start_cluster(), *in_use(client))
+    check_resuming(start_cluster(), *client_functions(client))

@@ -1,4 +1,4 @@
-"""Transactions and the consumer protocol in Java and Go, with Kafka Streams and Kafka Connect."""
+"""These tests run transactions and KIP-848 groups in Java and Go, Kafka Streams and Connect."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ import pytest
 from compat.clients import HERE, build
 from tests.support.apache_kafka import java
 from tests.support.commands import succeed
-from tests.support.exactly_once import GROUP, SETTINGS, Application, check_relay, coordinator
+from tests.support.exactly_once import GROUP, SETTINGS, RestartableProcess, check_relay, coordinator
 from tests.support.programs import free_ports, wait_until
 
 
@@ -32,18 +32,16 @@ def test_java_consumers_rebalance_and_outlive_their_coordinator(start_cluster):
     )
 
     def wait_for_shares(*counts):
-        def is_settled(group):
+        def is_stable(group):
             shares = tuple(len(each.partitions) for each in group.members)
             return (group.type, group.state, shares) == ("consumer", "Stable", counts)
 
-        cluster.wait_until(
-            f"shares of {counts}", lambda: cluster.group("g"), is_settled, timeout=90
-        )
+        cluster.wait_until(f"shares of {counts}", lambda: cluster.group("g"), is_stable, timeout=90)
         return {each.member_id for each in cluster.group("g").members}
 
-    with closing(Application(*command)):
+    with closing(RestartableProcess(*command)):
         wait_for_shares(4)
-        with closing(Application(*command)):
+        with closing(RestartableProcess(*command)):
             members = wait_for_shares(2, 2)
             cluster.kill(coordinator(cluster, GROUP, "g"))
             succeed("produce", "t", "-b", cluster.bootstrap_servers, stdin=b"x\n" * 100)
@@ -73,7 +71,7 @@ def test_streams_counts_exactly_through_a_kill_and_a_restore(start_cluster, tmp_
             timeout=150,
         )
 
-    with closing(Application(*command)):
+    with closing(RestartableProcess(*command)):
         feed()
         wait_for_counts()
         feed()
@@ -83,7 +81,7 @@ def test_streams_counts_exactly_through_a_kill_and_a_restore(start_cluster, tmp_
         cluster.start()
         feed()
     shutil.rmtree(tmp_path / "state")
-    with closing(Application(*command)):
+    with closing(RestartableProcess(*command)):
         feed()
         wait_for_counts()
 
@@ -128,7 +126,7 @@ def test_distributed_connect_resumes_after_a_restart(start_cluster, tmp_path):
         cluster.wait_until("the sink's commit", lambda: cluster.group("connect-sink").lag <= 1)
 
     cluster.create_topic("t")
-    with closing(Application(*command)):
+    with closing(RestartableProcess(*command)):
         wait_until(
             lambda: configure("source", "FileStreamSource", file=str(source), topic="t"),
             "Connect",
@@ -138,7 +136,7 @@ def test_distributed_connect_resumes_after_a_restart(start_cluster, tmp_path):
             lambda: configure("sink", "FileStreamSink", file=str(sink), topics="t"), "Connect"
         )
         pass_on_more()
-    with closing(Application(*command)):
+    with closing(RestartableProcess(*command)):
         pass_on_more()
     assert [each.value.decode() for each in cluster.records("t")] == lines
-    assert list(dict.fromkeys(sink.read_text().splitlines())) == lines  # A sink may repeat.
+    assert list(dict.fromkeys(sink.read_text().splitlines())) == lines  # A sink may repeat records.

@@ -5,12 +5,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from compat.clients import ALL, in_use
+from compat.clients import ALL, client_functions
 from tests.support import logs
 from tests.support.cluster import Cluster
 from tests.support.programs import wait_until
 
-# These were written under a leader that was then killed, and are read from its successor.
+# These logs are written under a leader that is then killed, and are read from its successor.
 FAILED_OVER = {
     "after_failover": logs.before_failover,
     "compacted_and_failed_over": logs.compacted_with_idle_producers,
@@ -37,13 +37,15 @@ def written():
 
 
 def consume(client, log, count):
-    return in_use(client)[1](log.cluster.bootstrap_servers, log.name, f"{client}-{log.name}", count)
+    return client_functions(client)[1](
+        log.cluster.bootstrap_servers, log.name, f"{client}-{log.name}", count
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("client", ALL)
 def test_reading_to_the_end(written, client, kind):
-    # kafka-go ignores a reply's list of aborted transactions, from Kafka too.
+    # kafka-go ignores a response's list of aborted transactions, also from Apache Kafka.
     expected = written[kind].values(with_aborted=client == "kafka-go")
     assert consume(client, written[kind], len(expected)) == expected
 

@@ -1,4 +1,4 @@
-"""Apache Kafka's own tools, unchanged."""
+"""Apache Kafka's own tools run unchanged against Floodmark."""
 
 import json
 import re
@@ -59,7 +59,7 @@ def test_console_and_groups(tool, topic, name):
     ]
     assert "Empty" in groups("--describe", "--group", name, "--state")
     groups("--reset-offsets", "--group", name, "--topic", topic, "--to-earliest", "--execute")
-    # The records of this protocol have layouts of their own, which the formatter must pass over.
+    # KIP-848 groups write records with their own layouts, which the formatter must skip.
     newer = ("--command-property", "group.protocol=consumer")
     assert tool("consumer.ConsoleConsumer", *reading, *newer) == "a\nb\n"
     formatter = ("--formatter", "org.apache.kafka.tools.consumer.OffsetsMessageFormatter")

@@ -1,1 +1,1 @@
-"""`floodmark verify` against real brokers and a ZooKeeper ensemble, in network namespaces."""
+"""The soak runs `floodmark verify` against real brokers and ZooKeeper, in network namespaces."""

@@ -1,5 +1,8 @@
-"""Three brokers and three ZooKeeper servers, each on a host of its own, are killed, paused and cut
-off from each other at random while `floodmark verify` writes and reads. Exits as `verify` does."""
+"""The soak injects random faults while `floodmark verify` writes and reads, and fails if it does.
+
+Three brokers and three ZooKeeper servers, each on a host of its own, are killed, paused and cut off
+from each other.
+"""
 
 import argparse
 import json
@@ -15,26 +18,26 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from soak.network import Network
+from soak.network import NamespaceNetwork
 from tests.support.commands import FLOODMARK
 from tests.support.zookeeper import JAR, server_command
 
 BROKERS = [f"broker{id}" for id in (1, 2, 3)]
-KEEPERS = [f"keeper{id}" for id in (1, 2, 3)]
-SERVERS = BROKERS + KEEPERS
+ZOOKEEPERS = [f"keeper{id}" for id in (1, 2, 3)]
+SERVERS = BROKERS + ZOOKEEPERS
 
 
-class Site:
+class Deployment:
     def __init__(self, network, folder):
         self.network = network
         self.folder = folder
         self.bootstrap = ",".join(f"{network.addresses[host]}:9092" for host in BROKERS)
         self.processes = {}
-        self.commands = {host: self._keeper(host) for host in KEEPERS}
+        self.commands = {host: self._zookeeper(host) for host in ZOOKEEPERS}
         self.commands |= {host: self._broker(host) for host in BROKERS}
 
-    def _keeper(self, host):
-        members = {f"server.{h[-1]}": f"{self.network.addresses[h]}:2888:3888" for h in KEEPERS}
+    def _zookeeper(self, host):
+        members = {f"server.{h[-1]}": f"{self.network.addresses[h]}:2888:3888" for h in ZOOKEEPERS}
         settings = {"clientPort": 2181, "initLimit": 20, "syncLimit": 6, **members}
         command = server_command("quorum.QuorumPeerMain", self.folder / host, settings)
         (self.folder / host / "myid").write_text(host[-1])
@@ -45,7 +48,7 @@ class Site:
             "broker.id": host[-1],
             "listeners": f"PLAINTEXT://{self.network.addresses[host]}:9092",
             "log.dirs": self.folder / host,
-            "zookeeper.connect": ",".join(self.network.addresses[each] for each in KEEPERS),
+            "zookeeper.connect": ",".join(self.network.addresses[each] for each in ZOOKEEPERS),
             "log.segment.bytes": 4 << 20,
             "floodmark.metadata.snapshot.entries": 40,
         }
@@ -95,50 +98,52 @@ class Site:
             process.wait()
 
 
-def inject(site, chance):
-    pool = chance.choice([BROKERS, BROKERS, BROKERS, KEEPERS, SERVERS])
-    hosts = chance.sample(pool, chance.choice([1, 1, 1, 2, 3]))
+def inject(deployment, rng):
+    pool = rng.choice([BROKERS, BROKERS, BROKERS, ZOOKEEPERS, SERVERS])
+    hosts = rng.sample(pool, rng.choice([1, 1, 1, 2, 3]))
     others = [host for host in SERVERS if host not in hosts]
     signals = {"kill": signal.SIGKILL, "stop": signal.SIGTERM, "pause": signal.SIGSTOP}
-    fault = chance.choice([*signals, "kill", "isolate", "partition", "one-way partition"])
+    fault = rng.choice([*signals, "kill", "isolate", "partition", "one-way partition"])
     if fault in signals:
-        site.send(hosts, signals[fault])
+        deployment.send(hosts, signals[fault])
         return fault, ", ".join(hosts)
     if fault != "isolate":
-        others = chance.sample(others, chance.randint(1, len(others)))
+        others = rng.sample(others, rng.randint(1, len(others)))
     for host in hosts:
-        site.network.block(host, others)
+        deployment.network.block(host, others)
     for host in others if fault != "one-way partition" else ():
-        site.network.block(host, hosts)
+        deployment.network.block(host, hosts)
     return fault, f"{', '.join(hosts)} from {', '.join(others)}"
 
 
-def soak(site, chance, seconds):
-    site.await_health()
-    subprocess.run(site.floodmark("topic", "create", "soak", "--partitions", 6), check=True)
-    command = site.floodmark(
+def soak(deployment, rng, seconds):
+    deployment.await_health()
+    subprocess.run(deployment.floodmark("topic", "create", "soak", "--partitions", 6), check=True)
+    command = deployment.floodmark(
         "verify", "--topic", "soak", "--duration", seconds, "--timeout", 180, "--json"
     )
     faults, began = Counter(), time.monotonic()
     with (
-        (site.folder / "report.json").open("w") as report,
-        (site.folder / "verify.log").open("w") as log,
+        (deployment.folder / "report.json").open("w") as report,
+        (deployment.folder / "verify.log").open("w") as log,
     ):
-        verify = site.processes["client"] = subprocess.Popen(command, stdout=report, stderr=log)
+        verify = deployment.processes["client"] = subprocess.Popen(
+            command, stdout=report, stderr=log
+        )
     while time.monotonic() - began < seconds and verify.poll() is None:
-        time.sleep(chance.uniform(0, 8))
-        for _ in range(chance.choice([1, 1, 2])):
-            fault, whom = inject(site, chance)
+        time.sleep(rng.uniform(0, 8))
+        for _ in range(rng.choice([1, 1, 2])):
+            fault, whom = inject(deployment, rng)
             faults[fault] += 1
             print(f"{time.monotonic() - began:6.0f} s  {fault}: {whom}", flush=True)
-            time.sleep(chance.choice([0.2, 3, 8, 14]))
-        site.heal()
-    site.await_health()
+            time.sleep(rng.choice([0.2, 3, 8, 14]))
+        deployment.heal()
+    deployment.await_health()
     with suppress(subprocess.TimeoutExpired):
         verify.wait(600)
-    print(json.dumps(faults), (site.folder / "report.json").read_text(), sep="\n")
-    crashed = [h for h in BROKERS if "Traceback" in (site.folder / f"{h}.log").read_text()]
-    identical = site.replicas_are_identical()
+    print(json.dumps(faults), (deployment.folder / "report.json").read_text(), sep="\n")
+    crashed = [h for h in BROKERS if "Traceback" in (deployment.folder / f"{h}.log").read_text()]
+    identical = deployment.replicas_are_identical()
     print(f"Replicas byte-identical: {identical}. Brokers with a traceback: {crashed}.")
     return verify.returncode == 0 and identical and not crashed
 
@@ -153,12 +158,12 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="floodmark-soak-"))
     print(f"Seed {options.seed}. Logs and data are in {folder}, and stay there if it fails.")
-    with Network([*SERVERS, "client"]) as network:
-        site = Site(network, folder)
+    with NamespaceNetwork([*SERVERS, "client"]) as network:
+        deployment = Deployment(network, folder)
         try:
-            passed = soak(site, random.Random(options.seed), options.minutes * 60)
+            passed = soak(deployment, random.Random(options.seed), options.minutes * 60)
         finally:
-            site.end()
+            deployment.end()
     if not passed:
         sys.exit(1)
     shutil.rmtree(folder)

@@ -1,6 +1,7 @@
-"""Follows docs/operations.md word for word, under `floodmark verify`. Needs root, and Debian.
+"""The drill follows docs/operations.md word for word, while `floodmark verify` runs.
 
-Each machine has its own network, host name, and overlay on the system's folders, so nothing stays.
+It needs root and Debian. Each machine has its own network, host name, and overlay on the system's
+folders, so nothing stays behind.
 """
 
 import json
@@ -14,13 +15,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from soak.network import Network
+from soak.network import NamespaceNetwork
 from soak.stand_in import enter
 from tests.support.programs import CHECKOUT
 
 MACHINES = ("admin", "m1", "m2", "m3")
 BLOCK_LIMIT_S = 300
-WRITING_S = 4  # Between two sections.
+WRITING_S = 4  # `verify` writes for this long between two sections.
 _BOOT = """
 set -e
 hostname {name}
@@ -43,7 +44,7 @@ echo $$ > $DRILL/{name}.pid; echo up; exec sleep infinity
 
 
 def sections():
-    """Each title, with its blocks and the machines that they name."""
+    """Yield each section's title, with its shell blocks and the machines that they name."""
     for text in (CHECKOUT / "docs/operations.md").read_text().split("\n## ")[1:]:
         if blocks := re.findall(r"(?s)```sh\n# On (.*?)\n(.*?)```", text):
             yield text.partition("\n")[0], [(re.split(", | and ", on), s) for on, s in blocks]
@@ -57,7 +58,7 @@ def boot(network, name):
 
 
 def shell(machine, script, *, online=False):
-    """Only installing reaches this machine's network."""
+    """Return a command that runs the script. Only with `online` can it use the real network."""
     way_in = [each for each in enter(machine) if not (online and each == "--net")]
     return [*way_in, "bash", "-lc", f"cd; set -eo pipefail\n{script}"]
 
@@ -88,14 +89,15 @@ def follow(folder):
 def main():
     if os.geteuid() or not all(map(shutil.which, ("ip", "nsenter", "apt-get"))):
         sys.exit("The drill needs root, and Debian with iproute2.")
-    if os.getpid() != 1:  # As the first process of a namespace, its end is that of all the others.
+    if os.getpid() != 1:  # When the first process of a PID namespace ends, all others end too.
         isolated = ["unshare", "--pid", "--kill-child", "--mount-proc", sys.executable]
         os.execvp("unshare", [*isolated, "-m", "soak.drill"])
     folder = Path(tempfile.mkdtemp(prefix="floodmark-drill-"))
     os.environ["DRILL"] = str(folder)
     print(f"Logs are in {folder}.", flush=True)
-    subprocess.run(["mount", "-t", "tmpfs", "names", "/run"], check=True)  # For the namespaces.
-    with Network(MACHINES) as network:
+    # `ip netns` keeps the names of its namespaces in /run.
+    subprocess.run(["mount", "-t", "tmpfs", "names", "/run"], check=True)
+    with NamespaceNetwork(MACHINES) as network:
         for name in MACHINES:
             boot(network, name)
         sys.exit(not follow(folder))

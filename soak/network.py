@@ -1,6 +1,6 @@
-"""Hosts in network namespaces of their own, joined by a bridge in another. Needs root.
+"""Each host gets a network namespace, and a bridge in another namespace joins them.
 
-Nothing is added to the machine's own network, and no host has a route out.
+This needs root. Nothing is added to the machine's own network, and no host has a route out.
 """
 
 import os
@@ -14,7 +14,7 @@ def _ip(*arguments):
     subprocess.run(["ip", *arguments], check=True)
 
 
-class Network:
+class NamespaceNetwork:
     def __init__(self, hosts):
         self.addresses = {host: f"{SUBNET}.{number}" for number, host in enumerate(hosts, start=1)}
         self._prefix = f"floodmark-soak-{os.getpid()}"
@@ -48,7 +48,7 @@ class Network:
         return ["ip", "netns", "exec", f"{self._prefix}-{host}", *map(str, command)]
 
     def block(self, host, senders):
-        """Drop what these hosts send to this one, and nothing else."""
+        """Make `host` drop the packets of `senders`, and of no other host."""
         sources = ", ".join(self.addresses[sender] for sender in senders)
         rule = f"ip saddr {{ {sources} }} drop;" if senders else ""
         chain = f"chain input {{ type filter hook input priority 0; {rule} }}"

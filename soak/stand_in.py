@@ -1,4 +1,4 @@
-"""`ssh`, `scp` and `systemctl` on a machine of the drill, as far as the manual uses them."""
+"""This script stands in for `ssh`, `scp` and `systemctl`, as docs/operations.md uses them."""
 
 import os
 import pwd

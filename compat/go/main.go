@@ -1,4 +1,4 @@
-// Produces or consumes with franz-go, sarama or kafka-go:
+// This program produces or consumes with franz-go, sarama or kafka-go:
 //
 //	client LIBRARY produce SERVERS TOPIC        one record for each line of standard input
 //	client LIBRARY consume SERVERS TOPIC GROUP COUNT   prints COUNT records, and commits them
@@ -70,7 +70,7 @@ func franzRelay(servers []string, protocol string) {
 		options = append(options, kgo.ServerSideBalancer())
 	}
 	session := must(kgo.NewGroupTransactSession(options...))
-	// Ends what the last process left open, or its offsets would stay unstable until they time out.
+	// End the transaction that the last process left open, or its offsets stay unstable until it times out.
 	_, _, err := session.Client().ProducerID(ctx)
 	check(err)
 	for {
@@ -81,7 +81,7 @@ func franzRelay(servers []string, protocol string) {
 			results = append(results, kgo.KeySliceRecord(record.Key, record.Value))
 		}
 		check(session.ProduceSync(ctx, results...).FirstErr())
-		time.Sleep(50 * time.Millisecond) // Its work.
+		time.Sleep(50 * time.Millisecond) // The sleep stands in for processing.
 		must(session.End(ctx, kgo.TryCommit))
 	}
 }
@@ -105,7 +105,7 @@ func saramaProduce(servers []string, topic string) {
 	})
 }
 
-// Reads a topic with one partition.
+// A reader consumes a topic with one partition.
 type reader struct{ left int }
 
 func (*reader) Setup(sarama.ConsumerGroupSession) error   { return nil }
@@ -139,7 +139,7 @@ func kafkaGoProduce(servers []string, topic string) {
 	})
 }
 
-// kafka-go passes a transaction's markers on as if they were records, from Kafka too.
+// kafka-go passes a transaction's markers on as if they were records, also from Apache Kafka.
 func isMarker(message kafkago.Message) bool {
 	return len(message.Key) == 4 && string(message.Key[:3]) == "\x00\x00\x00"
 }

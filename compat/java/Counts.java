@@ -4,7 +4,7 @@ import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 
-/** Counts the values of "words" into "counts", exactly once: Counts SERVERS STATE_DIRECTORY. */
+/** Count the values of "words" into "counts", exactly once: Counts SERVERS STATE_DIRECTORY. */
 public class Counts {
   public static void main(String[] arguments) {
     var settings = new Properties();

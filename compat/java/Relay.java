@@ -8,7 +8,7 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Copies "in" to "out" in transactions: Relay SERVERS PROTOCOL. Any error ends it. */
+/** Copy "in" to "out" in transactions: Relay SERVERS PROTOCOL. Any error ends the program. */
 public class Relay {
   public static void main(String[] arguments) throws Exception {
     var producer = new KafkaProducer<>(
@@ -30,7 +30,7 @@ public class Relay {
         producer.beginTransaction();
         records.forEach(each -> producer.send(new ProducerRecord<>("out", each.key(), each.value())));
         producer.flush();
-        Thread.sleep(50); // Its work.
+        Thread.sleep(50); // The sleep stands in for processing.
         producer.sendOffsetsToTransaction(records.nextOffsets(), consumer.groupMetadata());
         producer.commitTransaction();
       }

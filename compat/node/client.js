@@ -1,4 +1,4 @@
-// Produces or consumes with kafkajs. The arguments are those of ../go/main.go, without LIBRARY.
+// This kafkajs client takes the arguments of ../go/main.go, without LIBRARY.
 const { readFileSync } = require("node:fs");
 const { Kafka, logLevel } = require("kafkajs");
 

@@ -7,7 +7,7 @@ import java.util.zip.CRC32;
 import org.apache.kafka.common.record.internal.MemoryRecords;
 import org.apache.kafka.common.utils.BufferSupplier;
 
-/** Reads each batch of a file as the Java consumer does, and prints a checksum of its values. */
+/** Read each batch of a file as the Java consumer does, and print a checksum of its values. */
 public class ReadBatches {
     public static void main(String[] arguments) throws Exception {
         var file = Files.newInputStream(Path.of(arguments[0]));

@@ -1,4 +1,4 @@
-"""Batches that are refused, or nearly."""
+"""These cases produce batches that are invalid, or nearly so."""
 
 from floodmark.protocol import generated as api
 from floodmark.protocol.batch import HEADER_BYTES, read_header, with_records
@@ -9,7 +9,7 @@ from tests.support.framings import FRAMINGS
 from tests.support.wire import batch_of
 
 _LOG_APPEND_TIME_BIT = 0x08
-# Kafka stores these, though no client writes them, and Floodmark does not.
+# Kafka stores these framings, though no client writes them. Floodmark refuses them.
 UNUSUAL_FRAMINGS = (
     "gzip: reserved flag",
     "gzip: bytes after the end",

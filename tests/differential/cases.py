@@ -1,4 +1,4 @@
-"""Written request sequences. Each is played in every API's lowest version, and in its highest."""
+"""Each case is a sequence of requests, played in every API's lowest version and in its highest."""
 
 from floodmark.protocol import generated as api
 from floodmark.protocol.batch import read_header, seal
@@ -126,7 +126,9 @@ def settings(t):
     def await_and_show(key, value):
         request = describe(2, name, [key])
         wait_until(
-            lambda: t.quietly(api.DESCRIBE_CONFIGS, request).results[0].configs[0].value == value,
+            lambda: (
+                t.ask_unrecorded(api.DESCRIBE_CONFIGS, request).results[0].configs[0].value == value
+            ),
             key,
         )
         t.ask(api.DESCRIBE_CONFIGS, request)
@@ -280,7 +282,9 @@ def topic_settings_at_work(t):
 def idempotence(t):
     topic = t.topic()
     wait_until(
-        lambda: not t.quietly(api.INIT_PRODUCER_ID, api.InitProducerIdRequest(None)).error_code,
+        lambda: (
+            not t.ask_unrecorded(api.INIT_PRODUCER_ID, api.InitProducerIdRequest(None)).error_code
+        ),
         "ids",
     )
     t.ask(api.INIT_PRODUCER_ID, api.InitProducerIdRequest(None, 0, 5, -1), since=3)
@@ -304,7 +308,7 @@ def reading_and_deleting_records(t):
 
     look()
     for times in ((10, 40, 20), (30,)):
-        t.quietly(
+        t.ask_unrecorded(
             api.PRODUCE, make.produce(topic, build_batch([Record(timestamp=x) for x in times]))
         )
     look()
@@ -345,7 +349,7 @@ def show(t, group):
 
 
 def start_joining(t, group, wire=None, since=0, **options):
-    """Returns a function that waits for the generation."""
+    """Start to join the group, and return a function that waits for the generation."""
     member = ""
     if t.version(api.JOIN_GROUP, since) >= 4 and "instance" not in options:
         member = t.ask(api.JOIN_GROUP, make.join(group, **options), since=since).member_id
@@ -404,9 +408,17 @@ def a_rebalance(t):
 
     def probe(generation):
         show(t, group)
-        for claim, member in ((generation, a), (generation + 1, a), (generation, "x"), (-1, "")):
-            t.ask(api.HEARTBEAT, api.HeartbeatRequest(group, claim, member))
-            t.ask(api.OFFSET_COMMIT, make.commit(group, topic, 1, generation=claim, member=member))
+        for id_and_epoch, member in (
+            (generation, a),
+            (generation + 1, a),
+            (generation, "x"),
+            (-1, ""),
+        ):
+            t.ask(api.HEARTBEAT, api.HeartbeatRequest(group, id_and_epoch, member))
+            t.ask(
+                api.OFFSET_COMMIT,
+                make.commit(group, topic, 1, generation=id_and_epoch, member=member),
+            )
         t.ask(api.SYNC_GROUP, make.sync(group, generation + 1, a))
         t.ask(api.DELETE_GROUPS, api.DeleteGroupsRequest([group]))
 
@@ -473,20 +485,23 @@ def reassignments(t):
     t.ask(api.UNREGISTER_BROKER, api.UnregisterBrokerRequest(7))
 
 
-def generated(t, chance):
-    """A random walk over records and one member's life, with many wrong turns."""
-    topic, group, pick = t.topic(partitions=2), t.group(), chance.choice
+def generated(t, rng):
+    """Send a random sequence of record and group requests, many of which are invalid."""
+    topic, group, pick = t.topic(partitions=2), t.group(), rng.choice
     member, generation = "", -1
     t.ask(api.OFFSET_COMMIT, make.commit(group, topic, 0))
     for step in range(150):
         where = {"partition": pick([0, 0, 0, 1, 2, -1])}
-        claim, who = pick([generation] * 4 + [generation + 1, -1]), pick([member] * 5 + ["", "x"])
+        id_and_epoch, who = (
+            pick([generation] * 4 + [generation + 1, -1]),
+            pick([member] * 5 + ["", "x"]),
+        )
         records = [
-            Record(0, chance.randrange(50), pick([None, b"k"]), pick([None, b"", b"v"]))
-            for _ in range(chance.randint(1, 3))
+            Record(0, rng.randrange(50), pick([None, b"k"]), pick([None, b"", b"v"]))
+            for _ in range(rng.randint(1, 3))
         ]
-        batch = build_batch(records, compression=chance.randrange(5))
-        offset = chance.randrange(-1, 2 + step // 4)
+        batch = build_batch(records, compression=rng.randrange(5))
+        offset = rng.randrange(-1, 2 + step // 4)
         kind, request = pick(
             [
                 *[(api.PRODUCE, make.produce(topic, batch, acks=pick([-1, 1]), **where))] * 2,
@@ -497,15 +512,15 @@ def generated(t, chance):
                 ),
                 (
                     api.DELETE_RECORDS,
-                    make.delete_records(topic, chance.randrange(2 + step // 20), **where),
+                    make.delete_records(topic, rng.randrange(2 + step // 20), **where),
                 ),
                 (api.JOIN_GROUP, make.join(group, member, protocols=pick([["x"], ["x", "y"], []]))),
-                (api.SYNC_GROUP, make.sync(group, claim, who, {member: b"%d" % step})),
-                (api.HEARTBEAT, api.HeartbeatRequest(group, claim, who)),
+                (api.SYNC_GROUP, make.sync(group, id_and_epoch, who, {member: b"%d" % step})),
+                (api.HEARTBEAT, api.HeartbeatRequest(group, id_and_epoch, who)),
                 (api.LEAVE_GROUP, make.leave(group, pick([who or "x", "x", "x"]))),
                 (
                     api.OFFSET_COMMIT,
-                    make.commit(group, topic, step, generation=claim, member=who, **where),
+                    make.commit(group, topic, step, generation=id_and_epoch, member=who, **where),
                 ),
                 (api.OFFSET_FETCH, make.fetch_offsets(group, topic)),
                 (api.OFFSET_DELETE, make.delete_offsets(group, topic)),

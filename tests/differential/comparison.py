@@ -1,4 +1,4 @@
-"""Plays the same steps on both clusters, and sorts the differences into known and unknown."""
+"""A comparison plays the same steps on both clusters, and separates known from new differences."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +16,8 @@ def highest():
 
 
 def any_version(seed):
-    chance = random.Random(seed)
-    return lambda kind: chance.randint(kind.min_version, kind.max_version)
+    rng = random.Random(seed)
+    return lambda kind: rng.randint(kind.min_version, kind.max_version)
 
 
 def _error_codes(reply):
@@ -28,7 +28,7 @@ class Comparison:
     def __init__(self, ours, theirs, known):
         self._clusters = ours, theirs
         self._known = known
-        self.covered = set()  # API keys, each with a version.
+        self.covered = set()  # This set holds (API key, version) pairs.
         self.unknown = []
         self._used = set()
 
@@ -38,7 +38,7 @@ class Comparison:
                 steps(recorder)
             return recorder.replies
 
-        with ThreadPoolExecutor() as threads:  # Each mostly waits for its cluster.
+        with ThreadPoolExecutor() as threads:  # Each thread mostly waits for its cluster.
             recorded = list(threads.map(record, self._clusters))
         for (kind, version, request, ours), (*_, theirs) in zip(*recorded, strict=True):
             self.covered.add((kind.key, version))
@@ -60,6 +60,6 @@ class Comparison:
             )
 
     def check(self):
-        """Every difference is a known one, and every known one still exists."""
+        """Assert that every difference is known, and that every known difference still exists."""
         assert not self.unknown, "\n".join(line[:420] for line in self.unknown)
         assert self._used == set(self._known)

@@ -1,4 +1,4 @@
-"""The deliberate differences, by their titles in docs/compatibility.md."""
+"""These rules recognise the deliberate differences, by their titles in docs/compatibility.md."""
 
 from typing import NamedTuple
 
@@ -9,10 +9,10 @@ from floodmark.protocol.errors import ErrorCode
 class Difference(NamedTuple):
     case: str
     version: int
-    path: str  # Of the field, beginning with the API's name.
+    path: str  # The field's path begins with the API's name.
     ours: object
     theirs: object
-    errors: tuple[set, set]  # All the error codes in our reply, and in Kafka's.
+    errors: tuple[set, set]  # These are all the error codes in our reply, and in Kafka's.
     request: object
 
     @property

@@ -1,4 +1,4 @@
-"""Sends requests to one cluster and keeps the replies, in a form that can be compared."""
+"""The recorder sends requests to one cluster, and keeps the replies in a comparable form."""
 
 import re
 from contextlib import ExitStack
@@ -11,8 +11,8 @@ from floodmark.protocol.records import read_records, split_batches
 from floodmark.protocol.schema import ZERO_UUID
 from tests.support.programs import wait_until
 
-# Ids, addresses, times, sizes of disks, and prose: only whether they are given is compared.
-BLURRED = {
+# For ids, addresses, times and disk sizes, only whether a value is present is compared.
+PRESENCE_ONLY = {
     *("cluster_id", "port", "producer_id", "session_id", "log_append_time_ms"),
     *("log_dir", "total_bytes", "usable_bytes"),
     *("transaction_start_time_ms", "last_timestamp", "controller_id"),
@@ -26,7 +26,7 @@ class Recorder(ExitStack):
         super().__init__()
         self.cluster = cluster
         self.prefix = prefix
-        self.replies = []  # (API, version, request, reply), the last flattened.
+        self.replies = []  # Each entry is (API, version, request, flattened reply).
         self._pick_version = pick_version
         self._wire = self.connect()
         self._aliases = {}
@@ -41,7 +41,7 @@ class Recorder(ExitStack):
         return max(self._pick_version(kind), since)
 
     def send(self, kind, request, *, since=0, wire=None, keep=lambda reply: None):
-        """`keep` trims from the reply what other tests left in the cluster."""
+        """Send a request. `keep` removes from the reply what other tests left in the cluster."""
         version = self.version(kind, since)
         receive = (wire or self._wire).send(kind, request, version)
 
@@ -58,11 +58,11 @@ class Recorder(ExitStack):
     def ask(self, kind, request, **options):
         return self.send(kind, request, **options)()
 
-    def quietly(self, kind, request, version=None):
+    def ask_unrecorded(self, kind, request, version=None):
         return self._wire.ask(kind, request, version)
 
     def topic(self, suffix="", partitions=1, **config):
-        """Creates one, and waits until it serves. Returns its name and id."""
+        """Create a topic, wait until it is served, and return its name and id."""
         name, config = (
             self.prefix + suffix,
             {k.replace("_", "."): str(v) for k, v in config.items()},
@@ -78,21 +78,25 @@ class Recorder(ExitStack):
 
     def topic_id(self, name):
         wanted = [api.MetadataRequest.MetadataRequestTopic(name=name)]
-        return self.quietly(api.METADATA, api.MetadataRequest(wanted)).topics[0].topic_id
+        return self.ask_unrecorded(api.METADATA, api.MetadataRequest(wanted)).topics[0].topic_id
 
     def group(self, suffix=""):
         name = self.prefix + suffix
 
         def is_served():
-            self.quietly(api.FIND_COORDINATOR, api.FindCoordinatorRequest(coordinator_keys=[name]))
-            reply = self.quietly(api.DESCRIBE_GROUPS, api.DescribeGroupsRequest([name]))
+            self.ask_unrecorded(
+                api.FIND_COORDINATOR, api.FindCoordinatorRequest(coordinator_keys=[name])
+            )
+            reply = self.ask_unrecorded(api.DESCRIBE_GROUPS, api.DescribeGroupsRequest([name]))
             return reply.groups[0].error_code == ErrorCode.GROUP_ID_NOT_FOUND
 
         wait_until(is_served, "a coordinator")
         return name
 
     def described(self, group):
-        return self.quietly(api.DESCRIBE_GROUPS, api.DescribeGroupsRequest([group])).groups[0]
+        return self.ask_unrecorded(api.DESCRIBE_GROUPS, api.DescribeGroupsRequest([group])).groups[
+            0
+        ]
 
     def _flatten(self, path, value):
         name = path.rpartition(".")[2]
@@ -109,7 +113,7 @@ class Recorder(ExitStack):
             yield path, sorted(items)
             for label, item in items.items():
                 yield from self._flatten(f"{path}[{label}]", item)
-        elif name in BLURRED:
+        elif name in PRESENCE_ONLY:
             yield path, value not in (-1, None, "") and (name, value) != ("session_id", 0)
         elif name == "records":
             yield path, [self._batch(*each) for each in split_batches(value or b"")]

@@ -1,4 +1,4 @@
-"""Steps for three brokers. Broker 2 leads what is to fail over, and broker 1 is never killed."""
+"""These steps need three brokers. Broker 2 leads and is killed, and broker 1 always stays up."""
 
 from floodmark.protocol import generated as api
 from tests.differential.whole_reads import read_to_end
@@ -7,26 +7,26 @@ from tests.support import requests as make
 from tests.support.programs import wait_until
 from tests.support.wire import batch_of
 
-DOOMED, SUCCESSOR = 2, 3
-REPLICAS = [DOOMED, SUCCESSOR, 1]
-# By name: the replicas, and min.insync.replicas.
+OLD_LEADER, SUCCESSOR = 2, 3
+REPLICAS = [OLD_LEADER, SUCCESSOR, 1]
+# Each topic's name maps to its replicas and its min.insync.replicas.
 TOPICS = {
     "on-all": (REPLICAS, 2),
     "needs-all": (REPLICAS, 3),
-    "on-two": ([DOOMED, SUCCESSOR], 1),
-    "moving": ([DOOMED, SUCCESSOR], 2),
-    "on-one": ([DOOMED], 1),
+    "on-two": ([OLD_LEADER, SUCCESSOR], 1),
+    "moving": ([OLD_LEADER, SUCCESSOR], 2),
+    "on-one": ([OLD_LEADER], 1),
 }
 
 
-def _blur_time_of_marker(reply):
+def _mask_time_of_marker(reply):
     found = reply.topics[0].partitions[0]
     if 99 * logs.HOUR_MS < found.timestamp - logs.START_MS < 110 * logs.HOUR_MS:
         found.timestamp = 0
 
 
 def read_log(t, log):
-    """From its start and from within, in small fetches and large, and then its offsets."""
+    """Read the log from several offsets, in small and large fetches, and then list its offsets."""
     t.talk_to(t.cluster.wait_for_leader(log.name))
     topic, kept = (log.name, t.topic_id(log.name)), list(log.records)
     start = t.ask(api.LIST_OFFSETS, make.list_offsets(topic, -2)).topics[0].partitions[0].offset
@@ -36,7 +36,7 @@ def read_log(t, log):
         for offset in (start - 1, kept[0] + 1, kept[-2] - 1, kept[-1] + 2):
             read_to_end(t, topic, offset, isolation, max_bytes=20_000 if len(kept) > 50 else 1)
     for time in (-3, -1, 0, *(logs.START_MS + hours * logs.HOUR_MS for hours in (1, 5, 50))):
-        t.ask(api.LIST_OFFSETS, make.list_offsets(topic, time), keep=_blur_time_of_marker)
+        t.ask(api.LIST_OFFSETS, make.list_offsets(topic, time), keep=_mask_time_of_marker)
     for epoch in (0, 1):
         t.ask(api.OFFSET_FOR_LEADER_EPOCH, make.epoch_end(topic, epoch))
 
@@ -46,11 +46,11 @@ def create_topics(t):
         config = {"min.insync.replicas": min_isr}
         t.cluster.create_topic(name, assignments=[replicas], config=config)
     for name in TOPICS:
-        await_metadata(t, name, DOOMED, TOPICS[name][0])
+        await_metadata(t, name, OLD_LEADER, TOPICS[name][0])
 
 
 def await_metadata(t, name, leader, isr):
-    """Each broker learns of a change in its own time."""
+    """Wait until every running broker lists this leader and ISR, as each learns in its own time."""
 
     def is_known(broker):
         partitions = t.cluster.listed(name, via=broker)
@@ -64,7 +64,7 @@ def await_metadata(t, name, leader, isr):
 
 
 def ask_every_broker(t):
-    """Whether it leads, follows, or has no replica at all."""
+    """Ask each broker about each topic, whether it leads, follows, or has no replica at all."""
     wanted = [api.MetadataRequest.MetadataRequestTopic(name=name) for name in TOPICS]
     for broker in sorted(t.cluster._answering()):
         t.talk_to(broker)
@@ -100,18 +100,18 @@ def ask_the_wrong_coordinator(t):
 
 
 def kill_the_leader(t):
-    # The fetch that brings followers this record also tells them every other high watermark. Below
-    # its minimum ISR, a new leader would have no other way to learn it.
-    t.talk_to(DOOMED)
+    # The fetch that brings followers this record also tells them the other partitions' high
+    # watermarks. Below its minimum ISR, a new leader would have no other way to learn them.
+    t.talk_to(OLD_LEADER)
     t.ask(api.PRODUCE, make.produce(("on-all", t.topic_id("on-all")), batch_of(b"last")))
-    t.cluster.kill(DOOMED)
+    t.cluster.kill(OLD_LEADER)
     for name, (replicas, _) in TOPICS.items():
         survivors = replicas[1:]
         await_metadata(t, name, SUCCESSOR if survivors else -1, survivors)
 
 
 def reconcile_with_the_new_leader(t):
-    """As a consumer does that has read further than the new leader's first epoch went."""
+    """Fetch as a consumer does that has read beyond the end of epoch 0 in the new leader's log."""
     t.talk_to(SUCCESSOR)
     topic = "on-all", t.topic_id("on-all")
     for offset, last_epoch in ((2, 0), (3, 0), (9, 0), (3, 1), (9, 1)):
@@ -152,10 +152,10 @@ def _move(t, name, replicas):
 
 
 def growing_from_one_replica(t):
-    """The move cannot end, since one of the new replicas is down."""
+    """The reassignment cannot complete, since one of the new replicas is down."""
     name = t.cluster.create_topic(t.prefix, assignments=[[1]], config={"min.insync.replicas": 2})
     await_metadata(t, name, 1, [1])
-    _move(t, name, [1, DOOMED])
+    _move(t, name, [1, OLD_LEADER])
     wait_until(lambda: len(t.cluster.listed(name)[0].replica_nodes) == 2, "the move")
     t.ask(api.LIST_PARTITION_REASSIGNMENTS, api.ListPartitionReassignmentsRequest(topics=None))
     topic = name, t.topic_id(name)
@@ -164,8 +164,8 @@ def growing_from_one_replica(t):
 
 
 def shrinking_the_isr_by_a_move(t):
-    """Of the target replicas one is down, so too few of them are in sync."""
-    _move(t, "moving", [DOOMED, 1])
+    """One of the target replicas is down, so too few of them are in sync."""
+    _move(t, "moving", [OLD_LEADER, 1])
     wait_until(lambda: 1 in t.cluster.listed("moving")[0].isr_nodes, "the newcomer")
     t.ask(
         api.METADATA, api.MetadataRequest([api.MetadataRequest.MetadataRequestTopic(name="moving")])
@@ -184,9 +184,9 @@ def the_throttle_of_a_finished_move(t):
 def a_client_that_claims_to_be_a_follower(t):
     t.talk_to(SUCCESSOR)
     request = make.fetch(("on-all", t.topic_id("on-all")), 0, current_leader_epoch=1)
-    request.replica_id = DOOMED
+    request.replica_id = OLD_LEADER
     t.ask(api.FETCH, request)
 
 
 def unregistering_a_broker(t):
-    t.ask(api.UNREGISTER_BROKER, api.UnregisterBrokerRequest(DOOMED))
+    t.ask(api.UNREGISTER_BROKER, api.UnregisterBrokerRequest(OLD_LEADER))

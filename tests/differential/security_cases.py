@@ -1,4 +1,4 @@
-"""Users, ACLs, and which rights each API takes."""
+"""These cases cover users, ACLs, and the rights that each API requires."""
 
 from floodmark.broker.request import HANDLERS
 from floodmark.protocol import generated as api
@@ -29,7 +29,11 @@ def users(t):
 
     def await_and_show(count):
         def infos():
-            return t.quietly(api.DESCRIBE_USER_SCRAM_CREDENTIALS, asked).results[0].credential_infos
+            return (
+                t.ask_unrecorded(api.DESCRIBE_USER_SCRAM_CREDENTIALS, asked)
+                .results[0]
+                .credential_infos
+            )
 
         wait_until(lambda: len(infos()) == count, "the user")
         t.ask(api.DESCRIBE_USER_SCRAM_CREDENTIALS, asked)
@@ -51,7 +55,9 @@ def acls(t):
 
     def await_count(count):
         request = api.DescribeAclsRequest(*Filter())
-        wait_until(lambda: len(t.quietly(api.DESCRIBE_ACLS, request).resources) == count, "ACLs")
+        wait_until(
+            lambda: len(t.ask_unrecorded(api.DESCRIBE_ACLS, request).resources) == count, "ACLs"
+        )
 
     for each in (exact, exact, prefix, exact._replace(name=""), exact._replace(principal="a")):
         t.ask(api.CREATE_ACLS, api.CreateAclsRequest([api.CreateAclsRequest.AclCreation(*each)]))
@@ -75,19 +81,19 @@ def acls_with_a_host_name(t):
     acl = Acl(Kind.TOPIC, t.prefix, Pattern.LITERAL, "User:a", "localhost", Operation.READ, 3)
 
     def stored():
-        return t.quietly(api.DESCRIBE_ACLS, api.DescribeAclsRequest(*Filter())).resources
+        return t.ask_unrecorded(api.DESCRIBE_ACLS, api.DescribeAclsRequest(*Filter())).resources
 
     for permission in (Permission.ALLOW, Permission.DENY):
         creation = api.CreateAclsRequest.AclCreation(*acl._replace(permission=permission))
         if not t.ask(api.CREATE_ACLS, api.CreateAclsRequest([creation])).results[0].error_code:
             wait_until(stored, "the ACL")
         everything = api.DeleteAclsRequest.DeleteAclsFilter(*Filter())
-        t.quietly(api.DELETE_ACLS, api.DeleteAclsRequest([everything]))
+        t.ask_unrecorded(api.DELETE_ACLS, api.DeleteAclsRequest([everything]))
         wait_until(lambda: not stored(), "the ACL to go")
 
 
 def differences_in_rights(ours, theirs):
-    """With no right, with each one alone, and with all but each one."""
+    """Compare each API's denials with no right, with each right alone, and with all but each."""
     every = [(kind, each) for kind, operations in OPERATIONS_ON.items() for each in operations]
     trials = {"nothing": []}
     for right in every:
@@ -99,7 +105,7 @@ def differences_in_rights(ours, theirs):
 
 
 def _verdicts(cluster, trials):
-    # Nothing is there to delete, and nobody may make it. Rights come before existence anyway.
+    # DeleteTopics names an absent topic, so that it deletes nothing. Rights are checked first.
     absent, verdicts = ("rights-absent", bytes(16)), {}
     with Recorder(cluster, "rights", None) as t:
         topic, group = t.topic(), t.group()

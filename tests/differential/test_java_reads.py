@@ -20,8 +20,8 @@ def is_accepted(batch):
 
 
 def test_java_reads_every_batch_that_is_accepted(tmp_path):
-    chance = random.Random(0)
-    offered = FRAMINGS | {f"mutant {number}": mutated(chance) for number in range(5000)}
+    rng = random.Random(0)
+    offered = FRAMINGS | {f"mutant {number}": mutated(rng) for number in range(5000)}
     accepted = {name: batch for name, batch in offered.items() if is_accepted(batch)}
     mutants = (batch for name, batch in accepted.items() if name not in FRAMINGS)
     assert {read_header(batch).compression for batch in mutants} == {1, 2, 3, 4}

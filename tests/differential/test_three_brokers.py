@@ -1,4 +1,4 @@
-"""Three brokers of each: what is read from every kind of log, before and after a failover."""
+"""Three brokers of each kind must serve every kind of log alike, before and after a failover."""
 
 from contextlib import ExitStack, closing
 

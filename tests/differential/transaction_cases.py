@@ -1,4 +1,4 @@
-"""Transactions: in the lowest versions the older protocol, and in the highest, version 2."""
+"""The lowest versions test the older transaction protocol, and the highest that of KIP-890."""
 
 from floodmark.protocol import generated as api
 from floodmark.protocol.batch import TRANSACTIONAL_BIT
@@ -9,7 +9,7 @@ from tests.support.programs import wait_until
 from tests.support.wire import batch_of
 
 
-class Producer:
+class ScriptedProducer:
     def __init__(self, t):
         self.t, self.id, self.topic, self.group = t, t.prefix, t.topic(partitions=2), t.group()
         self.is_new = t.version(api.END_TXN) >= 5
@@ -17,43 +17,49 @@ class Producer:
         self.initialise()
 
     def _is_served(self):
-        self.t.quietly(api.FIND_COORDINATOR, api.FindCoordinatorRequest("", 1, [self.id]))
+        self.t.ask_unrecorded(api.FIND_COORDINATOR, api.FindCoordinatorRequest("", 1, [self.id]))
         return self._state().error_code == ErrorCode.TRANSACTIONAL_ID_NOT_FOUND
 
     def _state(self):
         request = api.DescribeTransactionsRequest([self.id])
-        return self.t.quietly(api.DESCRIBE_TRANSACTIONS, request).transaction_states[0]
+        return self.t.ask_unrecorded(api.DESCRIBE_TRANSACTIONS, request).transaction_states[0]
 
-    def settle(self):
+    def await_markers(self):
         wait_until(lambda: "Prepare" not in self._state().transaction_state, "the markers")
 
     def initialise(self):
         reply = self.t.ask(api.INIT_PRODUCER_ID, api.InitProducerIdRequest(self.id, 600_000))
-        self.settle()
+        self.await_markers()
         if not reply.error_code:
-            self.claim, self.sequence = (reply.producer_id, reply.producer_epoch), 0
+            self.id_and_epoch, self.sequence = (reply.producer_id, reply.producer_epoch), 0
 
-    def write(self, *, enrol=True, claim=None):
-        id, epoch = claim = claim or self.claim
-        if enrol and not self.is_new:
-            self.t.ask(api.ADD_PARTITIONS_TO_TXN, make.add_partitions(self.id, claim, self.topic))
+    def write(self, *, add_to_txn=True, id_and_epoch=None):
+        id, epoch = id_and_epoch = id_and_epoch or self.id_and_epoch
+        if add_to_txn and not self.is_new:
+            self.t.ask(
+                api.ADD_PARTITIONS_TO_TXN, make.add_partitions(self.id, id_and_epoch, self.topic)
+            )
         numbers = {"producer_id": id, "producer_epoch": epoch, "base_sequence": self.sequence}
         batch = batch_of(b"x", flags=TRANSACTIONAL_BIT, **numbers)
         reply = self.t.ask(api.PRODUCE, make.produce_in(self.id, self.topic, batch), since=3)
         self.sequence += not reply.responses[0].partition_responses[0].error_code
 
-    def commit_offset(self, offset, *, enrol=True, **options):
-        if enrol:
-            request = api.AddOffsetsToTxnRequest(self.id, *self.claim, self.group)
+    def commit_offset(self, offset, *, add_to_txn=True, **options):
+        if add_to_txn:
+            request = api.AddOffsetsToTxnRequest(self.id, *self.id_and_epoch, self.group)
             self.t.ask(api.ADD_OFFSETS_TO_TXN, request)
-        request = make.commit_in(self.id, self.claim, self.group, self.topic, offset, **options)
+        request = make.commit_in(
+            self.id, self.id_and_epoch, self.group, self.topic, offset, **options
+        )
         self.t.ask(api.TXN_OFFSET_COMMIT, request)
 
-    def end(self, commit, claim=None):
-        reply = self.t.ask(api.END_TXN, api.EndTxnRequest(self.id, *claim or self.claim, commit))
-        self.settle()
-        if self.is_new and not (reply.error_code or claim):
-            self.claim, self.sequence = (reply.producer_id, reply.producer_epoch), 0
+    def end(self, commit, id_and_epoch=None):
+        reply = self.t.ask(
+            api.END_TXN, api.EndTxnRequest(self.id, *id_and_epoch or self.id_and_epoch, commit)
+        )
+        self.await_markers()
+        if self.is_new and not (reply.error_code or id_and_epoch):
+            self.id_and_epoch, self.sequence = (reply.producer_id, reply.producer_epoch), 0
 
     def show(self):
         t, topic = self.t, self.topic
@@ -77,13 +83,13 @@ class Producer:
 
 @case
 def commits_and_aborts(t):
-    producer = Producer(t)
+    producer = ScriptedProducer(t)
     producer.show()
     for offset, commit in enumerate((True, False, True)):
         producer.write()
         producer.commit_offset(offset)
         producer.show()
-        before = producer.claim
+        before = producer.id_and_epoch
         producer.end(commit)
         producer.end(commit, before)
         producer.end(not commit, before)
@@ -92,40 +98,45 @@ def commits_and_aborts(t):
 
 @case
 def a_fenced_producer(t):
-    producer = Producer(t)
+    producer = ScriptedProducer(t)
     producer.write()
-    old = producer.claim
+    old = producer.id_and_epoch
     for _ in range(2):
         producer.initialise()
     producer.show()
-    for claim in (old, (old[0] + 999, 0)):
-        producer.write(claim=claim)
-        producer.end(True, claim)
+    for id_and_epoch in (old, (old[0] + 999, 0)):
+        producer.write(id_and_epoch=id_and_epoch)
+        producer.end(True, id_and_epoch)
         t.ask(
-            api.ADD_OFFSETS_TO_TXN, api.AddOffsetsToTxnRequest(producer.id, *claim, producer.group)
+            api.ADD_OFFSETS_TO_TXN,
+            api.AddOffsetsToTxnRequest(producer.id, *id_and_epoch, producer.group),
         )
         t.ask(
             api.TXN_OFFSET_COMMIT,
-            make.commit_in(producer.id, claim, producer.group, producer.topic, 1),
+            make.commit_in(producer.id, id_and_epoch, producer.group, producer.topic, 1),
         )
-        t.ask(api.INIT_PRODUCER_ID, api.InitProducerIdRequest(producer.id, 9000, *claim), since=3)
+        t.ask(
+            api.INIT_PRODUCER_ID,
+            api.InitProducerIdRequest(producer.id, 9000, *id_and_epoch),
+            since=3,
+        )
     for _ in range(2):
-        request = api.InitProducerIdRequest(producer.id, 9000, *producer.claim)
+        request = api.InitProducerIdRequest(producer.id, 9000, *producer.id_and_epoch)
         t.ask(api.INIT_PRODUCER_ID, request, since=3)
 
 
 @case
 def steps_out_of_order(t):
-    producer = Producer(t)
+    producer = ScriptedProducer(t)
     id, topic = producer.id, producer.topic
     for name, timeout_ms in (("", 1000), (id, 0), (id, 10**9)):
         t.ask(api.INIT_PRODUCER_ID, api.InitProducerIdRequest(name, timeout_ms))
     producer.end(True)
     producer.end(False)
-    producer.write(enrol=False)
-    producer.commit_offset(1, enrol=False)
+    producer.write(add_to_txn=False)
+    producer.commit_offset(1, add_to_txn=False)
     for indexes, verify_only in (([0, 9], False), ([1], True), ([1], False), ([1], True)):
-        request = make.add_partitions(id, producer.claim, topic, indexes, verify_only)
+        request = make.add_partitions(id, producer.id_and_epoch, topic, indexes, verify_only)
         t.ask(api.ADD_PARTITIONS_TO_TXN, request)
     producer.commit_offset(2, partition=9)
     producer.commit_offset(3, generation=4, member="x")
@@ -135,10 +146,10 @@ def steps_out_of_order(t):
 
 @case
 def an_abort_by_hand(t):
-    producer, shapes = Producer(t), api.WriteTxnMarkersRequest
+    producer, shapes = ScriptedProducer(t), api.WriteTxnMarkersRequest
     producer.write()
     topics = [shapes.WritableTxnMarkerTopic(producer.topic[0], [0, 9])]
     for coordinator_epoch in (5, 4):
-        marker = shapes.WritableTxnMarker(*producer.claim, False, topics, coordinator_epoch)
+        marker = shapes.WritableTxnMarker(*producer.id_and_epoch, False, topics, coordinator_epoch)
         t.ask(api.WRITE_TXN_MARKERS, shapes([marker]))
     producer.show()

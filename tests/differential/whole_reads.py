@@ -1,4 +1,4 @@
-"""All that a consumer gets from an offset on, however a broker divides it into replies."""
+"""A whole read is all that a consumer gets from an offset on, however the replies divide it."""
 
 from zlib import crc32
 
@@ -10,7 +10,7 @@ from floodmark.protocol.records import read_records, split_batches
 from tests.support import requests as make
 
 
-class Batch(Struct):
+class BatchSummary(Struct):
     first_offset: int
     last_offset: int
     attributes: int
@@ -25,20 +25,20 @@ class WholeRead(Struct):
     high_watermark: int = -1
     last_stable_offset: int = -1
     log_start_offset: int = -1
-    position: int = -1  # The consumer's, once it is given nothing more.
-    batches: list[Batch] = []  # Those with records.
-    empty_batches: tuple = ()  # Their offsets.
-    delivered: tuple = ()  # The offsets that the application sees.
+    position: int = -1  # This is the consumer's position once it gets nothing more.
+    batches: list[BatchSummary] = []  # These batches have records.
+    empty_batches: tuple = ()  # These are the base offsets of the batches without records.
+    delivered: tuple = ()  # The application sees these offsets.
 
 
 def _batch(header, batch):
     content = tuple(
         (each.offset, each.key)
-        if header.is_control  # Its time and its coordinator's epoch are the broker's own.
+        if header.is_control  # A marker's time and coordinator epoch differ between brokers.
         else (each.offset, each.key, each.timestamp, each.value and crc32(each.value))
         for each in read_records(batch)
     )
-    return Batch(
+    return BatchSummary(
         header.base_offset,
         header.last_offset,
         header.attributes,
@@ -50,11 +50,11 @@ def _batch(header, batch):
 
 
 def read_to_end(t, topic, offset, isolation, max_bytes):
-    """Records the whole read as if it were one reply, and returns it."""
+    """Record the whole read as if it were one reply, and return it."""
     version, read = t.version(api.FETCH), WholeRead(position=offset)
     while True:
         request = make.fetch(topic, read.position, isolation, max_bytes=max_bytes)
-        data = t.quietly(api.FETCH, request, version).responses[0].partitions[0]
+        data = t.ask_unrecorded(api.FETCH, request, version).responses[0].partitions[0]
         read.error_code, read.high_watermark = data.error_code, data.high_watermark
         read.last_stable_offset = data.last_stable_offset
         read.log_start_offset = data.log_start_offset

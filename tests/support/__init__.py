@@ -1,1 +1,1 @@
-"""Helpers that tests and benchmarks share."""
+"""Tests and benchmarks share these helpers."""

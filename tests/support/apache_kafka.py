@@ -1,4 +1,4 @@
-"""Real Apache Kafka from Maven: the oracle for tests, and the rival in benchmarks."""
+"""This module runs Apache Kafka from Maven, as the tests' oracle and the benchmarks' baseline."""
 
 import fcntl
 import random
@@ -16,7 +16,7 @@ from tests.support.programs import CHECKOUT, free_ports, require_program
 
 VERSION = "4.3.1"
 HOME = CHECKOUT / ".cache" / f"kafka-{VERSION}"
-# Starts in half the time. Benchmarks use the options that Kafka's own scripts do.
+# These options halve the start-up time. Benchmarks use the options of Kafka's own scripts.
 QUICK_JVM = ("-Xmx400m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 _DEPENDENCIES = "".join(
@@ -63,10 +63,10 @@ def run(command, stdin=""):
 
 
 class KafkaCluster(Observer, Inspection):
-    """Brokers numbered from 1, on loopback.
+    """This cluster runs on loopback, with brokers numbered from 1.
 
-    The first few are also the `controllers`, unless `separate_controller` adds a process for that,
-    so that every broker can be killed.
+    The first few brokers are also the `controllers`, unless `separate_controller` adds a process
+    for that role, so that every broker can be killed.
     """
 
     def __init__(
@@ -144,7 +144,8 @@ class KafkaCluster(Observer, Inspection):
                 "transaction.state.log.replication.factor": factor,
                 "transaction.state.log.min.isr": min(2, factor),
                 "min.insync.replicas": min(2, factor),
-                "log.initial.task.delay.ms": 10**9,  # Tests write ancient timestamps.
+                # Retention would delete the old timestamps that tests write.
+                "log.initial.task.delay.ms": 10**9,
             }
             | self._settings
             | self._own_settings.get(id, {})

@@ -1,4 +1,4 @@
-"""Debian's Chromium, through Playwright."""
+"""The browser tests drive Debian's Chromium through Playwright."""
 
 from contextlib import contextmanager
 
@@ -16,8 +16,8 @@ def chromium():
         browser.close()
 
 
-def complaints_of(page):
-    """A list that gets every console error and uncaught exception."""
+def collect_errors(page):
+    """Return a list that receives every console error and uncaught exception of the page."""
     found = []
     page.on("console", lambda each: each.type == "error" and found.append(each.text))
     page.on("pageerror", found.append)

@@ -1,4 +1,4 @@
-"""What operators do to a stopped cluster's files, and plain writes to check the outcome by."""
+"""These helpers change a stopped cluster's files as an operator would, and check the outcome."""
 
 import shutil
 from contextlib import closing, contextmanager
@@ -27,7 +27,7 @@ def properties(cluster, broker=1):
 
 
 class Store:
-    """A cluster's metadata store, whichever kind it is."""
+    """This class copies, deletes and restores a cluster's metadata store, SQLite or ZooKeeper."""
 
     def __init__(self, cluster):
         self._folder = cluster.data_directory(1).parent
@@ -58,7 +58,7 @@ class Store:
         with self._client() as client:
             for path, (data, status) in copy.items():
                 client.create(path, data, makepath=True)
-                for _ in range(status.version):  # A node's version says where the log ends.
+                for _ in range(status.version):  # The head node's version says where the log ends.
                     client.set(path, data)
 
     def _files(self):
@@ -76,7 +76,7 @@ class Store:
 
 @contextmanager
 def out_of_reach(cluster, *brokers):
-    """As if their data directories were on other machines."""
+    """Hide these brokers' data directories, as if they were on other machines."""
     moves = [(path := cluster.data_directory(id), path.with_suffix(".away")) for id in brokers]
     for home, away in moves:
         home.rename(away)

@@ -1,4 +1,4 @@
-"""`floodmark.testing.Cluster` with the product's own defaults, and a look at its files."""
+"""This `floodmark.testing.Cluster` has the broker's real defaults, and can inspect its files."""
 
 import glob
 import hashlib
@@ -12,7 +12,7 @@ from floodmark.testing.observer import as_settings
 from tests.support.inspection import Inspection
 
 DEFAULTS = {name: BROKER_SETTINGS[name].default for name in QUICK_SETTINGS} | {
-    # Tests write ancient timestamps, and those that want retention ask for it.
+    # Retention would delete the old timestamps that tests write, so a test must ask for it.
     "log.retention.check.interval.ms": 10**9
 }
 
@@ -27,10 +27,10 @@ class Cluster(testing.Cluster, Inspection):
         assert "Traceback" not in logs, logs
 
     def segments(self, broker, topic):
-        """A digest of each segment file, by its path in the data directory."""
+        """Return a digest of each segment file, keyed by its path in the data directory."""
         root, digests = self.data_directory(broker), {}
         for name in glob.glob(f"{topic}-*/*.log", root_dir=root):
-            with suppress(FileNotFoundError):  # A running broker may delete it meanwhile.
+            with suppress(FileNotFoundError):  # A running broker may delete the segment.
                 digests[Path(name)] = hashlib.sha256((root / name).read_bytes()).digest()
         return digests
 

@@ -1,4 +1,4 @@
-"""The `floodmark` command, run as a user runs it."""
+"""These helpers run the `floodmark` command as a user does."""
 
 import json
 import re
@@ -30,7 +30,7 @@ def report(*arguments):
 
 
 def fail(*arguments, status=1, **options):
-    """Returns the one line that says why."""
+    """Expect the command to fail, and return its one error line."""
     done = run(*arguments, **options)
     assert done.returncode == status, done
     (line,) = [line for line in done.stderr.decode().splitlines() if line.startswith("Error: ")]

@@ -1,4 +1,4 @@
-"""Writing logs for compaction to thin out, and reading them reply by reply."""
+"""These helpers write keyed batches for compaction, and read a log one Fetch response at a time."""
 
 from floodmark.protocol.records import Record, build_batch, read_records, split_batches
 from tests.support.wire import BY_NAME
@@ -9,7 +9,7 @@ def keyed(key, value, timestamp=1000, **options):
 
 
 def replies(wire, topic, offset=0, version=BY_NAME, **options):
-    """Each reply that a consumer gets on its way to the end, as a list of headers and batches."""
+    """Return each response up to the log's end, as a list of (header, batch) pairs."""
     found = []
     while records := (data := wire.fetch(topic, offset, version, **options)).records:
         found.append(list(split_batches(records)))

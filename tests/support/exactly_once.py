@@ -1,6 +1,7 @@
 """An application copies `in` to `out` in transactions, while it and the brokers are killed.
 
-It is given the servers and a group protocol. Its group and its transactional id are both `relay`.
+Its arguments are the bootstrap servers and a group protocol. Its group id and its transactional id
+are both `relay`.
 """
 
 import subprocess
@@ -18,8 +19,8 @@ SETTINGS = {
 }
 
 
-class Application:
-    """Started again whenever it has ended, as a supervisor would."""
+class RestartableProcess:
+    """`keep_running` restarts this process if it has ended, as a service manager would."""
 
     def __init__(self, *command):
         self._command = list(map(str, command))
@@ -54,7 +55,7 @@ def check_relay(cluster, program, protocol):
         return sorted(each.value for each in cluster.records("out", **options))
 
     def get_busy():
-        """Returns in the middle of new work."""
+        """Feed new input, and return while the application is in the middle of processing it."""
         before = len(sent)
         sent.extend(b"%06d" % number for number in range(before, before + 150))
         for value in sent[before:]:
@@ -67,7 +68,7 @@ def check_relay(cluster, program, protocol):
         lambda: coordinator(cluster, GROUP, "relay"),
         lambda: cluster.partition("out").leader,
     ]
-    with closing(Application(*program, cluster.bootstrap_servers, protocol)) as application:
+    with closing(RestartableProcess(*program, cluster.bootstrap_servers, protocol)) as application:
         get_busy()
         cluster.wait_until("every result", results, sent.__eq__, timeout=120)
         assert application.restarts == 0  # Nothing has been broken yet.
@@ -78,7 +79,7 @@ def check_relay(cluster, program, protocol):
             cluster.start()
             for topic in ("in", "out", "__consumer_offsets", "__transaction_state"):
                 cluster.wait_for_isr(topic)
-        for _ in range(10):  # Until a kill has struck an open transaction.
+        for _ in range(10):  # Repeat until a kill has hit an open transaction.
             get_busy()
             application.close()
             cluster.wait_until(

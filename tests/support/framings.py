@@ -1,4 +1,4 @@
-"""Batches whose records are compressed in every way that a codec's format allows, and some more."""
+"""These batches are compressed in every way that a codec's format allows, and in invalid ways."""
 
 import gzip
 import random
@@ -14,16 +14,16 @@ from floodmark.protocol.batch import HEADER_BYTES, read_header, seal
 from floodmark.protocol.compression import Compression
 from floodmark.protocol.records import Record, build_batch
 
-# They fill more than one lz4 block of 64 KiB, and later blocks repeat what earlier ones hold.
+# The values fill more than one lz4 block of 64 KiB, and later blocks repeat earlier content.
 VALUES = [random.Random(0).randbytes(500)] * 140
 _BATCH = build_batch([Record(timestamp=1000, value=value) for value in VALUES])
 PLAIN = bytes(_BATCH[HEADER_BYTES:])
 HEAD, TAIL = PLAIN[:40_000], PLAIN[40_000:]
-SKIPPABLE_FRAME = struct.pack("<II", 0x184D2A50, 3) + b"abc"  # The same in lz4 and zstd.
+SKIPPABLE_FRAME = struct.pack("<II", 0x184D2A50, 3) + b"abc"  # Both lz4 and zstd have this frame.
 
 
 def framed(codec, payload):
-    """The batch of `VALUES`, with these bytes for its compressed records."""
+    """Return the batch of `VALUES`, with `payload` in place of its compressed records."""
     batch = _BATCH[:HEADER_BYTES] + payload
     header = read_header(batch)
     header.size, header.attributes = len(batch), codec
@@ -56,7 +56,7 @@ def _lz4(data, **options):
 
 
 def _lz4_of(*blocks):
-    """A frame of 64 KiB blocks. Each is given as its size field and its bytes."""
+    """Return a frame of 64 KiB blocks. Each block is given as its size field and its bytes."""
     sized = b"".join(struct.pack("<I", size) + block for size, block in blocks)
     return _lz4(b"")[:7] + sized + bytes(4)
 
@@ -71,7 +71,7 @@ def _lz4_stored(data):
 
 
 def _lz4_with_dictionary_id():
-    """No library here writes one, so the checksum of the frame's descriptor is found by trying."""
+    """No library here writes a dictionary id, so the descriptor's checksum is found by trying."""
     whole = _lz4(PLAIN)
     for checksum in range(256):
         frame = whole[:4] + bytes([whole[4] | 1, whole[5], 7, 0, 0, 0, checksum]) + whole[7:]
@@ -169,17 +169,17 @@ FRAMINGS = {
 }
 
 
-def mutated(chance):
-    """One of the framings with a few bytes changed, mostly near its ends, where the framing is."""
-    batch = chance.choice([each for each in FRAMINGS.values() if len(each) < 20_000])
+def mutated(rng):
+    """Return one of the batches with a few bytes changed, mostly in the framing at its ends."""
+    batch = rng.choice([each for each in FRAMINGS.values() if len(each) < 20_000])
     payload = batch[HEADER_BYTES:]
-    for _ in range(chance.choice([1, 1, 2])):
-        at = chance.choice([chance.randrange(-24, 24), chance.randrange(len(payload))])
-        match chance.randrange(4):
+    for _ in range(rng.choice([1, 1, 2])):
+        at = rng.choice([rng.randrange(-24, 24), rng.randrange(len(payload))])
+        match rng.randrange(4):
             case 0:
                 del payload[at]
             case 1:
-                payload.insert(at, chance.choice([0, 0x80, 0xFF]))
+                payload.insert(at, rng.choice([0, 0x80, 0xFF]))
             case _:
-                payload[at] ^= 1 << chance.randrange(8)
+                payload[at] ^= 1 << rng.randrange(8)
     return framed(read_header(batch).compression, payload)

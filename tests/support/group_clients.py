@@ -1,6 +1,6 @@
-"""Each real client reads so many records of a one-partition topic in a group, and commits them.
+"""Each real client reads `count` records of a one-partition topic in a group, and commits them.
 
-All read with `read_committed`, which is librdkafka's default.
+All clients read with `read_committed`, which is librdkafka's default.
 """
 
 import asyncio
@@ -81,7 +81,7 @@ GROUP_CLIENTS = {
 
 
 def check_resuming(cluster, produce, consume):
-    """The coordinator is killed between two members of one group."""
+    """Check that a second member resumes from the first's commit after a coordinator is killed."""
     values = [b"value %d" % number for number in range(40)]
     cluster.create_topic("t")
     produce(cluster.bootstrap_servers, "t", values)

@@ -1,4 +1,4 @@
-"""What our own tests ask of a cluster, Floodmark's or Apache Kafka's, beyond the public API."""
+"""Our tests ask these things of a Floodmark or Apache Kafka cluster, beyond the public API."""
 
 from floodmark.admin.client import Target, parse_servers
 from floodmark.admin.groups import describe_group
@@ -6,7 +6,7 @@ from tests.support.wire import Wire
 
 
 class Inspection:
-    """For an `Observer` with `bootstrap_servers` and `address`."""
+    """This mixin needs an `Observer` that has `bootstrap_servers` and `address`."""
 
     @property
     def target(self):
@@ -22,6 +22,6 @@ class Inspection:
         return self.target.run(lambda admin: describe_group(admin, name))
 
     def listed(self, topic, via=1):
-        """Its partitions, as one broker's Metadata has them."""
+        """Return the topic's partitions, from the Metadata response of the broker `via`."""
         target = Target(parse_servers(self.address(via)), credentials=self._credentials)
         return target.run(lambda admin: admin.metadata([topic])).topics[0].partitions

@@ -1,4 +1,4 @@
-"""The workload and the checks of `floodmark verify`, beside a test that breaks things."""
+"""`Load` runs the workload and the checks of `floodmark verify` while a test injects faults."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,7 +32,7 @@ class Load:
         return self._wanted
 
     def wait_for_progress(self, records=200):
-        """Until each partition has acknowledged writes that were sent after this call."""
+        """Wait until each partition has acknowledged writes that were sent after this call."""
         goals = {history: history.sent + records for history in self._workload.histories.values()}
         wait_until(
             lambda: all(history.newest_acknowledged >= goal for history, goal in goals.items()),

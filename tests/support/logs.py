@@ -1,7 +1,7 @@
-"""Kinds of log that a consumer can meet, written the same way to Floodmark or to Apache Kafka.
+"""These functions write each kind of log that a consumer can meet, to Floodmark or to Kafka.
 
-Segments roll by the records' own timestamps, and cleaning is turned on only once all is written,
-so what survives does not depend on timing. Every value is one line, and no two are the same.
+Segments roll by the records' own timestamps, and cleaning is turned on only once all is written, so
+what survives does not depend on timing. Every value is one line, and no two are the same.
 """
 
 import random
@@ -17,7 +17,7 @@ from tests.support import requests as make
 from tests.support.programs import wait_until
 from tests.support.wire import BY_NAME, produce_request
 
-# What both kinds of broker need in order to clean promptly, and only where a topic asks for it.
+# With these settings both kinds of broker clean promptly, but only where a topic asks for it.
 PROMPT_CLEANING = {
     "log.cleaner.backoff.ms": 200,
     "log.retention.check.interval.ms": 200,
@@ -35,7 +35,7 @@ class Written(NamedTuple):
 
 
 class LogWriter:
-    """Writes one topic of one partition, and knows what its consumers must get."""
+    """This class writes a topic of one partition, and knows what its consumers must get."""
 
     def __init__(self, cluster, name, replicas):
         self.cluster, self.name = cluster, name
@@ -43,8 +43,8 @@ class LogWriter:
         config["message.timestamp.after.max.ms"] = 1000 * HOUR_MS
         cluster.create_topic(name, assignments=[replicas], config=config)
         cluster.wait_for_isr(name)
-        self.records = {}  # By offset.
-        self.aborted = set()  # Offsets.
+        self.records = {}  # The keys are offsets.
+        self.aborted = set()  # These are the offsets of aborted records.
         self._segment = self._count = 0
         self._sequences = {}
         self._last_request = None
@@ -91,7 +91,7 @@ class LogWriter:
         return range(result.base_offset, result.base_offset + len(written))
 
     def write(self, *keys, transactional_id=None, **options):
-        """One batch. Returns its offsets."""
+        """Write one batch, and return its offsets."""
         flags = TRANSACTIONAL_BIT if transactional_id else 0
         request, written = self._request(keys, flags=flags, **options)
         request.transactional_id, self._last_request = transactional_id, (request, written)
@@ -113,11 +113,11 @@ class LogWriter:
                 self._note(receive(), written)
 
     def roll(self):
-        """The next batch begins a segment."""
+        """Make the next batch begin a new segment."""
         self._segment += 1
 
     def keep_only(self, offsets):
-        """Waits until the broker has deleted all the others."""
+        """Wait until the broker has deleted the records at all other offsets."""
         self.records = {offset: self.records[offset] for offset in sorted(offsets)}
         self.aborted &= self.records.keys()
         self.wait_until_cleaned()
@@ -131,8 +131,8 @@ class LogWriter:
         )
 
     def compact(self):
-        """Ends the log with one record in a segment of its own, which compaction leaves alone."""
-        self._segment += 60  # Into the future, since a transaction's markers have today's time.
+        """Compact the log, after ending it with a record in a new segment, which is left alone."""
+        self._segment += 60  # Jump into the future, since transaction markers carry today's time.
         self.write(b"the end")
         self.cluster.alter_topic(self.name, _COMPACT)
         committed = (each for each in self.records.items() if each[0] not in self.aborted)
@@ -143,7 +143,7 @@ class LogWriter:
         self._connect()
 
 
-_PASSING = (
+_RETRIABLE_ERRORS = (
     ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
     ErrorCode.COORDINATOR_NOT_AVAILABLE,
     ErrorCode.NOT_COORDINATOR,
@@ -153,7 +153,9 @@ _PASSING = (
 
 
 def ask_until_served(ask, error_of=lambda reply: reply.error_code):
-    reply = wait_until(lambda: error_of(it := ask()) not in _PASSING and it, "an answer", 60)
+    reply = wait_until(
+        lambda: error_of(it := ask()) not in _RETRIABLE_ERRORS and it, "an answer", 60
+    )
     assert not error_of(reply), reply
     return reply
 
@@ -191,8 +193,8 @@ class TransactionalProducer:
 
 
 def compacted(log):
-    chance = random.Random(0)
-    log.write_singly([b"%d" % chance.randrange(200) for _ in range(5000)], size=1000)
+    rng = random.Random(0)
+    log.write_singly([b"%d" % rng.randrange(200) for _ in range(5000)], size=1000)
     log.compact()
 
 
@@ -214,7 +216,7 @@ def compacted_within_compressed_batches(log):
 
 
 def compacted_with_idle_producers(log):
-    """Their batches lose every record, and stay for the sake of their sequence numbers."""
+    """The idle producers' batches lose every record, but stay to keep their sequence numbers."""
     log.write(b"first")
     for id in range(10**6, 10**6 + 4):
         for _ in range(3):
@@ -229,7 +231,7 @@ def after_retention(log):
         log.roll()
         log.write(b"a", b"b")
         log.write(b"c")
-    # The last two segments began 94 and 92 hours ago, and the one before them 96.
+    # The last two segments began 94 and 92 hours ago, and the segment before them 96 hours ago.
     log.cluster.alter_topic(log.name, {"retention.ms": 95 * HOUR_MS + HOUR_MS // 2})
     log.keep_only(range(6, 12))
 
@@ -262,7 +264,7 @@ def compacted_with_aborted_transactions(log):
 
 
 def go_on_after_failover(log):
-    """Call once the leader is dead. A producer that missed its answer sends its batch again."""
+    """After the leader's death, resend the last batch, as if its response had been lost."""
     before = dict(log.records)
     log.follow_new_leader()
     log.send_again()

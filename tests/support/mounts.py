@@ -1,4 +1,4 @@
-"""Running a test's module where it may mount file systems, which end with it."""
+"""This helper runs a test's module in a mount namespace, so that its mounts end with it."""
 
 import shutil
 import subprocess

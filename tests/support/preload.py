@@ -1,4 +1,4 @@
-"""Changes what system calls do in a real process, through a small C library."""
+"""A small preloaded C library changes what system calls do in a real process."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ from tests.support.programs import require_program
 
 
 def environment_preloading(source, folder):
-    """Compiles the C file, and returns an environment in which processes load it first."""
+    """Compile the C file, and return an environment in which processes load it first."""
     if sys.platform != "linux":
         pytest.skip("LD_PRELOAD needs Linux")
     library = folder / f"{source.stem}.so"

@@ -1,4 +1,4 @@
-"""What tests need in order to run real programs: finding them, ports for them, waiting for them."""
+"""These helpers find real programs, choose ports for them, and wait for them."""
 
 import fcntl
 import os
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
-# Below the ephemeral ports of Linux and macOS, so no outgoing connection takes one in the meantime.
+# These ports lie below the ephemeral range of Linux and macOS, so no outgoing connection takes one.
 PORTS = range(20_000, 32_000)
 POLL_INTERVAL_S = 0.02
 
@@ -38,7 +38,7 @@ def require_program(name: str) -> str:
 
 
 def free_ports(n: int) -> list[int]:
-    """Consecutive loopback ports that nothing listens on.
+    """Return consecutive loopback ports that nothing listens on.
 
     All of a user's test processes advance one cursor, so a port is not given out again until the
     range wraps around, even while its server has yet to start or is down for a restart.

@@ -1,4 +1,4 @@
-"""Earlier releases of Floodmark, taken from this repository's history."""
+"""Upgrade tests take earlier releases of Floodmark from this repository's history."""
 
 import io
 import subprocess
@@ -11,7 +11,7 @@ METADATA_FORMAT_2 = "6e050a4"
 
 
 def released_command(commit, folder):
-    """The `floodmark` command as it was at that commit, on the libraries that are installed now."""
+    """Return the `floodmark` command of that commit, run on the libraries installed now."""
     command = [require_program("git"), "archive", commit, "src"]
     archive = subprocess.run(command, cwd=CHECKOUT, capture_output=True)
     require(f"Commit {commit}", not archive.returncode, "use a clone with its whole history")

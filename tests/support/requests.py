@@ -1,4 +1,4 @@
-"""Requests that fit every version. A topic is given as its name and its id."""
+"""These functions build requests that fit every version. A topic is given as (name, id)."""
 
 from floodmark.protocol import generated as api
 from floodmark.protocol.codec import writer_for
@@ -102,22 +102,22 @@ def produce_in(id, topic, batch, **options):
     return request
 
 
-def add_partitions(id, claim, topic, indexes=(0,), verify_only=False):
+def add_partitions(id, id_and_epoch, topic, indexes=(0,), verify_only=False):
     shapes = api.AddPartitionsToTxnRequest
     topics = [shapes.AddPartitionsToTxnTopic(topic[0], list(indexes))]
-    batched = shapes.AddPartitionsToTxnTransaction(id, *claim, verify_only, topics)
-    return shapes([batched], id, *claim, topics)
+    batched = shapes.AddPartitionsToTxnTransaction(id, *id_and_epoch, verify_only, topics)
+    return shapes([batched], id, *id_and_epoch, topics)
 
 
-def commit_in(id, claim, group, topic, offset, *, generation=-1, member="", partition=0):
+def commit_in(id, id_and_epoch, group, topic, offset, *, generation=-1, member="", partition=0):
     shapes = api.TxnOffsetCommitRequest
     partitions = [shapes.TxnOffsetCommitRequestPartition(partition, offset, 3, "")]
     topics = [shapes.TxnOffsetCommitRequestTopic(topic[0], partitions)]
-    return shapes(id, group, *claim, generation, member, None, topics)
+    return shapes(id, group, *id_and_epoch, generation, member, None, topics)
 
 
 def beat(group, member, epoch, *, topics=None, owned=None, **more):
-    """`owned` has partition numbers by topic id."""
+    """Build a ConsumerGroupHeartbeat (KIP-848). `owned` has partition numbers by topic id."""
     shapes = api.ConsumerGroupHeartbeatRequest
     if epoch == 0:
         owned, more = owned or {}, {"rebalance_timeout_ms": 600_000} | more

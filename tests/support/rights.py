@@ -1,4 +1,4 @@
-"""A request for any API, sent by a stranger: an anonymous client at a second loopback address."""
+"""These helpers test ACLs with a request for any API, sent from a second loopback address."""
 
 from msgspec import Struct, structs
 
@@ -25,7 +25,7 @@ from tests.support.wire import batch_of
 OWNER, STRANGER = "127.0.0.1", "127.0.0.2"
 OPEN_UNTIL_NAMED = WITH_ACLS | {"allow.everyone.if.no.acl.found": "true"}
 DENIALS = {code for code in ErrorCode if code.name.endswith("AUTHORIZATION_FAILED")}
-# Later versions are for brokers, or name topics by id.
+# Later versions of these APIs are for brokers only, or name topics by id.
 VERSIONS = {"AddPartitionsToTxn": 3, "DeleteTopics": 5, "Metadata": 9}
 
 _BATCH = batch_of(b"x", flags=TRANSACTIONAL_BIT, producer_id=1, producer_epoch=0, base_sequence=0)
@@ -39,7 +39,7 @@ _LEFT_OUT += ("forgotten_topics_data", "configs", "configuration_keys", "assignm
 
 
 def allow(cluster, rights):
-    """Replaces the stranger's rights, which are (kind, operation). The owner has them all."""
+    """Allow the second address only these (kind, operation) pairs, and the first one everything."""
 
     def acl(kind, host, operation):
         name = CLUSTER_NAME if kind == Kind.CLUSTER else "*"
@@ -64,7 +64,7 @@ def _set_acls(cluster, wanted):
 
 
 def request_for(kind, topic, secret):
-    """It names the topic, and `secret` as its group and transactional id."""
+    """Build a request that names the topic, and `secret` as its group id and transactional id."""
 
     def fill(shape, name):
         if isinstance(shape, Fixed):

@@ -1,4 +1,4 @@
-"""Certificates, and the settings of secured brokers and their clients."""
+"""These helpers make certificates, and the settings of secured brokers and their clients."""
 
 import trustme
 from cryptography.hazmat.primitives import serialization as pem
@@ -22,7 +22,7 @@ class Authority:
         self._ca.cert_pem.write_to_path(self.file)
 
     def issue(self, name, host="127.0.0.1"):
-        """One file with the key, as Java wants it, and the certificate."""
+        """Return one PEM file with the certificate and its key, in PKCS #8 as Java needs."""
         made, path = self._ca.issue_cert(host, common_name=name), self.file.with_stem(name)
         key = pem.load_pem_private_key(made.private_key_pem.bytes(), None)
         private = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())

@@ -1,4 +1,4 @@
-"""A blocking connection that sends exactly the requests a test asks for."""
+"""This blocking connection sends exactly the requests that a test asks for."""
 
 import socket
 
@@ -13,7 +13,7 @@ from floodmark.protocol.generated import (
 from floodmark.protocol.records import Record, build_batch, read_records, split_batches
 from floodmark.protocol.wire import decode_response, encode_request
 
-BY_NAME = 12  # The last version of Produce and of Fetch without topic ids.
+BY_NAME = 12  # This is the last version of Produce and of Fetch without topic ids.
 
 
 def batch_of(*values, timestamp=1000, **options):
@@ -55,7 +55,7 @@ class Wire:
         self.socket.close()
 
     def send(self, api, request, version=None):
-        """Returns a function that waits for the reply."""
+        """Send the request, and return a function that waits for the response."""
         version = api.max_version if version is None else version
         self._sent = number = self._sent + 1
         self.socket.sendall(b"".join(encode_request(api, version, number, "test", request)))
@@ -85,7 +85,7 @@ class Wire:
         return reply.responses[0].partitions[0]
 
     def values(self, topic):
-        """Everything that a consumer may read."""
+        """Return every value that a consumer may read."""
         values, offset = [], self.offset(topic, -2).offset
         while (data := self.fetch(topic, offset)).records:
             for header, batch in split_batches(data.records):

@@ -1,4 +1,4 @@
-"""Single requests to simulated brokers, for what needs exact order or much time."""
+"""Tests that need an exact order, or much time, send single requests to a simulated broker."""
 
 from contextlib import contextmanager
 
@@ -9,7 +9,7 @@ from floodmark.sim.world.scheduler import SECOND
 from tests.support import requests as make
 
 
-class World:
+class SimulatedBroker:
     def __init__(self, cluster):
         self.cluster = cluster
         self.machine = cluster.machine(1)
@@ -69,5 +69,5 @@ class World:
 def simulated():
     cluster = Cluster(seed=0)
     with cluster.running():
-        yield World(cluster)
+        yield SimulatedBroker(cluster)
     assert cluster.violation is None

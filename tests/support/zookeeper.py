@@ -1,4 +1,4 @@
-"""A real ZooKeeper server for a test."""
+"""This module runs a real ZooKeeper server for a test."""
 
 import os
 import socket
@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.support.programs import free_ports, require, require_program, wait_until
 
 JAR = Path(os.environ.get("ZOOKEEPER_JAR", "/usr/share/java/zookeeper.jar"))
-TICK_MS = 500  # Allows sessions from 1 s to 10 s.
+TICK_MS = 500  # This tick allows session timeouts from 1 s to 10 s.
 
 
 def server_command(main, data, settings):
@@ -24,7 +24,7 @@ def server_command(main, data, settings):
     } | settings
     (data / "zoo.cfg").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     jvm = [require_program("java"), "-Xmx200m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
-    # Debian's jar names too few of the libraries that TLS takes.
+    # The class path in Debian's jar lacks some of the libraries that TLS needs.
     path = ":".join(map(str, [JAR, *JAR.parent.glob("netty-*[a-z].jar")]))
     return [*jvm, "-cp", path, f"org.apache.zookeeper.server.{main}", str(data / "zoo.cfg")]
 
@@ -46,7 +46,7 @@ def is_serving(host, port):
 
 class ZooKeeper:
     def __init__(self, data, authority=None):
-        """With an authority, it also has a port for TLS, where clients must show a certificate."""
+        """With an authority, the server also has a TLS port that requires client certificates."""
         self._port, tls_port = free_ports(2)
         self.tls_address = f"127.0.0.1:{tls_port}"
         self.address = f"127.0.0.1:{self._port}"
@@ -75,5 +75,5 @@ class ZooKeeper:
         self._process.wait()
 
     def fresh_path(self):
-        """A connect string that no other cluster uses."""
+        """Return a connect string that no other cluster uses."""
         return f"{self.address}/tests/{os.urandom(6).hex()}"

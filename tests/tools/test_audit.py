@@ -1,4 +1,4 @@
-"""`audit` finds each planted fault on Floodmark and Apache Kafka, and none in a sound cluster."""
+"""`audit` finds each planted fault on Floodmark and Apache Kafka, and none in a healthy cluster."""
 
 import json
 from contextlib import ExitStack
@@ -15,8 +15,8 @@ RACKS = {1: "a", 2: "a", 3: "b"}
 SETTINGS = {"offsets.topic.num.partitions": 3, "auto.leader.rebalance.enable": "false"}
 
 
-class Racked(Observer, Inspection):
-    """Brokers with settings of their own, each started as on a machine of its own."""
+class RackAwareCluster(Observer, Inspection):
+    """Each broker has settings of its own, and is started as it would be on a separate machine."""
 
     def __init__(self, stack, folder):
         self.ports = dict(zip(RACKS, free_ports(len(RACKS)), strict=True))
@@ -59,19 +59,19 @@ def cluster(request, tmp_path):
         if request.param == "kafka":
             yield stack.enter_context(KafkaCluster(tmp_path, settings=SETTINGS, own_settings=racks))
         else:
-            yield Racked(stack, tmp_path)
+            yield RackAwareCluster(stack, tmp_path)
 
 
 def test_audit_and_a_change_of_factor(cluster):
     where = ("-b", cluster.address(1))
-    cluster.create_topic("sound", partitions=3, replication_factor=1)
-    succeed("produce", "sound", *where, stdin=b"x\n" * 50)
-    succeed("topic", "alter", "sound", "--replication-factor", 3, "--throttle", "10MB", *where)
-    cluster.wait_for_isr("sound", size=3)
-    assert len(cluster.records("sound")) == 50
+    cluster.create_topic("healthy", partitions=3, replication_factor=1)
+    succeed("produce", "healthy", *where, stdin=b"x\n" * 50)
+    succeed("topic", "alter", "healthy", "--replication-factor", 3, "--throttle", "10MB", *where)
+    cluster.wait_for_isr("healthy", size=3)
+    assert len(cluster.records("healthy")) == 50
     assert cluster.committed_offsets("g") == {}
     cluster.wait_for_isr("__consumer_offsets")
-    assert report("topic", "describe", "sound", *where)[0]["config"] == {}
+    assert report("topic", "describe", "healthy", *where)[0]["config"] == {}
     assert [each for each in report("audit", *where) if each["severity"] == "serious"] == []
 
     succeed("topic", "alter", "__consumer_offsets", "--replication-factor", 2, *where)
@@ -85,7 +85,7 @@ def test_audit_and_a_change_of_factor(cluster):
         cluster.create_topic(name, assignments=assignments, config=config)
     cluster.stop(3)
     cluster.wait_for_offline("single")
-    cluster.wait_for_isr("sound", size=2)
+    cluster.wait_for_isr("healthy", size=2)
     cluster.wait_for_isr("min-3", size=2)
 
     done = run("audit", "--json", "--ignore", "unclean-election:other", *where)
@@ -100,11 +100,11 @@ def test_audit_and_a_change_of_factor(cluster):
         ("unclean-election", "unclean"),
         ("one-rack", "one-rack"),
         ("weak-internal-topic", "__consumer_offsets"),
-        ("shrunken-isr", "sound"),
+        ("shrunken-isr", "healthy"),
         ("broker-down", None),
         ("skewed-leaders", None),
     }
     assert (findings[0]["check"], findings[-1]["severity"]) == ("offline", "warning")
-    assert [each["check"] for each in findings if each["topic"] == "sound"] == ["shrunken-isr"]
+    assert [each["check"] for each in findings if each["topic"] == "healthy"] == ["shrunken-isr"]
     assert b"unclean-election" not in run("audit", "--ignore", "unclean-election", *where).stdout
     assert "takes one of" in fail("audit", "--ignore", "typo", *where, status=2)

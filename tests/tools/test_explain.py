@@ -33,14 +33,14 @@ def assert_only_the_expectation_fails(failure):
 
 
 def write_after_losing(profile, down, fact):
-    """The leader is among those that fail."""
+    """Crash `down` brokers, the leader first, and then produce a record."""
     return failure_of(
         profile, down and f"crash {ids(1, down)}", f"produce a acks={profile.acks} -> {fact}"
     )
 
 
 def read_after_destroying(profile, in_sync, destroyed):
-    """The worst moment: the ISR is small, and followers have only what the writer waited for."""
+    """Wipe brokers when the ISR is small and followers have only what the producer waited for."""
     factor = profile.replication_factor
     unreplicated = profile.acks != "all" and destroyed and factor > 1
     return failure_of(
@@ -49,7 +49,7 @@ def read_after_destroying(profile, in_sync, destroyed):
         unreplicated and f"cut 1 {ids(2, factor)}",
         f"produce a acks={profile.acks}",
         destroyed and f"wipe {ids(1, destroyed)}",
-        "advance 8s",  # Or what the leader had sent would still arrive.
+        "advance 8s",  # Without this wait, what the leader had sent would still arrive.
         "heal",
         f"start {ids(1, factor)}",
         "advance 15s -> read=a",

@@ -15,7 +15,7 @@ def judge(acknowledged, final, *, seen=(), log_start=0):
     return [(each.kind, each.first_offset, each.last_offset) for each in anomalies]
 
 
-def test_a_faithful_log_with_other_writers_in_it():
+def test_records_of_other_producers_are_no_anomaly():
     assert (
         judge(
             {0: 0, 1: 2},
@@ -34,12 +34,12 @@ def test_retention_is_no_loss():
     assert judge({0: 0, 1: 1}, [1], log_start=1) == []
 
 
-def test_a_fork():
+def test_a_diverged_log_loses_records():
     found = judge({0: 0, 1: 1, 2: 2, 3: 3, 4: 1}, [0, 4])
     assert found == [("lost", 1, 3), ("divergent", 1, 1)]
 
 
-def test_a_doubled_record():
+def test_a_duplicated_record():
     assert judge({0: 0, 1: 2}, [0, 0, 1]) == [("duplicated", 1, 1)]
 
 

@@ -11,7 +11,7 @@ def test_a_run_measures_every_row_and_writes_its_page(tmp_path):
     page = (tmp_path / "tradeoffs.html").read_text()
     assert "<svg" in page and "src=" not in page and "href=" not in page
 
-    # Only what does not depend on this machine's speed.
+    # The test checks only the figures that do not depend on this machine's speed.
     for profile, factor, is_unclean in (
         *(("finance", 5, False), ("balanced", 3, False), ("metrics", 1, False)),
         *(("available", 3, True), ("logs", 2, True)),

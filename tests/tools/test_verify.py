@@ -1,4 +1,4 @@
-"""`floodmark verify` on Floodmark and on Apache Kafka."""
+"""These tests run `floodmark verify` on Floodmark and on Apache Kafka."""
 
 import json
 import signal
@@ -66,7 +66,7 @@ def test_healthy_and_then_after_a_forced_unclean_election(two_brokers):
     (lost,) = [each for each in found["anomalies"] if each["kind"] == "lost"]
     (divergent,) = [each for each in found["anomalies"] if each["kind"] == "divergent"]
     assert lost["first_offset"] == divergent["first_offset"] == fork
-    # A few more may have been acknowledged between the reading of the old log and the kill.
+    # A few more records may have been acknowledged between reading the old log and the kill.
     assert len(old) - 10 <= lost["last_offset"] <= divergent["last_offset"] < len(old) + 300
     assert found["lost"] == lost["last_offset"] - fork + 1
     assert (found["duplicated"], found["reordered"]) == (0, 0)

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium, complaints_of
+from tests.support.browser import chromium, collect_errors
 
 
 @pytest.fixture(scope="module")
@@ -14,7 +14,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     page = browser.new_page(locale="en-GB")
-    complaints = complaints_of(page)
+    errors = collect_errors(page)
     yield page
     page.close()
-    assert complaints == []
+    assert errors == []

@@ -12,18 +12,20 @@ from tests.support.programs import CHECKOUT, free_ports
 HOSTILE = '<img src=x onerror="document.title=1"><script>alert(1)</script>'
 
 
-class Up(NamedTuple):
+class DashboardAddress(NamedTuple):
     url: str
     where: tuple
 
 
 @pytest.fixture
 def up(tmp_path):
-    """Name it before `page`, or the page would outlive it and complain."""
+    """Request this fixture before `page`, or the page would outlive the cluster and log errors."""
     port = free_ports(3)[0]
     options = ("--port", port, "--ui-port", 0, "--topic", "t")
     with running(tmp_path / "up.log", "up", *options, cwd=tmp_path) as cluster:
-        yield Up(cluster.wait_for(r"Dashboard: (\S+)\n")[1], ("-b", f"127.0.0.1:{port}"))
+        yield DashboardAddress(
+            cluster.wait_for(r"Dashboard: (\S+)\n")[1], ("-b", f"127.0.0.1:{port}")
+        )
 
 
 def test_kill_a_leader_from_the_page_and_see_the_new_one(up, page):

@@ -18,7 +18,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("name", STORIES)
-def test_an_export_plays_by_itself_offline_and_rests_on_its_summary(page, tmp_path, name):
+def test_an_export_plays_by_itself_offline_and_ends_on_its_summary(page, tmp_path, name):
     succeed("demo", name, "--export", file := tmp_path / "story.html")
     requests = []
     page.on("request", lambda each: requests.append(each.url))

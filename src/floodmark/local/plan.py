@@ -164,8 +164,7 @@ def plan_temporary_cluster(
 
 
 def check_data_directory(data: Path, *, origin: str) -> None:
-    """Raise if `data` cannot hold a cluster. `origin` is the flag or variable that gave the
-    path."""
+    """Raise if `data` cannot hold a cluster. `origin` names where the user gave the path."""
     check_path_is_text(origin, str(data))
     real = os.fsencode(os.path.realpath(data))
     if len(real) > MAX_DATA_PATH_BYTES or max(map(len, real.split(b"/"))) > MAX_NAME_BYTES:

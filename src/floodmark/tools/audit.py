@@ -1,5 +1,4 @@
-"""The audit lists a live cluster's weaknesses, worst first. It only reads, and runs on Kafka
-too."""
+"""The read-only audit lists the weaknesses of a Floodmark or Kafka cluster, worst first."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -112,8 +112,7 @@ class History:
         return (number for number, _ in self._acknowledged_at.items())
 
     def judge(self, *, log_start: int, log_end: int) -> tuple[int, list[Anomaly]]:
-        """Return the number of lost acknowledged records, and every anomaly. Call this once,
-        last."""
+        """Return the count of lost records, and every anomaly. Call this once, at the end."""
         lost = 0  # This count can exceed that of the lost offsets, if the log diverged twice.
         for number, offset in self._acknowledged_at.items():
             if self._final_offset[number] == _NOTHING:

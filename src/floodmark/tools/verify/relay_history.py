@@ -1,5 +1,4 @@
-"""This history compares the relay's transactions with the results that were read. It does no
-I/O."""
+"""This history compares the relay's transactions with the results that were read, without I/O."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -43,8 +42,7 @@ class RelayHistory:
         copies[number] = min(copies[number] + 1, 255)
 
     def judge(self, inputs: Iterable[tuple[int, int]]) -> RelayVerdict:
-        """Count the faults. `inputs` names, by partition and number, the records that need a
-        result."""
+        """Count the faults. `inputs` has the (partition, number) of each record due a result."""
         commits, copies = self._commits, self._copies
         return RelayVerdict(
             committed=sum(commits.values()),

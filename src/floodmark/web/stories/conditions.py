@@ -44,8 +44,8 @@ def has_reported_a_loss(recorder: StoryRecorder) -> bool:
     return all_caught_up(recorder) and "lost" in recorder.facts()
 
 
-def ends_at(broker: int, records: int) -> Condition:
-    return lambda recorder: recorder.frame.column(broker).end == records
+def ends_at(broker: int, offset: int) -> Condition:
+    return lambda recorder: recorder.frame.column(broker).end == offset
 
 
 def is_in_sync(broker: int) -> Condition:

@@ -35,11 +35,7 @@ ACKS_1 = Story(
                 _REPLACED,
                 StoryStep(
                     "produce y acks=1",
-                    both(
-                        ends_at(3, 4),
-                        has_been_read,
-                        lambda recorder: recorder.frame.high_watermark == 4,
-                    ),
+                    both(ends_at(3, 4), has_been_read, lambda r: r.frame.high_watermark == 4),
                     "The producer was told that all is well, and moves on. “{value}” takes offset "
                     "{result}.",
                     "生产者已得到成功确认，于是继续发送。“{value}”占用了偏移量 {result}。",
