@@ -1,34 +1,37 @@
-"""`<offset>.checkpoint`: everything derived from a log up to that offset.
+"""`<offset>.checkpoint`: all the state that is derived from a log up to that offset.
 
-It is written only after those records are fsynced, so opening a log checks just the batches after
-its newest checkpoint. The file is a CRC-32 (4 bytes, big-endian), then MessagePack. Losing one
-costs only time.
+A checkpoint is written only after its records are fsynced, so recovery checks just the batches
+after the newest one. It does the work of Kafka's recovery point and producer snapshot. The file is
+a CRC-32 (4 bytes, big-endian), then MessagePack. Losing it costs only time.
 """
 
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import PurePath
 
 import msgspec
 
 from floodmark.host.interface import Disk
-from floodmark.log.producers import Producer
+from floodmark.log.producers import ProducerStateEntry
 from floodmark.log.segment import SegmentSummary, segment_path
 from floodmark.log.side_files import read_side_file, replace_side_file
 from floodmark.log.start_state import LogStartState
-from floodmark.log.transactions import Transactions
+from floodmark.log.transactions import TransactionIndex
 
 SUFFIX = ".checkpoint"
-KEPT = 3  # A cut below the newest falls back on an older one.
+KEPT = 3  # After a truncation below the newest checkpoint, recovery uses an older one.
 
 
 class Checkpoint(msgspec.Struct):
     end_offset: int
     segments: list[SegmentSummary]
     epochs: list[tuple[int, int]]
-    producers: dict[int, Producer]
-    transactions: Transactions = msgspec.field(default_factory=Transactions)
-    origin: LogStartState | None = None  # A copy, in case `origin.json` is lost.
+    producers: dict[int, ProducerStateEntry]
+    transactions: TransactionIndex = msgspec.field(default_factory=TransactionIndex)
+    # This copy serves if `origin.json` is lost.
+    start_state: LogStartState | None = msgspec.field(default=None, name="origin")
 
 
 def numbered_files(disk: Disk, directory: PurePath, suffix: str) -> list[int]:
@@ -45,17 +48,18 @@ def save_checkpoint(disk: Disk, directory: PurePath, checkpoint: Checkpoint) -> 
 
 
 def remove_checkpoints(disk: Disk, directory: PurePath) -> None:
-    """Durably, before a segment that they describe is rewritten."""
+    """Remove all checkpoints durably. Call this before rewriting a segment that they describe."""
     for offset in numbered_files(disk, directory, SUFFIX):
         disk.remove(segment_path(directory, offset, SUFFIX))
     disk.sync(directory)
 
 
-def load_checkpoint(disk: Disk, directory: PurePath, offset: int) -> Checkpoint | None:
-    data = read_side_file(disk, segment_path(directory, offset, SUFFIX))
-    if len(data) <= 4 or zlib.crc32(data[4:]).to_bytes(4) != data[:4]:
-        return None
-    try:
-        return msgspec.msgpack.decode(data[4:], type=Checkpoint)
-    except msgspec.DecodeError:
-        return None
+def read_checkpoints(disk: Disk, directory: PurePath) -> Iterator[Checkpoint]:
+    """Yield the checkpoints that are undamaged, newest first."""
+    for offset in reversed(numbered_files(disk, directory, SUFFIX)):
+        data = read_side_file(disk, segment_path(directory, offset, SUFFIX))
+        if zlib.crc32(data[4:]).to_bytes(4) == data[:4]:
+            with suppress(msgspec.DecodeError):
+                checkpoint = msgspec.msgpack.decode(data[4:], type=Checkpoint)
+                if checkpoint.end_offset == offset:
+                    yield checkpoint

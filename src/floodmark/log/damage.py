@@ -1,4 +1,4 @@
-"""Telling sound batches from damaged ones."""
+"""Telling valid batches from damaged ones."""
 
 import errno
 from contextlib import closing
@@ -10,11 +10,11 @@ from floodmark.log.epochs import LeaderEpochCache
 from floodmark.protocol.batch import HEADER_BYTES, is_intact, read_header
 
 CHECK_BYTES = 1 << 20
-_MAX_BATCH_BYTES = 1 << 28  # A damaged length must not be believed.
+_MAX_BATCH_BYTES = 1 << 28  # A greater length is taken for damage, and is not read.
 
 
 class BatchPosition(NamedTuple):
-    """Where a batch begins in its segment."""
+    """The byte position at which a batch begins in its segment, and its base offset."""
 
     position: int
     offset: int
@@ -23,11 +23,11 @@ class BatchPosition(NamedTuple):
 def skip_valid_batches(
     data: Bytes, start: BatchPosition, epochs: LeaderEpochCache
 ) -> BatchPosition:
-    """Where the run of whole, sound batches ends. `data` lies at `start`."""
+    """Return where the run of whole, valid batches ends. `data` was read at `start`."""
     view, at, offset = memoryview(data), 0, start.offset
     while at + HEADER_BYTES <= len(view):
         header = read_header(view, at)
-        # The checksum covers neither offset, length nor epoch.
+        # The CRC covers neither a batch's length, nor its offset, nor its leader epoch.
         if (
             header.size < HEADER_BYTES
             or header.base_offset != offset
@@ -42,7 +42,7 @@ def skip_valid_batches(
 def check_some(
     disk: Disk, path: PurePath, start: BatchPosition, size: int, epochs: LeaderEpochCache
 ) -> BatchPosition:
-    """Gets no further if the batch at `start` is damaged. Blocking: use it from a worker."""
+    """Return where to check next, which is `start` if its batch is damaged. This blocks."""
     with closing(disk.open(path)) as file:
         data = _readable(file, start.position, min(CHECK_BYTES, size - start.position))
         first_size = read_header(data).size if len(data) >= HEADER_BYTES else 0
@@ -52,7 +52,7 @@ def check_some(
 
 
 def _readable(file: File, position: int, size: int) -> bytes:
-    """Up to a bad sector, which is damage like any other: writing to it gets it replaced."""
+    """Read up to any bad sector. That is ordinary damage, since writing to it gets it replaced."""
     while size:
         try:
             return file.read(position, size)

@@ -1,13 +1,13 @@
-"""A broker's data directory: its lock, its identity and the folders in it.
+"""A broker's data directory (one of `log.dirs`): its lock, its identity and its partitions.
 
     floodmark.json          format version, cluster, broker and directory ids
     floodmark.json.copy     the same, in case the first is damaged
-    clean-stop.json         left by a clean stop: the process, and each log's end
+    clean-stop.json         left by a clean shutdown: the process, and each log's end
     last-known/             the broker's copy of the metadata, and its high watermarks
     <topic>-<partition>/    a log, with its topic's id in `partition.metadata`
     cut/  stray/  trash/    saved tails; logs of no known partition; logs being removed
 
-Blocking: use it from a worker.
+Everything here blocks, so use a worker.
 """
 
 import re
@@ -36,22 +36,23 @@ FORMAT_VERSION = 1
 LAST_KNOWN = "last-known"
 _IDENTITY = "floodmark.json"
 _IDENTITY_COPY = "floodmark.json.copy"
-_CLEAN_STOP = "clean-stop.json"
+_IDENTITY_FILES = (_IDENTITY, _IDENTITY_COPY)
+_CLEAN_SHUTDOWN = "clean-stop.json"
 _TOPIC_ID = "partition.metadata"
 
 T = TypeVar("T")
 
 
-class Identity(msgspec.Struct, frozen=True):
+class DirectoryIdentity(msgspec.Struct, frozen=True):
     format: int
     broker_id: int = -1
     directory_id: str = ""
-    cluster_id: str = ""  # Empty until the broker first joins.
+    cluster_id: str = ""  # This is empty until the broker first joins a cluster.
 
 
 class CleanStop(msgspec.Struct, frozen=True):
     incarnation: str
-    log_ends: list[tuple[bytes, int, int]]  # (topic id, partition, end offset)
+    log_ends: list[tuple[bytes, int, int]]  # Each is (topic id, partition, end offset).
 
 
 class PartitionDir(NamedTuple):
@@ -64,8 +65,8 @@ class PartitionDir(NamedTuple):
         return self.topic_id or b"", self.partition
 
 
-def _partition_metadata(folder: PartitionDir) -> bytes:
-    return f"version: 0\ntopic_id: {id_text(folder.key[0])}".encode()
+def _partition_metadata(directory: PartitionDir) -> bytes:
+    return f"version: 0\ntopic_id: {id_text(directory.key[0])}".encode()
 
 
 def is_locked(disk: Disk, log_dir: PurePath) -> bool:
@@ -103,7 +104,7 @@ class DataDirectory:
         if self._is_directory(path / ".lock"):
             move_out_of_the_way(disk, path / ".lock")
         try:
-            # Held until the process ends, which is also when its last worker stops writing.
+            # The lock is held until the process ends, since a worker may write until then.
             self._lock = disk.lock(path / ".lock")
         except BlockingIOError:
             raise FloodmarkError(
@@ -129,7 +130,7 @@ class DataDirectory:
         return True
 
     def _is_claimed(self, path: PurePath) -> bool:
-        return any(self._disk.exists(path / name) for name in (_IDENTITY, _IDENTITY_COPY))
+        return any(self._disk.exists(path / name) for name in _IDENTITY_FILES)
 
     def _check_empty(self, log_dirs: Sequence[PurePath], store: PurePath) -> None:
         names = self._disk.list(self.path)
@@ -140,7 +141,7 @@ class DataDirectory:
         if store.parent == self.path:
             harmless |= {store.name + suffix for suffix in ("", "-wal", "-shm", "-sessions")}
         if logs := [each.path.name for each in self.folders() if each.topic_id]:
-            # An operator who adds a disk moves partitions' folders onto it, as on Kafka.
+            # An operator who adds a disk moves partition directories onto it, as on Kafka.
             if "meta.properties" not in names and not any(map(self._is_claimed, log_dirs)):
                 raise self._lost_identity_error()
             harmless |= {*logs}
@@ -151,16 +152,13 @@ class DataDirectory:
                 f"{found[0]!r}. Point log.dirs at an empty directory."
             )
 
-    def _claim(self, broker_id: int, new_id: str) -> Identity:
-        names = [
-            name for name in (_IDENTITY, _IDENTITY_COPY) if self._disk.exists(self.path / name)
-        ]
+    def _claim(self, broker_id: int, new_id: str) -> DirectoryIdentity:
+        names = [name for name in _IDENTITY_FILES if self._disk.exists(self.path / name)]
         if not names:
-            fresh = Identity(FORMAT_VERSION, broker_id, new_id)
-            self._write(_IDENTITY, fresh)
+            self._write(_IDENTITY, new := DirectoryIdentity(FORMAT_VERSION, broker_id, new_id))
             self._disk.sync(self.path.parent)
-            return fresh
-        identity = next(filter(None, (self._read_if_whole(name, Identity) for name in names)), None)
+            return new
+        identity = next(filter(None, (self._read(name, DirectoryIdentity) for name in names)), None)
         if identity is None:
             raise self._lost_identity_error()
         if identity.format > FORMAT_VERSION:
@@ -169,7 +167,7 @@ class DataDirectory:
                 f"{FORMAT_VERSION}. Upgrade Floodmark."
             )
         if not identity.cluster_id:
-            return msgspec.structs.replace(identity, broker_id=broker_id)  # It has no data yet.
+            return msgspec.structs.replace(identity, broker_id=broker_id)  # No data exists yet.
         if identity.broker_id != broker_id:
             raise FloodmarkError(
                 f"{self.path} holds the data of broker {identity.broker_id}, but this is broker "
@@ -186,11 +184,6 @@ class DataDirectory:
             "not, point log.dirs at an empty directory."
         )
 
-    def _save_identity(self, identity: Identity) -> None:
-        for name in (_IDENTITY, _IDENTITY_COPY):
-            if self._read_if_whole(name, Identity) != identity:
-                self._write(name, identity)
-
     def check_cluster(self, cluster_id: str, store: str) -> None:
         if self.identity.cluster_id not in ("", cluster_id):
             holds = f"holds cluster {cluster_id}" if cluster_id else "is empty"
@@ -202,21 +195,23 @@ class DataDirectory:
             )
 
     def join_cluster(self, cluster_id: str) -> None:
-        """Call once registered, before any log changes."""
+        """Call this once the broker is registered, and before any log changes."""
         if not self.identity.cluster_id:
             self.identity = msgspec.structs.replace(self.identity, cluster_id=cluster_id)
-        self._save_identity(self.identity)
-        # The marker names the process before this one, so it already vouches for nothing.
-        self._disk.remove(self.path / _CLEAN_STOP)
+        for name in _IDENTITY_FILES:
+            if self._read(name, DirectoryIdentity) != self.identity:
+                self._write(name, self.identity)
+        # The marker names the previous process, so it already proves nothing about this one.
+        self._disk.remove(self.path / _CLEAN_SHUTDOWN)
 
     def read_clean_stop(self) -> CleanStop | None:
-        return self._read_if_whole(_CLEAN_STOP, CleanStop)
+        return self._read(_CLEAN_SHUTDOWN, CleanStop)
 
     def write_clean_stop(self, marker: CleanStop) -> None:
-        self._write(_CLEAN_STOP, marker)
+        self._write(_CLEAN_SHUTDOWN, marker)
 
     def folders(self) -> list[PartitionDir]:
-        """The directories that are named like a partition's. Anything else is left alone."""
+        """List the directories that are named like a partition's. Anything else is left alone."""
         return [
             PartitionDir(self.path / name, self._topic_id_in(self.path / name), int(match[1]))
             for name in self._disk.list(self.path)
@@ -228,71 +223,72 @@ class DataDirectory:
         stored = re.search(rb"topic_id: ([\w-]{22})", read_side_file(self._disk, path / _TOPIC_ID))
         return id_from_text(stored[1].decode()) if stored else None
 
-    def write_topic_id(self, folder: PartitionDir) -> None:
-        replace_side_file(self._disk, folder.path / _TOPIC_ID, _partition_metadata(folder))
+    def write_topic_id(self, directory: PartitionDir) -> None:
+        replace_side_file(self._disk, directory.path / _TOPIC_ID, _partition_metadata(directory))
 
-    def has_exact_name(self, folder: PartitionDir) -> bool:
-        """False if the file system takes another partition's folder for it, ignoring case."""
-        return folder.path.name in self._disk.list(self.path)
+    def has_exact_name(self, directory: PartitionDir) -> bool:
+        """False if the name exists only in another letter case, and so is another partition's."""
+        return directory.path.name in self._disk.list(self.path)
 
-    def may_hold_records(self, folder: PartitionDir) -> bool:
+    def may_hold_records(self, directory: PartitionDir) -> bool:
         try:
-            bases = numbered_files(self._disk, folder.path, ".log")
-            return any(b or file_size(self._disk, segment_path(folder.path, b)) for b in bases)
+            bases = numbered_files(self._disk, directory.path, ".log")
+            return any(b or file_size(self._disk, segment_path(directory.path, b)) for b in bases)
         except OSError as error:
             if error.errno not in WRONG_FILE_ERRORS:
                 raise
-            return not isinstance(error, NotADirectoryError) and self._disk.exists(folder.path)
+            return not isinstance(error, NotADirectoryError) and self._disk.exists(directory.path)
 
     def is_present(self) -> bool:
-        """False if the directory as a whole has gone, as when its disk is unplugged."""
+        """False if the whole directory is gone, as when its disk is unplugged."""
         return self._disk.exists(self.path / ".lock")
 
-    def holds(self, folder: PartitionDir) -> bool:
-        return self._disk.exists(folder.path) and self._topic_id_in(folder.path) == folder.topic_id
+    def holds(self, directory: PartitionDir) -> bool:
+        path = directory.path
+        return self._disk.exists(path) and self._topic_id_in(path) == directory.topic_id
 
     def try_writing(self) -> None:
-        """Also clears away what unfinished work has left."""
+        """Test that the disk takes writes, after removing what unfinished work has left."""
         for name in self._disk.list(self.path / "trash"):
             self._disk.remove(self.path / "trash" / name)
         replace_file(self._disk, self.path / "trash" / "probe", bytes(4096))
 
-    def create_folders(self, folders: list[PartitionDir]) -> None:
-        """A folder appears with its id or not at all, so no log is taken for another topic's.
+    def create_folders(self, new_dirs: list[PartitionDir]) -> None:
+        """Create each directory atomically with its topic id, so no log passes for another topic's.
 
-        Each step is done for all, so that the file system can commit them together. A folder is
-        left out if another log has its name.
+        Each step is done for all of them, so that the file system can commit them together. A
+        directory is skipped if another log has its name.
         """
-        disk, drafts = self._disk, {}
-        for folder in folders:
-            path, (topic_id, partition) = folder.path, folder.key
+        disk, staged = self._disk, {}
+        for directory in new_dirs:
+            path, (topic_id, partition) = directory.path, directory.key
             if disk.exists(path):
-                if self._topic_id_in(path) or self.may_hold_records(folder):
+                if self._topic_id_in(path) or self.may_hold_records(directory):
                     continue
-                self.set_aside(folder)
-            drafts[path] = draft = self.path / "trash" / f"new-{id_text(topic_id)}-{partition}"
-            disk.make_directory(draft)
-            write_file(disk, draft / _TOPIC_ID, _partition_metadata(folder))
-            write_file(disk, segment_path(draft, 0), b"")
-        for draft in drafts.values():
-            disk.sync(draft / _TOPIC_ID)
-            disk.sync(draft)
-        for path, draft in drafts.items():
-            disk.rename(draft, path)
+                self.set_aside(directory)
+            staged[path] = temporary = self.path / "trash" / f"new-{id_text(topic_id)}-{partition}"
+            disk.make_directory(temporary)
+            write_file(disk, temporary / _TOPIC_ID, _partition_metadata(directory))
+            write_file(disk, segment_path(temporary, 0), b"")
+        for temporary in staged.values():
+            disk.sync(temporary / _TOPIC_ID)
+            disk.sync(temporary)
+        for path, temporary in staged.items():
+            disk.rename(temporary, path)
         disk.sync(self.path)
 
-    def delete_folder(self, folder: PartitionDir) -> None:
-        doomed = self.path / "trash" / folder.path.name
-        self._disk.remove(doomed)
-        self._disk.rename(folder.path, doomed)
+    def delete_folder(self, directory: PartitionDir) -> None:
+        trashed = self.path / "trash" / directory.path.name
+        self._disk.remove(trashed)
+        self._disk.rename(directory.path, trashed)
         self._disk.sync(self.path)
-        self._disk.remove(doomed)
+        self._disk.remove(trashed)
 
-    def set_aside(self, folder: PartitionDir) -> PurePath:
-        target = self.path / "stray" / str(self._clock.wall_ms()) / folder.path.name
+    def set_aside(self, directory: PartitionDir) -> PurePath:
+        target = self.path / "stray" / str(self._clock.wall_ms()) / directory.path.name
         self._disk.make_directory(target.parent)
         self._disk.sync(target.parent.parent)
-        self._disk.rename(folder.path, target)
+        self._disk.rename(directory.path, target)
         self._disk.sync(target.parent)
         self._disk.sync(self.path)
         return target
@@ -300,6 +296,6 @@ class DataDirectory:
     def _write(self, name: str, value: object) -> None:
         replace_side_file(self._disk, self.path / name, msgspec.json.encode(value))
 
-    def _read_if_whole(self, name: str, shape: type[T]) -> T | None:
-        """For files whose absence is safe."""
+    def _read(self, name: str, shape: type[T]) -> T | None:
+        """Return None if the file is missing or damaged, so use this only where that is safe."""
         return decode_json(read_side_file(self._disk, self.path / name), shape)

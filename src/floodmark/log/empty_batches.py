@@ -2,7 +2,7 @@
 
 A stored log has no gaps: an empty batch spans the offsets whose records are gone, and followers
 copy it. Kafka leaves a gap there, and some clients cannot read past a batch without records. So a
-consumer's read starts at the first batch that it is to see, and leaves out the hidden ones after.
+consumer's read starts at the first batch that it may see, and leaves out later hidden batches.
 """
 
 from enum import Enum, auto
@@ -16,18 +16,18 @@ class EmptyBatches(Enum):
     """Which empty batches a consumer is given."""
 
     NONE = auto()
-    # The last readable batch, if no record precedes it in the reply. Without that batch the
-    # consumer's position would never reach the end of the log.
+    # The consumer gets the last readable batch, if no record precedes it in the reply. Without that
+    # batch its position would never reach the end of the log.
     AT_END = auto()
-    # Also each producer's last batch, which tells how far that producer has written.
+    # It also gets each producer's last batch, which tells how far that producer has written.
     AT_END_AND_LAST_OF_PRODUCER = auto()
 
 
 def first_shown(log: Log, offset: int, *, below: int, shown: EmptyBatches) -> tuple[int, bool]:
-    """Where to read for a consumer at `offset`, and whether only hidden batches are left.
+    """Return where to read for a consumer at `offset`, and whether only hidden batches are left.
 
-    The consumer's offset must be below `below`. If only hidden batches are left, the offset
-    returned is that of the last readable batch, or `below` if the consumer is not to see it.
+    `offset` must be less than `below`. If only hidden batches are left, the offset returned is that
+    of the last readable batch, or `below` if the consumer may not see that batch.
     """
     last = offset
     for number in range(log.segment_number(offset), log.segment_number(below - 1) + 1):

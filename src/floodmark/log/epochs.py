@@ -1,4 +1,8 @@
-"""Where each leader epoch starts in a log. Derived from the batches alone."""
+"""The first offset of each leader epoch in a log (KIP-101), derived from the batches alone.
+
+One leader writes each epoch, so two logs that have the same epoch at an offset are equal up to that
+offset. A follower finds where to truncate by comparing where an epoch ends in both logs.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -9,18 +13,20 @@ NO_EPOCH = -1
 
 class LeaderEpochCache:
     def __init__(self, starts: list[tuple[int, int]]) -> None:
-        self.starts = starts  # (epoch, first offset), both rising.
+        self.starts = starts  # Each is (epoch, first offset), and both values rise.
         self.last_epoch = starts[-1][0] if starts else NO_EPOCH
 
-    def note(self, epoch: int, offset: int) -> None:
+    def assign(self, epoch: int, offset: int) -> None:
         if epoch > self.last_epoch:
             self.starts.append((epoch, offset))
             self.last_epoch = epoch
 
     def end_of(self, epoch: int, log_end: int) -> tuple[int, int]:
-        """The greatest epoch here that is not above the given one, and the offset after it.
+        """Return the log's greatest epoch that is not above `epoch`, and its end offset.
 
-        If every epoch here is above it, the given epoch ends where the log starts.
+        The answer names its epoch because this log may lack the one asked for, and the follower may
+        then have to truncate further (KIP-279). If the log has only later epochs, `epoch` ends
+        where the first of them starts.
         """
         after = bisect_right(self.starts, epoch, key=itemgetter(0))
         end = self.starts[after][1] if after < len(self.starts) else log_end
@@ -31,7 +37,7 @@ class LeaderEpochCache:
         return self.starts[after - 1][0] if after else NO_EPOCH
 
     def stretches(self, first: int, log_end: int) -> Iterator[tuple[int, int, int]]:
-        """Each epoch from the first offset on, with where it starts and ends."""
+        """Yield (epoch, start offset, end offset) for the records from offset `first` on."""
         for epoch, start in self.starts:
             if (end := self.end_of(epoch, log_end)[1]) > first:
                 yield epoch, max(start, first), end

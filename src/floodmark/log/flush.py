@@ -13,9 +13,10 @@ from floodmark.log.segment import Segment
 
 
 class Flush:
-    """Made on the loop, `run` in a worker, then `finish`ed on the loop; one at a time for a log.
+    """One fsync of a log, which covers only what the log held when this object was made.
 
-    It vouches only for what the log held when it was made.
+    Make it on the event loop, `run` it in a worker, then `finish` it on the loop. A log may have
+    only one at a time.
     """
 
     def __init__(self, log: Log, *, checkpoint: bool) -> None:
@@ -64,7 +65,7 @@ class Flush:
         except OSError as error:
             if not is_disk_full(error):
                 raise
-            self._checkpoint = None  # The records are durable, and it only speeds up a start.
+            self._checkpoint = None  # The records are durable. A checkpoint only saves time.
 
     def _read_back(self, segment: Segment, size: int) -> None:
         """Check the writes that were not yet fsynced when the segment's file was closed.
@@ -73,11 +74,12 @@ class Flush:
         a file that nobody has open. Then fsync succeeds, but reads come from the disk, and show it.
         """
         log = self._log
-        place = BatchPosition(segment.synced_size, max(self._durable_offset, segment.base_offset))
-        while place.position < size:
-            before, place = place, check_some(log.disk, segment.path, place, size, log.epochs)
-            if place == before:
-                message = f"the write at byte {place.position} did not reach the disk"
+        checked = BatchPosition(segment.synced_size, max(self._durable_offset, segment.base_offset))
+        while checked.position < size:
+            before = checked
+            checked = check_some(log.disk, segment.path, checked, size, log.epochs)
+            if checked == before:
+                message = f"the write at byte {checked.position} did not reach the disk"
                 raise OSError(errno.EIO, message, str(segment.path))
 
     def finish(self) -> None:

@@ -31,12 +31,12 @@ class SegmentIndex:
             self._time_offsets.append(max_time_offset)
 
     def position_before_offset(self, offset: int) -> int:
-        """Where to start scanning for the batch that holds the offset."""
+        """Return the position from which to scan for the batch that holds the offset."""
         after = bisect_right(self._offsets, offset)
         return self._positions[after - 1] if after else 0
 
     def offset_at(self, position: int) -> int:
-        """Of the last record in the batch there, which must have an entry."""
+        """Return the last offset of the batch at the position, which must have an entry."""
         return self._offsets[bisect_left(self._positions, position)]
 
     def position_before(self, position: int) -> int:
@@ -48,7 +48,7 @@ class SegmentIndex:
         return self.position_before_offset(self._time_offsets[after - 1]) if after else 0
 
     def time_before_offset(self, offset: int) -> tuple[int, int]:
-        """A timestamp found below the offset, and where to start scanning for greater ones."""
+        """Return a timestamp from below the offset, and where to scan from for greater ones."""
         after = bisect_left(self._time_offsets, offset)
         if not after:
             return -1, 0
@@ -58,7 +58,7 @@ class SegmentIndex:
         return len(self._offsets), len(self._times)
 
     def encode(self, lengths: tuple[int, int]) -> tuple[bytes, bytes]:
-        """The first so many entries. Safe in a worker, since entries are only ever added."""
+        """Encode the first `lengths` entries. A worker may do this, as entries are only added."""
         offsets, times = lengths
         return (
             b"".join(map(_OFFSET_ENTRY.pack, self._offsets[:offsets], self._positions[:offsets])),

@@ -1,7 +1,8 @@
-"""One replica's log: a run of segments, with the epochs and producers derived from them.
+"""One replica's log: a list of segments, and the state that is derived from their batches.
 
-Appends and reads go to the page cache and run on the event loop. Whatever waits for the disk, such
-as `flush` and `recovery`, runs in a worker. Cutting a log's end makes a new `Log`.
+Offsets are contiguous, and only the last segment, the active one, is appended to. Appends and reads
+use the page cache and run on the event loop. Work that waits for the disk, such as `flush` and
+`recovery`, runs in a worker. Truncating a log makes a new `Log`.
 """
 
 from bisect import bisect_right
@@ -21,19 +22,19 @@ from floodmark.log.start_state import LogStartState
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, read_header
 from floodmark.protocol.markers import read_marker
 
-OPEN_OLD_SEGMENTS = 4
-# Bounds what a restart must check when batches are tiny; a segment bounds it when they are large.
+LOADED_OLD_SEGMENTS = 4
+# A restart checks all batches since the last checkpoint. A roll forces one too, bounding the bytes.
 CHECKPOINT_BATCHES = 200_000
 MAX_OFFSETS_PER_SEGMENT = 2**31 - 1  # The indexes hold relative offsets as int32.
 
 
 class Slice(NamedTuple):
-    """Whole batches of one segment."""
+    """A range of bytes in one segment that holds only whole batches."""
 
     segment: Segment
     position: int
     size: int
-    more: bool  # Readable batches follow, so waiting would add nothing to this slice.
+    more: bool  # More batches are readable, so a fetch gains nothing by waiting.
 
 
 class Log:
@@ -42,29 +43,30 @@ class Log:
         disk: Disk,
         directory: PurePath,
         config: TopicConfig,
-        start: Checkpoint,
-        origin: LogStartState,
+        checkpoint: Checkpoint,
+        start_state: LogStartState,
     ) -> None:
         self.disk = disk
         self.directory = directory
         self.config = config
-        self.segments = [Segment(disk, directory, summary) for summary in start.segments]
-        self.epochs = LeaderEpochCache(start.epochs)
-        self.producers = ProducerStateManager(start.producers)
-        self.transactions = start.transactions
-        self.origin = origin  # As it is on disk.
-        self.start_offset = origin.start_offset
-        self.end_offset = start.end_offset
-        self.durable_offset = start.end_offset
-        self.fresh_from = start.end_offset  # Only just checked and written, so still in memory.
-        self.was_cut_short = False  # On opening, because of damage.
-        self.has_new_gap = False  # Opening it found that segments from its middle are gone.
-        self.findings: list[str] = []  # What opening it found changed by hand, for the operator.
-        self.compacted_through = 0  # The end of the last batch seen on opening that lacks records.
+        self.segments = [Segment(disk, directory, summary) for summary in checkpoint.segments]
+        self.epochs = LeaderEpochCache(checkpoint.epochs)
+        self.producers = ProducerStateManager(checkpoint.producers)
+        self.transactions = checkpoint.transactions
+        self.origin = start_state  # This always matches the file on disk.
+        self.start_offset = start_state.start_offset
+        self.end_offset = checkpoint.end_offset
+        self.durable_offset = self.end_offset
+        # Batches from here on were just checked and written, so reads skip their checksums.
+        self.fresh_from = self.end_offset
+        self.was_cut_short = False  # Recovery found damage and truncated the log there.
+        self.has_new_gap = False  # Recovery found that segments in the middle are missing.
+        self.findings: list[str] = []  # These tell the operator what was changed by hand.
+        self.last_compacted_end = 0  # Recovery saw no compacted batch beyond this offset.
         self.batches_since_checkpoint = 0
         self.checkpoint_is_stale = False
         self._open_segments: OpenSegments | None = None
-        self._open_old: dict[int, Segment] = {}  # Least recently used first.
+        self._loaded_segments: dict[int, Segment] = {}  # The least recently used is first.
 
     @property
     def size(self) -> int:
@@ -72,12 +74,13 @@ class Log:
 
     @property
     def lacks_oldest_segments(self) -> bool:
-        """True if it starts where it does only because somebody removed files."""
-        return self.origin.missing_from is not None and self.start_offset == self.origin.first_base
+        """True if the log starts where it does only because somebody removed its files."""
+        state = self.origin
+        return state.missing_from is not None and self.start_offset == state.first_base
 
     @property
     def missing_ranges(self) -> list[tuple[int, int]]:
-        """The (first, end) offsets at which a replica that has kept its files would have more."""
+        """Return the (first, end) offset ranges whose segment files somebody has removed."""
         start = self.start_offset
         before_start = [(start - 1, start)] if self.lacks_oldest_segments else []
         return before_start + [(max(a, start), b) for a, b in self.origin.gaps if b > start]
@@ -96,59 +99,59 @@ class Log:
         if self._must_roll(header):
             self.roll()
         self.segments[-1].append(batch)
-        self.note(batch, header)
+        self.track_batch(batch, header)
 
-    def note(self, batch: Bytes, header: BatchHeader) -> None:
-        """Account for a batch that lies in the file, right after the last one."""
-        self.segments[-1].note(header, self.config.index_interval_bytes)
-        self.epochs.note(header.leader_epoch, header.base_offset)
+    def track_batch(self, batch: Bytes, header: BatchHeader) -> None:
+        """Update the derived state for a batch that is in the file, right after the last batch."""
+        self.segments[-1].track_batch(header, self.config.index_interval_bytes)
+        self.epochs.assign(header.leader_epoch, header.base_offset)
         if header.producer_id >= 0:
-            producer = self.producers.note(header)
+            producer = self.producers.update(header)
             if header.is_control:
                 marker = read_marker(batch)
                 producer.marker_offset = header.base_offset
                 producer.coordinator_epoch = marker.coordinator_epoch
-                self.transactions.note_marker(header, commit=marker.commit)
+                self.transactions.end_transaction(header, commit=marker.commit)
             elif header.is_transactional:
-                self.transactions.note_data(header)
+                self.transactions.begin_transaction(header)
         self.end_offset = header.next_offset
         self.batches_since_checkpoint += 1
 
     def last_stable_offset(self, high_watermark: int) -> int:
-        """Below it, every transaction has its outcome for good."""
-        return max(self.transactions.stable_below(high_watermark), self.start_offset)
+        """Return the offset below which every transaction is decided for good (KIP-98)."""
+        return max(self.transactions.first_unstable_offset(high_watermark), self.start_offset)
 
     def roll(self) -> None:
         self.disk.open(segment_path(self.directory, self.end_offset), create=True).close()
         self.add_segment()
 
-    def swap(self, group: list[Segment], draft: Segment) -> None:
-        """Put a compacted segment in the place of those that it was made from."""
-        self.disk.rename(draft.path, group[0].path)
-        draft.path, draft.synced_size = group[0].path, draft.summary.size
-        draft.open_segments = self._open_segments
-        first = self.segment_number(draft.base_offset)
-        self._retire(group)
-        self.segments[first : first + len(group)] = [draft]
+    def swap(self, group: list[Segment], cleaned: Segment) -> None:
+        """Replace a group of segments with the segment that compaction made from them."""
+        self.disk.rename(cleaned.path, group[0].path)
+        cleaned.path, cleaned.synced_size = group[0].path, cleaned.summary.size
+        cleaned.open_segments = self._open_segments
+        first = self.segment_number(cleaned.base_offset)
+        self._release(group)
+        self.segments[first : first + len(group)] = [cleaned]
 
     def drop_below(self, base: int) -> list[int]:
-        """Returns the base offsets of the segments whose files are now to be removed."""
+        """Drop the segments below `base`. Return their base offsets, for removing their files."""
         count = self.segment_number(base)
         dropped, self.segments = self.segments[:count], self.segments[count:]
-        self._retire(dropped)
+        self._release(dropped)
         self.transactions.forget_below(base)
         self.durable_offset = max(self.durable_offset, base)
         return [segment.base_offset for segment in dropped]
 
-    def _retire(self, segments: list[Segment]) -> None:
+    def _release(self, segments: list[Segment]) -> None:
         for segment in segments:
-            self._open_old.pop(segment.base_offset, None)
+            self._loaded_segments.pop(segment.base_offset, None)
             segment.release()
 
     def add_segment(self) -> None:
-        self._keep_open(self.segments[-1])
+        self._keep_loaded(self.segments[-1])
         if self._open_segments is None:
-            self.segments[-1].close_file()  # A worker's files are outside the broker's bound.
+            self.segments[-1].close_file()  # A worker's files escape `OpenSegments`.
         self.segments.append(Segment(self.disk, self.directory, SegmentSummary(self.end_offset)))
         self.segments[-1].open_segments = self._open_segments
         self.checkpoint_is_stale = True
@@ -163,7 +166,7 @@ class Log:
         )
 
     def locate(self, offset: int, *, below: int, max_bytes: int, at_least_one: bool) -> Slice:
-        """The batches from the one that holds `offset`, which must be in the log or at its end."""
+        """Find the batches to read from `offset`, which must be in the log or at its end."""
         if offset >= below:
             return Slice(self.segments[-1], 0, 0, more=False)
         number = self.segment_number(offset)
@@ -179,7 +182,7 @@ class Log:
         return Slice(segment, start, segment.boundary_before(start + max_bytes) - start, more=True)
 
     def read(self, found: Slice, offset: int) -> bytes:
-        """Raises `DamageError` rather than give a damaged batch. `offset` is the one located."""
+        """Read the slice that `locate` found for `offset`. A damaged batch is never returned."""
         if not found.size:
             return b""
         if offset >= self.fresh_from and found.segment is self.segments[-1]:
@@ -187,15 +190,16 @@ class Log:
         return self.read_checked(found, offset)
 
     def read_checked(self, found: Slice, offset: int) -> bytes:
+        """Return the batches before any damage. Raise `DamageError` if the first is damaged."""
         data = found.segment.file.read(found.position, found.size)
         base = read_header(data).base_offset if len(data) >= HEADER_BYTES else offset
-        sound = skip_valid_batches(data, BatchPosition(0, min(base, offset)), self.epochs).position
-        if not sound:
+        valid = skip_valid_batches(data, BatchPosition(0, min(base, offset)), self.epochs).position
+        if not valid:
             raise DamageError(found.segment, found.position)
-        return data[:sound]
+        return data[:valid]
 
     def header_at(self, offset: int) -> BatchHeader:
-        """Of the batch that holds the offset, which must be in one of the segments."""
+        """Return the header of the batch that holds the offset, which must be in the log."""
         segment = self.use(self.segments[self.segment_number(offset)])
         return next(segment.headers(segment.find(offset)[0]))[1]
 
@@ -203,19 +207,19 @@ class Log:
         return bisect_right(self.segments, offset, key=attrgetter("base_offset")) - 1
 
     def use(self, segment: Segment) -> Segment:
-        """Call before reading a segment, so that only a few keep their indexes in memory."""
+        """Call this before reading a segment, so that only a few keep their indexes in memory."""
         if segment is not self.segments[-1]:
-            self._keep_open(segment)
+            self._keep_loaded(segment)
         return segment
 
-    def _keep_open(self, segment: Segment) -> None:
-        self._open_old.pop(segment.base_offset, None)
-        self._open_old[segment.base_offset] = segment
-        if len(self._open_old) > OPEN_OLD_SEGMENTS:
-            self._open_old.pop(next(iter(self._open_old))).release()
+    def _keep_loaded(self, segment: Segment) -> None:
+        self._loaded_segments.pop(segment.base_offset, None)
+        self._loaded_segments[segment.base_offset] = segment
+        if len(self._loaded_segments) > LOADED_OLD_SEGMENTS:
+            self._loaded_segments.pop(next(iter(self._loaded_segments))).release()
 
     def bound_open_files(self, open_segments: OpenSegments | None) -> None:
-        """Call on the event loop, with None before a worker uses the log's own files."""
+        """Call this on the event loop. Pass None before a worker takes over the log's files."""
         self.close()
         self._open_segments = open_segments
         for segment in self.segments:

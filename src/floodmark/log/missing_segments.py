@@ -1,19 +1,17 @@
-"""Opening a log from which somebody has removed segments, or the record of where it starts.
+"""Recovering a log from which somebody has removed segments, or the file with its start state.
 
-The segments that are there decide. If the oldest are gone, the log starts later. If later ones are
-gone, empty batches take their offsets. The origin notes both, so that the replica can be copied
-again from one that has the records.
+If the oldest segments are gone, the log starts later. If later ones are gone, empty batches take
+their offsets. The start state records both cases, so that the log can be copied again from a
+replica that has the records. Everything here blocks, so use a worker.
 
-A power loss can also leave a hole, and then the log must end there. A checkpoint beyond the hole
-tells the two apart, because it is written only once everything before it is fsynced. So does a
-clean stop.
-
-Blocking: use it from a worker.
+A power loss can also leave a gap, and then the log must end there. A checkpoint or a clean shutdown
+beyond the gap rules that out, because each follows an fsync of everything before it.
 """
 
 from contextlib import closing
 from itertools import pairwise
 from pathlib import PurePath
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,74 +27,77 @@ from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, gap_batch
 
 
 class UnusableLogError(FloodmarkError):
-    """One partition's folder needs an operator. The message names the cause and the cure."""
+    """One partition's directory needs an operator. The message names the cause and the fix."""
 
 
-def contradicts_segments(origin: LogStartState, sizes: dict[int, int]) -> bool:
-    """True if the origin calls segments leftovers, though the one that it starts at is absent."""
-    return origin.first_base not in sizes and any(base < origin.first_base for base in sizes)
+class FoundFiles(NamedTuple):
+    """What recovery finds in a log's directory before it reads any batch."""
+
+    disk: Disk
+    directory: PurePath
+    sizes: dict[int, int]  # This maps each segment's base offset to its file's size.
+    checkpoint: Checkpoint | None  # This is the newest readable checkpoint.
+    fsynced_offset: int  # Every record below this offset is known to have been fsynced.
 
 
-def fit_origin_to_segments(
-    disk: Disk,
-    directory: PurePath,
-    origin: LogStartState,
-    sizes: dict[int, int],
-    checkpoint: Checkpoint | None,
-    fsynced_offset: int,
-) -> LogStartState:
-    """The origin of a log that begins with the oldest segment that it still has, or has again."""
-    wanted_start = origin.start_offset if origin.missing_from is None else origin.missing_from
-    base = _first_base(origin, sizes, fsynced_offset)
-    if base == origin.first_base:
-        return origin
+def contradicts_segments(state: LogStartState, sizes: dict[int, int]) -> bool:
+    """True if the state's first segment is absent, while older segments are still there."""
+    return state.first_base not in sizes and any(base < state.first_base for base in sizes)
+
+
+def fit_start_to_segments(state: LogStartState, found: FoundFiles) -> LogStartState:
+    """Move the log's start to its oldest segment, after segments were removed or put back."""
+    wanted_start = state.start_offset if state.missing_from is None else state.missing_from
+    base, checkpoint = _first_base(state, found.sizes, found.fsynced_offset), found.checkpoint
+    if base == state.first_base:
+        return state
     if checkpoint and checkpoint.end_offset >= base:
         epochs = [each for each in checkpoint.epochs if each[1] < base]
     else:
-        epochs = [each for each in origin.epochs if each[1] < base]
+        epochs = [each for each in state.epochs if each[1] < base]
         # Where this epoch began is unknown. If it is taken to begin too early, a follower truncates
         # more than it had to. If too late, a follower could keep records that were never committed.
-        epoch = _first_epoch(disk, segment_path(directory, base))
-        if base > origin.first_base and epoch > LeaderEpochCache(epochs).last_epoch:
-            epochs.append((epoch, origin.first_base))
+        epoch = _first_epoch(found, base)
+        if base > state.first_base and epoch > LeaderEpochCache(epochs).last_epoch:
+            epochs.append((epoch, state.first_base))
     return replace(
-        origin,
+        state,
         start_offset=max(wanted_start, base),
         first_base=base,
         epochs=tuple(epochs),
-        producers={},  # They described another offset, so their sequence numbers would not fit.
+        producers={},  # Their state was for another offset, so its sequences would not fit.
         missing_from=wanted_start if base > wanted_start else None,
     )
 
 
-def _first_base(origin: LogStartState, sizes: dict[int, int], fsynced_offset: int) -> int:
-    floor = origin.first_base
-    if origin.missing_from is not None:
+def _first_base(state: LogStartState, sizes: dict[int, int], fsynced_offset: int) -> int:
+    floor = state.first_base
+    if state.missing_from is not None:
         # The removed segments may have been put back.
-        floor = min(floor, max((base for base in sizes if base <= origin.missing_from), default=0))
+        floor = min(floor, max((base for base in sizes if base <= state.missing_from), default=0))
     bases = sorted(base for base in sizes if base >= floor)
     for base, following in pairwise(bases):
         was_emptied = not sizes[base] and following <= fsynced_offset
         if not was_emptied:
             return base
-    return bases[-1] if bases else origin.first_base
+    return bases[-1] if bases else state.first_base
 
 
-def _first_epoch(disk: Disk, path: PurePath) -> int:
-    with closing(disk.open(path)) as file:
+def _first_epoch(found: FoundFiles, base: int) -> int:
+    with closing(found.disk.open(segment_path(found.directory, base))) as file:
         data = file.read(0, HEADER_BYTES)
     header = read_header(data) if len(data) == HEADER_BYTES else None
-    is_batch = header and header.magic == MAGIC and header.base_offset == int(path.stem)
+    is_batch = header and header.magic == MAGIC and header.base_offset == base
     return header.leader_epoch if header and is_batch else NO_EPOCH
 
 
-def find_gap_end(log: Log, sizes: dict[int, int], fsynced_offset: int) -> int | None:
-    """Where the log goes on, if the fsynced segments that should follow its end are gone."""
-    following = min((base for base in sizes if base > log.end_offset), default=None)
-    return following if following and following <= fsynced_offset else None
+def find_gap_end(log: Log, found: FoundFiles) -> int | None:
+    """Return the offset where the log resumes, if fsynced segments after its end are missing."""
+    following = min((base for base in found.sizes if base > log.end_offset), default=None)
+    return following if following and following <= found.fsynced_offset else None
 
 
-def fill_gap(log: Log, gap_end: int, checkpoint: Checkpoint | None) -> int:
+def fill_gap(log: Log, gap_end: int, found: FoundFiles) -> int:
     """Write a segment of empty batches at the log's end, and return its size."""
     first, path = log.end_offset, segment_path(log.directory, log.end_offset)
     if log.transactions.open:
@@ -105,11 +106,11 @@ def fill_gap(log: Log, gap_end: int, checkpoint: Checkpoint | None) -> int:
             "transaction was aborted. Put the file back, or copy it from another replica; to give "
             "those records up, remove the older segments too"
         )
-    if checkpoint and checkpoint.end_offset >= gap_end:
-        epochs = LeaderEpochCache(checkpoint.epochs)
+    if found.checkpoint and found.checkpoint.end_offset >= gap_end:
+        epochs = LeaderEpochCache(found.checkpoint.epochs)
     else:
         # As at the start of a log, it is safer to take the next epoch to begin too early.
-        following = _first_epoch(log.disk, segment_path(log.directory, gap_end))
+        following = _first_epoch(found, gap_end)
         epochs = LeaderEpochCache([(max(following, log.epochs.last_epoch, 0), first)])
     end = min(gap_end, first + MAX_OFFSETS_PER_SEGMENT)
     batches = b"".join(
@@ -117,8 +118,9 @@ def fill_gap(log: Log, gap_end: int, checkpoint: Checkpoint | None) -> int:
         for epoch, start, stop in epochs.stretches(first, end)
         if start < end
     )
-    # The note comes first, or a crash could leave empty batches that pass for compacted ones.
-    log.origin = replace(log.origin, gaps=tuple(sorted({*log.origin.gaps, (first, end)})))
+    # Record the gap first, or a crash could leave empty batches that pass for compacted ones.
+    gaps = tuple(sorted({*log.origin.gaps, (first, end)}))
+    log.origin = replace(log.origin, gaps=gaps)
     save_origin(log.disk, log.directory, log.origin)
     replace_side_file(log.disk, path, batches)
     return len(batches)

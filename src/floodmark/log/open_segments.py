@@ -1,24 +1,21 @@
 """The bound on how many segment files a broker keeps open, over all its logs."""
 
 from collections import OrderedDict
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-
-class Evictable(Protocol):
-    was_used: bool  # Since its file was opened, or last spared.
-
-    def close_file(self) -> None: ...
+if TYPE_CHECKING:
+    from floodmark.log.segment import Segment
 
 
 class OpenSegments:
     """Closes the files of segments that have not been used lately. Use it only on the event loop.
 
-    A read or an append only sets a flag, so a broker that stays within the bound pays nothing else.
+    This is the CLOCK algorithm: a read or an append only sets a flag, so using a file stays cheap.
     """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._segments: OrderedDict[Evictable, None] = OrderedDict()
+        self._segments: OrderedDict[Segment, None] = OrderedDict()
 
     def make_room(self) -> None:
         while len(self._segments) >= self._limit:
@@ -29,8 +26,8 @@ class OpenSegments:
             else:
                 oldest.close_file()
 
-    def add(self, segment: Evictable) -> None:
+    def add(self, segment: "Segment") -> None:
         self._segments[segment] = None
 
-    def discard(self, segment: Evictable) -> None:
+    def discard(self, segment: "Segment") -> None:
         self._segments.pop(segment, None)

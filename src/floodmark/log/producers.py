@@ -1,6 +1,7 @@
 """The last batches of each idempotent producer, so that a retry is neither doubled nor reordered.
 
-Every replica derives this from its log, so a new leader knows what the old one accepted.
+Every replica derives this state from its log, so a new leader knows what the old one accepted. The
+rules for sequence numbers and producer epochs are those of KIP-98.
 """
 
 from collections.abc import Container
@@ -10,16 +11,17 @@ import msgspec
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ApiError, ErrorCode
 
-REMEMBERED_BATCHES = 5  # Clients keep no more than this in flight.
+REMEMBERED_BATCHES = 5  # An idempotent producer has at most this many batches in flight.
 SEQUENCE_MASK = 0x7FFFFFFF
 
 
-class Producer(msgspec.Struct, array_like=True):
+class ProducerStateEntry(msgspec.Struct, array_like=True):
     epoch: int
-    batches: list[tuple[int, int, int]]  # (first sequence, last offset delta, base offset)
+    batches: list[tuple[int, int, int]]  # Each is (first sequence, last offset delta, base offset).
     idle_ms: int = 0
     last_timestamp: int = -1
-    # Of its last marker. The decision's offset is known only to the leader that wrote it.
+    # These describe the producer's last marker. `decided_at` is the offset of the decision in the
+    # coordinator's log, which only the leader that wrote the marker knows.
     marker_offset: int = -1
     coordinator_epoch: int = -1
     decided_at: int = -1
@@ -34,13 +36,13 @@ class Producer(msgspec.Struct, array_like=True):
 
 
 class ProducerStateManager:
-    def __init__(self, by_id: dict[int, Producer]) -> None:
+    def __init__(self, by_id: dict[int, ProducerStateEntry]) -> None:
         self.by_id = by_id
 
     def check(self, header: BatchHeader, *, first_sequence: int) -> int | None:
-        """The base offset that this batch already has, or None if it is the next one.
+        """Return the original's base offset if the batch is a duplicate, or None if it is next.
 
-        `first_sequence` is what a producer that is not known here must begin with.
+        `first_sequence` is the sequence number that an unknown producer must begin with.
         """
         producer = self.by_id.get(header.producer_id)
         if producer is None:
@@ -65,13 +67,14 @@ class ProducerStateManager:
             )
         return None
 
-    def note(self, header: BatchHeader) -> Producer:
+    def update(self, header: BatchHeader) -> ProducerStateEntry:
         producer = self.by_id.get(header.producer_id)
         if producer is None:
-            producer = self.by_id[header.producer_id] = Producer(header.producer_epoch, [])
+            producer = ProducerStateEntry(header.producer_epoch, [])
+            self.by_id[header.producer_id] = producer
         elif producer.epoch != header.producer_epoch:
             producer.epoch, producer.batches = header.producer_epoch, []
-        if header.base_sequence >= 0:  # What a coordinator writes for it has none.
+        if header.base_sequence >= 0:  # A batch that a coordinator writes has no sequence number.
             producer.batches.append(
                 (header.base_sequence, header.last_offset_delta, header.base_offset)
             )
@@ -80,7 +83,7 @@ class ProducerStateManager:
         return producer
 
     def age(self, elapsed_ms: int, *, limit_ms: int, spared: Container[int]) -> None:
-        # Running time, not timestamps: a producer that writes old events is still alive.
+        # Count running time, not timestamps, because a producer that writes old events is alive.
         for producer_id, producer in list(self.by_id.items()):
             producer.idle_ms += elapsed_ms
             if producer.idle_ms > limit_ms and producer_id not in spared:

@@ -1,10 +1,10 @@
-"""Opening a log after any kind of stop, and cutting one. Blocking: use it from a worker.
+"""Recovering a log after any kind of stop, and truncating it. This blocks, so use a worker.
 
-A cut ends by opening the log afresh, so derived state cannot remember a record that is gone. A
-crash at any step leaves a prefix of the old log.
+A truncation ends by opening the log again, so derived state cannot remember a record that is gone.
+A crash at any step leaves a prefix of the old log.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from copy import deepcopy
 from itertools import chain, islice
@@ -16,24 +16,26 @@ from floodmark.config.topic import TopicConfig
 from floodmark.host.files import file_size
 from floodmark.host.interface import Disk
 from floodmark.log import checkpoint
-from floodmark.log.checkpoint import Checkpoint, load_checkpoint, numbered_files, remove_checkpoints
+from floodmark.log.checkpoint import Checkpoint, numbered_files, remove_checkpoints
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import (
+    FoundFiles,
     UnusableLogError,
     contradicts_segments,
     fill_gap,
     find_gap_end,
-    fit_origin_to_segments,
+    fit_start_to_segments,
 )
 from floodmark.log.segment import DamageError, SegmentSummary, remove_segments, segment_path
 from floodmark.log.side_files import move_out_of_the_way
 from floodmark.log.start_state import ORIGIN_FILE, LogStartState, read_origin, save_origin
-from floodmark.protocol.batch import HEADER_BYTES, is_intact, read_header
+from floodmark.log.tails import TailFiles
+from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 
 _READ_BYTES = 1 << 20
 
-# Is given the first offset to be cut, and the files with the positions from which they go.
-SaveTail = Callable[[int, list[tuple[PurePath, int]]], None]
+# This callback saves a tail before it is truncated. It gets the tail's first offset and its files.
+SaveTail = Callable[[int, TailFiles], None]
 
 
 def open_log(
@@ -45,46 +47,48 @@ def open_log(
     can_fetch_again: bool = False,
     fsynced_offset: int = 0,
 ) -> Log:
-    """Keep the longest run of whole, consecutive batches. All of it is durable on return.
+    """Open the log, keeping the longest run of valid, consecutive batches, and make it durable.
 
-    Raises `UnusableLogError`, unless `can_fetch_again` says that a leader has what is cut instead.
-    `fsynced_offset` is where the log ended at a clean stop, if the last stop was one.
+    This may raise `UnusableLogError`. If `can_fetch_again` says that a leader has the records, the
+    log is truncated instead. `fsynced_offset` is the log's end at the last shutdown, if that was
+    clean.
     """
     stored = read_origin(disk, directory)
     if stored and stored.starting_afresh:
-        stored = _clear(disk, directory, stored)
+        stored = _finish_full_truncation(disk, directory, stored)
     sizes = _segment_sizes(disk, directory)
-    newest = next(_checkpoints(disk, directory), None)
+    newest = next(checkpoint.read_checkpoints(disk, directory), None)
     fsynced_offset = max(fsynced_offset, newest.end_offset if newest else 0)
-    origin, findings = _recover_origin(disk, directory, stored, sizes, newest, fsynced_offset)
-    if origin.first_base not in sizes:
-        disk.open(segment_path(directory, origin.first_base), create=True).close()
-        sizes[origin.first_base] = 0
-    # Without an origin, only the batches can tell how far compaction has come.
-    has_origin = bool(stored or (newest and newest.origin))
-    must_scan = config.compact and not has_origin
-    start = None if must_scan else _usable_checkpoint(disk, directory, origin, sizes, newest)
-    log = Log(disk, directory, config, start or _empty_checkpoint(origin), origin)
+    found = FoundFiles(disk, directory, sizes, newest, fsynced_offset)
+    state, findings = _recover_start_state(stored, found)
+    if state.first_base not in sizes:
+        disk.open(segment_path(directory, state.first_base), create=True).close()
+        sizes[state.first_base] = 0
+    # Without a start state, only the batches can tell how far compaction has come.
+    has_start_state = bool(stored or (newest and newest.start_state))
+    must_scan = config.compact and not has_start_state
+    start = None if must_scan else _usable_checkpoint(state, found)
+    log = Log(disk, directory, config, start or _empty_checkpoint(state), state)
     log.findings, checked_from = findings, len(log.segments) - 1
     try:
-        _scan(log, sizes, newest, fsynced_offset)
+        _scan(log, found)
     except DamageError:
-        # An index had to be rebuilt, and met damage in what the checkpoint vouched for.
+        # An index had to be rebuilt, and that found damage below the checkpoint.
         return _check_whole(log, save_damaged)
     except UnusableLogError:
         if not can_fetch_again:
             raise
     finally:
         log.close()
-    # Once the log has grown again, a checkpoint that does not fit it now would seem to.
+    # Remove the checkpoints that do not fit the log, or they would seem to once it has grown.
     _remove_checkpoints_after(disk, directory, start.end_offset if start else -1)
-    if log.compacted_through and not has_origin:
+    if log.last_compacted_end and not has_start_state:
         _assume_compacted(log)
     bases = sorted(sizes)
     if len(log.segments) > 1 and log.segments[-1].summary.size == 0:
         log.segments.pop().release()  # Other replicas may not roll here.
     last, used = log.segments[-1].summary, {segment.base_offset for segment in log.segments}
-    # Left by retention or compaction that a crash interrupted.
+    # These segments were left behind when a crash interrupted retention or compaction.
     remove_segments(disk, directory, (b for b in bases if b < log.end_offset and b not in used))
     later = [base for base in bases if base >= log.end_offset and base not in used]
     rest = [(last.base_offset, last.size), *((base, 0) for base in later)]
@@ -92,15 +96,19 @@ def open_log(
     if log.was_cut_short:
         save_damaged(log.end_offset, _with_paths(directory, rest))
     _drop(disk, directory, rest)
-    # What a killed process wrote or cut may still be in the page cache only.
-    for segment in log.segments[checked_from:]:
-        disk.sync(segment.path)
-        segment.synced_size = segment.summary.size
+    _sync_recovered(disk, log, checked_from)
     disk.sync(directory)
-    _fit_origin(log)
+    _fit_start_to_log_end(log)
     log.durable_offset = log.fresh_from = log.end_offset
     log.close()
     return log
+
+
+def _sync_recovered(disk: Disk, log: Log, first_segment: int) -> None:
+    """Fsync the segments, because a write or truncation may still be only in the page cache."""
+    for segment in log.segments[first_segment:]:
+        disk.sync(segment.path)
+        segment.synced_size = segment.summary.size
 
 
 def _segment_sizes(disk: Disk, directory: PurePath) -> dict[int, int]:
@@ -113,38 +121,34 @@ def _segment_sizes(disk: Disk, directory: PurePath) -> dict[int, int]:
     return sizes
 
 
-def _recover_origin(
-    disk: Disk,
-    directory: PurePath,
-    stored: LogStartState | None,
-    sizes: dict[int, int],
-    newest: Checkpoint | None,
-    fsynced_offset: int,
+def _recover_start_state(
+    stored: LogStartState | None, found: FoundFiles
 ) -> tuple[LogStartState, list[str]]:
-    """The origin, which is on disk on return, and what an operator should be told of it."""
-    copies = (stored, newest.origin if newest else None)
+    """Return the start state, saved if it has changed, and what the operator should be told."""
+    disk, directory, sizes, newest, _ = found
+    copies = (stored, newest.start_state if newest else None)
     known = next((o for o in copies if o and not contradicts_segments(o, sizes)), LogStartState())
-    origin = fit_origin_to_segments(disk, directory, known, sizes, newest, fsynced_offset)
+    state = fit_start_to_segments(known, found)
     findings = []
     if known is not stored and (known != LogStartState() or disk.exists(directory / ORIGIN_FILE)):
         findings.append(f"{ORIGIN_FILE} was missing or damaged, and has been rebuilt")
-    if origin.first_base != known.first_base:
-        change = "are gone" if origin.first_base > known.first_base else "are back"
-        findings.append(f"its oldest segments {change}, so it starts at {origin.start_offset}")
+    if state.first_base != known.first_base:
+        change = "are gone" if state.first_base > known.first_base else "are back"
+        findings.append(f"its oldest segments {change}, so it starts at {state.start_offset}")
     if findings:
-        save_origin(disk, directory, origin)
-    return origin, findings
+        save_origin(disk, directory, state)
+    return state, findings
 
 
 def _assume_compacted(log: Log) -> None:
-    """For a log whose origin is lost: any record that is gone may have been a tombstone."""
-    through = log.compacted_through
+    """Assume that any missing record was a tombstone, because the lost start state cannot tell."""
+    through = log.last_compacted_end
     displaced = max(log.origin.displaced_through, through)
     log.origin = replace(log.origin, purged_through=through, displaced_through=displaced)
     save_origin(log.disk, log.directory, log.origin)
 
 
-def _with_paths(directory: PurePath, rest: list[tuple[int, int]]) -> list[tuple[PurePath, int]]:
+def _with_paths(directory: PurePath, rest: list[tuple[int, int]]) -> TailFiles:
     return [(segment_path(directory, base), position) for base, position in rest]
 
 
@@ -155,7 +159,7 @@ def _check_whole(log: Log, save_damaged: SaveTail) -> Log:
 
 
 def _tail_from(log: Log, offset: int) -> tuple[int, list[tuple[int, int]]]:
-    """Where the batch with that offset begins, and each segment's position from there on."""
+    """Return the base offset of the batch with `offset`, and where the tail starts in each file."""
     number = log.segment_number(offset)
     segment = log.segments[number]
     position, _ = segment.find(offset)
@@ -196,62 +200,50 @@ def truncate_log(log: Log, offset: int, save: SaveTail) -> Log:
     return open_log(disk, directory, log.config, save)
 
 
-def truncate_fully(log: Log, origin: LogStartState, save: SaveTail) -> Log:
-    """Replace it with an empty log that begins at the origin. `log` must not be used again."""
+def truncate_fully(log: Log, state: LogStartState, save: SaveTail) -> Log:
+    """Replace the log with an empty one that starts at `state`. `log` must not be used again."""
     log.close()
-    save_origin(log.disk, log.directory, replace(origin, starting_afresh=True))
+    save_origin(log.disk, log.directory, replace(state, starting_afresh=True))
     return open_log(log.disk, log.directory, log.config, save)
 
 
-def _clear(disk: Disk, directory: PurePath, origin: LogStartState) -> LogStartState:
+def _finish_full_truncation(disk: Disk, directory: PurePath, state: LogStartState) -> LogStartState:
     remove_segments(disk, directory, numbered_files(disk, directory, ".log"))
     remove_checkpoints(disk, directory)
-    save_origin(disk, directory, origin := replace(origin, starting_afresh=False))
-    return origin
+    save_origin(disk, directory, state := replace(state, starting_afresh=False))
+    return state
 
 
-def _fit_origin(log: Log) -> None:
-    """Power loss or damage can leave a log shorter than its origin assumes."""
-    origin, end = log.origin, log.end_offset
-    marks = (origin.start_offset, origin.cleaned_through, origin.displaced_through)
-    if max(*marks, *(gap_end for _, gap_end in origin.gaps)) > end:
-        log.start_offset = min(origin.start_offset, end)
+def _fit_start_to_log_end(log: Log) -> None:
+    """Lower the start state's offsets if a power loss or damage has left the log shorter."""
+    state, end = log.origin, log.end_offset
+    marks = (state.start_offset, state.cleaned_through, state.displaced_through)
+    if max(*marks, *(gap_end for _, gap_end in state.gaps)) > end:
+        log.start_offset = min(state.start_offset, end)
         log.origin = replace(
-            origin,
+            state,
             start_offset=log.start_offset,
-            cleaned_through=min(origin.cleaned_through, end),
-            displaced_through=min(origin.displaced_through, end),
-            tombstones_seen=tuple((min(at, end), since) for at, since in origin.tombstones_seen),
-            gaps=tuple((first, min(at, end)) for first, at in origin.gaps if first < end),
+            cleaned_through=min(state.cleaned_through, end),
+            displaced_through=min(state.displaced_through, end),
+            tombstones_seen=tuple((min(at, end), since) for at, since in state.tombstones_seen),
+            gaps=tuple((first, min(at, end)) for first, at in state.gaps if first < end),
         )
         save_origin(log.disk, log.directory, log.origin)
 
 
-def _checkpoints(disk: Disk, directory: PurePath) -> Iterator[Checkpoint]:
-    """Those that can be read, newest first."""
-    for offset in reversed(numbered_files(disk, directory, checkpoint.SUFFIX)):
-        if (found := load_checkpoint(disk, directory, offset)) and found.end_offset == offset:
-            yield found
-
-
-def _usable_checkpoint(
-    disk: Disk,
-    directory: PurePath,
-    origin: LogStartState,
-    sizes: dict[int, int],
-    newest: Checkpoint | None,
-) -> Checkpoint | None:
-    older = islice(_checkpoints(disk, directory), 1, None)
-    for found in chain([newest], older) if newest else ():
-        kept = [each for each in found.segments if each.base_offset >= origin.first_base]
-        if kept and kept[0].base_offset == origin.first_base and _fits(kept, sizes):
-            return replace(found, segments=kept, epochs=list(found.epochs))
+def _usable_checkpoint(state: LogStartState, found: FoundFiles) -> Checkpoint | None:
+    """Return the newest checkpoint that agrees with the sizes of the segment files."""
+    older = islice(checkpoint.read_checkpoints(found.disk, found.directory), 1, None)
+    for candidate in chain([found.checkpoint], older) if found.checkpoint else ():
+        kept = [each for each in candidate.segments if each.base_offset >= state.first_base]
+        if kept and kept[0].base_offset == state.first_base and _fits(kept, found.sizes):
+            return replace(candidate, segments=kept, epochs=list(candidate.epochs))
     return None
 
 
-def _empty_checkpoint(origin: LogStartState) -> Checkpoint:
-    base = origin.first_base
-    return Checkpoint(base, [SegmentSummary(base)], list(origin.epochs), deepcopy(origin.producers))
+def _empty_checkpoint(state: LogStartState) -> Checkpoint:
+    base = state.first_base
+    return Checkpoint(base, [SegmentSummary(base)], list(state.epochs), deepcopy(state.producers))
 
 
 def _remove_checkpoints_after(disk: Disk, directory: PurePath, offset: int) -> None:
@@ -259,7 +251,7 @@ def _remove_checkpoints_after(disk: Disk, directory: PurePath, offset: int) -> N
     for each in later:
         disk.remove(segment_path(directory, each, checkpoint.SUFFIX))
     if later:
-        # If one came back after a power loss, a half-done cut would look like a removed segment.
+        # If a power loss revived one, a half-done truncation would look like a removed segment.
         disk.sync(directory)
 
 
@@ -271,12 +263,14 @@ def _fits(segments: list[SegmentSummary], sizes: dict[int, int]) -> bool:
     )
 
 
-def _scan(log: Log, sizes: dict[int, int], newest: Checkpoint | None, fsynced_offset: int) -> None:
+def _scan(log: Log, found: FoundFiles) -> None:
+    """Extend the log over the batches in its files, segment by segment, up to any damage."""
+    sizes = found.sizes
     while _scan_active_segment(log, sizes[log.segments[-1].base_offset]):
         first = log.end_offset
-        if not sizes.get(first) and (gap_end := find_gap_end(log, sizes, fsynced_offset)):
+        if not sizes.get(first) and (gap_end := find_gap_end(log, found)):
             log.segments[-1].release()
-            sizes[first] = fill_gap(log, gap_end, newest)
+            sizes[first] = fill_gap(log, gap_end, found)
             log.has_new_gap = True
             log.findings.append(f"the segments with offsets {first} to {gap_end - 1} are gone")
         elif first == log.segments[-1].base_offset or first not in sizes:
@@ -286,7 +280,7 @@ def _scan(log: Log, sizes: dict[int, int], newest: Checkpoint | None, fsynced_of
 
 
 def _scan_active_segment(log: Log, size: int) -> bool:
-    """False if it holds damage."""
+    """Check and track the active segment's remaining batches. Return False on finding damage."""
     segment = log.segments[-1]
     window, start = memoryview(b""), 0
 
@@ -301,18 +295,23 @@ def _scan_active_segment(log: Log, size: int) -> bool:
         if size - position < HEADER_BYTES:
             return False
         header = read_header(read(position, HEADER_BYTES))
-        # The checksum covers none of these three fields.
+        # The CRC covers neither a batch's length, nor its offset, nor its leader epoch.
         if (
             not HEADER_BYTES <= header.size <= size - position
             or header.base_offset != log.end_offset
             or header.leader_epoch < max(log.epochs.last_epoch, 0)
-            or not is_intact(read(position, header.size), header)
+            or _is_torn(batch := read(position, header.size), header)
         ):
             return False
-        log.note(read(position, header.size), header)
+        log.track_batch(batch, header)
         if header.record_count <= header.last_offset_delta:
-            log.compacted_through = header.next_offset
+            log.last_compacted_end = header.next_offset
     return True
+
+
+def _is_torn(batch: memoryview, header: BatchHeader) -> bool:
+    """True if the CRC fails. A power loss can keep a batch's header and lose its records."""
+    return not is_intact(batch, header)
 
 
 def _drop(disk: Disk, directory: PurePath, rest: list[tuple[int, int]]) -> None:

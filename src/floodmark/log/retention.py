@@ -1,16 +1,16 @@
-"""Which records have outlived a topic's limits, and what must be remembered when they go."""
+"""Retention: which segments exceed a topic's limits, and what the log must remember of them."""
 
 from msgspec.structs import replace
 
 from floodmark.log.log import Log
-from floodmark.log.producers import Producer
+from floodmark.log.producers import ProducerStateEntry
 from floodmark.log.start_state import LogStartState
 
 REMEMBERED_EPOCHS = 1000
 
 
 def retained_from(log: Log, *, committed: int, wall_ms: int, expiry_ms: int) -> int:
-    """The offset at which the log should start. Only whole, committed segments go."""
+    """Return the new log start offset. Only whole segments below the high watermark expire."""
     config, start = log.config, log.start_offset
     if not config.delete:
         return start
@@ -21,9 +21,9 @@ def retained_from(log: Log, *, committed: int, wall_ms: int, expiry_ms: int) -> 
         # An append time in the future comes from a clock that jumped. If it counted, this segment
         # would keep all later ones on the disk until that time had come.
         if newest < 0 or (config.log_append_time and newest > wall_ms):
-            if segment.unstamped_since[0] != summary.size:
-                segment.unstamped_since = summary.size, wall_ms
-            newest = segment.unstamped_since[1]
+            if segment.size_first_seen[0] != summary.size:
+                segment.size_first_seen = summary.size, wall_ms
+            newest = segment.size_first_seen[1]
         size -= summary.size
         too_old = 0 <= config.retention_ms < expiry_ms - newest
         too_much = 0 <= config.retention_bytes <= size
@@ -34,10 +34,10 @@ def retained_from(log: Log, *, committed: int, wall_ms: int, expiry_ms: int) -> 
 
 
 def origin_at_start(log: Log) -> LogStartState:
-    """For when the segments wholly below the log's start are gone."""
+    """Return the start state for when the segments wholly below the start offset are gone."""
     base = log.segments[log.segment_number(log.start_offset)].base_offset
     producers = {
-        id: Producer(producer.epoch, below, producer.idle_ms)
+        id: ProducerStateEntry(producer.epoch, below, producer.idle_ms)
         for id, producer in log.producers.by_id.items()
         if (below := [batch for batch in producer.batches if batch[2] < base])
     }

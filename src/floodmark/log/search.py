@@ -1,4 +1,4 @@
-"""Finding a record by its timestamp."""
+"""Finding a record by its timestamp, for ListOffsets."""
 
 from floodmark.log.log import Log
 from floodmark.log.segment import Segment
@@ -21,13 +21,13 @@ def first_at_or_after(log: Log, timestamp: int, *, below: int) -> Outline | None
 
 
 def newest(log: Log, *, below: int) -> Outline | None:
-    """The first record with the greatest timestamp."""
+    """Return the first record with the greatest timestamp (KIP-734)."""
     timestamp = max(_max_timestamp(log, segment, below) for segment in log.segments)
     if timestamp < 0:
         return None
     if found := first_at_or_after(log, timestamp, below=below):
         return found
-    # The record that had it is deleted, so the indexes cannot tell.
+    # The record with that timestamp has been deleted, so the indexes cannot help.
     batches = [
         (header.max_timestamp, -header.base_offset)
         for segment in log.segments

@@ -14,20 +14,32 @@ from floodmark.log.open_segments import OpenSegments
 from floodmark.log.side_files import read_side_file, write_side_file
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 
-_SCAN_BYTES = 4096 + HEADER_BYTES  # Reaches from one index entry to the next in one read.
+_SCAN_BYTES = 4096 + HEADER_BYTES  # One read then reaches from an index entry to the next.
 _REBUILT_INDEX_INTERVAL = 4096
 
 
 class SegmentSummary(msgspec.Struct, array_like=True):
-    """All that must be known of a segment without opening it."""
+    """What a checkpoint stores about a segment, so that its file need not be opened."""
 
     base_offset: int
     size: int = 0
     first_timestamp: int = -1
     max_timestamp: int = -1
-    max_timestamp_offset: int = -1  # The last offset of the first batch that has it.
-    # Bytes of the two index files that describe these batches, and their checksum.
+    # This is the last offset of the first batch that has `max_timestamp`.
+    max_timestamp_offset: int = -1
+    # These are the lengths of the two index files as of `size`, and their checksum.
     saved_index: tuple[int, int, int] = (0, 0, 0)
+
+    def add_batch(self, header: BatchHeader, index: SegmentIndex, index_interval: int) -> None:
+        if self.size == 0:
+            self.first_timestamp = header.max_timestamp
+        if header.max_timestamp > self.max_timestamp:
+            self.max_timestamp, self.max_timestamp_offset = header.max_timestamp, header.last_offset
+        if self.size - index.last_position > index_interval:
+            offset = header.last_offset - self.base_offset
+            time_offset = self.max_timestamp_offset - self.base_offset
+            index.add(offset, self.size, self.max_timestamp, time_offset)
+        self.size += header.size
 
 
 def segment_path(directory: PurePath, base_offset: int, suffix: str = ".log") -> PurePath:
@@ -41,7 +53,7 @@ def remove_segments(disk: Disk, directory: PurePath, bases: Iterable[int]) -> No
 
 
 class DamageError(OSError):
-    """The disk works, but gives back other bytes than it was given."""
+    """The disk works, but has returned other bytes than were written."""
 
     def __init__(self, segment: "Segment", position: int) -> None:
         super().__init__(errno.EIO, f"damaged batch at byte {position}", str(segment.path))
@@ -49,7 +61,7 @@ class DamageError(OSError):
 
 
 class Segment:
-    """Opens its file and loads its index on first use; `release` gives both back."""
+    """A segment opens its file and loads its index on first use. `release` frees both."""
 
     def __init__(self, disk: Disk, directory: PurePath, summary: SegmentSummary) -> None:
         self.summary = summary
@@ -57,18 +69,19 @@ class Segment:
         self.path = segment_path(directory, summary.base_offset)
         self.checkpointed_size = summary.size
         self.synced_size = summary.size
-        self.size_when_closed = 0  # Above `synced_size`, its file was closed before an fsync.
-        self.open_segments: OpenSegments | None = None  # None while a worker has the log.
+        # If this exceeds `synced_size`, the file was closed before an fsync.
+        self.size_when_closed = 0
+        self.open_segments: OpenSegments | None = None  # This is None while a worker has the log.
         self.was_used = False
         self._disk = disk
         self._file: File | None = None
         self._index: SegmentIndex | None = None
-        # For a segment without timestamps: a size, and when it was first seen with it.
-        self.unstamped_since = -1, 0
+        # Retention dates a segment without timestamps by this (size, wall time first seen).
+        self.size_first_seen = -1, 0
 
     @classmethod
     def draft(cls, disk: Disk, path: PurePath, summary: SegmentSummary) -> "Segment":
-        """An empty one that is not part of a log yet."""
+        """Create an empty segment that is not part of a log yet."""
         segment = cls(disk, path.parent, summary)
         disk.remove(path)
         segment.path, segment._file = path, disk.open(path, create=True)
@@ -77,15 +90,14 @@ class Segment:
 
     @property
     def file(self) -> File:
-        """Use it at once: opening another segment's file may close this one."""
+        """Use the file at once, because opening another segment's file may close it."""
         if self._file is not None:
             self.was_used = True
             return self._file
-        if self.open_segments is None:
-            self._file = self._disk.open(self.path)
-        else:
+        if self.open_segments is not None:
             self.open_segments.make_room()
-            self._file = self._disk.open(self.path)
+        self._file = self._disk.open(self.path)
+        if self.open_segments is not None:
             self.open_segments.add(self)
         return self._file
 
@@ -102,7 +114,7 @@ class Segment:
         self.size_when_closed = self.summary.size
         if self.open_segments is not None:
             self.open_segments.discard(self)
-        # An error here is about unsynced writes, and the next flush reads those back.
+        # An error from close concerns unsynced writes, which the next flush reads back.
         with suppress(OSError):
             file.close()
 
@@ -112,15 +124,15 @@ class Segment:
             self._index = None
 
     def append(self, batch: Bytes) -> None:
-        """Write a batch. It counts once `note` has been called."""
+        """Write a batch. It becomes part of the segment only when `track_batch` is called."""
         self.file.write(self.summary.size, batch)
 
     def discard_unnoted(self) -> None:
-        """Take back what a failed `append` has left in the file."""
+        """Remove the bytes that a failed `append` has left in the file."""
         self.file.truncate(self.summary.size)
 
-    def note(self, header: BatchHeader, index_interval: int) -> None:
-        _account(self.summary, self.index, header, index_interval)
+    def track_batch(self, header: BatchHeader, index_interval: int) -> None:
+        self.summary.add_batch(header, self.index, index_interval)
 
     def headers(self, position: int) -> Iterator[tuple[int, BatchHeader]]:
         window, start, expected = b"", position, None if position else self.base_offset
@@ -143,20 +155,19 @@ class Segment:
         return batch
 
     def find(self, offset: int) -> tuple[int, int]:
-        """The position and size of the batch that holds the offset; past the end, of nothing."""
+        """Return the position and size of the batch with the offset, or (file size, 0) if none."""
         start = self.index.position_before_offset(offset - self.base_offset)
         for position, header in self.headers(start):
-            # No checksum covers the offset. The later ones must follow from this.
-            if position == start > 0 and (
-                header.last_offset != self.base_offset + self.index.offset_at(start)
-            ):
+            # The CRC does not cover a batch's offset, so check the first one against the index.
+            relative_offset = header.last_offset - self.base_offset
+            if position == start > 0 and relative_offset != self.index.offset_at(start):
                 raise DamageError(self, position)
             if header.last_offset >= offset:
                 return position, header.size
         return self.summary.size, 0
 
     def boundary_before(self, limit: int) -> int:
-        """The last position, up to the limit, that lies between two batches."""
+        """Return the last position, up to `limit`, that lies between two batches."""
         for position, header in self.headers(self.index.position_before(limit)):
             if position + header.size > limit:
                 return position
@@ -179,25 +190,6 @@ class Segment:
     def _rebuild_index(self) -> SegmentIndex:
         summary, index = SegmentSummary(self.base_offset), SegmentIndex()
         for _, header in self.headers(0):
-            _account(summary, index, header, _REBUILT_INDEX_INTERVAL)
-        self.checkpointed_size = -1  # So that the next checkpoint saves it.
+            summary.add_batch(header, index, _REBUILT_INDEX_INTERVAL)
+        self.checkpointed_size = -1  # This makes the next checkpoint save the index.
         return index
-
-
-def _account(
-    summary: SegmentSummary, index: SegmentIndex, header: BatchHeader, interval: int
-) -> None:
-    position = summary.size
-    if position == 0:
-        summary.first_timestamp = header.max_timestamp
-    if header.max_timestamp > summary.max_timestamp:
-        summary.max_timestamp = header.max_timestamp
-        summary.max_timestamp_offset = header.last_offset
-    if position - index.last_position > interval:
-        index.add(
-            header.last_offset - summary.base_offset,
-            position,
-            summary.max_timestamp,
-            summary.max_timestamp_offset - summary.base_offset,
-        )
-    summary.size += header.size

@@ -1,7 +1,7 @@
-"""Reading and writing the small files that lie beside the segments.
+"""Reading and writing the small files that lie beside the segments. This blocks, so use a worker.
 
-All of them can be rebuilt, so one that cannot be read counts as missing. Whatever has taken its
-name, such as a directory, is renamed when the file is next written. Blocking: use it from a worker.
+All of them can be rebuilt, so a file that cannot be read counts as missing. Whatever has taken its
+name, such as a directory, is renamed when the file is next written.
 """
 
 import errno
@@ -35,7 +35,7 @@ WRONG_FILE_ERRORS = frozenset(
 
 
 def read_side_file(disk: Disk, path: PurePath) -> bytes:
-    """Its content, or nothing if it is missing or is no readable file."""
+    """Return the file's content, or no bytes if it is missing or is not a readable file."""
     try:
         return read_file(disk, path) or b""
     except OSError as error:
@@ -52,17 +52,17 @@ def decode_json(data: bytes, shape: type[T]) -> T | None:
 
 
 def write_side_file(disk: Disk, path: PurePath, data: bytes) -> None:
-    """Fast, but a crash may leave anything."""
+    """Write without an fsync, so a crash may leave any content."""
     _write_past_obstacles(write_file, disk, path, data)
 
 
 def replace_side_file(disk: Disk, path: PurePath, data: bytes) -> None:
-    """Durable on return. A crash before that leaves the old content or the new."""
+    """Replace the file durably. A crash meanwhile leaves either the old content or the new."""
     _write_past_obstacles(replace_file, disk, path, data)
 
 
 def ensure_side_file(disk: Disk, path: PurePath) -> None:
-    """Create it if it is missing, for a file that is changed in place."""
+    """Create a file that is changed in place, unless it exists."""
     try:
         with closing(disk.open(path, create=True)) as file:
             file.read(0, 1)
@@ -100,6 +100,7 @@ def _write_past_obstacles(
 
 
 def move_out_of_the_way(disk: Disk, path: PurePath) -> None:
-    """Free a name that the broker needs. What had it is somebody else's, so it is kept."""
+    """Free a name that the broker needs. The entry that had it is somebody else's, so it is
+    kept."""
     targets = (path.with_name(f"{path.name}.foreign.{number}") for number in count(1))
     disk.rename(path, next(each for each in targets if not disk.exists(each)))

@@ -1,7 +1,7 @@
-"""`origin.json`: what a log must remember of records that it no longer has.
+"""`origin.json`: what a log must remember about the records that it no longer has.
 
 A log that has lost nothing to retention or compaction needs no such file. The last field is a
-CRC-32 of the folder's name and the fields before it. Each checkpoint holds a copy.
+CRC-32 of the directory's name and the fields before it. Each checkpoint holds a copy.
 """
 
 import os
@@ -12,7 +12,7 @@ from typing import Annotated
 import msgspec
 
 from floodmark.host.interface import Disk
-from floodmark.log.producers import Producer
+from floodmark.log.producers import ProducerStateEntry
 from floodmark.log.side_files import decode_json, read_side_file, replace_side_file
 
 ORIGIN_FILE = "origin.json"
@@ -22,25 +22,28 @@ Offset = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class LogStartState(msgspec.Struct, frozen=True):
-    start_offset: Offset = 0  # The first that consumers may read.
-    first_base: Offset = 0  # Of the first segment. Earlier files are leftovers.
-    # As of that segment's start.
+    start_offset: Offset = 0  # Consumers may read from this offset on.
+    first_base: Offset = 0  # The first segment starts here. Earlier files are leftovers.
+    # The leader epochs and the producers are as of the first segment's start.
     epochs: tuple[tuple[int, int], ...] = ()
-    producers: dict[int, Producer] = {}
-    cleaned_through: int = 0  # Below it, each key has one record.
-    displaced_through: int = 0  # Records below it may have displaced earlier ones.
-    purged_through: int = 0  # Below it, tombstones may be missing.
-    # (offset, wall time): the tombstones below the offset have been in cleaned data since then.
+    producers: dict[int, ProducerStateEntry] = {}
+    # Below this offset, compaction has left one record for each key.
+    cleaned_through: int = msgspec.field(default=0, name="cleaned_through")
+    # Compaction may have removed records in favour of later ones below this offset.
+    displaced_through: int = msgspec.field(default=0, name="displaced_through")
+    purged_through: int = 0  # Below this offset, tombstones may have been removed.
+    # Each (offset, wall time) says since when the tombstones below it have been in cleaned data.
     tombstones_seen: tuple[tuple[int, int], ...] = ()
-    starting_afresh: bool = False  # Every segment is a leftover.
-    # The start offset before somebody removed the oldest segments. Other replicas may have them.
+    # A full truncation has begun, so every segment is a leftover.
+    starting_afresh: bool = msgspec.field(default=False, name="starting_afresh")
+    # The log started here until somebody removed its oldest segments. Other replicas may have them.
     missing_from: Offset | None = None
-    # The (first, end) offsets of later segments that were removed. Empty batches stand for them.
+    # Empty batches fill these (first, end) offset ranges, whose segments somebody has removed.
     gaps: tuple[tuple[int, int], ...] = ()
 
 
 def read_origin(disk: Disk, directory: PurePath) -> LogStartState | None:
-    """None if the file is missing or damaged."""
+    """Return None if the file is missing or damaged."""
     data = read_side_file(disk, directory / ORIGIN_FILE)
     fields, has_checksum, _ = data.rpartition(_CHECKSUM_FIELD)
     # Earlier releases wrote no checksum, but they wrote every field.
@@ -52,8 +55,8 @@ def load_origin(disk: Disk, directory: PurePath) -> LogStartState:
     return read_origin(disk, directory) or LogStartState()
 
 
-def save_origin(disk: Disk, directory: PurePath, origin: LogStartState) -> None:
-    fields = msgspec.json.encode(origin).removesuffix(b"}")
+def save_origin(disk: Disk, directory: PurePath, state: LogStartState) -> None:
+    fields = msgspec.json.encode(state).removesuffix(b"}")
     replace_side_file(disk, directory / ORIGIN_FILE, _with_checksum(directory, fields))
 
 

@@ -1,4 +1,8 @@
-"""Which transactions in a log are open, and which were aborted. Derived from the batches alone."""
+"""Which transactions in a log are open, and which were aborted, derived from the batches alone.
+
+A `read_committed` consumer reads up to the last stable offset, and is told which transactions in
+that range were aborted, so that it can skip their records (KIP-98).
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -15,35 +19,35 @@ class Ended(msgspec.Struct, frozen=True, array_like=True, gc=False):
     producer_id: int
     first_offset: int
     marker_offset: int
-    open_from: int  # No transaction that ends later begins below it.
+    last_stable_offset: int  # No transaction that ends later begins below this offset.
 
 
-class Transactions(msgspec.Struct):
-    open: dict[int, int] = {}  # First offsets by producer id, lowest first.
-    unsettled: list[Ended] = []  # Those whose markers are not yet known to be committed.
+class TransactionIndex(msgspec.Struct):
+    open: dict[int, int] = {}  # This maps producer ids to first offsets, lowest offset first.
+    # These have ended, but their markers are not yet known to be below the high watermark.
+    unsettled: list[Ended] = msgspec.field(default_factory=list, name="unsettled")
     aborted: list[Ended] = []
 
-    def copy(self) -> "Transactions":
-        return Transactions(dict(self.open), list(self.unsettled), list(self.aborted))
+    def copy(self) -> "TransactionIndex":
+        return TransactionIndex(dict(self.open), list(self.unsettled), list(self.aborted))
 
-    def note_data(self, header: BatchHeader) -> None:
+    def begin_transaction(self, header: BatchHeader) -> None:
         self.open.setdefault(header.producer_id, header.base_offset)
 
-    def note_marker(self, header: BatchHeader, *, commit: bool) -> None:
+    def end_transaction(self, header: BatchHeader, *, commit: bool) -> None:
         first = self.open.pop(header.producer_id, None)
         if first is not None:
-            open_from = next(iter(self.open.values()), header.next_offset)
-            self.unsettled.append(
-                ended := Ended(header.producer_id, first, header.base_offset, open_from)
-            )
+            last_stable_offset = next(iter(self.open.values()), header.next_offset)
+            ended = Ended(header.producer_id, first, header.base_offset, last_stable_offset)
+            self.unsettled.append(ended)
             if not commit:
                 self.aborted.append(ended)
 
-    def stable_below(self, high_watermark: int) -> int:
-        """Where the first transaction begins whose outcome could still be either."""
+    def first_unstable_offset(self, high_watermark: int) -> int:
+        """Return where the first undecided transaction begins, at most the high watermark."""
         stable = min(high_watermark, next(iter(self.open.values()), high_watermark))
         if self.unsettled:
-            # A marker above the high watermark can be cut, and the other outcome take its place.
+            # A marker above the high watermark can be truncated, and replaced by the other outcome.
             del self.unsettled[: bisect_left(self.unsettled, high_watermark, key=_BY_MARKER)]
             stable = min([stable, *(each.first_offset for each in self.unsettled)])
         return stable
@@ -53,7 +57,7 @@ class Transactions(msgspec.Struct):
         for each in map(self.aborted.__getitem__, range(start, len(self.aborted))):
             if each.first_offset < end_offset:
                 yield each
-            if each.open_from >= end_offset:
+            if each.last_stable_offset >= end_offset:
                 return
 
     def is_aborted(self, header: BatchHeader) -> bool:
@@ -66,6 +70,6 @@ class Transactions(msgspec.Struct):
         del self.aborted[: bisect_left(self.aborted, offset, key=_BY_MARKER)]
 
     def forget_markers(self, offsets: frozenset[int]) -> None:
-        """A reader that is told of an abort but never meets its marker would skip too much."""
+        """Forget removed markers, since a consumer skips an aborted producer until its marker."""
         if offsets:
             self.aborted = [each for each in self.aborted if each.marker_offset not in offsets]

@@ -1,4 +1,4 @@
-"""What became of the transactions in a stretch that was cut, as far as its own markers tell."""
+"""Whether the transactions in a truncated tail committed, as far as the tail's own markers tell."""
 
 from typing import Literal
 
@@ -15,9 +15,9 @@ class Outcomes:
         self._next_offset = -1
 
     def note(self, header: BatchHeader, *, commit: bool = False) -> None:
-        """Call for each batch in order. `commit` is what a marker says."""
+        """Call this for each batch, in offset order. For a marker, `commit` is its outcome."""
         if header.base_offset != self._next_offset:
-            self._open = {}  # Their markers may lie in the gap, and the next are of others.
+            self._open = {}  # Their markers may lie in the gap; later ones end other transactions.
         self._next_offset = header.next_offset
         if header.is_control:
             ended = self._open.pop(header.producer_id, ())
@@ -27,7 +27,7 @@ class Outcomes:
             self._open.setdefault(header.producer_id, []).append(span_of(header))
 
     def of(self, header: BatchHeader) -> Outcome | None:
-        """None for a batch that is in no transaction."""
+        """Return None for a batch that is in no transaction."""
         if header.is_control or not header.is_transactional:
             return None
         return self._by_batch.get(span_of(header), "undecided")

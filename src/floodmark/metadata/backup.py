@@ -1,11 +1,12 @@
-"""Filling a store again, from the newest image that a backup file or any broker has kept.
+"""Restoring a metadata store from the newest image that a backup file or any broker has kept.
 
 `floodmark metadata restore` compares the copies that it can reach. Each other broker compares its
-own when it starts, and no broker serves until all have, so none ever acts on outdated settings.
+own when it starts. Until all have, the restore is open and no broker serves, so none ever acts on
+outdated settings.
 
-A copy may lack the last changes of leader and ISR. So every replica becomes a candidate, and the
-most complete log is elected as after a crash of them all. Epochs continue from a new era, above any
-that the lost store can have issued.
+A copy may lack the last changes of leader and ISR. So every replica joins the last known ELR, and
+the most complete log is elected, as after a crash of them all. Epochs continue from a new
+`restore_epoch_base`, above any epoch that the lost store can have issued.
 """
 
 from collections.abc import Collection
@@ -25,9 +26,10 @@ from floodmark.metadata.model import NO_LEADER, PartitionState
 from floodmark.metadata.records import Entry
 from floodmark.metadata.stores.interface import MetadataStore, Snapshot, StoreUnavailableError
 
-# An era is the seconds since 2026, since no cluster raises an epoch once a second for long.
+# The new epoch base counts the seconds since 2026, as no cluster raises an epoch that often for
+# long.
 _FIRST_SECOND = 1_767_225_600
-_LEAST_LEAP = 100_000  # In case this clock is wrong.
+_MIN_EPOCH_JUMP = 100_000  # Epochs rise by at least this much, in case this clock is wrong.
 _UNFINISHED = "whose-restore-did-not-finish"
 _CAUSE = "the metadata was restored from a backup"
 
@@ -47,19 +49,17 @@ def name_source(broker: int | None) -> str:
 
 
 async def read_image(host: Host, store: MetadataStore) -> Image:
-    """Opens the store."""
-    metadata_log = MetadataLog(
-        host, store, lambda _: None, snapshot_entries=1, on_change=lambda _: None
-    )
-    await metadata_log.open()
-    await metadata_log.catch_up()
-    return metadata_log.image
+    """Open the store and read its image."""
+    log = MetadataLog(host, store, lambda _: None, snapshot_entries=1, on_change=lambda _: None)
+    await log.open()
+    await log.catch_up()
+    return log.image
 
 
 async def restore(
     host: Host, store: MetadataStore, copies: Collection[Copy], without: Collection[int] = ()
 ) -> Image:
-    """Opens the store, and returns what it then holds. `without` names brokers to leave out."""
+    """Open and restore the store, and return its image. `without` names brokers to leave out."""
     sources = [_source(each) for each in copies if each.broker not in without]
     compared = {each.broker for each in sources if each.broker is not None} | {*without}
     if not sources:
@@ -84,7 +84,7 @@ async def restore(
 async def compare_copy(
     host: Host, store: MetadataStore, present: Image, broker: int, copy: Copy | None
 ) -> None:
-    """A starting broker's part in an open restore. Read the store afresh afterwards."""
+    """Compare a starting broker's copy with an open restore. Reload the image afterwards."""
     restore = present.open_restore
     if restore is None or broker in restore.compared:
         return
@@ -95,28 +95,25 @@ async def compare_copy(
 
 
 def awaited_brokers(image: Image) -> list[int]:
-    """Those that may have a newer copy than the one that the store was restored from."""
+    """Return the brokers that may have a newer copy than the store was restored from."""
     restore = image.open_restore
     return sorted(id for id in image.brokers if id not in restore.compared) if restore else []
 
 
 def contested_partitions(image: Image, copy: Image) -> list[tuple[bytes, int]]:
-    """Those that had leaders both in a history that a restore left out, and in the one it chose.
+    """Return the partitions that elected leaders both in the restored history and in the copy's.
 
-    Both histories used the same leader epochs for other records, so replication could not tell
-    that the logs differ.
+    The two histories used the same leader epochs for different records, so replication could not
+    tell that the logs differ.
     """
     if image.restore is None or not image.restore.source.has_forked_from(copy.lineage):
         return []
     fork = image.restore.source.last_shared_with(copy.lineage)
-    elected = {
-        (topic.id, index) for topic, index, state in image.partitions() if state.elected_at > fork
-    }
-    return [
-        (topic.id, index)
-        for topic, index, state in copy.partitions()
-        if state.elected_at > fork and (topic.id, index) in elected
-    ]
+    return sorted(_elected_after(image, fork) & _elected_after(copy, fork))
+
+
+def _elected_after(image: Image, sequence: int) -> set[tuple[bytes, int]]:
+    return {(t.id, index) for t, index, state in image.partitions() if state.elected_at > sequence}
 
 
 def _source(copy: Copy) -> _Source:
@@ -161,7 +158,7 @@ async def _check_replaceable(store: MetadataStore, present: Image, source: _Sour
 
 
 def _check_stopped(host: Host, copies: Collection[Copy]) -> None:
-    """A broker goes on writing to a SQLite file that was deleted, and that would be forgotten."""
+    """Refuse while a broker runs: it writes on to a deleted SQLite file, and that would be lost."""
     for copy in copies:
         if copy.log_dir and is_locked(host.disk, copy.log_dir):
             raise FloodmarkError(
@@ -178,18 +175,16 @@ def is_older(store: Lineage, *, than: Lineage) -> bool:
 async def _install(
     host: Host, store: MetadataStore, present: Image, source: _Source, compared: set[int]
 ) -> Image | None:
-    """Replace what the store holds. None if it has grown since `present` was read."""
-    # A snapshot needs an entry to stand for. In an empty store, brokers refuse that entry alone.
+    """Replace the store's content. Return None if the store has grown since `present` was read."""
+    # A snapshot must cover an entry. If only this entry reaches an empty store, brokers refuse it.
     marker = Entry(present.written_format, present.cluster_id or _UNFINISHED, "", [])
     position, highest_epoch = present.position + 1, _highest_epoch(present)
-    if not await store.append(
-        position,
-        msgspec.json.encode(replace(marker, restore_epoch_base=present.restore_epoch_base)),
-    ):
+    marker = replace(marker, restore_epoch_base=present.restore_epoch_base)
+    if not await store.append(position, msgspec.json.encode(marker)):
         return None
     image = Image.from_snapshot(source.image.to_snapshot())
-    restore_epoch_base = max(highest_epoch, _highest_epoch(image)) + _LEAST_LEAP
-    _begin_era(image, max(restore_epoch_base, host.clock.wall_ms() // 1000 - _FIRST_SECOND))
+    lowest_base = max(highest_epoch, _highest_epoch(image)) + _MIN_EPOCH_JUMP
+    _reset_after_restore(image, max(lowest_base, host.clock.wall_ms() // 1000 - _FIRST_SECOND))
     image.position, image.last_entry_id = position, ""
     image.restore = Restore(source.lineage, source.broker, tuple(sorted(compared)))
     await store.save_snapshot(Snapshot(position, image.to_snapshot()), trim_through=position)
@@ -205,7 +200,7 @@ def _was_complete(state: PartitionState, replica: int) -> bool:
     return replica in trusted and replica not in state.possibly_lost_data
 
 
-def _begin_era(image: Image, restore_epoch_base: int) -> None:
+def _reset_after_restore(image: Image, restore_epoch_base: int) -> None:
     image.restore_epoch_base = restore_epoch_base
     image.brokers = {id: replace(info, fenced=_CAUSE) for id, info in image.brokers.items()}
     for topic in image.topics.values():

@@ -49,9 +49,9 @@ def alter_topic(image: Image, name: str, edits: Sequence[Edit], *, replace: bool
 def alter_broker(
     image: Image, broker: int, edits: Sequence[Edit], *, replace: bool
 ) -> list[Record]:
-    """Changes only what was set through this name: a broker's id, or `ALL_BROKERS`.
+    """Change the settings that were made through one name: a broker's id, or `ALL_BROKERS`.
 
-    Throttles apply to the named broker. All else is a default for the whole cluster.
+    Throttles apply to the named broker. Every other setting is a default for the whole cluster.
     """
     if any(edit.name == FLUSH_ON_ONE_MACHINE for edit in edits):
         # A broker of format 2 cannot describe the cluster's defaults once they hold this key.
@@ -76,7 +76,7 @@ def alter_broker(
 def _edited_defaults(
     defaults: list[DynamicDefault], broker: int, edits: Sequence[Edit], *, replace: bool
 ) -> list[DynamicDefault]:
-    """Edits go by the broker settings' names; the image keeps them under the topic settings'."""
+    """Apply edits that name broker settings to defaults that are stored under topic settings."""
     old = {each.key: each.value for each in defaults if each.broker == broker and not replace}
     new = _edited(old, edits, _default_setting)
     edited = [TOPIC_KEY_OF[edit.name] for edit in edits]
@@ -85,7 +85,7 @@ def _edited_defaults(
         for each in defaults
         if each.broker != broker or (each.key in new and each.key not in edited)
     ]
-    # The latest value goes last and so is in force, whichever name the earlier ones came through.
+    # The last value of a key is in force, whichever name it was set through, so new ones go last.
     return [*kept, *(DynamicDefault(broker, key, new[key]) for key in edited if key in new)]
 
 
@@ -98,8 +98,8 @@ def _default_setting(name: str) -> Setting:
             f"{name} cannot change at run time. Set it in each broker's settings, and restart it.",
         )
     guess = BROKER_NAME_OF.get(name) or closest(name, TOPIC_KEY_OF, similarity=0.75)
-    cure = f"Did you mean {guess}?" if guess else "Only the defaults of topic settings can."
-    raise SettingError(f"{quoted(name)} is no broker setting that can change at run time. {cure}")
+    hint = f"Did you mean {guess}?" if guess else "Only the defaults of topic settings can."
+    raise SettingError(f"{quoted(name)} is no broker setting that can change at run time. {hint}")
 
 
 def _edited(

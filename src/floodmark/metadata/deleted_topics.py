@@ -1,21 +1,22 @@
-"""The ids of deleted topics, each kept until every broker has erased its logs.
+"""The ids of deleted topics, each kept until every broker has erased that topic's logs.
 
-A broker erases a log only on the cluster's word that its topic was deleted. No decision reads this
+A broker erases a log only if the metadata says that its topic was deleted. No decision reads this
 list, so it does no harm that a broker of format 2 keeps only the newest thousand.
 """
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from operator import indexOf
 
 MIN_REMEMBERED = 1000
-# As many as a cluster can have. A broker that misses even more sets the oldest logs aside.
+# No cluster has more topics. A broker that misses more deletions moves the oldest logs to `stray`.
 MAX_REMEMBERED = 200_000
 
 
 class DeletedTopics:
     def __init__(self, ids: Iterable[bytes], backlogs: dict[int, int]) -> None:
-        self.ids = OrderedDict.fromkeys(ids)  # Oldest first.
-        self.backlogs = backlogs  # By broker. One that is not listed may have erased none.
+        self.ids = OrderedDict.fromkeys(ids)  # The oldest is first.
+        self.backlogs = backlogs  # A broker that is not a key here may have erased none.
 
     def __contains__(self, topic_id: object) -> bool:
         return topic_id in self.ids
@@ -24,7 +25,7 @@ class DeletedTopics:
         return len(self.ids)
 
     def backlog_of(self, broker: int) -> int:
-        """How many of the newest deletions it has not yet confirmed."""
+        """Return how many of the newest deletions the broker has not yet confirmed."""
         return self.backlogs.get(broker, len(self.ids))
 
     def add(self, topic_id: bytes, brokers: Iterable[int]) -> None:
@@ -34,9 +35,7 @@ class DeletedTopics:
 
     def confirm(self, broker: int, through: bytes, brokers: Iterable[int]) -> None:
         if through in self.ids:
-            self.backlogs[broker] = next(
-                n for n, id in enumerate(reversed(self.ids)) if id == through
-            )
+            self.backlogs[broker] = indexOf(reversed(self.ids), through)
             self._trim(brokers)
 
     def _trim(self, brokers: Iterable[int]) -> None:

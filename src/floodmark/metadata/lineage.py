@@ -1,8 +1,8 @@
 """Telling whether one image of the metadata continues another, without the entries between them.
 
-Positions alone cannot tell. A store that was put back from an older copy can grow again, with
-other entries at the same positions. So each image notes the last entry of each recent writer. A
-writer is one run of one process, and it never writes to two histories.
+Positions alone cannot tell, because a store that was put back from an older copy can grow again,
+with other entries at the same positions. So each image records the last entry of each recent
+writer. A writer is one run of one process, and it never writes to two histories.
 """
 
 import msgspec
@@ -12,8 +12,8 @@ MAX_WRITERS = 256
 
 class Lineage(msgspec.Struct, frozen=True):
     restore_epoch_base: int = msgspec.field(name="era")
-    sequence: int  # The era plus the position, which also rises across a restore.
-    writers: dict[str, int]  # The sequence of each one's last entry, the oldest first.
+    sequence: int  # This is the epoch base plus the position, so it also rises across a restore.
+    writers: dict[str, int]  # This maps each writer to its last entry's sequence, oldest first.
 
     def continues(self, earlier: "Lineage") -> bool:
         """True unless this history is known to lack an entry that `earlier` has."""
@@ -34,7 +34,7 @@ class Lineage(msgspec.Struct, frozen=True):
         )
 
     def last_shared_with(self, other: "Lineage") -> int:
-        """The sequence of the last entry that both are known to have."""
+        """Return the sequence of the last entry that both histories are known to have."""
         shared = (min(last, other.writers.get(writer, 0)) for writer, last in self.writers.items())
         return max(shared, default=0)
 
@@ -43,6 +43,6 @@ class Restore(msgspec.Struct, frozen=True):
     """Where a restored image came from."""
 
     source: Lineage
-    source_broker: int | None  # Whose copy it was. None stands for a backup file.
+    source_broker: int | None  # This broker's copy was used. None stands for a backup file.
     compared: tuple[int, ...]  # These brokers have no newer copy, or the operator left them out.
     is_open: bool = True  # No broker has registered yet, so a newer copy may still replace it.

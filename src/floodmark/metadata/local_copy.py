@@ -4,7 +4,7 @@
     last-known/metadata.entries     a line for each later entry, with its sequence
 
 A broker that fell behind loads a snapshot from the store in place of entries. That snapshot is
-appended to the entries too, with the number 0, until the file of the snapshot has been renewed.
+appended to the entries too, with the number 0, until the snapshot file has been rewritten.
 
 A line is `<CRC-32> <number> <JSON>`. Reading stops at the first entry that is missing or damaged,
 so the copy may be older than what the broker knew, but it is never wrong.
@@ -62,7 +62,7 @@ class CopyFiles:
         return lines
 
     def write_snapshot(self, broker: int, snapshot: bytes) -> None:
-        """Durable on return."""
+        """Replace the snapshot file durably."""
         ensure_side_directory(self._disk, self._snapshot.parent)
         ensure_side_file(self._disk, self._entries)
         replace_side_file(self._disk, self._snapshot, line_of(broker, snapshot))
@@ -75,12 +75,12 @@ class CopyFiles:
             file.write(file.size(), line)
 
     def sync_entries(self) -> None:
-        with suppress(FileNotFoundError):  # Removed by hand. The next entry makes it again.
+        with suppress(FileNotFoundError):  # If it was removed by hand, the next entry recreates it.
             self._disk.sync(self._entries)
 
 
 def find_copies(disk: Disk, log_dirs: Iterable[PurePath], known: Sequence[Copy]) -> list[Copy]:
-    """Those in `log_dirs`, and those of the cluster's other brokers that are on this machine."""
+    """Find the copies in `log_dirs`, and those of the cluster's other brokers on this machine."""
     found: dict[PurePath, Copy | None] = {}
     for path in log_dirs:
         try:

@@ -1,7 +1,8 @@
 """One broker's view of the metadata log: it keeps the image current, and appends decisions.
 
-An entry is appended only at the position right after the image that it was decided on. So a
-decision is never applied to a cluster other than the one it saw, and needs no version checks.
+There is no controller process. Any broker may decide, but its entry is appended only at the
+position right after the image that it decided on. So a decision is never applied to a cluster other
+than the one it saw, and needs no version checks.
 """
 
 import asyncio
@@ -33,15 +34,25 @@ Decision = Callable[[Image], Sequence[Record]]
 
 
 class OutcomeUnknownError(Exception):
-    """The entry's position is taken and trimmed. The image shows whatever came of it."""
+    """The entry's position was filled and trimmed, so only the image shows whether it landed."""
 
 
-class Observer(Protocol):
-    """Hears of each change of the image before anything acts on it."""
+class ImageObserver(Protocol):
+    """An observer is told of each change of the image before anything acts on that change."""
 
     def entry_applied(self, data: bytes) -> None: ...
 
     def snapshot_loaded(self) -> None: ...
+
+
+def _may_replace(old: Image, new: Image) -> bool:
+    """A snapshot must continue the image, unless an open restore has switched to a newer copy."""
+    return bool(old.open_restore) or new.lineage.continues(old.lineage)
+
+
+def _is_of_newer_restore(entry: Entry, image: Image) -> bool:
+    """True if the entry follows a snapshot that an open restore saved after this image was read."""
+    return bool(image.open_restore) and entry.restore_epoch_base > image.restore_epoch_base
 
 
 class MetadataLog:
@@ -57,32 +68,32 @@ class MetadataLog:
     ) -> None:
         self.image = Image()
         self._trusted_time_ms = trusted_time_ms or host.clock.wall_ms
-        self.trouble = ""  # Why the store last failed; empty while it works.
+        self.trouble = ""  # This says why the store last failed, and is empty while it works.
         # The image holds every entry that was stored before this monotonic time.
         self.current_as_of_ms: int | None = None
-        self.observer: Observer | None = None
+        self.observer: ImageObserver | None = None
         self._writer = id_text(new_id(host.random))
         self._host = host
         self._store = store
         self._emit = emit
         self._snapshot_entries = snapshot_entries
         self._on_change = on_change
-        self._grown = Wakeup(host.clock)
+        self._store_changed = Wakeup(host.clock)
         self._snapshot_due = Wakeup(host.clock)
         self._reading = asyncio.Lock()
         self._reads_begun = 0
         self._last_read_done = 0
-        self._read_began_ms: int | None = None  # Of the oldest read that has not succeeded.
+        self._read_began_ms: int | None = None  # The oldest unsuccessful read began then.
         self._proposing = asyncio.Lock()
-        self._contested_position = 0
-        self._winner_id: str | None = None
+        self._pending_position = 0
+        self._landed_id: str | None = None
 
     async def open(self) -> None:
-        await self._store.open(self._grown.ring)
+        await self._store.open(self._store_changed.ring)
 
     async def follow(self) -> None:
         while True:
-            await self._grown.wait()
+            await self._store_changed.wait()
             with suppress(StoreUnavailableError):
                 await self.catch_up()
 
@@ -103,16 +114,17 @@ class MetadataLog:
             try:
                 await self._read_to_end()
             except StoreUnavailableError as error:
-                self._note_trouble(str(error))
+                self._report_availability(str(error))
                 raise
             self._last_read_done, self._read_began_ms = self._reads_begun, None
             self.current_as_of_ms = began_ms
-            # While an append is stuck, reads that work are no news.
-            if not self._contested_position:
-                self._note_trouble("")
+            # While an append is stuck, a successful read does not show that the store works.
+            if not self._pending_position:
+                self._report_availability("")
 
     async def read_afresh(self) -> None:
-        """For a broker that has not joined yet, since a restore replaces the image as a whole."""
+        """Read the image from scratch, as a restore replaces it. Call this only before
+        registering."""
         self.image = Image()
         await self.catch_up()
 
@@ -122,20 +134,20 @@ class MetadataLog:
             try:
                 entries = await self._store.read(position)
             except TrimmedError:
-                self._adopt(await self._store.load_snapshot())
+                await self._load_snapshot()
                 continue
             if not entries:
                 return
             self._apply(position, entries)
 
-    def _adopt(self, snapshot: Snapshot | None) -> None:
+    async def _load_snapshot(self) -> None:
+        snapshot = await self._store.load_snapshot()
         if snapshot is None or snapshot.position <= self.image.position:
             raise StoreUnavailableError("the log is trimmed, but its snapshot is not visible yet")
         old, new = self.image, Image.from_snapshot(snapshot.data)
         self._check_cluster(new.cluster_id, new.restore_epoch_base)
-        # While a restore is open, any starting broker may replace the image with a newer copy.
-        if not (old.open_restore or new.lineage.continues(old.lineage)):
-            raise self._went_back()
+        if not _may_replace(old, new):
+            raise self._history_lost_error()
         self.image = new
         if self.observer:
             self.observer.snapshot_loaded()
@@ -148,37 +160,30 @@ class MetadataLog:
         for data in entries[before + 1 - first_position :]:
             entry = decode_stored(data, Entry)
             self._check_cluster(entry.cluster_id, entry.restore_epoch_base)
-            if self.image.open_restore and entry.restore_epoch_base > self.image.restore_epoch_base:
-                # That entry follows a snapshot which was saved after this image was read.
+            if _is_of_newer_restore(entry, self.image):
                 self.image = Image()
                 return
             last_id = self.image.last_entry_id
-            if (
-                entry.restore_epoch_base == self.image.restore_epoch_base
-                and last_id
-                and entry.follows not in ("", last_id)
-            ):
-                raise self._went_back()
+            is_same_restore = entry.restore_epoch_base == self.image.restore_epoch_base
+            if is_same_restore and last_id and entry.follows not in ("", last_id):
+                raise self._history_lost_error()
             self.image.apply(entry, touched)
             if self.observer:
                 self.observer.entry_applied(data)
-            if self.image.position == self._contested_position:
-                self._winner_id = entry.id
+            if self.image.position == self._pending_position:
+                self._landed_id = entry.id
         if self.image.position > before:
             self._on_change(touched)
 
-    def _went_back(self) -> FloodmarkError:
+    def _history_lost_error(self) -> FloodmarkError:
         return FloodmarkError(
             f"The {self._store.location} has lost changes that this broker has acted on, and has "
             "gone on from an older state. Stop every broker, and run `floodmark metadata restore`."
         )
 
     def _check_cluster(self, cluster_id: str, restore_epoch_base: int) -> None:
-        if (
-            self.image.position
-            and restore_epoch_base > self.image.restore_epoch_base
-            and not self.image.open_restore
-        ):
+        was_restored = restore_epoch_base > self.image.restore_epoch_base
+        if was_restored and self.image.position and not self.image.open_restore:
             raise FloodmarkError("The metadata was restored from a backup. Start the broker again.")
         if self.image.cluster_id not in ("", cluster_id):
             raise FloodmarkError(
@@ -187,7 +192,7 @@ class MetadataLog:
             )
 
     async def propose(self, decide: Decision) -> bool:
-        """Run `decide` on the latest image and append its records. False if it gave none.
+        """Run `decide` on the latest image and append its records. Return False if it gave none.
 
         `decide` runs again only once its last records are known never to land. This waits out any
         outage, and returns when the image shows the result. If the caller gives up first, the
@@ -210,8 +215,12 @@ class MetadataLog:
         random = self._host.random
         cluster_id = self.image.cluster_id or id_text(new_id(random))
         entry = Entry(
-            *(self.image.format, cluster_id, id_text(new_id(random)), records),
-            *(self._host.clock.wall_ms(), self.image.restore_epoch_base),
+            self.image.format,
+            cluster_id,
+            id_text(new_id(random)),
+            records,
+            time_ms=self._host.clock.wall_ms(),
+            restore_epoch_base=self.image.restore_epoch_base,
             trusted_time_ms=self._trusted_time_ms(),
             writer=self._writer,
             follows=self.image.last_entry_id,
@@ -224,25 +233,23 @@ class MetadataLog:
                 f"{MAX_ENTRY_BYTES}. Make it in smaller steps.",
             )
         position = self.image.position + 1
-        self._contested_position, self._winner_id = position, None
+        self._pending_position, self._landed_id = position, None
         try:
-            in_doubt = await self._fill(position, data)
+            in_doubt = await self._append_at(position, data)
         finally:
-            self._contested_position = 0
-        self._note_trouble("")
-        if self._winner_id is None and in_doubt:
+            self._pending_position = 0
+        self._report_availability("")
+        if self._landed_id is None and in_doubt:
             raise OutcomeUnknownError
-        won = self._winner_id == entry.id
+        won = self._landed_id == entry.id
         if won and position % self._snapshot_entries == 0:
             self._snapshot_due.ring()
         return won
 
-    async def _fill(self, position: int, data: bytes) -> bool:
-        """Try until some entry holds the position. True if ours may be the one."""
-        # An append that timed out can land at any later time, so not finding it proves nothing.
-        # Only another entry in its place does.
+    async def _append_at(self, position: int, data: bytes) -> bool:
+        """Retry until some entry holds the position. Return True if that entry may be ours."""
         may_be_ours = False
-        while self.image.position < position:
+        while self._may_still_land(position):
             try:
                 if await self._store.append(position, data):
                     may_be_ours = True
@@ -256,12 +263,17 @@ class MetadataLog:
                     )
             except StoreUnavailableError as error:
                 may_be_ours = True
-                self._note_trouble(str(error))
+                self._report_availability(str(error))
                 await self._host.clock.sleep(RETRY_MS)
         return may_be_ours
 
+    def _may_still_land(self, position: int) -> bool:
+        """An append that timed out can land at any later time, so not finding it proves nothing.
+        Only an entry at its position does."""
+        return self.image.position < position
+
     async def save_snapshots(self) -> None:
-        """Whoever appends a round-numbered entry takes the snapshot; a missed one is no harm."""
+        """Save a snapshot after appending each round-numbered entry. Missing one does no harm."""
         while True:
             await self._snapshot_due.wait()
             snapshot = Snapshot(self.image.position, self.image.to_snapshot())
@@ -270,7 +282,7 @@ class MetadataLog:
             with suppress(StoreUnavailableError):
                 await self._store.save_snapshot(snapshot, trim_through=trim_through)
 
-    def _note_trouble(self, reason: str) -> None:
+    def _report_availability(self, reason: str) -> None:
         if bool(reason) != bool(self.trouble):
             self._emit(StoreLost(reason) if reason else StoreBack())
         self.trouble = reason

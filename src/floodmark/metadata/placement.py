@@ -7,31 +7,31 @@ from itertools import zip_longest
 from floodmark.metadata.model import BrokerInfo
 
 
-def place(
-    brokers: Sequence[BrokerInfo], *, partitions: int, factor: int, turn: int
+def place_replicas(
+    brokers: Sequence[BrokerInfo], *, partitions: int, factor: int, start_index: int
 ) -> list[tuple[int, ...]]:
     """Spread leaders and replicas evenly, and each partition over as many racks as there are.
 
-    `turn` says whose turn it is to lead, so that many small topics spread out too. A fenced broker
-    gets replicas only when the factor cannot be met without it, and is never preferred.
+    `start_index` picks the first leader, so that many small topics spread out too. A fenced broker
+    gets replicas only if the replication factor needs it, and is never the preferred leader.
     """
     ring = _alternate_racks([broker for broker in brokers if not broker.fenced])
-    spare = [broker for broker in brokers if broker.fenced] if factor > len(ring) else []
-    seats = [(turn + index) % len(ring) for index in range(partitions)]
-    load = Counter(ring[seat].id for seat in seats)
+    fenced = [broker for broker in brokers if broker.fenced] if factor > len(ring) else []
+    leaders = [(start_index + index) % len(ring) for index in range(partitions)]
+    load = Counter(ring[leader].id for leader in leaders)
     assignments = []
-    for index, seat in enumerate(seats):
-        chosen = [ring[seat]]
-        others = [*ring[seat + 1 :], *ring[:seat], *spare]
+    for index, leader in enumerate(leaders):
+        chosen = [ring[leader]]
+        others = [*ring[leader + 1 :], *ring[:leader], *fenced]
         while len(chosen) < factor:
             racks = Counter(broker.rack for broker in chosen if broker.rack)
             best = min(others, key=lambda b: (bool(b.fenced), racks[b.rack or ""], load[b.id]))
             others.remove(best)
             chosen.append(best)
             load[best.id] += 1
-        # The second replica takes over when the first dies: share that among the survivors.
+        # The second replica takes over when the first dies, so rotate which broker is second.
         followers = [broker.id for broker in chosen[1:]]
-        shift = (turn + index) // len(ring) % max(len(followers), 1)
+        shift = (start_index + index) // len(ring) % max(len(followers), 1)
         assignments.append((chosen[0].id, *followers[shift:], *followers[:shift]))
     return assignments
 

@@ -26,76 +26,76 @@ class _Record(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-class RegisterBroker(_Record, frozen=True):
+class _BrokerRecord(_Record, frozen=True):
     broker: int
+
+
+class RegisterBroker(_BrokerRecord, frozen=True):
     incarnation: str
     directory_id: str
     listeners: dict[str, Address]
     peer_listener: str
     rack: str | None
-    defaults: dict[str, str]  # Become the cluster's.
-    clean: bool  # It holds all that it held under its last registration...
+    defaults: dict[str, str]  # These become the cluster's defaults.
+    clean: bool  # The broker holds all that it held under its last registration...
     damaged: tuple[tuple[bytes, int], ...] = ()  # ...apart from these partitions.
     ignores_case: bool = False
     cache_id: str = ""
     principal: str = ANONYMOUS
-    reads_format: int = 2  # Brokers say so from format 3 on.
-    flush_on_one_machine: bool = False  # Its own default. It counts from format 3 on.
-    all_damaged: bool = False  # Format 3: more partitions are damaged than can be listed.
+    reads_format: int = 2  # Brokers state this from format 3 on.
+    flush_on_one_machine: bool = False  # This is the broker's own default. It counts from format 3.
+    all_damaged: bool = False  # From format 3, this says that too many are damaged to list.
     log_dirs: tuple[bytes, ...] = ()
 
 
 class RaiseFormat(_Record, frozen=True):
-    """Format 3. It has no effect of its own: the format of its entry is the news."""
+    """This record of format 3 does nothing. Its entry raises the format that is written."""
 
 
-class FenceBroker(_Record, frozen=True):
-    broker: int
+class FenceBroker(_BrokerRecord, frozen=True):
     reason: str
 
 
-class BrokerStopping(_Record, frozen=True):
-    broker: int
+class BrokerStopping(_BrokerRecord, frozen=True):
+    """The broker has begun a controlled shutdown."""
 
 
-class ForgetBroker(_Record, frozen=True):
-    broker: int
+class ForgetBroker(_BrokerRecord, frozen=True):
+    """The broker is gone for good. Kafka calls this unregistering."""
 
 
-class SetDrained(_Record, frozen=True):
-    """Format 3. A drained broker gets no new replicas."""
+class SetDrained(_BrokerRecord, frozen=True):
+    """A drained broker gets no new replicas. This record needs format 3."""
 
-    broker: int
     drained: bool
 
 
-class SetDiskFull(_Record, frozen=True):
-    """Format 3. It holds until the broker says otherwise, or registers again."""
+class SetDiskFull(_BrokerRecord, frozen=True):
+    """The flag lasts until the broker clears it or registers again. This needs format 3."""
 
-    broker: int
     full: bool
 
 
 class SetThrottles(_Record, frozen=True):
-    broker: int  # Or ALL_BROKERS.
+    broker: int  # This may be ALL_BROKERS.
     config: dict[str, str]
 
 
 class SetDefaults(_Record, frozen=True):
-    """Format 2, which does not know through which broker's name a default was set."""
+    """Set the defaults in format 2, which does not record the name that each was set through."""
 
     config: dict[str, str]
 
 
 class SetDynamicDefaults(_Record, frozen=True):
-    """Format 3. It replaces them all."""
+    """Replace all the defaults that were set at run time. This record needs format 3."""
 
     defaults: list[DynamicDefault]  # Of several with one key, the last is in force.
 
 
 class SetUser(_Record, frozen=True):
     name: str
-    verifiers: list[Verifier]  # Without any, the user is gone.
+    verifiers: list[Verifier]  # An empty list deletes the user.
 
 
 class AddAcls(_Record, frozen=True):
@@ -127,10 +127,9 @@ class DeleteTopic(_Record, frozen=True):
     topic: bytes
 
 
-class ConfirmTopicsErased(_Record, frozen=True):
-    """The broker holds no log of this deleted topic, or of any deleted before it. Format 3."""
+class ConfirmTopicsErased(_BrokerRecord, frozen=True):
+    """The broker holds no log of this deleted topic, or of any deleted before it (format 3)."""
 
-    broker: int
     through: bytes
 
 
@@ -167,14 +166,14 @@ class StartReassignment(_PartitionRecord, frozen=True, tag="StartMove"):
 
 
 class EndReassignment(_PartitionRecord, frozen=True, tag="EndMove"):
-    replicas: tuple[int, ...]  # The target; or the original ones, which cancels it.
+    replicas: tuple[int, ...]  # These are the target replicas, or the original ones to cancel.
 
 
 class FailReplica(_PartitionRecord, frozen=True):
-    """Its broker runs, but cannot use its log."""
+    """The replica is offline: its broker runs, but cannot use its log."""
 
     broker: int
-    intact: bool  # It still holds all that it held, as on a disk that is only full.
+    intact: bool  # The replica still holds all that it held, as on a disk that is only full.
     reason: str
 
 
@@ -183,26 +182,25 @@ class RestoreReplica(_PartitionRecord, frozen=True):
 
 
 class DeleteRecords(_PartitionRecord, frozen=True):
-    """Format 3."""
+    """Raise the log start offset on every replica, even one that is down. This needs format 3."""
 
     deletion: Deletion
 
 
 class FileSavedRange(_Record, frozen=True, tag="FilePiece"):
     loss: Loss
-    piece: SavedRange
+    piece: SavedRange = msgspec.field(name="piece")
 
 
 class ConfirmLossReported(_Record, frozen=True, tag="SettleLoss"):
-    """The broker has filed all that it held of this loss."""
+    """The broker has reported every range of this loss that it held."""
 
     loss: str
     broker: int
-    sure: bool = True  # False if damage hid a part of what it cut.
+    sure: bool = True  # This is False if damage hid a part of what the broker truncated.
 
 
-class DropTails(_Record, frozen=True):
-    broker: int
+class DropTails(_BrokerRecord, frozen=True):
     tails: tuple[str, ...]
 
 
@@ -255,14 +253,14 @@ class Entry(msgspec.Struct, frozen=True):
 
     format: int
     cluster_id: str
-    id: str  # Lets the writer recognise its entry after a lost reply.
+    id: str  # The id lets the writer recognise its entry after a lost reply.
     records: list[Record]
-    time_ms: int = 0  # By its writer's clock. It is shown, and decides nothing.
+    time_ms: int = 0  # This is by the writer's clock. It is shown, and decides nothing.
     # This is the value in the image that the entry was decided on.
     restore_epoch_base: int = msgspec.field(default=0, name="era")
-    trusted_time_ms: int = 0  # Its writer's time, leaving out a recent jump. It decides nothing.
-    writer: str = ""  # One run of one process.
-    follows: str = ""  # The id of the entry before it, if its writer knew that.
+    trusted_time_ms: int = 0  # This time leaves out a recent clock jump. It decides nothing.
+    writer: str = ""  # A writer is one run of one process.
+    follows: str = ""  # This is the previous entry's id, if the writer knew it.
 
 
 class _Versioned(msgspec.Struct):

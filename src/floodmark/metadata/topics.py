@@ -1,12 +1,12 @@
 """Decisions that create, grow and find topics. A refusal is an `ApiError` with Kafka's code."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import PartitionState, Topic
-from floodmark.metadata.placement import place
+from floodmark.metadata.placement import place_replicas
 from floodmark.metadata.records import AddPartitions, CreateTopic
 from floodmark.protocol.errors import ApiError, ErrorCode
 
@@ -67,7 +67,7 @@ def create_topic(
     assignments: Assignments | None = None,
     config: dict[str, str],
 ) -> CreateTopic:
-    """`assignments`, when given, stand in for `partitions` and `factor`."""
+    """If `assignments` are given, they replace `partitions` and `factor`."""
     check_name(name)
     if name in image.topics_by_name:
         raise ApiError(ErrorCode.TOPIC_ALREADY_EXISTS, f"Topic '{name}' already exists.")
@@ -78,7 +78,7 @@ def create_topic(
         raise ApiError(
             ErrorCode.INVALID_PARTITIONS, f"A topic needs at least 1 partition, not {partitions}."
         )
-    _check_room(image, total=partitions, added=partitions)
+    _check_partition_limits(image, total=partitions, added=partitions)
     return CreateTopic(topic_id, name, config, _assign(image, partitions, factor, assignments))
 
 
@@ -92,7 +92,7 @@ def default_factor(image: Image, config: BrokerConfig) -> int:
 def create_by_default(
     image: Image, topic_id: bytes, name: str, config: BrokerConfig
 ) -> CreateTopic:
-    """A topic that is created because someone first needs it."""
+    """Auto-create a topic from the broker's settings, because a client first needs it."""
     partitions, factor, settings = config.num_partitions, default_factor(image, config), {}
     if name in INTERNAL_TOPICS:
         own = config.offsets_topic if name == OFFSETS_TOPIC else config.transactions_topic
@@ -105,7 +105,7 @@ def create_by_default(
             "segment.bytes": str(own.segment_bytes),
         }
     if name == TRANSACTIONS_TOPIC:
-        # A decision that was taken back could commit in one partition and abort in another.
+        # A transaction whose decision was lost could commit in one partition and abort in another.
         settings["unclean.leader.election.enable"] = "false"
         settings["min.insync.replicas"] = str(config.transactions_min_isr)
     return create_topic(
@@ -131,33 +131,29 @@ def add_partitions(
         )
     if assignments is not None and len(assignments) != added:
         raise _bad_assignment(f"{added} partition(s) are new, but {len(assignments)} are assigned")
-    _check_room(image, total=total, added=added)
+    _check_partition_limits(image, total=total, added=added)
     factor = len(topic.partitions[0].target_replicas)
     return AddPartitions(topic.id, _assign(image, added, factor, assignments))
 
 
 def _check_collision(image: Image, name: str) -> None:
-    if any(broker.ignores_case for broker in image.brokers.values()):
+    def check(fold: Callable[[str], str], reason: str) -> None:
+        folded = fold(name)
         for other in image.topics_by_name:
-            if other.lower() == name.lower():
+            if len(other) == len(name) and fold(other) == folded:
                 raise ApiError(
                     ErrorCode.INVALID_TOPIC_EXCEPTION,
-                    f"Topic '{name}' collides with existing topic '{other}': a broker's file "
-                    "system ignores letter case. Choose another name.",
+                    f"Topic '{name}' collides with existing topic '{other}': {reason}. Choose "
+                    "another name.",
                 )
-    if "." not in name and "_" not in name:
-        return
-    folded = name.replace(".", "_")
-    for other in image.topics_by_name:
-        if len(other) == len(name) and other.replace(".", "_") == folded:
-            raise ApiError(
-                ErrorCode.INVALID_TOPIC_EXCEPTION,
-                f"Topic '{name}' collides with existing topic '{other}': metric names do not tell "
-                "'.' from '_'. Choose another name.",
-            )
+
+    if any(broker.ignores_case for broker in image.brokers.values()):
+        check(str.lower, "a broker's file system ignores letter case")
+    if "." in name or "_" in name:
+        check(lambda each: each.replace(".", "_"), "metric names do not tell '.' from '_'")
 
 
-def _check_room(image: Image, *, total: int, added: int) -> None:
+def _check_partition_limits(image: Image, *, total: int, added: int) -> None:
     if total > MAX_PARTITIONS_PER_TOPIC or image.partition_count + added > MAX_PARTITIONS:
         raise ApiError(
             ErrorCode.POLICY_VIOLATION,
@@ -198,11 +194,12 @@ def _assign(
             ErrorCode.INVALID_REPLICATION_FACTOR,
             "Every broker is fenced or drained. Start one that is not drained, and try again.",
         )
-    return place(brokers, partitions=partitions, factor=factor, turn=image.partition_count)
+    start = image.partition_count
+    return place_replicas(brokers, partitions=partitions, factor=factor, start_index=start)
 
 
 def check_replicas(image: Image, replicas: Sequence[int], *, held: Sequence[int] = ()) -> None:
-    """`held` are the brokers that have the partition already, which a drained one may keep."""
+    """Check an assignment. `held` names the current replicas, which may stay though drained."""
     if not replicas:
         raise _bad_assignment("a partition needs at least 1 replica")
     if len(set(replicas)) != len(replicas):

@@ -1,4 +1,4 @@
-"""How brokers on one machine see and wake each other, through files in a shared folder.
+"""Sessions and change notifications for brokers on one machine, through a shared directory.
 
 Neither takes a lock that a frozen process could keep from the others.
 """
@@ -15,9 +15,9 @@ from typing import BinaryIO
 
 
 class SessionFiles:
-    """A session is a file that its process keeps locked, and that says when the session lapses.
+    """A session is a file that its process keeps locked, and that says when the session expires.
 
-    Blocking: use it from one thread.
+    Every method blocks, and all must be called from the same thread.
     """
 
     def __init__(self, directory: Path) -> None:
@@ -28,18 +28,18 @@ class SessionFiles:
         self._directory.mkdir(exist_ok=True)
 
     def renew(self, name: str, timeout_ms: int) -> None:
-        lapse = (time.monotonic_ns() + timeout_ms * 1_000_000).to_bytes(8)
+        expiry = (time.monotonic_ns() + timeout_ms * 1_000_000).to_bytes(8)
         if self._own is not None and self._own[0].exists():
-            os.pwrite(self._own[1].fileno(), lapse, 0)
+            os.pwrite(self._own[1].fileno(), expiry, 0)
             return
         self.end()
         self.create_directory()
         path = self._directory / f"{name}.session"
-        # Locked before it gets its name, or a peer would take it for a dead process's.
+        # Lock the file before it gets its name, or a peer would take it for a dead process's.
         file = path.with_suffix(".new").open("wb", buffering=0)
         self._own = path, file
         fcntl.flock(file, fcntl.LOCK_EX)
-        file.write(lapse)
+        file.write(expiry)
         path.with_suffix(".new").rename(path)
 
     def list(self) -> frozenset[str]:
@@ -63,32 +63,32 @@ def _is_alive(path: Path) -> bool:
 
 
 class ChangeNotifier:
-    """A named pipe for each process. It only hastens what polling would find, so it may fail."""
+    """Each process listens on a named pipe. That may fail, since polling finds the changes too."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._path = directory / f"{os.urandom(8).hex()}.bell"
         self._pipe: int | None = None
 
-    def listen(self, on_ring: Callable[[], None]) -> None:
-        draft = self._path.with_suffix(".new")
+    def listen(self, on_change: Callable[[], None]) -> None:
+        temporary = self._path.with_suffix(".new")
         with suppress(OSError):
-            os.mkfifo(draft)
-            # Open for writing too, so that the pipe never reads as ended.
-            self._pipe = pipe = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
-            draft.rename(self._path)
+            os.mkfifo(temporary)
+            # Open the pipe for writing too, so that it never reads as ended.
+            self._pipe = pipe = os.open(temporary, os.O_RDWR | os.O_NONBLOCK)
+            temporary.rename(self._path)
 
-            def rung() -> None:
+            def on_readable() -> None:
                 with suppress(BlockingIOError):
                     os.read(pipe, 4096)
-                on_ring()
+                on_change()
 
-            asyncio.get_running_loop().add_reader(pipe, rung)
+            asyncio.get_running_loop().add_reader(pipe, on_readable)
 
-    def ring_all(self) -> None:
+    def notify_all(self) -> None:
         for path in self._directory.glob("*.bell"):
             with suppress(OSError):
-                _ring(path)
+                _notify(path)
 
     def close(self) -> None:
         if self._pipe is not None:
@@ -99,11 +99,11 @@ class ChangeNotifier:
                 self._path.unlink()
 
 
-def _ring(path: Path) -> None:
+def _notify(path: Path) -> None:
     try:
         pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
-        if error.errno == errno.ENXIO:  # Nobody reads it: its process is gone.
+        if error.errno == errno.ENXIO:  # Nobody reads the pipe, so its process is gone.
             path.unlink()
         return
     try:

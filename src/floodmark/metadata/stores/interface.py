@@ -18,18 +18,18 @@ class StoreUnavailableError(Exception):
 
 
 class TrimmedError(Exception):
-    """The entry asked for lies behind the snapshot and is gone."""
+    """The requested entry is covered by the snapshot, and has been removed."""
 
 
 class Snapshot(NamedTuple):
-    position: int  # Of the last entry that it covers.
+    position: int  # The snapshot covers the entries up to and including this position.
     data: bytes
 
 
 class MetadataStore(Protocol):
     @property
     def location(self) -> str:
-        """Where the store is, for messages: "SQLite file x.db", "ZooKeeper at a:2181"."""
+        """Say where the store is, for messages: "SQLite file x.db", "ZooKeeper at a:2181"."""
 
     async def open(self, on_growth: Callable[[], None]) -> None:
         """Connect, and set up an empty store. Raises `FloodmarkError` if it cannot be used.
@@ -45,9 +45,9 @@ class MetadataStore(Protocol):
         """
 
     async def read(self, position: int) -> list[bytes]:
-        """Consecutive entries from `position` on: at least one, unless the log ends before it.
+        """Return consecutive entries from `position` on: at least one, unless the log ends first.
 
-        It sees every append that had succeeded when it was called. Raises `TrimmedError`.
+        A read sees every append that had succeeded when it was called. It may raise `TrimmedError`.
         """
 
     async def save_snapshot(self, snapshot: Snapshot, *, trim_through: int) -> None:
@@ -60,11 +60,11 @@ class MetadataStore(Protocol):
         """Start, prolong or restart this object's one session, named by letters, digits and "-".
 
         Returns the timeout in force, in ms: the session is listed for at least that long, counted
-        from when this was called, unless the process ends. It lapses when the process has been
-        silent for about that long.
+        from when this was called, unless the process ends. The session expires when the process has
+        been silent for about that long.
         """
 
     async def list_sessions(self) -> frozenset[str]: ...
 
     async def close(self) -> None:
-        """End the session if the store can be reached, and let go of everything. Never raises."""
+        """End the session if the store can be reached, and free everything. This never raises."""

@@ -4,7 +4,7 @@ Writes, reads and sessions each have a thread, so a process frozen with the writ
 other writers and nothing else.
 
 SQLite up to 3.51.2 has the "WAL-reset bug" (sqlite.org/wal.html). Its automatic checkpoint runs
-without the write lock. If another connection's commit starts the write-ahead log (WAL) afresh just
+without the write lock. If another connection's commit resets the write-ahead log (WAL) just
 then, the checkpoint marks frames of the new WAL as copied, and they never reach the database. So
 this store checkpoints by itself, and holds the write lock meanwhile.
 """
@@ -35,7 +35,7 @@ _LOCK_WAIT_S = 2
 _CALL_LIMIT_S = 5
 _ROOM_TO_OPEN_BYTES = 1024 * 1024
 # Brokers of release 0.1.0 checkpoint without the write lock once the WAL has 1,000 pages of 4 KiB.
-# Starting it afresh far below that size gives them no occasion to.
+# Resetting the WAL far below that size keeps them from doing so.
 _CHECKPOINT_WAL_BYTES = 1 << 20
 _TABLES = (
     "CREATE TABLE head (position INTEGER NOT NULL)",
@@ -64,12 +64,12 @@ class SqliteStore:
         self.location = f"SQLite file {path}"
         self._path = path
         self._timeout_ms = session_timeout_ms
-        # Resolved, so that brokers which reach the file through a link find each other.
-        beside = Path(f"{path.resolve()}-sessions")
+        # The path is resolved so that brokers which reach the file through a link find each other.
+        sessions_dir = Path(f"{path.resolve()}-sessions")
         self._wal = Path(f"{path.resolve()}-wal")
-        self._sessions = SessionFiles(beside)
-        self._doorbell = ChangeNotifier(beside)
-        self._writes, self._reads, self._beats = (ThreadPoolExecutor(1) for _ in range(3))
+        self._sessions = SessionFiles(sessions_dir)
+        self._notifier = ChangeNotifier(sessions_dir)
+        self._writes, self._reads, self._heartbeats = (ThreadPoolExecutor(1) for _ in range(3))
         self._writer: sqlite3.Connection
         self._reader: sqlite3.Connection
         self._checkpointer: sqlite3.Connection
@@ -86,19 +86,19 @@ class SqliteStore:
                 f"Cannot use the {self.location}: {error}. If not, check metadata.store."
             ) from None
         except StoreUnavailableError as error:
-            cure = (
+            advice = (
                 "Its disk is full. Free a few megabytes there, and try again."
                 if self._is_disk_full()
                 else "Check metadata.store, and that this user may write to its folder."
             )
-            raise FloodmarkError(f"Cannot use the {self.location}: {error}. {cure}") from None
+            raise FloodmarkError(f"Cannot use the {self.location}: {error}. {advice}") from None
         self._closers = [
             (self._writes, self._writer.close),
             (self._writes, self._checkpointer.close),
             (self._reads, self._reader.close),
-            (self._beats, self._sessions.end),
+            (self._heartbeats, self._sessions.end),
         ]
-        self._doorbell.listen(on_growth)
+        self._notifier.listen(on_growth)
 
     def _is_disk_full(self) -> bool:
         """SQLite calls it an I/O error when it has no room for the index of its WAL."""
@@ -111,29 +111,29 @@ class SqliteStore:
         # SQLite gives some relative names, such as ":memory:", a meaning of their own.
         path = self._path.absolute()
         connection = sqlite3.connect(path, timeout=_LOCK_WAIT_S, isolation_level=None)
-        # With less, power loss could forget an entry, and an epoch would be issued twice.
+        # With a weaker setting, a power loss could drop an entry, and an epoch be issued twice.
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA wal_autocheckpoint = 0")
-        # The file shrinks when the WAL starts afresh, so its size tells when a checkpoint is due.
+        # The file shrinks when the WAL is reset, so its size tells when a checkpoint is due.
         connection.execute(f"PRAGMA journal_size_limit = {_CHECKPOINT_WAL_BYTES}")
         return connection
 
     def _set_up(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
-            self._path.touch(0o600, exist_ok=False)  # It will hold what is kept of passwords.
+            self._path.touch(0o600, exist_ok=False)  # The file will hold password verifiers.
         connection = self._connect()
-        if self._is_blank(connection):
+        if self._is_empty(connection):
             _use_write_ahead_log(connection)
             with _transaction(connection, "IMMEDIATE"):
-                if self._is_blank(connection):
+                if self._is_empty(connection):
                     for statement in _TABLES:
                         connection.execute(statement)
         self._sessions.create_directory()
         return connection
 
-    def _is_blank(self, connection: sqlite3.Connection) -> bool:
+    def _is_empty(self, connection: sqlite3.Connection) -> bool:
         owner, version, tables = connection.execute(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
@@ -156,7 +156,7 @@ class SqliteStore:
                 if not execute(move_head, (position,)).rowcount:
                     return False
                 execute("INSERT INTO entries VALUES (?, ?)", (position, entry))
-            self._doorbell.ring_all()
+            self._notifier.notify_all()
             return True
 
         is_stored = await self._run(self._writes, write)
@@ -201,7 +201,8 @@ class SqliteStore:
         self._schedule_checkpoint()
 
     def _schedule_checkpoint(self) -> None:
-        """No caller waits for it. If it fails, the WAL stays whole and the next entry retries."""
+        """Checkpoint in the background. After a failure the WAL is intact, and a later call
+        retries."""
         is_open = bool(self._closers)
         if is_open and (self._checkpoint is None or self._checkpoint.done()):
             self._checkpoint = self._writes.submit(self._checkpoint_if_due)
@@ -221,18 +222,18 @@ class SqliteStore:
         return await self._run(self._reads, read)
 
     async def renew_session(self, name: str) -> int:
-        await self._run(self._beats, partial(self._sessions.renew, name, self._timeout_ms))
+        await self._run(self._heartbeats, partial(self._sessions.renew, name, self._timeout_ms))
         return self._timeout_ms
 
     async def list_sessions(self) -> frozenset[str]:
-        return await self._run(self._beats, self._sessions.list)
+        return await self._run(self._heartbeats, self._sessions.list)
 
     async def close(self) -> None:
-        self._doorbell.close()
+        self._notifier.close()
         while self._closers:
             with suppress(StoreUnavailableError):
                 await self._run(*self._closers.pop())
-        for thread in (self._writes, self._reads, self._beats):
+        for thread in (self._writes, self._reads, self._heartbeats):
             thread.shutdown(wait=False, cancel_futures=True)
 
     async def _run(self, thread: ThreadPoolExecutor, work: Callable[[], T]) -> T:
@@ -242,7 +243,7 @@ class SqliteStore:
         except TimeoutError:
             raise StoreUnavailableError(f"no answer from the disk in {_CALL_LIMIT_S} s") from None
         except (sqlite3.Error, OSError) as error:
-            if _is_busy(error):
+            if _code(error) == sqlite3.SQLITE_BUSY:
                 raise StoreUnavailableError(
                     "another process holds its write lock; resume or end any frozen broker"
                 ) from None
@@ -268,13 +269,9 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
             connection.execute("PRAGMA journal_mode = WAL")
             return
         except sqlite3.OperationalError as error:
-            if not _is_busy(error) or time.monotonic() > deadline:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.005)
-
-
-def _is_busy(error: Exception) -> bool:
-    return _code(error) == sqlite3.SQLITE_BUSY
 
 
 def _code(error: Exception) -> int:

@@ -23,10 +23,11 @@ from floodmark.metadata.stores.interface import (
     StoreUnavailableError,
     TrimmedError,
 )
-from floodmark.metadata.stores.zookeeper_link import Link
+from floodmark.metadata.stores.zookeeper_connection import ZooKeeperConnection
 
 LAYOUT_VERSION = 1
 _LAYOUT = str(LAYOUT_VERSION).encode()
+_PARENTS = ("log", "parts", "sessions")
 _OPEN_ACCESS = ZooKeeperAccess()
 
 
@@ -45,27 +46,26 @@ class ZooKeeperStore:
         self._root = "/".join(["", *filter(None, path.split("/")), "floodmark"])
         self._head = f"{self._root}/head"
         self._pointer = f"{self._root}/snapshot"
-        self._link = Link(servers, session_timeout_ms, access)
-        self._zk = self._link.client
+        self._connection = ZooKeeperConnection(servers, session_timeout_ms, access)
+        self._zk = self._connection.client
         self._zk.default_acl = _acl_for(access)
-        self._call = self._link.call
+        self._call = self._connection.call
         self._on_growth: Callable[..., None]
 
     async def open(self, on_growth: Callable[[], None]) -> None:
-        self._on_growth = self._link.on_loop(on_growth)
+        self._on_growth = self._connection.on_loop(on_growth)
         try:
-            await self._link.connect()
-            # What lies above may be shared with others.
-            await self._call(
-                self._zk.ensure_path_async, self._root.rpartition("/")[0] or "/", OPEN_ACL_UNSAFE
-            )
-            for folder in ("log", "parts", "sessions"):
-                await self._call(self._zk.ensure_path_async, f"{self._root}/{folder}")
+            await self._connection.connect()
+            # The nodes above the root may be shared with other programs, so they stay open.
+            chroot = self._root.rpartition("/")[0] or "/"
+            await self._call(self._zk.ensure_path_async, chroot, OPEN_ACL_UNSAFE)
+            for parent in _PARENTS:
+                await self._call(self._zk.ensure_path_async, f"{self._root}/{parent}")
             for path, data in ((self._pointer, b""), (self._head, _LAYOUT)):
                 with suppress(NodeExistsError):
                     await self._call(self._zk.create_async, path, data)
             layout, _ = await self._call(self._zk.get_async, self._head, self._on_growth)
-            await self._close_old_nodes()
+            await self._secure_existing_nodes()
         except StoreUnavailableError as error:
             raise FloodmarkError(
                 f"Cannot use {self.location}: {error}. Start ZooKeeper, or correct "
@@ -77,16 +77,16 @@ class ZooKeeperStore:
                 "Upgrade Floodmark."
             )
 
-    async def _close_old_nodes(self) -> None:
-        """Of a cluster that was open before. The root comes last, and so says that it is done."""
+    async def _secure_existing_nodes(self) -> None:
+        """Set the ACL on a cluster that had none. The root comes last, to show that all is done."""
         acl = self._zk.default_acl
         present, _ = await self._call(self._zk.get_acls_async, self._root)
         if acl is None or present != OPEN_ACL_UNSAFE:
             return
         paths = [self._head, self._pointer]
-        for folder in (f"{self._root}/{name}" for name in ("log", "parts", "sessions")):
-            names = await self._call(self._zk.get_children_async, folder)
-            paths += [folder, *(f"{folder}/{name}" for name in names)]
+        for parent in _PARENTS:
+            path = f"{self._root}/{parent}"
+            paths += [path, *(f"{path}/{name}" for name in await self._children(parent))]
         for path in (*paths, self._root):
             with suppress(NoNodeError):
                 await self._call(self._zk.set_acls_async, path, acl)
@@ -111,7 +111,7 @@ class ZooKeeperStore:
         positions = range(position, head.version + 1)[:MAX_ENTRIES_PER_READ]
         paths = [self._entry(each) for each in positions]
         try:
-            found = await self._link.call_each(self._zk.get_async, paths)
+            found = await self._connection.call_each(self._zk.get_async, paths)
         except NoNodeError:
             raise TrimmedError from None
         return [data for data, _ in found]
@@ -119,8 +119,11 @@ class ZooKeeperStore:
     def _entry(self, position: int) -> str:
         return f"{self._root}/log/{position}"
 
+    async def _children(self, parent: str) -> list[str]:
+        return list(await self._call(self._zk.get_children_async, f"{self._root}/{parent}"))
+
     async def _sync(self) -> None:
-        """The server that we talk to may lag behind the ensemble's leader."""
+        """Make the connected server catch up, since it may lag behind the ensemble's leader."""
         await self._call(self._zk.sync_async, self._root)
 
     async def save_snapshot(self, snapshot: Snapshot, *, trim_through: int) -> None:
@@ -129,16 +132,15 @@ class ZooKeeperStore:
         try:
             for number, start in enumerate(starts):
                 path = f"{self._root}/parts/{snapshot.position}-{writer}-{number}"
-                await self._call(
-                    self._zk.create_async, path, snapshot.data[start : start + MAX_ENTRY_BYTES]
-                )
+                part = snapshot.data[start : start + MAX_ENTRY_BYTES]
+                await self._call(self._zk.create_async, path, part)
             kept = await self._point_at(snapshot.position, writer, len(starts))
             await self._clean_up(*kept, trim_through)
         except NoNodeError:
             raise StoreUnavailableError(f"nodes under {self._root} are gone") from None
 
     async def _point_at(self, position: int, writer: str, parts: int) -> tuple[int, str]:
-        """The pointer is written last and only moves forward. Returns where it then points."""
+        """Move the pointer, only ever forward, to a complete snapshot. Return where it points."""
         while True:
             data, stat = await self._call(self._zk.get_async, self._pointer)
             if data:
@@ -151,15 +153,15 @@ class ZooKeeperStore:
                 return position, writer
 
     async def _clean_up(self, kept_position: int, kept_writer: str, trim_through: int) -> None:
-        doomed = []
-        for name in await self._call(self._zk.get_children_async, f"{self._root}/parts"):
+        obsolete = []
+        for name in await self._children("parts"):
             position, writer, _ = name.split("-")
-            # A later one may still be being written. These can never be pointed at again.
+            # A later snapshot may still be being written. These can never be pointed at again.
             if int(position) <= kept_position and writer != kept_writer:
-                doomed.append(f"{self._root}/parts/{name}")
-        entries = await self._call(self._zk.get_children_async, f"{self._root}/log")
-        doomed += [self._entry(p) for p in sorted(map(int, entries)) if p <= trim_through]
-        for path in doomed:
+                obsolete.append(f"{self._root}/parts/{name}")
+        entries = await self._children("log")
+        obsolete += [self._entry(p) for p in sorted(map(int, entries)) if p <= trim_through]
+        for path in obsolete:
             with suppress(NoNodeError):
                 await self._call(self._zk.delete_async, path)
 
@@ -184,16 +186,14 @@ class ZooKeeperStore:
                 await self._call(self._zk.create_async, path, b"", None, True)
         except (NoNodeError, NodeExistsError):
             raise StoreUnavailableError(f"{path} could not be created") from None
-        return self._link.session_timeout_ms
+        return self._connection.session_timeout_ms
 
     async def list_sessions(self) -> frozenset[str]:
         await self._sync()
         try:
-            return frozenset(
-                await self._call(self._zk.get_children_async, f"{self._root}/sessions")
-            )
+            return frozenset(await self._children("sessions"))
         except NoNodeError:
             raise StoreUnavailableError(f"nodes under {self._root} are gone") from None
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._connection.close()

@@ -1,8 +1,8 @@
-"""kazoo's threaded client, as calls that an event loop can await and that end in time.
+"""A wrapper that makes the calls of kazoo's threaded client awaitable, and gives each a timeout.
 
 Even kazoo's `_async` methods can block. Each writes a byte to a socket pair to wake the connection
-thread, which reads none while it is reconnecting, and on Linux the pair is full after some 280.
-So they are all called from a thread of this module's, and never from the event loop.
+thread, which reads none while it is reconnecting, and on Linux the pair is full after some 280. So
+they are all called from a thread of this module's, and never from the event loop.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ _ANSWERS = (BadVersionError, NodeExistsError, NoNodeError)
 
 
 class _RequestThread:
-    """Runs calls in order. Unlike an executor's thread, it cannot keep the process from ending."""
+    """A thread that runs calls in order. Unlike an executor's, it cannot keep the process alive."""
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
@@ -48,7 +48,7 @@ class _RequestThread:
         self._thread.start()
 
     def stop(self) -> None:
-        """Blocks until a call that is under way has ended, for at most `_CLOSE_LIMIT_S`."""
+        """Wait up to `_CLOSE_LIMIT_S` for a call that is under way to end."""
         self._calls.put(None)
         if self._thread.is_alive():
             self._thread.join(_CLOSE_LIMIT_S)
@@ -69,13 +69,13 @@ class _RequestThread:
                     outcome.set_exception(error)
 
 
-class Link:
+class ZooKeeperConnection:
     def __init__(self, servers: str, session_timeout_ms: int, access: ZooKeeperAccess) -> None:
         tls, login = access.tls or Tls(), access.login
         self.session_timeout_ms = session_timeout_ms
         self._requests = _RequestThread()
         logger = logging.Logger("kazoo", level=1)
-        logger.addFilter(self._note_granted_timeout)
+        logger.addFilter(self._read_granted_timeout)
         self.client = KazooClient(
             servers,
             timeout=session_timeout_ms / 1000,
@@ -90,7 +90,7 @@ class Link:
             check_hostname=tls.checks_host,
         )
 
-    def _note_granted_timeout(self, record: logging.LogRecord) -> bool:
+    def _read_granted_timeout(self, record: logging.LogRecord) -> bool:
         # ZooKeeper clamps the timeout to between 2 and 20 ticks, and kazoo tells only its log.
         if "negotiated session timeout" in str(record.msg):
             granted = record.getMessage().partition("negotiated session timeout:")[2]
@@ -98,14 +98,14 @@ class Link:
         return False
 
     def on_loop(self, callback: Callable[[], object]) -> Callable[..., None]:
-        """A function for kazoo's threads to call."""
+        """Wrap the callback so that kazoo's threads can schedule it on the event loop."""
         loop = asyncio.get_running_loop()
 
-        def hand_over(*_: object) -> None:
+        def schedule(*_: object) -> None:
             with suppress(RuntimeError):  # The loop has ended.
                 loop.call_soon_threadsafe(callback)
 
-        return hand_over
+        return schedule
 
     async def connect(self) -> None:
         connected = asyncio.Event()
@@ -119,15 +119,15 @@ class Link:
             raise StoreUnavailableError(f"no server answered in {_CONNECT_LIMIT_S} s") from None
 
     async def call(self, start: Callable[..., Any], *arguments: object) -> Any:
-        """Raises those of kazoo's errors that are an answer; any other means that there is none."""
-        (value,) = await self._finish(start, [arguments])
+        """Make a call. An error that is not in `_ANSWERS` becomes `StoreUnavailableError`."""
+        (value,) = await self._send(start, [arguments])
         return value
 
     async def call_each(self, start: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
         values = []
         for first in range(0, len(paths), _MAX_PIPELINED_REQUESTS):
             some = paths[first : first + _MAX_PIPELINED_REQUESTS]
-            values += await self._finish(start, [(path,) for path in some])
+            values += await self._send(start, [(path,) for path in some])
         return values
 
     def _check_connected(self) -> None:
@@ -135,7 +135,7 @@ class Link:
         if not self.client.connected:
             raise StoreUnavailableError("there is no connection to ZooKeeper")
 
-    async def _finish(
+    async def _send(
         self, start: Callable[..., Any], requests: list[tuple[object, ...]]
     ) -> list[Any]:
         def send(arguments: tuple[object, ...]) -> Any:
@@ -177,7 +177,7 @@ class Link:
                 self.client.close()
             report()
 
-        # A daemon, since kazoo waits long for a server that is frozen.
+        # The thread is a daemon, because kazoo waits long for a frozen server.
         threading.Thread(target=stop, daemon=True).start()
         with suppress(TimeoutError):
             await asyncio.wait_for(stopped.wait(), _CLOSE_LIMIT_S)
