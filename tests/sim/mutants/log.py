@@ -1,35 +1,47 @@
 """Mutants of the rules in `log`."""
 
+from unittest.mock import Mock
+
+from msgspec.structs import replace
+
 from floodmark.log import compaction
 from floodmark.log import recovery as log_recovery
 from floodmark.log.producers import ProducerStateManager
-from floodmark.log.transactions import Transactions
-from tests.sim.mutants.mutation import Edit
+from floodmark.log.transactions import TransactionIndex
+from tests.sim.mutants.mutation import Instead, always
+
+
+def append_duplicates(real, *arguments, **keywords):
+    real(*arguments, **keywords)
+
+
+def accept_older_epochs(real, producers, header, **keywords):
+    if known := producers.by_id.get(header.producer_id):
+        header = replace(header, producer_epoch=max(header.producer_epoch, known.epoch))
+    return real(producers, header, **keywords)
+
+
+def clean_up_to_the_log_end(real, log, *, committed, **keywords):
+    return real(log, committed=log.end_offset, **keywords)
+
 
 MUTANTS = {
-    "a retry is recognised": [
-        Edit(ProducerStateManager.check, "return base_offset", "return None")
-    ],
-    "recovery checks checksums": [
-        Edit(log_recovery._scan_active_segment, "not is_intact(", "False and is_intact("),
-    ],
+    "a retry is recognised": [Instead(ProducerStateManager.check, append_duplicates)],
+    "recovery checks checksums": [always(log_recovery._is_torn, False)],
     "a log is fsynced when it is opened or cut": [
-        Edit(log_recovery.open_log, "disk.sync(segment.path)", "pass"),
+        Instead(log_recovery._sync_recovered, lambda real, disk, *rest: real(Mock(), *rest)),
     ],
     "compaction stays below the high watermark": [
-        Edit(compaction.plan_cleaning, "min(committed, log.durable_offset)", "log.end_offset"),
+        Instead(compaction.plan_cleaning, clean_up_to_the_log_end),
     ],
-    "compaction keeps a producer's last batches": [
-        Edit(
-            compaction.Cleaning.build_offset_map,
-            "header.producer_id in self._log.producers.by_id",
-            "False",
+    "compaction keeps a producer's last batches": [always(compaction.Cleaning._track_producer)],
+    "an uncommitted marker decides nothing": [
+        Instead(
+            TransactionIndex.first_unstable_offset,
+            lambda real, index, high_watermark: real(TransactionIndex(index.open), high_watermark),
         ),
     ],
-    "an uncommitted marker decides nothing": [
-        Edit(Transactions.stable_below, "if self.unsettled:", "if False:"),
-    ],
     "an older producer epoch is refused": [
-        Edit(ProducerStateManager.check, "header.producer_epoch < producer.epoch", "False"),
+        Instead(ProducerStateManager.check, accept_older_epochs),
     ],
 }

@@ -1,39 +1,48 @@
 """Mutants of the rules in `metadata`."""
 
-from floodmark.metadata import ledger
-from floodmark.metadata.image import Image
+from contextlib import suppress
+
+from floodmark.metadata import metadata_log
 from floodmark.metadata.metadata_log import MetadataLog
+from floodmark.metadata.stores.interface import TrimmedError
 from floodmark.sim.world.store import Store
-from tests.sim.mutants.mutation import Edit
+from tests.sim.mutants.mutation import Instead, always
+
+
+def give_up_after_an_error(real, log, position):
+    return real(log, position) and not log.trouble
+
+
+def append_at_any_free_position(real, store, position, entry):
+    if position not in store.entries:
+        store.head = position - 1
+    return real(store, position, entry)
+
+
+async def load_no_snapshot(real, log):
+    raise TrimmedError
+
+
+async def stop_at_a_trimmed_entry(real, log):
+    with suppress(TrimmedError):
+        await real(log)
+
 
 MUTANTS = {
-    "registering ends the old incarnation's roles": [
-        Edit(Image._register, "self.is_running(broker)", "False"),
-    ],
     "an append that timed out may still land": [
-        Edit(MetadataLog._fill, "await self._host.clock.sleep(RETRY_MS)", "return True"),
+        Instead(MetadataLog._may_still_land, give_up_after_an_error),
     ],
-    "a trimmed position cannot be used again": [
-        Edit(Store.append, "position != self.head + 1", "position in self.entries"),
-    ],
+    "a trimmed position cannot be used again": [Instead(Store.append, append_at_any_free_position)],
     "a reader behind the snapshot loads it": [
-        Edit(MetadataLog._read_to_end, "self._adopt(await self._store.load_snapshot())", "return"),
-    ],
-    "the image knows when replicas have stopped fsyncing": [
-        Edit(Image._with_flushing, "if flushes else None", "if flushes else state.flushes_since"),
-    ],
-    "a tail is filed under the election that lost it": [
-        Edit(
-            ledger.election_that_lost, "each.leader_epoch > epoch", "each.leader_epoch == epoch + 1"
-        ),
-    ],
-    "an election that loses records a second time is not harmless": [
-        Edit(ledger.Ledger.was_lost_again_by, "election is None", "True"),
+        Instead(MetadataLog._load_snapshot, load_no_snapshot),
+        Instead(MetadataLog._read_to_end, stop_at_a_trimmed_entry),
     ],
     "a newer copy may replace an open restore": [
-        Edit(MetadataLog._adopt, "old.open_restore or ", "")
+        Instead(
+            metadata_log._may_replace, lambda real, old, new: new.lineage.continues(old.lineage)
+        ),
     ],
     "an entry of a newer restore needs its snapshot": [
-        Edit(MetadataLog._apply, "self.image.open_restore and", "False and"),
+        always(metadata_log._is_of_newer_restore, False),
     ],
 }
