@@ -1,4 +1,4 @@
-"""Files that an operator removes, spoils or adds by hand cost no sound record."""
+"""Files that an operator removes, damages or adds by hand cost no valid record."""
 
 import re
 import shutil
@@ -18,34 +18,34 @@ GARBAGE = b'{"\xff\xfe not what was written'
 
 
 def fill(cluster, topic, replicas=(1,)):
-    """Writes 100 records in 10 segments."""
+    """Write 100 records in 10 segments."""
     size = 10 * len(batch_of(VALUES[0]))
     cluster.create_topic(topic, assignments=[list(replicas)], config={"segment.bytes": size})
     with cluster.wire(replicas[0]) as wire:
         replies = [wire.produce(topic, batch_of(value)) for value in VALUES]
     assert not any(each.error_code for each in replies)
     for broker in replicas:
-        path = folder(cluster, topic, broker)
+        path = partition_dir(cluster, topic, broker)
         wait_until(lambda path=path: any(int(p.stem) > 90 for p in path.glob("*.checkpoint")), "it")
         assert len(list(path.glob("*.log"))) == 10
 
 
-def folder(cluster, topic, broker=1):
+def partition_dir(cluster, topic, broker=1):
     return cluster.data_directory(broker) / f"{topic}-0"
 
 
 def segment(cluster, topic, base, broker=1):
-    return folder(cluster, topic, broker) / f"{base:020}.log"
+    return partition_dir(cluster, topic, broker) / f"{base:020}.log"
 
 
 def remove(cluster, topic, pattern, broker=1):
-    paths = list(folder(cluster, topic, broker).glob(pattern))
+    paths = list(partition_dir(cluster, topic, broker).glob(pattern))
     assert paths
     for path in paths:
         path.unlink()
 
 
-def spoil(path, how):
+def damage(path, how):
     path.unlink(missing_ok=True)
     if how == "directory":
         (path / "inside").mkdir(parents=True)
@@ -183,7 +183,7 @@ def described(cluster, topic):
 def test_no_file_beside_the_segments_costs_a_record(start_cluster, how):
     cluster = start_cluster(brokers=1)
     cases = {
-        "origin": ["origin.json"],
+        "start-state": ["origin.json"],
         "id": ["partition.metadata"],
         "checkpoints": ["*.checkpoint"],
         "indexes": ["*index"],
@@ -195,12 +195,12 @@ def test_no_file_beside_the_segments_costs_a_record(start_cluster, how):
     cluster.stop(1)
     for topic, patterns in cases.items():
         for pattern in patterns:
-            for path in list(folder(cluster, topic).glob(pattern)):
-                spoil(path, how)
-        spoil(folder(cluster, topic) / "origin.json.tmp", how)
+            for path in list(partition_dir(cluster, topic).glob(pattern)):
+                damage(path, how)
+        damage(partition_dir(cluster, topic) / "origin.json.tmp", how)
     for name in ("floodmark.json", "clean-stop.json", "last-known", ".lock", "trash"):
         shutil.rmtree(cluster.data_directory(1) / name, ignore_errors=True)
-        spoil(cluster.data_directory(1) / name, how)
+        damage(cluster.data_directory(1) / name, how)
     cluster.start()
     for topic in cases:
         assert next_offset(cluster, topic) == 100, topic
@@ -213,22 +213,22 @@ def test_no_file_beside_the_segments_costs_a_record(start_cluster, how):
     assert "after a clean stop" in cluster.logs(1)
 
 
-def test_an_origin_that_is_wrong_but_well_formed_is_not_believed(start_cluster):
+def test_a_start_state_that_is_wrong_but_well_formed_is_not_believed(start_cluster):
     cluster = start_cluster(brokers=1)
     for topic, start in (("edited", 25), ("copied", 25), ("other", 70)):
         fill(cluster, topic)
         delete_before(cluster, topic, start)
     cluster.stop(1)
-    edited = folder(cluster, "edited") / "origin.json"
+    edited = partition_dir(cluster, "edited") / "origin.json"
     edited.write_text(edited.read_text().replace(":20,", ":60,").replace(":25,", ":65,"))
-    shutil.copy(folder(cluster, "other") / "origin.json", folder(cluster, "copied"))
+    shutil.copy(partition_dir(cluster, "other") / "origin.json", partition_dir(cluster, "copied"))
     cluster.start()
     for topic in ("edited", "copied"):
         cluster.wait_for_leader(topic)
         assert values(cluster, topic) == VALUES[25:]
 
 
-def test_a_follower_learns_of_a_purged_tombstone_though_the_origin_is_lost(start_cluster):
+def test_a_follower_learns_of_a_purged_tombstone_though_the_start_state_is_lost(start_cluster):
     settings = {"min.insync.replicas": 1, "log.cleaner.backoff.ms": 50}
     cluster = start_cluster(brokers=2, config=settings)
     config = {"cleanup.policy": "compact", "segment.bytes": 1024, "delete.retention.ms": 0}
@@ -240,7 +240,7 @@ def test_a_follower_learns_of_a_purged_tombstone_though_the_origin_is_lost(start
             assert not wire.produce("t", build_batch([Record(0, 1000, key, value)])).error_code
 
     def holds_deleted_key(broker):
-        paths = folder(cluster, "t", broker).glob("*.log")
+        paths = partition_dir(cluster, "t", broker).glob("*.log")
         with suppress(FileNotFoundError):  # Compaction may be replacing a segment.
             return any(b"deleted-key" in path.read_bytes() for path in paths)
         return True
@@ -263,27 +263,27 @@ def test_a_log_of_unknown_topic_waits_for_an_operator_or_a_leader(start_cluster)
     cluster = start_cluster(brokers=2, config={"min.insync.replicas": 1})
     fill(cluster, "alone")
     fill(cluster, "shared", (2, 1))
-    fill(cluster, "sound")
+    fill(cluster, "intact")
     cluster.create_topic("deleted")
     cluster.target.run(lambda admin: delete_topic(admin, "deleted"))
     cluster.kill(1)
     for topic in ("alone", "shared"):
-        spoil(folder(cluster, topic) / "partition.metadata", "garbage")
-    spoil(cluster.data_directory(1) / "last-known/high-watermarks", "missing")
+        damage(partition_dir(cluster, topic) / "partition.metadata", "garbage")
+    damage(cluster.data_directory(1) / "last-known/high-watermarks", "missing")
     cluster.start(1)
-    cluster.wait_for_leader("sound")
-    assert values(cluster, "sound") == VALUES
+    cluster.wait_for_leader("intact")
+    assert values(cluster, "intact") == VALUES
     cluster.wait_for_identical_replicas("shared")
     assert len(list(cluster.data_directory(1).glob("stray/*/shared-0/*.log"))) == 10
 
     cluster.wait_for_offline("alone")
-    (cure,) = re.findall(r"write '(.*?)' into that file", described(cluster, "alone"))
-    (folder(cluster, "alone") / "partition.metadata").write_text(cure + "\n")
+    (fix,) = re.findall(r"write '(.*?)' into that file", described(cluster, "alone"))
+    (partition_dir(cluster, "alone") / "partition.metadata").write_text(fix + "\n")
     cluster.wait_for_leader("alone")
     assert values(cluster, "alone") == VALUES
 
 
-def test_foreign_files_and_folders_are_left_alone(start_cluster):
+def test_foreign_files_and_directories_are_left_alone(start_cluster):
     cluster = start_cluster(brokers=1)
     fill(cluster, "t")
     cluster.stop(1)
@@ -305,7 +305,7 @@ def test_foreign_files_and_folders_are_left_alone(start_cluster):
     assert not cluster.losses()
 
 
-def test_a_directory_without_any_identity_is_refused_with_a_cure_that_works(start_cluster):
+def test_a_directory_without_any_identity_is_refused_with_a_fix_that_works(start_cluster):
     cluster = start_cluster(brokers=1)
     fill(cluster, "t")
     cluster.stop(1)
@@ -313,8 +313,8 @@ def test_a_directory_without_any_identity_is_refused_with_a_cure_that_works(star
         path.unlink()
     with pytest.raises(Exception, match="into that file") as refusal:
         cluster.start()
-    cure = re.search(r"write (\{.*\}) into", str(refusal.value))[1]
-    (cluster.data_directory(1) / "floodmark.json").write_text(cure)
+    fix = re.search(r"write (\{.*\}) into", str(refusal.value))[1]
+    (cluster.data_directory(1) / "floodmark.json").write_text(fix)
     cluster.start()
     cluster.wait_for_leader("t")
     assert values(cluster, "t") == VALUES

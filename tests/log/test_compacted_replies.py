@@ -1,4 +1,4 @@
-"""A consumer sees gaps where compaction has stored empty batches, and a follower sees those."""
+"""A consumer sees gaps where compaction has stored empty batches, and a follower copies them."""
 
 import random
 
@@ -11,7 +11,7 @@ from tests.support.compacted import empty_batches_in, keyed, offsets_in, replies
 from tests.support.programs import wait_until
 from tests.support.wire import fetch_request
 
-KAFKA_GO, KAFKAJS, NEWER = 10, 11, 12  # Versions of Fetch.
+KAFKA_GO, KAFKAJS, NEWER = 10, 11, 12  # These are versions of Fetch.
 COMPACT_NOW = {"cleanup.policy": "compact", "max.compaction.lag.ms": 1}
 
 
@@ -36,8 +36,8 @@ def compacted(cluster, wire, name, batches, survivors, **config):
 
 
 def test_no_reply_holds_an_empty_batch_wherever_it_starts(cluster, wire, name):
-    chance = random.Random(0)
-    keys = [b"%d" % chance.randrange(12) for _ in range(120)]
+    rng = random.Random(0)
+    keys = [b"%d" % rng.randrange(12) for _ in range(120)]
     survivors = sorted({key: offset for offset, key in enumerate(keys)}.values())
     compacted(cluster, wire, name, [keyed(key, bytes(200)) for key in keys], survivors)
     for version in (4, KAFKA_GO, KAFKAJS, NEWER):

@@ -1,4 +1,4 @@
-"""A log on a real disk, held against a plain list of its batches."""
+"""A log on a real disk, compared with a plain list of its batches."""
 
 import random
 from itertools import chain
@@ -23,27 +23,25 @@ CONFIG = TopicConfig.resolve({"segment.bytes": "3000", "index.interval.bytes": "
 class Model:
     def __init__(self, directory, seed=0):
         self.directory = directory
-        self.chance = random.Random(seed)
+        self.rng = random.Random(seed)
         self.batches = []
         self.saved = []
         self.epoch = 0
         self.log = open_log(SystemDisk(), directory, CONFIG, self.save)
 
-    def save(self, offset, pieces):
-        self.saved.append((offset, b"".join(path.read_bytes()[at:] for path, at in pieces)))
+    def save(self, offset, files):
+        self.saved.append((offset, b"".join(path.read_bytes()[at:] for path, at in files)))
 
     def append(self, count):
-        chance = self.chance
+        rng = self.rng
         for _ in range(count):
-            self.epoch += chance.random() < 0.1
+            self.epoch += rng.random() < 0.1
             records = [
-                Record(
-                    timestamp=chance.randrange(10_000), value=chance.randbytes(chance.randrange(90))
-                )
-                for _ in range(chance.randint(1, 4))
+                Record(timestamp=rng.randrange(10_000), value=rng.randbytes(rng.randrange(90)))
+                for _ in range(rng.randint(1, 4))
             ]
             batch = build_batch(
-                records, producer_id=chance.randrange(3), producer_epoch=0, base_sequence=0
+                records, producer_id=rng.randrange(3), producer_epoch=0, base_sequence=0
             )
             header = read_header(batch)
             stamp(batch, header, self.log.end_offset, self.epoch)
@@ -59,8 +57,8 @@ class Model:
         self.log.close()
         self.log = open_log(SystemDisk(), self.directory, CONFIG, self.save)
 
-    def cut(self):
-        index = self.chance.randrange(len(self.batches))
+    def truncate(self):
+        index = self.rng.randrange(len(self.batches))
         header = read_header(self.batches[index])
         self.log = truncate_log(self.log, header.last_offset, self.save)
         assert self.saved[-1] == (header.base_offset, b"".join(self.batches[index:]))
@@ -82,22 +80,22 @@ class Model:
             known = log.producers.by_id.get(producer)
             assert [offset for *_, offset in (known.batches if known else [])] == offsets
         if headers:
-            below = self.chance.choice(headers).next_offset
+            below = self.rng.choice(headers).next_offset
             records = [
                 r for batch in self.batches for r in outline_records(batch) if r.offset < below
             ]
-            for time in self.chance.sample(range(11_000), 10):
+            for time in self.rng.sample(range(11_000), 10):
                 expected = next((r for r in records if r.timestamp >= time), None)
                 assert search.first_at_or_after(log, time, below=below) == expected
             assert search.newest(log, below=below) == max(records, key=lambda r: r.timestamp)
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_appends_cuts_and_restarts_in_any_order(tmp_path, seed):
+def test_appends_truncations_and_restarts_in_any_order(tmp_path, seed):
     model = Model(tmp_path, seed)
     for _ in range(30):
-        model.append(model.chance.randint(1, 20))
-        model.chance.choice([model.checkpoint, model.checkpoint, model.reopen, model.cut])()
+        model.append(model.rng.randint(1, 20))
+        model.rng.choice([model.checkpoint, model.checkpoint, model.reopen, model.truncate])()
         model.check()
 
 
@@ -119,9 +117,9 @@ def test_derived_files_are_rebuilt(tmp_path, suffix, damage):
 def test_a_torn_write_leaves_the_batches_before_it_and_saves_the_rest(tmp_path, seed):
     model = Model(tmp_path, seed)
     model.append(40)
-    path = model.chance.choice(sorted(tmp_path.glob("*.log")))
+    path = model.rng.choice(sorted(tmp_path.glob("*.log")))
     data = path.read_bytes()
-    at = model.chance.randrange(len(data))
+    at = model.rng.randrange(len(data))
     torn = data[:at] + (b"" if seed % 2 else b"\xfe" * 64 + data[at + 64 :])
     path.write_bytes(torn)
     position = at + sum(p.stat().st_size for p in tmp_path.glob("*.log") if p < path)
@@ -137,7 +135,7 @@ def test_a_torn_write_leaves_the_batches_before_it_and_saves_the_rest(tmp_path, 
 def test_sequences(tmp_path):
     log = Model(tmp_path).log
 
-    def offer(sequence, epoch=0, producer=1):
+    def produce(sequence, epoch=0, producer=1):
         batch = batch_of(
             b"a", b"b", producer_id=producer, producer_epoch=epoch, base_sequence=sequence
         )
@@ -152,15 +150,21 @@ def test_sequences(tmp_path):
         return "new" if earlier is None else f"at {earlier}"
 
     gap = ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER
-    assert [offer(2), offer(0), offer(0), offer(4), offer(2)] == [gap, "new", "at 0", gap, "new"]
-    assert [offer(4, epoch=1), offer(0, epoch=1)] == [gap, "new"]
-    assert offer(4) == ErrorCode.INVALID_PRODUCER_EPOCH
-    assert [offer(2**31 - 1, producer=2), offer(1, producer=2)] == ["new", "new"]
+    assert [produce(2), produce(0), produce(0), produce(4), produce(2)] == [
+        gap,
+        "new",
+        "at 0",
+        gap,
+        "new",
+    ]
+    assert [produce(4, epoch=1), produce(0, epoch=1)] == [gap, "new"]
+    assert produce(4) == ErrorCode.INVALID_PRODUCER_EPOCH
+    assert [produce(2**31 - 1, producer=2), produce(1, producer=2)] == ["new", "new"]
     log.producers.age(11, limit_ms=10, spared=())
-    assert offer(50) == "new"
+    assert produce(50) == "new"
 
 
-def test_a_cut_into_an_unfinished_compaction_starts_the_log_afresh(tmp_path):
+def test_truncating_into_an_unfinished_compaction_empties_the_log(tmp_path):
     log = Model(tmp_path).log
     for key in b"abaz":
         batch = build_batch([Record(0, 0, bytes([key]), b"value")])
@@ -168,9 +172,9 @@ def test_a_cut_into_an_unfinished_compaction_starts_the_log_afresh(tmp_path):
         log.append(batch, header)
         log.roll()
     cleaning, group = Cleaning(log, log.segments[:-1], 0, max_keys=10), log.segments[:1]
-    draft = Segment.draft(log.disk, tmp_path / "draft", SegmentSummary(0))
-    list(chain(cleaning.survey(), cleaning.rewrite(group, draft)))
+    cleaned = Segment.draft(log.disk, tmp_path / "cleaned", SegmentSummary(0))
+    list(chain(cleaning.build_offset_map(), cleaning.rewrite(group, cleaned)))
     log.origin = cleaning.before_swap(log.origin)
-    log.swap(group, draft)
-    # Keeping offsets 0 and 1 would leave it without any value for the first key.
+    log.swap(group, cleaned)
+    # Keeping offsets 0 and 1 would leave the log without any value for the first key.
     assert truncate_log(log, 2, lambda *_: None).end_offset == 0

@@ -21,14 +21,14 @@ def files(cluster):
 
 
 def restore_backup_alone(cluster):
-    """As for data of a release whose brokers kept no copies."""
+    """Restore from the backup file alone, as for a release whose brokers kept no copies."""
     cluster.stop(*cluster.brokers)
     Store(cluster).lose()
     without = [f"--without={id}" for id in cluster.brokers]
     commands.succeed("metadata", "restore", *files(cluster), *without)
 
 
-def test_an_older_store_is_refused_and_the_cure_works(start_cluster, store):
+def test_an_older_store_is_refused_and_the_fix_works(start_cluster, store):
     cluster = start_cluster(zookeeper=store)
     cluster.create_topic("t", assignments=[[1, 2, 3]])
     write(cluster, "t", range(10))
@@ -69,10 +69,10 @@ def test_an_older_store_is_refused_after_it_has_grown_again(start_cluster):
     with pytest.raises(FloodmarkError, match=OLDER):
         cluster.start(1)
     assert "--without ID" in commands.fail("metadata", "restore", properties(cluster))
-    cure = ("metadata", "restore", properties(cluster), "--without", 3)
-    assert "still has a session" in commands.fail(*cure)
+    fix = ("metadata", "restore", properties(cluster), "--without", 3)
+    assert "still has a session" in commands.fail(*fix)
     cluster.stop(3)
-    commands.succeed(*cure)
+    commands.succeed(*fix)
     cluster.start()
     cluster.wait_for_identical_replicas("t")
     assert numbers_in(cluster, "t") == list(range(20))

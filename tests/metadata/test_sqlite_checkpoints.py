@@ -14,7 +14,7 @@ import pytest
 from floodmark.metadata.stores.sqlite import SqliteStore
 from tests.support.preload import environment_preloading
 
-ENTRIES, ENTRY_BYTES = 40, 256 * 1024  # In all, more than twice SQLite's own checkpoint size.
+ENTRIES, ENTRY_BYTES = 40, 256 * 1024  # Together they exceed twice SQLite's own checkpoint size.
 
 STORE_WRITER = f"""
 import asyncio, pathlib, sys
@@ -32,7 +32,7 @@ async def write():
 asyncio.run(write())
 """
 
-# It writes as a broker of 0.1.0 does, with automatic checkpoints: one entry for each line of input.
+# This writes an entry for each line of input, with automatic checkpoints as in release 0.1.0.
 RELEASED_WRITER = f"""
 import sqlite3, sys
 connection = sqlite3.connect(sys.argv[1], isolation_level=None, timeout=60)
@@ -61,12 +61,12 @@ def start_writer(tmp_path):
     return start
 
 
-def run_beside_a_store(path, story):
+def run_beside_a_store(path, steps):
     async def main():
         store = SqliteStore(path, 60_000)
         await store.open(lambda: None)
         try:
-            await story(store)
+            await steps(store)
         finally:
             await store.close()
 
@@ -86,7 +86,7 @@ def could_commit(path):
 def test_nobody_can_commit_during_a_checkpoint_and_the_wal_stays_small(tmp_path, start_writer):
     path = tmp_path / "metadata.db"
 
-    async def story(store):
+    async def steps(store):
         wal_sizes = []
         with start_writer(STORE_WRITER) as writer:
             while os.WIFSTOPPED(status := os.waitpid(writer.pid, os.WUNTRACED)[1]):
@@ -102,11 +102,11 @@ def test_nobody_can_commit_during_a_checkpoint_and_the_wal_stays_small(tmp_path,
         assert max(wal_sizes) < ENTRIES * ENTRY_BYTES / 2
         assert await store.read(1) == [bytes([n]) * ENTRY_BYTES for n in range(1, ENTRIES + 1)]
 
-    run_beside_a_store(path, story)
+    run_beside_a_store(path, steps)
 
 
 def test_a_released_broker_gets_no_occasion_for_its_unlocked_checkpoint(tmp_path, start_writer):
-    async def story(store):
+    async def steps(store):
         with start_writer(RELEASED_WRITER) as writer:
             for position in range(1, ENTRIES + 1):
                 writer.stdin.write(b"\n")
@@ -116,4 +116,4 @@ def test_a_released_broker_gets_no_occasion_for_its_unlocked_checkpoint(tmp_path
                 # This changes nothing, but queues behind any checkpoint of the store's.
                 assert not await store.append(position, b"late")
 
-    run_beside_a_store(tmp_path / "metadata.db", story)
+    run_beside_a_store(tmp_path / "metadata.db", steps)

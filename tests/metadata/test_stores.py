@@ -34,7 +34,7 @@ def place(store, tmp_path):
     return (ZooKeeperStore, store) if store else (SqliteStore, tmp_path / "metadata.db")
 
 
-def run_with(make, story, count=2):
+def run_with(make, steps, count=2):
     async def main():
         stores = [make() for _ in range(count)]
         try:
@@ -42,7 +42,7 @@ def run_with(make, story, count=2):
                 store.grown = asyncio.Event()
             await asyncio.gather(*(store.open(store.grown.set) for store in stores))
             async with asyncio.timeout(120):
-                await story(*stores)
+                await steps(*stores)
         finally:
             for store in stores:
                 await store.close()
@@ -50,7 +50,7 @@ def run_with(make, story, count=2):
     return main()
 
 
-def play_simulated(story, count=2):
+def play_simulated(steps, count=2):
     world = Cluster(seed=0)
 
     def make():
@@ -58,7 +58,7 @@ def play_simulated(story, count=2):
 
     world.store.on_append = lambda entry: None
     with world.running():
-        task = world.spawn(run_with(make, story, count))
+        task = world.spawn(run_with(make, steps, count))
         world.scheduler.run_until(task.done, limit=600 * SECOND, step=SECOND)
         task.result()
 
@@ -73,7 +73,7 @@ def play(request, tmp_path):
         make = partial(
             ZooKeeperStore, request.getfixturevalue("zookeeper").fresh_path(), SESSION_MS
         )
-    return lambda story, count=2: asyncio.run(run_with(make, story, count))
+    return lambda steps, count=2: asyncio.run(run_with(make, steps, count))
 
 
 async def until_sessions(store, expected):
@@ -82,7 +82,7 @@ async def until_sessions(store, expected):
 
 
 def test_an_append_lands_only_at_the_end(play):
-    async def story(a, b):
+    async def steps(a, b):
         assert await a.read(1) == []
         assert not await a.append(2, b"early")
         assert await a.append(1, b"one")
@@ -91,11 +91,11 @@ def test_an_append_lands_only_at_the_end(play):
         assert await a.read(1) == [b"one", bytes(MAX_ENTRY_BYTES)]
         assert await a.read(3) == []
 
-    play(story)
+    play(steps)
 
 
 def test_one_of_many_racing_writers_wins(play):
-    async def story(*stores):
+    async def steps(*stores):
         for position in range(1, 20):
             won = await asyncio.gather(
                 *(s.append(position, b"%d" % n) for n, s in enumerate(stores))
@@ -103,33 +103,33 @@ def test_one_of_many_racing_writers_wins(play):
             assert won.count(True) == 1
             assert await stores[0].read(position) == [b"%d" % won.index(True)]
 
-    play(story, 4)
+    play(steps, 4)
 
 
-def test_a_long_log_is_read_in_pieces(play):
-    async def story(a, b):
+def test_a_long_log_is_read_in_pages(play):
+    async def steps(a, b):
         entries = [b"%d" % number for number in range(MAX_ENTRIES_PER_READ + 3)]
         for position, entry in enumerate(entries, start=1):
             await a.append(position, entry)
         assert await b.read(1) == entries[:-3]
         assert await b.read(MAX_ENTRIES_PER_READ + 1) == entries[-3:]
 
-    play(story)
+    play(steps)
 
 
-def test_readers_hear_of_growth(play):
-    async def story(a, b):
+def test_readers_are_notified_of_appends(play):
+    async def steps(a, b):
         for position in (1, 2):
             assert await b.read(position) == []
             b.grown.clear()
             await a.append(position, b"x")
             await b.grown.wait()
 
-    play(story)
+    play(steps)
 
 
 def test_snapshots_move_only_forward_and_trimmed_positions_stay_taken(play):
-    async def story(a, b):
+    async def steps(a, b):
         assert await a.load_snapshot() is None
         for position in range(1, 7):
             await a.append(position, b"%d" % position)
@@ -150,11 +150,11 @@ def test_snapshots_move_only_forward_and_trimmed_positions_stay_taken(play):
         assert not await b.append(6, b"stale")
         assert await b.append(7, b"next")
 
-    play(story)
+    play(steps)
 
 
 def test_a_session_is_listed_until_it_is_closed(play):
-    async def story(a, b):
+    async def steps(a, b):
         assert await a.renew_session("a-1") == SESSION_MS
         await b.renew_session("b-1")
         await b.renew_session("b-1")
@@ -162,7 +162,7 @@ def test_a_session_is_listed_until_it_is_closed(play):
         await b.close()
         await until_sessions(a, {"a-1"})
 
-    play(story)
+    play(steps)
 
 
 HOLDER = """
@@ -180,11 +180,11 @@ asyncio.run(hold())
 """
 
 
-def test_a_session_lapses_while_its_process_is_frozen_or_dead(place):
+def test_a_session_expires_while_its_process_is_frozen_or_dead(place):
     kind, where = place
     code = HOLDER.format(kind=kind, timeout=SESSION_MS)
 
-    async def story(watcher):
+    async def steps(watcher):
         await until_sessions(watcher, {"held"})
         for number, sessions in ((signal.SIGSTOP, set()), (signal.SIGCONT, {"held"}), (9, set())):
             holder.send_signal(number)
@@ -192,20 +192,20 @@ def test_a_session_lapses_while_its_process_is_frozen_or_dead(place):
 
     with subprocess.Popen([sys.executable, "-c", code, where]) as holder:
         try:
-            asyncio.run(run_with(lambda: kind(where, SESSION_MS), story, 1))
+            asyncio.run(run_with(lambda: kind(where, SESSION_MS), steps, 1))
         finally:
             holder.kill()
 
 
 def test_zookeeper_reports_the_timeout_that_it_granted(zookeeper):
-    async def story(store):
+    async def steps(store):
         assert await store.renew_session("a") == 20 * TICK_MS
 
-    asyncio.run(run_with(lambda: ZooKeeperStore(zookeeper.fresh_path(), 600_000), story, 1))
+    asyncio.run(run_with(lambda: ZooKeeperStore(zookeeper.fresh_path(), 600_000), steps, 1))
 
 
 def test_a_frozen_sqlite_writer_holds_up_only_other_writers(tmp_path):
-    async def story(store):
+    async def steps(store):
         await store.append(1, b"one")
         with closing(sqlite3.connect(tmp_path / "m.db", isolation_level=None)) as frozen:
             frozen.execute("BEGIN IMMEDIATE")
@@ -216,7 +216,7 @@ def test_a_frozen_sqlite_writer_holds_up_only_other_writers(tmp_path):
                 await writing
         assert await store.append(2, b"two")
 
-    asyncio.run(run_with(lambda: SqliteStore(tmp_path / "m.db", 60_000), story, 1))
+    asyncio.run(run_with(lambda: SqliteStore(tmp_path / "m.db", 60_000), steps, 1))
 
 
 @pytest.mark.parametrize(

@@ -28,18 +28,20 @@ def released(tmp_path_factory):
 class Brokers(ExitStack):
     """Brokers that each run from a properties file, with the command that they are given."""
 
-    def __init__(self, folder, zookeeper):
+    def __init__(self, directory, zookeeper):
         super().__init__()
         ports = free_ports(6)
         self.servers = ",".join(f"127.0.0.1:{port}" for port in ports[:3])
         self.sasl_address = f"127.0.0.1:{ports[3]}"
         self.target = Target(parse_servers(self.servers))
-        self.folder, self._running, self._starts = folder, {}, count()
-        store = f"zookeeper.connect={zookeeper}" if zookeeper else f"metadata.store={folder}/m.db"
+        self.directory, self._running, self._starts = directory, {}, count()
+        store = (
+            f"zookeeper.connect={zookeeper}" if zookeeper else f"metadata.store={directory}/m.db"
+        )
         for id in BROKERS:
             self.properties(id).write_text(f"""
                 broker.id={id}
-                log.dirs={folder}/data-{id}
+                log.dirs={directory}/data-{id}
                 listeners=PLAINTEXT://127.0.0.1:{ports[id - 1]},\\
                     SASL_PLAINTEXT://127.0.0.1:{ports[id + 2]}
                 inter.broker.listener.name=PLAINTEXT
@@ -49,11 +51,11 @@ class Brokers(ExitStack):
             """)
 
     def properties(self, id):
-        return self.folder / f"{id}.properties"
+        return self.directory / f"{id}.properties"
 
     def start(self, program, *ids):
         for id in ids:
-            log = self.folder / f"{next(self._starts)}-broker-{id}.log"
+            log = self.directory / f"{next(self._starts)}-broker-{id}.log"
             broker = commands.running(log, "broker", self.properties(id), program=program)
             self._running[id] = self.enter_context(broker)
         for id in ids:
@@ -71,12 +73,12 @@ class Brokers(ExitStack):
         return json.loads(self.do("losses", "list", "--json"))
 
     def stored_format(self):
-        commands.succeed("metadata", "backup", self.properties(1), self.folder / "backup")
-        return json.loads((self.folder / "backup").read_bytes())["format"]
+        commands.succeed("metadata", "backup", self.properties(1), self.directory / "backup")
+        return json.loads((self.directory / "backup").read_bytes())["format"]
 
 
 def lose_two_records(cluster, released):
-    """Broker 3 is down while they are written, and then wins an unclean election."""
+    """Write two records while broker 3 is down, then let it win an unclean election."""
     settings = ("min.insync.replicas=1", "unclean.leader.election.enable=true")
     create = ("topic", "create", "forked", "--replica-assignment", "2:3")
     cluster.do(*create, *(f"--config={each}" for each in settings), program=released)

@@ -18,8 +18,9 @@ from tests.support.programs import wait_until
 RESCUE_S = 30  # An event loop that is blocked cannot end the outage, so a timer does.
 
 
-class Relay(socketserver.ThreadingTCPServer):
-    """Once armed, it drops its connections at the first request for an entry, and all new ones."""
+class OutageProxy(socketserver.ThreadingTCPServer):
+    """Once armed, this proxy drops all connections, old and new, at the next request for an
+    entry."""
 
     daemon_threads = True
 
@@ -45,16 +46,16 @@ class Relay(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def relay_to(address):
-    with Relay(address) as relay:
-        rescue = threading.Timer(RESCUE_S, relay.rescue)
+def proxy_to(address):
+    with OutageProxy(address) as proxy:
+        rescue = threading.Timer(RESCUE_S, proxy.rescue)
         rescue.start()
-        threading.Thread(target=relay.serve_forever, args=[0.02], daemon=True).start()
+        threading.Thread(target=proxy.serve_forever, args=[0.02], daemon=True).start()
         try:
-            yield relay
+            yield proxy
         finally:
             rescue.cancel()
-            relay.shutdown()
+            proxy.shutdown()
 
 
 async def assert_all_unavailable(*calls):
@@ -65,17 +66,17 @@ async def assert_all_unavailable(*calls):
 def test_the_event_loop_runs_on_while_zookeeper_is_away(zookeeper, name):
     entries = [b"%d" % number for number in range(MAX_ENTRIES_PER_READ)]
 
-    async def story(relay):
-        store = ZooKeeperStore(f"127.0.0.1:{relay.server_address[1]}/tests/{name}", 10_000)
+    async def steps(proxy):
+        store = ZooKeeperStore(f"127.0.0.1:{proxy.server_address[1]}/tests/{name}", 10_000)
         await store.open(lambda: None)
         try:
             for position, entry in enumerate(entries, start=1):
                 assert await store.append(position, entry)
 
-            relay.is_armed = True
+            proxy.is_armed = True
             reads = [asyncio.ensure_future(store.read(1)) for _ in range(8)]
             await asyncio.wait(reads)
-            assert not relay.was_rescued, "The event loop was blocked for the whole outage."
+            assert not proxy.was_rescued, "The event loop was blocked for the whole outage."
             await assert_all_unavailable(
                 *reads,
                 store.append(len(entries) + 1, b"never stored"),
@@ -86,7 +87,7 @@ def test_the_event_loop_runs_on_while_zookeeper_is_away(zookeeper, name):
                 store.list_sessions(),
             )
 
-            relay.is_down, found = False, None
+            proxy.is_down, found = False, None
             while found is None:
                 await asyncio.sleep(0.05)
                 with suppress(StoreUnavailableError):
@@ -94,14 +95,14 @@ def test_the_event_loop_runs_on_while_zookeeper_is_away(zookeeper, name):
             assert found == entries
             assert await store.read(len(entries) + 1) == []
 
-            relay.is_armed = True
+            proxy.is_armed = True
             await assert_all_unavailable(store.read(1))
         finally:
             await store.close()
 
-    with relay_to(zookeeper.address) as relay:
+    with proxy_to(zookeeper.address) as proxy:
         before = set(threading.enumerate())
-        asyncio.run(asyncio.wait_for(story(relay), 120))
+        asyncio.run(asyncio.wait_for(steps(proxy), 120))
         # Closing during an outage leaves no thread behind either.
         wait_until(lambda: set(threading.enumerate()) <= before, "the store's threads to end")
-        assert not relay.was_rescued
+        assert not proxy.was_rescued

@@ -1,4 +1,4 @@
-"""Data folders that are moved, copied or added, and the restores that follow."""
+"""Data directories that are moved, copied or added, and the restores that follow."""
 
 import re
 import shlex
@@ -28,19 +28,19 @@ def lose_store(data):
             path.unlink()
 
 
-def copy_folder(source, target):
+def copy_directory(source, target):
     shutil.copytree(source, target, ignore=shutil.ignore_patterns("metadata.db-sessions"))
 
 
-def follow_cure(message):
+def follow_fix(message):
     succeed(*shlex.split(re.search("`floodmark (metadata restore[^`]*)`", message)[1]))
 
 
-def test_a_copied_folder_is_restored_from_itself_and_not_from_the_original(tmp_path):
+def test_a_copied_directory_is_restored_from_itself_and_not_from_the_original(tmp_path):
     original, copy = tmp_path / "original", tmp_path / "copy"
     with up(original) as where:
         succeed("produce", "t", *where, stdin=b"kept\n")
-    copy_folder(original, copy)
+    copy_directory(original, copy)
     with up(original) as where:
         succeed("topic", "delete", "t", "--yes", *where)
     lose_store(copy)
@@ -50,7 +50,7 @@ def test_a_copied_folder_is_restored_from_itself_and_not_from_the_original(tmp_p
         assert succeed("consume", "t", *where) == b"kept\n"
 
 
-def test_the_cure_for_a_damaged_store_works_as_printed_even_with_a_wiped_broker(tmp_path):
+def test_the_fix_for_a_damaged_store_works_as_printed_even_with_a_wiped_broker(tmp_path):
     data = tmp_path / "my data"
     with up(data) as where:
         succeed("produce", "t", *where, stdin=b"kept\n")
@@ -59,7 +59,7 @@ def test_the_cure_for_a_damaged_store_works_as_printed_even_with_a_wiped_broker(
     assert "move it away" in message
     lose_store(data)
     shutil.rmtree(data / re.search("broker-[12]", message)[0])
-    follow_cure(message)
+    follow_fix(message)
     with up(data) as where:
         assert succeed("consume", "t", *where) == b"kept\n"
 
@@ -73,26 +73,26 @@ def test_up_does_not_wait_in_silence_for_a_broker_that_it_will_not_start(tmp_pat
     succeed("metadata", "restore", data / "broker-1.properties")
     message = fail(*up_arguments(data, brokers=1))
     assert "waits for broker 2" in message
-    follow_cure(message)
+    follow_fix(message)
     with up(data, brokers=1) as where:
         succeed("produce", "t", *where, stdin=b"new\n")
 
 
 class SingleBroker:
-    """Its store lies in its first data directory."""
+    """A broker whose metadata store lies in its first data directory."""
 
-    def __init__(self, folder):
-        self.folder = folder
-        self.properties = folder / "server.properties"
+    def __init__(self, directory):
+        self.directory = directory
+        self.properties = directory / "server.properties"
         self.use("first")
 
     def use(self, *names):
-        log_dirs = ",".join(str(self.folder / name) for name in names)
+        log_dirs = ",".join(str(self.directory / name) for name in names)
         self.properties.write_text(f"log.dirs={log_dirs}\nlisteners=PLAINTEXT://127.0.0.1:0\n")
 
     @contextmanager
     def serving(self):
-        with running(self.folder / "broker.out", "broker", self.properties) as broker:
+        with running(self.directory / "broker.out", "broker", self.properties) as broker:
             yield "-b", broker.wait_for(r"serving.*?(127\.0\.0\.1:[0-9]+)")[1]
 
 
@@ -136,7 +136,7 @@ def test_a_restore_is_refused_while_a_broker_runs_on_the_deleted_store(single, t
         assert succeed("consume", "late", *where) == b"kept\n"
 
 
-def test_a_store_that_lacks_entries_is_refused_with_a_cure(single, tmp_path):
+def test_a_store_that_lacks_entries_is_refused_with_a_fix(single, tmp_path):
     with closing(sqlite3.connect(tmp_path / "first/metadata.db")) as store, store:
         store.execute("DELETE FROM entries WHERE position = 1")
     assert "move it away" in fail("broker", single.properties)
