@@ -45,7 +45,7 @@ def edit(admin, kind, name, key, value, operation="SET"):
     )
 
 
-def test_a_topics_life(admin, shared, name):
+def test_a_topic_is_created_grown_and_deleted(admin, shared, name):
     result(admin.create_topics([NewTopic(name, 2)], validate_only=True))
     assert shared.listed(name) == []
     result(admin.create_topics([NewTopic(name, 2)]))

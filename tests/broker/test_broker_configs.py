@@ -10,7 +10,7 @@ THROTTLE = "leader.replication.throttled.rate"
 
 
 def replace_all(cluster, name, settings):
-    """With plain AlterConfigs."""
+    """Replace all settings of this broker name, with the non-incremental AlterConfigs."""
     shapes = api.AlterConfigsRequest
     configs = [shapes.AlterableConfig(*each) for each in settings.items()]
     request = shapes([shapes.AlterConfigsResource(ResourceType.BROKER, name, configs)])
@@ -28,7 +28,7 @@ def in_force(cluster):
 
 
 def described(cluster, name):
-    """The values of the retention that were set at run time, in order of precedence."""
+    """Return the values of the retention that were set at run time, in order of precedence."""
     shapes = api.DescribeConfigsRequest
     request = shapes([shapes.DescribeConfigsResource(ResourceType.BROKER, name, [RETENTION])], True)
     with cluster.wire(int(name or 1)) as wire:

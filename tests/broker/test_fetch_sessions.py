@@ -1,4 +1,4 @@
-"""Partitions that sleep in a fetch session miss nothing, and cost nothing."""
+"""Idle partitions in a fetch session (KIP-227) miss nothing, and cost nothing."""
 
 from floodmark.admin.topics import create_topic, delete_topic
 from floodmark.protocol import generated as api
@@ -7,7 +7,7 @@ from tests.support.wire import BY_NAME, batch_of, fetch_request, values_in
 from tests.support.world import simulated
 
 
-def test_a_waiting_fetch_hears_only_of_the_partition_that_changes(shared, name):
+def test_a_waiting_fetch_returns_only_the_partition_that_changes(shared, name):
     shared.create_topic(name, assignments=[[1, 2, 3]] * 20)
     shared.wait_for_isr(name)
     whole = fetch_request(name, 0)
@@ -19,17 +19,17 @@ def test_a_waiting_fetch_hears_only_of_the_partition_that_changes(shared, name):
         first = reader.ask(api.FETCH, whole, BY_NAME)
         assert len(first.responses[0].partitions) == 20
 
-        def go_on(epoch, wait_ms=0, **more):
+        def fetch_next(epoch, wait_ms=0, **more):
             request = api.FetchRequest(max_wait_ms=wait_ms, min_bytes=1, **more)
             request.session_id, request.session_epoch = first.session_id, epoch
             return reader.send(api.FETCH, request, BY_NAME)
 
-        assert go_on(1)().responses == []
-        waiting = go_on(2, 60_000)
+        assert fetch_next(1)().responses == []
+        waiting = fetch_next(2, 60_000)
         writer.produce(name, batch_of(b"news"), partition=7)
         (data,) = waiting().responses[0].partitions
         assert (data.partition_index, values_in(data.records)) == (7, [b"news"])
-        waiting = go_on(3, 60_000, topics=fetch_request(name, 1, partition=7).topics)
+        waiting = fetch_next(3, 60_000, topics=fetch_request(name, 1, partition=7).topics)
         shared.target.run(lambda admin: delete_topic(admin, name))
         errors = {each.error_code for each in waiting().responses[0].partitions}
         assert errors and errors <= {

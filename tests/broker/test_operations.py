@@ -9,7 +9,7 @@ from urllib.request import urlopen
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from floodmark.broker.metrics_server import THREADS
+from floodmark.broker.metrics_server import MAX_CONNECTIONS
 from tests.support import commands
 from tests.support.programs import CHECKOUT, free_ports, wait_until
 from tests.support.wire import batch_of
@@ -67,13 +67,13 @@ def test_metrics_and_logs_follow_an_unclean_election(start_cluster):
     } <= causes
 
 
-def test_slow_visitors_do_not_keep_probes_out(start_cluster):
+def test_slow_clients_do_not_keep_probes_out(start_cluster):
     (port,) = free_ports(1)
     start_cluster(brokers=1, config={"floodmark.metrics.listener": f"127.0.0.1:{port}"})
     with ExitStack() as held, ThreadPoolExecutor(1) as thread:
         slow = [
             held.enter_context(socket.create_connection(("127.0.0.1", port)))
-            for _ in range(THREADS)
+            for _ in range(MAX_CONNECTIONS)
         ]
         probe = thread.submit(get, port, "/health")
 

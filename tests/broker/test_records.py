@@ -1,4 +1,4 @@
-"""Writing and reading. Where Apache Kafka is a parameter, it vouches for the expectation."""
+"""Produce, Fetch and ListOffsets. Tests that use `either` must also pass on Apache Kafka."""
 
 import pytest
 
@@ -11,7 +11,7 @@ from tests.support.wire import BY_NAME, batch_of, fetch_request, produce_request
 
 @pytest.fixture(params=["shared", "kafka"])
 def either(request, name):
-    """A connection to the leader of a new topic."""
+    """Yield a connection to the leader of a new topic."""
     cluster = request.getfixturevalue(request.param)
     cluster.create_topic(name, assignments=[cluster.brokers], config={"max.message.bytes": "5000"})
     with cluster.wire(1) as wire:

@@ -1,4 +1,4 @@
-"""What a producer is told of a batch that is refused, or that it sent before."""
+"""What a producer is told about a batch that is refused, or that is a duplicate."""
 
 import gzip
 import time

@@ -1,4 +1,4 @@
-"""Batches that are under way behind one that is refused."""
+"""Batches that are in flight behind a refused batch."""
 
 from confluent_kafka import Producer
 
@@ -39,7 +39,7 @@ def test_a_batch_that_came_before_the_election_is_waited_for(start_cluster):
         assert [write(new, each) for each in (2, 1, 2)] == [ErrorCode.NOT_LEADER_OR_FOLLOWER, 0, 0]
 
 
-def test_a_refusal_does_not_make_librdkafka_double_another_partitions_batch(start_cluster):
+def test_a_refusal_does_not_make_librdkafka_duplicate_another_partitions_batch(start_cluster):
     cluster = start_cluster(brokers=2, config={"broker.session.timeout.ms": 600_000})
     for topic in ("waiting", "refusing"):
         cluster.create_topic(topic, assignments=[[1, 2]], config={"min.insync.replicas": 2})
@@ -61,7 +61,7 @@ def test_a_refusal_does_not_make_librdkafka_double_another_partitions_batch(star
     cluster.kill(2)
     cluster.wait_for_isr("refusing", size=1)
 
-    # No reply leaves, so a write to the witness shows that the request before it was served.
+    # No response leaves, so a write to the witness shows that the request before it was served.
     cluster.slow(1, 60_000)
     producer.produce("refusing", b"refused")
     append("witness", producer.produce)

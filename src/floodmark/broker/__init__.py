@@ -1,1 +1,1 @@
-"""One broker: its wiring, its place in the cluster, and its connections."""
+"""One broker: its components, its membership of the cluster, and its clients' connections."""

@@ -1,38 +1,67 @@
-"""Who is at the other end of a connection, as far as it has proved."""
+"""Who the client of one connection has proved to be, and what that principal may do."""
 
 from typing import Any
 
-from floodmark.config.security import ANONYMOUS, ListenerSecurity
+from floodmark.broker.broker import Broker
+from floodmark.config.security import ANONYMOUS
 from floodmark.config.subjects import user_of
+from floodmark.events import AccessDenied
 from floodmark.host.interface import NEVER
+from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import API_VERSIONS, SASL_AUTHENTICATE, SASL_HANDSHAKE
 from floodmark.security.authorizer import Identity
 from floodmark.security.login import SaslServer
 
 MAX_BYTES_BEFORE_LOGIN = 16 * 1024
+DENIAL_LOG_INTERVAL_MS = 5000  # Each connection logs at most one denial in this time.
+
+_DENIED = {
+    Kind.TOPIC: ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+    Kind.GROUP: ErrorCode.GROUP_AUTHORIZATION_FAILED,
+    Kind.CLUSTER: ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+    Kind.TRANSACTIONAL_ID: ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
 
 
 class AuthSession:
-    def __init__(self, guard: ListenerSecurity, host: str, listener: str) -> None:
-        self.guard = guard
-        self.identity = Identity(ANONYMOUS, host, listener)
-        self.is_known = not (guard.tls or guard.mechanisms)
-        self.exchange: SaslServer | None = None
-        self.next_complaint_ms = NEVER
-        self.sends_bare_tokens = False  # After SaslHandshake v0, until the login ends.
+    def __init__(self, broker: Broker, client_host: str, listener: str) -> None:
+        self.security = broker.config.security.guards[listener]
+        self.identity = Identity(ANONYMOUS, client_host, listener)
+        self.is_authenticated = not (self.security.tls or self.security.mechanisms)
+        self.sasl: SaslServer | None = None
+        self.sends_bare_tokens = False  # After SaslHandshake v0, tokens have no request header.
+        self._authorizer = broker.authorizer
+        self._host = broker.host
+        self._next_denial_log_ms = NEVER
 
     def log_in(self, user: str) -> None:
         self.identity = self.identity._replace(principal=f"User:{user}")
-        self.is_known, self.exchange, self.sends_bare_tokens = True, None, False
+        self.is_authenticated, self.sasl, self.sends_bare_tokens = True, None, False
 
-    def objection(self, api_key: int, certificate: Any) -> str:
-        """To a request from one that is not known yet. Empty if there is none."""
-        if self.guard.mechanisms:
-            greetings = API_VERSIONS.key, SASL_HANDSHAKE.key
-            is_expected = api_key in ((SASL_AUTHENTICATE.key,) if self.exchange else greetings)
+    def admit_unauthenticated(self, api_key: int, certificate: Any) -> str:
+        """Return the reason to refuse a request that comes before the login, or an empty string.
+
+        On a listener without SASL, the first request logs the client in by its certificate.
+        """
+        if self.security.mechanisms:
+            first_steps = API_VERSIONS.key, SASL_HANDSHAKE.key
+            is_expected = api_key in ((SASL_AUTHENTICATE.key,) if self.sasl else first_steps)
             return "" if is_expected else "it has not logged in; give the client SASL settings"
-        user = user_of(certificate["subject"], self.guard.rules) if certificate else "ANONYMOUS"
+        user = user_of(certificate["subject"], self.security.rules) if certificate else "ANONYMOUS"
         if user is None:
             return "none of ssl.principal.mapping.rules fits its certificate"
         self.log_in(user)
         return ""
+
+    def may(self, operation: Operation, kind: Kind, name: str) -> bool:
+        return self._authorizer.allows(self.identity, operation, kind, name)
+
+    def deny(self, operation: Operation, kind: Kind, name: str) -> ApiError:
+        """Log that the client lacks this right, and return the error to tell it."""
+        who, now_ms = self.identity, self._host.clock.monotonic_ms()
+        denied = AccessDenied(who.principal, who.host, operation.name, kind.name, name[:255])
+        if now_ms >= self._next_denial_log_ms:
+            self._next_denial_log_ms = now_ms + DENIAL_LOG_INTERVAL_MS
+            self._host.emit(denied)
+        return ApiError(_DENIED[kind], f"{denied.describe()}. `floodmark acl add` can allow it.")

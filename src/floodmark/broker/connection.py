@@ -1,4 +1,4 @@
-"""One incoming connection: requests take effect in order, and replies leave in order.
+"""One incoming connection: requests take effect in order, and responses leave in order.
 
 A client that sends faster than it is served, or does not read, is simply not read from.
 """
@@ -9,56 +9,68 @@ import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from inspect import iscoroutine
-from typing import cast
+from dataclasses import dataclass
+from functools import partial
+from types import CoroutineType
+from typing import Any, cast
 
 from msgspec import Struct
 
-from floodmark.broker.api.api_versions import refuse_version
+from floodmark.broker.api.api_versions import unsupported_version
 from floodmark.broker.auth_session import MAX_BYTES_BEFORE_LOGIN, AuthSession
+from floodmark.broker.broker import Broker
 from floodmark.broker.fetch_session import FetchSession
+from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import HANDLERS, Handler, RequestContext, StaleMetadata
-from floodmark.broker.services import Services
+from floodmark.broker.response import DelayedResponse, NoResponse, Reply
 from floodmark.events import ConnectionDropped, HandlerCrashed
 from floodmark.host.interface import Bytes
 from floodmark.network.tls import TlsError
+from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Kind
 from floodmark.protocol.codec import MalformedMessageError
 from floodmark.protocol.frames import FrameBuffer
-from floodmark.protocol.generated import (
-    API_VERSIONS,
-    PRODUCE,
-    SASL_AUTHENTICATE,
-    SaslAuthenticateRequest,
-)
-from floodmark.protocol.wire import decode_request, encode_request, peek_request
+from floodmark.protocol.refusal import refusal
+from floodmark.protocol.wire import decode_request, encode_request, encode_response, peek_request
 from floodmark.replication.commit_window import FETCHES_AHEAD
 
-MAX_WAITING_CALLS = 256
+MAX_PENDING_REQUESTS = 256
 LINGER_MS = 500
-BYTES_PER_ELEMENT = 300  # What a decoded element and its share of the reply take, roughly.
-MAX_UNREAD_BYTES = 64 * 1024  # Received while no further request may start.
+BYTES_PER_ELEMENT = 300  # A decoded element and its share of the response take about this much.
+MAX_UNREAD_BYTES = 64 * 1024  # This much is still received while no further request may start.
+
+
+@dataclass(slots=True, eq=False)
+class _PendingRequest:
+    """A request that has started, and whose response has not been written yet."""
+
+    context: RequestContext
+    is_bare_token: bool
+    began_ms: int = 0
+    weight: int = 0  # This estimates the bytes of memory that the request holds while it waits.
+    uncommitted_bytes: int = 0
+    delayed: DelayedResponse[Any] | None = None
+    chunks: list[Bytes] | None = None  # The encoded response waits here for earlier ones.
 
 
 class ClientConnection(asyncio.BufferedProtocol):
     _transport: asyncio.Transport
+    _auth: AuthSession
 
-    auth: AuthSession
-
-    def __init__(self, services: Services, listener: str) -> None:
-        self.services = services
-        self.listener = listener
+    def __init__(self, broker: Broker, listener: str) -> None:
+        self._broker = broker
+        self._listener = listener
         self.requests = 0
         self.fetch_session: FetchSession | None = None
-        self._quotas = services.quotas
+        self._quotas = broker.quotas
         self._frames = FrameBuffer(MAX_BYTES_BEFORE_LOGIN)
         self._received = self._written = self._weight = 0
-        self._calls: deque[RequestContext] = deque()
+        self._pending: deque[_PendingRequest] = deque()
         self._uncommitted_bytes = 0
         self._awaits_commit = False  # No request starts until the oldest one has been answered.
-        self.peer = ""
+        self._peer = ""
         self._closed = False
-        self._leaving = False
+        self._leaving = False  # The peer has closed its side.
         self._in_pump = False
         self._reading = True
         self._writable = True
@@ -66,48 +78,46 @@ class ClientConnection(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         host, port = (transport.get_extra_info("peername") or ("?", 0))[:2]
-        self.peer = f"{host}:{port}"
-        self.auth = AuthSession(
-            self.services.config.security.guards[self.listener], host, self.listener
-        )
-        if refusal := self._quotas.admit(self, host, self.listener):
-            self.drop(refusal)
+        self._peer = f"{host}:{port}"
+        self._auth = AuthSession(self._broker, host, self._listener)
+        if reason := self._quotas.admit(self, host, self._listener):
+            self._drop(reason)
         elif endpoint := transport.get_extra_info("socket"):
-            # Or the connection of a peer that vanished would stay for ever.
+            # Without keep-alive, the connection of a peer that vanished would stay for ever.
             with suppress(OSError):
                 endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if isinstance(exc, TlsError):
-            self.services.context.host.emit(ConnectionDropped(self.peer, str(exc)))
-        self._abandon_calls()
+            self._broker.host.emit(ConnectionDropped(self._peer, str(exc)))
+        self._cancel_requests()
         self._quotas.forget(self)
         # With TLS this object is part of a cycle, and its buffer must not wait for the collector.
         self._frames = FrameBuffer(0)
 
     def close(self) -> None:
-        """Replies that are already written still go out."""
-        self._abandon_calls()
+        """Close the connection. Responses that are already written still go out."""
+        self._cancel_requests()
         self._transport.close()
 
-    def drop(self, reason: str) -> None:
+    def _drop(self, reason: str) -> None:
         if not self._closed:
-            self.services.context.host.emit(ConnectionDropped(self.peer, reason))
+            self._broker.host.emit(ConnectionDropped(self._peer, reason))
             self.close()
 
-    def turn_away(self, reason: str) -> None:
-        """Some clients overlook a last reply if the connection ends right behind it."""
-        self.services.context.host.emit(ConnectionDropped(self.peer, reason))
-        self._abandon_calls()
+    def _drop_after_linger(self, reason: str) -> None:
+        """Some clients overlook a last response if the connection ends right behind it."""
+        self._broker.host.emit(ConnectionDropped(self._peer, reason))
+        self._cancel_requests()
         self._transport.pause_reading()
-        self.services.clock.call_later(LINGER_MS, self._transport.close)
+        self._broker.clock.call_later(LINGER_MS, self._transport.close)
 
-    # For the warden
+    # `ConnectionQuotas` uses these methods.
 
     def expel(self, reason: str) -> None:
         if reason:
-            self.drop(reason)
-        self._abandon_calls()
+            self._drop(reason)
+        self._cancel_requests()
         self._writable = True
         self._transport.abort()
         self._quotas.note(self, 0)
@@ -126,15 +136,15 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     @property
     def is_unauthenticated(self) -> bool:
-        return not self.auth.is_known
+        return not self._auth.is_authenticated
 
     @property
     def is_mid_request(self) -> bool:
-        return bool(self._frames.unread) and self._may_start_call()
+        return bool(self._frames.unread) and self._may_start_request()
 
     @property
     def is_waiting(self) -> bool:
-        return bool(self._calls) and self._writable
+        return bool(self._pending) and self._writable
 
     def take_stock(self, *, shrink: bool = False) -> None:
         if shrink and not self._in_pump:
@@ -143,13 +153,15 @@ class ClientConnection(asyncio.BufferedProtocol):
         if self in self._quotas.accounts:
             self._quotas.note(self, held)
 
-    def _abandon_calls(self) -> None:
+    def _cancel_requests(self) -> None:
         self._closed, self._weight = True, 0
-        while self._calls:
-            if abandon := self._calls.popleft().on_abandon:
-                abandon()
+        while self._pending:
+            if (delayed := self._pending.popleft().delayed) and delayed.cancel:
+                delayed.cancel()
         if self.fetch_session:
             self.fetch_session.close()
+
+    # The transport calls these methods.
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._frames.space()
@@ -173,35 +185,28 @@ class ClientConnection(asyncio.BufferedProtocol):
         self.take_stock()
         self._pump_soon()
 
-    def _may_start_call(self) -> bool:
-        calls = self._calls
-        return self._writable and (
-            not calls
-            or not (
-                calls[-1].holds_back_later or self._awaits_commit or len(calls) >= MAX_WAITING_CALLS
-            )
-        )
+    # Starting requests
 
-    def note_uncommitted(self, call: RequestContext, size: int, *, is_window_full: bool) -> None:
-        """Pace a producer by its commits once the followers have enough to copy."""
-        call.uncommitted_bytes = size
-        self._uncommitted_bytes += size
-        # Partitions share a follower's fetch, so the sum over them needs a bound too.
-        limit = FETCHES_AHEAD * self.services.config.replica_fetch_response_max_bytes
-        self._awaits_commit = is_window_full or self._uncommitted_bytes >= limit
+    def _may_start_request(self) -> bool:
+        queue = self._pending
+        if not (queue and self._writable):
+            return self._writable
+        is_blocked = queue[-1].context.blocks_next_request or self._awaits_commit
+        return not is_blocked and len(queue) < MAX_PENDING_REQUESTS
 
     def pump(self) -> None:
+        """Start every received request that may start, and decide whether to receive more."""
         self._in_pump = True
         try:
-            while not self._closed and self._may_start_call():
-                if self.auth.is_known or not self.auth.guard.mechanisms:
-                    self._frames.max_frame_bytes = self.services.config.socket_request_max_bytes
+            while not self._closed and self._may_start_request():
+                if self._auth.is_authenticated or not self._auth.security.mechanisms:
+                    self._frames.max_frame_bytes = self._broker.config.socket_request_max_bytes
                 frame = self._frames.pop()
                 if frame is None:
                     break
-                self._start_call(frame)
+                self._start_request(frame)
         except Exception as error:
-            self._break(error)
+            self._close_after(error)
         self._in_pump = False
         if self._closed:
             return
@@ -217,8 +222,8 @@ class ClientConnection(asyncio.BufferedProtocol):
             (self._transport.resume_reading if wanted else self._transport.pause_reading)()
 
     def _make_room(self) -> bool:
-        """False if no more may be received now."""
-        growth, may_start = self._frames.growth, self._may_start_call()
+        """Grow the receive buffer if it is full. Return False if no more may be received now."""
+        growth, may_start = self._frames.growth, self._may_start_request()
         if not (growth and may_start):
             self._quotas.stop_waiting(self)
             return not growth and (may_start or self._frames.unread < MAX_UNREAD_BYTES)
@@ -228,123 +233,165 @@ class ClientConnection(asyncio.BufferedProtocol):
         return is_granted
 
     def _has_work_left(self) -> bool:
-        """Anything but waiting for something to say to a peer that has left."""
-        if self._calls and self._calls[-1].holds_back_later:
-            return self._calls[-1].on_abandon is None
-        return bool(self._frames.unread) and not self._may_start_call()
+        """True if a request has yet to take effect. A peer that has left needs no responses."""
+        if self._pending and self._pending[-1].context.blocks_next_request:
+            return self._pending[-1].delayed is None
+        return bool(self._frames.unread) and not self._may_start_request()
 
     def _pump_soon(self) -> None:
-        # Not now: the caller may be in the middle of another connection's request.
+        # The pump must not run now, since the caller may be inside another connection's request.
         if not self._in_pump and (self._frames.unread or self._leaving):
             asyncio.get_running_loop().call_soon(self.pump)
 
-    def _start_call(self, frame: memoryview) -> None:
+    def _start_request(self, frame: memoryview) -> None:
         self.requests += 1
-        auth = self.auth
+        broker, auth = self._broker, self._auth
         if auth.sends_bare_tokens:
-            token = SaslAuthenticateRequest(bytes(frame))
-            frame = memoryview(b"".join(encode_request(SASL_AUTHENTICATE, 0, 0, "", token)))[4:]
+            token = wire.SaslAuthenticateRequest(bytes(frame))
+            chunks = encode_request(wire.SASL_AUTHENTICATE, 0, 0, "", token)
+            frame = memoryview(b"".join(chunks))[4:]
         key, version, correlation_id = peek_request(frame)
-        if not auth.is_known and (
-            objection := auth.objection(key, self._transport.get_extra_info("peercert"))
+        if not auth.is_authenticated and (
+            reason := auth.admit_unauthenticated(key, self._transport.get_extra_info("peercert"))
         ):
-            self.drop(objection)
+            self._drop(reason)
             return
         handler = HANDLERS.get(key)
         if handler is None:
             raise MalformedMessageError(f"API key {key} is not supported")
-        api = handler.api
-        call = RequestContext(self, self.services, api, version, correlation_id, handler.needs)
-        if self.services.stats:
-            call.began_ms = self.services.clock.monotonic_ms()
-        self._calls.append(call)
+        api, needs = handler.api, handler.needs
+        context = RequestContext(api, version, correlation_id, self._listener, auth, self, needs)
+        pending = _PendingRequest(context, auth.sends_bare_tokens)
+        if broker.stats:
+            pending.began_ms = broker.clock.monotonic_ms()
+        self._pending.append(pending)
         if not api.min_version <= version <= api.max_version:
-            if api is not API_VERSIONS:
+            if api is not wire.API_VERSIONS:
                 raise MalformedMessageError(f"{api.name} version {version} is not supported")
-            refuse_version(call)
+            self._respond(pending, unsupported_version())
             return
         after_ms = 0
-        if handler.before_serving or self.services.takes_requests.is_set():
+        if handler.before_serving or broker.takes_requests.is_set():
             try:
-                self._serve(handler, call, frame)
+                self._serve(handler, pending, frame)
                 return
-            except StaleMetadata as postponed:
-                after_ms = postponed.after_ms
-        kept = memoryview(bytearray(frame))
-        self._weigh(call, len(kept))
-        self._spawn(lambda: self._serve_refreshed(handler, call, kept, after_ms))
+            except StaleMetadata as stale:
+                after_ms = stale.after_ms
+        copy = memoryview(bytearray(frame))  # The receive buffer will be reused meanwhile.
+        self._set_weight(pending, len(copy))
+        self._spawn(partial(self._serve_after_refresh, handler, pending, copy, after_ms))
 
-    def _serve(self, handler: Handler, call: RequestContext, frame: memoryview) -> None:
-        header, request, elements = decode_request(handler.api, frame)
-        call.client_id = header.client_id or ""
-        if Kind.CLUSTER in handler.needs and (denial := call.denial(Kind.CLUSTER)):
-            call.reply(call.refuse(request, denial))
+    def _serve(self, handler: Handler, pending: _PendingRequest, frame: memoryview) -> None:
+        api, context = handler.api, pending.context
+        header, request, elements = decode_request(api, frame)
+        context.client_id = header.client_id or ""
+        if Kind.CLUSTER in handler.needs and (denial := context.denial(Kind.CLUSTER)):
+            self._respond(pending, refusal(api.response, request, denial.code))
             return
-        result = handler.serve(call, request)
-        if call.chunks is None:
-            # An append is done with its bytes, unless it has to wait for a coordinator.
-            has_bytes = call.api is not PRODUCE or iscoroutine(result)
-            self._weigh(call, elements * BYTES_PER_ELEMENT + has_bytes * len(frame))
-        if iscoroutine(result):
+        reply = handler.serve(self._broker, context, request)
+        if isinstance(reply, CoroutineType):
+            self._set_weight(pending, elements * BYTES_PER_ELEMENT + len(frame))
+            # A task that is cancelled before its first step would leave the coroutine unclosed.
+            task = self._spawn(partial(self._await_reply, pending, reply))
+            task.add_done_callback(lambda _: reply.close())
+            return
+        if isinstance(reply, DelayedResponse):
+            # A waiting Produce request has appended its batches, and no longer holds them.
+            held_bytes = 0 if api is wire.PRODUCE else len(frame)
+            self._set_weight(pending, elements * BYTES_PER_ELEMENT + held_bytes)
+        self._respond(pending, cast("Reply[Any]", reply))
 
-            async def reply() -> None:
-                if (response := await result) is not None:
-                    call.reply(response)
-                self._pump_soon()
+    async def _await_reply(self, pending: _PendingRequest, reply: Awaitable[Reply[Any]]) -> None:
+        self._respond(pending, await reply)
+        self._pump_soon()
 
-            self._spawn(reply).add_done_callback(lambda _: result.close())
-        elif isinstance(result, Struct):
-            call.reply(result)
-
-    def _weigh(self, call: RequestContext, weight: int) -> None:
-        if not self._closed:
-            self._weight += weight - call.weight
-            call.weight = weight
-
-    async def _serve_refreshed(
-        self, handler: Handler, call: RequestContext, frame: memoryview, after_ms: int
+    async def _serve_after_refresh(
+        self, handler: Handler, pending: _PendingRequest, frame: memoryview, after_ms: int
     ) -> None:
         if after_ms:
-            await self.services.clock.sleep(after_ms)
-        await self.services.takes_requests.wait()
-        await self.services.refresh()
-        if call.awaits_new_logs:
-            await self.services.await_new_logs()
+            await self._broker.clock.sleep(after_ms)
+        await self._broker.takes_requests.wait()
+        await self._broker.metadata.refresh()
+        if pending.context.awaits_new_logs:
+            await await_new_logs(self._broker)
         if not self._closed:
-            call.refreshed = True
-            self._serve(handler, call, frame)
+            pending.context.refreshed = True
+            self._serve(handler, pending, frame)
             self._pump_soon()
 
     def _spawn(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[object]:
-        async def guarded() -> None:
+        """Run part of a request in a task. An exception ends this connection, not the broker."""
+
+        async def run() -> None:
             try:
                 await work()
             except Exception as error:
-                self._break(error)
+                self._close_after(error)
 
-        return self.services.context.host.tasks.spawn(guarded())
+        return self._broker.host.tasks.spawn(run())
 
-    def _break(self, error: Exception) -> None:
+    def _close_after(self, error: Exception) -> None:
         if isinstance(error, MalformedMessageError):
-            self.drop(f"malformed request: {error}")
+            self._drop(f"malformed request: {error}")
         else:
             trace = "".join(traceback.format_exception(error))
-            self.services.context.host.emit(HandlerCrashed(self.peer, trace))
+            self._broker.host.emit(HandlerCrashed(self._peer, trace))
             self.close()
 
-    def call_finished(self, call: RequestContext) -> None:
-        calls = self._calls
-        if call.chunks and calls and calls[0] is not call:
-            self._weigh(call, sum(map(len, call.chunks)))
+    def _set_weight(self, pending: _PendingRequest, weight: int) -> None:
+        if not self._closed:
+            self._weight += weight - pending.weight
+            pending.weight = weight
+
+    # Sending responses
+
+    def _respond(self, pending: _PendingRequest, reply: Reply[Any]) -> None:
+        """Act on what a handler has returned, or on the result of its `DelayedResponse`."""
+        if pending.is_bare_token and isinstance(reply, wire.SaslAuthenticateResponse):
+            self._send(pending, [len(reply.auth_bytes).to_bytes(4) + reply.auth_bytes])
+        elif isinstance(reply, Struct):
+            context = pending.context
+            chunks = encode_response(context.api, context.version, context.correlation_id, reply)
+            self._send(pending, chunks)
+        elif isinstance(reply, DelayedResponse):
+            if reply.uncommitted_bytes:
+                self._pace_by_commits(pending, reply)
+            reply.start(partial(self._respond, pending))
+            if pending.chunks is None:
+                pending.delayed = reply
+        elif isinstance(reply, NoResponse):
+            self._send(pending, [])
+        elif reply.last_response is None:
+            self._drop(reply.reason)
+        else:
+            if not pending.is_bare_token:  # A bare token has no room for an error.
+                self._respond(pending, reply.last_response)
+            self._drop_after_linger(reply.reason)
+
+    def _pace_by_commits(self, pending: _PendingRequest, write: DelayedResponse[Any]) -> None:
+        """Make a producer wait for its commits once the followers have enough to copy."""
+        pending.uncommitted_bytes = write.uncommitted_bytes
+        self._uncommitted_bytes += write.uncommitted_bytes
+        # Partitions share a follower's fetch, so the sum over them needs a bound too.
+        limit = FETCHES_AHEAD * self._broker.config.replica_fetch_response_max_bytes
+        self._awaits_commit = write.is_window_full or self._uncommitted_bytes >= limit
+
+    def _send(self, pending: _PendingRequest, chunks: list[Bytes]) -> None:
+        """Queue the response, and write every response that no earlier request holds back."""
+        queue = self._pending
+        pending.chunks, pending.delayed = chunks, None
+        if chunks and queue and queue[0] is not pending:
+            self._set_weight(pending, sum(map(len, chunks)))
         ready: list[Bytes] = []
-        while calls and (chunks := calls[0].chunks) is not None:
-            ready += chunks
-            call = calls.popleft()
-            self._weight -= call.weight
-            self._uncommitted_bytes -= call.uncommitted_bytes
+        while queue and (oldest := queue[0].chunks) is not None:
+            ready += oldest
+            done = queue.popleft()
+            self._weight -= done.weight
+            self._uncommitted_bytes -= done.uncommitted_bytes
             self._awaits_commit = False
-            if stats := self.services.stats:
-                stats.served(call.api.name, self.services.clock.monotonic_ms() - call.began_ms)
+            if stats := self._broker.stats:
+                elapsed_ms = self._broker.clock.monotonic_ms() - done.began_ms
+                stats.served(done.context.api.name, elapsed_ms)
         if ready and not self._transport.is_closing():
             for chunk in ready:
                 self._written += len(chunk)

@@ -1,16 +1,19 @@
 """Noticing a crashed broker at once, without waiting for its session to end.
 
-Each broker keeps an idle connection to every other. Losing it and then being refused, or finding
-another process there, is what a crash looks like.
+Each broker keeps an idle connection to every other. A peer has crashed if that connection is lost,
+and a new one is refused or reaches another process.
 """
 
 import asyncio
 from contextlib import closing
 
 from floodmark.broker.lifecycle import BrokerLifecycle
+from floodmark.config.broker import BrokerConfig
+from floodmark.host.broker_host import BrokerHost
+from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.model import BrokerInfo
+from floodmark.network.backoff import Backoff
 from floodmark.protocol.extensions import IDENTIFY, IdentifyRequest
-from floodmark.replication.context import Context
 from floodmark.replication.inter_broker import InterBrokerClient
 
 FIRST_RETRY_MS = 5
@@ -19,50 +22,53 @@ MAX_DOUBLINGS = 7
 
 
 class CrashDetector:
-    def __init__(self, context: Context, lifecycle: BrokerLifecycle) -> None:
-        self._context = context
+    def __init__(
+        self, config: BrokerConfig, host: BrokerHost, log: MetadataLog, lifecycle: BrokerLifecycle
+    ) -> None:
+        self._config = config
+        self._host = host
+        self._metadata_log = log
         self._lifecycle = lifecycle
-        self._watches: dict[int, tuple[int, asyncio.Task[object]]] = {}  # With the broker epoch.
-        self._accusations: dict[int, tuple[str, int]] = {}  # How often, against which process.
+        self._client = InterBrokerClient(config, host, log, "watch")
+        # For each peer, these hold the broker epoch that is watched and the task that does it,
+        # and the incarnation that was last taken for crashed and how many times it was.
+        self._watches: dict[int, tuple[int, asyncio.Task[object]]] = {}
+        self._suspicions: dict[int, tuple[str, int]] = {}
 
     def update(self) -> None:
-        running = {info.id: info for info in self._context.metadata_log.image.running_brokers()}
+        running = {info.id: info for info in self._metadata_log.image.running_brokers()}
         for id, (epoch, _) in list(self._watches.items()):
             if id not in running or running[id].epoch != epoch:
                 self._watches.pop(id)[1].cancel()
         for info in running.values():
-            if info.id not in (self._context.config.broker_id, *self._watches):
-                self._watches[info.id] = (
-                    info.epoch,
-                    self._context.host.tasks.spawn(self._watch(info)),
-                )
+            if info.id not in (self._config.broker_id, *self._watches):
+                self._watches[info.id] = info.epoch, self._host.tasks.spawn(self._watch(info))
 
     async def _watch(self, peer: BrokerInfo) -> None:
-        incarnation, count = self._accusations.get(peer.id, ("", 0))
+        incarnation, count = self._suspicions.get(peer.id, ("", 0))
         count = count if incarnation == peer.incarnation else 0
         if count:
-            # It outlived our accusation. Something like a firewall must not make the cluster flap.
-            doubt_ms = self._context.config.session_timeout_ms << min(count - 1, MAX_DOUBLINGS)
-            await self._context.host.clock.sleep(doubt_ms)
+            # The peer was alive last time. Back off, or a firewall could make the cluster flap.
+            delay_ms = self._config.session_timeout_ms << min(count - 1, MAX_DOUBLINGS)
+            await self._host.clock.sleep(delay_ms)
         reason = await self._await_crash(peer)
-        self._accusations[peer.id] = peer.incarnation, count + 1
-        # A task of its own, since this one is cancelled as soon as the peer is fenced.
-        self._context.host.tasks.spawn(self._lifecycle.fence(peer, reason))
+        self._suspicions[peer.id] = peer.incarnation, count + 1
+        # Fencing needs a task of its own, since this one is cancelled once the peer is fenced.
+        self._host.tasks.spawn(self._lifecycle.fence(peer, reason))
 
     async def _await_crash(self, peer: BrokerInfo) -> str:
-        timeout_ms = self._context.config.session_timeout_ms
-        was_connected, retry_ms = False, FIRST_RETRY_MS
+        timeout_ms = self._config.session_timeout_ms
+        was_connected, backoff = False, Backoff(FIRST_RETRY_MS, MAX_RETRY_MS)
         while True:
             try:
-                connection = await InterBrokerClient(
-                    self._context.config, self._context.host, self._context.metadata_log, "watch"
-                ).connect(peer, timeout_ms)
+                connection = await self._client.connect(peer, timeout_ms)
                 with closing(connection):
                     who = await connection.request(
                         IDENTIFY, IdentifyRequest(), timeout_ms=timeout_ms
                     )
                     if who.incarnation == peer.incarnation:
-                        was_connected, retry_ms = True, FIRST_RETRY_MS
+                        was_connected = True
+                        backoff.reset()
                         await connection.wait_closed()
                     elif was_connected:
                         return "another process answers at its address"
@@ -71,5 +77,4 @@ class CrashDetector:
                     return "its process is gone"
             except OSError:
                 pass
-            await self._context.host.clock.sleep(retry_ms)
-            retry_ms = min(retry_ms * 2, MAX_RETRY_MS)
+            await self._host.clock.sleep(backoff.next_ms())

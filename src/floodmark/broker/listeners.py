@@ -3,8 +3,8 @@
 import asyncio
 import errno
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.connection import ClientConnection
-from floodmark.broker.services import Services
 from floodmark.config.listeners import ALL_INTERFACES, Endpoint
 from floodmark.errors import FloodmarkError, describe_os_error
 from floodmark.host.interface import Listener
@@ -13,13 +13,13 @@ from floodmark.network.tls import TlsLayer
 
 
 class Listeners:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
         self._open: list[Listener] = []
 
     async def open(self) -> dict[str, Address]:
-        """Returns the advertised addresses by listener name."""
-        config, network = self._services.config, self._services.context.host.network
+        """Start listening, and return the advertised addresses by listener name."""
+        config, network = self._broker.config, self._broker.host.network
         given = {endpoint.name: endpoint for endpoint in config.advertised_listeners}
         advertised = {}
         for endpoint in config.listeners:
@@ -31,13 +31,13 @@ class Listeners:
         return advertised
 
     async def _listen(self, endpoint: Endpoint) -> Listener:
-        tls = self._services.config.security.guards[endpoint.name].tls
+        tls = self._broker.config.security.guards[endpoint.name].tls
 
         def accept() -> asyncio.BufferedProtocol:
-            connection = ClientConnection(self._services, endpoint.name)
+            connection = ClientConnection(self._broker, endpoint.name)
             return TlsLayer(connection, tls.as_server) if tls else connection
 
-        network = self._services.context.host.network
+        network = self._broker.host.network
         try:
             return await network.listen(endpoint.host or "0.0.0.0", endpoint.port, accept)
         except OSError as error:
@@ -55,5 +55,5 @@ class Listeners:
     def close(self) -> None:
         while self._open:
             self._open.pop().close()
-        for connection in list(self._services.quotas.accounts):
+        for connection in list(self._broker.quotas.accounts):
             connection.close()

@@ -14,7 +14,8 @@ from prometheus_client.core import (
 )
 
 from floodmark import events
-from floodmark.broker.services import Services
+from floodmark.broker.broker import Broker
+from floodmark.broker.readiness import why_not_ready
 from floodmark.broker.stats import LATENCY_BOUNDS_MS, BrokerStats
 from floodmark.coordinator.group.offsets import is_of_live_topic
 from floodmark.metadata.model import NO_LEADER
@@ -42,7 +43,7 @@ def _one(kind: type[F], name: str, meaning: str, value: float) -> F:
 def _many(
     kind: type[F], name: str, meaning: str, labels: str, rows: Iterable[tuple[object, ...]]
 ) -> F:
-    """Each row has the labels' values, and then the number."""
+    """Build a family from rows, each of which has the labels' values and then the number."""
     family = kind(f"floodmark_{name}", meaning, labels=labels.split())
     for *named, value in rows:
         assert isinstance(value, int)
@@ -51,21 +52,19 @@ def _many(
 
 
 class Metrics:
-    def __init__(self, broker: Services, stats: BrokerStats) -> None:
+    def __init__(self, broker: Broker, stats: BrokerStats) -> None:
         self._broker = broker
-        self._meter = stats
-        self._peers = InterBrokerClient(
-            broker.context.config, broker.context.host, broker.context.metadata_log, "metrics"
-        )
+        self._stats = stats
+        self._peers = InterBrokerClient(broker.config, broker.host, broker.metadata_log, "metrics")
 
     async def gather(self) -> list[Metric]:
-        found = [*self._traffic(), *self._happenings(), *self._process()]
+        found = [*self._traffic(), *self._events(), *self._process()]
         if self._broker.serving.is_set():
             found += [*self._partitions(), *await self._disks(), await self._lag()]
         return found
 
     def _traffic(self) -> Iterator[Metric]:
-        stats, topics = self._meter, self._broker.image.topics
+        stats, topics = self._stats, self._broker.image.topics
         stats.keep_only(topics)
         for name, meaning, counts in (
             ("produced_bytes", "Appended for producers.", stats.bytes_in),
@@ -83,8 +82,8 @@ class Metrics:
             latency.add_metric([api], buckets, stats.total_ms[api] / 1000)
         yield latency
 
-    def _happenings(self) -> Iterator[Metric]:
-        stats = self._meter
+    def _events(self) -> Iterator[Metric]:
+        stats = self._stats
         for name, meaning, count in (
             ("isr_shrinks", "In partitions that it leads.", stats.isr_shrinks),
             ("isr_expansions", "In partitions that it leads.", stats.isr_expansions),
@@ -96,12 +95,8 @@ class Metrics:
     def _process(self) -> Iterator[Metric]:
         broker, quotas = self._broker, self._broker.quotas
         for name, meaning, value in (
-            ("ready", "1 while /ready says so.", not broker.why_unready),
-            (
-                "store_reachable",
-                "0 while metadata cannot change.",
-                not broker.context.metadata_log.trouble,
-            ),
+            ("ready", "1 while /ready says so.", not why_not_ready(broker)),
+            ("store_reachable", "0 while metadata cannot change.", not broker.metadata_log.trouble),
             ("connections", "Of clients and peers.", len(quotas.accounts)),
             ("connection_memory_bytes", "Bounded by queued.max.request.bytes.", quotas.used),
         ):
@@ -128,8 +123,8 @@ class Metrics:
             yield _one(GaugeMetricFamily, name, meaning, value)
 
     async def _disks(self) -> list[Metric]:
-        replicas = self._broker.replicas
-        spaces = [(each, *await replicas.volumes.space(each)) for each in replicas.volumes]
+        replicas, log_dirs = self._broker.replicas, self._broker.log_dirs
+        spaces = [(each, *await log_dirs.space(each)) for each in log_dirs]
         sizes = (
             (topic.name, sum(each.log.size for each in held.values() if each.log))
             for id, held in replicas.by_topic.items()
@@ -167,17 +162,19 @@ class Metrics:
                 by_leader.setdefault(state.leader, {}).setdefault(topic, {})[index] = None
         ends: dict[TopicPartition, int] = {}
         for leader, wanted in by_leader.items():
-            ends |= await self._ends(leader, wanted)
+            ends |= await self._end_offsets(leader, wanted)
         lags: Counter[tuple[str, str]] = Counter()
-        unknown = {(group, place[0]) for group, place, _ in commits if place not in ends}
-        for group, place, offset in commits:
-            if (group, place[0]) not in unknown:  # A partial sum would look like good news.
-                lags[group, place[0]] += max(ends[place] - offset, 0)
+        unknown = {
+            (group, partition[0]) for group, partition, _ in commits if partition not in ends
+        }
+        for group, partition, offset in commits:
+            if (group, partition[0]) not in unknown:  # A partial sum would look like good news.
+                lags[group, partition[0]] += max(ends[partition] - offset, 0)
         rows = ((*labels, lag) for labels, lag in lags.items())
         meaning = "Offsets behind, for groups that it coordinates."
         return _many(GaugeMetricFamily, "group_lag", meaning, "group topic", rows)
 
-    async def _ends(
+    async def _end_offsets(
         self, leader: int, wanted: Mapping[str, Iterable[int]]
     ) -> dict[TopicPartition, int]:
         shapes = ListOffsetsRequest

@@ -1,51 +1,75 @@
-"""/metrics, /health and /ready. Threads speak HTTP, and ask the broker's loop for each answer."""
+"""The HTTP routes /metrics, /health and /ready.
+
+uvicorn serves them on a thread of its own, so that a probe gets an answer even if the broker's loop
+is stuck. This module accepts the connections, since uvicorn's own server limits neither how many
+are open nor how long a client may take to ask.
+"""
 
 import asyncio
 import socket
-import sys
 import threading
-from collections.abc import Coroutine
-from concurrent.futures import CancelledError
-from contextlib import suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
-from socketserver import TCPServer
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from uvicorn import Config
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import ServerState
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.metrics import Metrics
-from floodmark.broker.services import Services
+from floodmark.broker.readiness import why_not_ready
 from floodmark.broker.stats import BrokerStats
 from floodmark.config.listeners import Endpoint, format_address
 from floodmark.errors import FloodmarkError, describe_os_error
 
-THREADS = 8  # Also the most connections that are served at once.
+MAX_CONNECTIONS = 8  # Further clients wait in the listening socket's backlog.
 ANSWER_LIMIT_S = 8
-READ_LIMIT_S = 2
+CLIENT_LIMIT_S = 2  # A client has this long to ask, and at least as long to read the answer.
+_HEADERS = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8", "Connection": "close"}
 
-T = TypeVar("T")
 
-
-class _Gathered(NamedTuple):
+class _Collected(NamedTuple):
     metrics: list[Metric]
 
     def collect(self) -> list[Metric]:
         return [*self.metrics, *ProcessCollector(registry=None).collect()]
 
 
-class MetricsServer(TCPServer):
-    allow_reuse_address = True
-    request_queue_size = 64
+class _HttpConnection(H11Protocol):
+    def __init__(self, config: Config, slots: asyncio.Semaphore) -> None:
+        super().__init__(config, ServerState(), {})
+        self._slots = slots
 
-    def __init__(self, where: Endpoint, broker: Services, stats: BrokerStats) -> None:
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(CLIENT_LIMIT_S, self._close_unless_asked)
+
+    def _close_unless_asked(self) -> None:
+        grace_s = ANSWER_LIMIT_S + CLIENT_LIMIT_S if self.cycle else 0
+        self._timer = self.loop.call_later(grace_s, self.transport.abort)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        self._slots.release()
+        super().connection_lost(exc)
+
+
+class MetricsServer:
+    def __init__(self, where: Endpoint, broker: Broker, stats: BrokerStats) -> None:
         self._broker = broker
         self._metrics = Metrics(broker, stats)
-        self._loop = asyncio.get_running_loop()
-        self.address_family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
+        self._broker_loop = asyncio.get_running_loop()
+        self._socket = socket.socket(socket.AF_INET6 if ":" in where.host else socket.AF_INET)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._socket.setblocking(False)
         try:
-            super().__init__((where.host, where.port), _Request)
+            self._socket.bind((where.host, where.port))
+            self._socket.listen(64)
         except OSError as error:
             raise FloodmarkError(
                 f"Cannot serve metrics on {format_address(where.host, where.port)}: "
@@ -53,67 +77,41 @@ class MetricsServer(TCPServer):
             ) from None
 
     def start(self) -> None:
-        """It serves until the process ends."""
+        """Serve until the process ends."""
+        threading.Thread(target=asyncio.run, args=[self._accept()], daemon=True).start()
 
-        def serve() -> None:
-            while True:
-                self.handle_request()
+    async def _accept(self) -> None:
+        app = Route("/{path:path}", self._respond)
+        config = Config(app, ws="none", lifespan="off", log_config=None, log_level="error")
+        loop, slots = asyncio.get_running_loop(), asyncio.Semaphore(MAX_CONNECTIONS)
+        while await slots.acquire():
+            try:
+                client, _ = await loop.sock_accept(self._socket)
+                await loop.connect_accepted_socket(lambda: _HttpConnection(config, slots), client)
+            except OSError:  # The client has left, or the process is out of files for a moment.
+                loop.call_later(0.1, slots.release)
 
-        for _ in range(THREADS):
-            threading.Thread(target=serve, name="monitor", daemon=True).start()
+    async def _respond(self, request: Request) -> Response:
+        path, problem = request.scope["path"], "it is stopping"
+        if path not in ("/metrics", "/health", "/ready"):
+            return Response("Ask for /metrics, /health or /ready.\n", 404, _HEADERS)
+        if not self._broker_loop.is_closed():
+            asking = asyncio.run_coroutine_threadsafe(self._ask_broker(path), self._broker_loop)
+            try:
+                answer = await asyncio.wait_for(asyncio.wrap_future(asking), ANSWER_LIMIT_S)
+            except TimeoutError:
+                problem = f"no answer from the broker in {ANSWER_LIMIT_S} s"
+            except asyncio.CancelledError:
+                pass  # The broker's loop cancels its tasks when it ends.
+            else:
+                if isinstance(answer, _Collected):
+                    return Response(generate_latest(answer), HTTPStatus.OK, _HEADERS)
+                problem = answer
+        status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
+        return Response(f"{problem or 'ok'}\n", status, _HEADERS)
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        has_left = isinstance(sys.exception(), OSError | CancelledError)
-        if not (has_left or self._loop.is_closed()):
-            super().handle_error(request, client_address)
-
-    def answer(self, path: str) -> tuple[HTTPStatus, bytes]:
-        try:
-            if path == "/metrics":
-                gathered = _Gathered(self._on_loop(self._metrics.gather()))
-                return HTTPStatus.OK, generate_latest(gathered)
-            if path not in ("/health", "/ready"):
-                return HTTPStatus.NOT_FOUND, b"Ask for /metrics, /health or /ready.\n"
-            objection = self._on_loop(self._objection(path))
-        except TimeoutError:
-            objection = f"no answer from the broker in {ANSWER_LIMIT_S} s"
-        status = HTTPStatus.SERVICE_UNAVAILABLE if objection else HTTPStatus.OK
-        return status, f"{objection or 'ok'}\n".encode()
-
-    async def _objection(self, path: str) -> str:
-        return self._broker.why_unready if path == "/ready" else ""
-
-    def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result(ANSWER_LIMIT_S)
-        finally:
-            future.cancel()
-
-
-class _Request(BaseHTTPRequestHandler):
-    server: MetricsServer
-    timeout = READ_LIMIT_S
-
-    def handle(self) -> None:
-        def stop_reading() -> None:
-            with suppress(OSError):
-                self.connection.shutdown(socket.SHUT_RD)
-
-        # The socket's own timeout begins anew with every byte.
-        (deadline := threading.Timer(READ_LIMIT_S, stop_reading)).start()
-        try:
-            super().handle()
-        finally:
-            deadline.cancel()
-
-    def do_GET(self) -> None:
-        status, body = self.server.answer(self.path.partition("?")[0])
-        self.send_response(status)
-        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_: object) -> None:
-        """Probes come every few seconds, and are no news."""
+    async def _ask_broker(self, path: str) -> _Collected | str:
+        """Run on the broker's loop. Return the metrics, or why a probe fails if it does."""
+        if path == "/metrics":
+            return _Collected(await self._metrics.gather())
+        return why_not_ready(self._broker) if path == "/ready" else ""

@@ -1,36 +1,36 @@
-"""What one broker knows of one partition, for drawing it."""
+"""What one broker knows of one partition, so that the dashboard can draw it."""
 
-from floodmark.broker.services import Services
+from floodmark.broker.broker import Broker
 from floodmark.metadata.model import NO_LEADER
 from floodmark.metadata.recovery import why_offline
 from floodmark.protocol.extensions import PartitionStatus
 
-SKETCHED_EPOCHS = 64
+MAX_EPOCHS_SHOWN = 64
 
 
-def sketch(broker: Services, name: str, index: int) -> PartitionStatus:
+def partition_status(broker: Broker, name: str, index: int) -> PartitionStatus:
     image, config, now_ms = broker.image, broker.config, broker.clock.monotonic_ms()
-    found = PartitionStatus(
+    status = PartitionStatus(
         config.broker_id,
         image.position,
         broker.lifecycle.timeout_ms,
-        max(broker.context.session.expires_ms - now_ms, 0),
+        max(broker.session.expires_ms - now_ms, 0),
         config.replica_lag_time_max_ms,
     )
     topic = image.topics_by_name.get(name)
     if topic is None or not 0 <= index < len(topic.partitions):
-        return found
+        return status
     state = topic.partitions[index]
-    found.leader, found.leader_epoch = state.leader, state.leader_epoch
-    found.replicas, found.isr = list(state.replicas), list(state.isr)
-    found.fenced = [each for each in state.replicas if not image.is_running(each)]
-    found.min_isr = image.min_isr(topic, state)
-    found.why_offline = why_offline(image, state) if state.leader == NO_LEADER else ""
+    status.leader, status.leader_epoch = state.leader, state.leader_epoch
+    status.replicas, status.isr = list(state.replicas), list(state.isr)
+    status.fenced = [each for each in state.replicas if not image.is_running(each)]
+    status.min_isr = image.min_isr(topic, state)
+    status.why_offline = why_offline(image, state) if state.leader == NO_LEADER else ""
     replica = broker.replicas.replica_of((topic.id, index))
     if replica is None or (log := replica.log) is None:
-        return found
-    stretches = list(log.epochs.stretches(log.start_offset, log.end_offset))[-SKETCHED_EPOCHS:]
-    found.log = PartitionStatus.Log(
+        return status
+    stretches = list(log.epochs.stretches(log.start_offset, log.end_offset))[-MAX_EPOCHS_SHOWN:]
+    status.log = PartitionStatus.Log(
         log.start_offset,
         log.end_offset,
         replica.high_watermark,
@@ -38,5 +38,5 @@ def sketch(broker: Services, name: str, index: int) -> PartitionStatus:
     )
     for id, follower in replica.leader.progress.followers.items() if replica.leader else ():
         if id in state.isr and follower.end_offset != log.end_offset:
-            found.lags.append(PartitionStatus.Lag(id, now_ms - follower.caught_up_ms))
-    return found
+            status.lags.append(PartitionStatus.Lag(id, now_ms - follower.caught_up_ms))
+    return status

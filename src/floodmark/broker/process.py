@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from floodmark.broker.broker import Broker
+from floodmark.broker.server import BrokerServer
 from floodmark.config.broker import BrokerConfig
 from floodmark.events import Event, SettingsWarning
 from floodmark.host.kernel import raise_open_file_limit
@@ -29,13 +29,13 @@ def run_broker(config: BrokerConfig) -> None:
 
     async def run() -> None:
         emit = partial(log_event, config)
-        await run_until_signal(Broker(config, system_host(), new_store(config), emit))
+        await run_until_signal(BrokerServer(config, system_host(), new_store(config), emit))
 
     asyncio.run(run())
 
 
 def prepare(config: BrokerConfig) -> BrokerConfig:
-    """Readies this process, and fits the settings to its limits."""
+    """Prepare this process to run a broker, and return the settings fitted to its limits."""
     for warning in config.warnings:
         log_event(config, SettingsWarning(warning))
     gc.freeze()  # Modules never become garbage, and scanning them would add to every pause.
@@ -48,18 +48,18 @@ def prepare(config: BrokerConfig) -> BrokerConfig:
     )
 
 
-async def run_until_signal(broker: Broker) -> None:
+async def run_until_signal(server: BrokerServer) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, broker.stop)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
-        loop.add_signal_handler(signal.SIGHUP, broker.stop)
-    services = broker.services
-    if services.stats and (where := services.config.metrics_listener):
+        loop.add_signal_handler(number, server.stop)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup makes a process ignore it.
+        loop.add_signal_handler(signal.SIGHUP, server.stop)
+    broker = server.broker
+    if broker.stats and (where := broker.config.metrics_listener):
         from floodmark.broker.metrics_server import MetricsServer
 
-        MetricsServer(where, services, services.stats).start()
-    await broker.run()
+        MetricsServer(where, broker, broker.stats).start()
+    await server.run()
 
 
 def log_event(config: BrokerConfig, event: Event) -> None:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
 from floodmark.config.setting import Setting
 from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
-from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS
+from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS, without_effect
+from floodmark.events import EventSink, SettingsWithoutEffect
 from floodmark.metadata.configs import TOPIC_KEY_OF
 from floodmark.metadata.image import Image
 from floodmark.protocol.resources import ConfigSource
 
 
-class Layer(NamedTuple):
+class Synonym(NamedTuple):
     name: str
     value: str | None
     source: ConfigSource
@@ -20,16 +21,21 @@ class Layer(NamedTuple):
 
 class InForce(NamedTuple):
     setting: Setting
-    layers: list[Layer]  # The first wins.
+    synonyms: list[Synonym]  # The first synonym gives the value in force.
     read_only: bool = False
+
+
+def log_inert_settings(emit: EventSink, resource: str, config: Mapping[str, str]) -> None:
+    if names := without_effect(config):
+        emit(SettingsWithoutEffect(resource, tuple(names)))
 
 
 def topic_settings(image: Image, config: BrokerConfig, own: Mapping[str, str]) -> list[InForce]:
     return [
         InForce(
             setting,
-            ([Layer(key, own[key], ConfigSource.TOPIC)] if key in own else [])
-            + _default_layers(image, config, key),
+            ([Synonym(key, own[key], ConfigSource.TOPIC)] if key in own else [])
+            + _default_synonyms(image, config, key),
         )
         for key, setting in TOPIC_SETTINGS.items()
     ]
@@ -39,47 +45,49 @@ def broker_settings(image: Image, config: BrokerConfig) -> list[InForce]:
     found = []
     for name, setting in BROKER_SETTINGS.items():
         if name in TOPIC_KEY_OF:
-            found.append(InForce(setting, _default_layers(image, config, TOPIC_KEY_OF[name])))
+            found.append(InForce(setting, _default_synonyms(image, config, TOPIC_KEY_OF[name])))
         else:
             source = ConfigSource.BROKER_FILE if name in config.given else ConfigSource.BUILT_IN
-            layer = Layer(name, None if setting.secret else config.in_force[name] or None, source)
-            found.append(InForce(setting, [layer], read_only=True))
+            synonym = Synonym(
+                name, None if setting.secret else config.in_force[name] or None, source
+            )
+            found.append(InForce(setting, [synonym], read_only=True))
     return found + _throttles(image, config.broker_id, ALL_BROKERS)
 
 
 def _throttles(image: Image, *brokers: int) -> list[InForce]:
-    layers: dict[str, list[Layer]] = {}
+    synonyms: dict[str, list[Synonym]] = {}
     for broker in brokers:
         is_own = broker != ALL_BROKERS
         source = ConfigSource.ALTERED_BROKER if is_own else ConfigSource.ALTERED_DEFAULT
         for name, value in image.throttles.get(broker, {}).items():
-            layers.setdefault(name, []).append(Layer(name, value, source))
-    return [InForce(THROTTLE_SETTINGS[name], each) for name, each in layers.items()]
+            synonyms.setdefault(name, []).append(Synonym(name, value, source))
+    return [InForce(THROTTLE_SETTINGS[name], each) for name, each in synonyms.items()]
 
 
 def altered_defaults(image: Image) -> list[InForce]:
-    """Those that were set through the empty broker name, and that it can therefore change."""
+    """Return the defaults that were set through the empty broker name, which can change them."""
     named = {
         BROKER_NAME_OF[each.key]: each.value
         for each in image.dynamic_defaults
         if each.broker == ALL_BROKERS
     }
     return [
-        InForce(BROKER_SETTINGS[name], [Layer(name, value, ConfigSource.ALTERED_DEFAULT)])
+        InForce(BROKER_SETTINGS[name], [Synonym(name, value, ConfigSource.ALTERED_DEFAULT)])
         for name, value in named.items()
     ] + _throttles(image, ALL_BROKERS)
 
 
-def _default_layers(image: Image, config: BrokerConfig, key: str) -> list[Layer]:
+def _default_synonyms(image: Image, config: BrokerConfig, key: str) -> list[Synonym]:
     name, built_in = BROKER_NAME_OF.get(key, key), TOPIC_SETTINGS[key].default
-    layers = []
+    synonyms = []
     for each in reversed(image.dynamic_defaults):
         if each.key == key:
             # Tools send back what is marked as this broker's own when they replace its settings.
             is_own = each.broker == config.broker_id
             source = ConfigSource.ALTERED_BROKER if is_own else ConfigSource.ALTERED_DEFAULT
-            layers.append(Layer(name, each.value, source))
+            synonyms.append(Synonym(name, each.value, source))
     started_with = image.published_defaults.get(key, config.topic_defaults.get(key, built_in))
     if started_with != built_in or key in config.topic_defaults:
-        layers.append(Layer(name, started_with, ConfigSource.BROKER_FILE))
-    return [*layers, Layer(name, built_in, ConfigSource.BUILT_IN)]
+        synonyms.append(Synonym(name, started_with, ConfigSource.BROKER_FILE))
+    return [*synonyms, Synonym(name, built_in, ConfigSource.BUILT_IN)]

@@ -1,4 +1,4 @@
-"""Counts what a broker does, in plain numbers that cost the hot path little."""
+"""Counters of what a broker does, in plain numbers that cost the hot path little."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -12,11 +12,11 @@ LATENCY_BOUNDS_MS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_00
 
 class BrokerStats:
     def __init__(self) -> None:
-        # By topic id.
+        # These three are counted by topic id.
         self.bytes_in: Counter[bytes] = Counter()
         self.records_in: Counter[bytes] = Counter()
         self.bytes_out: Counter[bytes] = Counter()
-        # By API.
+        # These two are counted by the name of the API.
         self.latencies: dict[str, list[int]] = defaultdict(
             lambda: [0] * (len(LATENCY_BOUNDS_MS) + 1)
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from floodmark.broker import process
-from floodmark.broker.broker import Broker
+from floodmark.broker.server import BrokerServer
 from floodmark.config.broker import BrokerConfig
 from floodmark.errors import FloodmarkError
 from floodmark.events import AwaitingCopies, Event, Serving
@@ -22,96 +22,102 @@ from floodmark.local.faults.network import FaultyNetwork
 from floodmark.local.faults.requests import Interceptor
 from floodmark.local.faults.store import FaultyStore
 from floodmark.local.messages import Faults, News, Orders, StartServing, as_line
-from floodmark.local.topics import create_missing_topics
 from floodmark.metadata.model import Address
 from floodmark.protocol.errors import ApiError
 
 MAX_LINE_BYTES = 1 << 24
+TOPIC_CREATION_LIMIT_MS = 30_000
 
 
-def run_child(lifeline: socket.socket) -> int:
-    """Returns the exit status. The broker stops when the other end of the lifeline closes."""
+def run_child(control_socket: socket.socket) -> int:
+    """Run a broker until the supervisor closes the control socket. Return the exit status."""
     try:
-        asyncio.run(_run(lifeline))
+        asyncio.run(_run(control_socket))
     except FloodmarkError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     return 0
 
 
-async def _run(lifeline: socket.socket) -> None:
-    def tell(news: News) -> None:
-        writer.write(as_line(news))
+async def _run(control_socket: socket.socket) -> None:
+    def report(status: News) -> None:
+        writer.write(as_line(status))
 
-    lines, writer = await asyncio.open_connection(sock=lifeline.dup(), limit=MAX_LINE_BYTES)
+    lines, writer = await asyncio.open_connection(sock=control_socket.dup(), limit=MAX_LINE_BYTES)
     try:
-        await _Child(msgspec.json.decode(await lines.readline(), type=Orders), tell).run(lines)
+        await _Child(msgspec.json.decode(await lines.readline(), type=Orders), report).run(lines)
     except FloodmarkError as error:
-        tell(News(failure=str(error).encode(errors="replace").decode()))
+        report(News(failure=str(error).encode(errors="replace").decode()))
         raise
     finally:
         writer.close()
 
 
 class _Child:
-    def __init__(self, orders: Orders, tell: Callable[[News], None]) -> None:
+    def __init__(self, child_config: Orders, report: Callable[[News], None]) -> None:
         # The supervisor has shown the warnings, once for all brokers.
-        config = process.prepare(replace(BrokerConfig.parse(orders.settings), warnings=()))
+        config = process.prepare(replace(BrokerConfig.parse(child_config.settings), warnings=()))
         host = system_host()
         self._config = config
-        self._tell = tell
+        self._report = report
         self._network = FaultyNetwork(host.network, self._broker_at)
         self._store = FaultyStore(partial(process.new_store, config), config.session_timeout_ms)
         self._interceptor = Interceptor()
-        disk = WatchedDisk(Path(orders.unsynced_file), has_own_machine=orders.has_own_machine)
+        disk = WatchedDisk(
+            Path(child_config.unsynced_file), has_own_machine=child_config.has_own_machine
+        )
         host = replace(host, network=self._network, disk=disk)
-        self._start_orders: asyncio.Queue[StartServing] = asyncio.Queue()
-        hold = self._hold_requests if orders.holds_requests else None
-        self._broker = Broker(config, host, self._store, self._emit, before_requests=hold)
-        self._apply(orders.faults)
+        self._start_messages: asyncio.Queue[StartServing] = asyncio.Queue()
+        hold = self._hold_requests if child_config.holds_requests else None
+        self._server = BrokerServer(config, host, self._store, self._emit, before_requests=hold)
+        self._apply(child_config.faults)
 
     async def run(self, lines: asyncio.StreamReader) -> None:
-        obeying = asyncio.create_task(self._obey(lines))
+        reading = asyncio.create_task(self._read_messages(lines))
         try:
-            await process.run_until_signal(self._broker)
+            await process.run_until_signal(self._server)
         finally:
-            obeying.cancel()
+            reading.cancel()
 
-    async def _obey(self, lines: asyncio.StreamReader) -> None:
+    async def _read_messages(self, lines: asyncio.StreamReader) -> None:
         with suppress(OSError):
             async for line in lines:
                 message = msgspec.json.decode(line, type=Faults | StartServing)
                 if isinstance(message, StartServing):
-                    self._start_orders.put_nowait(message)
+                    self._start_messages.put_nowait(message)
                 else:
                     self._apply(message)
-        self._broker.stop()
+        self._server.stop()
 
     async def _hold_requests(self) -> None:
-        self._tell(News(registered=True))
-        order = await self._start_orders.get()
+        """Every broker creates the initial topics, so that each knows them before it serves."""
+        self._report(News(registered=True))
+        start, broker, counts = await self._start_messages.get(), self._server.broker, {}
         try:
-            counts = await create_missing_topics(self._broker.services, order.topics)
+            for name, partitions in start.topics.items():
+                deadline_ms = broker.metadata.deadline(TOPIC_CREATION_LIMIT_MS)
+                await broker.auto_topics.ensure(name, deadline_ms, partitions)
+                counts[name] = len(broker.image.topics_by_name[name].partitions)
         except ApiError as error:
-            self._tell(News(topic_error=error.message))
+            self._report(News(topic_error=error.message))
             # Failing here would count as a crash. The supervisor stops the brokers cleanly.
             await asyncio.Event().wait()
         else:
-            self._tell(News(partition_counts=counts))
+            self._report(News(partition_counts=counts))
 
     def _apply(self, faults: Faults) -> None:
         self._network.apply(faults)
         self._store.cut(faults.cut_from_store)
         self._interceptor.apply(faults.requests)
-        self._tell(News(applied=faults.serial))
+        self._report(News(applied=faults.serial))
 
     def _emit(self, event: Event) -> None:
         process.log_event(self._config, event)
         if isinstance(event, AwaitingCopies):
-            self._tell(News(awaited=event.brokers))
+            self._report(News(awaited=event.brokers))
         if isinstance(event, Serving):
-            self._tell(News(serving=True))
+            self._report(News(serving=True))
 
     def _broker_at(self, host: str, port: int) -> int | None:
-        brokers = self._broker.services.image.brokers.values()
+        brokers = self._server.broker.image.brokers.values()
         return next((each.id for each in brokers if each.peer_address == Address(host, port)), None)

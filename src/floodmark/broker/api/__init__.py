@@ -1,53 +1,10 @@
 """One handler per API. Each translates between the wire and the owner of the rule.
 
-Importing a module registers its handler, and so advertises its API.
+Importing a module registers its handlers, and so advertises their APIs.
 """
 
-from floodmark.broker.api import (  # noqa: F401
-    acls,
-    add_to_txn,
-    alter_configs,
-    api_versions,
-    consumer_group_describe,
-    consumer_group_heartbeat,
-    create_partitions,
-    create_topics,
-    delete_groups,
-    delete_records,
-    delete_topics,
-    describe_cluster,
-    describe_configs,
-    describe_groups,
-    describe_log_dirs,
-    describe_replicas,
-    describe_storage,
-    describe_transactions,
-    drained_brokers,
-    elect_leaders,
-    end_txn,
-    fetch,
-    find_coordinator,
-    heartbeat,
-    identify,
-    init_producer_id,
-    join_group,
-    leave_group,
-    list_groups,
-    list_offsets,
-    losses,
-    markers,
-    metadata,
-    offset_commit,
-    offset_delete,
-    offset_fetch,
-    offset_for_leader_epoch,
-    produce,
-    read_copy,
-    reassignments,
-    sasl,
-    sync_group,
-    txn_offset_commit,
-    unregister_broker,
-    users,
-    watch,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -5,7 +5,8 @@ from functools import partial
 
 from msgspec.structs import astuple
 
-from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.broker import Broker
+from floodmark.broker.request import RequestContext, handles, yield_to_loop
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import Record
 from floodmark.protocol import generated as wire
@@ -16,17 +17,19 @@ from floodmark.protocol.generated import DescribeAclsResponse as Described
 from floodmark.security import changes
 
 
-def _check_enabled(call: RequestContext) -> None:
-    if not call.broker.config.security.checks_acls:
+def _check_enabled(broker: Broker) -> None:
+    if not broker.config.security.checks_acls:
         raise ApiError(ErrorCode.SECURITY_DISABLED, "ACLs are off. Set authorizer.class.name.")
 
 
 @handles(wire.DESCRIBE_ACLS, {Kind.CLUSTER: Operation.DESCRIBE})
-async def describe_acls(call: RequestContext, request: wire.DescribeAclsRequest) -> Described:
-    await call.broker.refresh()
+async def describe_acls(
+    broker: Broker, context: RequestContext, request: wire.DescribeAclsRequest
+) -> Described:
+    await broker.metadata.refresh()
     try:
-        _check_enabled(call)
-        found = changes.select(call.broker.image, Filter(*astuple(request)))
+        _check_enabled(broker)
+        found = changes.select(broker.image, Filter(*astuple(request)))
     except ApiError as error:
         return Described(0, error.code, error.message)
     by_resource: dict[tuple[int, str, int], list[Described.AclDescription]] = {}
@@ -38,35 +41,37 @@ async def describe_acls(call: RequestContext, request: wire.DescribeAclsRequest)
 
 @handles(wire.CREATE_ACLS, {Kind.CLUSTER: Operation.ALTER})
 async def create_acls(
-    call: RequestContext, request: wire.CreateAclsRequest
+    broker: Broker, context: RequestContext, request: wire.CreateAclsRequest
 ) -> wire.CreateAclsResponse:
-    results, deadline_ms = [], call.broker.deadline()
+    results, deadline_ms = [], broker.metadata.deadline()
     for each in request.creations:
         decide = partial(changes.add_acl, Acl(*astuple(each)))
-        outcome = await _change(call, decide, deadline_ms)
+        outcome = await _change(broker, decide, deadline_ms)
         results.append(wire.CreateAclsResponse.AclCreationResult(*outcome))
     return wire.CreateAclsResponse(0, results)
 
 
 @handles(wire.DELETE_ACLS, {Kind.CLUSTER: Operation.ALTER})
-async def delete_acls(call: RequestContext, request: wire.DeleteAclsRequest) -> Deleted:
-    results, deadline_ms = [], call.broker.deadline()
+async def delete_acls(
+    broker: Broker, context: RequestContext, request: wire.DeleteAclsRequest
+) -> Deleted:
+    results, deadline_ms = [], broker.metadata.deadline()
     for each in request.filters:
         removed: list[Acl] = []
         decide = partial(changes.remove_acls, Filter(*astuple(each)), removed)
-        code, message = await _change(call, decide, deadline_ms)
+        code, message = await _change(broker, decide, deadline_ms)
         matching = [] if code else [Deleted.DeleteAclsMatchingAcl(0, None, *acl) for acl in removed]
         results.append(Deleted.DeleteAclsFilterResult(code, message, matching))
     return Deleted(0, results)
 
 
 async def _change(
-    call: RequestContext, decide: Callable[[Image], list[Record]], deadline_ms: int
+    broker: Broker, decide: Callable[[Image], list[Record]], deadline_ms: int
 ) -> tuple[int, str | None]:
-    await call.broker.let_others_run()
+    await yield_to_loop()
     try:
-        _check_enabled(call)
-        await call.broker.change(decide, deadline_ms)
+        _check_enabled(broker)
+        await broker.metadata.change(decide, deadline_ms)
     except ApiError as error:
         return error.code, error.message
     return ErrorCode.NONE, None

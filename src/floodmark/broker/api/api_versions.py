@@ -2,6 +2,7 @@
 
 import re
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.request import HANDLERS, OPEN, RequestContext, handles
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import FIRST_KEY, SOFTWARE_NAME
@@ -14,9 +15,11 @@ _NAME = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 
 
 @handles(API_VERSIONS, OPEN, before_serving=True)
-def api_versions(call: RequestContext, request: ApiVersionsRequest) -> ApiVersionsResponse:
+def api_versions(
+    broker: Broker, context: RequestContext, request: ApiVersionsRequest
+) -> ApiVersionsResponse:
     names = (request.client_software_name, request.client_software_version)
-    if call.version >= _NAMED_SINCE and not all(map(_NAME.fullmatch, names)):
+    if context.version >= _NAMED_SINCE and not all(map(_NAME.fullmatch, names)):
         return ApiVersionsResponse(ErrorCode.INVALID_REQUEST)
     is_ours = request.client_software_name == SOFTWARE_NAME
     keys = [key for key in sorted(HANDLERS) if is_ours or key < FIRST_KEY]
@@ -27,7 +30,7 @@ def api_versions(call: RequestContext, request: ApiVersionsRequest) -> ApiVersio
         supported_features=[
             ApiVersionsResponse.SupportedFeatureKey(name, 0, level)
             for name, level in levels
-            if call.version >= _ZERO_LEVELS_SINCE
+            if context.version >= _ZERO_LEVELS_SINCE
         ],
         finalized_features_epoch=1,
         finalized_features=[
@@ -36,10 +39,9 @@ def api_versions(call: RequestContext, request: ApiVersionsRequest) -> ApiVersio
     )
 
 
-def refuse_version(call: RequestContext) -> None:
-    """The connection stays open, so that a client newer than us can ask again."""
-    call.version = 0
-    call.reply(ApiVersionsResponse(ErrorCode.UNSUPPORTED_VERSION, [_range(API_VERSIONS.key)]))
+def unsupported_version() -> ApiVersionsResponse:
+    """The connection stays open after this response, so that a newer client can ask again."""
+    return ApiVersionsResponse(ErrorCode.UNSUPPORTED_VERSION, [_range(API_VERSIONS.key)])
 
 
 def _range(key: int) -> ApiVersionsResponse.ApiVersion:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import confirm_coordinator, group_shard
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
 from floodmark.coordinator.group.consumers import by_topic
@@ -15,26 +17,26 @@ from floodmark.protocol.ids import TopicIdPartition
 
 @handles(CONSUMER_GROUP_DESCRIBE, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
 async def consumer_group_describe(
-    call: RequestContext, request: ConsumerGroupDescribeRequest
+    broker: Broker, context: RequestContext, request: ConsumerGroupDescribeRequest
 ) -> Response:
-    await call.confirm_coordinator(call.broker.groups, request.group_ids)
-    groups = [_describe(call, id) for id in dict.fromkeys(request.group_ids)]
+    await confirm_coordinator(broker, context, broker.groups, request.group_ids)
+    groups = [_describe(broker, context, id) for id in dict.fromkeys(request.group_ids)]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:
-            group.authorized_operations = call.operations(Kind.GROUP, group.group_id)
+            group.authorized_operations = context.authorized_operations(Kind.GROUP, group.group_id)
     return Response(groups=groups)
 
 
-def _describe(call: RequestContext, id: str) -> Response.DescribedGroup:
+def _describe(broker: Broker, context: RequestContext, id: str) -> Response.DescribedGroup:
     try:
-        entry = call.shard(id).entries.get(id)
+        entry = group_shard(broker, context, id).entries.get(id)
     except ApiError as error:
         return Response.DescribedGroup(error.code, None, id)
     if entry is None or not isinstance(group := entry.group, ConsumerGroup):
         message = "There is no such group of the consumer protocol."
         return Response.DescribedGroup(ErrorCode.GROUP_ID_NOT_FOUND, message, id)
-    named = subscriptions(group.members.values(), call.broker.image, group.may_see)
-    if not all(call.may(Kind.TOPIC, name) for name in named):
+    named = subscriptions(group.members.values(), broker.image, group.may_see)
+    if not all(context.may(Kind.TOPIC, name) for name in named):
         message = "The group reads a topic that this client may not describe."
         return Response.DescribedGroup(ErrorCode.TOPIC_AUTHORIZATION_FAILED, message, id)
     members = [
@@ -42,8 +44,8 @@ def _describe(call: RequestContext, id: str) -> Response.DescribedGroup:
             *(each.id, each.instance_id, each.rack, each.epoch, each.client_id, each.client_host),
             each.topics,
             each.pattern,
-            _assignment(call, each.assigned),
-            _assignment(call, group.target.get(each.id, ())),
+            _assignment(broker, each.assigned),
+            _assignment(broker, group.target.get(each.id, ())),
             member_type=int(each.protocols is None),
         )
         for each in group.members.values()
@@ -54,10 +56,8 @@ def _describe(call: RequestContext, id: str) -> Response.DescribedGroup:
     )
 
 
-def _assignment(
-    call: RequestContext, partitions: Iterable[TopicIdPartition]
-) -> Response.Assignment:
-    topics, held = call.broker.image.topics, by_topic(partitions).items()
+def _assignment(broker: Broker, partitions: Iterable[TopicIdPartition]) -> Response.Assignment:
+    topics, held = broker.image.topics, by_topic(partitions).items()
     return Response.Assignment(
         [Response.TopicPartitions(id, topics[id].name, p) for id, p in held if id in topics]
     )

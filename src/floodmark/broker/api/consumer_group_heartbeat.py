@@ -1,6 +1,14 @@
-"""ConsumerGroupHeartbeat. A null field has not changed. In v1 members bring ids, and patterns."""
+"""ConsumerGroupHeartbeat (KIP-848). A null field has not changed since the last heartbeat.
 
+In v1 a member chooses its own id, and may subscribe by a pattern.
+"""
+
+from functools import partial
+
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import group_shard
 from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.response import Complete, DelayedResponse, Reply
 from floodmark.coordinator.group.assignors import ASSIGNORS
 from floodmark.coordinator.group.consumer_group import ConsumerGroup, HeartbeatResult, check_epoch
 from floodmark.coordinator.group.consumers import AWAY, JOINING, LEAVING, Consumer, by_topic
@@ -18,28 +26,28 @@ _OWN_ID_SINCE = 1
 
 
 @handles(CONSUMER_GROUP_HEARTBEAT, {Kind.GROUP: Operation.READ, Kind.TOPIC: Operation.DESCRIBE})
-def consumer_group_heartbeat(call: RequestContext, request: Request) -> Response | None:
+def consumer_group_heartbeat(
+    broker: Broker, context: RequestContext, request: Request
+) -> Reply[Response]:
     try:
-        call.require(Kind.GROUP, request.group_id)
+        context.require(Kind.GROUP, request.group_id)
         for name in request.subscribed_topic_names or ():
-            call.require_topic(name)
-        _check(call, request)
-        group, member = _identify(call, request)
+            context.require(Kind.TOPIC, name)
+        _validate(context, request)
+        group, member = _find_or_add_member(broker, context, request)
         if request.member_epoch < JOINING:
-            _leave(call, request, group, member)
-        else:
-            _beat(call, request, group, member)
+            return _leave(request, group, member)
+        return _heartbeat(broker, context, request, group, member)
     except ApiError as error:
         return Response(0, error.code, error.message or None)
-    return None
 
 
-def _check(call: RequestContext, request: Request) -> None:
+def _validate(context: RequestContext, request: Request) -> None:
     epoch, topics = request.member_epoch, request.subscribed_topic_names
     is_joining, pattern = epoch == JOINING, request.subscribed_topic_regex
     texts = (request.member_id, request.instance_id, request.rack_id, pattern)
-    needs_id = call.version >= _OWN_ID_SINCE or not is_joining
-    for is_wrong, complaint in (
+    needs_id = context.version >= _OWN_ID_SINCE or not is_joining
+    for is_wrong, problem in (
         (not request.group_id.strip(), "The group id is empty"),
         (needs_id and not request.member_id.strip(), "The member id is empty"),
         ("" in (request.instance_id, request.rack_id), "An instance id or a rack is empty"),
@@ -58,45 +66,55 @@ def _check(call: RequestContext, request: Request) -> None:
         ),
     ):
         if is_wrong:
-            raise ApiError(ErrorCode.INVALID_REQUEST, f"{complaint}.")
+            raise ApiError(ErrorCode.INVALID_REQUEST, f"{problem}.")
     if request.server_assignor not in (None, *ASSIGNORS):
         raise ApiError(ErrorCode.UNSUPPORTED_ASSIGNOR, f"Use {' or '.join(ASSIGNORS)}.")
     if pattern:
         whole_match(pattern)
 
 
-def _identify(call: RequestContext, request: Request) -> tuple[ConsumerGroup, Consumer]:
-    shard, instance = call.shard(request.group_id), request.instance_id
+def _find_or_add_member(
+    broker: Broker, context: RequestContext, request: Request
+) -> tuple[ConsumerGroup, Consumer]:
+    shard, instance = group_shard(broker, context, request.group_id), request.instance_id
     if request.member_epoch != JOINING:
         entry = shard.entries.get(request.group_id)
         if entry is None or not isinstance(entry.group, ConsumerGroup):
-            # It was expelled, and the group has changed protocol since. Rejoining changes it back.
+            # The member was removed, and the group has become classic. A rejoin changes it back.
             is_gone = entry is None or request.member_epoch < JOINING
             raise ApiError(ErrorCode.GROUP_ID_NOT_FOUND if is_gone else ErrorCode.UNKNOWN_MEMBER_ID)
         return entry.group, entry.group.find(request.member_id, instance)
     shard.check_room(request.group_id)
     group = shard.consumer_side(request.group_id)
-    id = request.member_id or id_text(new_id(call.broker.context.host.random))
+    id = request.member_id or id_text(new_id(broker.host.random))
     holder = group.by_instance.get(instance or "")
     if holder and holder.id != id and holder.epoch != AWAY and holder.protocols is None:
         raise ApiError(ErrorCode.UNRELEASED_INSTANCE_ID, "A running member has this instance id.")
     return group, group.admit(id, instance)
 
 
-def _leave(call: RequestContext, request: Request, group: ConsumerGroup, member: Consumer) -> None:
-    def done(error: ErrorCode) -> None:
-        call.reply(
-            Response(0, error) if error else Response(0, 0, None, member.id, request.member_epoch)
-        )
+def _leave(request: Request, group: ConsumerGroup, member: Consumer) -> Reply[Response]:
+    left = Response(0, 0, None, member.id, request.member_epoch)
 
-    call.reply_later()
-    if request.member_epoch == LEAVING:
-        group.dismiss(member, "left", done)
-    else:
-        group.step_away(member, done)
+    def start(complete: Complete[Response]) -> None:
+        def done(error: ErrorCode) -> None:
+            complete(Response(0, error) if error else left)
+
+        if request.member_epoch == LEAVING:
+            group.dismiss(member, "left", done)
+        else:
+            group.step_away(member, done)
+
+    return DelayedResponse(start)
 
 
-def _beat(call: RequestContext, request: Request, group: ConsumerGroup, member: Consumer) -> None:
+def _heartbeat(
+    broker: Broker,
+    context: RequestContext,
+    request: Request,
+    group: ConsumerGroup,
+    member: Consumer,
+) -> Reply[Response]:
     named = request.topic_partitions
     topics, pattern = request.subscribed_topic_names, request.subscribed_topic_regex
     owned = (
@@ -104,8 +122,8 @@ def _beat(call: RequestContext, request: Request, group: ConsumerGroup, member: 
     )
     if request.member_epoch != JOINING:
         check_epoch(member, request.member_epoch, owned)
-    member.client_id, member.client_host, member.protocols = call.client_id, call.client_host, None
-    member.principal = call.who.principal
+    member.client_id, member.client_host = context.client_id, context.client_host
+    member.principal, member.protocols = context.auth.identity.principal, None
     member.rack = request.rack_id or member.rack
     if request.rebalance_timeout_ms >= 0:
         member.rebalance_timeout_ms = request.rebalance_timeout_ms
@@ -116,23 +134,23 @@ def _beat(call: RequestContext, request: Request, group: ConsumerGroup, member: 
         request.server_assignor or member.assignor,
     )
 
-    def done(standing: HeartbeatResult) -> None:
-        response = Response(0, standing.error)
-        if not standing.error:
-            response.member_id, response.member_epoch = member.id, standing.epoch
-            response.heartbeat_interval_ms = call.broker.config.consumer_heartbeat_ms
-        if standing.partitions is not None:
-            held = by_topic(standing.partitions).items()
+    def respond(result: HeartbeatResult) -> Response:
+        response = Response(0, result.error)
+        if not result.error:
+            response.member_id, response.member_epoch = member.id, result.epoch
+            response.heartbeat_interval_ms = broker.config.consumer_heartbeat_ms
+        if result.partitions is not None:
+            held = by_topic(result.partitions).items()
             response.assignment = Response.Assignment(
                 [Response.TopicPartitions(*each) for each in held]
             )
-        call.reply(response)
+        return response
 
-    # A client that has had an error sends everything, and wants everything.
+    # After an error a client sends every field, and expects every field in return.
     is_full = (
         request.rebalance_timeout_ms >= 0
         and owned is not None
         and (topics, pattern) != (None, None)
     )
-    call.reply_later()
-    group.heartbeat(member, request.member_epoch, owned, wants_all=is_full, done=done)
+    heartbeat = partial(group.heartbeat, member, request.member_epoch, owned, wants_all=is_full)
+    return DelayedResponse(lambda complete: heartbeat(done=lambda each: complete(respond(each))))

@@ -3,36 +3,33 @@
 from collections import Counter
 from functools import partial
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.topics import add_partitions
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.generated import (
-    CREATE_PARTITIONS,
-    CreatePartitionsRequest,
-    CreatePartitionsResponse,
-)
+from floodmark.protocol.generated import CREATE_PARTITIONS
+from floodmark.protocol.generated import CreatePartitionsRequest as Request
+from floodmark.protocol.generated import CreatePartitionsResponse as Response
 
 
 @handles(CREATE_PARTITIONS, {Kind.TOPIC: Operation.ALTER})
-async def create_partitions(
-    call: RequestContext, request: CreatePartitionsRequest
-) -> CreatePartitionsResponse:
-    broker, response = call.broker, CreatePartitionsResponse()
-    deadline_ms = broker.deadline(request.timeout_ms)
+async def create_partitions(broker: Broker, context: RequestContext, request: Request) -> Response:
+    response = Response()
+    deadline_ms = broker.metadata.deadline(request.timeout_ms)
     times_named = Counter(topic.name for topic in request.topics)
     for wanted in {topic.name: topic for topic in request.topics}.values():
-        result = CreatePartitionsResponse.CreatePartitionsTopicResult(wanted.name)
+        result = Response.CreatePartitionsTopicResult(wanted.name)
         given = wanted.assignments
         assignments = None if given is None else [each.broker_ids for each in given]
         decide = partial(
             add_partitions, name=wanted.name, total=wanted.count, assignments=assignments
         )
         try:
-            call.require_topic(wanted.name)
+            context.require(Kind.TOPIC, wanted.name)
             if times_named[wanted.name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this topic twice.")
-            await broker.change_one(decide, deadline_ms, dry_run=request.validate_only)
+            await broker.metadata.change_one(decide, deadline_ms, dry_run=request.validate_only)
         except ApiError as error:
             result.error_code, result.error_message = error.code, error.message
         response.results.append(result)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from floodmark.broker.request import RequestContext, handles
-from floodmark.broker.services import Services
-from floodmark.broker.settings import topic_settings
+from floodmark.broker.broker import Broker
+from floodmark.broker.request import RequestContext, handles, yield_to_loop
+from floodmark.broker.settings import log_inert_settings, topic_settings
 from floodmark.metadata.configs import Edit, new_topic_config
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import CreateTopic
@@ -14,25 +14,27 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CREATE_TOPICS, CreateTopicsRequest, CreateTopicsResponse
 from floodmark.protocol.ids import new_id
 
-Wanted = CreateTopicsRequest.CreatableTopic
+CreatableTopic = CreateTopicsRequest.CreatableTopic
 Result = CreateTopicsResponse.CreatableTopicResult
 
 _DEFAULT = -1
 
 
 @handles(CREATE_TOPICS, {Kind.TOPIC: Operation.CREATE})
-async def create_topics(call: RequestContext, request: CreateTopicsRequest) -> CreateTopicsResponse:
-    broker, response = call.broker, CreateTopicsResponse()
-    deadline_ms = broker.deadline(request.timeout_ms)
+async def create_topics(
+    broker: Broker, context: RequestContext, request: CreateTopicsRequest
+) -> CreateTopicsResponse:
+    response = CreateTopicsResponse()
+    deadline_ms = broker.metadata.deadline(request.timeout_ms)
     times_named = Counter(topic.name for topic in request.topics)
     for wanted in {topic.name: topic for topic in request.topics}.values():
-        await broker.let_others_run()
+        await yield_to_loop()
         try:
-            require_creation(call, wanted.name)
+            require_creation(context, wanted.name)
             if times_named[wanted.name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this topic twice.")
             result = await _create(broker, wanted, deadline_ms, dry_run=request.validate_only)
-            if not call.may(Kind.TOPIC, wanted.name, Operation.DESCRIBE_CONFIGS):
+            if not context.may(Kind.TOPIC, wanted.name, Operation.DESCRIBE_CONFIGS):
                 result = Result(wanted.name, result.topic_id, error_message=None)
                 result.topic_config_error_code = ErrorCode.TOPIC_AUTHORIZATION_FAILED
         except ApiError as error:
@@ -41,12 +43,14 @@ async def create_topics(call: RequestContext, request: CreateTopicsRequest) -> C
     return response
 
 
-def require_creation(call: RequestContext, name: str) -> None:
-    if not call.may(Kind.CLUSTER, operation=Operation.CREATE):
-        call.require(Kind.TOPIC, name, Operation.CREATE)
+def require_creation(context: RequestContext, name: str) -> None:
+    if not context.may(Kind.CLUSTER, operation=Operation.CREATE):
+        context.require(Kind.TOPIC, name, Operation.CREATE)
 
 
-async def _create(broker: Services, wanted: Wanted, deadline_ms: int, *, dry_run: bool) -> Result:
+async def _create(
+    broker: Broker, wanted: CreatableTopic, deadline_ms: int, *, dry_run: bool
+) -> Result:
     config = new_topic_config([Edit(each.name, each.value) for each in wanted.configs])
     assignments = _assignments(wanted)
     partitions, factor = wanted.num_partitions, wanted.replication_factor
@@ -54,7 +58,7 @@ async def _create(broker: Services, wanted: Wanted, deadline_ms: int, *, dry_run
     def decide(image: Image) -> CreateTopic:
         return create_topic(
             image,
-            new_id(broker.context.host.random),
+            new_id(broker.host.random),
             wanted.name,
             partitions=broker.config.num_partitions if partitions == _DEFAULT else partitions,
             factor=default_factor(image, broker.config) if factor == _DEFAULT else factor,
@@ -62,9 +66,9 @@ async def _create(broker: Services, wanted: Wanted, deadline_ms: int, *, dry_run
             config=config,
         )
 
-    record = await broker.change_one(decide, deadline_ms, dry_run=dry_run)
+    record = await broker.metadata.change_one(decide, deadline_ms, dry_run=dry_run)
     if not dry_run:
-        broker.note_inert_settings(f"topic {wanted.name}", config)
+        log_inert_settings(broker.host.emit, f"topic {wanted.name}", config)
     return Result(
         wanted.name,
         record.topic,
@@ -78,7 +82,7 @@ async def _create(broker: Services, wanted: Wanted, deadline_ms: int, *, dry_run
     )
 
 
-def _assignments(wanted: Wanted) -> list[list[int]]:
+def _assignments(wanted: CreatableTopic) -> list[list[int]]:
     if wanted.assignments and (wanted.num_partitions, wanted.replication_factor) != (-1, -1):
         raise ApiError(
             ErrorCode.INVALID_REQUEST,

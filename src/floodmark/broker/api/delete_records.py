@@ -1,7 +1,7 @@
 """DeleteRecords. The metadata log keeps the deletion for the replicas that are down.
 
-The reply waits until every running replica has moved its start. Before metadata format 3 nothing
-can be kept, so it waits for those that are down too.
+The response waits until every running replica has moved its log start offset. Before metadata
+format 3 the deletion cannot be stored, so the response also waits for replicas that are down.
 """
 
 from collections.abc import Awaitable
@@ -9,7 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.broker import Broker
+from floodmark.broker.partition_lookup import find_leader
+from floodmark.broker.request import RequestContext, handles, yield_to_loop
 from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import Deletion
@@ -27,7 +29,7 @@ _HIGH_WATERMARK = -1
 _POLL_MS = 10
 
 
-class _Pending(NamedTuple):
+class _PendingDeletion(NamedTuple):
     result: Result
     leader: Leader
     offset: int
@@ -35,10 +37,11 @@ class _Pending(NamedTuple):
 
 @handles(DELETE_RECORDS, {Kind.TOPIC: Operation.DELETE})
 def delete_records(
-    call: RequestContext, request: DeleteRecordsRequest
+    broker: Broker, context: RequestContext, request: DeleteRecordsRequest
 ) -> Awaitable[DeleteRecordsResponse]:
     leaders = [
-        [call.leader(t.name, p.partition_index) for p in t.partitions] for t in request.topics
+        [find_leader(broker, context, t.name, p.partition_index) for p in t.partitions]
+        for t in request.topics
     ]
     response, waiting = DeleteRecordsResponse(), []
     for topic, found in zip(request.topics, leaders, strict=True):
@@ -53,8 +56,8 @@ def delete_records(
             )
             result.error_code = _refusal(topic.name, leader, offset)
             if not result.error_code:
-                waiting.append(_Pending(result, leader, offset))
-    return _delete(call, response, waiting, call.broker.deadline(request.timeout_ms))
+                waiting.append(_PendingDeletion(result, leader, offset))
+    return _delete(broker, response, waiting, broker.metadata.deadline(request.timeout_ms))
 
 
 def _refusal(topic: str, leader: Leader, offset: int) -> ErrorCode:
@@ -67,30 +70,35 @@ def _refusal(topic: str, leader: Leader, offset: int) -> ErrorCode:
 
 
 async def _delete(
-    call: RequestContext, response: DeleteRecordsResponse, waiting: list[_Pending], deadline_ms: int
+    broker: Broker,
+    response: DeleteRecordsResponse,
+    waiting: list[_PendingDeletion],
+    deadline_ms: int,
 ) -> DeleteRecordsResponse:
-    if call.broker.image.format >= 3:
+    if broker.image.format >= 3:
         # If the store does not answer in time, the wait below reports that for each partition.
         with suppress(ApiError):
-            await _record(call, waiting, deadline_ms)
+            await _store_deletions(broker, waiting, deadline_ms)
     else:
         for _, leader, offset in waiting:
-            if not leader.resigned and (replica := call.broker.replicas.replica_of(leader.key)):
+            if not leader.resigned and (replica := broker.replicas.replica_of(leader.key)):
                 replica.move_start(offset)
-    await _await_replicas(call, waiting, deadline_ms)
+    await _await_replicas(broker, waiting, deadline_ms)
     return response
 
 
-async def _record(call: RequestContext, waiting: list[_Pending], deadline_ms: int) -> None:
-    """Each leader moves its start when it reads its record back."""
+async def _store_deletions(
+    broker: Broker, waiting: list[_PendingDeletion], deadline_ms: int
+) -> None:
+    """Each leader moves its log start offset when it reads its record back from the store."""
     deletions = []
     for _, leader, offset in waiting:
-        await call.broker.let_others_run()
+        await yield_to_loop()
         if not leader.resigned and offset > leader.state.deleted_below:
             deletions.append((leader, describe_deletion(leader.log, offset)))
     for first in range(0, len(deletions), MAX_PARTITIONS_PER_ENTRY):
-        some = deletions[first : first + MAX_PARTITIONS_PER_ENTRY]
-        await call.broker.change(partial(_decide, some), deadline_ms)
+        chunk = deletions[first : first + MAX_PARTITIONS_PER_ENTRY]
+        await broker.metadata.change(partial(_decide, chunk), deadline_ms)
 
 
 def _decide(deletions: list[tuple[Leader, Deletion]], _: Image) -> list[DeleteRecords]:
@@ -98,8 +106,10 @@ def _decide(deletions: list[tuple[Leader, Deletion]], _: Image) -> list[DeleteRe
     return [DeleteRecords(*leader.key, each) for leader, each in deletions if not leader.resigned]
 
 
-async def _await_replicas(call: RequestContext, waiting: list[_Pending], deadline_ms: int) -> None:
-    clock = call.broker.clock
+async def _await_replicas(
+    broker: Broker, waiting: list[_PendingDeletion], deadline_ms: int
+) -> None:
+    clock = broker.clock
     for result, leader, offset in waiting:
         while (
             not leader.resigned

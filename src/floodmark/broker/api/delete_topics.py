@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import DeleteTopic
@@ -17,8 +18,10 @@ _DISABLED_ERROR_SINCE = 3
 
 
 @handles(DELETE_TOPICS, {Kind.TOPIC: Operation.DELETE})
-async def delete_topics(call: RequestContext, request: DeleteTopicsRequest) -> DeleteTopicsResponse:
-    response, deadline_ms = DeleteTopicsResponse(), call.broker.deadline(request.timeout_ms)
+async def delete_topics(
+    broker: Broker, context: RequestContext, request: DeleteTopicsRequest
+) -> DeleteTopicsResponse:
+    response, deadline_ms = DeleteTopicsResponse(), broker.metadata.deadline(request.timeout_ms)
     wanted: list[tuple[str | None, bytes]] = [(name, ZERO_UUID) for name in request.topic_names]
     wanted += [(topic.name, topic.topic_id) for topic in request.topics]
     for (name, topic_id), times_named in Counter(wanted).items():
@@ -26,16 +29,18 @@ async def delete_topics(call: RequestContext, request: DeleteTopicsRequest) -> D
         try:
             if times_named > 1 or (name is None) == (topic_id == ZERO_UUID):
                 raise ApiError(ErrorCode.INVALID_REQUEST, "Name a topic once, by name or by id.")
-            await _delete(call, result, deadline_ms)
+            await _delete(broker, context, result, deadline_ms)
         except ApiError as error:
             result.error_code, result.error_message = error.code, error.message
         response.responses.append(result)
     return response
 
 
-async def _delete(call: RequestContext, result: Result, deadline_ms: int) -> None:
-    if not call.broker.config.delete_topic_enable:
-        is_old = call.version < _DISABLED_ERROR_SINCE
+async def _delete(
+    broker: Broker, context: RequestContext, result: Result, deadline_ms: int
+) -> None:
+    if not broker.config.delete_topic_enable:
+        is_old = context.version < _DISABLED_ERROR_SINCE
         raise ApiError(
             ErrorCode.INVALID_REQUEST if is_old else ErrorCode.TOPIC_DELETION_DISABLED,
             "This broker does not delete topics. Start it with delete.topic.enable=true.",
@@ -44,14 +49,14 @@ async def _delete(call: RequestContext, result: Result, deadline_ms: int) -> Non
 
     def decide(image: Image) -> DeleteTopic:
         # As in Kafka, the right to delete in the cluster covers every topic.
-        if not call.may(Kind.CLUSTER, operation=Operation.DELETE):
+        if not context.may(Kind.CLUSTER, operation=Operation.DELETE):
             name = key if isinstance(key, str) else find_topic(image, key).name
-            if call.may(Kind.TOPIC, name, Operation.DESCRIBE):
-                find_topic(image, name)  # It may learn that there is none.
-            if not call.may(Kind.TOPIC, name):
+            if context.may(Kind.TOPIC, name, Operation.DESCRIBE):
+                find_topic(image, name)  # This client may learn that there is no such topic.
+            if not context.may(Kind.TOPIC, name):
                 raise ApiError(ErrorCode.TOPIC_AUTHORIZATION_FAILED, "It takes the DELETE right.")
         topic = find_topic(image, key)
         result.name, result.topic_id = topic.name, topic.id
         return DeleteTopic(topic.id)
 
-    await call.broker.change_one(decide, deadline_ms)
+    await broker.metadata.change_one(decide, deadline_ms)

@@ -1,41 +1,37 @@
 """DescribeConfigs, of a topic, of this broker, or of the defaults altered at run time."""
 
 from floodmark.broker import settings
-from floodmark.broker.request import RequestContext, handles
-from floodmark.broker.services import Services
+from floodmark.broker.broker import Broker
+from floodmark.broker.request import RequestContext, handles, yield_to_loop
 from floodmark.config.setting import quoted
 from floodmark.metadata.topics import check_name, find_topic
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.generated import (
-    DESCRIBE_CONFIGS,
-    DescribeConfigsRequest,
-    DescribeConfigsResponse,
-)
+from floodmark.protocol.generated import DESCRIBE_CONFIGS
+from floodmark.protocol.generated import DescribeConfigsRequest as Request
+from floodmark.protocol.generated import DescribeConfigsResponse as Response
 from floodmark.protocol.resources import ResourceType
 
-MAX_RESOURCES = 10_000  # A few bytes of request make kilobytes of reply.
+MAX_RESOURCES = 10_000  # A few bytes of request make kilobytes of response.
 
 
 @handles(DESCRIBE_CONFIGS, {Kind.TOPIC: Operation.DESCRIBE_CONFIGS})
-async def describe_configs(
-    call: RequestContext, request: DescribeConfigsRequest
-) -> DescribeConfigsResponse:
-    await call.broker.refresh()
-    response = DescribeConfigsResponse()
+async def describe_configs(broker: Broker, context: RequestContext, request: Request) -> Response:
+    await broker.metadata.refresh()
+    response = Response()
     distinct = {(each.resource_type, each.resource_name): each for each in request.resources}
     for number, resource in enumerate(distinct.values()):
-        await call.broker.let_others_run()
+        await yield_to_loop()
         kind, name = resource.resource_type, resource.resource_name
-        result = DescribeConfigsResponse.DescribeConfigsResult(0, None, kind, name)
+        result = Response.DescribeConfigsResult(0, None, kind, name)
         keys = frozenset(resource.configuration_keys or ())
         try:
             if number >= MAX_RESOURCES:
                 raise ApiError(ErrorCode.INVALID_REQUEST, f"Ask for {MAX_RESOURCES} at most.")
-            require_resource(call, kind, name)
+            require_resource(context, kind, name)
             result.configs = [
                 _entry(request, found)
-                for found in _settings(call.broker, kind, name)
+                for found in _settings(broker, kind, name)
                 if not keys or found.setting.name in keys
             ]
         except ApiError as error:
@@ -44,14 +40,14 @@ async def describe_configs(
     return response
 
 
-def require_resource(call: RequestContext, kind: int, name: str) -> None:
+def require_resource(context: RequestContext, kind: int, name: str) -> None:
     if kind == ResourceType.TOPIC:
-        call.require(Kind.TOPIC, name)
+        context.require(Kind.TOPIC, name)
     else:
-        call.require(Kind.CLUSTER, operation=call.needs[Kind.TOPIC])
+        context.require(Kind.CLUSTER, operation=context.needs[Kind.TOPIC])
 
 
-def _settings(broker: Services, kind: int, name: str) -> list[settings.InForce]:
+def _settings(broker: Broker, kind: int, name: str) -> list[settings.InForce]:
     image, config = broker.image, broker.config
     if kind == ResourceType.TOPIC:
         check_name(name)
@@ -68,18 +64,16 @@ def _settings(broker: Services, kind: int, name: str) -> list[settings.InForce]:
     return settings.broker_settings(image, config)
 
 
-def _entry(
-    request: DescribeConfigsRequest, found: settings.InForce
-) -> DescribeConfigsResponse.DescribeConfigsResourceResult:
-    setting, layers, read_only = found
-    shown = layers if request.include_synonyms else []
-    return DescribeConfigsResponse.DescribeConfigsResourceResult(
+def _entry(request: Request, found: settings.InForce) -> Response.DescribeConfigsResourceResult:
+    setting, synonyms, read_only = found
+    shown = synonyms if request.include_synonyms else []
+    return Response.DescribeConfigsResourceResult(
         setting.name,
-        layers[0].value,
+        synonyms[0].value,
         read_only,
-        layers[0].source,
+        synonyms[0].source,
         is_sensitive=setting.secret,
-        synonyms=[DescribeConfigsResponse.DescribeConfigsSynonym(*layer) for layer in shown],
+        synonyms=[Response.DescribeConfigsSynonym(*each) for each in shown],
         config_type=setting.kind.wire_type,
         documentation=setting.doc if request.include_documentation else None,
     )

@@ -1,39 +1,37 @@
 """DescribeGroups. Before v6, a group that does not exist is called dead."""
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import confirm_coordinator, group_shard
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.group.classic_group import ClassicGroup, State
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.generated import (
-    DESCRIBE_GROUPS,
-    DescribeGroupsRequest,
-    DescribeGroupsResponse,
-)
+from floodmark.protocol.generated import DESCRIBE_GROUPS
+from floodmark.protocol.generated import DescribeGroupsRequest as Request
+from floodmark.protocol.generated import DescribeGroupsResponse as Response
 
-Described = DescribeGroupsResponse.DescribedGroup
+Described = Response.DescribedGroup
 
 _NOT_FOUND_SINCE = 6
 
 
 @handles(DESCRIBE_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
-async def describe_groups(
-    call: RequestContext, request: DescribeGroupsRequest
-) -> DescribeGroupsResponse:
-    await call.confirm_coordinator(call.broker.groups, request.groups)
-    groups = [_describe(call, id) for id in dict.fromkeys(request.groups)]
+async def describe_groups(broker: Broker, context: RequestContext, request: Request) -> Response:
+    await confirm_coordinator(broker, context, broker.groups, request.groups)
+    groups = [_describe(broker, context, id) for id in dict.fromkeys(request.groups)]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:
-            group.authorized_operations = call.operations(Kind.GROUP, group.group_id)
-    return DescribeGroupsResponse(groups=groups)
+            group.authorized_operations = context.authorized_operations(Kind.GROUP, group.group_id)
+    return Response(groups=groups)
 
 
-def _describe(call: RequestContext, id: str) -> Described:
+def _describe(broker: Broker, context: RequestContext, id: str) -> Described:
     try:
-        entry = call.shard(id).entries.get(id)
+        entry = group_shard(broker, context, id).entries.get(id)
     except ApiError as error:
         return Described(error.code, None, id)
     if entry is None or not isinstance(entry.group, ClassicGroup):
-        if call.version < _NOT_FOUND_SINCE:
+        if context.version < _NOT_FOUND_SINCE:
             return Described(ErrorCode.NONE, None, id, "Dead")
         return Described(
             ErrorCode.GROUP_ID_NOT_FOUND, "There is no such classic group.", id, "Dead"
@@ -42,7 +40,7 @@ def _describe(call: RequestContext, id: str) -> Described:
     # In any other state, the protocol is about to change.
     protocol = group.protocol if group.state == State.STABLE else None
     members = [
-        DescribeGroupsResponse.DescribedGroupMember(
+        Response.DescribedGroupMember(
             *(member.id, member.instance_id, member.client_id, member.client_host),
             b"" if protocol is None else member.protocols[protocol],
             member.assignment,

@@ -1,40 +1,38 @@
 """DescribeLogDirs. v4 adds the size of the file system."""
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.generated import (
-    DESCRIBE_LOG_DIRS,
-    DescribeLogDirsRequest,
-)
+from floodmark.protocol.generated import DESCRIBE_LOG_DIRS
+from floodmark.protocol.generated import DescribeLogDirsRequest as Request
 from floodmark.protocol.generated import DescribeLogDirsResponse as Response
 from floodmark.storage.log_dirs import LogDir
 
 
 @handles(DESCRIBE_LOG_DIRS, {Kind.CLUSTER: Operation.DESCRIBE})
-async def describe_log_dirs(call: RequestContext, request: DescribeLogDirsRequest) -> Response:
-    await call.broker.refresh()
-    await call.broker.await_new_logs()
+async def describe_log_dirs(broker: Broker, context: RequestContext, request: Request) -> Response:
+    await broker.metadata.refresh()
+    await await_new_logs(broker)
     named = request.topics
     wanted = None if named is None else {(t.topic, i) for t in named for i in t.partitions}
-    return Response(
-        results=[await _describe(call, v, wanted) for v in call.broker.replicas.volumes]
-    )
+    return Response(results=[await _describe(broker, each, wanted) for each in broker.log_dirs])
 
 
 async def _describe(
-    call: RequestContext, volume: LogDir, wanted: set[tuple[str, int]] | None
+    broker: Broker, log_dir: LogDir, wanted: set[tuple[str, int]] | None
 ) -> Response.DescribeLogDirsResult:
-    broker, result = call.broker, Response.DescribeLogDirsResult(0, str(volume.path))
-    result.total_bytes, result.usable_bytes = await broker.replicas.volumes.space(volume)
-    if volume.trouble:
+    result = Response.DescribeLogDirsResult(0, str(log_dir.path))
+    result.total_bytes, result.usable_bytes = await broker.log_dirs.space(log_dir)
+    if log_dir.trouble:
         result.error_code = ErrorCode.KAFKA_STORAGE_ERROR
     for topic in broker.image.topics.values():
         partitions = [
             Response.DescribeLogDirsPartition(index, replica.log.size)
             for index, replica in broker.replicas.by_topic.get(topic.id, {}).items()
             if replica.log
-            and replica.folder.path.parent == volume.path
+            and replica.folder.path.parent == log_dir.path
             and (wanted is None or (topic.name, index) in wanted)
         ]
         if partitions:

@@ -1,48 +1,42 @@
 """DescribeReplicas: where this broker's replicas end, and what keeps others out of sync."""
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import RequestContext, handles
-from floodmark.broker.services import Services
 from floodmark.metadata.recovery import why_offline
 from floodmark.protocol.acls import Kind, Operation
-from floodmark.protocol.extensions import (
-    DESCRIBE_REPLICAS,
-    DescribeReplicasRequest,
-    DescribeReplicasResponse,
-)
+from floodmark.protocol.extensions import DESCRIBE_REPLICAS
+from floodmark.protocol.extensions import DescribeReplicasRequest as Request
+from floodmark.protocol.extensions import DescribeReplicasResponse as Response
 from floodmark.replication.partition import Partition
 from floodmark.replication.status import why_out_of_sync
 
 
 @handles(DESCRIBE_REPLICAS, {Kind.TOPIC: Operation.DESCRIBE})
-async def describe_replicas(
-    call: RequestContext, request: DescribeReplicasRequest
-) -> DescribeReplicasResponse:
-    broker = call.broker
-    await broker.refresh()
-    await broker.await_new_logs()
-    return DescribeReplicasResponse(
+async def describe_replicas(broker: Broker, context: RequestContext, request: Request) -> Response:
+    await broker.metadata.refresh()
+    await await_new_logs(broker)
+    return Response(
         [
             _describe(broker, name, replica)
             for name in dict.fromkeys(request.topics)
-            if call.may(Kind.TOPIC, name) and (topic := broker.image.topics_by_name.get(name))
+            if context.may(Kind.TOPIC, name) and (topic := broker.image.topics_by_name.get(name))
             for replica in broker.replicas.by_topic.get(topic.id, {}).values()
         ]
     )
 
 
-def _describe(broker: Services, topic: str, replica: Partition) -> DescribeReplicasResponse.Replica:
+def _describe(broker: Broker, topic: str, replica: Partition) -> Response.Replica:
     image, state, now_ms = broker.image, replica.state, broker.clock.monotonic_ms()
     reasons = [
-        DescribeReplicasResponse.Absence(other, reason)
+        Response.Absence(other, reason)
         for other in state.replicas
         if (reason := why_out_of_sync(state, replica.leader, image.brokers[other], now_ms))
     ]
     if replica.failure:
         # Only this broker knows the details. The last reason given for a broker is the one shown.
-        reasons.append(
-            DescribeReplicasResponse.Absence(broker.config.broker_id, replica.failure.reason)
-        )
-    return DescribeReplicasResponse.Replica(
+        reasons.append(Response.Absence(broker.config.broker_id, replica.failure.reason))
+    return Response.Replica(
         topic,
         replica.key[1],
         end_offset=replica.log.end_offset if replica.log else -1,

@@ -1,5 +1,8 @@
 """DescribeTransactions, ListTransactions and DescribeProducers."""
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import confirm_coordinator
+from floodmark.broker.partition_lookup import find_leader
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.transaction.records import Status
 from floodmark.log.log import Log
@@ -11,7 +14,7 @@ from floodmark.protocol.patterns import whole_match
 Described = wire.DescribeTransactionsResponse.TransactionState
 Producers = wire.DescribeProducersResponse
 
-_NEVER_SHOWN = ("Dead", "PrepareEpochFence")  # Kafka's other states.
+_NEVER_SHOWN = ("Dead", "PrepareEpochFence")  # Kafka has these states, so filters may name them.
 
 
 @handles(
@@ -19,17 +22,17 @@ _NEVER_SHOWN = ("Dead", "PrepareEpochFence")  # Kafka's other states.
     {Kind.TRANSACTIONAL_ID: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE},
 )
 async def describe_transactions(
-    call: RequestContext, request: wire.DescribeTransactionsRequest
+    broker: Broker, context: RequestContext, request: wire.DescribeTransactionsRequest
 ) -> wire.DescribeTransactionsResponse:
-    await call.confirm_coordinator(call.broker.transactions, request.transactional_ids)
-    described = [_describe(call, id) for id in dict.fromkeys(request.transactional_ids)]
+    await confirm_coordinator(broker, context, broker.transactions, request.transactional_ids)
+    described = [_describe(broker, context, id) for id in dict.fromkeys(request.transactional_ids)]
     return wire.DescribeTransactionsResponse(0, described)
 
 
-def _describe(call: RequestContext, id: str) -> Described:
+def _describe(broker: Broker, context: RequestContext, id: str) -> Described:
     try:
-        call.require(Kind.TRANSACTIONAL_ID, id)
-        state = call.broker.transactions.shard(id, call.as_of_ms).by_id.get(id)
+        context.require(Kind.TRANSACTIONAL_ID, id)
+        state = broker.transactions.shard(id, context.as_of_ms).by_id.get(id)
     except ApiError as error:
         return Described(error.code, id)
     if state is None:
@@ -37,7 +40,7 @@ def _describe(call: RequestContext, id: str) -> Described:
     topics = [
         wire.DescribeTransactionsResponse.TopicData(t.name, t.partitions)
         for t in state.topics or ()
-        if call.may(Kind.TOPIC, t.name)
+        if context.may(Kind.TOPIC, t.name)
     ]
     status = Status(state.status).name
     return Described(
@@ -47,12 +50,12 @@ def _describe(call: RequestContext, id: str) -> Described:
 
 @handles(wire.LIST_TRANSACTIONS, {Kind.TRANSACTIONAL_ID: Operation.DESCRIBE})
 async def list_transactions(
-    call: RequestContext, request: wire.ListTransactionsRequest
+    broker: Broker, context: RequestContext, request: wire.ListTransactionsRequest
 ) -> wire.ListTransactionsResponse:
-    await call.confirm_coordinator(call.broker.transactions)
+    await confirm_coordinator(broker, context, broker.transactions)
     response = wire.ListTransactionsResponse()
     try:
-        shards = call.broker.transactions.all_shards(call.as_of_ms)
+        shards = broker.transactions.all_shards(context.as_of_ms)
         matches = whole_match(pattern) if (pattern := request.transactional_id_pattern) else bool
     except ApiError as error:
         return wire.ListTransactionsResponse(0, error.code)
@@ -60,7 +63,7 @@ async def list_transactions(
     response.unknown_state_filters = [
         s for s in states if s not in (*Status.__members__, *_NEVER_SHOWN)
     ]
-    wall_ms = call.broker.clock.wall_ms()
+    wall_ms = broker.clock.wall_ms()
     response.transaction_states = [
         wire.ListTransactionsResponse.TransactionState(
             id, state.producer_id, Status(state.status).name
@@ -71,15 +74,17 @@ async def list_transactions(
         and (not producers or state.producer_id in producers)
         and (request.duration_filter < 0 or wall_ms - state.started_ms > request.duration_filter)
         and matches(id)
-        and call.may(Kind.TRANSACTIONAL_ID, id)
+        and context.may(Kind.TRANSACTIONAL_ID, id)
     ]
     return response
 
 
 @handles(wire.DESCRIBE_PRODUCERS, {Kind.TOPIC: Operation.READ})
-def describe_producers(call: RequestContext, request: wire.DescribeProducersRequest) -> Producers:
+def describe_producers(
+    broker: Broker, context: RequestContext, request: wire.DescribeProducersRequest
+) -> Producers:
     def partition(topic: str, index: int) -> wire.DescribeProducersResponse.PartitionResponse:
-        leader = call.leader(topic, index)
+        leader = find_leader(broker, context, topic, index)
         if isinstance(leader, ApiError):
             return Producers.PartitionResponse(index, leader.code)
         if leader.may_be_deposed:

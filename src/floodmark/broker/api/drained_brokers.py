@@ -2,31 +2,29 @@
 
 from functools import partial
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.request import OPEN, RequestContext, handles
 from floodmark.metadata import reassignments
+from floodmark.protocol import extensions as own
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
-from floodmark.protocol.extensions import (
-    LIST_DRAINED,
-    SET_DRAINED,
-    ListDrainedRequest,
-    ListDrainedResponse,
-    SetDrainedRequest,
-    SetDrainedResponse,
-)
 
 
-@handles(SET_DRAINED, {Kind.CLUSTER: Operation.ALTER})
-async def set_drained(call: RequestContext, request: SetDrainedRequest) -> SetDrainedResponse:
+@handles(own.SET_DRAINED, {Kind.CLUSTER: Operation.ALTER})
+async def set_drained(
+    broker: Broker, context: RequestContext, request: own.SetDrainedRequest
+) -> own.SetDrainedResponse:
     decide = partial(reassignments.set_drained, broker=request.broker_id, drained=request.drained)
     try:
-        await call.broker.change(decide, call.broker.deadline())
+        await broker.metadata.change(decide, broker.metadata.deadline())
     except ApiError as error:
-        return SetDrainedResponse(error.code, error.message)
-    return SetDrainedResponse()
+        return own.SetDrainedResponse(error.code, error.message)
+    return own.SetDrainedResponse()
 
 
-@handles(LIST_DRAINED, OPEN)  # It belongs with DescribeCluster, which is open too.
-async def list_drained(call: RequestContext, request: ListDrainedRequest) -> ListDrainedResponse:
-    await call.broker.refresh()
-    return ListDrainedResponse(sorted(call.broker.image.drained))
+@handles(own.LIST_DRAINED, OPEN)  # This API adds to DescribeCluster, which needs no right either.
+async def list_drained(
+    broker: Broker, context: RequestContext, request: own.ListDrainedRequest
+) -> own.ListDrainedResponse:
+    await broker.metadata.refresh()
+    return own.ListDrainedResponse(sorted(broker.image.drained))

@@ -1,10 +1,10 @@
-"""ElectLeaders. v1 adds unclean elections. The reply waits until the new leaders are named."""
+"""ElectLeaders. v1 adds unclean elections. The response waits until the new leaders are named."""
 
 from functools import partial
 from itertools import islice
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
-from floodmark.broker.services import Services
 from floodmark.metadata import elections
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import Record
@@ -22,17 +22,19 @@ _TIMED_OUT = ApiError(
 
 
 @handles(ELECT_LEADERS, {Kind.CLUSTER: Operation.ALTER})
-async def elect_leaders(call: RequestContext, request: ElectLeadersRequest) -> ElectLeadersResponse:
+async def elect_leaders(
+    broker: Broker, context: RequestContext, request: ElectLeadersRequest
+) -> ElectLeadersResponse:
     if request.election_type not in tuple(ElectionType):
         return ElectLeadersResponse(error_code=ErrorCode.INVALID_REQUEST)
-    broker, named = call.broker, request.topic_partitions
-    await broker.refresh()
+    named = request.topic_partitions
+    await broker.metadata.refresh()
     if named is None:
         wanted = [(topic.name, index) for topic, index, _ in broker.image.partitions()]
     else:
         wanted = [(each.topic, index) for each in named for index in each.partitions]
     election = _Election(broker, wanted, unclean=request.election_type == ElectionType.UNCLEAN)
-    await election.run(broker.deadline(request.timeout_ms))
+    await election.run(broker.metadata.deadline(request.timeout_ms))
 
     by_topic: dict[str, list[ElectLeadersResponse.PartitionResult]] = {}
     for (topic, index), error in election.outcomes.items():
@@ -45,19 +47,20 @@ async def elect_leaders(call: RequestContext, request: ElectLeadersRequest) -> E
 
 
 class _Election:
-    def __init__(self, broker: Services, wanted: list[TopicPartition], *, unclean: bool) -> None:
+    def __init__(self, broker: Broker, wanted: list[TopicPartition], *, unclean: bool) -> None:
         self.outcomes: dict[TopicPartition, ApiError | None] = dict.fromkeys(wanted, _TIMED_OUT)
         self._broker = broker
         self._unclean = unclean
-        self._undecided = dict.fromkeys(wanted, False)  # Whether it was seen to need an election.
+        # A partition maps to True once it has been seen to need an election.
+        self._undecided = dict.fromkeys(wanted, False)
 
     async def run(self, deadline_ms: int) -> None:
         broker = self._broker
         while self._undecided and broker.clock.monotonic_ms() < deadline_ms:
             remaining = iter(list(self._undecided))
-            while some := list(islice(remaining, elections.MAX_PARTITIONS_PER_ENTRY)):
+            while chunk := list(islice(remaining, elections.MAX_PARTITIONS_PER_ENTRY)):
                 try:
-                    await broker.change(partial(self._decide, some), deadline_ms)
+                    await broker.metadata.change(partial(self._decide, chunk), deadline_ms)
                 except ApiError:
                     return
             if self._undecided:

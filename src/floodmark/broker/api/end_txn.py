@@ -1,7 +1,9 @@
-"""EndTxn. It is answered once the decision is committed. v5 raises the epoch, and returns it."""
+"""EndTxn. The response waits until the decision is committed. v5 bumps the epoch (KIP-890)."""
 
 from functools import partial
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import transaction_shard
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.transaction import rules
 from floodmark.protocol.acls import Kind, Operation
@@ -13,21 +15,19 @@ _NEW_EPOCH_SINCE = 5
 
 
 @handles(END_TXN, {Kind.TRANSACTIONAL_ID: Operation.WRITE})
-async def end_txn(call: RequestContext, request: EndTxnRequest) -> EndTxnResponse:
-    id, claim = (
-        request.transactional_id,
-        rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch),
-    )
+async def end_txn(
+    broker: Broker, context: RequestContext, request: EndTxnRequest
+) -> EndTxnResponse:
+    id, commit = request.transactional_id, request.committed
+    producer = rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
     if not id:
         return EndTxnResponse(0, ErrorCode.INVALID_REQUEST)
-    rule = partial(rules.end, claim=claim, commit=request.committed)
-    if call.version >= _NEW_EPOCH_SINCE:
-        new_id = call.broker.new_producer_id
-        rule = partial(
-            rules.end_with_new_epoch, claim=claim, commit=request.committed, new_id=new_id
-        )
+    rule = partial(rules.end, claim=producer, commit=commit)
+    if context.version >= _NEW_EPOCH_SINCE:
+        new_id = broker.producer_ids.next_id
+        rule = partial(rules.end_with_new_epoch, claim=producer, commit=commit, new_id=new_id)
     try:
-        state = await (await call.transactions(id)).change(id, rule)
+        state = await (await transaction_shard(broker, context, id)).change(id, rule)
     except ApiError as error:
-        return EndTxnResponse(0, call.fenced_since(_FENCED_SINCE, error.code))
+        return EndTxnResponse(0, context.fenced_since(_FENCED_SINCE, error.code))
     return EndTxnResponse(0, 0, *rules.next_claim(state))

@@ -1,11 +1,16 @@
 """Fetch, for consumers and followers. v7 adds sessions, v12 divergence and v13 topic ids."""
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.fetch_session import FetchSession, Slot
+from floodmark.broker.nodes import current_leader
+from floodmark.broker.partition_lookup import find_leader
 from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.response import Complete, DelayedResponse, Reply
 from floodmark.log.empty_batches import EmptyBatches
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FETCH, FetchRequest, FetchResponse
+from floodmark.protocol.refusal import refusal
 from floodmark.replication.reads import Fetch, Read
 
 _UNKNOWN = (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.UNKNOWN_TOPIC_ID)
@@ -17,29 +22,29 @@ _NEW_SESSION, _NO_SESSION = 0, -1  # The session epochs of a request that is com
 
 
 @handles(FETCH, {Kind.TOPIC: Operation.READ})
-def fetch(call: RequestContext, request: FetchRequest) -> FetchResponse | None:
+def fetch(broker: Broker, context: RequestContext, request: FetchRequest) -> Reply[FetchResponse]:
     asker = request.replica_state or FetchRequest.ReplicaState(request.replica_id)
     if asker.replica_id >= 0:
-        call.needs = _AS_FOLLOWER
-        call.awaits_new_logs = False  # Commits on its other partitions would wait too.
-        if call.denial(Kind.CLUSTER):
-            refused: FetchResponse = call.refuse(
-                request, ApiError(ErrorCode.TOPIC_AUTHORIZATION_FAILED)
-            )
+        context.needs = _AS_FOLLOWER
+        context.awaits_new_logs = False  # Commits on its other partitions would wait too.
+        if context.denial(Kind.CLUSTER):
+            refused = refusal(FetchResponse, request, ErrorCode.TOPIC_AUTHORIZATION_FAILED)
             refused.error_code = 0
             return refused
-    named = [Slot(_key(call, t), wanted) for t in request.topics for wanted in t.partitions]
+    named = [Slot(_key(context, t), wanted) for t in request.topics for wanted in t.partitions]
     try:
-        session = _session(call, request, asker, named)
+        session = _session(broker, context, request, asker, named)
     except ApiError as error:
         return FetchResponse(error_code=error.code)
-    return _Serving(call, request, asker, session).start(list(session.awake) if session else named)
+    return _Serving(broker, context, request, asker, session).start(
+        list(session.awake) if session else named
+    )
 
 
 def _key(
-    call: RequestContext, topic: FetchRequest.FetchTopic | FetchRequest.ForgottenTopic
+    context: RequestContext, topic: FetchRequest.FetchTopic | FetchRequest.ForgottenTopic
 ) -> str | bytes:
-    return topic.topic_id if call.version >= _IDS_SINCE else topic.topic
+    return topic.topic_id if context.version >= _IDS_SINCE else topic.topic
 
 
 def _empty_batches(version: int) -> EmptyBatches:
@@ -54,21 +59,25 @@ def _empty_batches(version: int) -> EmptyBatches:
 
 
 def _session(
-    call: RequestContext, request: FetchRequest, asker: FetchRequest.ReplicaState, named: list[Slot]
+    broker: Broker,
+    context: RequestContext,
+    request: FetchRequest,
+    asker: FetchRequest.ReplicaState,
+    named: list[Slot],
 ) -> FetchSession | None:
     """Brings it up to date. Doing so twice for one request changes nothing."""
-    line, session = call.line, call.line.fetch_session
+    channel, session = context.channel, context.channel.fetch_session
     if request.session_epoch in (_NEW_SESSION, _NO_SESSION):
         if session and (request.session_epoch == _NEW_SESSION or request.session_id == session.id):
             session.close()
-            line.fetch_session = None
+            channel.fetch_session = None
         if request.session_epoch == _NO_SESSION or not named:
             return None
-        id = call.broker.context.host.random.randrange(1, 2**31)
-        session = FetchSession(id, asker, call.broker.quotas)
+        id = broker.host.random.randrange(1, 2**31)
+        session = FetchSession(id, asker, broker.quotas)
         if not session.has_room(len(named)):
             return None
-        line.fetch_session = session
+        channel.fetch_session = session
     elif not (session and (session.id, session.asker) == (request.session_id, asker)):
         raise ApiError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
     elif request.session_epoch != session.next_epoch:
@@ -79,7 +88,7 @@ def _session(
         session.put(slot)
     for topic in request.forgotten_topics_data:
         for index in topic.partitions:
-            session.forget(_key(call, topic), index)
+            session.forget(_key(context, topic), index)
     return session
 
 
@@ -88,12 +97,14 @@ class _Serving:
 
     def __init__(
         self,
-        call: RequestContext,
+        broker: Broker,
+        context: RequestContext,
         request: FetchRequest,
         asker: FetchRequest.ReplicaState,
         session: FetchSession | None,
     ) -> None:
-        self._call = call
+        self._broker = broker
+        self._context = context
         self._request = request
         self._asker = asker
         self._is_follower = asker.replica_id >= 0
@@ -101,32 +112,35 @@ class _Serving:
         self._session = session
         self._reads: list[tuple[Slot, Read]] = []
 
-    def start(self, slots: list[Slot]) -> FetchResponse | None:
-        call, request, asker, session = self._call, self._request, self._asker, self._session
+    def start(self, slots: list[Slot]) -> Reply[FetchResponse]:
+        broker, context = self._broker, self._context
+        request, asker, session = self._request, self._asker, self._session
         pending = Fetch(
             min_bytes=request.min_bytes,
             max_bytes=self._max_bytes,
             read_committed=self._read_committed,
-            empty_batches=_empty_batches(call.version),
+            empty_batches=_empty_batches(context.version),
         )
         for slot in slots:
             pending.add(self._read(slot))
-        call.refreshed = True  # From here on it has effects, and must not be run again.
+        context.refreshed = True  # From here on it has effects, and must not be run again.
         if session:
-            session.note_fetch(call.broker.clock.monotonic_ms())
+            session.note_fetch(broker.clock.monotonic_ms())
             session.on_wake = lambda slot: pending.add(self._read(slot))
         if self._is_follower:
-            info = call.broker.image.brokers.get(asker.replica_id)
+            info = broker.image.brokers.get(asker.replica_id)
             registered = info.epoch if info else 0
             pending.count_for(asker.replica_id, asker.replica_epoch, registered_epoch=registered)
         if pending.plan() or request.max_wait_ms <= 0 or not (session.slots if session else slots):
             return self._response()
-        call.on_abandon = pending.cancel
-        pending.wait(call.broker.clock, request.max_wait_ms, lambda: call.reply(self._response()))
-        return None
+
+        def wait(complete: Complete[FetchResponse]) -> None:
+            pending.wait(broker.clock, request.max_wait_ms, lambda: complete(self._response()))
+
+        return DelayedResponse(wait, pending.cancel)
 
     def _max_bytes(self) -> int:
-        broker = self._call.broker
+        broker = self._broker
         limit = min(self._request.max_bytes, broker.config.fetch_max_bytes)
         return limit if self._is_follower else min(limit, broker.quotas.reply_allowance)
 
@@ -136,7 +150,9 @@ class _Serving:
         read = Read(
             None, wanted.fetch_offset, wanted.last_fetched_epoch, wanted.partition_max_bytes, start
         )
-        leader = self._call.leader(slot.topic, wanted.partition, wanted.current_leader_epoch)
+        leader = find_leader(
+            self._broker, self._context, slot.topic, wanted.partition, wanted.current_leader_epoch
+        )
         if isinstance(leader, ApiError):
             read.error = leader.code
         elif self._is_follower and wanted.current_leader_epoch < 0:
@@ -166,7 +182,7 @@ class _Serving:
     def _add_details(
         self, response: FetchResponse, slot: Slot, read: Read, data: FetchResponse.PartitionData
     ) -> None:
-        call = self._call
+        broker, listener = self._broker, self._context.listener
         if self._read_committed:
             data.aborted_transactions = [
                 FetchResponse.AbortedTransaction(each.producer_id, each.first_offset)
@@ -174,12 +190,14 @@ class _Serving:
             ]
         elif data.error_code not in _UNKNOWN:
             data.aborted_transactions = None
-        if data.error_code in _MOVED and (found := call.redirect(slot.topic, data.partition_index)):
+        if data.error_code in _MOVED and (
+            found := current_leader(broker.image, listener, slot.topic, data.partition_index)
+        ):
             node, epoch = found
             data.current_leader = FetchResponse.LeaderIdAndEpoch(node.id, epoch)
             if (endpoint := FetchResponse.NodeEndpoint(*node)) not in response.node_endpoints:
                 response.node_endpoints.append(endpoint)
-        if (stats := call.broker.stats) and read.leader and not self._is_follower:
+        if (stats := broker.stats) and read.leader and not self._is_follower:
             stats.fetched(read.leader.key[0], len(data.records or b""))
 
 

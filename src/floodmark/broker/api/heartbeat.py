@@ -1,5 +1,7 @@
 """Heartbeat. v3 adds static members."""
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import classic_group
 from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -7,14 +9,16 @@ from floodmark.protocol.generated import HEARTBEAT, HeartbeatRequest, HeartbeatR
 
 
 @handles(HEARTBEAT, {Kind.GROUP: Operation.READ})
-def heartbeat(call: RequestContext, request: HeartbeatRequest) -> HeartbeatResponse:
+def heartbeat(
+    broker: Broker, context: RequestContext, request: HeartbeatRequest
+) -> HeartbeatResponse:
     try:
-        group = call.group(request.group_id)
+        group = classic_group(broker, context, request.group_id)
         must_join = group.must_join(
             request.member_id, request.group_instance_id, request.generation_id
         )
     except ApiError as error:
-        # Sessions start only when the loading ends, so there is nothing to worry a member with.
+        # Session timers start only when the loading ends, so the member need do nothing.
         is_loading = error.code == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
         return HeartbeatResponse(0, ErrorCode.NONE if is_loading else error.code)
     return HeartbeatResponse(0, ErrorCode.REBALANCE_IN_PROGRESS if must_join else ErrorCode.NONE)

@@ -1,63 +1,63 @@
-"""InitProducerId. v3 lets a producer ask for its next epoch; v4 can say that it is fenced."""
+"""InitProducerId. v3 lets a producer ask for its next epoch; v4 adds PRODUCER_FENCED."""
 
 from collections.abc import Awaitable
 from functools import partial
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import transaction_shard
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.transaction import rules
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.generated import (
-    INIT_PRODUCER_ID,
-    InitProducerIdRequest,
-    InitProducerIdResponse,
-)
+from floodmark.protocol.generated import INIT_PRODUCER_ID
+from floodmark.protocol.generated import InitProducerIdRequest as Request
+from floodmark.protocol.generated import InitProducerIdResponse as Response
 
 _FENCED_SINCE = 4
 
 
 @handles(INIT_PRODUCER_ID, {Kind.TRANSACTIONAL_ID: Operation.WRITE})
 def init_producer_id(
-    call: RequestContext, request: InitProducerIdRequest
-) -> InitProducerIdResponse | Awaitable[InitProducerIdResponse]:
+    broker: Broker, context: RequestContext, request: Request
+) -> Response | Awaitable[Response]:
     id = request.transactional_id
     half_given = (request.producer_id == -1) != (request.producer_epoch == -1)
-    if denial := _denial(call, id):
+    if denial := _denial(broker, context, id):
         return _refused(denial.code)
     if id == "" or half_given:
         return _refused(ErrorCode.INVALID_REQUEST)
     if id is None:
-        return InitProducerIdResponse(producer_id=call.broker.new_producer_id())
-    if not 0 < request.transaction_timeout_ms <= call.broker.config.transaction_max_timeout_ms:
+        return Response(producer_id=broker.producer_ids.next_id())
+    if not 0 < request.transaction_timeout_ms <= broker.config.transaction_max_timeout_ms:
         return _refused(ErrorCode.INVALID_TRANSACTION_TIMEOUT)
-    return _initialise(call, id, request)
+    return _init_transactional(broker, context, id, request)
 
 
-def _denial(call: RequestContext, id: str | None) -> ApiError | None:
+def _denial(broker: Broker, context: RequestContext, id: str | None) -> ApiError | None:
     if id is not None:
-        return call.denial(Kind.TRANSACTIONAL_ID, id)
-    if call.broker.context.authorizer.allows_any(call.who, Operation.WRITE, Kind.TOPIC):
+        return context.denial(Kind.TRANSACTIONAL_ID, id)
+    if broker.authorizer.allows_any(context.auth.identity, Operation.WRITE, Kind.TOPIC):
         return None
-    return call.denial(Kind.CLUSTER, operation=Operation.IDEMPOTENT_WRITE)
+    return context.denial(Kind.CLUSTER, operation=Operation.IDEMPOTENT_WRITE)
 
 
-async def _initialise(
-    call: RequestContext, id: str, request: InitProducerIdRequest
-) -> InitProducerIdResponse:
+async def _init_transactional(
+    broker: Broker, context: RequestContext, id: str, request: Request
+) -> Response:
     rule = partial(
         rules.initialise,
         claim=rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch),
         timeout_ms=request.transaction_timeout_ms,
-        new_id=call.broker.new_producer_id,
+        new_id=broker.producer_ids.next_id,
     )
     try:
-        state = await (await call.transactions(id)).change(id, rule)
+        state = await (await transaction_shard(broker, context, id)).change(id, rule)
     except ApiError as error:
-        return _refused(call.fenced_since(_FENCED_SINCE, error.code))
+        return _refused(context.fenced_since(_FENCED_SINCE, error.code))
     if state.is_ending:
         return _refused(ErrorCode.CONCURRENT_TRANSACTIONS)
-    return InitProducerIdResponse(0, 0, state.producer_id, state.epoch)
+    return Response(0, 0, state.producer_id, state.epoch)
 
 
-def _refused(code: ErrorCode) -> InitProducerIdResponse:
-    return InitProducerIdResponse(error_code=code, producer_epoch=-1)
+def _refused(code: ErrorCode) -> Response:
+    return Response(error_code=code, producer_epoch=-1)

@@ -1,5 +1,7 @@
-"""ListGroups: those that this broker coordinates. v4 filters by state, v5 by type."""
+"""ListGroups, of the groups that this broker coordinates. v4 filters by state, v5 by type."""
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import confirm_coordinator
 from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
@@ -7,10 +9,12 @@ from floodmark.protocol.generated import LIST_GROUPS, ListGroupsRequest, ListGro
 
 
 @handles(LIST_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
-async def list_groups(call: RequestContext, request: ListGroupsRequest) -> ListGroupsResponse:
-    await call.confirm_coordinator(call.broker.groups)
+async def list_groups(
+    broker: Broker, context: RequestContext, request: ListGroupsRequest
+) -> ListGroupsResponse:
+    await confirm_coordinator(broker, context, broker.groups)
     try:
-        shards = call.broker.groups.all_shards(call.as_of_ms)
+        shards = broker.groups.all_shards(context.as_of_ms)
     except ApiError as error:
         return ListGroupsResponse(error_code=error.code)
     types = {each.strip().lower() for each in request.types_filter}
@@ -20,13 +24,13 @@ async def list_groups(call: RequestContext, request: ListGroupsRequest) -> ListG
         for shard in shards
         for group in (entry.group for entry in shard.entries.values())
     )
-    sees_all = call.may(Kind.CLUSTER, operation=Operation.DESCRIBE)
+    sees_all = context.may(Kind.CLUSTER, operation=Operation.DESCRIBE)
     return ListGroupsResponse(
         groups=[
             each
             for each in listed
             if (not states or each.group_state.lower() in states)
             and (not types or each.group_type in types)
-            and (sees_all or call.may(Kind.GROUP, each.group_id))
+            and (sees_all or context.may(Kind.GROUP, each.group_id))
         ]
     )

@@ -1,7 +1,9 @@
-"""ListOffsets. v5 can say that a new leader is unsure of its end; v7 to v11 add special times."""
+"""ListOffsets. v5 adds OFFSET_NOT_AVAILABLE (KIP-207); v7 to v11 add special timestamps."""
 
 from collections import Counter
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.partition_lookup import confirm_leaders, find_leader
 from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -16,16 +18,18 @@ _SPECIAL_TIME_SINCE = {-1: 1, -2: 1, -3: 7, -4: 8, -5: 9, -6: 11}
 
 
 @handles(LIST_OFFSETS, {Kind.TOPIC: Operation.DESCRIBE})
-async def list_offsets(call: RequestContext, request: ListOffsetsRequest) -> ListOffsetsResponse:
+async def list_offsets(
+    broker: Broker, context: RequestContext, request: ListOffsetsRequest
+) -> ListOffsetsResponse:
     times_asked = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
-    as_of_ms = await call.confirm_leader(times_asked)
+    as_of_ms = await confirm_leaders(broker, context, times_asked)
     read_committed = request.isolation_level == _READ_COMMITTED
     return ListOffsetsResponse(
         topics=[
             ListOffsetsResponse.ListOffsetsTopicResponse(
                 topic.name,
                 [
-                    _look_up(call, topic.name, wanted, read_committed, as_of_ms)
+                    _look_up(broker, context, topic.name, wanted, read_committed, as_of_ms)
                     if times_asked[topic.name, wanted.partition_index] == 1
                     else Result(wanted.partition_index, ErrorCode.INVALID_REQUEST)
                     for wanted in topic.partitions
@@ -37,25 +41,26 @@ async def list_offsets(call: RequestContext, request: ListOffsetsRequest) -> Lis
 
 
 def _look_up(
-    call: RequestContext,
+    broker: Broker,
+    context: RequestContext,
     topic: str,
     wanted: ListOffsetsRequest.ListOffsetsPartition,
     read_committed: bool,
     as_of_ms: int,
 ) -> Result:
     index, time = wanted.partition_index, wanted.timestamp
-    if time < 0 and call.version < _SPECIAL_TIME_SINCE.get(time, call.version + 1):
+    if time < 0 and context.version < _SPECIAL_TIME_SINCE.get(time, context.version + 1):
         return Result(index, ErrorCode.UNSUPPORTED_VERSION)
-    leader = call.leader(topic, index, wanted.current_leader_epoch)
+    leader = find_leader(broker, context, topic, index, wanted.current_leader_epoch)
     if isinstance(leader, ApiError):
         return Result(index, leader.code)
     if not leader.has_led_since(as_of_ms):
-        return Result(index, ErrorCode.NOT_LEADER_OR_FOLLOWER)  # A successor may be further on.
+        return Result(index, ErrorCode.NOT_LEADER_OR_FOLLOWER)  # A successor may have more.
     try:
         found = find_offset(leader, time, read_committed=read_committed)
     except ApiError as error:
         too_new = (
-            error.code == ErrorCode.OFFSET_NOT_AVAILABLE and call.version < _NOT_AVAILABLE_SINCE
+            error.code == ErrorCode.OFFSET_NOT_AVAILABLE and context.version < _NOT_AVAILABLE_SINCE
         )
         return Result(index, ErrorCode.LEADER_NOT_AVAILABLE if too_new else error.code)
     return Result(index, ErrorCode.NONE, *found) if found else Result(index)

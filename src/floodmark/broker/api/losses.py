@@ -4,6 +4,7 @@ from functools import partial
 
 import msgspec
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.image import Image
 from floodmark.metadata.ledger import MAX_REPLAYS, Replay
@@ -17,43 +18,45 @@ READ_BYTES = 1 << 20
 
 @handles(own.LIST_LOSSES, {Kind.TOPIC: Operation.DESCRIBE})
 async def list_losses(
-    call: RequestContext, request: own.ListLossesRequest
+    broker: Broker, context: RequestContext, request: own.ListLossesRequest
 ) -> own.ListLossesResponse:
-    await call.broker.refresh()
-    losses = call.broker.image.ledger.losses.values()
+    await broker.metadata.refresh()
+    losses = broker.image.ledger.losses.values()
     wanted = [
         each
         for each in losses
-        if request.id in (None, each.id) and call.may(Kind.TOPIC, each.topic)
+        if request.id in (None, each.id) and context.may(Kind.TOPIC, each.topic)
     ]
     return own.ListLossesResponse(msgspec.json.encode(wanted))
 
 
 @handles(own.READ_TAIL, {Kind.CLUSTER: Operation.ALTER, Kind.TOPIC: Operation.READ})
-async def read_tail(call: RequestContext, request: own.ReadTailRequest) -> own.ReadTailResponse:
-    broker = call.broker
-    # Only a name from the ledger may become a path.
+async def read_tail(
+    broker: Broker, context: RequestContext, request: own.ReadTailRequest
+) -> own.ReadTailResponse:
+    # The name becomes a path, so only a name from the ledger is accepted.
     if request.tail in broker.image.ledger.tails_of(broker.config.broker_id):
         holders = (
             loss.topic
             for loss in broker.image.ledger.losses.values()
             if any(p.tail == request.tail for p in loss.pieces)
         )
-        if denial := next(filter(None, (call.denial(Kind.TOPIC, t) for t in holders)), None):
+        if denial := next(filter(None, (context.denial(Kind.TOPIC, t) for t in holders)), None):
             return own.ReadTailResponse(denial.code)
-        read = partial(broker.replicas.volumes.read_tail, request.tail, max(request.position, 0))
-        if data := await broker.context.host.workers.run(partial(read, READ_BYTES)):
+        position = max(request.position, 0)
+        read = partial(broker.log_dirs.read_tail, request.tail, position, READ_BYTES)
+        if data := await broker.host.workers.run(read):
             return own.ReadTailResponse(0, data)
     return own.ReadTailResponse(ErrorCode.RESOURCE_NOT_FOUND, b"")
 
 
 @handles(own.NOTE_REPLAY, {Kind.CLUSTER: Operation.ALTER})
 async def note_replay(
-    call: RequestContext, request: own.NoteReplayRequest
+    broker: Broker, context: RequestContext, request: own.NoteReplayRequest
 ) -> own.NoteReplayResponse:
     try:
         replay = msgspec.json.decode(request.replay, type=Replay)
-        await call.broker.change(partial(_note, request, replay), call.broker.deadline())
+        await broker.metadata.change(partial(_note, request, replay), broker.metadata.deadline())
     except msgspec.DecodeError as error:
         return own.NoteReplayResponse(ErrorCode.INVALID_REQUEST, str(error))
     except ApiError as error:
@@ -67,7 +70,7 @@ def _note(request: own.NoteReplayRequest, replay: Replay, image: Image) -> list[
         raise ApiError(ErrorCode.RESOURCE_NOT_FOUND, "The ledger has no such entry.")
     if all(each.producer_id != replay.producer_id for each in loss.replays):
         if len(loss.replays) != request.replays_seen:
-            return []  # Another command began first. The client reads again, and joins that one.
+            return []  # Another replay began first. The client reads again, and joins it.
         if len(loss.replays) >= MAX_REPLAYS:
             raise ApiError(
                 ErrorCode.POLICY_VIOLATION,

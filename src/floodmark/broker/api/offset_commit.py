@@ -1,50 +1,55 @@
 """OffsetCommit. v5 drops the retention time, v6 adds the leader epoch, v10 names topics by id."""
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import group_shard
+from floodmark.broker.partition_lookup import topic_with_partition
 from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.response import Complete, DelayedResponse, Reply
 from floodmark.config.setting import LONG_MAX
 from floodmark.coordinator.group.records import Commit, OffsetKey
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
+from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.generated import (
-    OFFSET_COMMIT,
-    OffsetCommitRequest,
-    OffsetCommitResponse,
-    TxnOffsetCommitRequest,
-    TxnOffsetCommitResponse,
-)
+from floodmark.protocol.generated import OFFSET_COMMIT, OffsetCommitRequest, OffsetCommitResponse
+from floodmark.protocol.refusal import refusal
 
 Result = OffsetCommitResponse.OffsetCommitResponsePartition
-_AnyResult = Result | TxnOffsetCommitResponse.TxnOffsetCommitResponsePartition
+_AnyResult = Result | wire.TxnOffsetCommitResponse.TxnOffsetCommitResponsePartition
 _AnyOffset = (
     OffsetCommitRequest.OffsetCommitRequestPartition
-    | TxnOffsetCommitRequest.TxnOffsetCommitRequestPartition
+    | wire.TxnOffsetCommitRequest.TxnOffsetCommitRequestPartition
 )
 
 _NOT_FOUND_SINCE = 9
 _IDS_SINCE = 10
 
 
-class Offsets:
-    """Those of one request, in a transaction or not. Each is checked as it is added."""
+class RequestedCommits:
+    """The offsets of one OffsetCommit or TxnOffsetCommit request. `add` checks each of them."""
 
-    def __init__(self, call: RequestContext, group: str, *, keep_ms: int = -1) -> None:
+    def __init__(
+        self, broker: Broker, context: RequestContext, group: str, *, keep_ms: int = -1
+    ) -> None:
         self.commits: dict[OffsetKey, Commit] = {}
-        self._call = call
+        self._broker = broker
+        self._context = context
         self._group = group
-        self._wall_ms = call.broker.clock.wall_ms()
+        self._wall_ms = broker.clock.wall_ms()
         self._expires_ms = -1 if keep_ms < 0 else min(self._wall_ms + keep_ms, LONG_MAX)
         self._known: list[_AnyResult] = []
 
     def add(self, name_or_id: str | bytes, wanted: _AnyOffset, result: _AnyResult) -> None:
-        """May raise `RefreshFirst`."""
-        topic = self._call.partition_of(name_or_id, wanted.partition_index)
+        """Add a commit, or set the error in `result`. This may raise `StaleMetadata`."""
+        topic = topic_with_partition(
+            self._broker, self._context, name_or_id, wanted.partition_index
+        )
         if isinstance(topic, ApiError):
             result.error_code = topic.code
             return
         self._known.append(result)
         text = wanted.committed_metadata or ""
-        if len(text) > self._call.broker.config.offset_metadata_max_bytes:
+        if len(text) > self._broker.config.offset_metadata_max_bytes:
             result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
             return
         self.commits[OffsetKey(self._group, topic.name, wanted.partition_index)] = Commit(
@@ -56,45 +61,49 @@ class Offsets:
             self._expires_ms,
         )
 
-    def conclude(self, error: ErrorCode) -> None:
-        """An error of the whole request goes to every partition that was found."""
+    def set_error(self, error: ErrorCode) -> None:
+        """Give an error of the whole request to every partition that was found."""
         for result in self._known:
             result.error_code = error or result.error_code
 
 
 @handles(OFFSET_COMMIT, {Kind.GROUP: Operation.READ, Kind.TOPIC: Operation.READ})
-def offset_commit(call: RequestContext, request: OffsetCommitRequest) -> None:
-    if denial := call.denial(Kind.GROUP, request.group_id):
-        return call.reply(call.refuse(request, denial))
+def offset_commit(
+    broker: Broker, context: RequestContext, request: OffsetCommitRequest
+) -> Reply[OffsetCommitResponse]:
+    if denial := context.denial(Kind.GROUP, request.group_id):
+        return refusal(OffsetCommitResponse, request, denial.code)
     response = OffsetCommitResponse()
-    offsets = Offsets(call, request.group_id, keep_ms=request.retention_time_ms)
+    offsets = RequestedCommits(broker, context, request.group_id, keep_ms=request.retention_time_ms)
     for wanted in request.topics:
         results = [Result(each.partition_index) for each in wanted.partitions]
         response.topics.append(
             OffsetCommitResponse.OffsetCommitResponseTopic(wanted.name, wanted.topic_id, results)
         )
-        name_or_id = wanted.topic_id if call.version >= _IDS_SINCE else wanted.name
+        name_or_id = wanted.topic_id if context.version >= _IDS_SINCE else wanted.name
         for each, result in zip(wanted.partitions, results, strict=True):
             offsets.add(name_or_id, each, result)
 
-    def reply(error: ErrorCode) -> None:
-        offsets.conclude(error)
-        call.reply(response)
+    def outcome(error: ErrorCode) -> OffsetCommitResponse:
+        offsets.set_error(error)
+        return response
 
     try:
-        shard = call.shard(request.group_id)
+        shard = group_shard(broker, context, request.group_id)
         shard.check_room(request.group_id)
-        _check_committer(call, shard, request, offsets.commits)
+        _check_committer(context, shard, request, offsets.commits)
     except ApiError as error:
-        return reply(error.code)
-    call.reply_later()
-    call.holds_back_later = False
-    shard.write(list(offsets.commits.items()), reply)
-    return None
+        return outcome(error.code)
+    context.blocks_next_request = False
+
+    def start(complete: Complete[OffsetCommitResponse]) -> None:
+        shard.write(list(offsets.commits.items()), lambda error: complete(outcome(error)))
+
+    return DelayedResponse(start)
 
 
 def _check_committer(
-    call: RequestContext,
+    context: RequestContext,
     shard: GroupCoordinatorShard,
     request: OffsetCommitRequest,
     commits: dict[OffsetKey, Commit],
@@ -105,5 +114,5 @@ def _check_committer(
             request.member_id, request.group_instance_id, generation, commits
         )
     elif generation >= 0:
-        is_new = call.version >= _NOT_FOUND_SINCE
+        is_new = context.version >= _NOT_FOUND_SINCE
         raise ApiError(ErrorCode.GROUP_ID_NOT_FOUND if is_new else ErrorCode.ILLEGAL_GENERATION)

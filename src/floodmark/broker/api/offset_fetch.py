@@ -2,108 +2,116 @@
 
 from msgspec.structs import astuple
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import confirm_coordinator, group_shard
+from floodmark.broker.partition_lookup import topic_with_partition
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
 from floodmark.coordinator.group.records import Commit, OffsetKey
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.generated import OFFSET_FETCH, OffsetFetchRequest, OffsetFetchResponse
+from floodmark.protocol.generated import OFFSET_FETCH
+from floodmark.protocol.generated import OffsetFetchRequest as Request
+from floodmark.protocol.generated import OffsetFetchResponse as Response
 from floodmark.protocol.schema import ZERO_UUID
 
-Asker = OffsetFetchRequest.OffsetFetchRequestGroup
-Wanted = OffsetFetchRequest.OffsetFetchRequestTopics
-Topic = OffsetFetchResponse.OffsetFetchResponseTopics
-Partition = OffsetFetchResponse.OffsetFetchResponsePartitions
+GroupQuery = Request.OffsetFetchRequestGroup
+TopicQuery = Request.OffsetFetchRequestTopics
+Topic = Response.OffsetFetchResponseTopics
+Partition = Response.OffsetFetchResponsePartitions
 
 _GROUP_ERROR_SINCE = 2
 _BATCHED_SINCE = 8
 _IDS_SINCE = 10
-_NONE = Commit(-1, -1, "", 0)
+_NO_COMMIT = Commit(-1, -1, "", 0)
 
 
 @handles(OFFSET_FETCH, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
-async def offset_fetch(call: RequestContext, request: OffsetFetchRequest) -> OffsetFetchResponse:
-    is_batched = call.version >= _BATCHED_SINCE
+async def offset_fetch(broker: Broker, context: RequestContext, request: Request) -> Response:
+    is_batched = context.version >= _BATCHED_SINCE
     groups = [each.group_id for each in request.groups] if is_batched else [request.group_id]
-    await call.confirm_coordinator(call.broker.groups, groups)
+    await confirm_coordinator(broker, context, broker.groups, groups)
     if is_batched:
         distinct = {each.group_id: each for each in request.groups}.values()
-        return OffsetFetchResponse(
-            groups=[_group(call, each, request.require_stable) for each in distinct]
+        return Response(
+            groups=[_group(broker, context, each, request.require_stable) for each in distinct]
         )
     named = request.topics
     wanted = (
-        None if named is None else [Wanted(t.name, ZERO_UUID, t.partition_indexes) for t in named]
+        None
+        if named is None
+        else [TopicQuery(t.name, ZERO_UUID, t.partition_indexes) for t in named]
     )
-    found = _group(call, Asker(request.group_id, topics=wanted), request.require_stable)
-    if found.error_code and call.version < _GROUP_ERROR_SINCE:
+    found = _group(
+        broker, context, GroupQuery(request.group_id, topics=wanted), request.require_stable
+    )
+    if found.error_code and context.version < _GROUP_ERROR_SINCE:
         found.topics = [_refused(each, found.error_code) for each in wanted or ()]
-    old = OffsetFetchResponse.OffsetFetchResponsePartition
+    old = Response.OffsetFetchResponsePartition
     topics = [
-        OffsetFetchResponse.OffsetFetchResponseTopic(
-            t.name, [old(*astuple(p)) for p in t.partitions]
-        )
+        Response.OffsetFetchResponseTopic(t.name, [old(*astuple(p)) for p in t.partitions])
         for t in found.topics
     ]
-    return OffsetFetchResponse(topics=topics, error_code=found.error_code)
+    return Response(topics=topics, error_code=found.error_code)
 
 
 def _group(
-    call: RequestContext, asker: Asker, only_stable: bool
-) -> OffsetFetchResponse.OffsetFetchResponseGroup:
-    group, wanted = asker.group_id, asker.topics
+    broker: Broker, context: RequestContext, query: GroupQuery, require_stable: bool
+) -> Response.OffsetFetchResponseGroup:
+    group, wanted = query.group_id, query.topics
     try:
-        shard = call.shard(group)
+        shard = group_shard(broker, context, group)
         entry = shard.entries.get(group)
         if entry and isinstance(entry.group, ConsumerGroup):
-            entry.group.check_reader(asker.member_id, asker.member_epoch)
+            entry.group.check_reader(query.member_id, query.member_epoch)
     except ApiError as error:
-        return OffsetFetchResponse.OffsetFetchResponseGroup(group, [], error.code)
+        return Response.OffsetFetchResponseGroup(group, [], error.code)
     if wanted is not None:
-        topics = [_topic(call, shard, group, each, only_stable) for each in wanted]
-        return OffsetFetchResponse.OffsetFetchResponseGroup(group, topics)
+        topics = [_topic(broker, context, shard, group, each, require_stable) for each in wanted]
+        return Response.OffsetFetchResponseGroup(group, topics)
     by_name: dict[str, Topic] = {}
     for key, commit in shard.committed(group).items():
-        if not call.may(Kind.TOPIC, key.topic):
+        if not context.may(Kind.TOPIC, key.topic):
             continue
         topic = by_name.setdefault(key.topic, Topic(key.topic, commit.topic_id))
-        topic.partitions.append(_offset(shard, key, only_stable))
-    return OffsetFetchResponse.OffsetFetchResponseGroup(group, list(by_name.values()))
+        topic.partitions.append(_offset(shard, key, require_stable))
+    return Response.OffsetFetchResponseGroup(group, list(by_name.values()))
 
 
 def _topic(
-    call: RequestContext,
+    broker: Broker,
+    context: RequestContext,
     shard: GroupCoordinatorShard,
     group: str,
-    wanted: Wanted,
-    only_stable: bool,
+    wanted: TopicQuery,
+    require_stable: bool,
 ) -> Topic:
     name = wanted.name
-    if call.version >= _IDS_SINCE:
-        topic = call.partition_of(wanted.topic_id, 0)
+    if context.version >= _IDS_SINCE:
+        topic = topic_with_partition(broker, context, wanted.topic_id, 0)
         if isinstance(topic, ApiError):
             return _refused(wanted, topic.code)
         name = topic.name
-    if denial := call.denial(Kind.TOPIC, name):
+    if denial := context.denial(Kind.TOPIC, name):
         return _refused(wanted, denial.code)
     partitions = [
-        _offset(shard, OffsetKey(group, name, index), only_stable)
+        _offset(shard, OffsetKey(group, name, index), require_stable)
         for index in dict.fromkeys(wanted.partition_indexes)
     ]
     return Topic(name, wanted.topic_id, partitions)
 
 
-def _offset(shard: GroupCoordinatorShard, key: OffsetKey, only_stable: bool) -> Partition:
-    if only_stable and shard.is_unstable(key):
-        return _partition(key.partition, _NONE, ErrorCode.UNSTABLE_OFFSET_COMMIT)
-    return _partition(key.partition, shard.commit_of(key) or _NONE)
+def _offset(shard: GroupCoordinatorShard, key: OffsetKey, require_stable: bool) -> Partition:
+    if require_stable and shard.is_unstable(key):
+        return _partition(key.partition, _NO_COMMIT, ErrorCode.UNSTABLE_OFFSET_COMMIT)
+    return _partition(key.partition, shard.commit_of(key) or _NO_COMMIT)
 
 
 def _partition(index: int, commit: Commit, error: int = ErrorCode.NONE) -> Partition:
     return Partition(index, commit.offset, commit.leader_epoch, commit.metadata, error)
 
 
-def _refused(wanted: Wanted, error: int) -> Topic:
-    partitions = [_partition(index, _NONE, error) for index in wanted.partition_indexes]
+def _refused(wanted: TopicQuery, error: int) -> Topic:
+    partitions = [_partition(index, _NO_COMMIT, error) for index in wanted.partition_indexes]
     return Topic(wanted.name, wanted.topic_id, partitions)

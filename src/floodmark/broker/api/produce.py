@@ -1,16 +1,20 @@
-"""Produce. v7 allows zstd, v10 redirects, v12 enrols in a transaction, v13 has topic ids.
+"""Produce: validate each batch and append it to the leader's log. `DelayedProduce` responds.
 
-Versions below 3 are refused, but advertised as Kafka advertises them: older librdkafka would
-otherwise send every batch uncompressed.
+v7 allows zstd, v10 names the new leader, v12 adds the partition to the transaction (KIP-890), and
+v13 has topic ids. Versions below 3 are refused, but advertised as Kafka advertises them: older
+librdkafka would otherwise send every batch uncompressed.
 """
 
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Awaitable
+from dataclasses import dataclass
 
+from floodmark.broker.broker import Broker
+from floodmark.broker.delayed_produce import TOPIC_IDS_SINCE, DelayedProduce, Result
+from floodmark.broker.partition_lookup import find_leader
 from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.response import Reply
 from floodmark.coordinator.transaction.rules import ProducerIdAndEpoch
 from floodmark.coordinator.transaction.verification import PASSING, VerificationGuard
-from floodmark.host.interface import Timer
 from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, read_header
@@ -21,16 +25,13 @@ from floodmark.protocol.resources import ACKS_ALL
 from floodmark.replication.leader import Leader
 from floodmark.replication.validation import BadRecordsError, validate_batch
 
-Result = ProduceResponse.PartitionProduceResponse
-
 _SERVED_SINCE = 3
 _ZSTD_SINCE = 7
 _ABORTABLE_SINCE = 11
-_ENROLS_SINCE = 12
-_IDS_SINCE = 13
-# Kafka's partition refuses with these, and then says where its log starts. A producer uses that
-# to tell a sequence that retention has removed from one that was lost.
-_TOLD_WITH_LOG_START = (
+_ADDS_TO_TXN_SINCE = 12
+# Kafka adds the log start offset to these errors. A producer uses that offset to tell a sequence
+# that retention has removed from one that was lost.
+_ERRORS_WITH_LOG_START = (
     ErrorCode.INVALID_PRODUCER_EPOCH,
     ErrorCode.INVALID_RECORD,
     ErrorCode.INVALID_TIMESTAMP,
@@ -40,63 +41,61 @@ _TOLD_WITH_LOG_START = (
 )
 
 
+@dataclass(slots=True)
+class _PartitionWrite:
+    topic: str | bytes
+    data: ProduceRequest.PartitionProduceData
+    leader: Leader | ApiError
+    result: Result
+    guard: VerificationGuard | None = None  # Only a transactional batch has a guard.
+
+
 @handles(PRODUCE, {Kind.TOPIC: Operation.WRITE, Kind.TRANSACTIONAL_ID: Operation.WRITE})
-def produce(call: RequestContext, request: ProduceRequest) -> Awaitable[None] | None:
-    refusal = _refusal(call, request)
-    leaders = [
-        refusal or _leader(call, _named(call, topic), data.index)
-        for topic in request.topic_data
-        for data in topic.partition_data
-    ]
-    permits = {} if request.transactional_id is None else _permits(call, request, leaders)
-    write = _Write(call, request, permits)
-    if permits and not all(each.is_granted for each in permits.values()):
-        for data in _partition_data(request):  # The receive buffer will be reused meanwhile.
-            data.records = memoryview(bytearray(data.records or b""))
-        return write.run_once_enrolled(leaders)
-    write.run(leaders)
-    return None
+def produce(
+    broker: Broker, context: RequestContext, request: ProduceRequest
+) -> Reply[ProduceResponse] | Awaitable[Reply[ProduceResponse]]:
+    delayed, writes = DelayedProduce(broker, context, request), []
+    refusal = _request_error(context, request)
+    for topic in request.topic_data:
+        key, results = topic.topic_id if context.version >= TOPIC_IDS_SINCE else topic.name, []
+        for data in topic.partition_data:
+            leader = refusal or _writable_leader(broker, context, key, data.index)
+            results.append(result := Result(data.index))
+            writes.append(_PartitionWrite(key, data, leader, result))
+        delayed.response.responses.append(
+            ProduceResponse.TopicProduceResponse(topic.name, topic.topic_id, results)
+        )
+    allowance = Allowance(is_reduced=broker.quotas.is_half_full)
+
+    def append_all() -> Reply[ProduceResponse]:
+        for write in writes:
+            try:
+                _append(broker, context, write, request.acks, allowance, delayed)
+            except ApiError as error:
+                _refuse(broker, write, error.with_traceback(None), delayed)
+        return delayed.reply()
+
+    id = request.transactional_id
+    if id is None:
+        return append_all()
+    guards = _add_guards(broker, writes)
+    if all(each.is_granted for each in guards):
+        return append_all()
+    for write in writes:  # The receive buffer will be reused while the coordinator is asked.
+        write.data.records = memoryview(bytearray(write.data.records or b""))
+
+    async def verify_then_append() -> Reply[ProduceResponse]:
+        await broker.txn_verifier.obtain(id, guards, add=context.version >= _ADDS_TO_TXN_SINCE)
+        return append_all()
+
+    return verify_then_append()
 
 
-def _named(
-    call: RequestContext,
-    topic: ProduceRequest.TopicProduceData | ProduceResponse.TopicProduceResponse,
-) -> str | bytes:
-    return topic.topic_id if call.version >= _IDS_SINCE else topic.name
-
-
-def _partition_data(request: ProduceRequest) -> list[ProduceRequest.PartitionProduceData]:
-    return [data for topic in request.topic_data for data in topic.partition_data]
-
-
-def _permits(
-    call: RequestContext, request: ProduceRequest, leaders: list[Leader | ApiError]
-) -> dict[int, VerificationGuard]:
-    permits = {}
-    for number, (leader, data) in enumerate(zip(leaders, _partition_data(request), strict=True)):
-        if isinstance(leader, Leader) and data.records and len(data.records) >= HEADER_BYTES:
-            header = read_header(data.records)
-            if header.is_transactional:
-                leader.record_first_sequence(header)
-                partition = call.broker.image.topics[leader.key[0]].name, data.index
-                permits[number] = VerificationGuard(
-                    leader, partition, ProducerIdAndEpoch(header.producer_id, header.producer_epoch)
-                )
-    return permits
-
-
-def _leader(call: RequestContext, topic: str | bytes, partition: int) -> Leader | ApiError:
-    by_id = call.broker.image.topics.get(topic) if isinstance(topic, bytes) else None
-    if (by_id.name if by_id else topic) in INTERNAL_TOPICS:
-        return ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, "Only coordinators write to this topic.")
-    return call.leader(topic, partition)
-
-
-def _refusal(call: RequestContext, request: ProduceRequest) -> ApiError | None:
-    if call.version < _SERVED_SINCE:
+def _request_error(context: RequestContext, request: ProduceRequest) -> ApiError | None:
+    if context.version < _SERVED_SINCE:
         return ApiError(ErrorCode.UNSUPPORTED_VERSION)
     if (id := request.transactional_id) is not None and (
-        denial := call.denial(Kind.TRANSACTIONAL_ID, id)
+        denial := context.denial(Kind.TRANSACTIONAL_ID, id)
     ):
         return denial
     if request.acks not in (0, 1, ACKS_ALL):
@@ -104,8 +103,50 @@ def _refusal(call: RequestContext, request: ProduceRequest) -> ApiError | None:
     return None
 
 
-def _time_of_first_try(leader: Leader, header: BatchHeader, base_offset: int) -> int:
-    """For a retry. Kafka gives the stored batch's time, whatever the topic's timestamp type."""
+def _writable_leader(
+    broker: Broker, context: RequestContext, topic: str | bytes, partition: int
+) -> Leader | ApiError:
+    by_id = broker.image.topics.get(topic) if isinstance(topic, bytes) else None
+    if (by_id.name if by_id else topic) in INTERNAL_TOPICS:
+        return ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, "Only coordinators write to this topic.")
+    return find_leader(broker, context, topic, partition)
+
+
+def _append(
+    broker: Broker,
+    context: RequestContext,
+    write: _PartitionWrite,
+    acks: int,
+    allowance: Allowance,
+    delayed: DelayedProduce,
+) -> None:
+    leader, result = write.leader, write.result
+    if isinstance(leader, ApiError):
+        raise leader
+    acks = leader.check_can_append(acks)
+    batch, header = validate_batch(
+        memoryview(write.data.records or b""),
+        leader.log.config,
+        broker.clock,
+        allowance,
+        allow_zstd=context.version >= _ZSTD_SINCE,
+    )
+    if header.is_transactional:
+        _check_verified(context, write.guard)
+    end_offset = leader.log.end_offset
+    result.base_offset = leader.append(batch, header)
+    if result.base_offset < end_offset:
+        result.log_append_time_ms = _time_of_duplicate(leader, header, result.base_offset)
+    elif header.has_log_append_time:
+        result.log_append_time_ms = header.max_timestamp
+    if broker.stats:
+        broker.stats.produced(leader.key[0], header)
+    result.log_start_offset = leader.log.start_offset
+    delayed.await_commit(result, leader, result.base_offset + header.record_count, acks)
+
+
+def _time_of_duplicate(leader: Leader, header: BatchHeader, base_offset: int) -> int:
+    """Kafka tells a retry the time of the stored batch, whatever the topic's timestamp type."""
     if not header.has_log_append_time or base_offset < leader.log.start_offset:
         return header.max_timestamp
     try:
@@ -114,184 +155,48 @@ def _time_of_first_try(leader: Leader, header: BatchHeader, base_offset: int) ->
         raise leader.storage_failed(error) from error
 
 
-def _add_details(result: Result, leader: Leader, refusal: ApiError) -> None:
-    if refusal.code in _TOLD_WITH_LOG_START:
-        result.log_start_offset = leader.log.start_offset
-    if isinstance(refusal, BadRecordsError):
-        shape = ProduceResponse.BatchIndexAndErrorMessage
-        result.record_errors = [shape(*each) for each in refusal.reasons.items()]
+def _refuse(
+    broker: Broker, write: _PartitionWrite, error: ApiError, delayed: DelayedProduce
+) -> None:
+    records, leader, result, answer = write.data.records, write.leader, write.result, error
+    if records and len(records) >= HEADER_BYTES:
+        header = read_header(records)
+        answer = broker.refused_batches.error_for(write.topic, result.index, header, error)
+        is_one_batch = (header.magic, header.size) == (MAGIC, len(records))
+        is_verified = write.guard is None or write.guard.is_granted
+        if is_one_batch and is_verified and isinstance(leader, Leader):
+            if error.code in _ERRORS_WITH_LOG_START:
+                result.log_start_offset = leader.log.start_offset
+            if isinstance(error, BadRecordsError):
+                record_error = ProduceResponse.BatchIndexAndErrorMessage
+                result.record_errors = [record_error(*each) for each in error.reasons.items()]
+    delayed.fail(result, answer.code, answer.message)
 
 
-class _Write:
-    """One request, from its appends to its reply."""
-
-    __slots__ = (
-        "_allowance",
-        "_call",
-        "_failure",
-        "_permits",
-        "_request",
-        "_response",
-        "_timer",
-        "_waiting",
-    )
-
-    def __init__(
-        self, call: RequestContext, request: ProduceRequest, permits: dict[int, VerificationGuard]
-    ) -> None:
-        self._permits = permits
-        self._allowance = Allowance(is_reduced=call.broker.quotas.is_half_full)
-        self._call = call
-        self._request = request
-        self._response = ProduceResponse()
-        self._waiting: dict[int, tuple[Result, Leader, Callable[[ErrorCode], None]]] = {}
-        self._timer: Timer | None = None
-        self._failure = ErrorCode.NONE
-
-    async def run_once_enrolled(self, leaders: list[Leader | ApiError]) -> None:
-        call, id = self._call, self._request.transactional_id or ""
-        await call.broker.enrolment.obtain(
-            id, list(self._permits.values()), add=call.version >= _ENROLS_SINCE
-        )
-        self.run(leaders)
-
-    def _is_enrolled(self, number: int) -> bool:
-        """True also for a batch that is no part of a transaction."""
-        return number not in self._permits or self._permits[number].is_granted
-
-    def _check_permit(self, number: int) -> None:
-        if number not in self._permits:
-            raise ApiError(
-                ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "Name the transactional id."
-            )
-        try:
-            self._permits[number].check()
-        except ApiError as error:
-            if error.code in PASSING:  # Every client sends again after this one.
-                error.code = ErrorCode.NOT_ENOUGH_REPLICAS
-            elif (
-                error.code == ErrorCode.TRANSACTION_ABORTABLE
-                and self._call.version < _ABORTABLE_SINCE
-            ):
-                error.code = ErrorCode.INVALID_TXN_STATE
-            raise
-
-    def run(self, leaders: list[Leader | ApiError]) -> None:
-        call, request = self._call, self._request
-        numbered = enumerate(leaders)
-        for topic in request.topic_data:
-            results = [self._append(*next(numbered), topic, data) for data in topic.partition_data]
-            self._response.responses.append(
-                ProduceResponse.TopicProduceResponse(topic.name, topic.topic_id, results)
-            )
-        if not self._waiting:
-            self._reply()
-            return
-        size = 0
-        for data in _partition_data(request):
-            size += len(data.records or b"")
-            data.records = None  # Or they would keep an outgrown receive buffer alive.
-        if request.acks == ACKS_ALL:
-            is_full = any(leader.is_window_full for _, leader, _ in self._waiting.values())
-            call.line.note_uncommitted(call, size, is_window_full=is_full)
-        call.holds_back_later = False
-        call.on_abandon = self._stop_waiting
-        self._timer = call.broker.clock.call_later(request.timeout_ms, self._time_is_up)
-
-    def _append(
-        self,
-        number: int,
-        leader: Leader | ApiError,
-        topic: ProduceRequest.TopicProduceData,
-        data: ProduceRequest.PartitionProduceData,
-    ) -> Result:
-        result = Result(data.index)
-        try:
-            if isinstance(leader, ApiError):
-                raise leader
-            acks = leader.check_can_append(self._request.acks)
-            batch, header = validate_batch(
-                memoryview(data.records or b""),
-                leader.log.config,
-                self._call.broker.clock,
-                self._allowance,
-                allow_zstd=self._call.version >= _ZSTD_SINCE,
-            )
+def _add_guards(broker: Broker, writes: list[_PartitionWrite]) -> list[VerificationGuard]:
+    """Give each transactional batch a guard, which its coordinator must grant (KIP-890)."""
+    for write in writes:
+        leader, records = write.leader, write.data.records
+        if isinstance(leader, Leader) and records and len(records) >= HEADER_BYTES:
+            header = read_header(records)
             if header.is_transactional:
-                self._check_permit(number)
-            end_offset = leader.log.end_offset
-            result.base_offset = leader.append(batch, header)
-            if result.base_offset < end_offset:
-                result.log_append_time_ms = _time_of_first_try(leader, header, result.base_offset)
-            elif header.has_log_append_time:
-                result.log_append_time_ms = header.max_timestamp
-            if stats := self._call.broker.stats:
-                stats.produced(leader.key[0], header)
-        except ApiError as error:
-            answer = error.with_traceback(None)
-            if data.records and len(data.records) >= HEADER_BYTES:
-                header = read_header(data.records)
-                answer = self._call.broker.refused_batches.answer(
-                    _named(self._call, topic), data.index, header, error
-                )
-                is_one_batch = (header.magic, header.size) == (MAGIC, len(data.records))
-                if is_one_batch and isinstance(leader, Leader) and self._is_enrolled(number):
-                    _add_details(result, leader, error)
-            self._fail(result, answer.code, answer.message)
-            return result
-        result.log_start_offset = leader.log.start_offset
-        done = partial(self._done, number)
-        if leader.await_write(result.base_offset + header.record_count, acks, done):
-            self._waiting[number] = result, leader, done
-        return result
+                leader.record_first_sequence(header)
+                partition = broker.image.topics[leader.key[0]].name, write.data.index
+                producer = ProducerIdAndEpoch(header.producer_id, header.producer_epoch)
+                write.guard = VerificationGuard(leader, partition, producer)
+    return [write.guard for write in writes if write.guard]
 
-    def _fail(self, result: Result, error: ErrorCode, message: str = "") -> None:
-        result.error_code = self._failure = error
-        result.error_message = message or None
-        result.base_offset = -1
 
-    def _done(self, number: int, error: ErrorCode) -> None:
-        result, _, _ = self._waiting.pop(number)
-        if error:
-            self._fail(result, error)
-        # Without a timer, later partitions of this request are still being appended.
-        if not self._waiting and self._timer:
-            self._timer.cancel()
-            self._reply()
-
-    def _time_is_up(self) -> None:
-        for result, _, _ in self._waiting.values():
-            self._fail(result, ErrorCode.REQUEST_TIMED_OUT)
-        self._stop_waiting()
-        self._reply()
-
-    def _stop_waiting(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        while self._waiting:
-            _, (_, leader, done) = self._waiting.popitem()
-            leader.forget_write(done)
-
-    def _reply(self) -> None:
-        call = self._call
-        if self._request.acks != 0:
-            if self._failure:
-                self._redirect()
-            call.reply(self._response)
-        elif self._failure:
-            # No reply is expected, so closing is the only way to make the client look again.
-            call.line.drop(f"a write with acks=0 failed with {self._failure.name}")
-        else:
-            call.finish([])
-
-    def _redirect(self) -> None:
-        call, endpoints = self._call, {}
-        for topic in self._response.responses:
-            for result in topic.partition_responses:
-                if result.error_code == ErrorCode.NOT_LEADER_OR_FOLLOWER and (
-                    found := call.redirect(_named(call, topic), result.index)
-                ):
-                    node, epoch = found
-                    result.current_leader = ProduceResponse.LeaderIdAndEpoch(node.id, epoch)
-                    endpoints[node.id] = ProduceResponse.NodeEndpoint(*node)
-        self._response.node_endpoints = list(endpoints.values())
+def _check_verified(context: RequestContext, guard: VerificationGuard | None) -> None:
+    if guard is None:
+        raise ApiError(
+            ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "Name the transactional id."
+        )
+    try:
+        guard.check()
+    except ApiError as error:
+        if error.code in PASSING:
+            error.code = ErrorCode.NOT_ENOUGH_REPLICAS  # Every client retries after this error.
+        elif error.code == ErrorCode.TRANSACTION_ABORTABLE and context.version < _ABORTABLE_SINCE:
+            error.code = ErrorCode.INVALID_TXN_STATE
+        raise

@@ -1,5 +1,6 @@
-"""ReadCopy: batches of any replica, for a peer whose own are damaged."""
+"""ReadCopy: the batches of a leader or a follower, for a peer whose own log is damaged."""
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ErrorCode
@@ -9,14 +10,16 @@ READ_BYTES = 1 << 20
 
 
 @handles(READ_COPY, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
-def read_copy(call: RequestContext, request: ReadCopyRequest) -> ReadCopyResponse:
-    replica = call.broker.replicas.replica_of((request.topic_id, request.partition))
+def read_copy(
+    broker: Broker, context: RequestContext, request: ReadCopyRequest
+) -> ReadCopyResponse:
+    replica = broker.replicas.replica_of((request.topic_id, request.partition))
     log, offset = replica.live_log if replica else None, request.offset
     if not (replica and log and log.segments[0].base_offset <= offset < log.end_offset):
         return ReadCopyResponse(ErrorCode.OFFSET_OUT_OF_RANGE)
     try:
         found = log.locate(offset, below=log.end_offset, max_bytes=READ_BYTES, at_least_one=True)
-        # The batches are sound either way. The code warns a peer that would copy the whole log.
+        # The batches are valid either way. The error warns a peer that would copy the whole log.
         code = ErrorCode.CORRUPT_MESSAGE if log.origin.gaps else ErrorCode.NONE
         return ReadCopyResponse(code, log.read_checked(found, offset))
     except OSError as error:

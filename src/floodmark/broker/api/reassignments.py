@@ -1,8 +1,12 @@
-"""AlterPartitionReassignments and ListPartitionReassignments. v1 can forbid a change of factor."""
+"""AlterPartitionReassignments and ListPartitionReassignments (KIP-455).
+
+v1 of the first can forbid a change of the replication factor.
+"""
 
 from functools import partial
 from itertools import islice
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata import reassignments
 from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
@@ -20,14 +24,16 @@ from floodmark.protocol.ids import TopicPartition
 
 
 @handles(ALTER, {Kind.CLUSTER: Operation.ALTER})
-async def alter_reassignments(call: RequestContext, request: AlterRequest) -> AlterResponse:
+async def alter_reassignments(
+    broker: Broker, context: RequestContext, request: AlterRequest
+) -> AlterResponse:
     may_change_factor = request.allow_replication_factor_change
     wanted = {(t.name, p.partition_index): p.replicas for t in request.topics for p in t.partitions}
     errors: dict[TopicPartition, ApiError] = {}
 
-    def decide(some: list[TopicPartition], image: Image) -> list[Record]:
+    def decide(chunk: list[TopicPartition], image: Image) -> list[Record]:
         records = []
-        for partition in some:
+        for partition in chunk:
             errors.pop(partition, None)
             try:
                 if (target := wanted[partition]) is None:
@@ -40,12 +46,12 @@ async def alter_reassignments(call: RequestContext, request: AlterRequest) -> Al
                 errors[partition] = error.with_traceback(None)
         return records
 
-    deadline_ms, remaining = call.broker.deadline(request.timeout_ms), iter(wanted)
-    while some := list(islice(remaining, MAX_PARTITIONS_PER_ENTRY)):
+    deadline_ms, remaining = broker.metadata.deadline(request.timeout_ms), iter(wanted)
+    while chunk := list(islice(remaining, MAX_PARTITIONS_PER_ENTRY)):
         try:
-            await call.broker.change(partial(decide, some), deadline_ms)
+            await broker.metadata.change(partial(decide, chunk), deadline_ms)
         except ApiError as error:
-            errors |= dict.fromkeys([*some, *remaining], error)
+            errors |= dict.fromkeys([*chunk, *remaining], error)
 
     def result(topic: str, index: int) -> AlterResponse.ReassignablePartitionResponse:
         error = errors.get((topic, index))
@@ -62,11 +68,13 @@ async def alter_reassignments(call: RequestContext, request: AlterRequest) -> Al
 
 
 @handles(LIST, {Kind.CLUSTER: Operation.DESCRIBE})
-async def list_reassignments(call: RequestContext, request: ListRequest) -> ListResponse:
-    await call.broker.refresh()
+async def list_reassignments(
+    broker: Broker, context: RequestContext, request: ListRequest
+) -> ListResponse:
+    await broker.metadata.refresh()
     named = {(each.name, i) for each in request.topics or () for i in each.partition_indexes}
     by_topic: dict[str, list[ListResponse.OngoingPartitionReassignment]] = {}
-    for topic, index, state in call.broker.image.partitions():
+    for topic, index, state in broker.image.partitions():
         if state.reassignment and (request.topics is None or (topic.name, index) in named):
             by_topic.setdefault(topic.name, []).append(
                 ListResponse.OngoingPartitionReassignment(

@@ -2,24 +2,21 @@
 
 from functools import partial
 
+from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.reassignments import forget_broker
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError
-from floodmark.protocol.generated import (
-    UNREGISTER_BROKER,
-    UnregisterBrokerRequest,
-    UnregisterBrokerResponse,
-)
+from floodmark.protocol.generated import UNREGISTER_BROKER
+from floodmark.protocol.generated import UnregisterBrokerRequest as Request
+from floodmark.protocol.generated import UnregisterBrokerResponse as Response
 
 
 @handles(UNREGISTER_BROKER, {Kind.CLUSTER: Operation.ALTER})
-async def unregister_broker(
-    call: RequestContext, request: UnregisterBrokerRequest
-) -> UnregisterBrokerResponse:
+async def unregister_broker(broker: Broker, context: RequestContext, request: Request) -> Response:
     decide = partial(forget_broker, broker=request.broker_id)
     try:
-        await call.broker.change_one(decide, call.broker.deadline())
+        await broker.metadata.change_one(decide, broker.metadata.deadline())
     except ApiError as error:
-        return UnregisterBrokerResponse(0, error.code, error.message)
-    return UnregisterBrokerResponse(error_message=None)
+        return Response(0, error.code, error.message)
+    return Response(error_message=None)

@@ -3,7 +3,8 @@
 from collections import Counter
 from functools import partial
 
-from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.broker import Broker
+from floodmark.broker.request import RequestContext, handles, yield_to_loop
 from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -15,10 +16,10 @@ from floodmark.security.changes import Password, alter_user
 
 @handles(wire.DESCRIBE_USER_SCRAM_CREDENTIALS, {Kind.CLUSTER: Operation.DESCRIBE})
 async def describe_users(
-    call: RequestContext, request: wire.DescribeUserScramCredentialsRequest
+    broker: Broker, context: RequestContext, request: wire.DescribeUserScramCredentialsRequest
 ) -> Described:
-    await call.broker.refresh()
-    users, results = call.broker.image.access.users, []
+    await broker.metadata.refresh()
+    users, results = broker.image.access.users, []
     for name, times in Counter([each.name for each in request.users or ()] or list(users)).items():
         results.append(result := Described.DescribeUserScramCredentialsResult(name))
         if times > 1:
@@ -35,7 +36,7 @@ async def describe_users(
 
 @handles(wire.ALTER_USER_SCRAM_CREDENTIALS, {Kind.CLUSTER: Operation.ALTER})
 async def alter_users(
-    call: RequestContext, request: wire.AlterUserScramCredentialsRequest
+    broker: Broker, context: RequestContext, request: wire.AlterUserScramCredentialsRequest
 ) -> Altered:
     edits: dict[str, list[Password]] = {}
     for gone in request.deletions:
@@ -43,12 +44,12 @@ async def alter_users(
     for new in request.upsertions:
         password = Password(new.mechanism, new.iterations, new.salt, new.salted_password)
         edits.setdefault(new.name, []).append(password)
-    results, deadline_ms = [], call.broker.deadline()
+    results, deadline_ms = [], broker.metadata.deadline()
     for name, own in edits.items():
         results.append(result := Altered.AlterUserScramCredentialsResult(name, 0, None))
-        await call.broker.let_others_run()
+        await yield_to_loop()
         try:
-            await call.broker.change(partial(alter_user, name, own), deadline_ms)
+            await broker.metadata.change(partial(alter_user, name, own), deadline_ms)
         except ApiError as error:
             result.error_code, result.error_message = error.code, error.message
     return Altered(results=results)

@@ -1,20 +1,28 @@
-"""Requests that fail, wait or lose their reply. Only those of the user's clients are touched."""
+"""Requests that fail, wait or lose their reply. Only the user's own clients are affected."""
 
 import os
 import re
 from collections.abc import Awaitable, Iterator
+from dataclasses import replace
 from functools import partial
+from inspect import iscoroutine
 from typing import Any, cast
+from weakref import WeakSet
 
 from msgspec import Struct, structs
 
-from floodmark.broker.request import HANDLERS, Channel, RequestContext, Serve, StaleMetadata
+from floodmark.broker.broker import Broker
+from floodmark.broker.request import HANDLERS, RequestContext, Serve, StaleMetadata
+from floodmark.broker.response import CloseConnection, DelayedResponse
 from floodmark.local.messages import HARNESS_CLIENT_ID, RequestFault
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import FETCH, METADATA, FetchResponse, MetadataResponse
 from floodmark.protocol.refusal import refusal
 
-_SPARED = re.compile(rf"broker-[0-9]+-\w+|{HARNESS_CLIENT_ID}")
+_EXEMPT_CLIENTS = re.compile(rf"broker-[0-9]+-\w+|{HARNESS_CLIENT_ID}")
+_LOST = CloseConnection("a fault dropped a reply")
+# These requests will lose their response, even if `StaleMetadata` makes their handler run again.
+_TO_LOSE: WeakSet[RequestContext] = WeakSet()
 
 
 class Interceptor:
@@ -29,33 +37,41 @@ class Interceptor:
 
 
 def _intercept(
-    serve: Serve[Any, Any], faults: list[RequestFault], call: RequestContext, request: Any
+    serve: Serve[Any, Any],
+    faults: list[RequestFault],
+    broker: Broker,
+    context: RequestContext,
+    request: Any,
 ) -> Any:
-    if call.refreshed or _SPARED.fullmatch(call.client_id):
-        return serve(call, request)
-    if call.api is FETCH:  # Faults need requests that name their partitions, so sessions end.
+    if context in _TO_LOSE:
+        return _lose_response(serve(broker, context, request))
+    if context.refreshed or _EXEMPT_CLIENTS.fullmatch(context.client_id):
+        return serve(broker, context, request)
+    if context.api is FETCH:  # Faults need requests that name their partitions, so sessions end.
         if request.session_epoch > 0:
             return FetchResponse(error_code=ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         request.session_epoch = -1
-    matching = (each for each in faults if _concerns(call, request, each.topic))
-    fault = next(filter(_take_turn, matching), None)
+    matching = (each for each in faults if _concerns(broker, request, each.topic))
+    fault = next(filter(_count_use, matching), None)
     if fault is None:
-        return serve(call, request)
+        return serve(broker, context, request)
     if fault.effect == "delay":
         raise StaleMetadata(after_ms=fault.value)
     if fault.effect == "drop":
-        call.line = cast(Channel, _DeadLine(call.line))
-        return serve(call, request)
-    if call.api is METADATA:  # Clients discard a reply that lists no brokers.
-        return _spoil_topics(cast(Awaitable[MetadataResponse], serve(call, request)), fault)
+        _TO_LOSE.add(context)
+        return _lose_response(serve(broker, context, request))
+    if context.api is METADATA:  # Clients discard a reply that lists no brokers.
+        return _fail_topics(
+            cast(Awaitable[MetadataResponse], serve(broker, context, request)), fault
+        )
     if getattr(request, "acks", None) == 0:
-        return call.line.drop("a fault failed a write with acks=0")
-    response = refusal(call.api.response, request, fault.value)
-    return structs.replace(response, error_code=0) if call.api is FETCH else response
+        return CloseConnection("a fault failed a write with acks=0")
+    response = refusal(context.api.response, request, fault.value)
+    return structs.replace(response, error_code=0) if context.api is FETCH else response
 
 
-def _concerns(call: RequestContext, request: Struct, name: str | None) -> bool:
-    topic = call.broker.image.topics_by_name.get(name or "")
+def _concerns(broker: Broker, request: Struct, name: str | None) -> bool:
+    topic = broker.image.topics_by_name.get(name or "")
     return name is None or any(each in (name, topic and topic.id) for each in _topics_in(request))
 
 
@@ -68,7 +84,8 @@ def _topics_in(message: Struct) -> Iterator[object]:
                 yield each
 
 
-def _take_turn(fault: RequestFault) -> bool:
+def _count_use(fault: RequestFault) -> bool:
+    """True if the fault has a use left. All brokers count its uses as the bytes of one file."""
     with open(fault.tally, "ab", buffering=0) as tally:
         if os.fstat(tally.fileno()).st_size >= fault.times:
             return False
@@ -76,20 +93,18 @@ def _take_turn(fault: RequestFault) -> bool:
         return tally.tell() <= fault.times
 
 
-class _DeadLine:
-    """Replies leave in order, so the only way to lose one is to lose the connection."""
-
-    def __init__(self, line: Channel) -> None:
-        self._line = line
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._line, name)
-
-    def call_finished(self, call: RequestContext) -> None:
-        self._line.drop("a fault dropped a reply")
+def _lose_response(reply: Any) -> Any:
+    """Responses leave in order, so the only way to lose one is to lose the connection."""
+    if isinstance(reply, DelayedResponse):
+        return replace(reply, start=lambda complete: reply.start(lambda _: complete(_LOST)))
+    return _lose_later(reply) if iscoroutine(reply) else _LOST
 
 
-async def _spoil_topics(work: Awaitable[MetadataResponse], fault: RequestFault) -> MetadataResponse:
+async def _lose_later(work: Awaitable[Any]) -> Any:
+    return _lose_response(await work)
+
+
+async def _fail_topics(work: Awaitable[MetadataResponse], fault: RequestFault) -> MetadataResponse:
     response = await work
     for topic in response.topics:
         if fault.topic in (None, topic.name):

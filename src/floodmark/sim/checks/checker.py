@@ -223,7 +223,7 @@ class Checker:
 
     def saw_retirement(self, machine: Machine, name: str) -> None:
         assert machine.run is not None
-        for topic, index, state in machine.run.broker.services.image.partitions():
+        for topic, index, state in machine.run.broker.image.partitions():
             copy = self.partitions[topic.id, index].copies.get(machine.id)
             if copy and name == f"{topic.name}-{index}":
                 copy.dropping_in = state.leader_epoch
@@ -277,7 +277,7 @@ class Checker:
         truth.check_candidates()
 
     def _check_derived(self, broker: int, run: Run, truth: PartitionTruth, log: Log) -> None:
-        expiry = run.broker.services.config.producer_id_expiration_ms * MS
+        expiry = run.broker.config.producer_id_expiration_ms * MS
         derived.check_epochs(truth, broker, log)
         derived.check_producers(truth, broker, log, may_expire=expiry < 2 * self._scheduler.now)
         if truth.is_compacted:
@@ -295,7 +295,7 @@ class Checker:
     ) -> None:
         if machine.run is not run:
             return
-        truth, image = self.partitions[key], run.broker.services.image
+        truth, image = self.partitions[key], run.broker.image
         if leader.resigned:
             # What a coordinator did on this very commit may have failed the disk.
             if truth.copies[machine.id].log is leader.log:

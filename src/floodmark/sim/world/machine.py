@@ -10,6 +10,7 @@ from random import Random
 from typing import Protocol
 
 from floodmark.broker.broker import Broker
+from floodmark.broker.server import BrokerServer
 from floodmark.config.broker import BrokerConfig
 from floodmark.events import Event
 from floodmark.replication.partition import Partition
@@ -27,14 +28,14 @@ class Harm(Enum):
 
     FAILED_FSYNC = auto()
     POWER_LOSS = auto()
-    LOST_FILES = auto()  # This is the only one that takes fsynced data.
+    LOST_FILES = auto()  # Only this kind of harm destroys fsynced data.
 
 
 class Observer(Protocol):
     def saw_event(self, machine: "Machine", event: Event) -> None: ...
 
     def look_at(self, machine: "Machine") -> None:
-        """Its logs or roles may have changed."""
+        """Check the machine, whose logs or roles may have changed."""
 
     def saw_exit(self, machine: "Machine", failure: BaseException | None) -> None: ...
 
@@ -46,26 +47,28 @@ class Observer(Protocol):
 
 @dataclass
 class Run:
-    """One life of a broker."""
+    """One run of a broker, from its start to its exit."""
 
     process: Process
-    broker: Broker
+    server: BrokerServer
     store: StoreClient
     had_disk_error: bool = False
 
     @property
+    def broker(self) -> Broker:
+        return self.server.broker
+
+    @property
     def incarnation(self) -> str:
-        return self.broker.services.lifecycle.incarnation
+        return self.broker.lifecycle.incarnation
 
     @property
     def has_dead_directory(self) -> bool:
-        services = self.broker.services
-        return services.serving.is_set() and any(v.is_dead for v in services.replicas.volumes)
+        return self.broker.serving.is_set() and any(v.is_dead for v in self.broker.log_dirs)
 
     @property
     def replicas(self) -> list[Partition]:
-        services = self.broker.services
-        return services.replicas.replicas() if services.serving.is_set() else []
+        return self.broker.replicas.replicas() if self.broker.serving.is_set() else []
 
 
 class Machine:
@@ -73,16 +76,16 @@ class Machine:
         self.id = id
         self.name = name or f"broker-{id}"
         self.files = FileSystem()
-        self.power_supply = self.name  # Brokers that share one see themselves on one machine.
+        self.power_supply = self.name  # Brokers that share a supply count as one machine.
         self.log_dirs = [DATA]
         self.failed_directory: PurePath | None = None
-        # The last metadata entry that its disk must hold, because a broker acted on it.
+        # The disk must hold the metadata up to this entry, because a broker acted on it.
         self.known_sequence = 0
-        self.holds = 0  # While an operator works on it, nobody else starts it.
+        self.holds = 0  # While an operator works on the machine, nobody else starts it.
         self.run: Run | None = None
         self.settings: dict[str, str] = {}
         self.disk_latency = MS
-        self.disk_errno = 0  # Every change fails with it.
+        self.disk_errno = 0  # While this is set, every change to the disk fails with it.
         self._fuse: tuple[int, Callable[[], object]] | None = None
         self._store = store
         self._wires = store.wires
@@ -108,12 +111,12 @@ class Machine:
             power_supply=self.power_supply,
             before_disk_change=self._before_disk_change,
             disk_delay=lambda: int(self.disk_latency * self._wires.chance.random()),
-            after_disk_work=self._show,
+            after_disk_work=self._notify_observer,
         )
 
         def emit(event: Event) -> None:
             if process.is_alive:
-                process.loop.after_callback = self._show
+                process.loop.after_callback = self._notify_observer
                 self._observer.saw_event(self, event)
 
         def exited(task: asyncio.Task[None]) -> None:
@@ -123,30 +126,30 @@ class Machine:
                 self.crash()
 
         store = StoreClient(self._store, self.name, process.loop, config.session_timeout_ms)
-        self.run = Run(process, Broker(config, process.host, store, emit), store)
-        process.loop.create_task(self.run.broker.run()).add_done_callback(exited)
+        self.run = Run(process, BrokerServer(config, process.host, store, emit), store)
+        process.loop.create_task(self.run.server.run()).add_done_callback(exited)
         self.fail_directory(self.failed_directory)
 
     def use_directories(self, count: int) -> None:
         self.log_dirs = [DATA, *(DATA.with_name(f"data{n}") for n in range(2, count + 1))]
 
     def fail_directory(self, directory: PurePath | None) -> None:
-        """None repairs it, though a broker uses it again only after a restart."""
+        """Fail a directory, or repair it with None. A broker needs a restart to use it again."""
         self.failed_directory = directory
         if self.run:
             self.run.process.disk.failed_directory = directory
             self.run.had_disk_error |= directory is not None
 
-    def _show(self) -> None:
+    def _notify_observer(self) -> None:
         if self.run:
             self._observer.look_at(self)
 
     def light_fuse(self, changes: int, action: Callable[[], object]) -> None:
-        """Act in the middle of disk work: just before the change after so many more."""
+        """Let so many more changes reach the disk, and run `action` just before the next."""
         self._fuse = changes, action
 
     def fail_disk_once(self, changes: int) -> None:
-        """One error, after which the disk seems well again."""
+        """Fail one change to the disk, after which the disk seems well again."""
 
         def fail() -> None:
             self.disk_errno = errno.EIO
@@ -160,28 +163,27 @@ class Machine:
     def _before_disk_change(self) -> int:
         run = self.run
         assert run is not None
-        run.process.loop.after_callback = self._show
+        run.process.loop.after_callback = self._notify_observer
         if self._fuse:
             changes, action = self._fuse
             self._fuse = (changes - 1, action) if changes else None
             if not changes:
                 action()
-                self.known_sequence = 0  # If it crashed, it may have been saving that very entry.
+                self.known_sequence = 0  # A crash here may interrupt the save of that entry.
         run.had_disk_error |= bool(self.disk_errno)
         return self.disk_errno
 
     def stop(self) -> None:
-        """As SIGTERM does."""
+        """Stop the broker cleanly, as SIGTERM does."""
         if self.run:
-            self.run.process.loop.call_soon(self.run.broker.stop)
+            self.run.process.loop.call_soon(self.run.server.stop)
 
     def crash(self, *, silently: bool = False) -> None:
-        self._show()
+        self._notify_observer()
         if run := self.run:
             self.run = None
-            services = run.broker.services
-            has_copy = services.serving.is_set() and not run.had_disk_error
-            self.known_sequence = services.image.sequence if has_copy else 0
+            has_copy = run.broker.serving.is_set() and not run.had_disk_error
+            self.known_sequence = run.broker.image.sequence if has_copy else 0
             run.store.cut_off()
             run.process.end(silently=silently)
             self._observer.harm_disk(self, self.files.drop_forgotten_writes, Harm.FAILED_FSYNC)

@@ -7,7 +7,7 @@ from itertools import chain
 from msgspec import Struct, structs
 
 from floodmark.admin.losses import view_of
-from floodmark.broker.partition_status import sketch
+from floodmark.broker.partition_status import partition_status
 from floodmark.protocol.extensions import PartitionStatus
 from floodmark.protocol.records import read_records, split_batches
 from floodmark.sim.cluster import Cluster
@@ -113,8 +113,8 @@ class StoryRecorder:
     def _frame(self) -> Frame:
         machines, now_ms = self.cluster.machines, self.now_ms
         for id, machine in machines.items():
-            if (run := machine.run) and run.broker.services.serving.is_set():
-                found = sketch(run.broker.services, TOPIC, 0)
+            if (run := machine.run) and run.broker.serving.is_set():
+                found = partition_status(run.broker, TOPIC, 0)
                 # A broker reports no log while it truncates, so its previous status is kept.
                 if found.log and not run.process.loop.paused:
                     self._last_heard[id] = found, now_ms
@@ -168,7 +168,7 @@ class StoryRecorder:
         """Return the values that a caption may mention."""
         frame, producer = self.frame, self.producer or StoryProducer("", "", "")
         ledger = self.cluster.checker.image.ledger.losses.values()
-        config = next(m.run for m in self.cluster.machines.values() if m.run).broker.services.config
+        config = next(m.run for m in self.cluster.machines.values() if m.run).broker.config
         found: dict[str, object] = {
             "leader": frame.leader,
             "epoch": frame.epoch,

@@ -1,0 +1,43 @@
+"""What a handler may return in place of a response. Only the connection sends anything."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeAlias
+
+from floodmark.protocol.generated import SaslAuthenticateResponse, SaslHandshakeResponse
+from floodmark.protocol.schema import Resp
+
+
+class NoResponse:
+    """The client expects no response, as after a Produce request with acks=0."""
+
+
+NO_RESPONSE = NoResponse()
+
+
+@dataclass(frozen=True, slots=True)
+class CloseConnection:
+    reason: str  # This goes to the broker's log.
+    last_response: SaslHandshakeResponse | SaslAuthenticateResponse | None = None
+
+
+Complete: TypeAlias = Callable[[Resp | NoResponse | CloseConnection], None]
+
+
+@dataclass(slots=True)
+class DelayedResponse(Generic[Resp]):
+    """The response to a request that waits without a task, as in Kafka's purgatory.
+
+    The connection calls `start` as soon as the handler returns, and gives it a function to call
+    once, at any time, with the response. That call writes the response to the socket, unless an
+    earlier request is still unanswered.
+    """
+
+    start: Callable[[Complete[Resp]], None]
+    cancel: Callable[[], None] | None = None  # The connection calls this if the client leaves.
+    # A write with acks=all sets these two, and the connection paces its producer by them.
+    uncommitted_bytes: int = 0
+    is_window_full: bool = False
+
+
+Reply: TypeAlias = Resp | DelayedResponse[Resp] | NoResponse | CloseConnection
