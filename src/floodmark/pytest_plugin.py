@@ -1,4 +1,4 @@
-"""The pytest plugin. Every test run loads it, so only its fixtures import the rest."""
+"""The pytest plugin. Every test run loads it, so Floodmark is imported only inside fixtures."""
 
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING

@@ -15,6 +15,7 @@ from floodmark.host.interface import Host
 from floodmark.host.system import system_host
 from floodmark.metadata.model import Address
 from floodmark.network.connection import Connection, LoginError
+from floodmark.network.pool import ConnectionPool
 from floodmark.network.tls import CertificateError, TlsError
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import METADATA, MetadataRequest, MetadataResponse
@@ -90,7 +91,7 @@ class Admin:
         self.host = host
         self.target = target
         self._connect_timeout_ms = min(CONNECT_TIMEOUT_MS, target.timeout_ms)
-        self._connections: dict[Address, Connection] = {}
+        self._pool = ConnectionPool(partial(self._open, credentials=target.credentials))
         self._brokers: dict[int, Address] = {}
         self._seeds = list(target.servers)  # The one that last answered comes first.
 
@@ -98,8 +99,7 @@ class Admin:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for connection in self._connections.values():
-            connection.close()
+        self._pool.close()
 
     async def metadata(
         self, topics: list[str] | None, *, auto_create: bool = False
@@ -122,26 +122,28 @@ class Admin:
         newest: int = NEVER,
     ) -> Resp:
         """Ask any broker, or one that the last `metadata` listed. Never sends twice."""
-        connection = await self.connect(broker)
+        address, connection = await self._connect(broker)
         limit_ms = timeout_ms or self.target.timeout_ms + _REPLY_MARGIN_MS
         try:
             return await connection.request(api, request, timeout_ms=limit_ms, newest=newest)
         except OSError as error:
             if isinstance(error, ConnectionResetError):
-                await self._raise_if_login_is_missing(connection)
+                await self._raise_if_login_is_missing(address, connection)
             raise UnreachableError(f"No answer to {api.name}: {error}.") from None
 
-    async def _raise_if_login_is_missing(self, connection: Connection) -> None:
+    async def _raise_if_login_is_missing(self, address: Address, connection: Connection) -> None:
         """A listener with SASL answers ApiVersions, and closes at any other request."""
         used = self.target.credentials
         if used.login or connection.replies != 1:
             return
-        for address in [at for at, each in self._connections.items() if each is connection]:
-            connect = partial(self._dial, address)
-            if cause := await find_missing_login(connect, used, self._connect_timeout_ms):
-                raise FloodmarkError(f"Cannot use {address}: {cause}.") from None
+        connect = partial(self._open, address)
+        if cause := await find_missing_login(connect, used, self._connect_timeout_ms):
+            raise FloodmarkError(f"Cannot use {address}: {cause}.") from None
 
     async def connect(self, broker: int | None = None) -> Connection:
+        return (await self._connect(broker))[1]
+
+    async def _connect(self, broker: int | None) -> tuple[Address, Connection]:
         if broker is None:
             choices = list(dict.fromkeys([*self._seeds, *self._brokers.values()]))
         elif broker in self._brokers:
@@ -151,14 +153,14 @@ class Admin:
         failures = []
         for address in choices:
             try:
-                connection = await self._open(address)
+                connection = await self._pool.get(address)
             except OSError as error:
                 await self._raise_if_misconfigured(address, error)
                 failures.append(f"{address} ({describe_os_error(error)})")
                 continue
             if broker is None:
                 self.prefer(address)
-            return connection
+            return address, connection
         cure = (
             "Start a cluster with `floodmark up`, or name a running one with --bootstrap-server."
             if broker is None
@@ -169,7 +171,7 @@ class Admin:
     async def _raise_if_misconfigured(self, address: Address, error: OSError) -> None:
         """Neither another try nor another broker would cure these."""
         if isinstance(error, ConnectionError) and not isinstance(error, _PLAIN_CAUSES):
-            connect = partial(self._dial, address)
+            connect = partial(self._open, address)
             if mismatch := await find_tls_mismatch(connect, self.target.credentials):
                 raise FloodmarkError(f"Cannot connect to {address}: {mismatch}.") from None
         if isinstance(error, (LoginError, TlsError)):
@@ -181,7 +183,7 @@ class Admin:
     def prefer(self, address: Address) -> None:
         self._seeds = list(dict.fromkeys([address, *self._seeds]))
 
-    async def _dial(self, address: Address, credentials: Credentials) -> Connection:
+    async def _open(self, address: Address, credentials: Credentials) -> Connection:
         return await Connection.open(
             self.host,
             address.host,
@@ -190,13 +192,3 @@ class Admin:
             timeout_ms=self._connect_timeout_ms,
             credentials=credentials,
         )
-
-    async def _open(self, address: Address) -> Connection:
-        connection = self._connections.get(address)
-        if connection is None or connection.is_closed:
-            connection = await self._dial(address, self.target.credentials)
-            if (rival := self._connections.get(address)) and not rival.is_closed:
-                connection.close()  # Another task opened one meanwhile.
-                return rival
-            self._connections[address] = connection
-        return connection

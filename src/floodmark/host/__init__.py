@@ -1,1 +1,1 @@
-"""Everything a broker takes from the world: time, chance, disk, network and threads."""
+"""Everything that a broker takes from its machine: time, randomness, disk, network and threads."""

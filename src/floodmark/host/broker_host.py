@@ -10,7 +10,7 @@ from floodmark.host.tasks import Tasks
 
 @dataclass(frozen=True, slots=True)
 class BrokerHost(Host):
-    """A broker's only ways to affect the outside. It holds none of the broker's state."""
+    """A broker affects the outside only through this object, which holds no state of the broker."""
 
     clock: SteadyClock
     _: KW_ONLY

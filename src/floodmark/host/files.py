@@ -1,4 +1,4 @@
-"""Whole small files on a `Disk`."""
+"""Reads and writes small files on a `Disk`, each as a whole."""
 
 import errno
 from contextlib import closing
@@ -25,16 +25,16 @@ def file_size(disk: Disk, path: PurePath) -> int:
 
 
 def write_file(disk: Disk, path: PurePath, data: bytes) -> None:
-    """Fast, but a crash may leave anything."""
+    """Overwrite the file without an fsync. This is fast, but a crash may leave any content."""
     with closing(disk.open(path, create=True)) as file:
         file.write(0, data)
         file.truncate(len(data))
 
 
 def replace_file(disk: Disk, path: PurePath, data: bytes) -> None:
-    """Durable on return; a crash before that leaves the old content or the new."""
-    draft = path.with_name(path.name + ".tmp")
-    write_file(disk, draft, data)
-    disk.sync(draft)
-    disk.rename(draft, path)
+    """Replace the file atomically and durably. A crash leaves either the old content or the new."""
+    temporary = path.with_name(path.name + ".tmp")
+    write_file(disk, temporary, data)
+    disk.sync(temporary)
+    disk.rename(temporary, path)
     disk.sync(path.parent)

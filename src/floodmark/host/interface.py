@@ -1,7 +1,7 @@
 """What a broker may ask of its machine.
 
-Broker code reaches the outside through a `Host` and nothing else, so that a simulated one can
-stand in. Disk and network failures are `OSError`.
+Broker code reaches the outside through a `Host` and nothing else, so that the simulator can
+replace the machine. Disk and network failures are raised as `OSError`.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from typing import Protocol, TypeVar
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
-NEVER = -(1 << 62)  # A time long before any that a clock shows.
+NEVER = -(1 << 62)  # This time lies long before any time that a clock shows.
 
 
 class Timer(Protocol):
@@ -43,7 +43,7 @@ class File(Closeable, Protocol):
     def size(self) -> int: ...
 
     def read(self, position: int, size: int) -> bytes:
-        """Fewer bytes come back only at the end of the file."""
+        """Return `size` bytes, or fewer only if the file ends first."""
 
     def write(self, position: int, data: Bytes) -> None:
         """Write everything or raise; after an error any prefix may be in the file."""
@@ -52,14 +52,14 @@ class File(Closeable, Protocol):
 
 
 class Disk(Protocol):
-    """A file system. Power loss may undo whatever `sync` has not covered."""
+    """A power loss may undo any change to this file system that `sync` has not covered."""
 
     def open(self, path: PurePath, *, create: bool = False) -> File: ...
 
     def exists(self, path: PurePath) -> bool: ...
 
     def list(self, directory: PurePath) -> list[str]:
-        """The names in a directory, sorted."""
+        """Return the names in a directory, sorted."""
 
     def make_directory(self, path: PurePath) -> None:
         """Create the directory and any missing parents; it may exist already."""
@@ -70,22 +70,23 @@ class Disk(Protocol):
         """Remove a file, or a directory with all it holds; it may be gone already."""
 
     def sync(self, path: PurePath) -> None:
-        """Make a file's content, or a directory's names, durable. Slow: call it from a worker."""
+        """Make a file's content or a directory's names durable. This is slow, so use a worker."""
 
     def space(self, path: PurePath) -> tuple[int, int]:
-        """The total and the usable bytes of the file system."""
+        """Return the total and the usable bytes of the file system."""
 
     def file_identity(self, path: PurePath) -> tuple[int, int]:
-        """The inode number, and the time of the inode's last change. No copy can set these."""
+        """Return the inode's number and time of last change, which a copy cannot reproduce."""
 
     def cache_id(self) -> str:
-        """The same for as long as unsynced writes are safe. Empty if that cannot be told.
+        """Return an id of the page cache, or "" if the system cannot tell.
 
-        Brokers lose power together if their ids agree up to the first slash, or wholly.
+        The id stays the same for as long as unsynced writes survive. Two brokers lose power
+        together if their ids are equal up to the first slash, or are wholly equal.
         """
 
     def lock(self, path: PurePath) -> Closeable:
-        """Hold a lock until it is closed or the process ends; `BlockingIOError` if it is taken."""
+        """Take a lock until it is closed or the process ends, or raise `BlockingIOError`."""
 
 
 class Listener(Closeable, Protocol):
@@ -101,7 +102,7 @@ class Network(Protocol):
     ) -> Listener: ...
 
     async def connect(self, host: str, port: int, protocol: asyncio.BufferedProtocol) -> None:
-        """Raises `ConnectionRefusedError` only when the peer says that nothing listens there."""
+        """Raise `ConnectionRefusedError` only if the peer says that nothing listens there."""
 
 
 class Workers(Protocol):
@@ -116,4 +117,4 @@ class Host:
     disk: Disk
     network: Network
     workers: Workers
-    secret: Callable[[int], bytes] = os.urandom  # So many bytes that nobody can guess.
+    secret: Callable[[int], bytes] = os.urandom  # This returns unguessable bytes, unlike `random`.

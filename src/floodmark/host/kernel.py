@@ -7,7 +7,7 @@ import resource
 from contextlib import suppress
 from pathlib import Path
 
-# With these a file system says that it has no such operation, so nothing was tried and lost.
+# These errors mean that the file system lacks the operation, so no write was tried and lost.
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL, errno.ENOSYS)
 _MAX_BOOT_ID_BYTES = 64
 
@@ -27,7 +27,7 @@ def fsync(descriptor: int) -> None:
 
 
 def boot_id() -> str:
-    """Changes whenever the machine starts. It is empty if the system does not tell."""
+    """Return an id that changes whenever the machine boots, or "" if the system has none."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     import ctypes
@@ -41,12 +41,12 @@ def boot_id() -> str:
 
 
 def raise_open_file_limit(wanted: int) -> None:
-    """Raises this process's limit as near to `wanted` as the system allows."""
+    """Raise this process's limit on open files as near to `wanted` as the system allows."""
     granted, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if granted == resource.RLIM_INFINITY:
         return
     # macOS calls its hard limit infinite, yet refuses any value above kern.maxfilesperproc. A
-    # binary search finds the highest that it takes.
+    # binary search finds the highest value that it accepts.
     highest = attempt = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
     while granted < highest:
         try:

@@ -9,11 +9,11 @@ _UNLIMITED = 1 << 20
 
 
 class OpenFileBudget(NamedTuple):
-    """What the shares leave over is for the store, the event loop and connections to peers."""
+    """The rest of the limit is for the metadata store, the event loop and connections to peers."""
 
     connections: int
     segments: int
-    workers: int  # Each has up to four files open at a time.
+    workers: int  # Each worker has up to four files open at a time.
     # A connection beyond the limit holds its file for about four turns of the event loop.
     accepts_per_turn: int
 

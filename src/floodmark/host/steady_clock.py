@@ -1,7 +1,7 @@
 """A broker's wall clock, guarded so that a jump cannot expire anything.
 
 The monotonic clock says where the wall clock should be. When the two disagree, either reading may
-be the right one, so timestamps take the later and expiry takes the earlier: both can only make data
+be right, so timestamps take the later and expiry takes the earlier. Both choices can only make data
 live longer. A jump that lasts for `HOLD_MS` is taken to be a correction.
 """
 
@@ -9,12 +9,12 @@ from floodmark.events import ClockJumped, EventSink
 from floodmark.host.interface import Clock
 
 HOLD_MS = 300_000
-TOLERANCE_MS = 60_000  # A smaller step is believed at once.
+TOLERANCE_MS = 60_000  # A smaller step is accepted at once.
 CHECK_INTERVAL_MS = 1000
 
 
 class SteadyClock:
-    """A `Clock` whose `wall_ms` is for timestamps. Whatever expires must go by `expiry_ms`."""
+    """This `Clock` gives `wall_ms` for timestamps. Code that expires data must use `expiry_ms`."""
 
     def __init__(self, clock: Clock, emit: EventSink) -> None:
         self.monotonic_ms = clock.monotonic_ms
@@ -29,7 +29,7 @@ class SteadyClock:
         self._jumped_at_ms = 0
 
     def resume_from(self, trusted_ms: int) -> None:
-        """Call at start, with the last time that the cluster trusted.
+        """Call this at start, with the last time that the cluster trusted.
 
         A starting broker cannot tell a long stop from a wrong clock, so it treats both as a jump.
         """
@@ -42,13 +42,13 @@ class SteadyClock:
         return min(self._readings())
 
     async def watch(self) -> None:
-        """Without regular looks, two brief jumps could pass for one that has lasted."""
+        """Read the clock regularly, or two brief jumps could be mistaken for one lasting jump."""
         while True:
             self._readings()
             await self.sleep(CHECK_INTERVAL_MS)
 
     def _readings(self) -> tuple[int, int]:
-        """The machine's time, and what it would be without an unconfirmed jump."""
+        """Return the machine's time, and what that time would be without an unconfirmed jump."""
         wall_ms, now_ms = self._clock.wall_ms(), self.monotonic_ms()
         offset_ms, jumped_ms = wall_ms - now_ms, self._jumped_offset_ms
         if abs(offset_ms - self._trusted_offset_ms) > TOLERANCE_MS:

@@ -63,7 +63,7 @@ class SystemFile:
         os.ftruncate(self.descriptor, size)
 
     def close(self) -> None:
-        # The number will be reused: a late call must fail, not reach another file.
+        # The kernel reuses descriptors, so a late call must fail rather than reach another file.
         descriptor, self.descriptor = self.descriptor, -1
         os.close(descriptor)
 
@@ -96,7 +96,7 @@ class SystemDisk:
         try:
             kernel.fsync(descriptor)
         except OSError as error:
-            # Whatever the cause, the kernel may have dropped the pages: this is no mere full disk.
+            # The kernel may have dropped the pages, so callers must not take this for a full disk.
             raise OSError(errno.EIO, f"fsync failed ({error.strerror})", str(path)) from None
         finally:
             os.close(descriptor)
@@ -165,7 +165,7 @@ class SystemNetwork:
 
 async def _addresses(host: str) -> list[str]:
     with suppress(ValueError):
-        return [str(ipaddress.ip_address(host))]  # So that it never waits behind slow lookups.
+        return [str(ipaddress.ip_address(host))]  # An IP address must not wait behind slow lookups.
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except ValueError:
@@ -175,7 +175,7 @@ async def _addresses(host: str) -> list[str]:
 
 class ThreadWorkers:
     def __init__(self) -> None:
-        # Not the loop's own pool, which name lookups can fill.
+        # The loop's default executor is not used, because slow name lookups can fill it.
         self._threads = ThreadPoolExecutor(open_file_budget().workers)
 
     async def run(self, work: Callable[[], T]) -> T:

@@ -1,4 +1,4 @@
-"""An owner for background tasks, and a way for them to wait for work."""
+"""An owner for background tasks, and a way for a task to wait for work."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -8,10 +8,10 @@ from floodmark.host.interface import Clock
 
 
 class Tasks:
-    """Keeps tasks alive, reports the ones that fail, and ends them in the order they began."""
+    """Keeps tasks alive, reports their failures, and cancels them in the order they began."""
 
     def __init__(self, on_failure: Callable[[BaseException], None]) -> None:
-        self.fail = on_failure  # Also for a fatal error that no task raised.
+        self.fail = on_failure  # Callers also use this for a fatal error that no task raised.
         self._running: dict[asyncio.Task[Any], None] = {}
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
@@ -30,13 +30,13 @@ class Tasks:
             tasks = list(self._running)
             for task in tasks:
                 task.cancel()
-            # Not `gather`: from Python 3.12 on it does not yield if all are done already, and their
-            # callbacks would then never take them off the list.
+            # From Python 3.12 on, `gather` does not yield if all tasks are done already. Their
+            # callbacks would then never run, and this loop would never end.
             await asyncio.wait(tasks)
 
 
 class Wakeup:
-    """Wakes one waiting task. A ring while nobody waits ends the next wait at once."""
+    """Wakes one waiting task. If no task is waiting, `ring` makes the next wait return at once."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

@@ -1,1 +1,1 @@
-"""One outgoing connection to a broker."""
+"""Outgoing connections to brokers, TLS for both ends, and the limits on incoming connections."""

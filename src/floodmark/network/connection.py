@@ -1,6 +1,6 @@
-"""A connection that agrees on versions, matches replies to requests, and gives up in time.
+"""One outgoing connection, which negotiates API versions and matches replies to requests.
 
-Any failure, a timeout too, closes it and is raised as an `OSError`.
+Any failure, including a timeout, closes the connection and is raised as an `OSError`.
 """
 
 import asyncio
@@ -12,31 +12,24 @@ from floodmark.config.credentials import NO_CREDENTIALS, Credentials, Login
 from floodmark.config.security_settings import PLAIN
 from floodmark.host.interface import Host, Timer
 from floodmark.network.tls import TlsError, TlsLayer
+from floodmark.protocol import generated as wire
 from floodmark.protocol.codec import MalformedMessageError
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import SOFTWARE_NAME
 from floodmark.protocol.frames import FrameBuffer
-from floodmark.protocol.generated import (
-    API_VERSIONS,
-    SASL_AUTHENTICATE,
-    SASL_HANDSHAKE,
-    ApiVersionsRequest,
-    SaslAuthenticateRequest,
-    SaslHandshakeRequest,
-)
 from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.protocol.scram import SALT_BYTES, ScramClient, ScramError
 from floodmark.protocol.wire import decode_response, encode_request
 
 MAX_RESPONSE_BYTES = 1 << 30
-_NAMING_API_VERSIONS = 3  # The first version that says which software asks.
+_WITH_SOFTWARE_NAME = 3  # From this version on, ApiVersions names the client software (KIP-511).
 
 
 class LoginError(ConnectionError):
     pass
 
 
-class _Pending(NamedTuple):
+class _InFlightRequest(NamedTuple):
     api: Api[Any, Any]
     version: int
     correlation_id: int
@@ -53,9 +46,9 @@ class Connection(asyncio.BufferedProtocol):
         self._host = host
         self._client_id = client_id
         self._frames = FrameBuffer(MAX_RESPONSE_BYTES)
-        self._pending: deque[_Pending] = deque()
+        self._pending: deque[_InFlightRequest] = deque()
         self._correlation_id = 0
-        self._ranges: dict[int, tuple[int, int]] = {}
+        self._versions: dict[int, tuple[int, int]] = {}
         self._closed = asyncio.Event()
 
     @classmethod
@@ -77,7 +70,7 @@ class Connection(asyncio.BufferedProtocol):
         except TimeoutError:
             raise TimeoutError(f"{connection.peer} did not answer in {timeout_ms} ms") from None
         try:
-            await connection._agree_on_versions(timeout_ms)
+            await connection._negotiate_versions(timeout_ms)
             if credentials.login:
                 await connection._log_in(credentials.login, timeout_ms)
         except BaseException:
@@ -85,23 +78,23 @@ class Connection(asyncio.BufferedProtocol):
             raise
         return connection
 
-    async def _agree_on_versions(self, timeout_ms: int) -> None:
-        request = ApiVersionsRequest(SOFTWARE_NAME, __version__)
-        reply = await self.send(API_VERSIONS, _NAMING_API_VERSIONS, request, timeout_ms=timeout_ms)
+    async def _negotiate_versions(self, timeout_ms: int) -> None:
+        api, request = wire.API_VERSIONS, wire.ApiVersionsRequest(SOFTWARE_NAME, __version__)
+        reply = await self.send(api, _WITH_SOFTWARE_NAME, request, timeout_ms=timeout_ms)
         if reply.error_code == ErrorCode.UNSUPPORTED_VERSION:
-            reply = await self.send(API_VERSIONS, 0, request, timeout_ms=timeout_ms)
-        self._ranges = {api.api_key: (api.min_version, api.max_version) for api in reply.api_keys}
+            reply = await self.send(api, 0, request, timeout_ms=timeout_ms)
+        self._versions = {a.api_key: (a.min_version, a.max_version) for a in reply.api_keys}
 
     async def _log_in(self, login: Login, timeout_ms: int) -> None:
         async def exchange(token: bytes) -> bytes:
-            request = SaslAuthenticateRequest(token)
-            reply = await self.request(SASL_AUTHENTICATE, request, timeout_ms=timeout_ms)
+            request = wire.SaslAuthenticateRequest(token)
+            reply = await self.request(wire.SASL_AUTHENTICATE, request, timeout_ms=timeout_ms)
             if reply.error_code:
                 raise LoginError(f"the password of {login.user!r} is refused")
             return reply.auth_bytes
 
-        greeting = SaslHandshakeRequest(login.mechanism)
-        offer = await self.request(SASL_HANDSHAKE, greeting, timeout_ms=timeout_ms)
+        handshake = wire.SaslHandshakeRequest(login.mechanism)
+        offer = await self.request(wire.SASL_HANDSHAKE, handshake, timeout_ms=timeout_ms)
         if offer.error_code:
             raise LoginError(
                 f"its SASL mechanisms are {', '.join(offer.mechanisms)}, not {login.mechanism}"
@@ -119,8 +112,8 @@ class Connection(asyncio.BufferedProtocol):
             raise LoginError("it cannot prove that it knows the password") from None
 
     def version(self, api: Api[Any, Any]) -> int | None:
-        """The newest version that both sides speak."""
-        low, high = self._ranges.get(api.key, (0, -1))
+        """Return the newest version of the API that both sides support, or None."""
+        low, high = self._versions.get(api.key, (0, -1))
         newest = min(high, api.max_version)
         return newest if newest >= max(low, api.min_version) else None
 
@@ -130,7 +123,7 @@ class Connection(asyncio.BufferedProtocol):
     async def request(
         self, api: Api[Req, Resp], message: Req, *, timeout_ms: int, newest: int = NEVER
     ) -> Resp:
-        """Records in the reply point into the receive buffer: use them before the next await."""
+        """Records in the reply point into the receive buffer, so use them before the next await."""
         version = self.version(api)
         if version is None:
             raise ConnectionError(f"{self.peer} does not support {api.name}")
@@ -139,7 +132,7 @@ class Connection(asyncio.BufferedProtocol):
     def send(
         self, api: Api[Req, Resp], version: int, message: Req, *, timeout_ms: int
     ) -> asyncio.Future[Resp]:
-        """Send now, in the given version, without waiting for earlier replies."""
+        """Send the request now, in the given version, without waiting for earlier replies."""
         self.send_unanswered(api, version, message)
         reply: asyncio.Future[Resp] = asyncio.get_running_loop().create_future()
 
@@ -147,11 +140,11 @@ class Connection(asyncio.BufferedProtocol):
             self._fail(TimeoutError, f"{self.peer} did not answer {api.name} in {timeout_ms} ms")
 
         timer = self._host.clock.call_later(timeout_ms, expire)
-        self._pending.append(_Pending(api, version, self._correlation_id, reply, timer))
+        self._pending.append(_InFlightRequest(api, version, self._correlation_id, reply, timer))
         return reply
 
     def send_unanswered(self, api: Api[Req, Any], version: int, message: Req) -> None:
-        """For a request that gets no reply: Produce with acks=0."""
+        """Send a request without expecting a reply, as Produce with acks=0 needs."""
         if self.is_closed:
             raise ConnectionError(f"the connection to {self.peer} is closed")
         self._correlation_id = (self._correlation_id + 1) & 0x7FFFFFFF

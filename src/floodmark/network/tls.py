@@ -1,7 +1,8 @@
 """TLS between a transport and a protocol, for either end.
 
-asyncio's own hides a connection until its handshake ends, so that no limit could count it; gives
-each a quarter megabyte at once; and drops the alert that tells a client why it was refused.
+asyncio's own TLS does not suit a broker. It hides a connection until the handshake ends, so no
+limit could count that connection. It gives each connection a quarter megabyte at once. And it drops
+the alert that tells a client why it was refused.
 """
 
 import asyncio
@@ -12,8 +13,8 @@ from typing import Any, cast
 
 from floodmark.host.interface import Bytes
 
-_FLUSH_BYTES = 128 * 1024  # OpenSSL's buffers never shrink.
-_WRONG_HOST = (62, 64)  # OpenSSL's codes for a mismatch of the host name, and of the address.
+_FLUSH_BYTES = 128 * 1024  # OpenSSL's buffers never shrink, so it gets only this much at a time.
+_WRONG_HOST = (62, 64)  # OpenSSL gives these codes for a wrong host name and a wrong address.
 
 
 class TlsError(ConnectionError):
@@ -21,22 +22,22 @@ class TlsError(ConnectionError):
 
 
 class CertificateError(TlsError):
-    """One end refused the other's certificate, or the lack of one."""
+    """One end refused the other's certificate, or required a certificate and got none."""
 
 
 class TlsLayer(asyncio.BufferedProtocol):
-    """The protocol of the real transport, and the transport of the real protocol."""
+    """This layer is the protocol of the socket's transport, and the transport of `protocol`."""
 
     _transport: asyncio.Transport
 
     def __init__(
         self, protocol: asyncio.BufferedProtocol, context: ssl.SSLContext, server: str | None = None
     ) -> None:
-        """A client names the `server` that it expects."""
+        """A client gives the host name that it expects as `server`. A server gives None."""
         self._protocol = protocol
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
-        self._early: list[bytes] | None = []  # None once the handshake is done.
+        self._held_writes: list[bytes] | None = []  # This becomes None after the handshake.
         self._space = memoryview(b"")
         self._failure: TlsError | None = None
         self._is_paused = self._has_ended = False
@@ -51,7 +52,7 @@ class TlsLayer(asyncio.BufferedProtocol):
         self._protocol.connection_lost(self._failure or exc)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        # Borrowed: the plain text that follows overwrites it.
+        # The cipher text borrows the protocol's buffer, and the plain text then overwrites it.
         self._space = cast(memoryview, self._protocol.get_buffer(sizehint))[:_FLUSH_BYTES]
         return self._space
 
@@ -59,10 +60,10 @@ class TlsLayer(asyncio.BufferedProtocol):
         self._incoming.write(self._space[:nbytes])
         self._space = memoryview(b"")
         try:
-            if self._early is not None:
+            if self._held_writes is not None:
                 self._tls.do_handshake()
-                early, self._early = self._early, None
-                self.write(b"".join(early))
+                held, self._held_writes = self._held_writes, None
+                self.write(b"".join(held))
             while not (self._is_paused or self._transport.is_closing()) and self._decrypt():
                 pass
         except ssl.SSLWantReadError:
@@ -74,7 +75,7 @@ class TlsLayer(asyncio.BufferedProtocol):
             self._transport.close()
 
     def _decrypt(self) -> bool:
-        """True if there may be more."""
+        """Fill the protocol's buffer with plain text. Return True if more may be waiting."""
         space, filled = cast(memoryview, self._protocol.get_buffer(-1)), 0
         with suppress(ssl.SSLWantReadError):
             while filled < len(space) and not self._has_ended:
@@ -82,7 +83,7 @@ class TlsLayer(asyncio.BufferedProtocol):
                 filled, self._has_ended = filled + count, not count
         if filled:
             self._protocol.buffer_updated(filled)
-        if self._has_ended:  # OpenSSL would only pile up whatever follows.
+        if self._has_ended:  # OpenSSL would buffer without limit whatever follows the TLS close.
             self.pause_reading()
             if not self._protocol.eof_received():
                 self._transport.close()
@@ -114,8 +115,8 @@ class TlsLayer(asyncio.BufferedProtocol):
         asyncio.get_running_loop().call_soon(self.buffer_updated, 0)
 
     def write(self, data: Bytes) -> None:
-        if self._early is not None:
-            self._early.append(bytes(data))
+        if self._held_writes is not None:
+            self._held_writes.append(bytes(data))
             return
         rest = memoryview(data)
         while rest and not self._transport.is_closing():
@@ -132,7 +133,7 @@ class TlsLayer(asyncio.BufferedProtocol):
 
     def get_extra_info(self, name: str) -> Any:
         if name == "peercert":
-            return None if self._early is not None else self._tls.getpeercert()
+            return None if self._held_writes is not None else self._tls.getpeercert()
         return self._transport.get_extra_info(name)
 
     def __getattr__(self, name: str) -> Any:
@@ -155,7 +156,7 @@ def _reason(error: ssl.SSLError) -> str:
 
 
 def certificate_as_seen(client: ssl.SSLContext, server: ssl.SSLContext) -> Any:
-    """What the server learns of the client in a handshake. Raises `TlsError`."""
+    """Return the client's certificate as the server sees it in a handshake, or raise `TlsError`."""
     there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
     ends = client.wrap_bio(back, there), server.wrap_bio(there, back, server_side=True)
     try:

@@ -1,10 +1,11 @@
-"""A simulated client's requests, over the real connection code."""
+"""The requests of a simulated client, which go through the real connection code."""
 
 from contextlib import suppress
 from typing import cast
 
 from floodmark.host.interface import Host
 from floodmark.network.connection import Connection
+from floodmark.network.pool import ConnectionPool
 from floodmark.protocol import generated as wire
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.schema import NEVER, Api, Req, Resp
@@ -32,27 +33,25 @@ class Client:
         self.host = host
         self.brokers = brokers
         self.timeout_ms = timeout_ms
-        self.leaders: dict[
-            TopicIdPartition, tuple[int, int]
-        ] = {}  # With their epochs, as last heard.
+        # Each value is a partition's leader and leader epoch, as this client last heard them.
+        self.leaders: dict[TopicIdPartition, tuple[int, int]] = {}
         self.names: dict[bytes, str] = {}
-        self._connections: dict[int, Connection] = {}
+        self._pool = ConnectionPool(self._open)
+
+    async def _open(self, broker: int) -> Connection:
+        return await Connection.open(
+            self.host, f"broker-{broker}", PORT, client_id="sim", timeout_ms=CONNECT_TIMEOUT_MS
+        )
 
     async def connect(self, broker: int) -> Connection:
-        connection = self._connections.get(broker)
-        if connection is None or connection.is_closed:
-            connection = self._connections[broker] = await Connection.open(
-                self.host, f"broker-{broker}", PORT, client_id="sim", timeout_ms=CONNECT_TIMEOUT_MS
-            )
-        return connection
+        return await self._pool.get(broker)
 
     async def far_end(self, broker: int) -> End:
-        """The broker's end of the connection. A request can arrive until that is closed."""
+        """Return the broker's end of the connection. Requests can arrive until that end closes."""
         return cast(End, (await self.connect(broker))._transport).peer
 
     def close(self) -> None:
-        for connection in self._connections.values():
-            connection.close()
+        self._pool.close()
 
     async def ask(
         self, api: Api[Req, Resp], request: Req, broker: int | None = None, newest: int = NEVER
@@ -67,7 +66,7 @@ class Client:
         return found.node_id
 
     async def refresh(self) -> None:
-        """Asks any broker, and believes it even if it is cut off and behind."""
+        """Take the metadata from any broker, even a broker that is isolated and out of date."""
         with suppress(OSError):
             topics = (await self.ask(wire.METADATA, wire.MetadataRequest(None))).topics
             self.names = {topic.topic_id: topic.name or "" for topic in topics}
@@ -88,10 +87,11 @@ class Client:
         wait_ms: int = 0,
         read_committed: bool = False,
     ) -> wire.FetchResponse.PartitionData:
-        shapes, max_bytes = wire.FetchRequest, self.host.random.choice([300, 1 << 20, 1 << 20])
-        wanted = shapes.FetchPartition(key[1], epoch, offset, partition_max_bytes=max_bytes)
-        topics = [shapes.FetchTopic(topic_id=key[0], partitions=[wanted])]
-        request = shapes(
+        Request = wire.FetchRequest
+        max_bytes = self.host.random.choice([300, 1 << 20, 1 << 20])
+        wanted = Request.FetchPartition(key[1], epoch, offset, partition_max_bytes=max_bytes)
+        topics = [Request.FetchTopic(topic_id=key[0], partitions=[wanted])]
+        request = Request(
             max_wait_ms=wait_ms, min_bytes=1, isolation_level=int(read_committed), topics=topics
         )
         return (await self.ask(wire.FETCH, request, broker)).responses[0].partitions[0]
@@ -105,17 +105,19 @@ class Client:
         *,
         read_committed: bool = False,
     ) -> wire.ListOffsetsResponse.ListOffsetsPartitionResponse:
-        shapes = wire.ListOffsetsRequest
+        Request = wire.ListOffsetsRequest
         topics = [
-            shapes.ListOffsetsTopic(topic, [shapes.ListOffsetsPartition(partition, epoch, LATEST)])
+            Request.ListOffsetsTopic(
+                topic, [Request.ListOffsetsPartition(partition, epoch, LATEST)]
+            )
         ]
-        reply = await self.ask(wire.LIST_OFFSETS, shapes(-1, int(read_committed), topics), broker)
+        reply = await self.ask(wire.LIST_OFFSETS, Request(-1, int(read_committed), topics), broker)
         return reply.topics[0].partitions[0]
 
 
 def produce_request(
     key: TopicIdPartition, batch: bytes, *, acks: int, timeout_ms: int
 ) -> wire.ProduceRequest:
-    shapes = wire.ProduceRequest
-    data = [shapes.PartitionProduceData(key[1], batch)]
-    return shapes(None, acks, timeout_ms, [shapes.TopicProduceData("", key[0], data)])
+    Request = wire.ProduceRequest
+    data = [Request.PartitionProduceData(key[1], batch)]
+    return Request(None, acks, timeout_ms, [Request.TopicProduceData("", key[0], data)])
