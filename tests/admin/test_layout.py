@@ -14,11 +14,11 @@ def layout_of(racks, assignments):
 
 @pytest.mark.parametrize("seed", range(50))
 def test_rebalancing_evens_the_load_with_the_fewest_copies(seed):
-    chance = Random(seed)
-    brokers = list(range(chance.randint(3, 7)))
-    used = brokers[: chance.randint(3, len(brokers))]
+    rng = Random(seed)
+    brokers = list(range(rng.randint(3, 7)))
+    used = brokers[: rng.randint(3, len(brokers))]
     layout = layout_of(
-        dict.fromkeys(brokers), [chance.sample(used, 3) for _ in range(chance.randint(1, 40))]
+        dict.fromkeys(brokers), [rng.sample(used, 3) for _ in range(rng.randint(1, 40))]
     )
     plan = plan_rebalance(layout)
     after = (layout.replicas | plan).values()
@@ -36,10 +36,10 @@ def test_rebalancing_evens_the_load_with_the_fewest_copies(seed):
 
 def test_every_plan_spreads_over_racks_before_it_evens_the_load():
     racks = {1: "a", 2: "a", 3: "a", 4: "b", 5: "b"}
-    crowded = layout_of(racks, [[1, 2], [2, 3], [3, 1]] * 4)
+    in_one_rack = layout_of(racks, [[1, 2], [2, 3], [3, 1]] * 4)
     spread = layout_of(racks, [[1, 4]] * 6)
     plans = [
-        plan_rebalance(crowded),
+        plan_rebalance(in_one_rack),
         plan_drain(spread, 4),
         plan_factor(layout_of(racks, [[1]] * 6), "t", 2),
         plan_factor(layout_of(racks, [[1, 2, 4]] * 6), "t", 2),

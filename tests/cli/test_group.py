@@ -8,7 +8,7 @@ NOON_MS = 1_700_049_600_000  # 2023-11-15T12:00Z
 
 
 @pytest.mark.parametrize("system", ["shared", pytest.param("kafka", marks=pytest.mark.long)])
-def test_a_groups_life(request, system, name, tmp_path):
+def test_a_group_is_described_reset_and_deleted(request, system, name, tmp_path):
     cluster = request.getfixturevalue(system)
     cluster.create_topic(name, assignments=[cluster.brokers])
     records = [Record(0, NOON_MS + n * 1000, None, b"%d" % n) for n in range(4)]

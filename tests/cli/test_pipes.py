@@ -55,7 +55,7 @@ def test_following_and_a_reader_that_leaves(shared, topic, tmp_path):
 
 
 def real_text(size):
-    """Python's own library: blank lines, long lines and several encodings."""
+    """Return Python's own library, which has blank lines, long lines and several encodings."""
     data = bytearray()
     for path in cycle(sorted(Path(sysconfig.get_path("stdlib")).glob("[!s]*/**/*.py"))):
         data += path.read_bytes()

@@ -5,7 +5,7 @@ from tests.support.programs import free_ports
 
 
 @pytest.mark.parametrize("system", ["shared", "kafka"])
-def test_a_topics_life(request, system, name):
+def test_a_topic_is_created_altered_described_and_deleted(request, system, name):
     cluster = request.getfixturevalue(system)
     where = ("-b", cluster.bootstrap_servers)
     succeed("topic", "create", name, "--unclean", "--config", "flush.ms=9", *where)
@@ -23,7 +23,7 @@ def test_a_topics_life(request, system, name):
     assert "does not exist" in fail("topic", "describe", name, *where)
 
 
-def test_a_half_bad_alteration_changes_nothing(shared, topic):
+def test_a_partly_invalid_alteration_changes_nothing(shared, topic):
     where = ("-b", shared.bootstrap_servers)
     before = report("topic", "describe", topic, *where)
     fail("topic", "alter", topic, "--partitions", 1, "--config", "flush.ms=1", *where)

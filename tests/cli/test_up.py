@@ -1,4 +1,4 @@
-"""`floodmark up` and `floodmark broker`: their lives, and why they refuse to start."""
+"""`floodmark up` and `floodmark broker`: how they start and stop, and why they refuse to start."""
 
 import json
 import os
@@ -87,7 +87,7 @@ def test_one_broker_lowers_the_factor_and_may_go_by_another_name(tmp_path, port)
         assert (view["address"], view["replicas"]) == (f"localhost:{port}", 1)
 
 
-def test_a_busy_port(tmp_path, port):
+def test_a_busy_port_is_refused(tmp_path, port):
     with socket.create_server(("127.0.0.1", port + 1)):
         assert f"{port + 1}: the port is already in use" in fail("up", "--port", port, cwd=tmp_path)
         assert list(tmp_path.iterdir()) == []
@@ -102,12 +102,12 @@ def test_a_busy_port(tmp_path, port):
         ("log.dirs=x", "use --data"),
     ],
 )
-def test_a_bad_setting(tmp_path, port, setting, words):
+def test_a_bad_setting_is_refused(tmp_path, port, setting, words):
     assert words in fail("up", "--port", port, "--override", setting, cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
-def test_an_unreachable_store(tmp_path, port):
+def test_an_unreachable_store_is_explained(tmp_path, port):
     nowhere = f"127.0.0.1:{free_ports(1)[0]}"
     assert "Start ZooKeeper" in fail("up", "--port", port, "--zookeeper", nowhere, cwd=tmp_path)
     (tmp_path / "notes.txt").write_text("not a database " * 20)
@@ -115,7 +115,7 @@ def test_an_unreachable_store(tmp_path, port):
     assert "not a database" in fail(*broker(port, tmp_path / "data", store))
 
 
-def test_a_locked_directory_and_a_duplicate_id(start_cluster, tmp_path, port):
+def test_a_locked_directory_and_a_duplicate_id_are_refused(start_cluster, tmp_path, port):
     cluster = start_cluster(brokers=1)
     assert "locked by another" in fail(
         "up", "--port", port, "--data", cluster.data_directory(1).parent
@@ -136,7 +136,7 @@ def test_of_two_copies_of_one_directory_only_the_later_runs(start_cluster, tmp_p
         assert "has registered as broker 1" in cluster.logs()
 
 
-def test_foreign_directories(start_cluster, tmp_path, port):
+def test_a_directory_of_another_broker_cluster_or_format_is_refused(start_cluster, tmp_path, port):
     cluster = start_cluster(brokers=1)
     cluster.stop(1)
     data = cluster.data_directory(1)
@@ -167,7 +167,7 @@ def test_a_standalone_broker_takes_its_settings_from_file_and_environment(tmp_pa
     assert read == b"x\nx\n"
 
 
-def test_a_topic_with_two_partition_counts():
+def test_a_topic_with_two_partition_counts_is_refused():
     topics = ("--topic", "a:2", "--topic", "a:3")
     result = CliRunner().invoke(main, ["up", "--data", __file__, *topics])
     assert result.exit_code == 2 and "a is given twice" in result.output

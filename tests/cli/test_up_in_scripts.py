@@ -12,7 +12,7 @@ from floodmark.admin.client import Target, UnreachableError, parse_servers
 from tests.support.commands import fail, report, running, succeed
 from tests.support.programs import free_ports, wait_until
 
-BROKERS = 4  # Not the default, so that a later `up` has to find it out.
+BROKERS = 4  # This is not the default, so a later `up` has to find the number out.
 TOPICS = {f"topic-{number}": number + 2 for number in range(8)}
 TOPIC_FLAGS = [f"--topic={name}:{partitions}" for name, partitions in TOPICS.items()]
 STOP_LIMIT_S = 25  # After 30 s the supervisor gives up on a broker, and kills it.
@@ -80,7 +80,7 @@ def test_a_signal_during_the_first_start(tmp_path, port, moment, number):
         while not any((tmp_path / "floodmark-data").glob(moment)):
             assert up.process.poll() is None, up.output
             time.sleep(0.001)
-        for _ in range(2):  # As from an impatient user, or from `timeout`.
+        for _ in range(2):  # An impatient user, or `timeout`, sends the signal twice.
             os.killpg(up.process.pid, number)
         assert up.process.wait(STOP_LIMIT_S) == 0
         assert processes_in(tmp_path) == []
@@ -89,7 +89,7 @@ def test_a_signal_during_the_first_start(tmp_path, port, moment, number):
         succeed("cluster", "wait", "--in-sync", "-b", f"127.0.0.1:{port}")
 
 
-# Each of these holds a process at one point of its life until the signal has come.
+# Each of these hooks holds a process at one point of its start until the signal has come.
 IN_A_NEW_BROKER = """
 def hold():
     open("held", "w").close()

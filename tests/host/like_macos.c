@@ -1,4 +1,4 @@
-/* Makes a few of Linux's system calls answer as macOS's manual pages say that its own do. */
+/* This library makes a few Linux system calls answer as the manual pages of macOS describe. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-"""What macOS does differently. These run on Linux, with system calls that behave like macOS's."""
+"""What macOS does differently. The tests run on Linux, with system calls that imitate macOS."""
 
 import errno
 import resource

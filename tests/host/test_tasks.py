@@ -15,7 +15,7 @@ def test_cancel_returns_and_reports_a_task_that_has_only_just_failed():
         tasks = Tasks(failures.append)
         task = tasks.spawn(fail())
         await asyncio.sleep(0)
-        assert task.done() and not failures  # Its callback is still in the loop's queue.
+        assert task.done() and not failures  # The task's callback is still in the loop's queue.
         await tasks.cancel()
         return failures
 

@@ -1,4 +1,4 @@
-"""A broker with little memory serves a good client through all that bad ones do."""
+"""A broker with little memory keeps serving a good client, whatever bad clients send."""
 
 import random
 import re
@@ -38,9 +38,9 @@ def four_gigabytes_of_zeros():
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="the cap takes Linux")
-def test_under_a_memory_cap(start_cluster):
+def test_a_broker_under_a_memory_cap_survives_bad_requests(start_cluster):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    cluster, chance = start_cluster(brokers=1), random.Random(0)
+    cluster, rng = start_cluster(brokers=1), random.Random(0)
     resource.prlimit(cluster.pid(1), resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
     cluster.create_topic("good")
     cluster.create_topic("large")
@@ -53,7 +53,7 @@ def test_under_a_memory_cap(start_cluster):
     attacks = {
         "oversized": [(2**31 - 1).to_bytes(4), b"\xff" * 4] * 10,
         "garbage": [
-            (n := 1 << chance.randrange(16)).to_bytes(4) + chance.randbytes(n) for _ in range(200)
+            (n := 1 << rng.randrange(16)).to_bytes(4) + rng.randbytes(n) for _ in range(200)
         ],
         "stalled": [(100 * MB).to_bytes(4) + bytes(size) for size in (0, 50_000)] * 500,
         "truncated": [(100 * MB).to_bytes(4) + bytes(60 * MB)] * 9,

@@ -1,4 +1,4 @@
-"""One client, or one badly set broker, must not harm the rest."""
+"""One client, or one misconfigured broker, must not harm the rest."""
 
 import asyncio
 from contextlib import ExitStack

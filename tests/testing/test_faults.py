@@ -22,7 +22,7 @@ def cluster(floodmark_cluster):
 
 
 def send(cluster, value, topic="t", *, via=None, **settings):
-    """Returns the name of the error, if there is one."""
+    """Produce one record, and return the name of its error or None."""
     outcomes = []
     servers = cluster.address(via) if via else cluster.bootstrap_servers
     settings = {key.replace("_", "."): each for key, each in settings.items()}

@@ -1,4 +1,4 @@
-"""The harness's own life: in any kind of code, under pytest, and at any kind of end."""
+"""A test cluster works under pytest, xdist and asyncio, and cleans up however a run ends."""
 
 import asyncio
 import os
@@ -98,7 +98,7 @@ def test_nothing_outlives_pytest(run_pytest, tmp_path, number):
     assert_nothing_is_left(tmp_path)
 
 
-def test_it_works_under_xdist(run_pytest, tmp_path):
+def test_the_plugin_works_under_xdist(run_pytest, tmp_path):
     assert "4 passed" in run_pytest("-n", "2", "-k", "shaped").communicate()[0]
     assert list((tmp_path / "tmp").iterdir()) == []
 
@@ -107,7 +107,7 @@ def test_a_run_without_a_cluster_imports_only_the_plugin(run_pytest):
     assert "1 passed" in run_pytest("-k", "plain").communicate()[0]
 
 
-def test_it_works_inside_an_event_loop():
+def test_a_cluster_works_inside_an_event_loop():
     async def use():
         async with Cluster(brokers=1) as cluster:
             return cluster.partition(cluster.create_topic("t")).replicas

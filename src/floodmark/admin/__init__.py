@@ -1,1 +1,1 @@
-"""What tools ask of a cluster. All goes over the Kafka protocol, so it works on Kafka too."""
+"""What tools ask of a cluster. They use the Kafka protocol, so they work on Apache Kafka too."""

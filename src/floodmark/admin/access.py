@@ -1,4 +1,4 @@
-"""Users and ACLs."""
+"""Managing SCRAM users (KIP-554) and ACLs."""
 
 from msgspec import Struct, structs
 
@@ -30,7 +30,7 @@ async def list_users(admin: Admin) -> list[User]:
 
 
 async def set_password(admin: Admin, user: str, password: str) -> None:
-    """For every mechanism, so that no old password lives on. The password itself is never sent."""
+    """Send a salted hash of the password for every mechanism, so no old password stays valid."""
     for mechanism, number in scram.NUMBERS.items():
         salt, iterations = admin.host.secret(scram.SALT_BYTES), scram.MIN_ITERATIONS
         salted = scram.salt_password(mechanism, password.encode(), salt, iterations)
@@ -48,7 +48,7 @@ async def delete_user(admin: Admin, name: str) -> None:
 
 
 async def _alter(admin: Admin, request: _Alter) -> None:
-    """Kafka takes one change of a user in a request."""
+    """Send one change. Kafka refuses a request that changes the same user twice."""
     for result in (await admin.ask(wire.ALTER_USER_SCRAM_CREDENTIALS, request)).results:
         check(result.error_code, result.error_message, f"User {result.user}")
 
@@ -65,7 +65,7 @@ async def list_acls(admin: Admin, wanted: Filter) -> list[Acl]:
 
 async def add_acls(admin: Admin, acls: list[Acl]) -> None:
     try:
-        for acl in acls:  # A broker would store the good ones beside a bad one.
+        for acl in acls:  # A broker would store the valid ACLs even if it refused another.
             check_acl(acl)
     except ApiError as error:
         raise FloodmarkError(error.message) from None

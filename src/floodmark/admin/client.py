@@ -1,4 +1,4 @@
-"""Connections to the brokers of one cluster."""
+"""The admin client, which sends requests to the brokers of one cluster and explains failures."""
 
 import asyncio
 import re
@@ -23,9 +23,9 @@ from floodmark.protocol.schema import NEVER, Api, Req, Resp
 
 DEFAULT_PORT = 9092
 CONNECT_TIMEOUT_MS = 3000
-_REPLY_MARGIN_MS = 2000  # Lets a broker say that it ran out of time before we do.
+_REPLY_MARGIN_MS = 2000  # The client waits this much longer, so a broker can report its timeout.
 
-_PLAIN_CAUSES = (ConnectionRefusedError, CertificateError, LoginError)
+_SELF_EXPLAINING_ERRORS = (ConnectionRefusedError, CertificateError, LoginError)
 _CURES = {
     "is not trusted": "Name its authority in ssl.truststore.location, in",
     "wants a certificate": "Name one in ssl.keystore.location, in",
@@ -67,17 +67,19 @@ def parse_servers(text: str) -> list[Address]:
 
 @dataclass(frozen=True)
 class Target:
+    """How to reach a cluster. Only librdkafka's clients read `client_settings`."""
+
     servers: list[Address]
     client_id: str = "floodmark"
     timeout_ms: int = 30_000
-    client_settings: dict[str, str] = field(default_factory=dict, repr=False)  # For librdkafka.
+    client_settings: dict[str, str] = field(default_factory=dict, repr=False)
     credentials: Credentials = NO_CREDENTIALS
 
     def __str__(self) -> str:
         return ",".join(map(str, self.servers))
 
     def run(self, work: Callable[["Admin"], Awaitable[T]]) -> T:
-        """For callers without an event loop."""
+        """Run `work` with a new admin client, in a new event loop."""
 
         async def connected() -> T:
             with Admin(system_host(), self) as admin:
@@ -93,7 +95,7 @@ class Admin:
         self._connect_timeout_ms = min(CONNECT_TIMEOUT_MS, target.timeout_ms)
         self._pool = ConnectionPool(partial(self._open, credentials=target.credentials))
         self._brokers: dict[int, Address] = {}
-        self._seeds = list(target.servers)  # The one that last answered comes first.
+        self._bootstrap = list(target.servers)  # The server that last answered comes first.
 
     def __enter__(self) -> Self:
         return self
@@ -104,7 +106,7 @@ class Admin:
     async def metadata(
         self, topics: list[str] | None, *, auto_create: bool = False
     ) -> MetadataResponse:
-        """`None` asks for every topic."""
+        """Return the metadata of the named topics, or of every topic if `topics` is None."""
         named = [MetadataRequest.MetadataRequestTopic(name=name) for name in topics or ()]
         reply = await self.ask(
             METADATA, MetadataRequest(None if topics is None else named, auto_create)
@@ -121,7 +123,7 @@ class Admin:
         timeout_ms: int | None = None,
         newest: int = NEVER,
     ) -> Resp:
-        """Ask any broker, or one that the last `metadata` listed. Never sends twice."""
+        """Send the request once, to any broker or to a broker that the last `metadata` listed."""
         address, connection = await self._connect(broker)
         limit_ms = timeout_ms or self.target.timeout_ms + _REPLY_MARGIN_MS
         try:
@@ -132,7 +134,7 @@ class Admin:
             raise UnreachableError(f"No answer to {api.name}: {error}.") from None
 
     async def _raise_if_login_is_missing(self, address: Address, connection: Connection) -> None:
-        """A listener with SASL answers ApiVersions, and closes at any other request."""
+        """A SASL listener answers ApiVersions, and closes the connection at any other request."""
         used = self.target.credentials
         if used.login or connection.replies != 1:
             return
@@ -145,7 +147,7 @@ class Admin:
 
     async def _connect(self, broker: int | None) -> tuple[Address, Connection]:
         if broker is None:
-            choices = list(dict.fromkeys([*self._seeds, *self._brokers.values()]))
+            choices = list(dict.fromkeys([*self._bootstrap, *self._brokers.values()]))
         elif broker in self._brokers:
             choices = [self._brokers[broker]]
         else:
@@ -169,8 +171,8 @@ class Admin:
         raise UnreachableError(f"Cannot reach {', '.join(failures)}. {cure}")
 
     async def _raise_if_misconfigured(self, address: Address, error: OSError) -> None:
-        """Neither another try nor another broker would cure these."""
-        if isinstance(error, ConnectionError) and not isinstance(error, _PLAIN_CAUSES):
+        """Raise for a TLS or login failure, which neither a retry nor another broker would cure."""
+        if isinstance(error, ConnectionError) and not isinstance(error, _SELF_EXPLAINING_ERRORS):
             connect = partial(self._open, address)
             if mismatch := await find_tls_mismatch(connect, self.target.credentials):
                 raise FloodmarkError(f"Cannot connect to {address}: {mismatch}.") from None
@@ -181,7 +183,7 @@ class Admin:
             ) from None
 
     def prefer(self, address: Address) -> None:
-        self._seeds = list(dict.fromkeys([address, *self._seeds]))
+        self._bootstrap = list(dict.fromkeys([address, *self._bootstrap]))
 
     async def _open(self, address: Address, credentials: Credentials) -> Connection:
         return await Connection.open(

@@ -3,17 +3,12 @@
 from msgspec import Struct
 
 from floodmark.admin.client import Admin, RefusedError, UnreachableError, check, error_name
-from floodmark.admin.topics import check_listed
+from floodmark.admin.topics import partitions_in, topic_metadata
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.model import Address
+from floodmark.protocol import extensions
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.extensions import (
-    LIST_DRAINED,
-    SET_DRAINED,
-    ListDrainedRequest,
-    SetDrainedRequest,
-)
 from floodmark.protocol.resources import ElectionType
 
 POLL_MS = 50
@@ -26,7 +21,7 @@ class BrokerView(Struct):
     running: bool
     leaders: int
     replicas: int
-    drained: bool = False  # It gets no new replicas.
+    drained: bool = False  # A drained broker gets no new replicas.
 
 
 class ClusterView(Struct):
@@ -39,7 +34,7 @@ class ClusterView(Struct):
     under_replicated: list[str]
 
 
-class Election(Struct):
+class ElectionResult(Struct):
     topic: str
     partition: int
     leader: int | None
@@ -54,7 +49,7 @@ async def describe_cluster(
     request = wire.DescribeClusterRequest(include_fenced_brokers=True)
     cluster = await admin.ask(wire.DESCRIBE_CLUSTER, request)
     check(cluster.error_code, cluster.error_message, "The cluster")
-    partitions = {f"{t.name}-{p.partition_index}": p for t in metadata.topics for p in t.partitions}
+    partitions = {f"{topic}-{index}": p for (topic, index), p in partitions_in(metadata).items()}
     drained = await drained_brokers(admin)
     brokers = [
         BrokerView(
@@ -82,39 +77,39 @@ async def describe_cluster(
 
 
 async def drained_brokers(admin: Admin) -> list[int]:
-    if not (await admin.connect()).supports(LIST_DRAINED):
+    if not (await admin.connect()).supports(extensions.LIST_DRAINED):
         return []
-    return (await admin.ask(LIST_DRAINED, ListDrainedRequest())).broker_ids
+    return (await admin.ask(extensions.LIST_DRAINED, extensions.ListDrainedRequest())).broker_ids
 
 
 async def set_drained(admin: Admin, broker: int, *, drained: bool) -> None:
-    if not (await admin.connect()).supports(SET_DRAINED):
+    if not (await admin.connect()).supports(extensions.SET_DRAINED):
         message = "Apache Kafka and older releases of Floodmark keep no list of drained brokers."
         raise RefusedError(ErrorCode.POLICY_VIOLATION, message, "")
-    reply = await admin.ask(SET_DRAINED, SetDrainedRequest(broker, drained))
+    reply = await admin.ask(extensions.SET_DRAINED, extensions.SetDrainedRequest(broker, drained))
     check(reply.error_code, reply.error_message, f"Broker {broker}")
 
 
 async def wait_for_cluster(
     admin: Admin, *, brokers: int, in_sync: bool, timeout_ms: int
 ) -> ClusterView:
-    """Until so many brokers run and every partition has a leader, and a whole ISR if asked."""
-    lack = f"No answer came from {admin.target}."
+    """Wait for enough brokers, for every partition's leader, and for full ISRs if `in_sync`."""
+    reason = f"No answer came from {admin.target}."
     try:
         async with admin.host.clock.timeout(timeout_ms):
             while True:
                 try:
                     view = await describe_cluster(admin)
-                    if not (lack := _lack(view, brokers, in_sync)):
+                    if not (reason := _why_not_ready(view, brokers, in_sync)):
                         return view
                 except UnreachableError as error:
-                    lack = str(error)
+                    reason = str(error)
                 await admin.host.clock.sleep(POLL_MS)
     except TimeoutError:
-        raise FloodmarkError(f"Not ready after {timeout_ms / 1000:g} s. {lack}") from None
+        raise FloodmarkError(f"Not ready after {timeout_ms / 1000:g} s. {reason}") from None
 
 
-def _lack(view: ClusterView, brokers: int, in_sync: bool) -> str:
+def _why_not_ready(view: ClusterView, brokers: int, in_sync: bool) -> str:
     running = sum(broker.running for broker in view.brokers)
     if running < brokers:
         return f"{running} of {brokers} brokers are running."
@@ -128,25 +123,20 @@ def _lack(view: ClusterView, brokers: int, in_sync: bool) -> str:
 
 async def elect_leaders(
     admin: Admin, *, topic: str | None, partition: int | None, unclean: bool
-) -> list[Election]:
+) -> list[ElectionResult]:
     wanted = None
     if topic is not None:
-        (listed,) = (await admin.metadata([topic])).topics
-        check_listed(listed)
+        (listed,) = (await topic_metadata(admin, topic)).topics
         indexes = range(len(listed.partitions)) if partition is None else [partition]
         wanted = [wire.ElectLeadersRequest.TopicPartitions(topic, list(indexes))]
     kind = ElectionType.UNCLEAN if unclean else ElectionType.PREFERRED
     request = wire.ElectLeadersRequest(kind, wanted, admin.target.timeout_ms)
     reply = await admin.ask(wire.ELECT_LEADERS, request)
     check(reply.error_code, None, "The election")
-    leaders = {
-        (each.name, p.partition_index): p.leader_id
-        for each in (await admin.metadata(None if topic is None else [topic])).topics
-        for p in each.partitions
-        if p.leader_id >= 0
-    }
+    partitions = partitions_in(await admin.metadata(None if topic is None else [topic]))
+    leaders = {key: each.leader_id for key, each in partitions.items() if each.leader_id >= 0}
     return [
-        Election(
+        ElectionResult(
             each.topic,
             result.partition_id,
             leaders.get((each.topic, result.partition_id)),

@@ -1,4 +1,4 @@
-"""Why a broker ended a connection without a word. A wrong security.protocol looks just so.
+"""Finds out whether a wrong security.protocol made a broker close a connection silently.
 
 Each function asks the broker on a connection of its own, and sends no password.
 """
@@ -35,7 +35,7 @@ async def find_tls_mismatch(connect: Connect, used: Credentials) -> str | None:
 async def find_missing_login(connect: Connect, used: Credentials, timeout_ms: int) -> str | None:
     try:
         with closing(await connect(Credentials(used.tls))) as connection:
-            # A broker answers a mechanism that it lacks with those that it has.
+            # A broker answers an unknown mechanism with a list of the mechanisms that it has.
             request = SaslHandshakeRequest("")
             offer = await connection.request(SASL_HANDSHAKE, request, timeout_ms=timeout_ms)
     except OSError:

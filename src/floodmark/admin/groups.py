@@ -1,13 +1,14 @@
 """Consumer groups: their members and lag, and changing their offsets."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from floodmark.admin.client import Admin, RefusedError, UnreachableError, check
 from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
-from floodmark.admin.topics import check_listed
+from floodmark.admin.topics import check_partition, topic_metadata
 from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
 from floodmark.protocol import generated as wire
@@ -16,8 +17,8 @@ from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.ids import TopicPartition
 
 RETRY_MS = 100
-_LAST_BY_NAME = 9  # Of OffsetCommit and OffsetFetch.
-_PASSING = (
+_LAST_BY_NAME = 9  # Later versions of OffsetCommit and OffsetFetch name topics by id.
+_RETRIABLE = (
     ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
     ErrorCode.COORDINATOR_NOT_AVAILABLE,
     ErrorCode.NOT_COORDINATOR,
@@ -31,7 +32,7 @@ class ListedGroup(Struct):
     state: str
     protocol_type: str
     coordinator: int
-    type: str  # classic or consumer.
+    type: str  # This is "classic" or "consumer" (KIP-848).
 
 
 class MemberView(Struct):
@@ -69,8 +70,8 @@ class Reset(Struct):
     new_offset: int
 
 
-async def _patiently(admin: Admin, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Waits out a coordinator that is moving or loading."""
+async def _with_retries(admin: Admin, attempt: Callable[[], Awaitable[T]]) -> T:
+    """Retry while a coordinator is moving, loading or unreachable, until the timeout."""
     await admin.connect()
     clock = admin.host.clock
     deadline_ms = clock.monotonic_ms() + admin.target.timeout_ms
@@ -78,7 +79,7 @@ async def _patiently(admin: Admin, attempt: Callable[[], Awaitable[T]]) -> T:
         try:
             return await attempt()
         except (RefusedError, UnreachableError) as error:
-            is_final = isinstance(error, RefusedError) and error.code not in _PASSING
+            is_final = isinstance(error, RefusedError) and error.code not in _RETRIABLE
             if is_final or clock.monotonic_ms() > deadline_ms:
                 raise
         await clock.sleep(RETRY_MS)
@@ -86,15 +87,14 @@ async def _patiently(admin: Admin, attempt: Callable[[], Awaitable[T]]) -> T:
 
 async def _at_coordinator(admin: Admin, group: str, ask: Callable[[int], Awaitable[T]]) -> T:
     async def attempt() -> T:
-        reply = await admin.ask(
-            wire.FIND_COORDINATOR, wire.FindCoordinatorRequest(group, 0, [group])
-        )
+        request = wire.FindCoordinatorRequest(group, 0, [group])
+        reply = await admin.ask(wire.FIND_COORDINATOR, request)
         found = reply.coordinators[0] if reply.coordinators else reply
         check(found.error_code, found.error_message, f"Group {quoted(group)}")
         await admin.metadata([])
         return await ask(found.node_id)
 
-    return await _patiently(admin, attempt)
+    return await _with_retries(admin, attempt)
 
 
 def _check(code: int, group: str) -> None:
@@ -112,24 +112,18 @@ def _check(code: int, group: str) -> None:
 async def list_groups(admin: Admin) -> list[ListedGroup]:
     async def attempt() -> list[ListedGroup]:
         groups = []
-        for broker in (await admin.metadata([])).brokers:
-            reply = await admin.ask(
-                wire.LIST_GROUPS, wire.ListGroupsRequest(), broker=broker.node_id
-            )
-            check(reply.error_code, None, f"The groups of broker {broker.node_id}")
-            groups += [
-                ListedGroup(
-                    each.group_id,
-                    each.group_state,
-                    each.protocol_type,
-                    broker.node_id,
-                    each.group_type.lower() or "classic",
-                )
-                for each in reply.groups
-            ]
+        for id in [broker.node_id for broker in (await admin.metadata([])).brokers]:
+            reply = await admin.ask(wire.LIST_GROUPS, wire.ListGroupsRequest(), broker=id)
+            check(reply.error_code, None, f"The groups of broker {id}")
+            for g in reply.groups:
+                kind = g.group_type.lower() or "classic"
+                groups.append(ListedGroup(g.group_id, g.group_state, g.protocol_type, id, kind))
         return sorted(groups, key=lambda each: each.group)
 
-    return await _patiently(admin, attempt)
+    return await _with_retries(admin, attempt)
+
+
+_Member = tuple[MemberView, list[TopicPartition]]
 
 
 class _Membership(NamedTuple):
@@ -137,17 +131,18 @@ class _Membership(NamedTuple):
     type: str
     state: str
     protocol: str
-    members: list[tuple[MemberView, list[TopicPartition]]]
+    members: list[_Member]
 
 
 async def _members(admin: Admin, group: str) -> _Membership:
     async def ask(broker: int) -> _Membership:
-        return await _as_consumers(admin, broker, group) or await _as_classic(admin, broker, group)
+        found = await _consumer_members(admin, broker, group)
+        return found or await _classic_members(admin, broker, group)
 
     return await _at_coordinator(admin, group, ask)
 
 
-async def _as_consumers(admin: Admin, broker: int, group: str) -> _Membership | None:
+async def _consumer_members(admin: Admin, broker: int, group: str) -> _Membership | None:
     if not (await admin.connect(broker)).supports(wire.CONSUMER_GROUP_DESCRIBE):
         return None
     request = wire.ConsumerGroupDescribeRequest([group])
@@ -155,38 +150,30 @@ async def _as_consumers(admin: Admin, broker: int, group: str) -> _Membership | 
     if found.error_code in (ErrorCode.GROUP_ID_NOT_FOUND, ErrorCode.UNSUPPORTED_VERSION):
         return None
     _check(found.error_code, group)
-    members = [
-        _member(
-            MemberView(each.member_id, each.instance_id, each.client_id, each.client_host, []),
-            [(t.topic_name, i) for t in each.assignment.topic_partitions for i in t.partitions],
-        )
-        for each in found.members
-    ]
+    members = []
+    for m in found.members:
+        assigned = [(t.topic_name, i) for t in m.assignment.topic_partitions for i in t.partitions]
+        members.append(_member(m.member_id, m.instance_id, m.client_id, m.client_host, assigned))
     return _Membership(broker, "consumer", found.group_state, found.assignor_name, members)
 
 
-async def _as_classic(admin: Admin, broker: int, group: str) -> _Membership:
+async def _classic_members(admin: Admin, broker: int, group: str) -> _Membership:
     request = wire.DescribeGroupsRequest([group])
     (found,) = (await admin.ask(wire.DESCRIBE_GROUPS, request, broker=broker)).groups
     if found.error_code != ErrorCode.GROUP_ID_NOT_FOUND:
         _check(found.error_code, group)
-    members = [
-        _member(
-            MemberView(m.member_id, m.group_instance_id, m.client_id, m.client_host, []),
-            assigned_partitions(m.member_assignment)
-            if found.protocol_type == PROTOCOL_TYPE
-            else [],
-        )
-        for m in found.members
-    ]
+    members, has_consumers = [], found.protocol_type == PROTOCOL_TYPE
+    for m in found.members:
+        owned = list(assigned_partitions(m.member_assignment)) if has_consumers else []
+        members.append(_member(m.member_id, m.group_instance_id, m.client_id, m.client_host, owned))
     return _Membership(broker, "classic", found.group_state, found.protocol_data, members)
 
 
 def _member(
-    view: MemberView, assigned: Collection[TopicPartition]
-) -> tuple[MemberView, list[TopicPartition]]:
-    view.partitions = [f"{topic}-{index}" for topic, index in sorted(assigned)]
-    return view, list(assigned)
+    id: str, instance_id: str | None, client_id: str, host: str, assigned: list[TopicPartition]
+) -> _Member:
+    names = [f"{topic}-{index}" for topic, index in sorted(assigned)]
+    return MemberView(id, instance_id, client_id, host, names), assigned
 
 
 async def committed_offsets(admin: Admin, group: str) -> dict[TopicPartition, int]:
@@ -220,7 +207,7 @@ async def describe_group(admin: Admin, group: str) -> GroupView:
     for key in partitions:
         at, end = committed.get(key), ends.get(key)
         lag = None if at is None or end is None else end - at
-        offsets.append(OffsetView(key[0], key[1], at, end, lag, owners.get(key)))
+        offsets.append(OffsetView(*key, at, end, lag, owners.get(key)))
     total = sum(each.lag or 0 for each in offsets)
     return GroupView(
         group, found.state, found.protocol, found.coordinator, total, members, offsets, found.type
@@ -230,9 +217,11 @@ async def describe_group(admin: Admin, group: str) -> GroupView:
 async def plan_reset(
     admin: Admin, group: str, chosen: dict[str, list[int]], *, time: int, offset: int | None
 ) -> list[Reset]:
-    """`chosen` has the partitions of each topic, or none for all; without it, the group's topics.
+    """Return the group's new offsets, without committing them.
 
-    An offset beyond either end means that end, and a time after the last record means the end.
+    `chosen` lists partitions by topic. An empty list means all partitions, and an empty `chosen`
+    means the topics that the group has offsets for. An offset beyond either end of a log means
+    that end, and a time after the last record means the log's end.
     """
     if (await _members(admin, group)).members:
         _check(ErrorCode.NON_EMPTY_GROUP, group)
@@ -242,13 +231,12 @@ async def plan_reset(
         raise FloodmarkError(
             f"Group {quoted(group)} has no offsets yet. Name a topic with --topic."
         )
-    metadata = await admin.metadata(sorted(chosen))
+    metadata = await topic_metadata(admin, *sorted(chosen))
     keys = []
     for topic in metadata.topics:
-        check_listed(topic)
         name, count = topic.name or "", len(topic.partitions)
-        if beyond := [index for index in chosen[name] if index >= count]:
-            raise FloodmarkError(f"Topic {name} has partitions 0 to {count - 1}, not {beyond[0]}.")
+        for index in chosen[name]:
+            check_partition(name, index, count)
         keys += [(name, index) for index in sorted(set(chosen[name])) or range(count)]
     firsts, ends, found = [await list_offsets(admin, metadata, t) for t in (EARLIEST, LATEST, time)]
     resets = []
@@ -265,15 +253,13 @@ async def plan_reset(
 
 async def apply_reset(admin: Admin, group: str, resets: list[Reset]) -> None:
     shapes = wire.OffsetCommitRequest
-    topics: dict[str, wire.OffsetCommitRequest.OffsetCommitRequestTopic] = {}
-    for each in resets:
-        topic = topics.setdefault(each.topic, shapes.OffsetCommitRequestTopic(each.topic))
-        topic.partitions.append(
-            shapes.OffsetCommitRequestPartition(each.partition, each.new_offset)
-        )
+    by_topic = defaultdict(list)
+    for r in resets:
+        by_topic[r.topic].append(shapes.OffsetCommitRequestPartition(r.partition, r.new_offset))
+    topics = [shapes.OffsetCommitRequestTopic(name, partitions=p) for name, p in by_topic.items()]
 
     async def ask(broker: int) -> None:
-        request = shapes(group, topics=list(topics.values()))
+        request = shapes(group, topics=topics)
         reply = await admin.ask(wire.OFFSET_COMMIT, request, broker=broker, newest=_LAST_BY_NAME)
         _check(max(each.error_code for topic in reply.topics for each in topic.partitions), group)
 
@@ -282,9 +268,8 @@ async def apply_reset(admin: Admin, group: str, resets: list[Reset]) -> None:
 
 async def delete_group(admin: Admin, group: str) -> None:
     async def ask(broker: int) -> None:
-        reply = await admin.ask(
-            wire.DELETE_GROUPS, wire.DeleteGroupsRequest([group]), broker=broker
-        )
+        request = wire.DeleteGroupsRequest([group])
+        reply = await admin.ask(wire.DELETE_GROUPS, request, broker=broker)
         _check(reply.results[0].error_code, group)
 
     await _at_coordinator(admin, group, ask)

@@ -1,7 +1,8 @@
-"""Where replicas should go, for a new factor, a broker that leaves, or an even load. No I/O.
+"""Plans where replicas go for a new replication factor, a drain or a rebalance. It does no I/O.
 
 Each plan gives the new replicas of the partitions that it changes. New replicas go to running
-brokers that are not drained: first to the rack that the partition uses least, then to the emptiest.
+brokers that are not drained: first to the rack that the partition uses least, then to the broker
+with the fewest replicas.
 """
 
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ Assignment = dict[TopicPartition, list[int]]
 
 @dataclass
 class Layout:
-    racks: dict[int, str | None]  # Of the running brokers.
+    racks: dict[int, str | None]  # Only running brokers are in this dictionary.
     replicas: Assignment = field(default_factory=dict)
     in_sync: Assignment = field(default_factory=dict)
     leaders: dict[TopicPartition, int] = field(default_factory=dict)
@@ -23,66 +24,64 @@ class Layout:
     drained: list[int] = field(default_factory=list)
 
 
-class _Draft:
+class _Plan:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.brokers = sorted(broker for broker in layout.racks if broker not in layout.drained)
         self.replicas = {key: list(brokers) for key, brokers in layout.replicas.items()}
-        self.held: dict[int, dict[TopicPartition, None]] = {broker: {} for broker in self.brokers}
-        # By index first, so that what a broker gives up comes from many topics.
+        self.by_broker: dict[int, dict[TopicPartition, None]] = {id: {} for id in self.brokers}
+        # Sorting by partition index makes a broker give up replicas of many topics, not of one.
         for key in sorted(self.replicas, key=lambda key: key[1]):
             for broker in self.replicas[key]:
-                self.held.setdefault(broker, {})[key] = None
+                self.by_broker.setdefault(broker, {})[key] = None
 
     def changes(self) -> Assignment:
-        return {
-            k: brokers for k, brokers in self.replicas.items() if brokers != self.layout.replicas[k]
-        }
+        return {key: new for key, new in self.replicas.items() if new != self.layout.replicas[key]}
 
     def load(self, broker: int) -> int:
-        return len(self.held[broker])
+        return len(self.by_broker[broker])
 
-    def crowding(self, key: TopicPartition, broker: int, *, without: int) -> int:
-        """How many other replicas of the partition share the broker's rack."""
+    def same_rack(self, key: TopicPartition, broker: int, *, without: int) -> int:
+        """Count the partition's replicas in the broker's rack, leaving out broker `without`."""
         rack = self.layout.racks.get(broker)
         others = (each for each in self.replicas[key] if each != without)
         return sum(self.layout.racks.get(each) == rack for each in others) if rack else 0
 
-    def best_newcomer(self, key: TopicPartition, *, instead_of: int = -1) -> int | None:
+    def best_addition(self, key: TopicPartition, *, instead_of: int = -1) -> int | None:
         return min(
             (broker for broker in self.brokers if broker not in self.replicas[key]),
-            key=lambda broker: (self.crowding(key, broker, without=instead_of), self.load(broker)),
+            key=lambda broker: (self.same_rack(key, broker, without=instead_of), self.load(broker)),
             default=None,
         )
 
     def add(self, key: TopicPartition, broker: int) -> None:
         self.replicas[key].append(broker)
-        self.held[broker][key] = None
+        self.by_broker[broker][key] = None
 
     def remove(self, key: TopicPartition, broker: int) -> None:
         self.replicas[key].remove(broker)
-        del self.held[broker][key]
+        del self.by_broker[broker][key]
 
     def swap(self, key: TopicPartition, old: int, new: int) -> None:
         self.replicas[key][self.replicas[key].index(old)] = new
-        self.held[new][key] = self.held[old].pop(key)
+        self.by_broker[new][key] = self.by_broker[old].pop(key)
 
 
 def plan_factor(layout: Layout, topic: str, factor: int) -> Assignment:
-    draft = _Draft(layout)
+    plan = _Plan(layout)
     for key in [key for key in layout.replicas if key[0] == topic]:
-        replicas = draft.replicas[key]
+        replicas = plan.replicas[key]
         while len(replicas) < factor:
-            if (newcomer := draft.best_newcomer(key)) is None:
+            if (added := plan.best_addition(key)) is None:
                 raise FloodmarkError(
                     f"A replication factor of {factor} cannot be met: each replica needs a broker "
                     f"of its own, and {len(layout.racks)} are running. Start more brokers, or ask "
                     f"for fewer replicas.{_drained_hint(layout)}"
                 )
-            draft.add(key, newcomer)
+            plan.add(key, added)
         while len(replicas) > factor:
-            draft.remove(key, max(reversed(replicas), key=partial(_dispensability, draft, key)))
-    return draft.changes()
+            plan.remove(key, max(reversed(replicas), key=partial(_removal_priority, plan, key)))
+    return plan.changes()
 
 
 def _drained_hint(layout: Layout, *leaving: int) -> str:
@@ -94,98 +93,96 @@ def _drained_hint(layout: Layout, *leaving: int) -> str:
     )
 
 
-def _dispensability(draft: _Draft, key: TopicPartition, broker: int) -> tuple[int, ...]:
-    layout = draft.layout
+def _removal_priority(plan: _Plan, key: TopicPartition, broker: int) -> tuple[int, ...]:
+    layout = plan.layout
     return (
         broker not in layout.in_sync[key],
         broker not in layout.racks,
         broker in layout.drained,
-        draft.crowding(key, broker, without=broker),
-        broker != draft.replicas[key][0],
-        draft.load(broker),
+        plan.same_rack(key, broker, without=broker),
+        broker != plan.replicas[key][0],
+        plan.load(broker),
     )
 
 
 def plan_drain(layout: Layout, *brokers: int, may_shrink: bool = False) -> Assignment:
-    draft = _Draft(layout)
-    draft.brokers = [each for each in draft.brokers if each not in brokers]
-    for broker, key in [(each, key) for each in brokers for key in draft.held.get(each, ())]:
-        if (newcomer := draft.best_newcomer(key, instead_of=broker)) is not None:
-            draft.swap(key, broker, newcomer)
-        elif may_shrink and len(draft.replicas[key]) > 1:
-            draft.remove(key, broker)
+    plan = _Plan(layout)
+    plan.brokers = [each for each in plan.brokers if each not in brokers]
+    for broker, key in [(each, key) for each in brokers for key in plan.by_broker.get(each, ())]:
+        if (added := plan.best_addition(key, instead_of=broker)) is not None:
+            plan.swap(key, broker, added)
+        elif may_shrink and len(plan.replicas[key]) > 1:
+            plan.remove(key, broker)
         else:
             raise FloodmarkError(
                 f"No other running broker can take {key[0]}-{key[1]}: each has it already. Start "
                 "another broker, or lower the factor with `floodmark topic alter "
-                f"{key[0]} --replication-factor {max(len(draft.replicas[key]) - 1, 1)}`."
+                f"{key[0]} --replication-factor {max(len(plan.replicas[key]) - 1, 1)}`."
                 f"{_drained_hint(layout, *brokers)}"
             )
-    return draft.changes()
+    return plan.changes()
 
 
 def plan_rebalance(layout: Layout) -> Assignment:
     """Replicas on brokers that are down or drained stay where they are."""
-    draft = _Draft(layout)
-    for key in draft.replicas:
-        while _spread_over_racks(draft, key):
+    plan = _Plan(layout)
+    for key in plan.replicas:
+        while _spread_over_racks(plan, key):
             pass
-    while _even_out_once(draft):
+    while _even_out_once(plan):
         pass
-    _even_out_leaders(draft)
-    return draft.changes()
+    _even_out_leaders(plan)
+    return plan.changes()
 
 
-def _spread_over_racks(draft: _Draft, key: TopicPartition) -> bool:
-    for old in sorted(draft.replicas[key], key=draft.load, reverse=True):
-        crowding = draft.crowding(key, old, without=old)
-        new = draft.best_newcomer(key, instead_of=old) if crowding else None
-        if new is not None and not draft.crowding(key, new, without=old):
-            draft.swap(key, old, new)
+def _spread_over_racks(plan: _Plan, key: TopicPartition) -> bool:
+    for old in sorted(plan.replicas[key], key=plan.load, reverse=True):
+        same_rack = plan.same_rack(key, old, without=old)
+        new = plan.best_addition(key, instead_of=old) if same_rack else None
+        if new is not None and not plan.same_rack(key, new, without=old):
+            plan.swap(key, old, new)
             return True
     return False
 
 
-def _even_out_once(draft: _Draft) -> bool:
-    # Always from the fullest to the emptiest, so no broker both gives and takes needlessly.
-    by_load = sorted(draft.brokers, key=draft.load)
+def _even_out_once(plan: _Plan) -> bool:
+    # Replicas go from the fullest broker to the emptiest, so none both gives and takes needlessly.
+    by_load = sorted(plan.brokers, key=plan.load)
     for old in reversed(by_load):
-        for new in (each for each in by_load if draft.load(each) + 1 < draft.load(old)):
-            for key in draft.held[old]:
-                crowding = draft.crowding(key, old, without=old)
-                if (
-                    new not in draft.replicas[key]
-                    and draft.crowding(key, new, without=old) <= crowding
-                ):
-                    draft.swap(key, old, new)
+        for new in (each for each in by_load if plan.load(each) + 1 < plan.load(old)):
+            for key in plan.by_broker[old]:
+                before = plan.same_rack(key, old, without=old)
+                after = plan.same_rack(key, new, without=old)
+                if new not in plan.replicas[key] and after <= before:
+                    plan.swap(key, old, new)
                     return True
     return False
 
 
-def _even_out_leaders(draft: _Draft) -> None:
-    """Only reorders replicas, which copies nothing."""
-    led: dict[int, dict[TopicPartition, None]] = {broker: {} for broker in draft.brokers}
-    for key, replicas in draft.replicas.items():
+def _even_out_leaders(plan: _Plan) -> None:
+    """Even out the preferred leaders. This only reorders replicas, so no data is copied."""
+    led: dict[int, dict[TopicPartition, None]] = {broker: {} for broker in plan.brokers}
+    for key, replicas in plan.replicas.items():
         if replicas[0] in led:
             led[replicas[0]][key] = None
-    while chain := _chain_of_handovers(draft, led):
+    while chain := _chain_of_leader_changes(plan, led):
         for key, successor in chain:
-            replicas = draft.replicas[key]
+            replicas = plan.replicas[key]
             led[successor][key] = led[replicas[0]].pop(key)
             replicas.insert(0, replicas.pop(replicas.index(successor)))
 
 
-def _chain_of_handovers(
-    draft: _Draft, led: dict[int, dict[TopicPartition, None]]
+def _chain_of_leader_changes(
+    plan: _Plan, led: dict[int, dict[TopicPartition, None]]
 ) -> list[tuple[TopicPartition, int]]:
-    """The shortest that takes one leadership from a busy broker and gives one to an idle one."""
+    """Return the shortest chain that passes a leadership from a busy broker to a less busy one."""
     fewest = min(map(len, led.values()), default=0)
     for busy in sorted(led, key=lambda broker: -len(led[broker])):
         chains: dict[int, list[tuple[TopicPartition, int]]] = {busy: []}
         frontier = [busy] if len(led[busy]) > fewest + 1 else []
         for broker in frontier:
             for key in led[broker]:
-                for successor in draft.replicas[key]:
+                for successor in plan.replicas[key]:
                     if successor in led and successor not in chains:
                         chains[successor] = [*chains[broker], (key, successor)]
                         if len(led[successor]) + 1 < len(led[busy]):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SHARED = {
-    "log_level": 0,  # It logs every lost connection, which it then repairs.
+    "log_level": 0,  # librdkafka would log every lost connection, although it reconnects.
     "reconnect.backoff.ms": 20,
     "reconnect.backoff.max.ms": 500,
     "retry.backoff.ms": 20,
@@ -27,17 +27,17 @@ PRODUCER_DEFAULTS = {"acks": "all", "request.timeout.ms": 10_000}
 # timeout, and looks again only when some connection opens or closes. So let idle ones close.
 TRANSACTIONAL_DEFAULTS = PRODUCER_DEFAULTS | {"connections.max.idle.ms": 3000}
 CONSUMER_DEFAULTS = {"isolation.level": "read_uncommitted", "fetch.queue.backoff.ms": 5}
-# librdkafka wants a group even for assigned partitions. It is never joined.
+# librdkafka requires a group id even for assigned partitions. The tools never join this group.
 WITHOUT_GROUP = {"group.id": "floodmark-tools", "enable.auto.commit": False}
 
-# Both clients have these keys, but librdkafka has another value for the same meaning.
+# Kafka's Java client has these keys too, but librdkafka spells the same value differently.
 _JAVA_VALUES = {("auto.offset.reset", "none"): "error", ("batch.size", "0"): "1"}
 _IN_FLIGHT = "max.in.flight.requests.per.connection"
 _MAX_IDEMPOTENT_IN_FLIGHT = 5
 
 _NO_SUCH_KEY = "floodmark.no.such.key"
-# A broker that dies during a handshake gives the same error codes, so only the words tell.
-_LASTING_FAILURES = {
+# A broker that dies during a handshake gives the same error codes, so the text must decide.
+_PERMANENT_FAILURES = {
     "certificate verify failed": "A broker's certificate is not trusted, or is for another host",
     "alert .*(certificate|unknown ca)": "A broker wants a certificate that it trusts",
     "SASL authentication error": "A broker refuses the password",
@@ -46,32 +46,32 @@ _LASTING_FAILURES = {
 
 
 class ConnectionErrors:
-    """librdkafka's `error_cb`. Left alone, it retries a refused connection until its time is up."""
+    """This `error_cb` fails at once on a TLS or login error, which librdkafka would retry."""
 
     def __init__(self) -> None:
         self.latest = ""
         self.has_raised = False
 
     def __call__(self, error: "KafkaError") -> None:
-        """What this raises comes out of the client's `poll`, `consume` or `flush`."""
+        """An exception from here comes out of the client's `poll`, `consume` or `flush`."""
         from confluent_kafka import KafkaError
 
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
-            return  # It only sums up the earlier errors.
+            return  # This error only sums up the earlier errors.
         self.latest = error.str()
-        for words, cause in _LASTING_FAILURES.items():
-            # It is raised only once, so that the client can still be closed.
+        for words, cause in _PERMANENT_FAILURES.items():
+            # The error is raised only once, so that the client can still be closed.
             if re.search(words, self.latest) and not self.has_raised:
                 self.has_raised = True
                 raise FloodmarkError(f"{cause}. Correct --command-config. ({self.latest})")
 
 
-def foreign_keys(settings: Mapping[str, str]) -> list[str]:
-    """The settings that are for Kafka's Java client or for another program."""
+def unsupported_keys(settings: Mapping[str, str]) -> list[str]:
+    """Return the keys that are meant for Kafka's Java client or for another program."""
     from confluent_kafka import KafkaException, Producer
 
-    def is_foreign(key: str, value: str) -> bool:
-        # librdkafka has no list to ask. It names the first key that it refuses, and the second
+    def is_unsupported(key: str, value: str) -> bool:
+        # librdkafka has no list of keys. It names the first key that it refuses, and the second
         # key here makes sure that no client is created.
         try:
             Producer({key: value, _NO_SUCH_KEY: ""})
@@ -79,20 +79,20 @@ def foreign_keys(settings: Mapping[str, str]) -> list[str]:
             refusal = error.args[0].str()
             return _NO_SUCH_KEY not in refusal and bool(re.search("No such conf|Java", refusal))
         except (TypeError, ValueError):
-            return True  # It is one of the callbacks of confluent-kafka.
+            return True  # The key names one of the callbacks of confluent-kafka.
         return False
 
     return [
         key
         for key, value in settings.items()
         if key not in Credentials.KEYS
-        and (value.startswith("org.apache.kafka.") or is_foreign(key, value))
+        and (value.startswith("org.apache.kafka.") or is_unsupported(key, value))
     ]
 
 
 def _fit_idempotence(settings: dict[str, Any], *, is_required: bool) -> dict[str, Any]:
-    """Java starts with these limits and librdkafka does not. Neither change can double a record."""
-    if settings.get("enable.idempotence") is not True:  # A user's own value is text.
+    """Adapt settings that Java accepts and librdkafka refuses. No change can duplicate a record."""
+    if settings.get("enable.idempotence") is not True:  # A user's own value is a string.
         return settings
     if settings.get("retries") == "0" and not (is_required or "transactional.id" in settings):
         return settings | {"enable.idempotence": False}
@@ -109,7 +109,7 @@ def new_client(
     defaults: Mapping[str, object],
     fixed: Mapping[str, object],
 ) -> T:
-    """The user's settings lie above `defaults` and below `fixed`."""
+    """Create a client. The user's settings override `defaults`, and `fixed` overrides them both."""
     from confluent_kafka import KafkaException
 
     where = {"bootstrap.servers": str(target), "client.id": target.client_id}

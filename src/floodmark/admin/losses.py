@@ -36,10 +36,10 @@ class LossView(msgspec.Struct):
     first_offset: int
     last_offset: int | None
     records: int
-    aborted: int  # Of those records. Replay leaves out these and the undecided.
+    aborted: int  # `records` includes the aborted and the undecided, which replay leaves out.
     undecided: int
     status: Status
-    committed: bool  # False for a tail that no consumer can have read.
+    committed: bool  # This is False for a truncated tail that no consumer can have read.
     time: str
     cause: str
     awaiting: list[int]
@@ -73,12 +73,12 @@ async def list_losses(admin: Admin, *, everything: bool = False) -> list[LossVie
 
 
 def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
-    ranges = [(piece.span.first_offset, piece.span.end_offset) for piece in loss.pieces]
-    records = _count(loss.pieces, lambda piece: piece.records)
+    ranges = [(saved.span.first_offset, saved.span.end_offset) for saved in loss.pieces]
+    records = _count(loss.pieces, lambda saved: saved.records)
     if loss.election and (lost := loss.election.lost):
         ranges.append(lost)
         records = records if loss.pieces else lost[1] - lost[0]
-    forked_at = loss.election.winner.tip[1] if loss.election else 0
+    diverged_at = loss.election.winner.tip[1] if loss.election else 0
     replayed = (
         topic_names.get(id)
         for id in {each.topic_id for each in loss.replays}
@@ -88,17 +88,17 @@ def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
         loss.id,
         loss.topic,
         loss.partition,
-        first_offset=min((first for first, _ in ranges), default=forked_at),
+        first_offset=min((first for first, _ in ranges), default=diverged_at),
         last_offset=max(end for _, end in ranges) - 1 if ranges else None,
         records=records,
-        aborted=_count(loss.pieces, lambda piece: piece.aborted),
-        undecided=_count(loss.pieces, lambda piece: piece.undecided),
+        aborted=_count(loss.pieces, lambda saved: saved.aborted),
+        undecided=_count(loss.pieces, lambda saved: saved.undecided),
         status=_status(loss),
         committed=loss.election is not None or loss.is_serious,
         time=datetime.fromtimestamp(loss.time_ms // 1000, UTC).isoformat(),
         cause=_cause(loss),
         awaiting=list(loss.awaiting),
-        saved_on=sorted({piece.broker for piece in loss.pieces if piece.kept}),
+        saved_on=sorted({saved.broker for saved in loss.pieces if saved.kept}),
         replayed_to=sorted(set(filter(None, replayed))),
     )
 
@@ -126,21 +126,22 @@ def _cause(loss: Loss) -> str:
     return f"{winner} had the most complete log after unclean restarts"
 
 
-def _count(pieces: Iterable[SavedRange], of: Callable[[SavedRange], int]) -> int:
+def _count(copies: Iterable[SavedRange], of: Callable[[SavedRange], int]) -> int:
+    """Sum a count over saved ranges. Replicas save the same records, so overlaps count once."""
     total, counted = 0, list[Span]()
-    for piece in sorted(pieces, key=lambda piece: piece.span.first_offset - piece.span.end_offset):
-        new = without([piece.span], counted)
-        total += min(of(piece), sum(span.end_offset - span.first_offset for span in new))
+    for saved in sorted(copies, key=lambda saved: saved.span.first_offset - saved.span.end_offset):
+        new = without([saved.span], counted)
+        total += min(of(saved), sum(span.end_offset - span.first_offset for span in new))
         counted += new
     return total
 
 
 def all_spans(loss: Loss) -> list[Span]:
-    return merged(piece.span for piece in loss.pieces)
+    return merged(saved.span for saved in loss.pieces)
 
 
 def kept_spans(loss: Loss) -> list[Span]:
-    return merged(piece.span for piece in loss.pieces if piece.kept)
+    return merged(saved.span for saved in loss.pieces if saved.kept)
 
 
 def unreplayed(loss: Loss, replays: Iterable[Replay]) -> list[Span]:
@@ -161,16 +162,12 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 def without(spans: Iterable[Span], unwanted: Iterable[Span]) -> list[Span]:
     rest = list(spans)
     for epoch, first, end in unwanted:
-        parts = (
-            (
-                each._replace(end_offset=min(each.end_offset, first)),
-                each._replace(first_offset=max(each.first_offset, end)),
-            )
-            if each.epoch == epoch
-            else (each,)
-            for each in rest
-        )
-        rest = [part for pair in parts for part in pair if part.first_offset < part.end_offset]
+        parts = []
+        for each in rest:
+            before = each._replace(end_offset=min(each.end_offset, first))
+            after = each._replace(first_offset=max(each.first_offset, end))
+            parts += [before, after] if each.epoch == epoch else [each]
+        rest = [part for part in parts if part.first_offset < part.end_offset]
     return rest
 
 
@@ -187,56 +184,56 @@ def check_readable(loss: Loss) -> None:
 async def read_lost(
     admin: Admin, loss: Loss, spans: Iterable[Span]
 ) -> AsyncIterator[tuple[BatchHeader, list[Record]]]:
-    """Each batch once, from whichever broker can give it."""
+    """Yield each saved batch in the spans once, from any broker that can supply it."""
     await admin.metadata([])
     for epoch, offset, end in spans:
-        pieces = [p for p in loss.pieces if p.kept and p.span.epoch == epoch]
-        troubles: list[str] = []
+        copies = [p for p in loss.pieces if p.kept and p.span.epoch == epoch]
+        errors: list[str] = []
         while offset < end:
-            holders = [p for p in pieces if p.span.first_offset <= offset < p.span.end_offset]
+            holders = [p for p in copies if p.span.first_offset <= offset < p.span.end_offset]
             if not holders:
                 raise FloodmarkError(
                     f"The saved records from offset {offset} on cannot be read. "
-                    + " ".join(troubles or ["They have expired."])
+                    + " ".join(errors or ["They have expired."])
                 )
-            piece = max(holders, key=lambda p: (p.span.end_offset, -p.broker))
-            pieces.remove(piece)
+            saved = max(holders, key=lambda p: (p.span.end_offset, -p.broker))
+            copies.remove(saved)
             try:
-                async for header, batch in _batches(admin, piece):
+                async for header, batch in _batches(admin, saved):
                     if offset <= header.last_offset and offset < end:
                         yield header, [r for r in read_records(batch) if offset <= r.offset < end]
                         offset = header.next_offset
-            except (UnreachableError, ApiError, _Unreadable) as error:
-                troubles.append(str(error))
+            except (UnreachableError, ApiError, _UnreadableCopy) as error:
+                errors.append(str(error))
 
 
 async def read_outcomes(admin: Admin, loss: Loss, spans: Iterable[Span]) -> Outcomes:
-    """By the markers in those of the spans that are still kept."""
+    """Read the transactions' outcomes from the markers in those spans that are still saved."""
     outcomes, gone = Outcomes(), without(all_spans(loss), kept_spans(loss))
     async for header, records in read_lost(admin, loss, without(merged(spans), gone)):
         outcomes.note(header, commit=header.is_control and is_commit(records[0]))
     return outcomes
 
 
-class _Unreadable(Exception):
+class _UnreadableCopy(Exception):
     pass
 
 
 async def _batches(
-    admin: Admin, piece: SavedRange
+    admin: Admin, saved: SavedRange
 ) -> AsyncIterator[tuple[BatchHeader, memoryview]]:
-    position, end, unread = piece.position, piece.position + piece.size, b""
+    position, end, unread = saved.position, saved.position + saved.size, b""
     while position < end:
-        request = ReadTailRequest(piece.tail, position)
-        reply = await admin.ask(READ_TAIL, request, broker=piece.broker)
+        request = ReadTailRequest(saved.tail, position)
+        reply = await admin.ask(READ_TAIL, request, broker=saved.broker)
         if reply.error_code:
-            raise _Unreadable(f"Broker {piece.broker} no longer has its copy.")
+            raise _UnreadableCopy(f"Broker {saved.broker} no longer has its copy.")
         unread += reply.data[: end - position]
         position += len(reply.data)
         used = 0
         for header, batch in split_batches(unread):
             if not is_intact(batch, header):
-                raise _Unreadable(f"Broker {piece.broker}'s copy is damaged.")
+                raise _UnreadableCopy(f"Broker {saved.broker}'s copy is damaged.")
             yield header, batch
             used += header.size
         unread = unread[used:]

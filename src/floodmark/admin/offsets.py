@@ -1,16 +1,12 @@
-"""Where partitions start and end."""
+"""Finding where partitions start and end, and moving their start with DeleteRecords."""
 
+from collections import defaultdict
 from contextlib import suppress
 
 from floodmark.admin.client import Admin, UnreachableError, check
-from floodmark.admin.topics import check_listed
-from floodmark.protocol.generated import (
-    DELETE_RECORDS,
-    LIST_OFFSETS,
-    DeleteRecordsRequest,
-    ListOffsetsRequest,
-    MetadataResponse,
-)
+from floodmark.admin.topics import partitions_in, topic_metadata
+from floodmark.protocol import generated as wire
+from floodmark.protocol.ids import TopicPartition
 
 LATEST = -1
 EARLIEST = -2
@@ -18,47 +14,39 @@ _CONSUMER = -1
 
 
 async def delete_records(admin: Admin, topic: str, partition: int, *, offset: int) -> int:
-    """Below the offset; `LATEST` deletes all that is committed. Returns the new start."""
-    (listed,) = (await admin.metadata([topic])).topics
-    check_listed(listed)
+    """Delete records below `offset` (`LATEST` is the high watermark), and return the new start."""
+    (listed,) = (await topic_metadata(admin, topic)).topics
     leader = next((p.leader_id for p in listed.partitions if p.partition_index == partition), -1)
-    shapes = DeleteRecordsRequest
+    shapes = wire.DeleteRecordsRequest
     wanted = [shapes.DeleteRecordsTopic(topic, [shapes.DeleteRecordsPartition(partition, offset)])]
-    reply = await admin.ask(DELETE_RECORDS, shapes(wanted, admin.target.timeout_ms), broker=leader)
-    (result,) = reply.topics[0].partitions
+    request = shapes(wanted, admin.target.timeout_ms)
+    (result,) = (await admin.ask(wire.DELETE_RECORDS, request, broker=leader)).topics[0].partitions
     check(result.error_code, None, f"{topic}-{partition}")
     return result.low_watermark
 
 
 async def list_offsets(
     admin: Admin,
-    metadata: MetadataResponse,
+    metadata: wire.MetadataResponse,
     time: int,
     *,
     timeout_ms: int | None = None,
     read_committed: bool = False,
-) -> dict[tuple[str, int], int]:
-    """Leaves out the partitions whose leaders do not say."""
-    found: dict[tuple[str, int], int] = {}
-    for broker in metadata.brokers:
-        topics = [
-            ListOffsetsRequest.ListOffsetsTopic(topic.name or "", led)
-            for topic in metadata.topics
-            if (
-                led := [
-                    ListOffsetsRequest.ListOffsetsPartition(p.partition_index, p.leader_epoch, time)
-                    for p in topic.partitions
-                    if p.leader_id == broker.node_id
-                ]
-            )
-        ]
-        if not topics:
+) -> dict[TopicPartition, int]:
+    """Return each partition's offset for a time, leaving out those whose leaders give none."""
+    found: dict[TopicPartition, int] = {}
+    shapes, partitions = wire.ListOffsetsRequest, partitions_in(metadata)
+    for id in [each.node_id for each in metadata.brokers]:
+        led = defaultdict(list)
+        for (name, index), listed in partitions.items():
+            if listed.leader_id == id:
+                led[name].append(shapes.ListOffsetsPartition(index, listed.leader_epoch, time))
+        if not led:
             continue
+        topics = [shapes.ListOffsetsTopic(*each) for each in led.items()]
+        request = shapes(_CONSUMER, int(read_committed), topics)
         with suppress(UnreachableError):
-            request = ListOffsetsRequest(_CONSUMER, int(read_committed), topics)
-            reply = await admin.ask(
-                LIST_OFFSETS, request, broker=broker.node_id, timeout_ms=timeout_ms
-            )
+            reply = await admin.ask(wire.LIST_OFFSETS, request, broker=id, timeout_ms=timeout_ms)
             found |= {
                 (topic.name, each.partition_index): each.offset
                 for topic in reply.topics

@@ -1,4 +1,4 @@
-"""Reading a stretch of each partition of a topic, through changes of leader."""
+"""Reading a range of offsets from each partition of a topic, even while leaders change."""
 
 import time
 from collections.abc import Generator
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from floodmark.admin.client import Admin, Target, UnreachableError
 from floodmark.admin.librdkafka import CONSUMER_DEFAULTS, WITHOUT_GROUP, new_client
 from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
-from floodmark.admin.topics import check_listed
+from floodmark.admin.topics import check_listed, check_partition
 from floodmark.errors import FloodmarkError
+from floodmark.protocol import ids
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError, Message
@@ -35,27 +36,26 @@ async def find_spans(
         (listed,) = metadata.topics
         check_listed(listed)
         count = len(listed.partitions)
-        if partition is not None and partition >= count:
-            raise FloodmarkError(f"Topic {topic} has partitions 0 to {count - 1}, not {partition}.")
+        check_partition(topic, partition, count)
         firsts = await list_offsets(admin, metadata, EARLIEST, timeout_ms=2000)
         ends = await list_offsets(admin, metadata, LATEST, timeout_ms=2000)
         keys = [(topic, index) for index in range(count) if partition in (None, index)]
-        silent = [key[1] for key in keys if key not in firsts or key not in ends]
-        if not silent:
-            return {key[1]: _span(key, start, firsts[key], ends[key]) for key in keys}
+        unknown = [key[1] for key in keys if key not in firsts or key not in ends]
+        if not unknown:
+            return {key[1]: _range_from(key, start, firsts[key], ends[key]) for key in keys}
         if time.monotonic() > deadline:
-            leader = next(p.leader_id for p in listed.partitions if p.partition_index == silent[0])
+            leader = next(p.leader_id for p in listed.partitions if p.partition_index == unknown[0])
             try:
                 await admin.connect(leader if leader >= 0 else None)
             except UnreachableError as error:
-                raise FloodmarkError(f"{_unreadable(topic, silent, timeout_s)} {error}") from None
-            raise _unreadable(topic, silent, timeout_s)
+                raise FloodmarkError(f"{_unreadable(topic, unknown, timeout_s)} {error}") from None
+            raise _unreadable(topic, unknown, timeout_s)
         await admin.host.clock.sleep(50)
         with suppress(UnreachableError):
             metadata = await admin.metadata([topic])
 
 
-def _span(key: tuple[str, int], start: int, first: int, end: int) -> Span:
+def _range_from(key: ids.TopicPartition, start: int, first: int, end: int) -> Span:
     start = {EARLIEST: first, LATEST: end}.get(start, start)
     if not first <= start <= end:
         raise FloodmarkError(
@@ -98,7 +98,7 @@ def read_spans(
 
 
 def unpack(message: "Message") -> "tuple[int, int, KafkaError | None]":
-    """Its partition, offset and error. The end of a partition comes as an error."""
+    """Return the message's partition, offset and error. A partition's end arrives as an error."""
     return message.partition() or 0, message.offset() or 0, message.error()
 
 

@@ -4,21 +4,21 @@ from collections.abc import Iterable
 
 from floodmark.admin.client import Admin, UnreachableError, check
 from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
-from floodmark.admin.topics import settings_in_force
+from floodmark.admin.topics import PartitionMetadata, settings_in_force
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.markers import visible_batches
 from floodmark.protocol.records import Record, read_records, split_batches
 
 READ_BYTES = 1 << 20
-_LAST_BY_NAME = 12
+_LAST_BY_NAME = 12  # Later versions of Fetch name topics by id (KIP-516).
 _NO_END = 2**63
 
 
 async def fetch_batches(
     admin: Admin, leader: int, topic: str, partition: int, offset: int
 ) -> list[tuple[BatchHeader, memoryview]]:
-    """From the batch that holds the offset. None at the high watermark."""
+    """Return batches from the batch that holds the offset, or no batches at the high watermark."""
     data = await _fetch(admin, leader, topic, partition, offset, read_committed=False)
     return list(split_batches(bytes(data.records or b"")))
 
@@ -40,7 +40,7 @@ async def _fetch(
 async def read_partitions(
     admin: Admin, metadata: wire.MetadataResponse, indexes: Iterable[int], *, read_committed: bool
 ) -> dict[int, list[Record]]:
-    """All that a consumer can read now of the metadata's one topic, held in memory."""
+    """Return every record that a consumer can read now from the only topic in `metadata`."""
     (listed,) = metadata.topics
     topic, states = listed.name or "", {each.partition_index: each for each in listed.partitions}
     firsts, ends = [
@@ -50,7 +50,8 @@ async def read_partitions(
     found: dict[int, list[Record]] = {}
     for index in indexes:
         key, state = (topic, index), states[index]
-        # Below its minimum ISR a new leader cannot learn its end, and serves what it is sure of.
+        # Below the minimum ISR a new leader cannot advance its high watermark, so it tells no end
+        # offset. It still serves the records that it knows to be committed.
         if key not in firsts or (key not in ends and await _can_commit(admin, topic, state)):
             raise UnreachableError(f"{topic}-{index} has no leader that tells where it ends.")
         offset, found[index] = firsts[key], []
@@ -67,8 +68,6 @@ async def read_partitions(
     return found
 
 
-async def _can_commit(
-    admin: Admin, topic: str, state: wire.MetadataResponse.MetadataResponsePartition
-) -> bool:
+async def _can_commit(admin: Admin, topic: str, state: PartitionMetadata) -> bool:
     minimum = int((await settings_in_force(admin, topic)).get("min.insync.replicas") or 1)
     return len(state.isr_nodes) >= min(minimum, len(state.replica_nodes))

@@ -1,12 +1,16 @@
-"""Creating, changing and deleting topics."""
+"""Creating, changing and deleting topics, and reading their metadata."""
 
 from collections.abc import Mapping, Sequence
 
 from floodmark.admin.client import Admin, RefusedError, check
 from floodmark.config.setting import quoted
+from floodmark.errors import FloodmarkError
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.ids import TopicPartition
 from floodmark.protocol.resources import ConfigOperation, ResourceType
+
+PartitionMetadata = wire.MetadataResponse.MetadataResponsePartition
 
 
 async def create_topic(
@@ -67,7 +71,7 @@ async def alter_settings(
     *,
     broker: int | None = None,
 ) -> None:
-    """`None` puts a setting back to its default."""
+    """Change a topic's or a broker's settings. A value of None restores the default."""
     shapes = wire.IncrementalAlterConfigsRequest
     edits = [
         shapes.AlterableConfig(
@@ -80,17 +84,34 @@ async def alter_settings(
     _check(result.error_code, result.error_message, name)
 
 
+async def topic_metadata(admin: Admin, *names: str) -> wire.MetadataResponse:
+    """Return the metadata of these topics, or raise `RefusedError` if any has an error."""
+    metadata = await admin.metadata(list(names))
+    for topic in metadata.topics:
+        check_listed(topic)
+    return metadata
+
+
+def partitions_in(metadata: wire.MetadataResponse) -> dict[TopicPartition, PartitionMetadata]:
+    return {(t.name or "", p.partition_index): p for t in metadata.topics for p in t.partitions}
+
+
+def check_partition(topic: str, index: int | None, count: int) -> None:
+    if index is not None and index >= count:
+        raise FloodmarkError(f"Topic {topic} has partitions 0 to {count - 1}, not {index}.")
+
+
 def check_listed(topic: wire.MetadataResponse.MetadataResponseTopic) -> None:
-    """Metadata carries no messages, so its errors get theirs here."""
+    """Raise the topic's error, if it has one. Metadata carries no messages, so this adds them."""
     name = topic.name or ""
-    messages = {
+    messages: dict[int, str] = {
         ErrorCode.INVALID_TOPIC_EXCEPTION: f"{quoted(name)} is not a legal topic name. Use ASCII "
         "letters, digits, '.', '_' and '-'.",
         ErrorCode.INVALID_REPLICATION_FACTOR: f"Topic {quoted(name)} does not exist, and the "
         "cluster has too few brokers for its default replication factor. Create it with "
         "`floodmark topic create --replication-factor N`.",
     }
-    _check(topic.error_code, dict[int, str](messages.items()).get(topic.error_code), name)
+    _check(topic.error_code, messages.get(topic.error_code), name)
 
 
 def _check(code: int, message: str | None, name: str) -> None:

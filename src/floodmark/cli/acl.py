@@ -1,8 +1,6 @@
 """floodmark acl add|list|remove"""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -10,7 +8,7 @@ import click
 
 from floodmark.admin import access
 from floodmark.admin.client import Target
-from floodmark.cli.options import NAME, USER, confirm, json_option, yes_option
+from floodmark.cli.options import NAME, USER, Decorator, combined, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.errors import FloodmarkError
@@ -28,7 +26,7 @@ from floodmark.protocol.acls import (
 )
 
 _COLUMNS = ("resource", "name", "pattern", "principal", "host", "operation", "permission")
-_VOCABULARIES: tuple[Any, ...] = (Kind, None, Pattern, None, None, Operation, Permission)
+_COLUMN_ENUMS: tuple[Any, ...] = (Kind, None, Pattern, None, None, Operation, Permission)
 
 
 def _word(member: Kind | Pattern | Operation | Permission) -> str:
@@ -40,10 +38,11 @@ _OPERATIONS = {
     for each in Operation
     if each == Operation.ALL or any(each in some for some in OPERATIONS_ON.values())
 }
+_OPERATION_CHOICE = click.Choice(list(_OPERATIONS), case_sensitive=False)
 
 
 @dataclass
-class _Choice:
+class _AclOptions:
     user: tuple[str, ...]
     operation: tuple[str, ...]
     topic: tuple[str, ...]
@@ -84,20 +83,20 @@ class _Choice:
         if not is_host(self.host or WILDCARD):
             raise click.UsageError("Write --host as an IP address: a name would never match.")
         pairs = list(product(self.resources, self.operations))
-        apt = [(on, op) for on, op in pairs if op in (Operation.ALL, *OPERATIONS_ON[on[0]])]
+        valid = [(on, op) for on, op in pairs if op in (Operation.ALL, *OPERATIONS_ON[on[0]])]
         for on, op in pairs:
-            if all(on != each for each, _ in apt) or all(op != each for _, each in apt):
+            if all(on != each for each, _ in valid) or all(op != each for _, each in valid):
                 choices = ", ".join(map(_word, OPERATIONS_ON[on[0]]))
                 raise click.UsageError(f"A {_word(on[0])} has no {_word(op)}. Use {choices}.")
         permission = Permission.DENY if self.deny else Permission.ALLOW
         return [
             Acl(*on, principal, self.host or WILDCARD, op, permission)
-            for principal, (on, op) in product(self.principals, apt)
+            for principal, (on, op) in product(self.principals, valid)
         ]
 
-    def find(self, target: Target, *, by_effect: bool) -> list[Acl]:
+    def find(self, target: Target, *, with_covering: bool) -> list[Acl]:
         def is_about(acl: Acl, kind: Kind, name: str, pattern: Pattern) -> bool:
-            widen = by_effect and pattern == Pattern.LITERAL
+            widen = with_covering and pattern == Pattern.LITERAL
             return Filter(kind, name, Pattern.MATCH if widen else pattern).selects(acl)
 
         wanted = Filter(
@@ -114,31 +113,29 @@ class _Choice:
         )
 
 
-def _choice_options(command: Callable[..., None]) -> Callable[..., None]:
-    def names(flag: str, meaning: str) -> Any:
-        kind = USER if flag == "--user" else NAME
-        return click.option(flag, type=kind, multiple=True, metavar="NAME", help=meaning)
+def _names_option(flag: str, help: str) -> Decorator:
+    kind = USER if flag == "--user" else NAME
+    return click.option(flag, type=kind, multiple=True, metavar="NAME", help=help)
 
-    operations = click.Choice(list(_OPERATIONS), case_sensitive=False)
-    options = [
-        names("--user", "* is every user. This and the next four may be repeated."),
-        click.option("--operation", type=operations, multiple=True),
-        names("--topic", "* is every topic."),
-        names("--group", "* is every group."),
-        names("--transactional-id", "* is every id."),
-        click.option("--cluster", is_flag=True, help="The cluster itself."),
-        click.option("--prefixed", is_flag=True, help="The names of resources are prefixes."),
-        click.option("--deny", is_flag=True, help="A denial, which beats any permission."),
-        click.option("--host", type=NAME, metavar="IP", help="Only from this address."),
-        json_option,
-        talks_to_cluster(),
-    ]
-    return reduce(lambda wrapped, option: option(wrapped), reversed(options), command)
+
+_acl_options = combined(
+    _names_option("--user", "* is every user. This and the next four may be repeated."),
+    click.option("--operation", type=_OPERATION_CHOICE, multiple=True),
+    _names_option("--topic", "* is every topic."),
+    _names_option("--group", "* is every group."),
+    _names_option("--transactional-id", "* is every id."),
+    click.option("--cluster", is_flag=True, help="The cluster itself."),
+    click.option("--prefixed", is_flag=True, help="The names of resources are prefixes."),
+    click.option("--deny", is_flag=True, help="A denial, which beats any permission."),
+    click.option("--host", type=NAME, metavar="IP", help="Only from this address."),
+    json_option,
+    talks_to_cluster(),
+)
 
 
 def _show(acls: list[Acl], as_json: bool) -> None:
     rows = [
-        [_word(words(v)) if words else v for words, v in zip(_VOCABULARIES, each, strict=True)]
+        [_word(enum(v)) if enum else v for enum, v in zip(_COLUMN_ENUMS, each, strict=True)]
         for each in acls
     ]
     if as_json:
@@ -153,30 +150,30 @@ def acl() -> None:
 
 
 @acl.command()
-@_choice_options
+@_acl_options
 def add(target: Target, as_json: bool, **chosen: Any) -> None:
     """Allow or deny each operation on each resource that has it."""
-    acls = _Choice(**chosen).acls()
+    acls = _AclOptions(**chosen).acls()
     target.run(lambda admin: access.add_acls(admin, acls))
     _show(acls, as_json)
 
 
 @acl.command("list")
-@_choice_options
+@_acl_options
 def list_acls(target: Target, as_json: bool, **chosen: Any) -> None:
     """Show the ACLs. For a resource, also the prefixes and wildcards that cover it."""
-    _show(_Choice(**chosen).find(target, by_effect=True), as_json)
+    _show(_AclOptions(**chosen).find(target, with_covering=True), as_json)
 
 
 @acl.command()
 @yes_option
-@_choice_options
+@_acl_options
 def remove(target: Target, as_json: bool, yes: bool, **chosen: Any) -> None:
-    """Remove the ACLs that have all that is named."""
-    choice = _Choice(**chosen)
+    """Remove the ACLs that match all of the options given."""
+    choice = _AclOptions(**chosen)
     if not (choice.user or choice.resources):
         raise click.UsageError("Give --user or a resource.")
-    if not (acls := choice.find(target, by_effect=False)):
+    if not (acls := choice.find(target, with_covering=False)):
         raise FloodmarkError("No ACL is like that. `floodmark acl list` shows them.")
     _show(acls, as_json)
     confirm(f"Remove these {len(acls)} ACL(s)?", yes=yes)

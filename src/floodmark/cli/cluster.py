@@ -1,10 +1,17 @@
-"""floodmark cluster describe|wait|elect, and the group that `placement` adds to."""
+"""floodmark cluster describe|wait|elect, and the command group that holds those of `placement`."""
 
 import click
 
-from floodmark.admin.client import Target
+from floodmark.admin.client import Admin, Target
 from floodmark.admin.cluster import BrokerView, describe_cluster, elect_leaders, wait_for_cluster
-from floodmark.cli.options import INT32_MAX, SECONDS, TEXT, confirm, json_option, yes_option
+from floodmark.cli.options import (
+    TEXT,
+    confirm,
+    json_option,
+    partition_option,
+    seconds_option,
+    yes_option,
+)
 from floodmark.cli.output import print_json, print_table, say
 from floodmark.cli.placement import drain, forget, rebalance, undrain
 from floodmark.cli.remote import talks_to_cluster
@@ -49,16 +56,13 @@ def _state(broker: BrokerView) -> str:
     "--brokers", type=click.IntRange(1), default=1, metavar="N", help="Until this many are running."
 )
 @click.option("--in-sync", is_flag=True, help="Also until every replica is in sync.")
-@click.option("--timeout", type=SECONDS, default=60, show_default=True, metavar="SECONDS")
+@seconds_option("--timeout")
 @json_option
 @talks_to_cluster()
-def wait(target: Target, brokers: int, in_sync: bool, timeout: float, as_json: bool) -> None:
+async def wait(admin: Admin, brokers: int, in_sync: bool, timeout: float, as_json: bool) -> None:
     """Wait until the cluster answers and every partition has a leader."""
-    view = target.run(
-        lambda admin: wait_for_cluster(
-            admin, brokers=brokers, in_sync=in_sync, timeout_ms=int(timeout * 1000)
-        )
-    )
+    timeout_ms = int(timeout * 1000)
+    view = await wait_for_cluster(admin, brokers=brokers, in_sync=in_sync, timeout_ms=timeout_ms)
     if as_json:
         print_json(view)
     else:
@@ -67,7 +71,7 @@ def wait(target: Target, brokers: int, in_sync: bool, timeout: float, as_json: b
 
 @cluster.command()
 @click.option("--topic", type=TEXT, help="[default: every topic]")
-@click.option("--partition", type=click.IntRange(0, INT32_MAX), metavar="N")
+@partition_option
 @click.option(
     "--unclean",
     is_flag=True,
@@ -94,13 +98,10 @@ def elect(
     )
     if as_json:
         print_json(elections)
-    elif not any(each.elected or each.error for each in elections):
-        say("No election is needed.")
+    elif needed := [each for each in elections if each.elected or each.error]:
+        for each in needed:
+            say(f"{each.topic}-{each.partition}: {each.error or f'broker {each.leader} leads.'}")
     else:
-        for each in elections:
-            if each.elected or each.error:
-                say(
-                    f"{each.topic}-{each.partition}: {each.error or f'broker {each.leader} leads.'}"
-                )
+        say("No election is needed.")
     if any(each.error for each in elections):
         raise click.exceptions.Exit(1)

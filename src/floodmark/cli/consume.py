@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
@@ -12,11 +11,16 @@ import click
 import msgspec
 
 from floodmark.admin.client import Target
-from floodmark.admin.membership import read_as_member
+from floodmark.admin.group_consumer import read_as_member
 from floodmark.admin.offsets import EARLIEST, LATEST
 from floodmark.admin.reading import NO_END, Span, find_spans, read_spans
-from floodmark.cli.options import INT32_MAX, SECONDS, TEXT, json_option
-from floodmark.cli.output import printable
+from floodmark.cli.options import (
+    TEXT,
+    json_option,
+    partition_option,
+    seconds_option,
+)
+from floodmark.cli.output import print_lines
 from floodmark.cli.remote import talks_to_cluster
 
 if TYPE_CHECKING:
@@ -32,7 +36,7 @@ def _start(ctx: click.Context, param: click.Parameter, text: str) -> int:
 
 @click.command()
 @click.argument("topic", type=TEXT)
-@click.option("--partition", type=click.IntRange(0, INT32_MAX), metavar="N")
+@partition_option
 @click.option(
     "--from",
     "start",
@@ -50,14 +54,7 @@ def _start(ctx: click.Context, param: click.Parameter, text: str) -> int:
 @click.option("-f", "--follow", is_flag=True, help="Go on waiting for new records.")
 @click.option("-n", "--max-messages", type=click.IntRange(1), metavar="N", help="Stop after N.")
 @click.option("--key-separator", metavar="TEXT", help="Print each key and this before its value.")
-@click.option(
-    "--timeout",
-    type=SECONDS,
-    default=60,
-    show_default=True,
-    metavar="SECONDS",
-    help="Fail if records that exist cannot be read for this long.",
-)
+@seconds_option("--timeout", "Fail if records that exist cannot be read for this long.")
 @json_option
 @talks_to_cluster(passes_settings_on=True)
 def consume(
@@ -95,15 +92,11 @@ def consume(
             timeout_s=None if follow else timeout,
         )
     render = _as_json if as_json else _as_line(os.fsencode(key_separator or ""))
-    output = sys.stdout.buffer
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it leaves its group.
+    # SIGTERM must raise an exception, so that the consumer closes and leaves its group.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(*([KeyboardInterrupt] if follow else [])), closing(reading):
         for messages in reading:
-            lines = list(map(render, messages))
-            if output.isatty():
-                lines = [printable(line.decode(errors="replace")).encode() for line in lines]
-            output.write(b"\n".join([*lines, b""]))
-            output.flush()
+            print_lines(list(map(render, messages)))
 
 
 def _as_line(separator: bytes) -> "Callable[[Message], bytes]":

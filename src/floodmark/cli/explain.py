@@ -66,17 +66,17 @@ def explain(
 
 
 async def _choice_of(admin: Admin, name: str) -> tuple[Choice, bool]:
-    """That of its weakest partition, and whether every ISR is on one machine.
+    """Return the settings of the topic's weakest partition, and if each ISR is on one machine.
 
-    The producer's acks cannot be seen from here.
+    A cluster does not know its producers' acks, so this assumes acks=all.
     """
     (view,) = await describe_topics(admin, [name])
     moving = await ongoing_moves(admin)
-    newcomers = {index: len(move.adding) for (of, index), move in moving.items() if of == name}
+    adding = {index: len(move.adding) for (of, index), move in moving.items() if of == name}
     in_sync = [each.isr for each in view.partitions if each.isr]
     storage = await describe_storage(admin, {broker for isr in in_sync for broker in isr})
     choice = Choice(
-        min(len(each.replicas) - newcomers.get(each.partition, 0) for each in view.partitions),
+        min(len(each.replicas) - adding.get(each.partition, 0) for each in view.partitions),
         view.min_insync_replicas or 1,
         bool(view.unclean_leader_election),
         acks="all",
@@ -104,7 +104,6 @@ def _print(found: explainer.Explanation) -> None:
 
 
 def _paragraph(label: str, text: str) -> None:
-    for line in textwrap.wrap(
-        text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label)
-    ):
+    indent = " " * len(label)
+    for line in textwrap.wrap(text, _WIDTH, initial_indent=label, subsequent_indent=indent):
         say(line)

@@ -1,7 +1,6 @@
 """floodmark losses list|export|replay"""
 
 import base64
-import sys
 
 import click
 import msgspec
@@ -11,7 +10,7 @@ from floodmark.admin.client import Admin, Target
 from floodmark.admin.replay import replay_loss
 from floodmark.admin.topics import settings_in_force
 from floodmark.cli.options import TEXT, confirm, json_option, yes_option
-from floodmark.cli.output import print_json, print_table, printable, say, warn
+from floodmark.cli.output import print_json, print_lines, print_table, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.events import name_brokers
 from floodmark.losses.outcomes import Outcome
@@ -73,24 +72,15 @@ def list_losses(target: Target, topic: str | None, everything: bool, as_json: bo
 @losses.command()
 @click.argument("id", type=TEXT)
 @talks_to_cluster()
-def export(target: Target, id: str) -> None:
+async def export(admin: Admin, id: str) -> None:
     """Write an entry's records as JSON Lines. Bytes that are not UTF-8 become {"base64": ...}."""
-    output = sys.stdout.buffer
-
-    async def work(admin: Admin) -> None:
-        loss = await ledger.find_loss(admin, id)
-        ledger.check_readable(loss)
-        outcomes = await ledger.read_outcomes(admin, loss, ledger.kept_spans(loss))
-        async for header, records in ledger.read_lost(admin, loss, ledger.kept_spans(loss)):
-            data = () if header.is_control else records
-            lines = [_as_json(loss, header.leader_epoch, r, outcomes.of(header)) for r in data]
-            if output.isatty():
-                lines = [printable(line.decode()).encode() for line in lines]
-            output.write(b"\n".join([*lines, b""]))
-        output.flush()
-        _warn_if_partial(loss)
-
-    target.run(work)
+    loss = await ledger.find_loss(admin, id)
+    ledger.check_readable(loss)
+    outcomes = await ledger.read_outcomes(admin, loss, ledger.kept_spans(loss))
+    async for header, records in ledger.read_lost(admin, loss, ledger.kept_spans(loss)):
+        data = () if header.is_control else records
+        print_lines([_as_json(loss, header.leader_epoch, r, outcomes.of(header)) for r in data])
+    _warn_if_partial(loss)
 
 
 def _as_json(loss: Loss, epoch: int, record: Record, outcome: Outcome | None) -> bytes:

@@ -1,4 +1,4 @@
-"""The entry point. A command's module is loaded only when it is needed, to start fast."""
+"""The entry point. A command's module is loaded only when needed, so that commands start fast."""
 
 import signal
 from importlib import import_module
@@ -38,5 +38,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="floodmark")
 def main() -> None:
     """A replicated log broker that speaks the Apache Kafka protocol. Start with `floodmark up`."""
-    if signal.getsignal(signal.SIGINT) == signal.SIG_DFL:  # As `__main__` left it while loading.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_DFL:  # `__main__` set this while loading.
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -46,7 +46,7 @@ def backup(properties: Path, file: Path, overrides: dict[str, str]) -> None:
     image = _with_store(config, backups.read_image)
     if not image.topics and not image.brokers:
         raise FloodmarkError("The store holds no cluster. Check the settings that name it.")
-    os.umask(0o077)  # It holds what is kept of passwords.
+    os.umask(0o077)  # The backup holds the users' salted password hashes.
     try:
         replace_file(system_host().disk, file.absolute(), image.to_snapshot())
     except OSError as error:

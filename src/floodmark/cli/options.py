@@ -3,7 +3,10 @@
 import os
 import re
 import sys
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,21 +15,22 @@ from floodmark.config.sources import parse_pairs
 
 MAX_TEXT_BYTES = 2**15 - 1
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
 
 def text(value: str) -> str:
-    """The type of an argument that goes on the wire."""
+    """Check an argument that will be sent as a string of the Kafka protocol."""
     if not value.isprintable() or len(value.encode()) > MAX_TEXT_BYTES:
         raise click.BadParameter(f"Use printable text of up to {MAX_TEXT_BYTES} bytes.")
     return value
 
 
 def file(value: str | Path) -> Path:
-    """The type of a file to be written. It is checked before any long work."""
+    """Check that a file can be written, so that a command fails before any long work."""
     path, cure = Path(value), "Name a file in a folder that exists."
     try:
-        is_writable = not path.is_dir() and os.access(
-            path if path.exists() else path.parent, os.W_OK
-        )
+        written = path if path.exists() else path.parent
+        is_writable = not path.is_dir() and os.access(written, os.W_OK)
     except OSError as error:
         raise click.BadParameter(f"Cannot write {path}: {error.strerror}. {cure}") from None
     if not is_writable:
@@ -35,14 +39,14 @@ def file(value: str | Path) -> Path:
 
 
 def directory(value: str | Path) -> Path:
-    """An empty path, as from an unset variable, must not come to mean the current directory."""
+    """Refuse an empty path, as from an unset variable, which would mean the current directory."""
     if not value:
         raise click.BadParameter("It is empty. Name a directory.")
     return Path(value)
 
 
 def name(value: str) -> str:
-    """An empty one, as from an unset variable, must not come to mean any."""
+    """Refuse an empty name, as from an unset variable, which a filter would take for any name."""
     if not value:
         raise click.BadParameter("It is empty. Give a value.")
     return text(value)
@@ -68,6 +72,18 @@ def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -
         raise click.UsageError(str(error)) from None
 
 
+def combined(*decorators: Decorator) -> Decorator:
+    """Return one decorator that acts like these, written from top to bottom."""
+    return lambda command: reduce(lambda inner, each: each(inner), reversed(decorators), command)
+
+
+def seconds_option(flag: str, help: str | None = None) -> Decorator:
+    return click.option(
+        flag, type=SECONDS, default=60, show_default=True, metavar="SECONDS", help=help
+    )
+
+
+partition_option = click.option("--partition", type=click.IntRange(0, INT32_MAX), metavar="N")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 ui_port_option = click.option(
@@ -94,6 +110,6 @@ def confirm(question: str, *, yes: bool) -> None:
     except click.Abort:
         agreed = False
     if not sys.stdin.isatty():
-        click.echo(err=True)  # No typed answer has ended the line.
+        click.echo(err=True)  # No typed answer has ended the prompt's line.
     if not agreed:
         raise click.ClickException("Nothing was changed. Answer y, or pass --yes.")

@@ -1,6 +1,7 @@
-"""What commands print. Text from a cluster or a user never acts on the terminal."""
+"""What commands print. Control characters are escaped, so that no text can act on the terminal."""
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -32,12 +33,20 @@ def write_output(path: Path, text: str) -> None:
     note(f"Wrote {path}.")
 
 
+def print_lines(lines: list[bytes]) -> None:
+    """Print records. A pipe gets their exact bytes, and only a terminal gets them escaped."""
+    if sys.stdout.isatty():
+        lines = [printable(line.decode(errors="replace")).encode() for line in lines]
+    sys.stdout.buffer.write(b"\n".join([*lines, b""]))
+    sys.stdout.buffer.flush()
+
+
 def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line a row and nothing cut off, so that grep and awk can read it too."""
+    """Print each row whole and on one line, so that grep and awk can read the table too."""
     cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

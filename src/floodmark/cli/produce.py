@@ -11,8 +11,8 @@ import click
 
 from floodmark.admin.client import Admin, Target, UnreachableError
 from floodmark.admin.librdkafka import PRODUCER_DEFAULTS, ConnectionErrors, new_client
-from floodmark.admin.topics import check_listed
-from floodmark.cli.options import INT32_MAX, SECONDS, TEXT
+from floodmark.admin.topics import check_listed, check_partition
+from floodmark.cli.options import SECONDS, TEXT, partition_option
 from floodmark.cli.output import note
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.errors import FloodmarkError
@@ -30,7 +30,7 @@ _CREATION_TRIES = 20
 
 @click.command()
 @click.argument("topic", type=TEXT)
-@click.option("--partition", type=click.IntRange(0, INT32_MAX), metavar="N")
+@partition_option
 @click.option("--key-separator", metavar="TEXT", help="Split each line into a key and a value.")
 @click.option(
     "--acks",
@@ -83,17 +83,14 @@ def produce(
 
 async def _check_target(admin: Admin, topic: str, partition: int | None) -> None:
     # Apache Kafka calls a topic unknown while it is creating it.
-    passing = (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.LEADER_NOT_AVAILABLE)
+    retriable = (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.LEADER_NOT_AVAILABLE)
     for _ in range(_CREATION_TRIES):
         (listed,) = (await admin.metadata([topic], auto_create=True)).topics
-        if listed.error_code not in passing:
+        if listed.error_code not in retriable:
             break
         await admin.host.clock.sleep(100)
     check_listed(listed)
-    if partition is not None and partition >= len(listed.partitions):
-        raise FloodmarkError(
-            f"Topic {topic} has partitions 0 to {len(listed.partitions) - 1}, not {partition}."
-        )
+    check_partition(topic, partition, len(listed.partitions))
     # The leaders may have other addresses and certificates than the broker that was named.
     leaders = {p.leader_id for p in listed.partitions if partition in (None, p.partition_index)}
     for leader in sorted(leaders):
@@ -102,7 +99,7 @@ async def _check_target(admin: Admin, topic: str, partition: int | None) -> None
 
 
 def _read_lines() -> Iterator[list[bytes]]:
-    """Yields nothing now and then while the input is quiet, so that failures show at once."""
+    """Yield lists of lines. Quiet input yields empty lists, so that failures show at once."""
     source, rest = sys.stdin.fileno(), bytearray()
     while True:
         if not select.select([source], [], [], _POLL_S)[0]:
@@ -178,7 +175,7 @@ class _Sender:
     def _poll(self, timeout_s: float) -> None:
         self._producer.poll(timeout_s)
         if self._failures:
-            raise self._verdict()
+            raise self._delivery_error()
 
     def finish(self) -> None:
         # After a refused login the queued records would only wait for their timeout.
@@ -186,11 +183,11 @@ class _Sender:
             if self._failures:
                 self._producer.purge(in_queue=True, in_flight=False, blocking=False)
         if self._failures:
-            raise self._verdict()
+            raise self._delivery_error()
 
     def close(self) -> None:
-        # Dropping it joins librdkafka's threads. One that is in a TLS handshake while the process
-        # exits and frees OpenSSL would crash it.
+        # Dropping the producer joins librdkafka's threads. A thread that is in a TLS handshake
+        # while the process exits and frees OpenSSL would crash the process.
         del self._producer
 
     def _failed(self, error: "KafkaError | None", message: "Message") -> None:
@@ -200,7 +197,7 @@ class _Sender:
                 error, message, self._connection_errors.latest
             )
 
-    def _verdict(self) -> FloodmarkError:
+    def _delivery_error(self) -> FloodmarkError:
         return FloodmarkError(
             f"{self._failures} of {self.sent} record(s) were not acknowledged, and no more were "
             f"read. {self._first_failure}"
@@ -218,7 +215,7 @@ def _explain(error: "KafkaError", message: "Message", connection_error: str) -> 
         )
     elif error.code() == ErrorCode.TOPIC_AUTHORIZATION_FAILED:
         cure = "This user may not write to the topic. `floodmark acl add` gives that right."
-    elif connection_error and error.code() < 0:  # No broker gave this code.
+    elif connection_error and error.code() < 0:  # librdkafka's own codes are negative.
         cure = f"The last connection error was: {connection_error}. {cure}"
     start = value[:40].decode(errors="replace")
     return f"The first has {len(value)} bytes and starts {start!r}: {error.str()}. {cure}"

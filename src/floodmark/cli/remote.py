@@ -1,14 +1,16 @@
-"""The cluster that a command talks to."""
+"""The options that say which cluster a command talks to."""
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any
 
 import click
 
 from floodmark.admin.client import DEFAULT_PORT, Target, parse_servers
-from floodmark.admin.librdkafka import foreign_keys
+from floodmark.admin.librdkafka import unsupported_keys
+from floodmark.cli.options import Decorator
 from floodmark.cli.output import warn
 from floodmark.config.client import read_client_settings
 from floodmark.config.credentials import Credentials
@@ -22,12 +24,14 @@ _TIMEOUT = Setting("request.timeout.ms", Integer(1), "", "")
 _ADMIN_KEYS = ("bootstrap.servers", *Credentials.KEYS, _CLIENT_ID.name, _TIMEOUT.name)
 
 
-def talks_to_cluster(
-    *, passes_settings_on: bool = False
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Adds the options that name a cluster, and gives the command a `Target` first."""
+def talks_to_cluster(*, passes_settings_on: bool = False) -> Decorator:
+    """Add the options that name a cluster, and pass a `Target` as the command's first argument.
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    An `async` command gets an `Admin` instead. It must not prompt, since Ctrl-C cannot interrupt a
+    blocking read inside the event loop.
+    """
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., None]:
         @click.option(
             "-b",
             "--bootstrap-server",
@@ -47,11 +51,14 @@ def talks_to_cluster(
             settings = read_client_settings(command_config) if command_config else {}
             unused = [key for key in settings if key not in _ADMIN_KEYS]
             if unused and passes_settings_on:
-                unused = foreign_keys({key: settings[key] for key in unused})
+                unused = unsupported_keys({key: settings[key] for key in unused})
             target = _target(bootstrap_server, settings, unused)
             if unused:
                 warn(f"These settings have no effect on this command: {', '.join(unused)}.")
-            command(target, **rest)
+            if iscoroutinefunction(command):
+                target.run(lambda admin: command(admin, **rest))
+            else:
+                command(target, **rest)
 
         return run
 
@@ -59,7 +66,7 @@ def talks_to_cluster(
 
 
 def _default_servers() -> str:
-    """The first broker is the one that people kill, so its siblings stand in for it."""
+    """List every broker of the `floodmark up` on the default port, as people kill the first."""
     return ",".join(f"{LOOPBACK}:{port}" for port in (DEFAULT_PORT, *ports_beside(DEFAULT_PORT)))
 
 

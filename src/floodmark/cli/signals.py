@@ -1,4 +1,4 @@
-"""For commands that run until they are told to end."""
+"""Signal handling for the commands that run until they are told to stop."""
 
 import signal
 import time
@@ -9,14 +9,14 @@ _POLL_S = 0.05
 class StopSignals:
     """Notes Ctrl-C, SIGTERM and SIGHUP from now on.
 
-    They raise nothing, because an exception could strike between any two steps of starting or
-    stopping, and leave the work half done.
+    The handlers raise nothing, because an exception could strike between any two steps of starting
+    or stopping, and leave the work half done.
     """
 
     def __init__(self) -> None:
         self._has_arrived = False
         numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores SIGHUP.
             numbers.append(signal.SIGHUP)
         for number in numbers:
             signal.signal(number, self._note)
@@ -24,7 +24,7 @@ class StopSignals:
     def _note(self, *_: object) -> None:
         self._has_arrived = True
 
-    def can_complete_reassignment(self) -> bool:
+    def has_arrived(self) -> bool:
         return self._has_arrived
 
     def wait(self) -> None:

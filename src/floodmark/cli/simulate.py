@@ -21,12 +21,14 @@ if TYPE_CHECKING:
 
 MAX_VIOLATIONS = 100
 MAX_FACTOR = 9
-_TOLD_IN_FULL = 3
+_MAX_TIMELINES_SHOWN = 3
 _PROGRESS_S = 10
 
 
 @click.command()
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The first.")
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, show_default=True, help="The first seed."
+)
 @click.option(
     "--runs",
     type=click.IntRange(1, 10**9),
@@ -79,10 +81,10 @@ def simulate(
         outcomes = [run_seed(seed, settings, whole_timeline=timeline)]
     else:
         outcomes = run_seeds(seeds, settings)
-    tally = _Tally(shlex.join(replay), show=not as_json)
-    tally.add_all(outcomes, len(seeds))
-    print_json(tally.as_json()) if as_json else tally.print_summary()
-    if tally.violations:
+    summary = _RunSummary(shlex.join(replay), show=not as_json)
+    summary.add_all(outcomes, len(seeds))
+    print_json(summary.as_json()) if as_json else summary.print_summary()
+    if summary.violations:
         raise click.exceptions.Exit(1)
 
 
@@ -98,7 +100,7 @@ def _checked(overrides: dict[str, str]) -> dict[str, str]:
     return settings
 
 
-class _Tally:
+class _RunSummary:
     def __init__(self, replay: str, *, show: bool) -> None:
         self.violations: list[dict[str, object]] = []
         self._replay = replay
@@ -112,26 +114,25 @@ class _Tally:
         self._timeline: list[str] = []
 
     def add_all(self, outcomes: Iterable["Outcome"], total: int) -> None:
-        told = time.monotonic()
+        reported_at = time.monotonic()
         for outcome in outcomes:
             self._add(outcome)
             if len(self.violations) == MAX_VIOLATIONS:
                 note(f"Stopping at {MAX_VIOLATIONS} violations.")
                 return
-            if time.monotonic() - told > _PROGRESS_S:
-                told = time.monotonic()
+            if time.monotonic() - reported_at > _PROGRESS_S:
+                reported_at = time.monotonic()
                 note(f"{self._runs} of {total} runs, {len(self.violations)} violation(s)")
 
     def _add(self, outcome: "Outcome") -> None:
         self._runs += 1
         self._cluster_time_s += outcome.cluster_time_s
         self._counts.update(outcome.counts)
-        for guarantee, times in outcome.applied.items():
-            self._applied[guarantee] += times
+        self._applied.update(outcome.applied)
         for (guarantee, excuse), times in outcome.excused.items():
             self._excused[guarantee][excuse] += times
         self._digest.update(outcome.digest.encode())
-        if self._show and outcome.timeline and len(self.violations) < _TOLD_IN_FULL:
+        if self._show and outcome.timeline and len(self.violations) < _MAX_TIMELINES_SHOWN:
             say(f"Seed {outcome.seed}: {outcome.setup}")
             for line in outcome.timeline:
                 say(line)

@@ -1,7 +1,7 @@
 """floodmark topic create|list|describe|alter|delete"""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import click
 
@@ -10,16 +10,18 @@ from floodmark.admin.client import Admin, RefusedError, Target
 from floodmark.admin.describe import TopicView, describe_topics
 from floodmark.admin.layout import plan_factor
 from floodmark.admin.moves import read_layout
-from floodmark.cli import moves
-from floodmark.cli.options import INT32_MAX, TEXT, confirm, json_option, pairs, yes_option
+from floodmark.cli import reassignments
+from floodmark.cli.options import INT32_MAX, TEXT, combined, confirm, json_option, pairs, yes_option
 from floodmark.cli.output import print_json, print_table, say, warn
+from floodmark.cli.reassignments import MoveOptions, check_leaders, move_options
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.config.topic import FLUSH_ON_ONE_MACHINE, without_effect
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import DESCRIBE_STORAGE, IDENTIFY
 from floodmark.tools.profiles import PROFILES
 
-_MINIMUM = "min.insync.replicas"
+_MIN_ISR = "min.insync.replicas"
+_UNCLEAN = "unclean.leader.election.enable"
 _COUNT = click.IntRange(1, INT32_MAX)
 
 
@@ -28,40 +30,30 @@ def topic() -> None:
     """Create, inspect, change and delete topics."""
 
 
-def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option(
-            "--config",
-            type=TEXT,
-            multiple=True,
-            metavar="KEY=VALUE",
-            callback=pairs,
-            help="A topic setting. May be repeated.",
-        ),
-        click.option(
-            "--unclean/--no-unclean", default=None, help="Set unclean.leader.election.enable."
-        ),
-        click.option(
-            "--min-insync-replicas", type=_COUNT, metavar="N", help="Set min.insync.replicas."
-        ),
-        click.option("--replication-factor", type=click.IntRange(1, 32767), metavar="N"),
-        click.option(
-            "--profile",
-            type=click.Choice(list(PROFILES), case_sensitive=False),
-            help="Set the factor, min in sync and unclean election together. Other options win.",
-        ),
-    ):
-        command = option(command)
-    return command
+_setting_options = combined(
+    click.option(
+        "--profile",
+        type=click.Choice(list(PROFILES), case_sensitive=False),
+        help="Set the factor, min in sync and unclean election together. Other options win.",
+    ),
+    click.option("--replication-factor", type=click.IntRange(1, 32767), metavar="N"),
+    click.option("--min-insync-replicas", type=_COUNT, metavar="N", help=f"Set {_MIN_ISR}."),
+    click.option("--unclean/--no-unclean", default=None, help=f"Set {_UNCLEAN}."),
+    click.option(
+        "--config",
+        type=TEXT,
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=pairs,
+        help="A topic setting. May be repeated.",
+    ),
+)
 
 
 def _settings(
     config: dict[str, str], min_isr: int | None, unclean: bool | None, profile: str | None
 ) -> dict[str, str]:
-    for key, value in (
-        (_MINIMUM, min_isr),
-        ("unclean.leader.election.enable", unclean),
-    ):
+    for key, value in ((_MIN_ISR, min_isr), (_UNCLEAN, unclean)):
         text = str(value).lower()
         if value is not None and config.setdefault(key, text).lower() != text:
             raise click.UsageError(f"{key} is given twice, with different values. Keep one.")
@@ -69,7 +61,7 @@ def _settings(
 
 
 async def _unknown_to_cluster(admin: Admin, config: Mapping[str, str]) -> set[str]:
-    """The keys that a profile must leave out, since Apache Kafka would refuse them."""
+    """Return the keys that a profile must leave out, since Apache Kafka would refuse them."""
     is_known = (await admin.connect()).supports(DESCRIBE_STORAGE)
     return set() if is_known else {FLUSH_ON_ONE_MACHINE} - config.keys()
 
@@ -93,17 +85,17 @@ def _assignments(ctx: click.Context, param: click.Parameter, text: str | None) -
 
 
 async def _warn_of_surprises(
-    admin: Admin, name: str, settings: Mapping[str, str], *, with_minimum: bool = True
+    admin: Admin, name: str, settings: Mapping[str, str], *, with_min_isr: bool = True
 ) -> None:
     if (await admin.connect()).supports(IDENTIFY) and (inert := without_effect(settings)):
         warn(f"Stored, but without effect in Floodmark: {', '.join(inert)}.")
-    if with_minimum and (wanted := int(settings.get(_MINIMUM, 0))):
+    if with_min_isr and (wanted := int(settings.get(_MIN_ISR, 0))):
         (listed,) = (await admin.metadata([name])).topics
         factor = min((len(each.replica_nodes) for each in listed.partitions), default=wanted)
-        _warn_of_minimum(wanted, factor)
+        _warn_of_min_isr(wanted, factor)
 
 
-def _warn_of_minimum(minimum: int, factor: int) -> None:
+def _warn_of_min_isr(minimum: int, factor: int) -> None:
     if minimum > factor:
         warn(f"min.insync.replicas={minimum} acts as {factor}, the replication factor.")
     if minimum >= factor > 1:
@@ -122,8 +114,8 @@ def _warn_of_minimum(minimum: int, factor: int) -> None:
 @_setting_options
 @click.option("--if-not-exists", is_flag=True, help="Succeed if the topic exists already.")
 @talks_to_cluster()
-def create(
-    target: Target,
+async def create(
+    admin: Admin,
     name: str,
     partitions: int | None,
     replication_factor: int | None,
@@ -140,10 +132,9 @@ def create(
             "--replica-assignment sets the partitions and the factor. Omit them."
         )
     settings = _settings(config, min_insync_replicas, unclean, profile)
-
-    async def work(admin: Admin) -> None:
-        for key in await _unknown_to_cluster(admin, config):
-            settings.pop(key, None)
+    for key in await _unknown_to_cluster(admin, config):
+        settings.pop(key, None)
+    try:
         made = await topics.create_topic(
             admin,
             name,
@@ -152,29 +143,23 @@ def create(
             assignments=replica_assignment,
             config=settings,
         )
-        say(
-            f"Created topic {name}: {made.num_partitions} partition(s), replication factor "
-            f"{made.replication_factor}."
-        )
-        _tell_client_settings(profile)
-        await _warn_of_surprises(admin, name, settings)
-
-    try:
-        target.run(work)
     except RefusedError as error:
         if not (if_not_exists and error.code == ErrorCode.TOPIC_ALREADY_EXISTS):
             raise
         say(f"Topic {name} exists already.")
+        return
+    count, factor = made.num_partitions, made.replication_factor
+    say(f"Created topic {name}: {count} partition(s), replication factor {factor}.")
+    _tell_client_settings(profile)
+    await _warn_of_surprises(admin, name, settings)
 
 
 @topic.command("list")
 @json_option
 @talks_to_cluster()
-def list_topics(target: Target, as_json: bool) -> None:
+async def list_topics(admin: Admin, as_json: bool) -> None:
     """Print the names of the topics."""
-    names = sorted(
-        each.name or "" for each in target.run(lambda admin: admin.metadata(None)).topics
-    )
+    names = sorted(each.name or "" for each in (await admin.metadata(None)).topics)
     if as_json:
         print_json(names)
     else:
@@ -245,10 +230,10 @@ def _print_topic(view: TopicView) -> None:
     help="Put a setting back to its default. May be repeated.",
 )
 @click.option("--cancel", is_flag=True, help="Cancel the topic's change of factor.")
-@moves.pace_options
+@move_options
 @talks_to_cluster()
-def alter(
-    target: Target,
+async def alter(
+    admin: Admin,
     name: str,
     partitions: int | None,
     config: dict[str, str],
@@ -258,7 +243,7 @@ def alter(
     profile: str | None,
     delete_config: tuple[str, ...],
     cancel: bool,
-    pace: moves.Pace,
+    options: MoveOptions,
 ) -> None:
     """Change a topic's settings or replication factor, or add partitions, while it is in use."""
     settings = _settings(config, min_insync_replicas, unclean, profile)
@@ -268,67 +253,59 @@ def alter(
     changes: dict[str, str | None] = {**dict.fromkeys(delete_config), **settings}
     if profile:
         for key in ("flush.messages", FLUSH_ON_ONE_MACHINE):
-            changes.setdefault(key, None)  # Another profile may have set it.
+            changes.setdefault(key, None)  # An earlier profile may have set this key.
     if cancel:
-        if changes or partitions or factor or pace.throttle:
+        if changes or partitions or factor or options.throttle:
             raise click.UsageError("--cancel goes alone. Make other changes afterwards.")
-        topics.check_listed(target.run(lambda admin: admin.metadata([name])).topics[0])
-        target.run(lambda admin: moves.cancel(admin, lambda key, _: key[0] == name))
-        (view,) = target.run(lambda admin: describe_topics(admin, [name]))
-        _warn_of_minimum(view.min_insync_replicas or 1, view.replication_factor)
+        await topics.topic_metadata(admin, name)
+        await reassignments.cancel(admin, lambda key, _: key[0] == name)
+        (view,) = await describe_topics(admin, [name])
+        _warn_of_min_isr(view.min_insync_replicas or 1, view.replication_factor)
         return
-    if not (changes or partitions or factor or pace.throttle):
+    if not (changes or partitions or factor or options.throttle):
         raise click.UsageError("Say what to change, such as --config KEY=VALUE or --partitions N.")
-
-    async def work(admin: Admin) -> None:
-        topics.check_listed((await admin.metadata([name])).topics[0])
-        for key in await _unknown_to_cluster(admin, config) if profile else ():
-            changes.pop(key)
-        # So that a refusal of any part leaves all undone.
-        if partitions:
-            await topics.grow_topic(admin, name, partitions, dry_run=True)
-        later = await _check_factor(admin, name, factor, changes, pace) if factor else {}
-        if changes:
-            await topics.alter_topic(
-                admin, name, {k: v for k, v in changes.items() if k not in later}
-            )
-        if partitions:
-            await topics.grow_topic(admin, name, partitions)
-        is_done = not (factor or pace.throttle) or await _move(admin, name, factor, pace)
-        if later:
-            await topics.alter_topic(admin, name, later)
-        say(f"Altered topic {name}." if is_done else f"The replicas of {name} are being moved.")
-        _tell_client_settings(profile)
-        await _warn_of_surprises(admin, name, settings, with_minimum=not factor)
-
-    target.run(work)
+    await topics.topic_metadata(admin, name)
+    for key in await _unknown_to_cluster(admin, config) if profile else ():
+        changes.pop(key)
+    # The new partitions and factor are checked first, so that a refusal leaves nothing half done.
+    if partitions:
+        await topics.grow_topic(admin, name, partitions, dry_run=True)
+    later = await _check_factor(admin, name, factor, changes, options) if factor else {}
+    if changes:
+        await topics.alter_topic(admin, name, {k: v for k, v in changes.items() if k not in later})
+    if partitions:
+        await topics.grow_topic(admin, name, partitions)
+    is_done = not (factor or options.throttle) or await _move(admin, name, factor, options)
+    if later:
+        await topics.alter_topic(admin, name, later)
+    say(f"Altered topic {name}." if is_done else f"The replicas of {name} are being moved.")
+    _tell_client_settings(profile)
+    await _warn_of_surprises(admin, name, settings, with_min_isr=not factor)
 
 
 async def _check_factor(
-    admin: Admin, name: str, factor: int, changes: Mapping[str, str | None], pace: moves.Pace
+    admin: Admin, name: str, factor: int, changes: Mapping[str, str | None], options: MoveOptions
 ) -> dict[str, str]:
-    """Returns the settings that had better wait for the new replicas."""
+    """Check the new factor. Return a raised minimum ISR, which must wait for the new replicas."""
     layout = await read_layout(admin)
     targets = plan_factor(layout, name, factor)
-    moves.check_leaders(layout, targets)
-    old = (await topics.settings_in_force(admin, name))[_MINIMUM] or "1"
-    new = changes.get(_MINIMUM) or old
+    check_leaders(layout, targets)
+    old = (await topics.settings_in_force(admin, name))[_MIN_ISR] or "1"
+    new = changes.get(_MIN_ISR) or old
     if not new.isdecimal():
-        return {}  # The cluster will refuse it, and say why.
-    _warn_of_minimum(int(new), factor)
+        return {}  # The cluster will refuse this value, and say why.
+    _warn_of_min_isr(int(new), factor)
     grows = any(len(layout.replicas[key]) < factor for key in targets)
-    return {_MINIMUM: new} if pace.wait and grows and int(new) > int(old) else {}
+    return {_MIN_ISR: new} if options.wait and grows and int(new) > int(old) else {}
 
 
-async def _move(admin: Admin, name: str, factor: int | None, pace: moves.Pace) -> bool:
+async def _move(admin: Admin, name: str, factor: int | None, options: MoveOptions) -> bool:
     layout = await read_layout(admin)
     targets = plan_factor(layout, name, factor) if factor else {}
-    ongoing = {key: layout.replicas[key] for key in layout.moving if key[0] == name}
-    if not (factor or ongoing):
+    if not (factor or any(topic == name for topic, _ in layout.moving)):
         warn("--throttle has no effect, since nothing is being moved.")
         return True
-    await moves.begin(admin, layout, targets, pace)
-    return await moves.see_through(admin, ongoing | targets, pace, [name])
+    return await reassignments.carry_out(admin, layout, targets, options, name)
 
 
 @topic.command()
@@ -339,7 +316,7 @@ async def _move(admin: Admin, name: str, factor: int | None, pace: moves.Pace) -
 def delete(target: Target, name: str, if_exists: bool, yes: bool) -> None:
     """Delete a topic and all its records."""
     try:
-        topics.check_listed(target.run(lambda admin: admin.metadata([name])).topics[0])
+        target.run(lambda admin: topics.topic_metadata(admin, name))
         confirm(f"Delete topic {name} and all its records?", yes=yes)
         target.run(lambda admin: topics.delete_topic(admin, name))
     except RefusedError as error:

@@ -20,7 +20,7 @@ _FIRST_LOOK_MS = 2000
 @talks_to_cluster()
 def ui(target: Target, ui_port: int | None) -> None:
     """Serve the dashboard for any cluster, on loopback, until Ctrl-C. It only reads."""
-    # The page waits for a cluster that is down, but waiting never mends a certificate or a login.
+    # The page waits for a cluster that is down, but waiting cannot fix a certificate or a login.
     with suppress(UnreachableError):
         replace(target, timeout_ms=_FIRST_LOOK_MS).run(lambda admin: admin.metadata([]))
     server = WebServer(ui_port)

@@ -46,13 +46,12 @@ def _parse_topics(values: tuple[str, ...]) -> dict[str, int | None]:
         try:
             check_name(name)
             wanted = counts(count) if colon else None
+            if topics.setdefault(name, wanted) != wanted:
+                raise click.BadParameter(
+                    f"{name} is given twice, with different partitions. Keep one."
+                )
         except (ApiError, click.BadParameter) as error:
             raise click.BadParameter(error.message, param_hint="'--topic'") from None
-        if topics.setdefault(name, wanted) != wanted:
-            raise click.BadParameter(
-                f"{name} is given twice, with different partitions. Keep one.",
-                param_hint="'--topic'",
-            )
     return topics
 
 
@@ -60,7 +59,7 @@ def _parse_topics(values: tuple[str, ...]) -> dict[str, int | None]:
 @click.option(
     "--brokers",
     type=click.IntRange(1, MAX_BROKERS),
-    help=f"How many.  [default: as many as --data holds, or {DEFAULT_BROKERS}]",
+    help=f"How many brokers.  [default: as many as --data holds, or {DEFAULT_BROKERS}]",
 )
 @click.option(
     "--port",
@@ -121,9 +120,9 @@ def up(
     web = None if no_ui else WebServer(ui_port)
     socket_path = control.new_socket_path()
     supervisor = Supervisor(plan, leftovers=[socket_path], on_end=partial(_report_end, plan))
-    if stop.can_complete_reassignment():
+    if stop.has_arrived():
         return
-    # It listens first, so that a `floodmark fault` right after `cluster wait` finds it.
+    # The control socket opens first, so that `floodmark fault` works right after `cluster wait`.
     with supervisor as cluster, control.listening(cluster, socket_path) as take_faults:
         if not _start(cluster, topics, stop):
             return
@@ -135,11 +134,11 @@ def up(
 
 
 def _start(cluster: Supervisor, topics: dict[str, int | None], stop: StopSignals) -> bool:
-    """False if a signal came first."""
+    """Start the brokers and create the topics. Return False if a signal came first."""
     try:
-        partition_counts = cluster.start_together(topics, stop.can_complete_reassignment)
+        partition_counts = cluster.start_together(topics, stop.has_arrived)
     except FloodmarkError:
-        if stop.can_complete_reassignment():  # The signal may have reached the other processes too.
+        if stop.has_arrived():  # The signal may have reached the other processes too.
             return False
         raise
     if partition_counts is None:
@@ -153,20 +152,15 @@ def _start(cluster: Supervisor, topics: dict[str, int | None], stop: StopSignals
 def _target(plan: Plan) -> "Target":
     from floodmark.admin.client import Target, parse_servers
 
-    return Target(
-        parse_servers(",".join(each.local_address for each in plan.brokers)),
-        credentials=plan.credentials,
-    )
+    servers = parse_servers(",".join(each.local_address for each in plan.brokers))
+    return Target(servers, credentials=plan.credentials)
 
 
 def _command() -> str:
-    """Under `make up`, the environment is not on the user's PATH."""
+    """Return how to run `floodmark`. Under `make up`, its directory is not on the user's PATH."""
     script = Path(sys.executable).with_name("floodmark")
-    return (
-        shlex.quote(str(script))
-        if script.exists() and not shutil.which(script.name)
-        else script.name
-    )
+    needs_path = script.exists() and not shutil.which(script.name)
+    return shlex.quote(str(script)) if needs_path else script.name
 
 
 def _welcome(cluster: Supervisor, topic: str, web: WebServer | None) -> None:
@@ -177,25 +171,20 @@ def _welcome(cluster: Supervisor, topic: str, web: WebServer | None) -> None:
     if web:
         say(f"Dashboard: {web.address}")
     say()
-    print_table(
-        ["BROKER", "PORT", "PID", "LOG"],
-        [
-            [each.id, each.port, cluster.processes[each.id].pid, each.log_file]
-            for each in plan.brokers
-        ],
-    )
+    rows = [[b.id, b.port, cluster.processes[b.id].pid, b.log_file] for b in plan.brokers]
+    print_table(["BROKER", "PORT", "PID", "LOG"], rows)
     say()
     say("Try, in another terminal:")
     say(f"  echo hello | {command} produce {topic}{where}")
     say(f"  {command} consume {topic}{where}")
     say(f"  {command} topic describe {topic}{where}")
     if len(plan.brokers) > 1:
-        say(f"  {command} fault kill {first.id}{_which(plan)}    # then describe it again")
+        say(f"  {command} fault kill {first.id}{_data_flag(plan)}    # then describe it again")
     say()
     say(f"Ctrl-C stops the cluster. Its data stays in {plan.data}.")
 
 
-def _which(plan: Plan) -> str:
+def _data_flag(plan: Plan) -> str:
     is_usual = plan.brokers[0].address == f"{LOOPBACK}:9092"
     return "" if is_usual else f" --data {shlex.quote(str(plan.data))}"
 
@@ -203,4 +192,4 @@ def _which(plan: Plan) -> str:
 def _report_end(plan: Plan, process: BrokerProcess) -> None:
     id = process.plan.id
     note(f"Broker {id} (pid {process.pid}) is down. {process.ending}")
-    note(f"Bring it back with: {_command()} fault start {id}{_which(plan)}")
+    note(f"Bring it back with: {_command()} fault start {id}{_data_flag(plan)}")

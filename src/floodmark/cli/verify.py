@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from floodmark.admin.client import Target
-from floodmark.cli.options import SECONDS, TEXT, json_option
+from floodmark.cli.options import TEXT, json_option, seconds_option
 from floodmark.cli.output import note, print_json, print_table, say, warn
 from floodmark.cli.remote import talks_to_cluster
 
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from floodmark.tools.verify import Report
     from floodmark.tools.workload import Workload
 
-MAX_RECORDS = 100_000_000  # Each takes 24 bytes of memory.
+MAX_RECORDS = 100_000_000  # Each record takes 24 bytes of memory.
 _PROGRESS_S = 2
 _SHOWN_ANOMALIES = 50
 
 
 @click.command()
 @click.option("--topic", type=TEXT, help="Write to this existing topic.  [default: one of its own]")
-@click.option("--duration", type=SECONDS, default=60, show_default=True, metavar="SECONDS")
+@seconds_option("--duration")
 @click.option(
     "--rate",
     type=click.IntRange(1, 1_000_000),
@@ -32,14 +32,7 @@ _SHOWN_ANOMALIES = 50
     help="Records a second.",
 )
 @click.option("--consumers", type=click.IntRange(0, 32), default=3, show_default=True)
-@click.option(
-    "--timeout",
-    type=SECONDS,
-    default=60,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long to wait for the cluster to come back at the end.",
-)
+@seconds_option("--timeout", "How long to wait for the cluster to come back at the end.")
 @click.option(
     "--transactions",
     is_flag=True,
@@ -67,7 +60,7 @@ def verify(
         raise click.UsageError(f"That is over {MAX_RECORDS:,} records. Lower --rate or --duration.")
     if transactions and topic is not None:
         raise click.UsageError("--transactions makes its own topics. Leave out --topic.")
-    pace = _Pace(duration)
+    writing = _WritePhase(duration)
     with ExitStack() as held:
         name = held.enter_context(checker.own_topic(target, warn)) if topic is None else topic
         output = held.enter_context(checker.own_topic(target, warn)) if transactions else None
@@ -75,8 +68,8 @@ def verify(
         report = checker.verify(
             target,
             name,
-            go_on=pace.go_on,
-            on_read_back=pace.end,
+            go_on=writing.go_on,
+            on_read_back=writing.end,
             consumers=consumers,
             rate=rate,
             timeout_s=timeout,
@@ -90,7 +83,7 @@ def verify(
         raise click.exceptions.Exit(1)
 
 
-class _Pace:
+class _WritePhase:
     def __init__(self, duration_s: float) -> None:
         self._duration_s = duration_s
         self._began: float | None = None
@@ -99,7 +92,7 @@ class _Pace:
     def go_on(self, workload: "Workload") -> bool:
         if self._began is None:
             self._began = time.monotonic()
-            _on_signals(self._cut_short)
+            _on_signals(self._end_early)
         elapsed_s = time.monotonic() - self._began
         if elapsed_s >= self._next_note_s:
             self._next_note_s += _PROGRESS_S
@@ -110,7 +103,7 @@ class _Pace:
             )
         return elapsed_s < self._duration_s
 
-    def _cut_short(self, *_: object) -> None:
+    def _end_early(self, *_: object) -> None:
         self._duration_s = 0
 
     def end(self) -> None:
@@ -144,17 +137,10 @@ def _print_report(report: "Report") -> None:
     if not report.anomalies:
         say("That is not exactly once." if found and found.faults else "No anomaly.")
         return
-    print_table(
-        ["ANOMALY", "PARTITION", "OFFSETS", "MEANING"],
-        [
-            [
-                each.kind,
-                each.partition,
-                f"{each.first_offset}-{each.last_offset}",
-                MEANINGS[each.kind],
-            ]
-            for each in report.anomalies[:_SHOWN_ANOMALIES]
-        ],
-    )
+    rows = [
+        [each.kind, each.partition, f"{each.first_offset}-{each.last_offset}", MEANINGS[each.kind]]
+        for each in report.anomalies[:_SHOWN_ANOMALIES]
+    ]
+    print_table(["ANOMALY", "PARTITION", "OFFSETS", "MEANING"], rows)
     if len(report.anomalies) > _SHOWN_ANOMALIES:
         say(f"There are {len(report.anomalies) - _SHOWN_ANOMALIES} more; --json lists them all.")

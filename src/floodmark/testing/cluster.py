@@ -38,12 +38,12 @@ class BrokenRequests:
 
     @property
     def hits(self) -> int:
-        """How many requests it has broken so far."""
+        """The number of requests that this fault has broken so far."""
         return hits(self._fault)
 
 
 class Cluster(Observer):
-    """Real broker processes on loopback, numbered from 1. Nothing of them is left afterwards.
+    """Real broker processes on loopback, numbered from 1. They leave nothing behind.
 
     `config` holds broker settings. With `zookeeper`, the metadata is kept there, under a path of
     its own.
@@ -94,33 +94,30 @@ class Cluster(Observer):
 
     def _answering(self) -> dict[int, str]:
         supervisor, mischief = self._supervisor, self._supervisor.mischief
-        awake = [
+        running = [
             id
             for id, process in supervisor.processes.items()
             if not (process.has_ended or process.is_paused or mischief.isolated.get(id))
         ]
-        awake.sort(key=lambda id: (id in mischief.isolated, mischief.delays_ms.get(id, 0)))
-        return {id: self.address(id) for id in awake}
+        running.sort(key=lambda id: (id in mischief.isolated, mischief.delays_ms.get(id, 0)))
+        return {id: self.address(id) for id in running}
 
     def _run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
         delays_ms = self._supervisor.mischief.delays_ms
-        prompt = [
-            id for id in self._answering() if self._is_connected(id) and not delays_ms.get(id)
-        ]
+        connected = filter(self._is_connected, self._answering())
+        undelayed = [id for id in connected if not delays_ms.get(id)]
 
-        async def at_the_best_informed(admin: Admin) -> T:
-            # One that has just been healed or resumed still tells of the past.
-            positions = {}
-            for address in (parse_servers(self.address(id))[0] for id in prompt):
+        async def at_newest_metadata(admin: Admin) -> T:
+            # A broker that was just healed or resumed may still have old metadata.
+            positions, request = {}, PartitionStatusRequest("", 0)
+            for address in (parse_servers(self.address(id))[0] for id in undelayed):
                 admin.prefer(address)
-                positions[address] = (
-                    await admin.ask(SKETCH_PARTITION, PartitionStatusRequest("", 0))
-                ).position
+                positions[address] = (await admin.ask(SKETCH_PARTITION, request)).position
             if positions:
                 admin.prefer(max(positions, key=positions.__getitem__))
             return await work(admin)
 
-        return super()._run(at_the_best_informed)
+        return super()._run(at_newest_metadata)
 
     def _is_connected(self, broker: int | None) -> bool:
         return super()._is_connected(broker) and broker not in self._supervisor.mischief.isolated
@@ -138,24 +135,24 @@ class Cluster(Observer):
         return self._supervisor.plan.broker(broker).log_dir
 
     def pid(self, broker: int) -> int | None:
-        """None while it is down."""
+        """Return the broker's process id, or None while it is down."""
         supervisor = self._supervisor
         is_running = supervisor.is_running(supervisor.plan.broker(broker).id)
         return supervisor.processes[broker].pid if is_running else None
 
     def logs(self, broker: int | None = None) -> str:
-        """What one broker has logged, or each in turn."""
+        """Return the log output of one broker, or of all brokers, one after another."""
         plans = map(self._supervisor.plan.broker, self.brokers if broker is None else [broker])
         return "".join(each.log_file.read_text(errors="replace") for each in plans)
 
     def timeline(self) -> str:
-        """Every fault and all that the brokers logged, in order of time."""
+        """Return every fault and all that the brokers logged, in order of time."""
         text = self._supervisor.log_file.read_text() + self.logs()
         entries = re.split(r'(?m)^(?=[0-9]{4}-[0-9]{2}-[0-9]{2} |\{"time")', text)
         return "".join(sorted(entries, key=lambda entry: re.findall("[0-9]+", entry[:40])[:7]))
 
     def reset(self) -> None:
-        """Makes it a new, empty and healthy cluster at the same addresses. Make new clients."""
+        """Make the cluster new, empty and healthy at the same addresses. Create new clients too."""
         supervisor = self._supervisor
         supervisor.wipe(*self.brokers)
         supervisor.heal()
@@ -172,7 +169,7 @@ class Cluster(Observer):
 
             servers, _, path = self._zookeeper.partition("/")
             client = KazooClient(servers)
-            with suppress(client.handler.timeout_exception):  # A test may have stopped it.
+            with suppress(client.handler.timeout_exception):  # A test may stop ZooKeeper.
                 client.start(_ZOOKEEPER_LIMIT_S)
                 client.delete(f"/{path}", recursive=True)
             client.stop()
@@ -181,51 +178,51 @@ class Cluster(Observer):
     # Breaking brokers
 
     def kill(self, *brokers: int) -> None:
-        """As `kill -9` does: what they wrote stays in the page cache."""
+        """Kill the brokers as `kill -9` does. What they wrote stays in the page cache."""
         self._supervisor.kill(*_named(brokers))
 
     def stop(self, *brokers: int) -> None:
-        """As SIGTERM does: they hand their leaderships over first."""
+        """Stop the brokers as SIGTERM does. They hand their leaderships over first."""
         self._supervisor.stop(*_named(brokers))
 
     def start(self, *brokers: int) -> None:
-        """These, or all that are down. Returns once they serve, perhaps before they are in sync."""
+        """Start these brokers, or all that are down. Return once they serve, in sync or not."""
         self._supervisor.start(*brokers)
 
     def restart(self, *brokers: int) -> None:
         self._supervisor.restart(*_named(brokers))
 
     def pause(self, *brokers: int) -> None:
-        """Freezes them, as a long garbage collection would."""
+        """Freeze the brokers, as a long garbage collection would."""
         self._supervisor.pause(*_named(brokers))
 
     def resume(self, *brokers: int) -> None:
         self._supervisor.resume(*brokers or self.brokers)
 
     def power_cut(self, *brokers: int) -> None:
-        """Kills them, and takes back every record that they had not fsynced."""
+        """Kill the brokers, and drop every record that they had not fsynced."""
         self._supervisor.power_cut(*_named(brokers))
 
     def wipe(self, *brokers: int) -> None:
-        """Kills them, and erases their disks."""
+        """Kill the brokers, and erase their disks."""
         self._supervisor.wipe(*_named(brokers))
 
     # Breaking the network
 
     def isolate(self, broker: int, clients: bool = False) -> None:
-        """Cuts it off from its peers and the metadata store, and from clients too if asked."""
+        """Cut a broker off from its peers and the metadata store, and from clients if asked."""
         self._supervisor.isolate(broker, clients=clients)
 
     def cut(self, a: int, b: int) -> None:
-        """Silences the network between two brokers. Both keep their sessions."""
+        """Silence the network between two brokers. Both keep their sessions."""
         self._supervisor.cut(a, b)
 
     def slow(self, broker: int, ms: int) -> None:
-        """Delays all that it sends to peers and clients."""
+        """Delay all that the broker sends to peers and clients."""
         self._supervisor.slow(broker, ms)
 
     def heal(self) -> None:
-        """Ends every network and request fault. Brokers that are down or paused stay so."""
+        """End every network and request fault. Brokers that are down or paused stay so."""
         self._supervisor.heal()
 
     # Breaking requests
@@ -234,23 +231,20 @@ class Cluster(Observer):
         self, api: str, error: str | int, *, times: int = 1, topic: str | None = None
     ) -> BrokenRequests:
         """The next requests of an API, such as "Produce", get this error and have no effect."""
-        return BrokenRequests(
-            self._supervisor.break_requests(api, "error", error, times=times, topic=topic)
-        )
+        fault = self._supervisor.break_requests(api, "error", error, times=times, topic=topic)
+        return BrokenRequests(fault)
 
     def delay_requests(
         self, api: str, ms: int, *, times: int = 1, topic: str | None = None
     ) -> BrokenRequests:
-        """They wait before they are served, and so do those behind them on their connection."""
-        return BrokenRequests(
-            self._supervisor.break_requests(api, "delay", ms, times=times, topic=topic)
-        )
+        """Delay the next requests of an API, and any requests behind them on their connection."""
+        fault = self._supervisor.break_requests(api, "delay", ms, times=times, topic=topic)
+        return BrokenRequests(fault)
 
     def drop_replies(self, api: str, *, times: int = 1, topic: str | None = None) -> BrokenRequests:
-        """They take effect, and then their connection closes instead of answering."""
-        return BrokenRequests(
-            self._supervisor.break_requests(api, "drop", 0, times=times, topic=topic)
-        )
+        """Let the next requests of an API take effect, then close their connection unanswered."""
+        fault = self._supervisor.break_requests(api, "drop", 0, times=times, topic=topic)
+        return BrokenRequests(fault)
 
 
 def _named(brokers: tuple[int, ...]) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from floodmark.config.credentials import NO_CREDENTIALS, Credentials
 from floodmark.errors import FloodmarkError
 from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.protocol.generated import MetadataResponse
+from floodmark.protocol.ids import TopicPartition
 from floodmark.tools.profiles import PROFILES
 
 DEFAULT_TIMEOUT_S = 30.0
@@ -33,7 +34,7 @@ class Partition:
     leader_epoch: int
     replicas: list[int]
     isr: list[int]
-    high_watermark: int | None  # None while no leader tells it.
+    high_watermark: int | None  # This is None while no leader reports it.
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,14 @@ class Observer(ABC):
 
     @abstractmethod
     def _answering(self) -> dict[int, str]:
-        """The addresses of the brokers that can answer, the best informed first."""
+        """Return the addresses of the brokers that can answer, those least cut off first."""
 
     @property
     def _credentials(self) -> Credentials:
         return NO_CREDENTIALS
 
     def _is_connected(self, broker: int | None) -> bool:
-        """Metadata is slow to show a fault, and a wait must not end on what it said before."""
+        """True if no fault cuts the broker off. Metadata shows a fault too late for a wait."""
         return broker in self._answering()
 
     def _run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
@@ -77,7 +78,7 @@ class Observer(ABC):
             REQUEST_TIMEOUT_MS,
             credentials=self._credentials,
         )
-        with ThreadPoolExecutor(1) as thread:  # The caller's may have an event loop of its own.
+        with ThreadPoolExecutor(1) as thread:  # The caller's thread may already run an event loop.
             return thread.submit(target.run, work).result()
 
     def create_topic(
@@ -90,7 +91,7 @@ class Observer(ABC):
         assignments: Sequence[Sequence[int]] = (),
         profile: str | None = None,
     ) -> str:
-        """Returns its name, once it has leaders. `assignments` lists each partition's brokers."""
+        """Return the name once the topic has leaders. `assignments` lists brokers by partition."""
         settings = as_settings(config)
         if profile is not None:
             if profile not in PROFILES:
@@ -136,8 +137,7 @@ class Observer(ABC):
         return sorted(self._run(look), key=lambda each: each.index)
 
     async def _metadata(self, admin: Admin, topic: str) -> MetadataResponse:
-        metadata, answering = await admin.metadata([topic]), self._answering()
-        topics.check_listed(metadata.topics[0])
+        metadata, answering = await topics.topic_metadata(admin, topic), self._answering()
         metadata.brokers = [each for each in metadata.brokers if each.node_id in answering]
         return metadata
 
@@ -155,7 +155,7 @@ class Observer(ABC):
         read_committed: bool = True,
         timeout: float = DEFAULT_TIMEOUT_S,
     ) -> list[Record]:
-        """All that a consumer can read now, partition by partition. Waits out an election."""
+        """Return all that a consumer can read now, by partition. Wait for any election to end."""
         count = len(self.partitions(topic))
         indexes = range(count) if partition is None else [self.partition(topic, partition).index]
 
@@ -172,12 +172,12 @@ class Observer(ABC):
             f"{topic} to be readable", lambda: self._run(read), lambda _: True, timeout=timeout
         )
 
-    def committed_offsets(self, group: str) -> dict[tuple[str, int], int]:
-        """By topic and partition."""
+    def committed_offsets(self, group: str) -> dict[TopicPartition, int]:
+        """Return the group's committed offsets, by topic name and partition index."""
         return self._run(lambda admin: groups.committed_offsets(admin, group))
 
     def losses(self, *, include_uncommitted: bool = False) -> list[LossView]:
-        """The loss ledger, as `floodmark losses list` shows it."""
+        """Return the loss ledger, as `floodmark losses list` shows it."""
         return self._run(lambda admin: list_losses(admin, everything=include_uncommitted))
 
     # Waiting
@@ -190,7 +190,7 @@ class Observer(ABC):
         *,
         timeout: float = DEFAULT_TIMEOUT_S,
     ) -> T:
-        """Looks again and again until what it sees holds, and returns that."""
+        """Call `look` until `holds` accepts its result, and return that result."""
         __tracebackhide__ = True
         deadline = time.monotonic() + timeout
         while True:
@@ -229,7 +229,7 @@ class Observer(ABC):
         other_than: int | None = None,
         timeout: float = DEFAULT_TIMEOUT_S,
     ) -> int:
-        """Returns the leader. One that is down, paused or isolated does not count."""
+        """Return the leader's id. A leader that is down, paused or isolated does not count."""
         what = "a leader" if broker is None else f"broker {broker} as leader"
 
         def holds(each: Partition) -> bool:
@@ -255,7 +255,10 @@ class Observer(ABC):
         brokers: Iterable[int] | None = None,
         timeout: float = DEFAULT_TIMEOUT_S,
     ) -> Partition:
-        """For exactly so many, or exactly these, or else all replicas; of one partition, or all."""
+        """Wait until the ISR has exactly `size` members, exactly `brokers`, or else all replicas.
+
+        Without `partition`, this waits for every partition of the topic.
+        """
         wanted = None if brokers is None else sorted(brokers)
 
         def holds(each: Partition) -> bool:
@@ -265,17 +268,14 @@ class Observer(ABC):
                 return sorted(each.isr) == wanted
             return len(each.isr) == (len(each.replicas) if size is None else size)
 
-        what = (
-            f"the ISR {wanted}"
-            if wanted is not None
-            else f"{'all' if size is None else size} in sync"
-        )
+        count = "all" if size is None else size
+        what = f"{count} in sync" if wanted is None else f"the ISR {wanted}"
         return self._await(topic, partition, what, holds, timeout)
 
     def wait_for_records(
         self, topic: str, count: int, *, timeout: float = DEFAULT_TIMEOUT_S
     ) -> list[Record]:
-        """Until at least so many can be read. Returns them all."""
+        """Wait until at least `count` records can be read, and return all the records."""
         found: list[Record] = []
 
         def look() -> int:
@@ -304,7 +304,7 @@ class Observer(ABC):
     def wait_for_losses(
         self, *, include_uncommitted: bool = False, timeout: float = DEFAULT_TIMEOUT_S
     ) -> list[LossView]:
-        """Until the ledger has an entry, and none waits for a replica to report."""
+        """Wait until the ledger has an entry, and no entry waits for a replica to report."""
         return self.wait_until(
             "the replicas to report a loss",
             lambda: self.losses(include_uncommitted=include_uncommitted),

@@ -24,9 +24,9 @@ def read_as_member(
     limit: int,
     timeout_s: float | None,
 ) -> "Generator[list[Message], None, None]":
-    """Records count as read, and are committed, once the caller has come back for more.
+    """Yield records, and commit each list of them once the caller asks for the next.
 
-    With a timeout, it ends when all of its partitions have been read up to `ends`.
+    With a timeout, reading stops when all assigned partitions have been read up to `ends`.
     """
     from confluent_kafka import Consumer, KafkaError
 
@@ -58,7 +58,7 @@ def read_as_member(
                     records.append(message)
                 elif error.code() != KafkaError._PARTITION_EOF:
                     raise FloodmarkError(f"Cannot go on reading {topic}: {error.str()}.")
-                # An end is committed too, or a group that starts there would skip ahead next time.
+                # A log's end is committed too, or a group that starts there would skip records.
                 reached[index] = offset if error else offset + 1
                 if unfinished and (error or reached[index] >= ends.get(index, 0)):
                     unfinished.discard(index)

@@ -1,7 +1,7 @@
-"""What the commands that move replicas share: their options, their progress and their waiting."""
+"""The options, progress reports and waiting that all commands for reassignments share."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -11,7 +11,7 @@ import msgspec
 
 from floodmark.admin import moves
 from floodmark.admin.client import Admin
-from floodmark.admin.layout import Assignment, Layout
+from floodmark.admin.layout import Assignment, Layout, copies_needed
 from floodmark.cli.output import note, print_json, print_table, say, warn
 from floodmark.errors import FloodmarkError
 from floodmark.protocol.extensions import IDENTIFY
@@ -21,7 +21,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "
 
 
 @dataclass(frozen=True)
-class Pace:
+class MoveOptions:
     wait: bool
     throttle: int | None
 
@@ -43,7 +43,7 @@ def _rate(ctx: click.Context, param: click.Parameter, text: str | None) -> int |
     return rate
 
 
-def pace_options(command: Callable[..., None]) -> Callable[..., None]:
+def move_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--no-wait", is_flag=True, help="Return once the move has begun.")
     @click.option(
         "--throttle",
@@ -53,17 +53,19 @@ def pace_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     @wraps(command)
     def run(*arguments: Any, no_wait: bool, throttle: int | None, **rest: Any) -> None:
-        command(*arguments, pace=Pace(not no_wait, throttle), **rest)
+        command(*arguments, options=MoveOptions(not no_wait, throttle), **rest)
 
     return run
 
 
-def show_plan(layout: Layout, targets: Assignment, *, as_json: bool) -> None:
+def show_plan(layout: Layout, targets: Assignment, *, as_json: bool, dry_run: bool = False) -> None:
     planned = [PlannedMove(*key, layout.replicas[key], target) for key, target in targets.items()]
     if as_json:
         print_json(planned)
     elif planned:
         print_table(["TOPIC", "PARTITION", "FROM", "TO"], map(msgspec.structs.astuple, planned))
+    if dry_run:
+        note(f"This would copy {copies_needed(layout, targets)} replica(s).")
 
 
 def check_leaders(layout: Layout, targets: Assignment) -> None:
@@ -75,36 +77,44 @@ def check_leaders(layout: Layout, targets: Assignment) -> None:
         )
 
 
-async def begin(admin: Admin, layout: Layout, targets: Assignment, pace: Pace) -> None:
-    if pace.throttle and (targets or layout.moving):
-        await moves.set_throttle(admin, layout, targets, pace.throttle)
+async def carry_out(
+    admin: Admin, layout: Layout, targets: Assignment, options: MoveOptions, topic: str = ""
+) -> bool:
+    """Start the reassignments and, unless told not to, wait. Return True if all have ended.
+
+    The wait also covers reassignments that were under way, of `topic` or else of every topic.
+    """
+    if options.throttle and (targets or layout.moving):
+        await moves.set_throttle(admin, layout, targets, options.throttle)
     if targets:
         await moves.reassign(admin, targets)
-
-
-async def see_through(
-    admin: Admin, targets: Assignment, pace: Pace, topics: Iterable[str] = ()
-) -> bool:
-    """False if it is left to go on by itself. `topics` may have a throttle from before."""
-    if not pace.wait and targets:
-        if pace.throttle and not (await admin.connect()).supports(IDENTIFY):
+    earlier = [key for key in layout.moving if key in layout.replicas and topic in ("", key[0])]
+    awaited = {key: layout.replicas[key] for key in earlier} | targets
+    if awaited and not options.wait:
+        if options.throttle and not (await admin.connect()).supports(IDENTIFY):
             warn("Apache Kafka keeps the throttle. Run this again without --no-wait to lift it.")
         return False
-    if targets:
-        note(f"Moving {len(targets)} partition(s). Ctrl-C stops the waiting, not the move.")
-        await moves.await_moves(admin, targets, _tell)
-    if pace.throttle:
-        await moves.lift_throttle(admin, [*topics, *(topic for topic, _ in targets)])
+    await wait_for(admin, awaited)
+    if options.throttle:
+        await moves.lift_throttle(admin, [topic] if topic else [name for name, _ in awaited])
     return True
 
 
-def _tell(progress: moves.Progress) -> None:
+async def wait_for(admin: Admin, targets: Assignment) -> None:
+    if targets:
+        note(f"Moving {len(targets)} partition(s). Ctrl-C stops the waiting, not the move.")
+        await moves.await_moves(admin, targets, _print_progress)
+
+
+def _print_progress(progress: moves.CopyProgress) -> None:
     copied, total = progress.copied_bytes / 1e6, progress.total_bytes / 1e6
     stuck = f"; {progress.stuck}" if progress.stuck else ""
     note(f"{progress.moving} partition(s) left, {copied:.1f} of {total:.1f} MB copied{stuck}")
 
 
-async def cancel(admin: Admin, chosen: Callable[[TopicPartition, moves.Ongoing], bool]) -> None:
+async def cancel(
+    admin: Admin, chosen: Callable[[TopicPartition, moves.OngoingReassignment], bool]
+) -> None:
     ongoing = [key for key, move in (await moves.ongoing_moves(admin)).items() if chosen(key, move)]
     if not ongoing:
         say("Nothing is being moved.")
