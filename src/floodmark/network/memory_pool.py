@@ -96,7 +96,7 @@ class MemoryPool:
         return max(self._free_bytes // 2, SMALL_BYTES)
 
     def may_grow(self, connection: LimitedConnection, growth: int, request_bytes: int) -> bool:
-        """True if the receive buffer may grow. After False, the pool calls `pump` to try again."""
+        """True if the buffer may grow. If not, the pool later calls `pump` again."""
         reserve = self._limit // 4 if request_bytes > LARGE_REQUEST_BYTES else 0
         if growth > self._free_bytes - reserve and self._exempt is not connection:
             if self._exempt is not None:
