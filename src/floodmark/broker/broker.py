@@ -18,14 +18,15 @@ from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.stores.interface import MetadataStore
 from floodmark.network.quotas import ConnectionQuotas
 from floodmark.replication.broker_session import BrokerSession
-from floodmark.replication.context import Context
 from floodmark.replication.manager import ReplicaManager
 from floodmark.security.authorizer import Authorizer
 from floodmark.storage.log_dirs import LogDirs
+from floodmark.storage.log_manager import LogManager
 
 
 class Broker:
-    # These three need the logs, so `BrokerServer` sets them later, just before `serving`.
+    # `BrokerServer` sets these once it has loaded the logs, just before `serving`.
+    logs: LogManager
     replicas: ReplicaManager
     groups: GroupCoordinator
     transactions: TransactionCoordinator
@@ -44,8 +45,7 @@ class Broker:
         self.metadata_log = metadata_log
         self.stats = stats  # A broker without a metrics listener counts nothing.
         self.session = BrokerSession()
-        self.replication_context = Context(config, host, metadata_log, self.session)
-        self.log_dirs = LogDirs(self.replication_context)
+        self.log_dirs = LogDirs(config, host)
         self.lifecycle = BrokerLifecycle(config, host, metadata_log, store, self.session)
         self.metadata = MetadataAccess(host.clock, metadata_log)
         self.auto_topics = AutoTopicCreator(config, host, metadata_log, self.metadata)

@@ -58,7 +58,9 @@ class DelayedProduce:
         self._context.blocks_next_request = False
         if self._request.acks != ACKS_ALL:
             return DelayedResponse(self._start_waiting, self._stop_waiting)
-        is_window_full = any(leader.is_window_full for _, leader, _ in self._waiting.values())
+        is_window_full = any(
+            each.window.is_full(each.high_watermark) for _, each, _ in self._waiting.values()
+        )
         return DelayedResponse(self._start_waiting, self._stop_waiting, size, is_window_full)
 
     def _start_waiting(self, complete: Complete[ProduceResponse]) -> None:

@@ -144,7 +144,7 @@ class BrokerLifecycle:
     ) -> None:
         config = self._config
         clean, damaged = logs.had_clean_shutdown(last)
-        await logs.watermarks.claim(self.incarnation, last.incarnation if last else "")
+        await logs.high_watermarks.claim(self.incarnation, last.incarnation if last else "")
         defaults = {
             name: config.topic_defaults.get(name) or TOPIC_SETTINGS[name].default or ""
             for name in CLUSTER_WIDE

@@ -68,7 +68,7 @@ class MetadataCopy:
     async def _newest_copy(self) -> Copy | None:
         copies = []
         for log_dir in self._log_dirs.readable():
-            with self._log_dirs.guard(log_dir):
+            with self._log_dirs.catching_errors(log_dir):
                 copy = await self._in_worker(self._files[log_dir].read)
                 if copy and copy.image.cluster_id == log_dir.directory.identity.cluster_id:
                     copies.append(copy)

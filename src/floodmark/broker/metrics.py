@@ -124,13 +124,13 @@ class Metrics:
 
     async def _disks(self) -> list[Metric]:
         replicas, log_dirs = self._broker.replicas, self._broker.log_dirs
-        spaces = [(each, *await log_dirs.space(each)) for each in log_dirs]
+        spaces = [(each, *await log_dirs.measure(each)) for each in log_dirs]
         sizes = (
-            (topic.name, sum(each.log.size for each in held.values() if each.log))
+            (topic.name, sum(log.size for p in held.values() if (log := p.replica_log.log)))
             for id, held in replicas.by_topic.items()
             if (topic := self._broker.image.topics.get(id))
         )
-        gauge, repairs = GaugeMetricFamily, replicas.repairs
+        gauge, scrubbed = GaugeMetricFamily, self._broker.logs.scrubber.checked_bytes
         return [
             _many(gauge, "log_bytes", "Of its replicas.", "topic", sizes),
             *(
@@ -141,10 +141,8 @@ class Metrics:
                     ("failed", "1 if out of use.", [(v.path, bool(v.trouble)) for v, *_ in spaces]),
                 )
             ),
-            _one(gauge, "damaged_segments", "Awaiting repair.", len(repairs.suspects)),
-            _one(
-                CounterMetricFamily, "scrubbed_bytes", "Checked for damage.", repairs.checked_bytes
-            ),
+            _one(gauge, "damaged_segments", "Awaiting repair.", len(replicas.repairs.pending)),
+            _one(CounterMetricFamily, "scrubbed_bytes", "Checked for damage.", scrubbed),
         ]
 
     async def _lag(self) -> Metric:

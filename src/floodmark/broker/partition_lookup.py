@@ -54,7 +54,7 @@ async def await_new_logs(broker: Broker) -> None:
     """Wait briefly for the logs of newly assigned partitions, which worker threads create."""
     with suppress(TimeoutError):
         async with broker.clock.timeout(REFRESH_LIMIT_MS):
-            await broker.replicas.wait_for_folders()
+            await broker.logs.wait_for_directories()
 
 
 async def confirm_leaders(

@@ -1,9 +1,8 @@
 """What one broker knows of one partition, so that the dashboard can draw it."""
 
 from floodmark.broker.broker import Broker
-from floodmark.metadata.model import NO_LEADER
-from floodmark.metadata.recovery import why_offline
 from floodmark.protocol.extensions import PartitionStatus
+from floodmark.replication.status import why_offline
 
 MAX_EPOCHS_SHOWN = 64
 
@@ -25,18 +24,18 @@ def partition_status(broker: Broker, name: str, index: int) -> PartitionStatus:
     status.replicas, status.isr = list(state.replicas), list(state.isr)
     status.fenced = [each for each in state.replicas if not image.is_running(each)]
     status.min_isr = image.min_isr(topic, state)
-    status.why_offline = why_offline(image, state) if state.leader == NO_LEADER else ""
-    replica = broker.replicas.replica_of((topic.id, index))
-    if replica is None or (log := replica.log) is None:
+    status.why_offline = why_offline(image, state)
+    replica = broker.replicas.get((topic.id, index))
+    if replica is None or (log := replica.replica_log.log) is None:
         return status
     stretches = list(log.epochs.stretches(log.start_offset, log.end_offset))[-MAX_EPOCHS_SHOWN:]
     status.log = PartitionStatus.Log(
         log.start_offset,
         log.end_offset,
-        replica.high_watermark,
+        replica.replica_log.high_watermark,
         [PartitionStatus.Stretch(*each) for each in stretches],
     )
-    for id, follower in replica.leader.progress.followers.items() if replica.leader else ():
+    for id, follower in replica.leader.tracker.followers.items() if replica.leader else ():
         if id in state.isr and follower.end_offset != log.end_offset:
             status.lags.append(PartitionStatus.Lag(id, now_ms - follower.caught_up_ms))
     return status

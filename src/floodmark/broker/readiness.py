@@ -1,7 +1,6 @@
 """Whether a broker is fit to be given clients, as /ready reports it."""
 
 from floodmark.broker.broker import Broker
-from floodmark.storage.disk_monitor import describe_full_disks
 
 
 def why_not_ready(broker: Broker) -> str:
@@ -12,7 +11,6 @@ def why_not_ready(broker: Broker) -> str:
         return "it is starting"
     if (registration := broker.lifecycle.registration) and registration.fenced:
         return f"it is fenced: {registration.fenced}"
-    spaces = broker.replication_context.disk_space
-    if any(not spaces[each.path].is_full for each in broker.log_dirs.usable()):
+    if any(not each.space.is_full for each in broker.log_dirs.usable()):
         return ""
-    return describe_full_disks(broker.replication_context) or "its disks are full"
+    return broker.log_dirs.describe_full() or "its disks are full"

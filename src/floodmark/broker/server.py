@@ -20,14 +20,20 @@ from floodmark.host.broker_host import BrokerHost
 from floodmark.host.interface import Host
 from floodmark.host.steady_clock import SteadyClock
 from floodmark.host.tasks import Tasks
+from floodmark.losses.reporter import LossReporter
 from floodmark.metadata.elections import request_preferred_leaders
 from floodmark.metadata.image import Touched
 from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
 from floodmark.metadata.stores.interface import MetadataStore, StoreUnavailableError
 from floodmark.replication.manager import ReplicaManager
 from floodmark.security.own_identity import create_own_users, own_principal
-from floodmark.storage.loading import find_logs
-from floodmark.storage.log_manager import Storage
+from floodmark.storage.cleaner import run_cleaner
+from floodmark.storage.deleted_topics import ErasureReporter
+from floodmark.storage.disk_monitor import DiskMonitor
+from floodmark.storage.loading import LogLoader
+from floodmark.storage.log_files import LogFiles
+from floodmark.storage.log_manager import LogManager
+from floodmark.storage.retention import enforce_retention
 
 HANDOVER_LIMIT_MS = 4000
 LEAVE_LIMIT_MS = 2000
@@ -98,7 +104,6 @@ class BrokerServer:
         broker, config, host = self.broker, self.broker.config, self.broker.host
         lifecycle, metadata_log, log_dirs = broker.lifecycle, broker.metadata_log, broker.log_dirs
         principal, spawn, copy = own_principal(config), host.tasks.spawn, self._metadata_copy
-        context = broker.replication_context
         await log_dirs.claim()
         if self._failure:
             return
@@ -115,32 +120,35 @@ class BrokerServer:
         spawn(metadata_log.follow())
         spawn(metadata_log.save_snapshots())
         spawn(copy.run())
-        storage = Storage(context, log_dirs)
-        logs = await find_logs(context, storage)
+        files = LogFiles(config, host, metadata_log, log_dirs)
+        loaded = await LogLoader(config, host, metadata_log, files).load()
         if self._failure:
             return
         if any(each.logins for each in config.security.guards.values()):
             with suppress(OutcomeUnknownError):
                 await metadata_log.propose(partial(create_own_users, config.security, host))
-        await lifecycle.register(log_dirs.directories, logs, principal)
+        await lifecycle.register(log_dirs.directories, loaded, principal)
         for log_dir in log_dirs.readable():
-            with log_dirs.guard(log_dir):
+            with log_dirs.catching_errors(log_dir):
                 join = partial(log_dir.directory.join_cluster, metadata_log.image.cluster_id)
                 await host.workers.run(join)
         if self._failure:
             return
 
         lifecycle.check_registration()
+        broker.logs = logs = LogManager(config, host, metadata_log, files, loaded)
         broker.replicas = replicas = ReplicaManager(
-            context, storage, logs, self._on_internal_leader
+            config, host, metadata_log, broker.session, logs
         )
         replicas.start()
+        self._start_disk_duties()
         broker.groups = GroupCoordinator(config, host, metadata_log, replicas, broker.authorizer)
         spawn(broker.groups.expire_offsets())
         broker.transactions = TransactionCoordinator(
             config, host, metadata_log, replicas, broker.producer_ids.next_id
         )
         spawn(broker.transactions.expire_ids())
+        spawn(self._load_new_coordinators())
         broker.serving.set()
         if self._before_requests:
             await self._before_requests()
@@ -151,12 +159,30 @@ class BrokerServer:
             spawn(self._rebalance_leaders())
         host.emit(events.Serving(tuple(map(str, lifecycle.listeners.values()))))
 
+    def _start_disk_duties(self) -> None:
+        broker, config, host = self.broker, self.broker.config, self.broker.host
+        metadata_log, logs, replicas = broker.metadata_log, broker.logs, broker.replicas
+        self._reporters = (
+            LossReporter(config.broker_id, host, metadata_log, logs, replicas),
+            ErasureReporter(config, host, metadata_log, logs),
+        )
+        for reporter in self._reporters:
+            reporter.notice()
+            host.tasks.spawn(reporter.run())
+        DiskMonitor(config, host, metadata_log, broker.log_dirs).start()
+        interval_ms = config.retention_check_interval_ms
+        host.tasks.spawn(enforce_retention(host.clock, interval_ms, replicas.leader_logs))
+        if config.cleaner_enable:
+            host.tasks.spawn(run_cleaner(config, host, logs, replicas.must_keep_tombstones))
+
     def _image_changed(self, touched: Touched) -> None:
         if not self.broker.serving.is_set() or self._failure is not None:
             return
         try:
             self.broker.lifecycle.check_registration()
             self.broker.replicas.update(touched)
+            for reporter in self._reporters:
+                reporter.notice()
             self._update_coordinators()
             self._crash_detector.update()
         except Exception as error:
@@ -164,10 +190,11 @@ class BrokerServer:
             # store, so the broker is stopped here instead of leaving the error to that task.
             self._fail(error)
 
-    def _on_internal_leader(self) -> None:
-        # A coordinator's log can be ready long after the election, and its timers must then start.
-        if self.broker.serving.is_set():
-            self.broker.clock.call_later(0, self._update_coordinators)
+    async def _load_new_coordinators(self) -> None:
+        """A coordinator's log can be open long after its election, and its timers must then run."""
+        while True:
+            await self.broker.replicas.leads_internal_partition.wait()
+            self._update_coordinators()
 
     def _update_coordinators(self) -> None:
         self.broker.groups.update()
@@ -196,18 +223,22 @@ class BrokerServer:
         with suppress(TimeoutError):
             async with broker.clock.timeout(LEAVE_LIMIT_MS):
                 await broker.lifecycle.leave()
-        replicas.halt()
+        replicas.stop()
         self._listeners.close()
-        await replicas.close_logs()
+        await broker.logs.close()
         await self._metadata_copy.sync()
-        if self._failure is None and await replicas.mark_clean_stop(broker.lifecycle.incarnation):
+        if self._failure is None and await broker.logs.mark_clean_shutdown(
+            broker.lifecycle.incarnation
+        ):
             broker.host.emit(events.Stopped())
 
     async def _hand_over(self) -> None:
         await self.broker.lifecycle.announce_stop()
-        while leaders := [each for each in self.broker.replicas.leaders() if not each.is_drained]:
+        while leaders := [
+            each for each in self.broker.replicas.leaders() if not each.is_ready_to_stop
+        ]:
             for leader in leaders:
-                leader.check()
+                leader.check_for_changes()
             await self.broker.clock.sleep(10)
 
     def _fail(self, failure: BaseException) -> None:
@@ -215,7 +246,7 @@ class BrokerServer:
             self._failure = failure
             self._ending.set()
             if self.broker.serving.is_set():
-                self.broker.replicas.halt()
+                self.broker.replicas.stop()
 
     def _explain(self, failure: BaseException) -> BaseException:
         if isinstance(failure, StoreUnavailableError):

@@ -59,7 +59,7 @@ class CoordinatorShard(ABC):
         self._purged_through = leader.log.origin.purged_through
         self._is_reading = self._has_logged_limit = False
         self._unload()
-        leader.commit_watchers[self._on_leader_update] = None
+        leader.commit_listeners.append(self._on_leader_update)
         self._on_leader_update()
 
     @abstractmethod
@@ -90,14 +90,14 @@ class CoordinatorShard(ABC):
             self._unload()
             self._next_offset, self._purged_through = 0, log.origin.purged_through
         self._next_offset = max(self._next_offset, log.start_offset)
-        while not leader.resigned and self._next_offset < leader.progress.high_watermark:
+        while not leader.resigned and self._next_offset < leader.high_watermark:
             try:
                 self._read_some()
             except OSError as error:
-                leader.storage_failed(error)
+                leader.handle_disk_error(error)
                 self._clock.call_later(REPAIR_WAIT_MS, self._read)
                 return
-            if not self.is_loaded and self._next_offset < leader.progress.high_watermark:
+            if not self.is_loaded and self._next_offset < leader.high_watermark:
                 self._clock.call_later(0, self._read)
                 return
         self._is_reading = False
@@ -106,7 +106,7 @@ class CoordinatorShard(ABC):
             self._on_loaded()
 
     def _read_some(self) -> None:
-        leader, below = self.leader, self.leader.progress.high_watermark
+        leader, below = self.leader, self.leader.high_watermark
         found = leader.log.locate(
             self._next_offset, below=below, max_bytes=READ_BYTES_PER_TURN, at_least_one=True
         )
@@ -141,7 +141,7 @@ class CoordinatorShard(ABC):
             can_retry = error.code == ErrorCode.NOT_ENOUGH_REPLICAS
             return ErrorCode.COORDINATOR_NOT_AVAILABLE if can_retry else ErrorCode.NOT_COORDINATOR
         is_full = len(self._writes) >= MAX_UNCOMMITTED_WRITES
-        is_full = is_full or not self.leader.space.has_room_to_coordinate()
+        is_full = is_full or not self.leader.replica_log.log_dir.space.has_room_to_coordinate()
         return ErrorCode.COORDINATOR_NOT_AVAILABLE if is_full else ErrorCode.NONE
 
     def _append(self, batch: bytearray, on_commit: Callable[[], None], done: Done) -> None:

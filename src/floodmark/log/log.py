@@ -73,6 +73,11 @@ class Log:
         return sum(segment.summary.size for segment in self.segments)
 
     @property
+    def cleaned_below(self) -> int:
+        """Retention or compaction may have removed something because of the records below this."""
+        return max(self.start_offset, self.origin.displaced_through, self.origin.purged_through)
+
+    @property
     def lacks_oldest_segments(self) -> bool:
         """True if the log starts where it does only because somebody removed its files."""
         state = self.origin

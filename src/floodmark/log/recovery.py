@@ -174,26 +174,23 @@ def copy_tail(log: Log, offset: int, save: SaveTail) -> Log:
     return log
 
 
-def cut_empties(log: Log, offset: int) -> bool:
-    # What was deleted there was deleted for the sake of records that the cut takes back.
-    return offset < max(log.start_offset, log.origin.displaced_through, log.origin.purged_through)
+def truncate_log(log: Log, offset: int, save: SaveTail, *, fully: bool = False) -> Log:
+    """Save and remove the batch that holds `offset`, and all after it.
 
-
-def truncate_log(log: Log, offset: int, save: SaveTail) -> Log:
-    """Remove the batch that holds `offset` and all after it. `log` must not be used again."""
+    With `fully`, the batches before it go too. `log` must not be used again.
+    """
     disk, directory = log.disk, log.directory
-    is_too_deep = cut_empties(log, offset)
     offset = max(offset, log.segments[0].base_offset)
     if offset >= log.end_offset:
         return truncate_fully(log, LogStartState(), save)
     try:
         first, rest = _tail_from(log, offset)
-    except DamageError:  # It hides the place, so the cut is made where it begins.
+    except DamageError:  # Damage hides the batch, so the log is truncated where that begins.
         log = _check_whole(log, save)
-        return truncate_log(log, offset, save) if offset < log.end_offset else log
+        return truncate_log(log, offset, save, fully=fully) if offset < log.end_offset else log
     log.close()
     save(first, _with_paths(directory, rest))
-    if is_too_deep:
+    if fully:
         return truncate_fully(log, LogStartState(), save)
     _remove_checkpoints_after(disk, directory, first)
     _drop(disk, directory, rest)

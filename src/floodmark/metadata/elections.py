@@ -1,16 +1,16 @@
-"""Decisions on elections that someone asks for."""
+"""The records for elections that an operator or the periodic leader balancing asks for."""
 
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
 from floodmark.metadata.records import ElectBestLog, Record, RequestLeader
-from floodmark.metadata.recovery import choose_leader, is_up
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.replication.rules.election import choose_by_logs, is_available
 
 MAX_PARTITIONS_PER_ENTRY = 500
 
 
 def request_preferred_leader(image: Image, topic: Topic, index: int) -> list[Record]:
-    """Only asks: the leader itself hands over, once its successor has caught up."""
+    """This only asks. The leader itself hands over, once its successor has caught up."""
     state = topic.partitions[index]
     preferred = state.replicas[0]
     if state.leader == preferred:
@@ -35,16 +35,16 @@ def request_preferred_leaders(image: Image) -> list[Record]:
 
 
 def force_election(image: Image, topic: Topic, index: int, *, wall_ms: int) -> list[Record]:
-    """Gives no record while running replicas have yet to report their logs."""
+    """Order an unclean election. There is no record until the running replicas have reported."""
     state = topic.partitions[index]
     if state.leader != NO_LEADER:
         raise ApiError(ErrorCode.ELECTION_NOT_NEEDED, "The partition has a leader.")
-    if not any(is_up(image, state, r) for r in state.replicas):
+    if not any(is_available(state, image.brokers, r) for r in state.replicas):
         raise ApiError(
             ErrorCode.ELIGIBLE_LEADERS_NOT_AVAILABLE,
             f"No replica is running. Start one of the brokers {list(state.replicas)}.",
         )
-    choice = choose_leader(image, state, allow_unclean=True)
+    choice = choose_by_logs(state, image.brokers, allow_unclean=True)
     return [ElectBestLog(topic.id, index, choice.leader, choice.unclean, wall_ms)] if choice else []
 
 

@@ -10,23 +10,27 @@ from msgspec.structs import replace
 from floodmark.config.throttles import ALL_BROKERS, THROTTLED_REPLICAS
 from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.events import UNCLEAN_ELECTION
-from floodmark.metadata import records, transitions
+from floodmark.metadata import records
 from floodmark.metadata.access import Access
 from floodmark.metadata.deleted_topics import DeletedTopics
 from floodmark.metadata.ledger import Ledger, Loss, of_election
 from floodmark.metadata.lineage import MAX_WRITERS, Lineage, Restore
-from floodmark.metadata.machines import all_replicas_flush
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, DynamicDefault, PartitionState, Topic
 from floodmark.protocol.acls import Acl
 from floodmark.protocol.scram import Verifier
+from floodmark.replication.rules import election, reassignment
+from floodmark.replication.rules.flush import all_replicas_flush
+from floodmark.replication.rules.isr import with_isr
+from floodmark.replication.rules.min_isr import effective_min_isr
+from floodmark.replication.rules.trust import without
 
 MAX_RECENT_CHANGES = 5000
 
-Touched = dict[bytes, None]  # Ids of the topics that changed, in order.
+Touched = dict[bytes, None]  # It has the ids of the topics that changed, in order.
 
 
 class Change(NamedTuple):
-    """Of a partition's leader or ISR."""
+    """A change of a partition's leader or ISR."""
 
     time_ms: int
     topic: str
@@ -62,26 +66,27 @@ class Image:
     def __init__(self) -> None:
         self.position = 0
         self.cluster_id = ""
-        # The newest format of any entry so far. What a record does may depend on this, and never on
-        # `format`. Format 1 is read as format 2.
+        # This is the newest format of any entry so far. What a record does may depend on it, and
+        # never on `format`. Format 1 is read as format 2.
         self.written_format = 2
         self.brokers: dict[int, BrokerInfo] = {}
         self.drained: set[int] = set()  # These brokers get no new replicas.
         self.topics: dict[bytes, Topic] = {}
         self.topics_by_name: dict[str, Topic] = {}
         self.partition_count = 0
-        self.published_defaults: dict[str, str] = {}  # By the last broker to start.
-        self.altered_defaults: dict[str, str] = {}  # At run time; these win.
-        self.dynamic_defaults: list[DynamicDefault] = []  # What those come from, oldest first.
+        self.published_defaults: dict[str, str] = {}  # The last broker to start published these.
+        self.altered_defaults: dict[str, str] = {}  # These were set at run time, and they win.
+        self.dynamic_defaults: list[DynamicDefault] = []  # Those come from these, oldest first.
         self.deleted_topics = DeletedTopics((), {})
-        self.throttles: dict[int, dict[str, str]] = {}  # By broker.
+        self.throttles: dict[int, dict[str, str]] = {}  # The key is a broker id.
         self.ledger = Ledger()
         self.access = Access({}, ())
+        # After a metadata restore, epochs go on from here, above every epoch from before it.
         self.restore_epoch_base = 0
-        self.restore: Restore | None = None  # The one that began this era.
+        self.restore: Restore | None = None  # This is the latest metadata restore.
         self.last_entry_id = ""
         self._writers: dict[str, int] = {}
-        self.recent_changes: deque[Change] = deque(maxlen=MAX_RECENT_CHANGES)  # In no snapshot.
+        self.recent_changes: deque[Change] = deque(maxlen=MAX_RECENT_CHANGES)
         self.trusted_time_ms = 0  # A starting broker checks its clock against this.
         self._time_ms = 0
 
@@ -113,7 +118,7 @@ class Image:
 
     @property
     def controller(self) -> int:
-        """Who does the recurring duties. It has no special powers."""
+        """The broker that does the recurring duties. Unlike Kafka's, it has no special powers."""
         running = self.running_brokers()
         return min(running, key=lambda info: info.stopping).id if running else -1
 
@@ -121,9 +126,11 @@ class Image:
         return topic.config, self.altered_defaults, self.published_defaults
 
     def min_isr(self, topic: Topic, state: PartitionState) -> int:
-        return min(
-            int(self._shared_setting(topic, "min.insync.replicas")), state.replication_factor
-        )
+        """Every broker must agree on this, so it never comes from a broker's own file."""
+        return effective_min_isr(self._min_insync_replicas(topic), state.replication_factor)
+
+    def _min_insync_replicas(self, topic: Topic) -> int:
+        return int(self._shared_setting(topic, "min.insync.replicas"))
 
     def _shared_setting(self, topic: Topic, name: str) -> str:
         return next(layer[name] for layer in self.config_layers(topic) if name in layer)
@@ -140,7 +147,7 @@ class Image:
     def apply(self, entry: records.Entry, touched: Touched) -> None:
         self.position += 1
         if entry.restore_epoch_base != self.restore_epoch_base:
-            return  # From a broker that ran on through the restore.
+            return  # The entry is from a broker that kept running through a restore.
         self.cluster_id, self._time_ms = entry.cluster_id, entry.time_ms
         self.trusted_time_ms = entry.trusted_time_ms or entry.time_ms
         self.written_format = max(self.written_format, entry.format)
@@ -190,7 +197,7 @@ class Image:
             case records.FileSavedRange():
                 self.ledger.file(record.loss, record.piece)
             case records.ConfirmLossReported():
-                self.ledger.hear_from(record.loss, record.broker, sure=record.sure)
+                self.ledger.confirm_reported(record.loss, record.broker, sure=record.sure)
             case records.DropTails():
                 self.ledger.drop_tails(record.broker, record.tails)
             case records.NoteReplay():
@@ -240,12 +247,12 @@ class Image:
         min_isr = self.min_isr(topic, state)
         match record:
             case records.ChangeIsr():
-                return replace(transitions.with_isr(state, record.isr, min_isr), cause=record.cause)
+                return replace(with_isr(state, record.isr, min_isr), cause=record.cause)
             case records.RequestLeader():
                 return replace(state, wanted_leader=record.leader)
             case records.HandOver():
                 cause = f"broker {state.leader} handed over"
-                return replace(transitions.with_leader(state, record.leader), cause=cause)
+                return replace(election.with_leader(state, record.leader), cause=cause)
             case records.ReportLog():
                 return replace(state, reports=(*state.reports, record.report))
             case records.ElectBestLog():
@@ -254,24 +261,28 @@ class Image:
                     if record.unclean
                     else "the most complete log after unclean restarts"
                 )
-                elected = transitions.after_best_log_election(state, record, min_isr)
+                choice = election.RecoveryChoice(record.leader, record.unclean)
+                elected = election.after_recovery(state, choice, min_isr, time_ms=record.time_ms)
                 self.ledger.add(of_election(topic, record.partition, state, elected.loss_marks[-1]))
                 return replace(elected, cause=cause)
             case records.StartReassignment():
-                return transitions.with_move(state, record.target)
+                return reassignment.start(state, record.target)
             case records.EndReassignment():
-                min_isr = self.min_isr(
-                    topic, replace(state, replicas=record.replicas, reassignment=None)
+                state = reassignment.complete(
+                    state, record.replicas, self._min_insync_replicas(topic)
                 )
                 cause = f"the replicas are now {','.join(map(str, record.replicas))}"
-                return replace(transitions.after_move(state, record.replicas, min_isr), cause=cause)
+                return replace(state, cause=cause)
             case records.FailReplica():
-                failed = transitions.after_failure(state, record, self.brokers, min_isr)
+                failed = election.after_log_failure(
+                    state, record.broker, self.brokers, min_isr, is_intact=record.intact
+                )
                 return replace(failed, cause=f"broker {record.broker}: {record.reason}")
             case records.RestoreReplica():
-                state = transitions.after_restoration(state, record.broker)
+                offline = without(state.offline_replicas, record.broker)
+                state = replace(state, offline_replicas=offline)
                 if state.leader == NO_LEADER and (
-                    led := transitions.elect_complete(state, self.brokers, min_isr)
+                    led := election.elect_cleanly(state, self.brokers, min_isr)
                 ):
                     return replace(led, cause=f"broker {record.broker} has its log back")
                 return state
@@ -284,9 +295,9 @@ class Image:
     def _add_partitions(
         self, topic: Topic, assignments: list[tuple[int, ...]], touched: Touched
     ) -> None:
-        created = (
-            transitions.new_partition(r, self.brokers, self.restore_epoch_base) for r in assignments
-        )
+        # A restore may have undone an earlier partition of this name, whose logs must not match.
+        epoch = self.restore_epoch_base
+        created = (election.new_partition(r, self.brokers, epoch) for r in assignments)
         topic.partitions += [self._with_flushing(topic, state, since=0) for state in created]
         self.partition_count += len(assignments)
         touched[topic.id] = None
@@ -299,11 +310,11 @@ class Image:
     def _reconfigure(self, topics: list[Topic], touched: Touched) -> None:
         for topic in topics:
             self._note_flushing(topic, since=self.sequence)
-            # A lower minimum can let records commit, which ends the claims of those outside.
+            # A lower minimum can let records commit, and then the ELR is no longer complete.
             topic.partitions = [
                 self._with_flushing(
                     topic,
-                    transitions.with_isr(state, state.isr, self.min_isr(topic, state)),
+                    with_isr(state, state.isr, self.min_isr(topic, state)),
                     since=self.sequence,
                 )
                 for state in topic.partitions
@@ -332,17 +343,21 @@ class Image:
 
         def fence(topic: Topic, _: int, state: PartitionState) -> PartitionState:
             min_isr = self.min_isr(topic, state)
-            return transitions.after_fencing(state, broker, self.brokers, min_isr)
+            return election.after_fencing(state, broker, self.brokers, min_isr)
 
         self._change_replicas_of(broker, fence, f"broker {broker}: {reason}", touched)
+
+    def _fence_last_incarnation(self, broker: int, touched: Touched) -> None:
+        """A broker that restarts within its session must not keep its old places in the ISRs."""
+        if self.is_running(broker):
+            self._fence(broker, "it restarted", touched)
 
     def _register(self, record: records.RegisterBroker, touched: Touched) -> None:
         broker = record.broker
         last = self.brokers.get(broker)
         is_wiped = last is None or not last.directories <= set(record.directory_id.split(","))
         lost_power = last is None or not record.cache_id or last.cache_id != record.cache_id
-        if self.is_running(broker):
-            self._fence(broker, "it restarted", touched)
+        self._fence_last_incarnation(broker, touched)
         self.brokers[broker] = BrokerInfo(
             broker,
             self.sequence,
@@ -365,23 +380,22 @@ class Image:
         if record.all_damaged and self.written_format >= 3:
             damaged = frozenset((topic.id, index) for topic, index, _ in self.partitions())
         if is_wiped or damaged or (lost_power and not record.clean):
-            self.ledger.doubt(broker)
+            self.ledger.drop_witness(broker)
 
         def admit(topic: Topic, index: int, state: PartitionState) -> PartitionState:
             if not record.clean or (topic.id, index) in damaged:
-                state = transitions.after_unclean_restart(state, broker)
-                # The setting may have come only after the power went.
+                # The setting to fsync counts only if it came before the last process started.
                 flushes = last is not None and any(
                     since is not None and last.epoch > since
                     for since in (topic.flushes_since, state.flushes_since)
                 )
-                if is_wiped or (topic.id, index) in damaged or (lost_power and not flushes):
-                    state = transitions.after_data_loss(state, broker)
+                lost = is_wiped or (topic.id, index) in damaged or (lost_power and not flushes)
+                state = election.after_unclean_shutdown(state, broker, lost_data=lost)
             state = self._with_flushing(topic, state, since=self.sequence)
             if state.leader != NO_LEADER:
                 return state
             min_isr = self.min_isr(topic, state)
-            return transitions.elect_complete(state, self.brokers, min_isr) or state
+            return election.elect_cleanly(state, self.brokers, min_isr) or state
 
         self._change_replicas_of(broker, admit, f"broker {broker} returned", touched)
         if record.defaults != self.published_defaults:
@@ -455,13 +469,13 @@ class Image:
         image._writers, image.restore = snapshot.writers, snapshot.restore
         image.last_entry_id = snapshot.last_entry_id
         for topic in snapshot.topics:
-            image._note_flushing(topic, since=0)  # Format 1 does not say.
+            image._note_flushing(topic, since=0)  # A snapshot of format 1 lacks `flushes_since`.
         image.ledger = Ledger(_from_marks(image) if snapshot.losses is None else snapshot.losses)
         return image
 
 
 def _from_marks(image: Image) -> Iterator[Loss]:
-    """The ledger of a snapshot from before there was one."""
+    """Derive the ledger of a format 1 snapshot, which has only the loss marks."""
     for topic, index, state in image.partitions():
         for mark in state.loss_marks:
             yield of_election(topic, index, replace(state, reports=()), mark)
@@ -482,7 +496,7 @@ def _without_owner(defaults: list[DynamicDefault], broker: int) -> list[DynamicD
 
 
 def _lift_idle_throttle(topic: Topic) -> None:
-    # Left in place, it would slow the recovery of these replicas long after anyone remembers it.
+    # A throttle that outlived its reassignment would slow later recoveries of these replicas.
     is_throttled = any(name in topic.config for name in THROTTLED_REPLICAS)
     if is_throttled and not any(state.reassignment for state in reversed(topic.partitions)):
         topic.config = {k: v for k, v in topic.config.items() if k not in THROTTLED_REPLICAS}

@@ -1,7 +1,7 @@
-"""The loss ledger: elections that may have lost committed records, and the tails that were cut.
+"""The loss ledger: elections that may have lost committed records, and the truncated tails.
 
 It is part of the image, and so of the stored format. The records themselves stay on the disks of
-the replicas that cut them.
+the replicas that truncated them.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from floodmark.metadata.model import Committed, LogReport, LossMark, PartitionState, Topic
+from floodmark.metadata.model import LogReport, LossMark, PartitionState, Topic
 from floodmark.protocol.ids import TopicIdPartition
 
 MAX_ENTRIES = 10_000
@@ -27,33 +27,33 @@ class Span(NamedTuple):
 
 
 class SavedRange(msgspec.Struct, frozen=True):
-    """A stretch of a tail that one broker saved."""
+    """The records of one leader epoch, in a truncated tail that one broker saved."""
 
     broker: int
     tail: str
     position: int
     size: int
     span: Span
-    records: int  # Without markers.
-    kept: bool = True
+    records: int  # Transaction markers are not counted.
+    kept: bool = True  # This is false once the saved tail has expired.
     aborted: int = 0
     undecided: int = 0
-    committed: bool = False  # Format 3: its broker knew it to be committed, whatever elections say.
+    committed: bool = False  # Its broker knew that, whatever elections say. Format 3 added it.
 
 
 class Election(msgspec.Struct, frozen=True):
     leader_epoch: int
     winner: LogReport
     unclean: bool
-    # False if a replica that was complete is known to have kept its page cache and its disk.
+    # This is false if a once complete replica is known to have kept its page cache and its disk.
     suspect: bool
-    # Format 3: the first and the end offset of what a replica knew to be committed, and the winner
-    # lacked. This is a loss even if no copy of it is ever found.
+    # A replica knew the records between these offsets to be committed, and the winner lacked them.
+    # That is a loss even if no copy of them is ever found. Format 3 added this.
     lost: tuple[int, int] | None = None
 
 
 class Replay(msgspec.Struct, frozen=True):
-    """Written before its records, so that a second attempt can find those of the first."""
+    """Lost records are being produced again. This is stored first, so a retry can find them."""
 
     topic_id: bytes
     partition: int
@@ -70,9 +70,9 @@ class Loss(msgspec.Struct, frozen=True):
     topic: str
     partition: int
     time_ms: int
-    election: Election | None = None  # None: a tail that was never committed.
-    awaiting: tuple[int, ...] = ()  # Brokers that may still hold some of it in their logs.
-    # Those of them that were complete. If one returns intact and cuts nothing, nothing was lost.
+    election: Election | None = None  # Without one, the tail was never committed.
+    awaiting: tuple[int, ...] = ()  # These brokers may still have lost records in their logs.
+    # These of them were complete. If one returns intact and truncates nothing, nothing was lost.
     witnesses: tuple[int, ...] = ()
     pieces: tuple[SavedRange, ...] = ()
     replays: tuple[Replay, ...] = ()
@@ -85,7 +85,7 @@ class Loss(msgspec.Struct, frozen=True):
 
 
 def loss_id(key: TopicIdPartition, epoch: int, *, of_election: bool) -> str:
-    """The same on every broker, so that all who cut the same records name the same entry."""
+    """Every broker that truncates the same records computes the same id for their entry."""
     topic_id, partition = key
     text = b"%d %d %d" % (partition, epoch, of_election)
     return hashlib.sha256(topic_id + text).hexdigest()[:12]
@@ -120,7 +120,7 @@ def of_election(topic: Topic, index: int, before: PartitionState, mark: LossMark
 
 
 def _lost_by(winner: LogReport, reports: Iterable[LogReport]) -> tuple[int, int] | None:
-    missed = [r.committed for r in reports if r.committed and not holds(winner, r.committed)]
+    missed = [r.committed for r in reports if r.committed and not winner.holds(r.committed)]
     if not missed:
         return None
     epoch, end, log_start = max(missed)
@@ -129,40 +129,25 @@ def _lost_by(winner: LogReport, reports: Iterable[LogReport]) -> tuple[int, int]
     return (first, end) if first < end else None
 
 
-def holds(log: LogReport, committed: Committed) -> bool:
-    return committed.high_watermark <= lacks_from(log, committed.epoch)
-
-
-def lacks_from(winner: LogReport, epoch: int) -> int:
-    """The offset from which the winner certainly lacked the records of this epoch."""
-    if _is_unreported(winner, epoch):
-        return winner.known_from
-    return dict(winner.epoch_ends).get(epoch, 0)
-
-
-def _is_unreported(winner: LogReport, epoch: int) -> bool:
-    return bool(winner.epoch_ends) and epoch < winner.epoch_ends[0][0]
-
-
 def election_that_lost(elections: Sequence[Election], epoch: int, offset: int) -> Election | None:
-    """The election that lost a record which was cut. None: it was never committed."""
-    # Not only the election that the cut was made under: a clean one may have followed.
+    """Return the election that lost a truncated record, or None if it was never committed."""
+    # Every later election counts, since others may have followed before the replica truncated.
     later = [each for each in elections if each.leader_epoch > epoch]
-    certain = (each for each in later if offset >= lacks_from(each.winner, epoch))
-    possible = (each for each in later if _is_unreported(each.winner, epoch))
+    certain = (each for each in later if offset >= each.winner.lacks_from(epoch))
+    possible = (each for each in later if each.winner.omits(epoch))
     return next(certain, None) or next(possible, None)
 
 
 def first_lost_offset(elections: Sequence[Election], log: Iterable[Span]) -> int | None:
-    """Where a log begins to hold records that an election gave up and none brought back."""
+    """Return where a log begins to hold records that an election lost, and none brought back."""
     for epoch, first, end in log:
-        disowned = end
+        lost_from = end
         for each in elections:
             if each.leader_epoch > epoch:
-                lacking = max(lacks_from(each.winner, epoch), first)
-                disowned = min(disowned, lacking) if _is_unreported(each.winner, epoch) else lacking
-        if disowned < end:
-            return disowned
+                lacking = max(each.winner.lacks_from(epoch), first)
+                lost_from = min(lost_from, lacking) if each.winner.omits(epoch) else lacking
+        if lost_from < end:
+            return lost_from
     return None
 
 
@@ -171,9 +156,9 @@ class Ledger:
         self._fill(losses)
 
     def _fill(self, losses: Iterable[Loss]) -> None:
-        self.losses: dict[str, Loss] = {}  # Oldest first.
+        self.losses: dict[str, Loss] = {}  # The oldest entry comes first.
         self._elections: dict[TopicIdPartition, tuple[Election, ...]] = {}
-        self._unsettled: dict[str, None] = {}
+        self._awaited: dict[str, None] = {}
         for loss in losses:
             self._insert(loss)
 
@@ -181,10 +166,10 @@ class Ledger:
         return self._elections.get(key, ())
 
     def awaiting(self, broker: int) -> list[Loss]:
-        return [self.losses[id] for id in self._unsettled if broker in self.losses[id].awaiting]
+        return [self.losses[id] for id in self._awaited if broker in self.losses[id].awaiting]
 
     def was_lost_again_by(self, loss: Loss) -> bool:
-        """True if its election gave up records that had come back, and an earlier entry has."""
+        """True if its election lost records of an earlier entry, which had come back since."""
         key, election = (loss.topic_id, loss.partition), loss.election
         if election is None:
             return False
@@ -195,8 +180,8 @@ class Ledger:
             self.losses[loss_id(key, each.leader_epoch, of_election=True)] for each in earlier
         )
         return any(
-            max(first, lacks_from(election.winner, epoch))
-            < min(end, lacks_from(earlier[-1].winner, epoch))
+            max(first, election.winner.lacks_from(epoch))
+            < min(end, earlier[-1].winner.lacks_from(epoch))
             for entry in entries
             for epoch, first, end in (piece.span for piece in entry.pieces)
         )
@@ -208,7 +193,7 @@ class Ledger:
     def add(self, loss: Loss) -> None:
         self._insert(loss)
         if len(self.losses) > MAX_ENTRIES:
-            # A tenth at once, or a full ledger would be sorted for every entry.
+            # A tenth goes at once, or a full ledger would be sorted for every entry.
             by_worth = sorted(self.losses.values(), key=lambda each: each.is_serious)
             dropped = dict.fromkeys(each.id for each in by_worth[: MAX_ENTRIES // 10])
             self._fill([each for each in self.losses.values() if each.id not in dropped])
@@ -219,7 +204,7 @@ class Ledger:
             key = loss.topic_id, loss.partition
             self._elections[key] = (*self.elections(key), loss.election)
         if loss.awaiting:
-            self._unsettled[loss.id] = None
+            self._awaited[loss.id] = None
 
     def file(self, blank: Loss, piece: SavedRange) -> None:
         """`blank` becomes the entry if there is none of its id. A repeat changes nothing."""
@@ -229,13 +214,13 @@ class Ledger:
         elif piece not in loss.pieces:
             self.losses[loss.id] = replace(loss, pieces=(*loss.pieces, piece))
 
-    def doubt(self, broker: int) -> None:
-        """It may have lost data, so its silence no longer proves anything."""
+    def drop_witness(self, broker: int) -> None:
+        """The broker may have lost data, so it proves nothing by truncating no records."""
         for loss in self.awaiting(broker):
             witnesses = tuple(each for each in loss.witnesses if each != broker)
             self.losses[loss.id] = replace(loss, witnesses=witnesses)
 
-    def hear_from(self, id: str, broker: int, *, sure: bool) -> None:
+    def confirm_reported(self, id: str, broker: int, *, sure: bool) -> None:
         loss = self.losses.get(id)
         if sure and loss and loss.election and broker in loss.witnesses:
             self.losses[id] = replace(loss, election=replace(loss.election, suspect=False))
@@ -246,7 +231,7 @@ class Ledger:
             awaiting = tuple(each for each in loss.awaiting if each not in brokers)
             self.losses[id] = replace(loss, awaiting=awaiting)
             if not awaiting:
-                self._unsettled.pop(id, None)
+                self._awaited.pop(id, None)
 
     def drop_tails(self, broker: int, tails: Iterable[str]) -> None:
         gone = frozenset(tails)
@@ -269,7 +254,7 @@ class Ledger:
         self.drop_tails(broker, self.tails_of(broker))
 
     def forget_topic(self, topic_id: bytes) -> None:
-        """Its logs are erased, so no more of its tails will come. Saved ones stay."""
-        for loss in [self.losses[id] for id in self._unsettled]:
+        """The topic's logs are erased, so no more tails will come. Saved ones stay."""
+        for loss in [self.losses[id] for id in self._awaited]:
             if loss.topic_id == topic_id:
                 self._stop_awaiting(loss.id, *loss.awaiting)

@@ -1,14 +1,9 @@
-"""Decisions that change which brokers hold a partition, and that retire a broker.
-
-A move first adds the new replicas to the old. The leader admits them to the ISR as it would any
-follower, and only then ends the move, which drops the old ones.
-"""
+"""The records for requests that reassign a partition, or that retire a broker."""
 
 from collections.abc import Sequence
 
 from floodmark.metadata.formats import require_format
 from floodmark.metadata.image import Image
-from floodmark.metadata.model import PartitionState
 from floodmark.metadata.records import (
     EndReassignment,
     ForgetBroker,
@@ -18,6 +13,7 @@ from floodmark.metadata.records import (
 )
 from floodmark.metadata.topics import check_replicas, find_partition, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.replication.rules.reassignment import can_cancel
 
 
 def start_reassignment(
@@ -45,9 +41,8 @@ def cancel_reassignment(image: Image, name: str, index: int) -> list[Record]:
     if state.reassignment is None:
         raise ApiError(ErrorCode.NO_REASSIGNMENT_IN_PROGRESS, "The partition is not being moved.")
     original = state.reassignment.original
-    trusted = (*state.isr, *state.elr, *state.last_known_elr)
-    remaining = sum(broker in state.isr for broker in original)
-    if remaining < image.min_isr(topic, state) and any(b not in original for b in trusted):
+    if not can_cancel(state, image.min_isr(topic, state)):
+        remaining = sum(broker in state.isr for broker in original)
         raise ApiError(
             ErrorCode.INVALID_REPLICA_ASSIGNMENT,
             f"Only {remaining} of the original replicas {list(original)} are in sync, so "
@@ -59,16 +54,6 @@ def cancel_reassignment(image: Image, name: str, index: int) -> list[Record]:
             StartReassignment(topic.id, index, original)
         ]  # The leader hands over, and loses nothing.
     return [EndReassignment(topic.id, index, original)]
-
-
-def can_complete_reassignment(state: PartitionState, min_insync_replicas: int) -> bool:
-    """Whether the target replicas can do without the others."""
-    if state.reassignment is None:
-        return False
-    target = state.reassignment.target
-    in_sync = sum(broker in state.isr for broker in target)
-    newcomers_are_in = all(broker in state.isr for broker in state.adding)
-    return newcomers_are_in and in_sync >= min(min_insync_replicas, len(target))
 
 
 def set_drained(image: Image, broker: int, *, drained: bool) -> list[Record]:

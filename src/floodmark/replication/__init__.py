@@ -1,1 +1,1 @@
-"""A partition on this broker: as leader, as follower, and on the way between the two."""
+"""A partition as leader and as follower. Begin with `rules/`, and then read `partition`."""

@@ -5,7 +5,7 @@ append a connection's next request while its last one waits, which is faster. Wi
 producer could then append more than healthy followers copy in `replica.lag.time.max.ms`.
 """
 
-# Enough that a follower always finds its next fetch full, and little enough to be copied soon.
+# With so many, a follower always finds its next fetch full, and still copies them soon.
 FETCHES_AHEAD = 4
 
 
@@ -15,7 +15,7 @@ class CommitWindow:
     __slots__ = ("_fetch_ends", "_pending_bytes")
 
     def __init__(self) -> None:
-        # Where the latest stretches of the log end that each fill a follower's fetch.
+        # Each of the latest runs of batches that fill one follower fetch ends at such an offset.
         self._fetch_ends = (0,) * FETCHES_AHEAD
         self._pending_bytes = 0
 

@@ -1,38 +1,37 @@
-"""Copies from one leader every partition that this broker follows there, over one connection.
+"""Fetches from one leader for every partition that this broker follows there.
 
-A fetch session remembers what was asked, so a request names only the replicas that have changed.
+The connection has a fetch session (KIP-227), so a request names only the partitions that changed.
 """
 
 import asyncio
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
+from floodmark.config.broker import BrokerConfig
 from floodmark.events import FetchFailed
+from floodmark.host.broker_host import BrokerHost
 from floodmark.host.tasks import Wakeup
-from floodmark.log.log import Log
+from floodmark.metadata.metadata_log import MetadataLog
+from floodmark.network.backoff import Backoff
 from floodmark.network.connection import Connection
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FETCH, FetchRequest, FetchResponse
 from floodmark.protocol.ids import TopicIdPartition
-from floodmark.replication.context import Context
+from floodmark.replication.follower import Follower
 from floodmark.replication.inter_broker import InterBrokerClient
-from floodmark.replication.partition import Partition
+from floodmark.replication.throttle import Throttle
 
 FIRST_BACKOFF_MS = 10
 MAX_BACKOFF_MS = 1000
-# After new records, a fetch comes back soon with the high watermark that they caused.
+# After new records, the next fetch returns this soon, with the high watermark that they caused.
 BRIEF_WAIT_MS = 20
-# Fetches stay brief for so long after a new partition, since more may follow. One that finds a long
-# fetch out ends the session, and every partition must then be asked for again.
-ARRIVALS_MS = 500
+# Fetches stay brief for this long after a partition is added, since more may follow. Adding one
+# during a long fetch ends the session, and every partition must then be requested again.
+ADDING_MS = 500
 THROTTLED_WAIT_MS = 100
-
-
 _LAST_SESSION_EPOCH = 2**31 - 1
-_NOTHING_DELETED = FetchResponse.SnapshotId(end_offset=0)
 
-# One side has not read the latest metadata yet.
-_PASSING_ERRORS = (
+# These only mean that one side has not read the latest metadata yet.
+_RETRIABLE_ERRORS = (
     ErrorCode.NOT_LEADER_OR_FOLLOWER,
     ErrorCode.FENCED_LEADER_EPOCH,
     ErrorCode.UNKNOWN_LEADER_EPOCH,
@@ -43,103 +42,103 @@ _PASSING_ERRORS = (
 
 
 @dataclass(slots=True)
-class _Followed:
-    replica: Partition
-    epoch: int
-    delay_ms: int = 0
-    until_ms: int = 0
+class _FetchState:
+    follower: Follower
+    backoff: Backoff = field(default_factory=lambda: Backoff(FIRST_BACKOFF_MS, MAX_BACKOFF_MS))
+    retry_at_ms: int = 0
 
 
-class _Asked(NamedTuple):
-    replica: Partition
-    log: Log
-    epoch: int
-    offset: int
-
-    def still_holds(self) -> bool:
-        replica = self.replica
-        return (
-            replica.source is not None
-            and replica.log is self.log
-            and replica.state.leader_epoch == self.epoch
-            and self.log.end_offset == self.offset
-        )
-
-
-class Fetcher:
-    def __init__(self, context: Context, leader: int) -> None:
-        self._context = context
+class ReplicaFetcher:
+    def __init__(
+        self,
+        config: BrokerConfig,
+        host: BrokerHost,
+        metadata_log: MetadataLog,
+        throttle: Throttle,
+        leader: int,
+    ) -> None:
+        self._config = config
+        self._host = host
+        self._clock = host.clock
+        self._metadata_log = metadata_log
+        self._throttle = throttle
         self._leader = leader
-        self._clock = context.host.clock
-        self._followed: dict[TopicIdPartition, _Followed] = {}
-        self._asked: dict[TopicIdPartition, _Asked] = {}  # As the leader's session has it.
-        self._changed: dict[TopicIdPartition, None] = {}  # These may differ from that.
+        self._partitions: dict[TopicIdPartition, _FetchState] = {}
+        # The leader's session has these partitions, each for a follower at a fetch offset.
+        self._in_session: dict[TopicIdPartition, tuple[Follower, int]] = {}
+        self._changed: dict[TopicIdPartition, None] = {}  # These may differ from the session.
         self._session_id = self._session_epoch = 0
+        self._peers = InterBrokerClient(config, host, metadata_log, "fetcher")
         self._connection: Connection | None = None
-        self._wakeup = Wakeup(self._clock)
+        self._wakeup = Wakeup(host.clock)
         self._expects_more = False
-        self._arrivals_end_ms = 0
-        self._wait_ms = 0  # Of the fetch that is out, if one is.
-        self._trouble = ""
+        self._adding_until_ms = 0
+        self._wait_ms = 0  # The fetch that is in flight may wait this long.
+        self._last_error = ""
 
-    def follow(self, replica: Partition) -> None:
-        epoch = replica.state.leader_epoch
-        self._changed[replica.key] = None
-        known = self._followed.get(replica.key)
-        if known and known.epoch == epoch and known.delay_ms:
+    def follow(self, follower: Follower) -> None:
+        """Add the partition, or request it again because something about it has changed."""
+        key = follower.key
+        self._changed[key] = None
+        if key not in self._partitions or self._partitions[key].follower is not follower:
+            self._partitions[key] = _FetchState(follower)
+        elif self._partitions[key].backoff.delay_ms:
             return
-        self._followed[replica.key] = _Followed(replica, epoch)
         self._wakeup.ring()
-        asked = self._asked.get(replica.key)
-        if asked and asked.still_holds():
-            return
-        self._arrivals_end_ms = self._clock.monotonic_ms() + ARRIVALS_MS
-        if self._connection and self._wait_ms > BRIEF_WAIT_MS:
-            # The fetch that is out may wait long, and this partition's writes would wait with it.
-            self._connection.close()
+        if self._requested_by(key) is not follower:
+            self._adding_until_ms = self._clock.monotonic_ms() + ADDING_MS
+            if self._connection and self._wait_ms > BRIEF_WAIT_MS:
+                # This partition's commits would wait for as long as the fetch in flight does.
+                self._connection.close()
 
-    def drop(self, replica: Partition) -> None:
-        del self._followed[replica.key]
-        self._changed[replica.key] = None
+    def remove(self, key: TopicIdPartition) -> None:
+        del self._partitions[key]
+        self._changed[key] = None
+
+    def _requested_by(self, key: TopicIdPartition) -> Follower | None:
+        """The follower that the session's entry is for, if that entry still describes its log."""
+        if key not in self._in_session:
+            return None
+        follower, offset = self._in_session[key]
+        return follower if not follower.resigned and follower.log.end_offset == offset else None
 
     async def run(self) -> None:
-        delay_ms = 0
+        backoff = Backoff(FIRST_BACKOFF_MS, MAX_BACKOFF_MS)
         try:
             while True:
-                if not (self._followed or self._asked):
+                if not (self._partitions or self._in_session):
                     await self._wakeup.wait()
                     continue
                 try:
                     response = await self._fetch()
                 except OSError as error:
                     if not isinstance(error, ConnectionAbortedError):
-                        delay_ms = _longer(delay_ms)
-                        if delay_ms == MAX_BACKOFF_MS:
+                        if backoff.next_ms() == MAX_BACKOFF_MS:
                             self._report(str(error))
-                        await self._wakeup.wait(delay_ms)
+                        await self._wakeup.wait(backoff.delay_ms)
                     continue
-                delay_ms = 0
+                backoff.reset()
                 if response is not None:
-                    await self._take(response)
+                    await self._handle_response(response)
         finally:
             if self._connection:
                 self._connection.close()
 
+    # The request
+
     async def _fetch(self) -> FetchResponse | None:
-        config, metadata_log = self._context.config, self._context.metadata_log
         if self._connection is None or self._connection.is_closed:
             self._end_session()
-            if not self._followed:
+            if not self._partitions:
                 return None
-            self._connection = await InterBrokerClient(
-                self._context.config, self._context.host, self._context.metadata_log, "fetcher"
-            ).connect(metadata_log.image.brokers[self._leader], config.session_timeout_ms)
+            leader = self._metadata_log.image.brokers[self._leader]
+            self._connection = await self._peers.connect(leader, self._config.session_timeout_ms)
         request = self._next_request()
-        if not (self._asked or request.forgotten_topics_data):
+        if not (self._in_session or request.forgotten_topics_data):
             await self._wakeup.wait(request.max_wait_ms)
             return None
         self._wait_ms = request.max_wait_ms
-        timeout_ms = request.max_wait_ms + config.replica_lag_time_max_ms
+        timeout_ms = request.max_wait_ms + self._config.replica_lag_time_max_ms
         try:
             return await self._connection.request(FETCH, request, timeout_ms=timeout_ms)
         finally:
@@ -147,11 +146,11 @@ class Fetcher:
 
     def _end_session(self) -> None:
         self._session_id = self._session_epoch = 0
-        self._asked, self._changed = {}, dict.fromkeys(self._followed)
+        self._in_session, self._changed = {}, dict.fromkeys(self._partitions)
 
     def _next_request(self) -> FetchRequest:
-        config = self._context.config
-        me = self._context.metadata_log.image.brokers[config.broker_id]
+        config = self._config
+        me = self._metadata_log.image.brokers[config.broker_id]
         request = FetchRequest(
             replica_state=FetchRequest.ReplicaState(me.id, me.epoch),
             max_wait_ms=config.replica_fetch_wait_max_ms,
@@ -160,58 +159,51 @@ class Fetcher:
             session_id=self._session_id,
             session_epoch=self._session_epoch,
         )
-        if self._expects_more or self._clock.monotonic_ms() < self._arrivals_end_ms:
+        if self._expects_more or self._clock.monotonic_ms() < self._adding_until_ms:
             request.max_wait_ms = min(request.max_wait_ms, BRIEF_WAIT_MS)
         changed, self._changed, self._expects_more = self._changed, {}, False
         for key in changed:
-            followed = self._followed.get(key)
-            if not (followed and self._ask_for(followed, request)) and key in self._asked:
-                del self._asked[key]
+            partition = self._partitions.get(key)
+            if not (partition and self._add_to(request, partition)) and key in self._in_session:
+                del self._in_session[key]
                 forgotten = FetchRequest.ForgottenTopic(topic_id=key[0], partitions=[key[1]])
                 request.forgotten_topics_data.append(forgotten)
         return request
 
-    def _ask_for(self, followed: _Followed, request: FetchRequest) -> bool:
-        """False if it must be left out for now."""
-        replica, max_bytes = followed.replica, self._context.config.replica_fetch_max_bytes
-        log, pause_ms = replica.log, 0
-        if log is None or replica.owes_flush:
+    def _add_to(self, request: FetchRequest, partition: _FetchState) -> bool:
+        """False if the partition must be left out for now."""
+        follower, max_bytes, pause_ms = partition.follower, self._config.replica_fetch_max_bytes, 0
+        if follower.resigned or follower.must_flush_before_fetch:
             return False
-        if followed.delay_ms:
-            pause_ms = followed.until_ms - self._clock.monotonic_ms()
-        if throttle := replica.throttle:
-            max_bytes = min(max_bytes, throttle.allowance())
+        if partition.backoff.delay_ms:
+            pause_ms = partition.retry_at_ms - self._clock.monotonic_ms()
+        if is_throttled := self._is_throttled(follower):
+            max_bytes = min(max_bytes, self._throttle.allowance())
             pause_ms = pause_ms if max_bytes else max(pause_ms, THROTTLED_WAIT_MS)
-        if throttle or pause_ms > 0:
-            self._changed[replica.key] = None
+        if is_throttled or pause_ms > 0:
+            self._changed[follower.key] = None
         if pause_ms > 0:
             request.max_wait_ms = min(request.max_wait_ms, pause_ms)
             return False
-        (topic_id, index), epoch, topics = replica.key, replica.state.leader_epoch, request.topics
-        self._asked[replica.key] = _Asked(replica, log, epoch, log.end_offset)
-        if not topics or topics[-1].topic_id != topic_id:
-            topics.append(FetchRequest.FetchTopic(topic_id=topic_id))
-        topics[-1].partitions.append(
-            FetchRequest.FetchPartition(
-                partition=index,
-                current_leader_epoch=epoch,
-                fetch_offset=log.end_offset,
-                last_fetched_epoch=log.epochs.last_epoch,
-                log_start_offset=log.origin.start_offset,
-                partition_max_bytes=max_bytes,
-            )
-        )
+        self._in_session[follower.key] = follower, follower.log.end_offset
+        if not request.topics or request.topics[-1].topic_id != follower.key[0]:
+            request.topics.append(FetchRequest.FetchTopic(topic_id=follower.key[0]))
+        request.topics[-1].partitions.append(follower.next_fetch(max_bytes))
         return True
 
-    async def _take(self, response: FetchResponse) -> None:
-        copied = []
+    def _is_throttled(self, follower: Follower) -> bool:
+        listed, me = follower.log.config.throttled_followers, self._config.broker_id
+        return self._throttle.applies(listed, follower.key[1], me, follower.state.isr)
+
+    # The response
+
+    async def _handle_response(self, response: FetchResponse) -> None:
+        answered = []
         for topic in response.responses:
             for data in topic.partitions:
-                asked = self._asked.get(key := (topic.topic_id, data.partition_index))
-                # The reply of a leader that we no longer follow could fork this log.
-                if asked is not None and asked.still_holds():
-                    self._take_partition(asked, data)
-                    copied.append(asked.replica)
+                if follower := self._requested_by(key := (topic.topic_id, data.partition_index)):
+                    self._handle_partition(follower, data)
+                    answered.append(follower)
                 if data.records or data.error_code:
                     self._changed[key] = None
         if response.session_id:
@@ -219,54 +211,31 @@ class Fetcher:
             self._session_epoch = self._session_epoch % _LAST_SESSION_EPOCH + 1
         else:
             self._end_session()
-        for replica in copied:
-            while replica.owes_flush and replica.flushing:
-                await asyncio.shield(replica.flushing)
+        for follower in answered:
+            while (flushing := follower.replica_log.flushing) and follower.must_flush_before_fetch:
+                await asyncio.shield(flushing)
 
-    def _take_partition(self, asked: _Asked, data: FetchResponse.PartitionData) -> None:
-        replica = asked.replica
-        backoff = self._followed[replica.key]
+    def _handle_partition(self, follower: Follower, data: FetchResponse.PartitionData) -> None:
+        partition = self._partitions[follower.key]
         try:
-            if data.error_code:
-                raise ApiError(ErrorCode(data.error_code), ErrorCode(data.error_code).name)
-            if (diverging := data.diverging_epoch) is not None:
-                # Nothing else in this reply applies to a log that has not been cut yet.
-                replica.cut_to_match(asked.log, diverging.epoch, diverging.end_offset)
-                return
-            lacks = data.snapshot_id or _NOTHING_DELETED
-            first_base = data.log_start_offset if data.snapshot_id else 0
-            if replica.must_rebuild(asked.log, first_base, lacks.epoch, lacks.end_offset):
-                return
-            if data.records and replica.decline_for_lack_of_space():
-                # It goes on asking now and then, so that the leader's retention frees its disk too.
-                replica.move_start(data.log_start_offset)
-                self._back_off(backoff)
-                return
-            replica.copy(asked.log, memoryview(data.records or b""), data.high_watermark)
-            replica.move_start(data.log_start_offset)
+            was_accepted = follower.handle_response(data)
         except OSError as error:
-            replica.storage_failed(error)
+            follower.replica_log.handle_disk_error(error)
             return
         except ApiError as error:
-            self._back_off(backoff)
-            if error.code not in _PASSING_ERRORS:
-                self._report(f"{replica.name}: {error.message}")
+            was_accepted = False
+            if error.code not in _RETRIABLE_ERRORS:
+                self._report(f"{follower.replica_log.name}: {error.message}")
+        if not was_accepted:
+            partition.retry_at_ms = self._clock.monotonic_ms() + partition.backoff.next_ms()
             return
-        backoff.delay_ms = 0
+        partition.backoff.reset()
         if data.records:
-            if throttle := replica.throttle:
-                throttle.spend(len(data.records))
-            self._expects_more, self._trouble = True, ""
+            if self._is_throttled(follower):
+                self._throttle.spend(len(data.records))
+            self._expects_more, self._last_error = True, ""
 
-    def _back_off(self, followed: _Followed) -> None:
-        followed.delay_ms = _longer(followed.delay_ms)
-        followed.until_ms = self._clock.monotonic_ms() + followed.delay_ms
-
-    def _report(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            self._context.host.emit(FetchFailed(self._leader, trouble))
-        self._trouble = trouble
-
-
-def _longer(delay_ms: int) -> int:
-    return min(max(delay_ms * 2, FIRST_BACKOFF_MS), MAX_BACKOFF_MS)
+    def _report(self, error: str) -> None:
+        if error != self._last_error:
+            self._host.emit(FetchFailed(self._leader, error))
+        self._last_error = error

@@ -8,66 +8,72 @@ log again. If no replica has them, nothing changes.
 from contextlib import suppress
 from functools import partial
 
+from floodmark.config.broker import BrokerConfig
+from floodmark.host.broker_host import BrokerHost
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata.image import Image
-from floodmark.metadata.metadata_log import OutcomeUnknownError
+from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
 from floodmark.metadata.model import NO_LEADER, PartitionState
 from floodmark.metadata.records import Record, RequestLeader
 from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest
 from floodmark.protocol.records import split_batches
-from floodmark.replication.context import Context
 from floodmark.replication.inter_broker import InterBrokerClient
-from floodmark.replication.partition import Failure, Partition
+from floodmark.replication.partition import Partition
+from floodmark.storage.failures import MISSING_SEGMENTS
 
 CHECK_INTERVAL_MS = 1000
-_INCOMPLETE = Failure("segments were removed from its log", intact=False, start_afresh=True)
 
 
 class MissingRecords:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._me = context.config.broker_id
-        self._wakeup = Wakeup(context.host.clock)
-        self._peers = InterBrokerClient(
-            context.config, context.host, context.metadata_log, "missing-records"
-        )
-        # Each replica has the partition's state in which no peer had its records, if there was one.
+    def __init__(self, config: BrokerConfig, host: BrokerHost, metadata_log: MetadataLog) -> None:
+        self._metadata_log = metadata_log
+        self._me = config.broker_id
+        self._wakeup = Wakeup(host.clock)
+        self._peers = InterBrokerClient(config, host, metadata_log, "missing-records")
+        # The value is the last state of the partition in which no peer had the missing records.
         self._incomplete: dict[Partition, PartitionState | None] = {}
 
-    def notice(self, replica: Partition) -> None:
+    def notice(self, partition: Partition) -> None:
         """Call when a replica may have a new log."""
-        if replica.log and replica.log.missing_ranges and replica not in self._incomplete:
-            self._incomplete[replica] = None
+        if (
+            (log := partition.replica_log.log)
+            and log.missing_ranges
+            and partition not in self._incomplete
+        ):
+            self._incomplete[partition] = None
             self._wakeup.ring()
 
     async def run(self) -> None:
         while True:
             await self._wakeup.wait(CHECK_INTERVAL_MS if self._incomplete else None)
-            for replica, searched_in in list(self._incomplete.items()):
-                log = replica.live_log
+            for partition, searched_in in list(self._incomplete.items()):
+                log = partition.replica_log.log
                 if log is None or not log.missing_ranges:
-                    del self._incomplete[replica]
-                elif replica.state != searched_in:
+                    del self._incomplete[partition]
+                elif partition.state != searched_in:
                     with suppress(OSError, OutcomeUnknownError):
-                        await self._search(replica, log.missing_ranges)
+                        await self._search(partition, log.missing_ranges)
 
-    async def _search(self, replica: Partition, ranges: list[tuple[int, int]]) -> None:
-        state, log = replica.state, replica.log
+    async def _search(self, partition: Partition, ranges: list[tuple[int, int]]) -> None:
+        replica_log = partition.replica_log
+        state, log = partition.state, replica_log.log
         peers = state.isr if state.leader == self._me else (state.leader,)
         for peer in (each for each in peers if each not in (self._me, NO_LEADER)):
-            if not any([await self._holds(peer, replica, *each) for each in ranges]):
+            if not any([await self._holds(peer, partition, *each) for each in ranges]):
                 continue
             if state.leader == self._me:
-                await self._context.metadata_log.propose(
-                    partial(_hand_over, replica.key, state, peer)
-                )
-            elif replica.is_dispensable and replica.state == state and replica.live_log is log:
-                replica.fail(_INCOMPLETE)
+                await self._metadata_log.propose(partial(_hand_over, partition.key, state, peer))
+            elif (
+                replica_log.status.can_be_spared
+                and partition.state == state
+                and replica_log.log is log
+            ):
+                replica_log.fail(MISSING_SEGMENTS)
             return
-        self._incomplete[replica] = state
+        self._incomplete[partition] = state
 
-    async def _holds(self, peer: int, replica: Partition, first: int, end: int) -> bool:
-        reply = await self._peers.ask(peer, READ_COPY, ReadCopyRequest(*replica.key, first))
+    async def _holds(self, peer: int, partition: Partition, first: int, end: int) -> bool:
+        reply = await self._peers.ask(peer, READ_COPY, ReadCopyRequest(*partition.key, first))
         # A peer with gaps of its own sends an error too. Copying its log would lose other records.
         return not reply.error_code and any(
             header.record_count and header.base_offset < end

@@ -12,19 +12,23 @@ MAX_TIMESTAMP = -3
 EARLIEST_LOCAL = -4  # Lower times ask about tiered storage, which holds nothing.
 
 
-class Found(NamedTuple):
+class FoundOffset(NamedTuple):
     timestamp: int
     offset: int
     leader_epoch: int
 
 
-def find_offset(leader: Leader, time: int, *, read_committed: bool) -> Found | None:
+def latest_offset(leader: Leader, *, read_committed: bool) -> int:
+    return leader.last_stable_offset if read_committed else leader.high_watermark
+
+
+def find_offset(leader: Leader, time: int, *, read_committed: bool) -> FoundOffset | None:
     log = leader.log
-    committed = leader.last_stable_offset if read_committed else leader.progress.high_watermark
+    committed = latest_offset(leader, read_committed=read_committed)
     if time in (EARLIEST, EARLIEST_LOCAL):
         is_empty = log.start_offset == log.end_offset
         epoch = leader.epoch if is_empty else log.epochs.epoch_at(log.start_offset)
-        return Found(-1, log.start_offset, epoch)
+        return FoundOffset(-1, log.start_offset, epoch)
     if time < EARLIEST_LOCAL:
         return None
     try:
@@ -34,9 +38,9 @@ def find_offset(leader: Leader, time: int, *, read_committed: bool) -> Found | N
         if time == MAX_TIMESTAMP:
             record = search.newest(log, below=committed)
     except OSError as error:
-        raise leader.storage_failed(error) from error
+        raise leader.handle_disk_error(error) from error
     if time == LATEST:
-        return Found(-1, committed, leader.epoch)
+        return FoundOffset(-1, committed, leader.epoch)
     if record is None:
         return None
-    return Found(record.timestamp, record.offset, log.epochs.epoch_at(record.offset))
+    return FoundOffset(record.timestamp, record.offset, log.epochs.epoch_at(record.offset))

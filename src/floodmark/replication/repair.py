@@ -1,170 +1,159 @@
-"""Finding damage in this broker's logs, and mending it from another replica.
+"""Repairing a damaged segment with another replica's bytes.
 
-Two replicas that have one offset in one leader epoch have the same record there, so any replica's
-sound batches can be written over damaged ones in place, and the replica keeps its role meanwhile.
-Only compaction makes copies differ; then the log is copied afresh, if the partition can spare it.
+Two replicas that have one offset in one leader epoch have the same batch there. So any replica's
+valid batches can be written over damaged ones in place, and this replica keeps its role meanwhile.
+Only compaction makes copies differ. The whole log is then copied again, if it can be spared.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from floodmark.config.broker import BrokerConfig
 from floodmark.events import DamageFound, DamageRepaired
+from floodmark.host.broker_host import BrokerHost
 from floodmark.host.tasks import Wakeup
-from floodmark.log.damage import BatchPosition, check_some, skip_valid_batches
+from floodmark.log.damage import BatchPosition, skip_valid_batches
 from floodmark.log.log import Log
 from floodmark.log.segment import Segment
+from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest
 from floodmark.protocol.records import split_batches
-from floodmark.replication.context import Context
 from floodmark.replication.inter_broker import InterBrokerClient
-from floodmark.replication.partition import DAMAGED_LOG, Partition
+from floodmark.replication.partition import Partition
+from floodmark.storage.failures import DAMAGED_LOG
+from floodmark.storage.scrubber import Scrubber, log_holding
 
-FIRST_SCRUB_MS = 600_000
 RETRY_MS = 2000
 STEP_ASIDE_PAUSE_MS = 20_000
 MAX_PATCH_BYTES = 64 << 20
 
 
-class _Differs(Exception):
-    pass
+class _LogsDiffer(Exception):
+    """The peer's batches for these offsets cannot take the place of ours."""
 
 
 class Repairs:
-    def __init__(self, context: Context) -> None:
-        # By the base offset of a segment: that segment, and how far it is known to be sound.
-        self.suspects: dict[tuple[Partition, int], tuple[Segment, BatchPosition] | None] = {}
-        self.checked_bytes = 0
-        self._context = context
-        self._clock = context.host.clock
-        self._in_worker = context.host.workers.run
-        self._peers = InterBrokerClient(
-            context.config, context.host, context.metadata_log, "repair"
-        )
+    def __init__(
+        self, config: BrokerConfig, host: BrokerHost, metadata_log: MetadataLog, scrubber: Scrubber
+    ) -> None:
+        # The key has a segment's base offset. The value is that segment and its first known damage.
+        self.pending: dict[tuple[Partition, int], tuple[Segment, BatchPosition] | None] = {}
+        self._scrubber = scrubber
+        self._config = config
+        self._host = host
+        self._clock = host.clock
+        self._in_worker = host.workers.run
+        self._peers = InterBrokerClient(config, host, metadata_log, "repair")
         self._wakeup = Wakeup(self._clock)
         self._next_step_aside_ms = self._clock.monotonic_ms()
 
-    def suspect(self, replica: Partition, base: int) -> None:
-        if (replica, base) not in self.suspects:
-            self.suspects[replica, base] = None
+    def enqueue(self, partition: Partition, base: int) -> None:
+        if (partition, base) not in self.pending:
+            self.pending[partition, base] = None
             self._wakeup.ring()
-
-    async def scrub(self, replicas: Callable[[], list[Partition]]) -> None:
-        config = self._context.config
-        await self._clock.sleep(min(config.scrub_interval_ms, FIRST_SCRUB_MS))
-        while True:
-            for replica in replicas():
-                for segment in list(replica.log.segments) if replica.log else ():
-                    start = BatchPosition(0, segment.base_offset)
-                    if await self._find(replica, segment, start, config.scrub_bytes_per_second):
-                        self.suspect(replica, segment.base_offset)
-            await self._clock.sleep(config.scrub_interval_ms)
-
-    async def _find(
-        self, replica: Partition, segment: Segment, at: BatchPosition, pace: int = 0
-    ) -> BatchPosition | None:
-        """The first damaged batch from there on."""
-        size = segment.summary.size
-        while at.position < size:
-            reached = None
-            async with replica.disk:
-                if log := _log_with(replica, segment):
-                    with replica.using_disk():
-                        check = partial(check_some, log.disk, segment.path, at, size, log.epochs)
-                        reached = await self._in_worker(check)
-            if reached is None or reached == at:
-                return reached
-            checked, at = reached.position - at.position, reached
-            self.checked_bytes += checked
-            await self._clock.sleep(pace and checked * 1000 // pace)
-        return None
 
     async def run(self) -> None:
         while True:
-            await self._wakeup.wait(RETRY_MS if self.suspects else None)
-            for replica, base in list(self.suspects):
-                if await self._treat(replica, base):
-                    del self.suspects[replica, base]
+            await self._wakeup.wait(RETRY_MS if self.pending else None)
+            for partition, base in list(self.pending):
+                if await self._repair_segment(partition, base):
+                    del self.pending[partition, base]
 
-    async def _treat(self, replica: Partition, base: int) -> bool:
-        """False while damage remains."""
-        segments = replica.live_log.segments if replica.live_log else []
+    async def _repair_segment(self, partition: Partition, base: int) -> bool:
+        """Return False while damage remains."""
+        segments = log.segments if (log := partition.replica_log.log) else []
         segment = next((each for each in segments if each.base_offset == base), None)
-        checked, known = self.suspects[replica, base] or (None, None)
-        if checked is not segment:
-            known = None  # In a segment that took its place, other batches lie at that position.
+        known = _known_damage(self.pending[partition, base], segment)
         while segment and (
-            at := await self._find(replica, segment, known or BatchPosition(0, base))
+            at := await self._scrubber.find_damage(
+                partition.replica_log, segment, known or BatchPosition(0, base)
+            )
         ):
             if at != known:
-                self._context.host.emit(DamageFound(str(segment.path), at.offset, at.position))
-            self.suspects[replica, base], known = (segment, at), at
-            if not await self._mend(replica, segment, at):
+                self._host.emit(DamageFound(str(segment.path), at.offset, at.position))
+            self.pending[partition, base], known = (segment, at), at
+            if not await self._repair_batch(partition, segment, at):
                 return False
         return True
 
-    async def _mend(self, replica: Partition, segment: Segment, at: BatchPosition) -> bool:
+    async def _repair_batch(
+        self, partition: Partition, segment: Segment, at: BatchPosition
+    ) -> bool:
         differs = False
-        for broker in replica.state.replicas:
+        for broker in partition.state.replicas:
             try:
-                is_other = broker != self._context.config.broker_id
-                patch = await self._patch_from(broker, replica, segment, at) if is_other else None
-            except _Differs:
-                differs, patch = differs or broker in replica.state.isr, None
-            async with replica.disk:
-                if patch and (log := _log_with(replica, segment)):
-                    with replica.using_disk():
+                is_other = broker != self._config.broker_id
+                patch = await self._patch_from(broker, partition, segment, at) if is_other else None
+            except _LogsDiffer:
+                differs, patch = differs or broker in partition.state.isr, None
+            async with partition.replica_log.disk_lock:
+                if patch and (log := log_holding(partition.replica_log, segment)):
+                    with partition.replica_log.catching_disk_errors():
                         log.use(segment).file.write(at.position, patch)
                         await self._in_worker(partial(log.disk.sync, segment.path))
                         path = str(segment.path)
-                        self._context.host.emit(DamageRepaired(path, at.offset, len(patch), broker))
+                        self._host.emit(DamageRepaired(path, at.offset, len(patch), broker))
                         return True
-        is_beyond_repair = differs and _log_with(replica, segment)
-        if is_beyond_repair and (replica.is_dispensable or self._may_step_aside(replica)):
-            replica.fail(DAMAGED_LOG)
+        is_beyond_repair = differs and log_holding(partition.replica_log, segment)
+        if is_beyond_repair and (
+            partition.replica_log.status.can_be_spared or self._may_step_aside(partition)
+        ):
+            partition.replica_log.fail(DAMAGED_LOG)
         return False
 
-    def _may_step_aside(self, replica: Partition) -> bool:
+    def _may_step_aside(self, partition: Partition) -> bool:
         """No follower gets past a leader's damage, so the ISR could never grow to spare it.
 
         The replica keeps its log and follows. The pause keeps two damaged ones from flapping.
         """
         now_ms = self._clock.monotonic_ms()
-        if not replica.leader or now_ms < self._next_step_aside_ms:
+        if not partition.leader or now_ms < self._next_step_aside_ms:
             return False
         self._next_step_aside_ms = now_ms + STEP_ASIDE_PAUSE_MS
         return True
 
     async def _patch_from(
-        self, broker: int, replica: Partition, segment: Segment, at: BatchPosition
+        self, broker: int, partition: Partition, segment: Segment, at: BatchPosition
     ) -> bytearray | None:
-        """As many of its batches as it takes to meet our own again."""
+        """Read as many of the peer's batches as it takes to reach a valid batch of our own."""
         patch, end = bytearray(), at
         with suppress(OSError):
             while len(patch) < MAX_PATCH_BYTES:
-                request = ReadCopyRequest(*replica.key, end.offset)
+                request = ReadCopyRequest(*partition.key, end.offset)
                 data = (await self._peers.ask(broker, READ_COPY, request)).records
-                log = _log_with(replica, segment)
-                if log and not data and end.offset < log.start_offset:
-                    raise _Differs  # It has deleted them. Ours would stop a new follower's copy.
+                log = log_holding(partition.replica_log, segment)
+                if log and not data and _has_peer_deleted(log, end):
+                    raise _LogsDiffer
                 if not (data and log):
                     return None
                 for _, batch in split_batches(data):
                     before, end = end, skip_valid_batches(batch, end, log.epochs)
                     if end == before or end.position > segment.summary.size:
-                        raise _Differs
+                        raise _LogsDiffer
                     patch += batch
                     if _is_boundary(log, segment, end):
                         return patch
-                    if end.offset >= dict(log.segments_with_ends())[segment]:
-                        raise _Differs  # Its batches for these offsets are shorter than ours.
-            raise _Differs
+                    if _is_shorter_than_ours(log, segment, end):
+                        raise _LogsDiffer
+            raise _LogsDiffer
         return None
 
 
-def _log_with(replica: Partition, segment: Segment) -> Log | None:
-    log = replica.live_log
-    return log if log and log.segments[log.segment_number(segment.base_offset)] is segment else None
+def _known_damage(
+    found: tuple[Segment, BatchPosition] | None, segment: Segment | None
+) -> BatchPosition | None:
+    """In a segment that has replaced the damaged one, other batches lie at that position."""
+    return found[1] if found and found[0] is segment else None
+
+
+def _has_peer_deleted(log: Log, end: BatchPosition) -> bool:
+    """No peer can repair deleted records, and their damage would stop a new follower's copy."""
+    return end.offset < log.start_offset
+
+
+def _is_shorter_than_ours(log: Log, segment: Segment, end: BatchPosition) -> bool:
+    """The peer's batches have reached our segment's last offset, but not its last byte."""
+    return end.offset >= dict(log.segments_with_ends())[segment]
 
 
 def _is_boundary(log: Log, segment: Segment, place: BatchPosition) -> bool:

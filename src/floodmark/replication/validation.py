@@ -28,7 +28,7 @@ class BadRecordsError(ApiError):
 
     def __init__(self, cause: ApiError, reasons: dict[int, str]) -> None:
         super().__init__(cause.code, cause.message)
-        self.reasons = reasons  # By index in the batch.
+        self.reasons = reasons  # The key is the record's index in the batch.
 
 
 def validate_batch(
@@ -50,7 +50,7 @@ def validate_batch(
         raise _name_bad_records(cause, batch, header, config, now_ms, allowance)
     if config.log_append_time:
         set_append_time(batch, header, now_ms)
-    elif header.has_log_append_time:  # As in a batch that was copied whole from another topic.
+    elif header.has_log_append_time:  # The batch may have been copied from another topic.
         set_create_time(batch, header)
     if config.compression is None:
         return batch, header
@@ -105,7 +105,7 @@ def _name_bad_records(
     now_ms: int,
     allowance: Allowance,
 ) -> BadRecordsError:
-    """As in Kafka, a record's key is judged before its time, and any bad time decides the code."""
+    """As in Kafka, a record's key is checked before its time, and any bad time decides the code."""
     count = min(header.record_count, allowance.records_to_examine)
     allowance.records_to_examine -= count
     reasons = {}

@@ -1,90 +1,68 @@
-"""Freeing disk space: retention, which the leader decides, and compaction, which each replica does.
+"""The log cleaner: each replica compacts its own log, below what is committed and fsynced.
 
-Nothing here holds a replica's disk for longer than it takes to switch files.
+A pass runs on the event loop in short turns, and holds the log's lock only to switch files.
 """
 
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
+from floodmark.config.broker import BrokerConfig
 from floodmark.events import Compacted, CompactionPutOff
+from floodmark.host.broker_host import BrokerHost
 from floodmark.host.files import is_disk_full
 from floodmark.log.checkpoint import remove_checkpoints
 from floodmark.log.compaction import BYTES_PER_KEY, Cleaning, Work, is_overdue, plan_cleaning
 from floodmark.log.log import Log
-from floodmark.log.retention import retained_from
 from floodmark.log.segment import Segment, SegmentSummary, remove_segments
-from floodmark.replication.context import Context
-from floodmark.replication.partition import Partition
-from floodmark.storage.log_manager import Storage
+from floodmark.protocol.ids import TopicIdPartition
+from floodmark.storage.log_files import LogFiles
+from floodmark.storage.log_manager import LogManager
+from floodmark.storage.replica_log import ReplicaLog
 
 
-class _Overtaken(Exception):
-    """The log was cut, trimmed or closed, or the disk is too full, so the cleaning is dropped."""
+class _Aborted(Exception):
+    """The log was truncated, trimmed or closed, or the disk is too full, so the pass ends."""
 
 
-class Upkeep:
+class _LogCleaner:
     def __init__(
-        self, context: Context, storage: Storage, replicas: Callable[[], list[Partition]]
+        self,
+        config: BrokerConfig,
+        host: BrokerHost,
+        files: LogFiles,
+        replica_log: ReplicaLog,
+        log: Log,
     ) -> None:
-        self._context = context
-        self._clock = context.host.clock
-        self._replicas = replicas
-        self._storage = storage
-
-    async def enforce_retention(self) -> None:
-        while True:
-            await self._clock.sleep(self._context.config.retention_check_interval_ms)
-            for replica in self._replicas():
-                if leader := replica.leader:
-                    start = retained_from(
-                        leader.log,
-                        committed=replica.high_watermark,
-                        wall_ms=self._clock.wall_ms(),
-                        expiry_ms=self._context.host.clock.expiry_ms(),
-                    )
-                    replica.move_start(start)
-
-    async def compact(self) -> None:
-        while True:
-            await self._clock.sleep(self._context.config.cleaner_backoff_ms)
-            for replica in self._replicas():
-                if replica.config.compact and (log := replica.live_log):
-                    with replica.using_disk():
-                        await _Pass(self._context, replica, log, self._storage).run()
-
-
-class _Pass:
-    def __init__(self, context: Context, replica: Partition, log: Log, storage: Storage) -> None:
-        self._context = context
-        self._clock = context.host.clock
-        self._in_worker = context.host.workers.run
-        self._replica = replica
+        self._max_keys = max(config.cleaner_buffer_bytes // BYTES_PER_KEY, 1)
+        self._host = host
+        self._clock = host.clock
+        self._in_worker = host.workers.run
+        self._replica_log = replica_log
         self._log = log
-        self._storage = storage
-        self._draft_path = replica.folder.path.parent / "trash" / "cleaned.log"
+        self._files = files
+        self._draft_path = replica_log.log_dir.path / "trash" / "cleaned.log"
         self._first_base = log.segments[0].base_offset
 
-    async def run(self) -> None:
+    async def run(self, *, may_purge: bool) -> None:
         try:
-            await self._clean()
-        except (_Overtaken, OSError) as error:
+            await self._clean(may_purge)
+        except (_Aborted, OSError) as error:
             if isinstance(error, OSError) and not is_disk_full(error):
                 raise
             await self._in_worker(partial(self._log.disk.remove, self._draft_path))
 
-    async def _clean(self) -> None:
-        log, wall_ms = self._log, self._context.host.clock.expiry_ms()
+    async def _clean(self, may_purge: bool) -> None:
+        log, wall_ms = self._log, self._host.clock.expiry_ms()
         if log.segments[-1].summary.size and is_overdue(log, log.segments[-1].summary, wall_ms):
             log.roll()
-            self._replica.consider_flush()
+            self._replica_log.flush_if_due()
         cleaning = plan_cleaning(
             log,
-            committed=self._replica.high_watermark,
+            committed=self._replica_log.high_watermark,
             wall_ms=wall_ms,
-            max_keys=max(self._context.config.cleaner_buffer_bytes // BYTES_PER_KEY, 1),
-            # A follower that is catching up would have to start over, perhaps for ever.
-            may_purge=not (self._replica.leader and self._replica.leader.has_follower_catching_up),
+            max_keys=self._max_keys,
+            may_purge=may_purge,
         )
         if cleaning is None:
             return
@@ -92,22 +70,22 @@ class _Pass:
         await self._in_turns(cleaning.build_offset_map())
         for group in cleaning.groups():
             await self._replace(cleaning, group)
-        async with self._replica.disk:
+        async with self._replica_log.disk_lock:
             self._check()
-            await self._storage.set_origin(
+            await self._files.set_start_state(
                 log, cleaning.finished(log.origin, self._clock.wall_ms())
             )
         log.checkpoint_is_stale = True
-        self._replica.consider_flush()
-        self._context.host.emit(
-            Compacted(self._replica.name, log.origin.cleaned_through, size, log.size)
+        self._replica_log.flush_if_due()
+        self._host.emit(
+            Compacted(self._replica_log.name, log.origin.cleaned_through, size, log.size)
         )
 
     def _check(self) -> None:
         log = self._log
-        is_current = self._replica.live_log is log and log.config.compact
+        is_current = self._replica_log.log is log and log.config.compact
         if not is_current or log.segments[0].base_offset != self._first_base:
-            raise _Overtaken
+            raise _Aborted
 
     async def _in_turns(self, work: Work) -> None:
         with closing(work):
@@ -119,10 +97,10 @@ class _Pass:
     async def _replace(self, cleaning: Cleaning, group: list[Segment]) -> None:
         log, disk, path = self._log, self._log.disk, self._draft_path
         # A draft that cannot be finished would only take the last space from everything else.
-        _, free = await self._storage.volumes.space(self._storage.volume_of(self._replica.folder))
+        _, free = await self._files.log_dirs.measure(self._replica_log.log_dir)
         if 0 <= free < (needed := sum(segment.summary.size for segment in group)):
-            self._context.host.emit(CompactionPutOff(self._replica.name, needed))
-            raise _Overtaken
+            self._host.emit(CompactionPutOff(self._replica_log.name, needed))
+            raise _Aborted
         self._check()
         draft = Segment.draft(disk, path, SegmentSummary(group[0].base_offset))
         try:
@@ -134,15 +112,30 @@ class _Pass:
             draft.release()
         if is_unchanged:
             return
-        async with self._replica.disk:
+        async with self._replica_log.disk_lock:
             self._check()
-            await self._storage.set_origin(log, cleaning.before_swap(log.origin))
+            await self._files.set_start_state(log, cleaning.before_swap(log.origin))
             await self._in_worker(partial(remove_checkpoints, disk, log.directory))
             self._check()
-            # On the loop, so that no read can pair the new file with the old index. From here on
+            # This runs on the loop, so that no read can pair the new file with the old index. Now
             # the other files of the group are leftovers, which recovery would remove too.
             log.swap(group, draft)
             log.transactions.forget_markers(cleaning.purged_markers)
             await self._in_worker(partial(disk.sync, log.directory))
             covered = [segment.base_offset for segment in group[1:]]
             await self._in_worker(partial(remove_segments, disk, log.directory, covered))
+
+
+async def run_cleaner(
+    config: BrokerConfig,
+    host: BrokerHost,
+    logs: LogManager,
+    must_keep_tombstones: Callable[[TopicIdPartition], bool],
+) -> None:
+    while True:
+        await host.clock.sleep(config.cleaner_backoff_ms)
+        for key, each in list(logs.logs.items()):
+            if each.config.compact and (log := each.log):
+                with each.catching_disk_errors():
+                    cleaner = _LogCleaner(config, host, logs.files, each, log)
+                    await cleaner.run(may_purge=not must_keep_tombstones(key))

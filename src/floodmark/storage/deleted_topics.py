@@ -2,26 +2,29 @@
 
 from contextlib import suppress
 
+from floodmark.config.broker import BrokerConfig
+from floodmark.host.broker_host import BrokerHost
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata.deleted_topics import MIN_REMEMBERED
 from floodmark.metadata.image import Image
-from floodmark.metadata.metadata_log import OutcomeUnknownError
+from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
 from floodmark.metadata.records import ConfirmTopicsErased, Record
-from floodmark.replication.context import Context
-from floodmark.storage.folders import Folders
+from floodmark.storage.log_manager import LogManager
 
 RETRY_MS = 1000
 _NEEDED_FORMAT = 3
 
 
 class ErasureReporter:
-    def __init__(self, context: Context, folders: Folders) -> None:
-        self._metadata_log = context.metadata_log
-        self._me = context.config.broker_id
-        self._folders = folders
-        self._wakeup = Wakeup(context.host.clock)
-        self._clock = context.host.clock
-        self._newest = b""  # The last deleted topic whose erasure has been ordered.
+    def __init__(
+        self, config: BrokerConfig, host: BrokerHost, metadata_log: MetadataLog, logs: LogManager
+    ) -> None:
+        self._metadata_log = metadata_log
+        self._me = config.broker_id
+        self._logs = logs
+        self._wakeup = Wakeup(host.clock)
+        self._clock = host.clock
+        self._newest = b""  # This is the last deleted topic whose erasure has been ordered.
 
     @property
     def _is_due(self) -> bool:
@@ -50,6 +53,6 @@ class ErasureReporter:
             can_write = image.format >= _NEEDED_FORMAT and self._me in image.brokers
             return [ConfirmTopicsErased(self._me, newest)] if can_write else []
 
-        await self._folders.wait()
-        if self._folders.has_done_all_work:
+        await self._logs.wait_for_directories()
+        if self._logs.has_removed_all:
             await self._metadata_log.propose(decide)

@@ -1,4 +1,4 @@
-"""How much room one data directory has, and which writes may still use it.
+"""How much room one log directory has, and which writes may still use it.
 
 As a disk fills, these stop in turn, so that reads, retention, deletion and the store never do:
 
@@ -32,7 +32,7 @@ def default_reserve(total_bytes: int) -> int:
 class DiskSpace:
     def __init__(self, host: Host, path: PurePath, reserve_bytes: int | None) -> None:
         self.path = path
-        self.has_failed_write = False  # Since the last probe. A quota shows in no other way.
+        self.has_failed_write = False  # A quota shows in no other way. A probe resets this.
         self._checks_while_full = 0
         self._host = host
         self._given_reserve = reserve_bytes
@@ -63,14 +63,14 @@ class DiskSpace:
         return f"{free:.1f} MiB is free, and writes resume at {needed:.1f} MiB"
 
     def has_room_to_copy(self, *, leader_is_full: bool) -> bool:
-        # A full leader has only its last writes to pass on, and they must be able to commit.
+        # A leader on a full disk has only its last writes to pass on, and they must commit.
         floor = self._spare_bytes if leader_is_full else self._reserve_bytes // 2
         if self._free_bytes < floor:
             self.measure_now()
         return self._free_bytes >= floor
 
     def has_room_to_coordinate(self) -> bool:
-        # Measured afresh, since a coordinator whose append fails goes offline.
+        # This measures every time, since a coordinator whose append fails goes offline.
         self.measure_now()
         return self._free_bytes >= self._spare_bytes // 2
 
@@ -118,7 +118,6 @@ class DiskSpace:
             self._free_bytes, self._is_below_reserve = free_bytes, free_bytes < limit
 
     def _keep_spare(self) -> None:
-        """Blocking."""
         disk, path = self._host.disk, self.path / _SPARE_FILE
         with suppress(OSError):
             if not disk.exists(path):
@@ -126,12 +125,11 @@ class DiskSpace:
                 write_file(disk, path, self._host.secret(self._spare_bytes))
 
     def _remove_spare(self) -> None:
-        """Blocking."""
         with suppress(OSError):
             self._host.disk.remove(self.path / _SPARE_FILE)
 
     def _probe(self) -> bool:
-        """Blocking. True if there is space to write to."""
+        """True if there is space to write to."""
         disk, path = self._host.disk, self.path / _PROBE_FILE
         try:
             write_file(disk, path, bytes(4096))

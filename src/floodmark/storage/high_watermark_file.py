@@ -25,9 +25,9 @@ from floodmark.metadata.model import Committed
 from floodmark.protocol.ids import TopicIdPartition
 
 _SLOT = struct.Struct(">60sI")
-_VALUE = struct.Struct(">16siiqq")  # Topic id, partition, and the fields of `Committed`.
+_VALUE = struct.Struct(">16siiqq")  # It has the topic id, the partition and a `Committed`.
 _PROOF_BYTES = 16
-_FORMER_FILE = "high-watermarks.json"  # Of metadata formats 1 and 2.
+_FORMER_FILE = "high-watermarks.json"  # Releases with metadata formats 1 and 2 wrote this.
 
 
 class HighWatermarkFile:
@@ -91,7 +91,7 @@ class HighWatermarkFile:
         self._disk.remove(self._former)
         self._disk.sync(self._path.parent)
 
-    def disown(self) -> None:
+    def distrust(self) -> None:
         """Make the next process treat the directory as one that may have lost writes."""
         self._write(0, None)
 

@@ -1,261 +1,320 @@
-"""The slow work on a broker's data directory: done in workers, and reported as events."""
+"""All the logs of a broker: creating, reopening and removing them, and closing them at a stop.
+
+Partition directories are created and removed one at a time, in the order asked for, because a topic
+that is created again has the same directory names.
+"""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 
-from floodmark import events
+from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
-from floodmark.errors import FloodmarkError
+from floodmark.host.broker_host import BrokerHost
 from floodmark.host.files import is_disk_full
-from floodmark.host.tasks import Wakeup
-from floodmark.log.directory import DataDirectory, PartitionDir
+from floodmark.log.directory import CleanStop, PartitionDir
+from floodmark.log.epochs import NO_EPOCH
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
-from floodmark.log.open_segments import OpenSegments
-from floodmark.log.recovery import (
-    SaveTail,
-    copy_tail,
-    cut_empties,
-    open_log,
-    truncate_fully,
-    truncate_log,
-)
-from floodmark.log.retention import origin_at_start
-from floodmark.log.segment import DamageError, remove_segments
-from floodmark.log.side_files import WRONG_FILE_ERRORS
-from floodmark.log.start_state import LogStartState, save_origin
-from floodmark.log.tails import DAMAGED, MAY_BE_COMMITTED, Tail
-from floodmark.metadata.ledger import Span, first_lost_offset
-from floodmark.metadata.model import NO_LEADER
-from floodmark.protocol.ids import TopicIdPartition, id_text
-from floodmark.replication.context import Context
-from floodmark.storage.high_watermarks import HighWatermarks
-from floodmark.storage.log_dirs import LogDir, LogDirs
+from floodmark.metadata.metadata_log import MetadataLog
+from floodmark.metadata.model import NO_LEADER, Committed
+from floodmark.protocol.ids import TopicIdPartition
+from floodmark.replication.rules import high_watermark
+from floodmark.storage.change_queue import ChangeQueue
+from floodmark.storage.failures import FULL_DISK, failure_of
+from floodmark.storage.loading import LoadedLogs
+from floodmark.storage.log_dirs import LogDir
+from floodmark.storage.log_files import LogFiles
+from floodmark.storage.replica_log import LogState, ReplicaLog, ReplicaStatus
+from floodmark.storage.scrubber import Scrubber
+
+CREATED_TOGETHER = 64
+RECOVERY_INTERVAL_MS = 1000
+REOPEN_PAUSE_FACTOR = 10
+MAX_EXPIRY_INTERVAL_MS = 600_000
+NOTHING_COMMITTED = Committed(NO_EPOCH - 1, 0, 0)  # This is below even an empty log's value.
 
 
-class Storage:
-    def __init__(self, context: Context, volumes: LogDirs) -> None:
-        self.volumes = volumes
-        self.watermarks = HighWatermarks(context, volumes)
-        self._context = context
-        self._run = context.host.workers.run
-        self._open_segments = OpenSegments(context.config.max_open_segments)
-        self._expiring = asyncio.Lock()
-        self.tails_changed = Wakeup(context.host.clock)
+class LogManager:
+    def __init__(
+        self,
+        config: BrokerConfig,
+        host: BrokerHost,
+        metadata_log: MetadataLog,
+        files: LogFiles,
+        loaded: LoadedLogs,
+    ) -> None:
+        self.logs: dict[TopicIdPartition, ReplicaLog] = {}
+        self.log_dirs = files.log_dirs
+        self.log_dirs.on_failure = self._fail_logs_in
+        self.scrubber = Scrubber(config, host)
+        self._config = config
+        self._host = host
+        self._metadata_log = metadata_log
+        self.files = files
+        self._loaded = loaded
+        self._log_counts: Counter[PurePath] = Counter()
+        self._order = asyncio.Lock()
+        self._last_job: asyncio.Task[object] | None = None
+        self._to_create: list[ReplicaLog] = []  # The last job in line creates these together.
+        # These directories have yet to be removed. The value says if the replica was reassigned.
+        self._unwanted: dict[PartitionDir, bool] = {}
+        self._next_reopen_ms: dict[TopicIdPartition, int] = {}
+        self._final_ends: list[tuple[bytes, int, int]] = []
+        self._is_starting, self._is_stopped = True, False
 
-    async def open(self, folder: PartitionDir, config: TopicConfig, fsynced_offset: int = 0) -> Log:
-        """Raises `UnusableLogError` if the fault lies with this folder, and not with the disk."""
-        if not await self.exists(folder):
-            raise UnusableLogError(
-                f"{folder.path}/partition.metadata does not name this topic, so the log may be "
-                f"another topic's. If it is this one's, write 'topic_id: {id_text(folder.key[0])}' "
-                "into that file; if not, move the folder out of log.dirs"
-            )
-        disk, is_led = self._context.host.disk, self._has_other_leader(folder.key)
-        opening = partial(
-            open_log,
-            disk,
-            folder.path,
-            config,
-            can_fetch_again=is_led,
-            fsynced_offset=fsynced_offset,
-        )
-        try:
-            log = await self._saving_tails(folder, DAMAGED, opening)
-        except OSError as error:
-            if not self.is_fault_of(folder, error):
-                raise
-            raise UnusableLogError(
-                f"its log cannot be opened ({error}). Give the broker's user that file back, with "
-                "the right to read and write it"
-            ) from None
-        self._check_epoch(folder, log)
-        for finding in log.findings:
-            self._context.host.emit(events.LogFilesChanged(folder.path.name, finding))
-        return log
+    def _in_order(self, job: Callable[[], Awaitable[None]]) -> None:
+        async def run() -> None:
+            async with self._order:
+                if not self._is_stopped:
+                    await job()
 
-    def _check_epoch(self, folder: PartitionDir, log: Log) -> None:
-        """Truncating such a log to match a leader would erase records that were committed."""
-        topic = self._context.metadata_log.image.topics.get(folder.key[0])
-        if topic and log.epochs.last_epoch > topic.partitions[folder.partition].leader_epoch:
-            log.close()
-            me = self._context.metadata_log.image.brokers.get(self._context.config.broker_id)
-            if me and me.reads_format < 3:
-                # That release kept no copy of the metadata, so only the log shows the store's age.
-                # Registering in that store would make the latest one look like a fork.
-                raise FloodmarkError(
-                    f"The metadata store is older than {folder.path}, which holds leader epoch "
-                    f"{log.epochs.last_epoch}. Stop every broker, and put the latest store back. "
-                    "If there is none, move the store away, and run `floodmark metadata restore`."
-                )
-            raise UnusableLogError(
-                f"its log holds leader epoch {log.epochs.last_epoch}, which the metadata store has "
-                "not reached. If the store is an older copy, stop every broker and put the latest "
-                "back. If the other replicas are whole, move the folder out of log.dirs"
-            )
+        self._to_create = []
+        self._last_job = self._host.tasks.spawn(run())
 
-    def is_fault_of(self, folder: PartitionDir, error: OSError) -> bool:
-        """True if the error is about a file of this partition, on a disk that works."""
-        return (
-            error.errno in WRONG_FILE_ERRORS
-            and PurePath(error.filename or "").is_relative_to(folder.path)
-            and self._directory(folder).is_present()
-        )
+    async def wait_for_directories(self) -> None:
+        """Return once the directory work that has been ordered so far is done."""
+        if self._last_job and not self._last_job.done():
+            await asyncio.wait([self._last_job])
 
-    def _has_other_leader(self, key: TopicIdPartition) -> bool:
-        topic = self._context.metadata_log.image.topics.get(key[0])
-        leader = topic.partitions[key[1]].leader if topic else NO_LEADER
-        return leader not in (NO_LEADER, self._context.config.broker_id)
+    @property
+    def has_removed_all(self) -> bool:
+        """False if a failed log directory, or the broker's stop, has held a removal back."""
+        return self.log_dirs.are_all_usable and not (self._is_stopped or self._unwanted)
 
-    def volume_of(self, folder: PartitionDir) -> LogDir:
-        return self.volumes[folder.path.parent]
+    # Starting
 
-    def _directory(self, folder: PartitionDir) -> DataDirectory:
-        return self.volume_of(folder).directory
+    def remove_unassigned(self) -> None:
+        """Call once the broker has registered, and before any log is added."""
+        loaded, image = self._loaded, self._metadata_log.image
+        for key in [*(loaded.logs | loaded.unopened)]:
+            topic = image.topics.get(key[0])
+            if topic and self._config.broker_id in topic.partitions[key[1]].replicas:
+                continue
+            # Metadata from a backup may not know of a reassignment to this broker.
+            restored_at, log = image.restore_epoch_base, loaded.logs.get(key)
+            if log is None:
+                self._remove_later(loaded.unopened[key], was_reassigned=not restored_at)
+            elif not restored_at or log.epochs.last_epoch >= restored_at:
+                self._remove_later(PartitionDir(log.directory, *key), log, was_reassigned=True)
+                del loaded.logs[key]
+        for directory in loaded.unknown:
+            self._remove_later(directory, was_reassigned=False)
 
-    async def exists(self, folder: PartitionDir) -> bool:
-        return await self._run(partial(self._directory(folder).holds, folder))
+    def set_aside_unexpected(self) -> None:
+        """A log that restored metadata does not expect goes once its partition has a leader.
 
-    async def create(self, folders: list[PartitionDir]) -> None:
-        """They are of one directory."""
-        await self._run(partial(self._directory(folders[0]).create_folders, folders))
-        await self.watermarks.note_created(folders[0].path.parent, [each.key for each in folders])
-
-    async def create_again(self, folder: PartitionDir, *, is_dispensable: bool) -> None:
-        """A log of unknown topic may be this one's, so it makes way only if it can be spared."""
-        directory = self._directory(folder)
-        if is_dispensable and await self._run(partial(directory.has_exact_name, folder)):
-            await self.discard(folder._replace(topic_id=None))
-        await self.create([folder])
-
-    async def cut(self, folder: PartitionDir, log: Log, offset: int, cause: str) -> Log:
-        disowned = self.first_lost_offset(folder.key, log) if cut_empties(log, offset) else None
-        if disowned is not None and disowned < offset:
-            offset, cause = disowned, MAY_BE_COMMITTED
-        log.bound_open_files(None)
-        return await self._saving_tails(folder, cause, partial(truncate_log, log, offset))
-
-    def first_lost_offset(self, key: TopicIdPartition, log: Log) -> int | None:
-        stretches = log.epochs.stretches(log.segments[0].base_offset, log.end_offset)
-        elections = self._context.metadata_log.image.ledger.elections(key)
-        return first_lost_offset(elections, (Span(*each) for each in stretches))
-
-    async def _rescue(self, folder: PartitionDir, log: Log) -> Log:
-        """Before a whole log goes: it may be the last to hold records that an election lost."""
-        disowned = self.first_lost_offset(folder.key, log)
-        return log if disowned is None else await self.cut(folder, log, disowned, MAY_BE_COMMITTED)
-
-    async def retire(self, folder: PartitionDir, log: Log) -> None:
-        """For a replica that has moved to another broker."""
-        topic = self._context.metadata_log.image.topics.get(folder.key[0])
-        # A move that drops a replica begins a new epoch. Without one, the metadata is in doubt.
-        if (
-            topic is None
-            or log.epochs.last_epoch >= topic.partitions[folder.partition].leader_epoch
-        ):
-            log.close()
-            await self.discard(folder)
-            return
-        self._context.host.emit(events.ReplicaRetired(folder.path.name))
-        (await self._rescue(folder, log)).close()
-        await self._run(partial(self._directory(folder).delete_folder, folder))
-
-    async def set_aside(self, folder: PartitionDir, log: Log) -> None:
-        """For a log that restored metadata does not expect. What only it holds is a loss."""
-        with suppress(DamageError), closing(log):
-            if (disowned := self.first_lost_offset(folder.key, log)) is not None:
-                log.bound_open_files(None)
-                await self._saving_tails(
-                    folder, MAY_BE_COMMITTED, partial(copy_tail, log, disowned)
-                )
-        await self.discard(folder)
-
-    async def restart(self, folder: PartitionDir, log: Log, origin: LogStartState) -> Log:
-        log = await self._rescue(folder, log)
-        log.bound_open_files(None)
-        return await self._saving_tails(folder, DAMAGED, partial(truncate_fully, log, origin))
-
-    async def set_origin(self, log: Log, origin: LogStartState) -> None:
-        if origin != log.origin:
-            await self._run(partial(save_origin, log.disk, log.directory, origin))
-            log.origin = origin
-
-    async def trim(self, log: Log) -> bool:
-        """Make the log's start durable, and remove the segments below it.
-
-        False if the start could not be saved for lack of space. The segments are gone even so.
+        Only that election shows which of its records the other replicas lack.
         """
-        if log.start_offset == log.end_offset and log.segments[-1].summary.size:
-            log.roll()
-        origin = origin_at_start(log)
-        if origin.first_base != log.origin.first_base:
-            # An origin must never name a segment that a power loss can still take back.
-            await self._run(partial(log.disk.sync, log.directory))
-        if not await self._set_origin_if_room(log, origin):
-            # Only the segments can make room for the origin. After a crash in between, the log
-            # starts at its oldest segment, as when an operator has removed the others.
-            await self._remove_below(log, origin)
-            if not await self._set_origin_if_room(log, origin):
-                return False
-        log.checkpoint_is_stale = True  # It holds the copy of the origin.
-        await self._remove_below(log, origin)
-        return True
 
-    async def _set_origin_if_room(self, log: Log, origin: LogStartState) -> bool:
+        async def set_aside(directory: PartitionDir, log: Log) -> None:
+            with self.log_dirs.catching_errors(self.files.log_dir_of(directory)):
+                await self.files.set_aside(directory, log)
+
+        for key, log in list(self._loaded.logs.items()):
+            topic = self._metadata_log.image.topics.get(key[0])
+            if topic is None or topic.partitions[key[1]].leader != NO_LEADER:
+                del self._loaded.logs[key]
+                self._in_order(partial(set_aside, PartitionDir(log.directory, *key), log))
+
+    def start(self) -> None:
+        """Call once the logs of all assigned replicas have been added."""
+        self._is_starting = False
+        for key in self._loaded.committed:  # Only those of unassigned partitions are left.
+            self.files.high_watermarks.forget(key)
+        for duty in (self._recover, self._expire, self.files.high_watermarks.run):
+            self._host.tasks.spawn(duty())
+        if self._config.scrub_bytes_per_second:
+            self._host.tasks.spawn(self.scrubber.run(self.logs))
+
+    # Adding
+
+    def add(
+        self,
+        key: TopicIdPartition,
+        topic: str,
+        config: TopicConfig,
+        status: ReplicaStatus,
+        changes: ChangeQueue[ReplicaLog],
+    ) -> ReplicaLog:
+        """Take over the log that was found at start, or create one in the background."""
+        log = self._loaded.logs.pop(key, None)
+        log_dir = self.log_dirs[log.directory.parent] if log else self._choose_log_dir(key)
+        self._log_counts[log_dir.path] += 1
+        directory = PartitionDir(log_dir.path / f"{topic}-{key[1]}", *key)
+        committed = self._loaded.committed.pop(key, NOTHING_COMMITTED)
+        added = ReplicaLog(self._host, self.files, changes, directory, config, committed)
+        self.logs[key], added.status = added, status
+        if log_dir.trouble:
+            added.fail(failure_of(log_dir))
+        if log:
+            remembered = high_watermark.after_restart(
+                committed, log.epochs, log_start=log.start_offset, log_end=log.end_offset
+            )
+            added.attach(log, remembered)
+        elif reason := self._loaded.unusable.pop(key, None):
+            added.wait_for_operator(reason)
+        else:
+            if not 0 < len(self._to_create) < CREATED_TOGETHER:
+                self._in_order(partial(self._create, together := list[ReplicaLog]()))
+                self._to_create = together
+            self._to_create.append(added)
+        return added
+
+    def _choose_log_dir(self, key: TopicIdPartition) -> LogDir:
+        if directory := self._loaded.unopened.pop(key, None):
+            return self.files.log_dir_of(directory)
+        # The log may lie in a directory that cannot be read. An empty one must not take its place.
+        failed = (each for each in self.log_dirs if each.has_failed and self._is_starting)
+        return next(failed, None) or min(
+            self.log_dirs,
+            key=lambda d: (
+                d.has_failed,
+                bool(d.trouble),
+                d.space.is_full,
+                self._log_counts[d.path],
+            ),
+        )
+
+    async def _create(self, together: list[ReplicaLog]) -> None:
+        if self._to_create is together:
+            self._to_create = []
+        for log_dir in self.log_dirs.usable():
+            here = [each for each in together if each.log_dir is log_dir]
+            needed = [each for each in here if each.state is LogState.CREATING]
+            with self.log_dirs.catching_errors(log_dir, can_wait_for_space=True):
+                if needed:
+                    await self.files.create([each.directory for each in needed])
+                for each in needed:
+                    try:
+                        each.attach(await self.files.open(each.directory, each.config), 0)
+                    except UnusableLogError as error:
+                        each.wait_for_operator(str(error))
+            for each in needed:
+                if each.state is LogState.CREATING and log_dir.space.has_failed_write:
+                    each.fail(FULL_DISK)
+
+    # Removing
+
+    def remove(self, key: TopicIdPartition) -> None:
+        """The topic has been deleted, or the replica has been reassigned to another broker."""
+
+        async def remove() -> None:
+            await self._remove(removed.directory, await removed.close(flush=False), True)
+
+        removed = self.logs.pop(key)
+        removed.stop()
+        self.files.high_watermarks.forget(key)
+        self._next_reopen_ms.pop(key, None)
+        self._log_counts[removed.log_dir.path] -= 1
+        self._in_order(remove)
+
+    def _remove_later(
+        self, directory: PartitionDir, log: Log | None = None, *, was_reassigned: bool
+    ) -> None:
+        self._in_order(partial(self._remove, directory, log, was_reassigned))
+
+    async def _remove(self, directory: PartitionDir, log: Log | None, was_reassigned: bool) -> None:
+        files, image = self.files, self._metadata_log.image
+        log_dir = files.log_dir_of(directory)
+        self._unwanted[directory] = was_reassigned
+        # Deleting a topic is a way to make room, so that is tried on a full disk too.
+        if log_dir.has_failed or (
+            log_dir.trouble and directory.topic_id not in image.deleted_topics
+        ):
+            if log:
+                log.close()
+            return
+        with self.log_dirs.catching_errors(log_dir):
+            if log is None and await files.exists(directory):
+                if was_reassigned and directory.topic_id in image.topics:
+                    with suppress(UnusableLogError):
+                        log = await files.open(directory, TopicConfig.resolve())
+                if log is None:
+                    await files.discard(directory)
+            if log:
+                await files.remove_reassigned(directory, log)
+            self._unwanted.pop(directory)
+
+    # Failing and recovering
+
+    def _fail_logs_in(self, log_dir: LogDir) -> None:
+        self.files.high_watermarks.distrust_failed_directories()
+        for each in self.logs.values():
+            if each.log_dir is log_dir:
+                each.fail(failure_of(log_dir))
+
+    async def _recover(self) -> None:
+        clock = self._host.clock
+        while not self._is_stopped:
+            for log_dir in self.log_dirs:
+                if log_dir.is_only_full and await self.log_dirs.has_recovered(log_dir):
+                    for directory, was_reassigned in self._unwanted.items():
+                        self._remove_later(directory, was_reassigned=was_reassigned)
+                    self.files.tails_changed.ring()
+            for key, each in self.logs.items():
+                if each.is_failure_known:
+                    is_due = clock.monotonic_ms() >= self._next_reopen_ms.get(key, 0)
+                    if is_due and not each.log_dir.trouble:
+                        self._in_order(partial(self._reopen, each))
+                elif each.failure or each.status.is_offline:
+                    each.mark_changed()  # Its partition then tells the metadata log again.
+            await self.wait_for_directories()
+            await clock.sleep(RECOVERY_INTERVAL_MS)
+
+    async def _reopen(self, failed: ReplicaLog) -> None:
+        started_ms = self._host.clock.monotonic_ms()
+        await failed.reopen()
+        if failed.failure and failed.failure.needs_operator:
+            # An attempt may read the whole log, and the operator may be hours away.
+            now_ms = self._host.clock.monotonic_ms()
+            self._next_reopen_ms[failed.key] = now_ms + (now_ms - started_ms) * REOPEN_PAUSE_FACTOR
+
+    async def _expire(self) -> None:
+        """Drop old saved tails, and the state of idle producers."""
+        limit_ms = self._config.producer_id_expiration_ms
+        interval_ms = min(limit_ms, MAX_EXPIRY_INTERVAL_MS)
+        while True:
+            await self.files.expire_tails()
+            await self._host.clock.sleep(interval_ms)
+            for each in self.logs.values():
+                if log := each.log:
+                    log.producers.age(interval_ms, limit_ms=limit_ms, spared=log.transactions.open)
+
+    # Stopping
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self.files.high_watermarks.distrust_failed_directories()
+        for each in self.logs.values():
+            each.stop()
+
+    async def close(self) -> None:
+        """Call after `stop`."""
+        await self.wait_for_directories()
+        await self.files.high_watermarks.sync()
+        for key, each in self.logs.items():
+            if log := await each.close(flush=True):
+                self._final_ends.append((*key, log.end_offset))
+
+    async def mark_clean_shutdown(self, incarnation: str) -> bool:
+        """Call after `close`. False if a disk error means that some log may lack writes."""
+        # A replica that the cluster already distrusts need not cast doubt on the others.
+        is_any_in_doubt = any(
+            each.failure and (each.failure.is_intact or not each.is_failure_known)
+            for each in self.logs.values()
+        )
+        if not self.log_dirs.are_all_usable or is_any_in_doubt:
+            return False
+        marker = CleanStop(incarnation, self._final_ends)
         try:
-            await self.set_origin(log, origin)
+            for directory in self.log_dirs.directories:
+                await self._host.workers.run(partial(directory.write_clean_stop, marker))
         except OSError as error:
             if not is_disk_full(error):
                 raise
-            return False
+            return False  # The next start is then as after a crash, which loses nothing.
         return True
-
-    async def _remove_below(self, log: Log, origin: LogStartState) -> None:
-        if dropped := log.drop_below(origin.first_base):
-            await self._run(partial(remove_segments, log.disk, log.directory, dropped))
-            name = log.directory.name
-            self._context.host.emit(events.StartMoved(name, origin.start_offset, len(dropped)))
-
-    async def discard(self, folder: PartitionDir) -> None:
-        """Only the cluster's word that the topic was deleted lets records be erased."""
-        if folder.topic_id in self._context.metadata_log.image.deleted_topics:
-            await self._run(partial(self._directory(folder).delete_folder, folder))
-        else:
-            path = await self._run(partial(self._directory(folder).set_aside, folder))
-            self._context.host.emit(events.LogSetAside(folder.path.name, str(path)))
-
-    async def expire_tails(self) -> None:
-        config = self._context.config
-        limits = {
-            "max_bytes": config.saved_tails_max_bytes,
-            "saved_before_ms": self._context.host.clock.expiry_ms() - config.saved_tails_max_ms,
-        }
-        async with self._expiring:
-            for volume in self.volumes.usable():
-                with self.volumes.guard(volume):
-                    for path in await self._run(partial(volume.directory.tails.expire, **limits)):
-                        self._context.host.emit(events.TailExpired(str(path)))
-                        self.tails_changed.ring()
-
-    async def _saving_tails(
-        self, folder: PartitionDir, cause: str, work: Callable[[SaveTail], Log]
-    ) -> Log:
-        saved: list[Tail] = []
-
-        def save(offset: int, pieces: list[tuple[PurePath, int]]) -> None:
-            tail = Tail(id_text(folder.topic_id or b""), folder.path.name, offset, cause)
-            saved.append(self._directory(folder).tails.save(tail, pieces))
-
-        log = await self._run(partial(work, save))
-        log.bound_open_files(self._open_segments)
-        for tail in saved:
-            self._context.host.emit(
-                events.TailCut(tail.folder, tail.first_offset, tail.size, tail.cause, tail.path)
-            )
-        if saved:
-            self.tails_changed.ring()
-            await self.expire_tails()
-        return log

@@ -3,10 +3,10 @@
 from contextlib import ExitStack, contextmanager
 
 from floodmark.sim.runs import run_seed
-from tests.sim.mutants import broker, coordinator, log, metadata, replication
+from tests.sim.mutants import broker, coordinator, log, metadata, replication, storage
 
 SEARCH_LIMIT = 3000
-AREAS = broker, coordinator, log, metadata, replication
+AREAS = broker, coordinator, log, metadata, replication, storage
 RULES = {rule: changes for area in AREAS for rule, changes in area.MUTANTS.items()}
 
 

@@ -36,7 +36,7 @@ def _acknowledge_at_once(real, shard, *arguments):
 
 
 def _load_without_the_last_batch(real, shard, header, batch):
-    if shard.is_loaded or header.next_offset < shard.leader.progress.high_watermark:
+    if shard.is_loaded or header.next_offset < shard.leader.high_watermark:
         real(shard, header, batch)
 
 

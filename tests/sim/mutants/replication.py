@@ -1,210 +1,224 @@
-"""Mutants of the rules in `replication`."""
+"""Mutants of the rules in `replication`, and of those that the metadata image applies."""
 
-from floodmark.log import retention
-from floodmark.losses import reporter
-from floodmark.metadata import reassignments, recovery, transitions
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from floodmark.broker.delayed_fetch import DelayedFetch
+from floodmark.metadata.image import Image
 from floodmark.metadata.model import PartitionState
-from floodmark.replication import manager, offsets
-from floodmark.replication.fetcher import _Asked
+from floodmark.protocol.errors import ErrorCode
+from floodmark.replication import leaderless, offsets, reads, repair
+from floodmark.replication.fetcher import ReplicaFetcher
+from floodmark.replication.follower import Follower
+from floodmark.replication.idempotence import ProducerChecks
 from floodmark.replication.leader import Leader
-from floodmark.replication.partition import Partition
-from floodmark.replication.progress import Progress
-from floodmark.replication.reads import Fetch, Read
-from floodmark.replication.repair import Repairs
-from floodmark.storage import loading
-from floodmark.storage.log_manager import Storage
-from tests.sim.mutants.mutation import Edit
+from floodmark.replication.rules import (
+    election,
+    fencing,
+    flush,
+    high_watermark,
+    isr,
+    reassignment,
+    truncation,
+    trust,
+)
+from floodmark.replication.rules.handover import Handover
+from floodmark.replication.rules.isr import IsrTracker
+from floodmark.replication.waiting import WaitingWrites
+from tests.sim.mutants.mutation import Instead, always
+
+
+def unchanged(real, value, *arguments, **keywords):
+    return value
+
+
+def diverges_only_by_offset(real, epochs, log_end, **fetch):
+    found = real(epochs, log_end, **fetch)
+    return found if found and found.end_offset < fetch["fetch_offset"] else None
+
+
+def counts_a_diverged_fetch(real, fetch, partition):
+    with patch.object(partition, "diverging", None):
+        real(fetch, partition)
+
+
+def leaves_its_writes_to_the_follower(real, leader):
+    leader.replica_log.left_waiting = WaitingWrites(leader.waiting.for_commit)
+    leader.waiting.for_commit.clear()
+    real(leader)
+
+
+def acknowledges_the_old_writes(real, follower, leaders):
+    getattr(follower.replica_log, "left_waiting", WaitingWrites()).complete_through(leaders)
+    real(follower, leaders)
+
+
+def waits_only_for_the_stored_isr(real, tracker):
+    return [each for broker, each in tracker.followers.items() if broker in tracker.isr]
+
+
+def takes_the_proposal_as_stored(real, tracker, *arguments, **keywords):
+    if proposal := real(tracker, *arguments, **keywords):
+        tracker.isr = proposal.isr
+    return proposal
+
+
+def joins_at_the_high_watermark(real, tracker, *arguments, **keywords):
+    with patch.object(tracker, "epoch_start", 0):
+        return real(tracker, *arguments, **{**keywords, "now_ms": isr.NEVER})
+
+
+def remembers_only_the_last_fetch(real, tracker, follower, *arguments):
+    real(tracker, follower, *arguments)
+    del follower.leader_ends[:-1]
+
+
+def uses_its_own_min_isr(real, leader, state, min_isr):
+    own = leader._config.topic_defaults.get("min.insync.replicas", min_isr)
+    real(leader, state, min(int(own), len(state.replicas)))
+
+
+def forgets_the_last_known_elr(real, state, *arguments, **keywords):
+    state = trust.after(state, trust.TrustEvent.UNCLEAN_ELECTION, *state.replicas)
+    return real(state, *arguments, **keywords)
+
+
+def keeps_flushes_since(real, image, topic, state, **keywords):
+    new = real(image, topic, state, **keywords)
+    return state if new.flushes_since is None else new
+
+
+def keeps_the_epoch(real, state, *arguments):
+    return replace(real(state, *arguments), leader_epoch=state.leader_epoch)
+
+
+def names_only_the_last_abort(real, log, offset, records):
+    last = max((header.last_offset for header, _ in reads.split_batches(records)), default=offset)
+    return real(log, last, records)
+
+
+def marks_only_the_current_epoch(real, follower, diverging):
+    marks = tuple(m for m in follower.state.loss_marks if m.leader_epoch == follower.epoch)
+    with patch.object(follower, "state", replace(follower.state, loss_marks=marks)):
+        real(follower, diverging)
+
 
 MUTANTS = {
-    "cut by epoch, never to the high watermark": [
-        Edit(
-            loading.find_logs,
-            "    return found",
-            """
-    from floodmark.log.directory import PartitionDir
-    for key, log in found.logs.items():
-        if (mark := found.committed.get(key, (0, 0))[1]) < log.end_offset:
-            folder = PartitionDir(log.directory, *key)
-            found.logs[key] = await storage.cut(folder, log, mark, "never committed")
-    return found""",
-        ),
-    ],
-    "a log that ends in an epoch the leader lacks has forked": [
-        Edit(Leader.divergence, "epoch < last_epoch or end < offset", "end < offset"),
-    ],
-    "a forked fetch does not count": [
-        Edit(Fetch.count_for, "elif read.diverging is None:", "else:"),
-    ],
-    "requests name the leader's epoch": [Edit(manager.check_epoch, "believed != -1", "False")],
-    "a reply from the old leader is ignored": [
-        Edit(_Asked.still_holds, "replica.state.leader_epoch == self.epoch", "True"),
-        Edit(_Asked.still_holds, "replica.source is not None", "True"),
-        Edit(manager.ReplicaManager._route, "old.drop(replica)", "pass"),
-    ],
-    "waiting writes fail when the leader steps down": [
-        Edit(
-            Leader.resign,
-            "_end_all(writes, ErrorCode.NOT_LEADER_OR_FOLLOWER)",
-            "pass",
-        ),
-        Edit(
-            Partition._step_down,
-            "leader.resign()",
-            "leader.resign(); self.left_waiting = leader._awaiting_commit",
-        ),
-        Edit(
-            Partition.copy,
-            "    for header, batch in",
-            """    for done, end in list(getattr(self, "left_waiting", {}).items()):
-        if end <= leader_high_watermark:
-            del self.left_waiting[done]
-            done(ErrorCode.NONE)
-    for header, batch in""",
-        ),
-    ],
+    # The ISR
     "a proposed newcomer is waited for": [
-        Edit(Progress.must_wait_for, " or broker in self.joining", ""),
+        Instead(IsrTracker.maximal_isr, waits_only_for_the_stored_isr)
     ],
     "a laggard is waited for until its removal is stored": [
-        Edit(
-            Leader.decide, "    return [ChangeIsr", "    progress.isr = isr\n    return [ChangeIsr"
-        ),
+        Instead(IsrTracker.propose, takes_the_proposal_as_stored)
     ],
     "joining takes more than reaching the high watermark": [
-        Edit(Progress.holds_all_committed, ", self.epoch_start)", ", 0)"),
-        Edit(
-            Progress.may_join, "not self.lags(broker, leader_end=leader_end, now_ms=now_ms)", "True"
-        ),
+        Instead(IsrTracker.may_join, joins_at_the_high_watermark)
     ],
-    "a new leader withholds the end offset": [
-        Edit(offsets.find_offset, "not leader.knows_latest_offset", "False"),
-    ],
-    "only the incarnation that caught up may join": [
-        Edit(Progress.is_same_incarnation, "follower.broker_epoch == broker_epoch", "True"),
-    ],
+    "only the incarnation that caught up may join": [always(isr.is_same_incarnation, True)],
     "lag is the age of the oldest record that a follower lacks": [
-        Edit(Progress._note_fetch_from_behind, "ends.append(", "ends.clear(); ends.append("),
+        Instead(IsrTracker._record_fetch_from_behind, remembers_only_the_last_fetch)
     ],
-    "a leader applies the deletion that the metadata holds": [
-        Edit(Partition._apply_deletion, "deleted is None:", "deleted is None or leader.epoch:"),
+    "a forked fetch does not count": [
+        Instead(DelayedFetch._record_follower_fetch, counts_a_diverged_fetch)
     ],
-    "an election counts deleted offsets as held": [
-        Edit(
-            Partition.decide, "epochs_as_leader(log, state.deletion)", "epochs_as_leader(log, None)"
-        ),
+    # The high watermark and the minimum ISR
+    "nothing commits below min ISR": [
+        Instead(high_watermark.on_leader, lambda real, at, **k: real(at, **{**k, "min_isr": 1}))
     ],
-    "nothing commits below min ISR": [Edit(Progress.advance, "not self.has_min_isr", "False")],
-    "an unclean restart ends eligibility": [
-        Edit(transitions.after_unclean_restart, "broker not in state.elr", "True"),
+    "min ISR comes from the metadata log": [Instead(Leader.update, uses_its_own_min_isr)],
+    "a new leader withholds the end offset": [always(high_watermark.is_up_to_date, True)],
+    "waiting writes fail when the leader steps down": [
+        Instead(Leader.resign, leaves_its_writes_to_the_follower),
+        Instead(Follower._advance_high_watermark, acknowledges_the_old_writes),
     ],
-    "recovery waits for every candidate": [
-        Edit(recovery._absent, "(*state.elr, *state.last_known_elr)", "state.elr"),
-    ],
-    "a newer epoch must contain the best candidate's log": [
-        Edit(recovery.most_complete, " and report.contains(best)", ""),
-    ],
-    "min ISR comes from the metadata log": [
-        Edit(
-            Partition.update,
-            "    if (state,",
-            "    own = self._context.config.topic_defaults.get('min.insync.replicas', min_isr)\n"
-            "    min_isr = min(int(own), len(state.replicas))\n    if (state,",
-        ),
-    ],
-    "candidates are remembered after recovery": [
-        Edit(transitions.after_best_log_election, "if record.unclean:", "if True:"),
-    ],
-    "a report ends with its broker's registration": [
-        Edit(transitions.after_fencing, " if r.broker != broker", ""),
-    ],
+    # Flushing
     "the leader counts only what it has fsynced": [
-        Edit(Leader.safe_end, "log.config.flush_messages == 1", "False"),
+        Instead(Leader._confirmable_end_offset, lambda real, leader: leader.log.end_offset)
     ],
-    "replicas on one machine fsync": [
-        Edit(manager.ReplicaManager._update_topic, "if usual.flush_on_one_machine", "if False"),
+    "a follower fsyncs before it fetches again": [always(Follower.must_flush_before_fetch, False)],
+    "replicas on one machine fsync": [always(flush.must_flush_on_one_machine, False)],
+    "the image knows when replicas have stopped fsyncing": [
+        Instead(Image._with_flushing, keeps_flushes_since)
     ],
-    "a follower fsyncs before it fetches again": [
-        Edit(Partition.owes_flush, "log.config.flush_messages == 1", "False"),
-    ],
-    "a marker vouches only for the last registered process": [
-        Edit(loading.LoadedLogs.had_clean_shutdown, " if each.incarnation == last.incarnation", ""),
-    ],
-    "a marker vouches only for logs that end where it says": [
-        Edit(loading.LoadedLogs.had_clean_shutdown, "!= end", "< 0"),
-    ],
-    "any later lossy election marks a tail": [
-        Edit(Partition.cut_to_match, "> first_epoch", "== self.state.leader_epoch"),
-    ],
-    "writes wait while a handover is in doubt": [
-        Edit(Leader.check_can_append, "acks == 1 and self.handover.in_doubt", "False"),
+    # Fencing
+    "requests name the leader's epoch": [always(fencing.check_leader_epoch, ErrorCode.NONE)],
+    "a reply from the old leader is ignored": [
+        Instead(Follower.resigned, lambda real, self: self.replica_log.log is not self.log),
+        always(ReplicaFetcher.remove),
     ],
     "with unclean election, writes end with the session": [
-        Edit(Leader._is_followed_since, "self.log.config.unclean_leader_election or ", ""),
+        Instead(fencing.has_no_successor_as_of, lambda real, *a, **_: real(*a, unclean_election=0))
+    ],
+    # Truncation
+    "a log that ends in an epoch the leader lacks has forked": [
+        Instead(truncation.diverging_epoch, diverges_only_by_offset)
+    ],
+    "any later lossy election marks a tail": [
+        Instead(Follower._truncate, marks_only_the_current_epoch)
     ],
     "a replica that missed tombstones starts afresh": [
-        Edit(Partition.must_rebuild, "max(log.end_offset, self._fits_purge) < purged", "False"),
+        always(truncation.has_missed_tombstones, False)
     ],
-    "the mark of purged tombstones comes back to the log's end": [
-        Edit(Partition._lower_purge_mark, "log.origin.purged_through <= mark", "True"),
+    "a leader applies the deletion that the metadata holds": [
+        Instead(Leader._apply_deletion, lambda real, self, each: self.epoch or real(self, each))
     ],
-    "retention stays below the high watermark": [
-        Edit(retention.retained_from, "end > committed or ", ""),
-        Edit(Partition.move_start, "min(offset, self.high_watermark)", "offset"),
+    # Elections
+    "registering ends the old incarnation's roles": [always(Image._fence_last_incarnation)],
+    "an unclean restart ends eligibility": [Instead(election.after_unclean_shutdown, unchanged)],
+    "recovery waits for every candidate": [
+        Instead(
+            election.awaited_replicas,
+            lambda real, state, brokers: real(replace(state, last_known_elr=()), brokers),
+        )
+    ],
+    "a newer epoch must contain the best candidate's log": [
+        Instead(election._extends, lambda real, report, best: report.tip > best.tip)
+    ],
+    "candidates are remembered after recovery": [
+        Instead(election.after_recovery, forgets_the_last_known_elr)
+    ],
+    "a report ends with its broker's registration": [Instead(election._without_report, unchanged)],
+    "an election counts deleted offsets as held": [
+        Instead(leaderless._log_as_leader, lambda real, log, deletion: real(log, None))
+    ],
+    # Handover and reassignment
+    "writes wait while a handover is in doubt": [
+        Instead(Handover.required_acks, lambda real, self, acks: acks)
     ],
     "a move waits for min ISR among those that stay": [
-        Edit(reassignments.can_complete_reassignment, "min(min_insync_replicas, len(target))", "1"),
+        Instead(reassignment.can_complete, lambda real, state, minimum: real(state, 1))
     ],
-    "a cancel keeps the copies that commits rely on": [
-        Edit(reassignments.cancel_reassignment, "remaining < image.min_isr(topic, state)", "False"),
-    ],
+    "a cancel keeps the copies that commits rely on": [always(reassignment.can_cancel, True)],
     "newcomers do not count towards min ISR": [
-        Edit(
-            PartitionState.replication_factor,
-            "self.reassignment.original if self.reassignment else ",
-            "",
-        ),
+        Instead(PartitionState.replication_factor, lambda real, state: len(state.replicas))
     ],
-    "dropping a replica begins a new epoch": [
-        Edit(transitions.after_move, "if dropped else", "if False else"),
+    "dropping a replica begins a new epoch": [Instead(reassignment.complete, keeps_the_epoch)],
+    # Producers and reads
+    "a producer's first batch is not overtaken": [
+        always(ProducerChecks._has_never_held_records, False)
     ],
-    "a log is searched for lost records before it goes": [
-        Edit(Storage._rescue, "disowned is None", "True"),
-    ],
-    "a record that came back counts only once it has committed again": [
-        Edit(reporter._may_be_lost_again, "replica.is_below_min_isr", "False"),
-    ],
-    "a replica in the ISR holds nothing that was given up": [
-        Edit(reporter.LossReporter._is_rid_of, "self._me not in replica.state.isr", "True"),
-    ],
-    "a failed fsync is never retried": [Edit(Partition._may_flush, "return not", "return True or")],
     "read_committed stops at the stable offset": [
-        Edit(Fetch._readable_end, "self._read_committed", "False"),
+        Instead(
+            reads.readable_end,
+            lambda real, log, end, params: real(log, end, params._replace(read_committed=False)),
+        )
     ],
     "a fetch names every abort that overlaps it": [
-        Edit(
-            Read.aborted_among, "aborted_within(self.offset, end)", "aborted_within(end - 1, end)"
-        ),
+        Instead(reads.aborted_transactions, names_only_the_last_abort)
     ],
     "ListOffsets stops at the stable offset": [
-        Edit(offsets.find_offset, "if read_committed", "if False"),
+        Instead(offsets.latest_offset, lambda real, leader, **_: leader.high_watermark)
     ],
+    # Repair
     "a segment that replaces a damaged one is checked from its start": [
-        Edit(Repairs._treat, "checked is not segment", "False"),
+        Instead(repair._known_damage, lambda real, found, segment: found and found[1])
     ],
-    "a log that damage has shortened is no longer trusted": [
-        Edit(Partition.attach, " or lost_to_damage", ""),
-    ],
-    "a damaged leader steps aside": [Edit(Repairs._may_step_aside, "not replica.leader", "True")],
+    "a damaged leader steps aside": [always(repair.Repairs._may_step_aside, False)],
     "a peer's shorter copy shows that the logs differ": [
-        Edit(Repairs._patch_from, "end.offset >= dict(log.segments_with_ends())[segment]", "False"),
-    ],
-    "a log of unknown topic stays until it can be spared": [
-        Edit(Storage.create_again, "if is_dispensable and", "if"),
+        always(repair._is_shorter_than_ours, False)
     ],
     "damage that the peers have deleted is beyond repair": [
-        Edit(Repairs._patch_from, "end.offset < log.start_offset", "False"),
-    ],
-    "a producer's first batch is not overtaken": [
-        Edit(Leader._first_sequence, "if self.log.end_offset else 0", ""),
+        always(repair._has_peer_deleted, False)
     ],
 }

@@ -20,7 +20,7 @@ from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_RECORDS, DeleteRecordsRequest, DeleteRecordsResponse
-from floodmark.replication.deletion import describe_deletion
+from floodmark.replication.delete_records import describe_deletion
 from floodmark.replication.leader import Leader
 
 Result = DeleteRecordsResponse.DeleteRecordsPartitionResult
@@ -51,9 +51,7 @@ def delete_records(
             if isinstance(leader, ApiError):
                 result.error_code = leader.code
                 continue
-            offset = (
-                leader.progress.high_watermark if each.offset == _HIGH_WATERMARK else each.offset
-            )
+            offset = leader.high_watermark if each.offset == _HIGH_WATERMARK else each.offset
             result.error_code = _refusal(topic.name, leader, offset)
             if not result.error_code:
                 waiting.append(_PendingDeletion(result, leader, offset))
@@ -65,7 +63,7 @@ def _refusal(topic: str, leader: Leader, offset: int) -> ErrorCode:
         return ErrorCode.INVALID_TOPIC_EXCEPTION
     if leader.log.config.compact and not leader.log.config.delete:
         return ErrorCode.POLICY_VIOLATION
-    in_range = 0 <= offset <= leader.progress.high_watermark
+    in_range = 0 <= offset <= leader.high_watermark
     return ErrorCode.NONE if in_range else ErrorCode.OFFSET_OUT_OF_RANGE
 
 
@@ -81,8 +79,8 @@ async def _delete(
             await _store_deletions(broker, waiting, deadline_ms)
     else:
         for _, leader, offset in waiting:
-            if not leader.resigned and (replica := broker.replicas.replica_of(leader.key)):
-                replica.move_start(offset)
+            if not leader.resigned:
+                leader.replica_log.advance_log_start(offset)
     await _await_replicas(broker, waiting, deadline_ms)
     return response
 

@@ -24,15 +24,15 @@ async def _describe(
     broker: Broker, log_dir: LogDir, wanted: set[tuple[str, int]] | None
 ) -> Response.DescribeLogDirsResult:
     result = Response.DescribeLogDirsResult(0, str(log_dir.path))
-    result.total_bytes, result.usable_bytes = await broker.log_dirs.space(log_dir)
+    result.total_bytes, result.usable_bytes = await broker.log_dirs.measure(log_dir)
     if log_dir.trouble:
         result.error_code = ErrorCode.KAFKA_STORAGE_ERROR
     for topic in broker.image.topics.values():
         partitions = [
-            Response.DescribeLogDirsPartition(index, replica.log.size)
+            Response.DescribeLogDirsPartition(index, log.size)
             for index, replica in broker.replicas.by_topic.get(topic.id, {}).items()
-            if replica.log
-            and replica.folder.path.parent == log_dir.path
+            if (log := replica.replica_log.log)
+            and replica.replica_log.log_dir is log_dir
             and (wanted is None or (topic.name, index) in wanted)
         ]
         if partitions:

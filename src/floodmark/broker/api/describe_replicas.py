@@ -3,13 +3,12 @@
 from floodmark.broker.broker import Broker
 from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import RequestContext, handles
-from floodmark.metadata.recovery import why_offline
 from floodmark.protocol.acls import Kind, Operation
 from floodmark.protocol.extensions import DESCRIBE_REPLICAS
 from floodmark.protocol.extensions import DescribeReplicasRequest as Request
 from floodmark.protocol.extensions import DescribeReplicasResponse as Response
 from floodmark.replication.partition import Partition
-from floodmark.replication.status import why_out_of_sync
+from floodmark.replication.status import why_offline, why_out_of_sync
 
 
 @handles(DESCRIBE_REPLICAS, {Kind.TOPIC: Operation.DESCRIBE})
@@ -33,14 +32,15 @@ def _describe(broker: Broker, topic: str, replica: Partition) -> Response.Replic
         for other in state.replicas
         if (reason := why_out_of_sync(state, replica.leader, image.brokers[other], now_ms))
     ]
-    if replica.failure:
+    held = replica.replica_log
+    if held.failure:
         # Only this broker knows the details. The last reason given for a broker is the one shown.
-        reasons.append(Response.Absence(broker.config.broker_id, replica.failure.reason))
+        reasons.append(Response.Absence(broker.config.broker_id, held.failure.reason))
     return Response.Replica(
         topic,
         replica.key[1],
-        end_offset=replica.log.end_offset if replica.log else -1,
-        high_watermark=replica.high_watermark,
-        why_offline=why_offline(image, state) if replica.is_offline else "",
+        end_offset=held.log.end_offset if held.log else -1,
+        high_watermark=held.high_watermark,
+        why_offline=why_offline(image, state),
         out_of_sync=reasons,
     )

@@ -2,15 +2,14 @@
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import OPEN, RequestContext, handles
-from floodmark.metadata.machines import are_on_one_machine
 from floodmark.protocol.extensions import DESCRIBE_STORAGE
 from floodmark.protocol.extensions import DescribeStorageRequest as Request
 from floodmark.protocol.extensions import DescribeStorageResponse as Response
-from floodmark.storage.disk_monitor import describe_full_disks
+from floodmark.replication.rules.flush import are_on_one_machine
 
 
 @handles(DESCRIBE_STORAGE, OPEN)
 def describe_storage(broker: Broker, context: RequestContext, request: Request) -> Response:
     brokers, me = broker.image.brokers, broker.config.broker_id
     machine = min(id for id in brokers if are_on_one_machine((id, me), brokers))
-    return Response(machine, describe_full_disks(broker.replication_context))
+    return Response(machine, broker.log_dirs.describe_full())

@@ -8,6 +8,7 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_FOR_LEADER_EPOCH
 from floodmark.protocol.generated import OffsetForLeaderEpochRequest as Request
 from floodmark.protocol.generated import OffsetForLeaderEpochResponse as Response
+from floodmark.replication.rules.truncation import end_of_epoch
 
 Result = Response.EpochEndOffset
 
@@ -31,4 +32,6 @@ def _look_up(
     leader = find_leader(broker, context, topic, wanted.partition, wanted.current_leader_epoch)
     if isinstance(leader, ApiError):
         return Result(leader.code, wanted.partition)
-    return Result(ErrorCode.NONE, wanted.partition, *leader.end_of_epoch(wanted.leader_epoch))
+    log, epoch = leader.log, wanted.leader_epoch
+    end = end_of_epoch(log.epochs, log.end_offset, requested=epoch, leader_epoch=leader.epoch)
+    return Result(ErrorCode.NONE, wanted.partition, *end)

@@ -152,7 +152,7 @@ def _time_of_duplicate(leader: Leader, header: BatchHeader, base_offset: int) ->
     try:
         return leader.log.header_at(base_offset).max_timestamp
     except OSError as error:
-        raise leader.storage_failed(error) from error
+        raise leader.handle_disk_error(error) from error
 
 
 def _refuse(
@@ -180,7 +180,7 @@ def _add_guards(broker: Broker, writes: list[_PartitionWrite]) -> list[Verificat
         if isinstance(leader, Leader) and records and len(records) >= HEADER_BYTES:
             header = read_header(records)
             if header.is_transactional:
-                leader.record_first_sequence(header)
+                leader.producers.record_first_sequence(header)
                 partition = broker.image.topics[leader.key[0]].name, write.data.index
                 producer = ProducerIdAndEpoch(header.producer_id, header.producer_epoch)
                 write.guard = VerificationGuard(leader, partition, producer)

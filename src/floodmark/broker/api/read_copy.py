@@ -13,8 +13,8 @@ READ_BYTES = 1 << 20
 def read_copy(
     broker: Broker, context: RequestContext, request: ReadCopyRequest
 ) -> ReadCopyResponse:
-    replica = broker.replicas.replica_of((request.topic_id, request.partition))
-    log, offset = replica.live_log if replica else None, request.offset
+    replica = broker.logs.logs.get((request.topic_id, request.partition))
+    log, offset = replica.log if replica else None, request.offset
     if not (replica and log and log.segments[0].base_offset <= offset < log.end_offset):
         return ReadCopyResponse(ErrorCode.OFFSET_OUT_OF_RANGE)
     try:
@@ -23,5 +23,5 @@ def read_copy(
         code = ErrorCode.CORRUPT_MESSAGE if log.origin.gaps else ErrorCode.NONE
         return ReadCopyResponse(code, log.read_checked(found, offset))
     except OSError as error:
-        replica.storage_failed(error)
+        replica.handle_disk_error(error)
         return ReadCopyResponse(ErrorCode.KAFKA_STORAGE_ERROR)

@@ -8,6 +8,7 @@ from floodmark.host.interface import Clock
 from floodmark.metadata.image import Image
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.stores.interface import StoreUnavailableError
+from floodmark.network.backoff import Backoff
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import WRITE_FENCED_TXN_MARKERS, WriteFencedTxnMarkersRequest
 from floodmark.protocol.ids import TopicPartition
@@ -32,7 +33,7 @@ async def deliver_markers(
     decided_at: int,
 ) -> bool:
     """Retry until every marker is committed. Return False if the coordinator resigns first."""
-    remaining, retry_ms = dict.fromkeys(state.partitions), FIRST_RETRY_MS
+    remaining, backoff = dict.fromkeys(state.partitions), Backoff(FIRST_RETRY_MS, MAX_RETRY_MS)
 
     async def send(broker: int, entries: _Partitions) -> None:
         request = WriteFencedTxnMarkersRequest(
@@ -56,8 +57,7 @@ async def deliver_markers(
         await asyncio.gather(*(send(*each) for each in by_leader.items()))
         if not remaining:
             return True
-        await clock.sleep(retry_ms)
-        retry_ms = min(retry_ms * 2, MAX_RETRY_MS)
+        await clock.sleep(backoff.next_ms())
     return False
 
 

@@ -53,7 +53,7 @@ def write_marker(
 async def await_commit(
     leader: Leader, end_offset: int, clock: Clock, deadline_ms: int
 ) -> ErrorCode:
-    if end_offset > leader.progress.high_watermark and leader.resigned:
+    if end_offset > leader.high_watermark and leader.resigned:
         return ErrorCode.NOT_LEADER_OR_FOLLOWER
     outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
     if not leader.await_write(end_offset, ACKS_ALL, outcome.put_nowait):

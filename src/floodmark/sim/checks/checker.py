@@ -143,28 +143,30 @@ class Checker:
             truth = self.partitions[replica.key]
             copy = truth.copies.get(machine.id)
             if copy is None:
-                copy = truth.copies[machine.id] = Copy(replica.folder.path)
+                copy = truth.copies[machine.id] = Copy(replica.replica_log.directory.path)
             if copy.replica is not replica:
                 copy.replica, copy.log, copy.cut_must_keep = replica, None, []
-                copy.folder = replica.folder.path
-            if replica.log is None:
+                copy.folder = replica.replica_log.directory.path
+            # The log of a broker that is stopping still shows what it has just committed.
+            held = replica.replica_log
+            if (log := held.log or held.stopped_log) is None:
                 self._note_cut(truth, copy, replica)
                 continue
-            self._read(machine, run, truth, replica.log)
-            visible = copy.below(replica.high_watermark)
-            if not replica.log.start_offset <= replica.high_watermark <= copy.end_offset:
+            self._read(machine, run, truth, log)
+            visible = copy.below(held.high_watermark)
+            if not log.start_offset <= held.high_watermark <= copy.end_offset:
                 truth.broke(
                     Guarantee.COMMITTED_READS,
                     f"broker {machine.id}'s high watermark is outside its log",
                 )
             if leader := replica.leader:
-                start = replica.log.start_offset
-                truth.check_start(machine.id, leader.epoch, start, replica.high_watermark)
+                start = log.start_offset
+                truth.check_start(machine.id, leader.epoch, start, held.high_watermark)
             if replica.leader and replica.leader is not copy.leader:
                 copy.leader = replica.leader
                 self._watch(machine, run, replica.key, replica.leader)
             elif not replica.leader and self._has_led_unseen(machine.id, truth, replica):
-                truth.commit(machine.id, replica.state.leader_epoch, replica.high_watermark)
+                truth.commit(machine.id, replica.state.leader_epoch, held.high_watermark)
             elif not replica.leader and visible and not visible[-1].was_committed:
                 truth.broke(
                     Guarantee.LOG_MATCHING, f"broker {machine.id} takes {visible[-1]} as committed"
@@ -287,8 +289,8 @@ class Checker:
         truth = self.partitions[key]
         if self._leading_runs.setdefault((key, leader.epoch), run.incarnation) != run.incarnation:
             truth.broke(Guarantee.ONE_LEADER, f"two processes led in epoch {leader.epoch}")
-        truth.commit(machine.id, leader.epoch, leader.progress.high_watermark)
-        leader.commit_watchers[partial(self._saw_commit, machine, run, key, leader)] = None
+        truth.commit(machine.id, leader.epoch, leader.high_watermark)
+        leader.commit_listeners.append(partial(self._saw_commit, machine, run, key, leader))
 
     def _saw_commit(
         self, machine: Machine, run: Run, key: TopicIdPartition, leader: Leader
@@ -299,10 +301,10 @@ class Checker:
         if leader.resigned:
             # What a coordinator did on this very commit may have failed the disk.
             if truth.copies[machine.id].log is leader.log:
-                truth.commit(machine.id, leader.epoch, leader.progress.high_watermark)
+                truth.commit(machine.id, leader.epoch, leader.high_watermark)
             return
         self._read(machine, run, truth, leader.log)
-        truth.commit(machine.id, leader.epoch, high_watermark := leader.progress.high_watermark)
+        truth.commit(machine.id, leader.epoch, high_watermark := leader.high_watermark)
         if truth.is_deleted:
             return
         if leader.epoch != truth.stored.leader_epoch:

@@ -7,7 +7,6 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from floodmark.log.log import Log
-from floodmark.log.recovery import cut_empties
 from floodmark.log.segment import Segment
 from floodmark.log.start_state import load_origin
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
@@ -160,7 +159,7 @@ class Copy:
         """True if a lost batch has displaced earlier ones, or has been merged with them."""
         starts = {header.base_offset for header, _ in self.stored}
         lost = (batch.header.base_offset for batch in self.batches if batch.lost_in is not None)
-        return any(cut_empties(log, offset) or offset not in starts for offset in lost)
+        return any(offset < log.cleaned_below or offset not in starts for offset in lost)
 
     def has_only_grown(self, log: Log) -> bool:
         return log is self.log and log.segments[: len(self.segments)] == self.segments

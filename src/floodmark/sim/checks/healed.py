@@ -84,7 +84,7 @@ class HealedCluster:
         """Write a spoiled `partition.metadata` again, as the broker asks its operator to."""
         for (topic_id, _), truth in self._checker.live_partitions():
             for broker, copy in truth.copies.items():
-                failure = copy.replica.failure if copy.replica else None
+                failure = copy.replica.replica_log.failure if copy.replica else None
                 if copy.lacks_topic_id and failure and failure.needs_operator:
                     truth.broke(Guarantee.RECOVERY, "it stays offline", Excuse.UNKNOWN_TOPIC_ID)
                     files, path = self._machines[broker].files, copy.folder / TOPIC_ID_FILE

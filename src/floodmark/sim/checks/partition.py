@@ -5,7 +5,7 @@ from collections.abc import Callable
 from floodmark.metadata.model import NO_LEADER, LogReport, PartitionState
 from floodmark.protocol.batch import BatchHeader, Bytes, is_intact
 from floodmark.protocol.records import split_batches
-from floodmark.replication.partition import REPORTED_EPOCHS
+from floodmark.replication.leaderless import REPORTED_EPOCHS
 from floodmark.sim.checks.budget import FaultBudget
 from floodmark.sim.checks.copies import (
     Batch,

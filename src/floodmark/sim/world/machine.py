@@ -64,11 +64,11 @@ class Run:
 
     @property
     def has_dead_directory(self) -> bool:
-        return self.broker.serving.is_set() and any(v.is_dead for v in self.broker.log_dirs)
+        return self.broker.serving.is_set() and any(v.has_failed for v in self.broker.log_dirs)
 
     @property
     def replicas(self) -> list[Partition]:
-        return self.broker.replicas.replicas() if self.broker.serving.is_set() else []
+        return self.broker.replicas.partitions() if self.broker.serving.is_set() else []
 
 
 class Machine:

@@ -1,0 +1,62 @@
+"""The requests that wait on one partition. Kafka calls this its purgatory."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Protocol
+
+from floodmark.protocol.errors import ErrorCode
+from floodmark.storage.replica_log import ReplicaLog
+
+WriteDone = Callable[[ErrorCode], None]
+
+
+class WaitingWrites(OrderedDict[WriteDone, int]):
+    """Each write's callback, with the offset that it waits for, in order of arrival."""
+
+    def complete_through(self, offset: int) -> None:
+        while self and next(iter(self.values())) <= offset:
+            self.popitem(last=False)[0](ErrorCode.NONE)
+
+    def fail(self, error: ErrorCode) -> None:
+        while self:
+            self.popitem(last=False)[0](error)
+
+
+class WaitingFetch(Protocol):
+    def try_complete(self) -> None: ...
+
+
+class Reader(Protocol):
+    """This partition's entry in one fetch session."""
+
+    def wake(self) -> WaitingFetch | None:
+        """The partition has news. Return the session's fetch, if one is waiting."""
+
+
+class WaitingRequests:
+    def __init__(self) -> None:
+        self.for_commit = WaitingWrites()  # These have `acks=all`.
+        self.for_flush = WaitingWrites()  # These have `acks=1`, on a topic that fsyncs each write.
+        self.followers: dict[Reader, None] = {}
+        self.consumers: dict[Reader, None] = {}
+        # The readers were last woken at these offsets.
+        self._start = self._end = self._high_watermark = -1
+
+    def wake_all(self) -> None:
+        """Have the next `wake_readers` wake everybody, since the role or the ISR has changed."""
+        self._start = -1
+
+    def wake_readers(self, replica_log: ReplicaLog) -> list[WaitingFetch]:
+        """Wake followers if the log has grown, and consumers if the high watermark has risen.
+
+        This is the only place that wakes a fetch, whether it is waiting or its partition is idle.
+        """
+        log, committed = replica_log.log, replica_log.high_watermark
+        start, end = (log.start_offset, log.end_offset) if log else (0, -1)
+        woken: list[Reader] = []
+        if start != self._start or end != self._end:
+            woken += self.followers
+        if start != self._start or committed != self._high_watermark:
+            woken += self.consumers
+        self._start, self._end, self._high_watermark = start, end, committed
+        return [fetch for reader in woken if (fetch := reader.wake())]
