@@ -27,7 +27,7 @@ from tests.support import apache_kafka
 from tests.support.cluster import Cluster
 from tests.support.commands import running
 from tests.support.programs import CHECKOUT, free_ports, wait_until
-from tests.support.wire import Wire, batch_of
+from tests.support.wire import WireClient, batch_of
 
 FIRST = "produce 1 KiB"
 LOADS = {
@@ -49,7 +49,7 @@ SHOWN[FIRST] = ["MB/s", "CPU s/GB", "MB resident"]
 
 
 def first_write(port, topic):
-    with Wire(port) as wire:
+    with WireClient(port) as wire:
         wait_until(lambda: not wire.produce(topic, batch_of(b"x")).error_code, "a write")
 
 
@@ -58,7 +58,7 @@ def floodmark_start():
         began, port = time.perf_counter(), free_ports(3)[0]
         with running(Path(folder, "log"), "up", "--port", port, cwd=folder) as up:
             up.wait_for("is ready")
-            with Wire(port) as wire:
+            with WireClient(port) as wire:
                 shapes = api.CreateTopicsRequest
                 placed = [shapes.CreatableReplicaAssignment(0, [1, 2, 3])]
                 wire.ask(api.CREATE_TOPICS, shapes([shapes.CreatableTopic("t", -1, -1, placed)]))

@@ -13,7 +13,7 @@ from confluent_kafka import Consumer
 
 from floodmark.cli.output import print_table
 from floodmark.protocol import generated as api
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.support import requests as make
 from tests.support.cluster import Cluster
 from tests.support.commands import running, succeed
@@ -81,7 +81,8 @@ def keys(cluster, wire, count):
     cluster.create_topic("t", config={"cleanup.policy": "compact"})
     for start in [*range(0, count, KEYS_PER_BATCH)] * 2:
         records = [
-            Record(0, 0, b"key-%d" % n, bytes(20)) for n in range(start, start + KEYS_PER_BATCH)
+            BatchRecord(0, 0, b"key-%d" % n, bytes(20))
+            for n in range(start, start + KEYS_PER_BATCH)
         ]
         assert wire.produce("t", build_batch(records)).error_code == 0
     yield

@@ -12,8 +12,8 @@ from bench.systems import brokers_of, cpu_seconds, resident_mb
 from floodmark.admin.topics import create_topic
 from floodmark.cli.output import note, print_table
 from floodmark.protocol import generated as api
-from floodmark.protocol.batch import read_header, seal
-from floodmark.protocol.resources import ResourceType
+from floodmark.protocol.batch import read_header, write_header
+from floodmark.protocol.resources import ConfigResourceType
 from floodmark.sim import cluster as simulated
 from floodmark.sim.world.scheduler import MS, SECOND
 from tests.support.cluster import Cluster
@@ -98,7 +98,7 @@ def log():
                 header = read_header(batch)
                 for number in range(written, gigabytes * 1000):
                     header.base_timestamp = number
-                    seal(batch, header)
+                    write_header(batch, header)
                     assert wire.produce("t", batch).error_code == 0
             written = gigabytes * 1000
             cluster.kill(1)
@@ -135,7 +135,9 @@ def metadata():
             with cluster.wire() as wire:
                 for number in range(made, count):
                     edit = [shapes.AlterableConfig("retention.ms", 0, str(number))]
-                    request = shapes([shapes.AlterConfigsResource(ResourceType.TOPIC, "t", edit)])
+                    request = shapes(
+                        [shapes.AlterConfigsResource(ConfigResourceType.TOPIC, "t", edit)]
+                    )
                     reply = wire.ask(api.INCREMENTAL_ALTER_CONFIGS, request)
                     assert reply.responses[0].error_code == 0
             figures = {"one change, ms": 1000 * (time.perf_counter() - began) / (count - made)}
@@ -150,7 +152,7 @@ def metadata():
 def rack():
     """A third of the brokers crash, and later return. Times are simulated, at 1 ms a message."""
     for count in (3, 30):
-        yield f"{count} simulated brokers", _lose_rack(simulated.Cluster(0), count)
+        yield f"{count} simulated brokers", _lose_rack(simulated.SimCluster(0), count)
 
 
 def _lose_rack(cluster, count):
@@ -158,7 +160,7 @@ def _lose_rack(cluster, count):
     failing = [cluster.machine(id) for id in ids if id % 3 == 0]
 
     def is_led():
-        states = (truth.stored for _, truth in cluster.checker.live_partitions())
+        states = (model.stored for _, model in cluster.checker.live_partitions())
         return all(each.leader > 0 and each.leader % 3 for each in states)
 
     with cluster.running():
@@ -171,7 +173,7 @@ def _lose_rack(cluster, count):
         run.run_for(SECOND)
         for what, act, is_over in (
             ("failure", "crash", is_led),
-            ("return", "start", lambda: not cluster.checker.unhealed()),
+            ("return", "start", lambda: not cluster.healed.unhealed()),
         ):
             counts, began, head = cluster.trace.counts.copy(), run.now, cluster.store.head
             for machine in failing:

@@ -3,7 +3,7 @@
 import pytest
 
 from floodmark.admin.client import RefusedError
-from floodmark.admin.moves import reassign
+from floodmark.admin.reassignment import reassign
 from floodmark.admin.topics import create_topic, grow_topic
 from floodmark.protocol import generated as api
 from tests.support.commands import fail, report, succeed

@@ -2,7 +2,7 @@
 
 from floodmark.admin.topics import alter_settings, settings_in_force
 from floodmark.protocol import generated as api
-from floodmark.protocol.resources import ConfigSource, ResourceType
+from floodmark.protocol.resources import ConfigResourceType, ConfigSource
 from tests.support.commands import succeed
 
 RETENTION = "log.retention.ms"
@@ -13,14 +13,16 @@ def replace_all(cluster, name, settings):
     """Replace all settings of this broker name, with the non-incremental AlterConfigs."""
     shapes = api.AlterConfigsRequest
     configs = [shapes.AlterableConfig(*each) for each in settings.items()]
-    request = shapes([shapes.AlterConfigsResource(ResourceType.BROKER, name, configs)])
+    request = shapes([shapes.AlterConfigsResource(ConfigResourceType.BROKER, name, configs)])
     with cluster.wire(1) as wire:
         (result,) = wire.ask(api.ALTER_CONFIGS, request).responses
     assert not result.error_code, result.error_message
 
 
 def edit(cluster, name, settings):
-    cluster.target.run(lambda admin: alter_settings(admin, ResourceType.BROKER, name, settings))
+    cluster.target.run(
+        lambda admin: alter_settings(admin, ConfigResourceType.BROKER, name, settings)
+    )
 
 
 def in_force(cluster):
@@ -30,7 +32,9 @@ def in_force(cluster):
 def described(cluster, name):
     """Return the values of the retention that were set at run time, in order of precedence."""
     shapes = api.DescribeConfigsRequest
-    request = shapes([shapes.DescribeConfigsResource(ResourceType.BROKER, name, [RETENTION])], True)
+    request = shapes(
+        [shapes.DescribeConfigsResource(ConfigResourceType.BROKER, name, [RETENTION])], True
+    )
     with cluster.wire(int(name or 1)) as wire:
         (result,) = wire.ask(api.DESCRIBE_CONFIGS, request).results
     dynamic = (ConfigSource.ALTERED_BROKER, ConfigSource.ALTERED_DEFAULT)

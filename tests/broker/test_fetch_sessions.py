@@ -49,6 +49,6 @@ def test_a_follower_keeps_its_session_while_partitions_keep_arriving():
             with cluster.admin([1]) as admin:
                 cluster.complete(create_topic(admin, f"t{number}", assignments=[[1, 2]]))
             world.wait(0.1)
-            connections |= {end for end in cluster.wires.open_ends if end.route == route}
-        assert connections == {end for end in cluster.wires.open_ends if end.route == route}
+            connections |= {end for end in cluster.network.open_ends if end.route == route}
+        assert connections == {end for end in cluster.network.open_ends if end.route == route}
         assert connections

@@ -4,7 +4,7 @@ import pytest
 
 from floodmark.protocol import generated as api
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.support.programs import wait_until
 from tests.support.wire import BY_NAME, batch_of, fetch_request, produce_request, values_in
 
@@ -72,8 +72,8 @@ def test_fetch_boundaries(either, name):
 
 
 def test_offsets_by_time(either, name):
-    either.produce(name, build_batch([Record(timestamp=time) for time in (10, 40, 20)]))
-    either.produce(name, build_batch([Record(timestamp=30)], compression=1))
+    either.produce(name, build_batch([BatchRecord(timestamp=time) for time in (10, 40, 20)]))
+    either.produce(name, build_batch([BatchRecord(timestamp=30)], compression=1))
     found = {time: either.offset(name, time) for time in (-6, -5, -4, -3, -2, -1, 0, 15, 40, 41)}
     assert {time: (each.offset, each.timestamp) for time, each in found.items()} == {
         **dict.fromkeys((-6, -5, 41), (-1, -1)),

@@ -8,7 +8,7 @@ import pytest
 from floodmark.protocol.batch import HEADER_BYTES, read_header, with_records
 from floodmark.protocol.compression import Compression
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.support.framings import FRAMINGS, VALUES
 from tests.support.programs import wait_until
 from tests.support.wire import batch_of
@@ -28,7 +28,7 @@ def named(result):
 @pytest.mark.parametrize("codec", [Compression.NONE, Compression.LZ4])
 def test_each_record_without_a_key_is_named(shared, wire, name, codec):
     create(shared, name, {"cleanup.policy": "compact"})
-    records = [Record(0, 1000, b"k" if index % 10 else None) for index in range(100)]
+    records = [BatchRecord(0, 1000, b"k" if index % 10 else None) for index in range(100)]
     result = wire.produce(name, build_batch(records, compression=codec))
     assert named(result) == (ErrorCode.INVALID_RECORD, list(range(0, 100, 10)))
     assert (result.log_start_offset, wire.offset(name, -1).offset) == (0, 0)
@@ -38,13 +38,13 @@ def test_a_bad_time_decides_the_error_of_a_batch_that_also_lacks_a_key(shared, w
     create(shared, name, {"cleanup.policy": "compact", "message.timestamp.before.max.ms": 10**9})
     now_ms = time.time_ns() // 10**6
     fields = [(now_ms, None), (now_ms, b"k"), (5, b"k"), (-1, b"k"), (FAR_FUTURE_MS, b"k")]
-    result = wire.produce(name, build_batch([Record(0, *each) for each in fields]))
+    result = wire.produce(name, build_batch([BatchRecord(0, *each) for each in fields]))
     assert named(result) == (ErrorCode.INVALID_TIMESTAMP, [0, 2, 4])
 
 
 def test_the_records_that_are_named_are_bounded(shared, wire, name):
     create(shared, name, {"cleanup.policy": "compact"})
-    result = wire.produce(name, build_batch([Record()] * 50_001))
+    result = wire.produce(name, build_batch([BatchRecord()] * 50_001))
     assert named(result) == (ErrorCode.INVALID_RECORD, list(range(50_000)))
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.support.commands import fail, report, run, running, succeed
 from tests.support.programs import wait_until
 
@@ -11,7 +11,7 @@ NOON_MS = 1_700_049_600_000  # 2023-11-15T12:00Z
 def test_a_group_is_described_reset_and_deleted(request, system, name, tmp_path):
     cluster = request.getfixturevalue(system)
     cluster.create_topic(name, assignments=[cluster.brokers])
-    records = [Record(0, NOON_MS + n * 1000, None, b"%d" % n) for n in range(4)]
+    records = [BatchRecord(0, NOON_MS + n * 1000, None, b"%d" % n) for n in range(4)]
     with cluster.wire(1) as wire:
         wait_until(lambda: not wire.produce(name, build_batch(records)).error_code, "a write")
     where = ("-b", cluster.bootstrap_servers)

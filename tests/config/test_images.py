@@ -25,14 +25,14 @@ def test_bitnamis_variables_take_effect():
 
 def test_bitnamis_users_get_their_listeners(tmp_path):
     (tmp_path / "passwords").write_text('x"\\,y\n')
-    guards = load(
+    by_listener = load(
         "KAFKA_CFG_LISTENERS=IN://127.0.0.1:1,OUT://127.0.0.1:2 KAFKA_CLIENT_USERS=a,b "
         "KAFKA_CFG_LISTENER_SECURITY_PROTOCOL_MAP=IN:SASL_PLAINTEXT,OUT:SASL_PLAINTEXT "
         f"KAFKA_CFG_INTER_BROKER_LISTENER_NAME=IN KAFKA_CLIENT_PASSWORDS_FILE={tmp_path}/passwords "
         "KAFKA_INTER_BROKER_USER=peer KAFKA_INTER_BROKER_PASSWORD=z"
-    ).security.guards
-    assert guards["OUT"].plain_passwords == {"a": 'x"\\', "b": "y"}
-    assert guards["IN"].plain_passwords == {"a": 'x"\\', "b": "y", "peer": "z"}
+    ).security.by_listener
+    assert by_listener["OUT"].plain_passwords == {"a": 'x"\\', "b": "y"}
+    assert by_listener["IN"].plain_passwords == {"a": 'x"\\', "b": "y", "peer": "z"}
 
 
 @pytest.mark.parametrize(

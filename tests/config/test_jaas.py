@@ -13,7 +13,7 @@ START = f'{PLAIN_MODULE} required username="admin" password="hunter2"'
 
 def users(settings, environ=None, listener="SASL_PLAINTEXT"):
     config = load_broker_config(None, SASL | settings, environ or {})
-    return config.security.guards[listener].plain_passwords
+    return config.security.by_listener[listener].plain_passwords
 
 
 def refusal(settings, environ=None):
@@ -119,7 +119,7 @@ def test_providers_fill_any_setting_from_any_source(tmp_path):
     listed = f'user_a="${{file:{secrets}:a}}" user_b="x${{dir:{tmp_path}:b}}" user_c="${{env:C}}"'
     environ = {"C": "3", "KAFKA_NODE_ID": f"${{file:{secrets}:id}}"}
     config = load_broker_config(file, {KEY: f"{START} {listed};"}, environ)
-    listener = config.security.guards["SASL_PLAINTEXT"]
+    listener = config.security.by_listener["SASL_PLAINTEXT"]
     assert listener.plain_passwords == {"a": "1", "b": "x${env:C}", "c": "3"}
     assert (config.broker_id, config.warnings) == (7, ())
 

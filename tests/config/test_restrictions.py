@@ -94,14 +94,14 @@ def test_an_image_variable_whose_restriction_would_be_lost_is_refused(tls, text,
 )
 def test_a_listener_with_an_underscore_gets_its_restriction(tls, variable):
     config = load_broker_config(None, tls, {variable: "required"})
-    assert config.security.guards["SASL_SSL"].tls.client_auth == "required"
+    assert config.security.by_listener["SASL_SSL"].tls.client_auth == "required"
     assert config.warnings == ()
 
 
 def test_an_ssl_listener_of_bitnami_wants_a_certificate_unless_told_otherwise(tls):
     def client_auth(environ):
         config = load_broker_config(None, {}, as_variables(settings, "KAFKA_CFG_") | environ)
-        return config.security.guards["SSL"].tls.client_auth
+        return config.security.by_listener["SSL"].tls.client_auth
 
     settings = tls | {"listeners": "SSL://127.0.0.1:0"}
     assert client_auth({}) == "required"
@@ -114,15 +114,15 @@ def test_up_makes_its_listener_for_peers_as_strict_as_the_one_for_clients(tls, t
         "listener.name.plaintext.ssl.client.auth": "required",
     }
     plan = plan_cluster(tmp_path, brokers=1, port=0, advertise="localhost", overrides=shared)
-    guards = load_broker_config(None, plan.brokers[0].settings, {}).security.guards
-    assert [each.tls.client_auth for each in guards.values()] == ["required", "required"]
+    by_listener = load_broker_config(None, plan.brokers[0].settings, {}).security.by_listener
+    assert [each.tls.client_auth for each in by_listener.values()] == ["required", "required"]
 
 
 def test_an_override_wins_over_another_spelling(tls, tmp_path):
     key = "listener.name.sasl_ssl.ssl.client.auth"
     file = write_settings(tmp_path / "server", tls | {key: "none"})
     config = load_broker_config(file, {key: "required"}, as_variables({key: "none"}, "KAFKA_"))
-    assert config.security.guards["SASL_SSL"].tls.client_auth == "required"
+    assert config.security.by_listener["SASL_SSL"].tls.client_auth == "required"
 
 
 def test_what_restricts_nothing_does_not_stop_a_broker(tls):

@@ -2,7 +2,7 @@
 
 from floodmark.protocol import generated as api
 from floodmark.protocol.batch import HEADER_BYTES, read_header, with_records
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.differential.cases import FAR_FUTURE_MS, altered, case
 from tests.support import requests as make
 from tests.support.framings import FRAMINGS
@@ -28,7 +28,7 @@ def bad_records(t):
     mixed = [(-1, None), (-1, b"k"), (5, b"k"), (FAR_FUTURE_MS, None), (FAR_FUTURE_MS, b"k")]
     for fields in (every_tenth, mixed, mixed[:2], mixed[1:3], mixed[3:4]):
         for codec in (0, 3):
-            batch = build_batch([Record(0, *each) for each in fields], compression=codec)
+            batch = build_batch([BatchRecord(0, *each) for each in fields], compression=codec)
             t.ask(api.PRODUCE, make.produce(topic, batch), since=3)
 
 

@@ -1,8 +1,8 @@
 """Each case is a sequence of requests, played in every API's lowest version and in its highest."""
 
 from floodmark.protocol import generated as api
-from floodmark.protocol.batch import read_header, seal
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.batch import read_header, write_header
+from floodmark.protocol.records import BatchRecord, build_batch
 from floodmark.protocol.schema import ZERO_UUID
 from tests.support import requests as make
 from tests.support.programs import wait_until
@@ -163,7 +163,7 @@ def altered(batch, **fields):
     header = read_header(batch)
     for name, value in fields.items():
         setattr(header, name, value)
-    seal(batch, header)
+    write_header(batch, header)
     return batch
 
 
@@ -172,7 +172,7 @@ def producing(t):
     topic = t.topic(max_message_bytes=500)
     for batch in (
         *(batch_of(b"a", None, b"", compression=codec) for codec in range(5)),
-        build_batch([Record(0, -1, b"k", b"v", [("h", None), ("h", b"x")])]),
+        build_batch([BatchRecord(0, -1, b"k", b"v", [("h", None), ("h", b"x")])]),
         altered(batch_of(b"a"), max_timestamp=-1, leader_epoch=9),
         altered(batch_of(b"a"), base_offset=5),
         altered(batch_of(b"a", b"b"), last_offset_delta=5),
@@ -271,7 +271,7 @@ def topic_settings_at_work(t):
         topic = t.topic(f"-{number}", **config)
         for batch in (
             batch_of(b"a", b"b"),
-            build_batch([Record(0, -1, b"k", b"v")], compression=1),
+            build_batch([BatchRecord(0, -1, b"k", b"v")], compression=1),
         ):
             t.ask(api.PRODUCE, make.produce(topic, batch), since=3)
         t.ask(api.FETCH, make.fetch(topic, 0))
@@ -309,7 +309,7 @@ def reading_and_deleting_records(t):
     look()
     for times in ((10, 40, 20), (30,)):
         t.ask_unrecorded(
-            api.PRODUCE, make.produce(topic, build_batch([Record(timestamp=x) for x in times]))
+            api.PRODUCE, make.produce(topic, build_batch([BatchRecord(timestamp=x) for x in times]))
         )
     look()
     for options in (
@@ -497,7 +497,7 @@ def generated(t, rng):
             pick([member] * 5 + ["", "x"]),
         )
         records = [
-            Record(0, rng.randrange(50), pick([None, b"k"]), pick([None, b"", b"v"]))
+            BatchRecord(0, rng.randrange(50), pick([None, b"k"]), pick([None, b"", b"v"]))
             for _ in range(rng.randint(1, 3))
         ]
         batch = build_batch(records, compression=rng.randrange(5))

@@ -87,7 +87,7 @@ def ask_the_wrong_coordinator(t):
     t.ask(api.SYNC_GROUP, make.sync(group, 1, "x"))
     t.ask(api.HEARTBEAT, api.HeartbeatRequest(group, 1, "x"))
     t.ask(api.LEAVE_GROUP, make.leave(group, "x"))
-    t.ask(api.CONSUMER_GROUP_HEARTBEAT, make.beat(group, "x", 0, topics=["on-all"]))
+    t.ask(api.CONSUMER_GROUP_HEARTBEAT, make.heartbeat(group, "x", 0, topics=["on-all"]))
     t.ask(api.OFFSET_COMMIT, make.commit(group, topic, 1))
     t.ask(api.OFFSET_FETCH, make.fetch_offsets(group, topic))
     t.ask(api.DESCRIBE_GROUPS, api.DescribeGroupsRequest([group]))

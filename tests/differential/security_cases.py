@@ -2,7 +2,15 @@
 
 from floodmark.broker.request import HANDLERS
 from floodmark.protocol import generated as api
-from floodmark.protocol.acls import OPERATIONS_ON, Acl, Filter, Kind, Operation, Pattern, Permission
+from floodmark.protocol.acls import (
+    OPERATIONS_ON,
+    Acl,
+    AclFilter,
+    Operation,
+    PatternType,
+    Permission,
+    ResourceType,
+)
 from floodmark.protocol.extensions import FIRST_KEY
 from tests.differential.cases import case
 from tests.differential.recorder import Recorder
@@ -50,11 +58,13 @@ def users(t):
 
 @case
 def acls(t):
-    exact = Acl(Kind.TOPIC, f"{t.prefix}-a", Pattern.LITERAL, "User:a", "*", Operation.READ, 3)
-    prefix = exact._replace(name=t.prefix, pattern=Pattern.PREFIXED, principal="User:b")
+    exact = Acl(
+        ResourceType.TOPIC, f"{t.prefix}-a", PatternType.LITERAL, "User:a", "*", Operation.READ, 3
+    )
+    prefix = exact._replace(name=t.prefix, pattern=PatternType.PREFIXED, principal="User:b")
 
     def await_count(count):
-        request = api.DescribeAclsRequest(*Filter())
+        request = api.DescribeAclsRequest(*AclFilter())
         wait_until(
             lambda: len(t.ask_unrecorded(api.DESCRIBE_ACLS, request).resources) == count, "ACLs"
         )
@@ -62,13 +72,22 @@ def acls(t):
     for each in (exact, exact, prefix, exact._replace(name=""), exact._replace(principal="a")):
         t.ask(api.CREATE_ACLS, api.CreateAclsRequest([api.CreateAclsRequest.AclCreation(*each)]))
     await_count(2)
-    by_effect = Filter(Kind.TOPIC, exact.name, Pattern.MATCH)
+    by_effect = AclFilter(ResourceType.TOPIC, exact.name, PatternType.MATCH)
     for wanted in (
-        *(Filter(), by_effect, Filter(name=exact.name), Filter(pattern=Pattern.PREFIXED)),
-        *(Filter(principal="User:b"), Filter(operation=Operation.ALL), Filter(Kind.GROUP)),
+        *(
+            AclFilter(),
+            by_effect,
+            AclFilter(name=exact.name),
+            AclFilter(pattern=PatternType.PREFIXED),
+        ),
+        *(
+            AclFilter(principal="User:b"),
+            AclFilter(operation=Operation.ALL),
+            AclFilter(ResourceType.GROUP),
+        ),
     ):
         t.ask(api.DESCRIBE_ACLS, api.DescribeAclsRequest(*wanted))
-    for wanted in (Filter(Kind.GROUP), by_effect):
+    for wanted in (AclFilter(ResourceType.GROUP), by_effect):
         t.ask(
             api.DELETE_ACLS,
             api.DeleteAclsRequest([api.DeleteAclsRequest.DeleteAclsFilter(*wanted)]),
@@ -78,16 +97,18 @@ def acls(t):
 
 @case
 def acls_with_a_host_name(t):
-    acl = Acl(Kind.TOPIC, t.prefix, Pattern.LITERAL, "User:a", "localhost", Operation.READ, 3)
+    acl = Acl(
+        ResourceType.TOPIC, t.prefix, PatternType.LITERAL, "User:a", "localhost", Operation.READ, 3
+    )
 
     def stored():
-        return t.ask_unrecorded(api.DESCRIBE_ACLS, api.DescribeAclsRequest(*Filter())).resources
+        return t.ask_unrecorded(api.DESCRIBE_ACLS, api.DescribeAclsRequest(*AclFilter())).resources
 
     for permission in (Permission.ALLOW, Permission.DENY):
         creation = api.CreateAclsRequest.AclCreation(*acl._replace(permission=permission))
         if not t.ask(api.CREATE_ACLS, api.CreateAclsRequest([creation])).results[0].error_code:
             wait_until(stored, "the ACL")
-        everything = api.DeleteAclsRequest.DeleteAclsFilter(*Filter())
+        everything = api.DeleteAclsRequest.DeleteAclsFilter(*AclFilter())
         t.ask_unrecorded(api.DELETE_ACLS, api.DeleteAclsRequest([everything]))
         wait_until(lambda: not stored(), "the ACL to go")
 
@@ -115,8 +136,8 @@ def _verdicts(cluster, trials):
                 request = rights.request_for(
                     kind, absent if kind is api.DELETE_TOPICS else topic, group
                 )
-                with cluster.wire(source=rights.STRANGER) as wire:
+                with cluster.wire(source=rights.OTHER_HOST) as wire:
                     reply = wire.ask(kind, request, rights.version_of(kind))
                 verdicts[kind.name, trial] = rights.denials_in(reply)
-    rights.open_up(cluster)
+    rights.remove_all_acls(cluster)
     return verdicts

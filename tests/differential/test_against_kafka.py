@@ -17,7 +17,7 @@ from tests.differential.security_cases import differences_in_rights
 from tests.support.apache_kafka import KafkaCluster
 from tests.support.cluster import Cluster
 from tests.support.programs import CHECKOUT
-from tests.support.rights import OPEN_UNTIL_NAMED
+from tests.support.rights import OPEN_WITHOUT_ACLS
 
 SETTINGS = {
     "group.initial.rebalance.delay.ms": 0,
@@ -25,7 +25,7 @@ SETTINGS = {
     "transaction.state.log.num.partitions": 2,
     "group.consumer.heartbeat.interval.ms": 5000,
     "min.insync.replicas": 1,
-    **OPEN_UNTIL_NAMED,
+    **OPEN_WITHOUT_ACLS,
 }
 AT_ONCE = {
     "group.consumer.assignment.interval.ms": 0,

@@ -14,16 +14,16 @@ from floodmark.log.segment import DamageError
 from floodmark.protocol import extensions, generated, scan
 from floodmark.protocol.batch import (
     HEADER_BYTES,
+    assign_offset,
     is_intact,
     read_header,
-    seal,
-    stamp,
     validate_produced,
+    write_header,
 )
 from floodmark.protocol.codec import MalformedMessageError, reader_for, writer_for
 from floodmark.protocol.compression import Allowance, Compression
 from floodmark.protocol.errors import ApiError
-from floodmark.protocol.records import Record, build_batch, read_records
+from floodmark.protocol.records import BatchRecord, build_batch, read_records
 from floodmark.protocol.schema import Api
 from tests.support.messages import examples
 
@@ -67,7 +67,7 @@ def batch(data):
         assert scan.scan(*arguments) == scan.scan_in_python(*arguments)
         if header.leader_epoch % 8:  # Without a new checksum, nearly every input would be refused.
             header.size = len(given)
-            seal(given, header)
+            write_header(given, header)
     (allowance := Allowance()).remaining = 1 << 20
     try:
         header = validate_produced(
@@ -86,7 +86,10 @@ def batch(data):
 
 
 def batch_samples():
-    records = [Record(0, 5, b"k", b"v" * 9, [("h", b"x"), ("n", None)]), Record(1, -1, None, None)]
+    records = [
+        BatchRecord(0, 5, b"k", b"v" * 9, [("h", b"x"), ("n", None)]),
+        BatchRecord(1, -1, None, None),
+    ]
     for compression in Compression:
         for numbers in ({}, {"producer_id": 1, "producer_epoch": 0, "base_sequence": 0}):
             yield bytes(build_batch(records, compression=compression, **numbers))
@@ -134,8 +137,8 @@ def _write_log(folder, count, checkpoint_at):
             (flush := Flush(log, checkpoint=True)).run()
             flush.finish()
         numbers = {"producer_id": offset % 2, "producer_epoch": 0, "base_sequence": offset // 2}
-        made = build_batch([Record(0, offset, None, b"%d" % offset * 50)], **numbers)
-        stamp(made, header := read_header(made), offset, offset // 5)
+        made = build_batch([BatchRecord(0, offset, None, b"%d" % offset * 50)], **numbers)
+        assign_offset(made, header := read_header(made), offset, offset // 5)
         log.append(made, header)
         written.append(bytes(made))
     log.close()

@@ -8,10 +8,10 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from floodmark.protocol import generated as api
-from floodmark.protocol.records import Record, build_batch, read_records, split_batches
+from floodmark.protocol.records import BatchRecord, build_batch, read_records, split_batches
 from tests.support.commands import running, succeed
 from tests.support.programs import free_ports, wait_until
-from tests.support.wire import Wire, batch_of
+from tests.support.wire import WireClient, batch_of
 from tests.support.world import simulated
 
 DAY_MS = 86_400_000
@@ -47,7 +47,7 @@ class ShiftedBroker:
         program = (sys.executable, "-c", WITH_SHIFTED_CLOCK, self.folder / "shift")
         with running(self.folder / "log", "broker", *overrides, program=program) as process:
             process.wait_for("serving on")
-            with Wire(self.port) as self.wire:
+            with WireClient(self.port) as self.wire:
                 yield
 
     def create(self, name, *settings):
@@ -114,7 +114,7 @@ def test_a_clock_30_days_ahead_expires_nothing_whether_it_jumps_or_starts_so(bro
         broker.write("t", batch_of(b"kept", timestamp=now_ms()))
         broker.commit(1)
         for key, value in ((b"k", b"old"), (b"k", None), (b"other", b"x")):
-            broker.write("keyed", build_batch([Record(0, now_ms(), key, value)]))
+            broker.write("keyed", build_batch([BatchRecord(0, now_ms(), key, value)]))
         wait_until(lambda: broker.keyed_values() == [None], "compaction")
         tail.mkdir()
         broker.shift(30)

@@ -8,7 +8,7 @@ import pytest
 
 from floodmark.admin.topics import delete_topic
 from floodmark.protocol.generated import DELETE_RECORDS
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.support import commands, requests
 from tests.support.programs import wait_until
 from tests.support.wire import batch_of
@@ -237,7 +237,7 @@ def test_a_follower_learns_of_a_purged_tombstone_though_the_start_state_is_lost(
 
     def write(key, value):
         with cluster.wire(1) as wire:
-            assert not wire.produce("t", build_batch([Record(0, 1000, key, value)])).error_code
+            assert not wire.produce("t", build_batch([BatchRecord(0, 1000, key, value)])).error_code
 
     def holds_deleted_key(broker):
         paths = partition_dir(cluster, "t", broker).glob("*.log")

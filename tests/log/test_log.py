@@ -8,13 +8,13 @@ import pytest
 from floodmark.config.topic import TopicConfig
 from floodmark.host.system import SystemDisk
 from floodmark.log import search
-from floodmark.log.compaction import Cleaning
+from floodmark.log.compaction import CleanerPass
 from floodmark.log.flush import Flush
 from floodmark.log.recovery import open_log, truncate_log
 from floodmark.log.segment import Segment, SegmentSummary
-from floodmark.protocol.batch import read_header, stamp
+from floodmark.protocol.batch import assign_offset, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.records import Record, build_batch, outline_records
+from floodmark.protocol.records import BatchRecord, build_batch, outline_records
 from tests.support.wire import batch_of
 
 CONFIG = TopicConfig.resolve({"segment.bytes": "3000", "index.interval.bytes": "300"})
@@ -37,14 +37,14 @@ class Model:
         for _ in range(count):
             self.epoch += rng.random() < 0.1
             records = [
-                Record(timestamp=rng.randrange(10_000), value=rng.randbytes(rng.randrange(90)))
+                BatchRecord(timestamp=rng.randrange(10_000), value=rng.randbytes(rng.randrange(90)))
                 for _ in range(rng.randint(1, 4))
             ]
             batch = build_batch(
                 records, producer_id=rng.randrange(3), producer_epoch=0, base_sequence=0
             )
             header = read_header(batch)
-            stamp(batch, header, self.log.end_offset, self.epoch)
+            assign_offset(batch, header, self.log.end_offset, self.epoch)
             self.log.append(batch, header)
             self.batches.append(bytes(batch))
 
@@ -87,7 +87,9 @@ class Model:
             for time in self.rng.sample(range(11_000), 10):
                 expected = next((r for r in records if r.timestamp >= time), None)
                 assert search.first_at_or_after(log, time, below=below) == expected
-            assert search.newest(log, below=below) == max(records, key=lambda r: r.timestamp)
+            assert search.max_timestamp_record(log, below=below) == max(
+                records, key=lambda r: r.timestamp
+            )
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -145,7 +147,7 @@ def test_sequences(tmp_path):
         except ApiError as error:
             return error.code
         if earlier is None:
-            stamp(batch, header, log.end_offset, 0)
+            assign_offset(batch, header, log.end_offset, 0)
             log.append(batch, header)
         return "new" if earlier is None else f"at {earlier}"
 
@@ -160,21 +162,21 @@ def test_sequences(tmp_path):
     assert [produce(4, epoch=1), produce(0, epoch=1)] == [gap, "new"]
     assert produce(4) == ErrorCode.INVALID_PRODUCER_EPOCH
     assert [produce(2**31 - 1, producer=2), produce(1, producer=2)] == ["new", "new"]
-    log.producers.age(11, limit_ms=10, spared=())
+    log.producers.expire_idle(11, limit_ms=10, spared=())
     assert produce(50) == "new"
 
 
 def test_truncating_into_an_unfinished_compaction_empties_the_log(tmp_path):
     log = Model(tmp_path).log
     for key in b"abaz":
-        batch = build_batch([Record(0, 0, bytes([key]), b"value")])
-        stamp(batch, header := read_header(batch), log.end_offset, 0)
+        batch = build_batch([BatchRecord(0, 0, bytes([key]), b"value")])
+        assign_offset(batch, header := read_header(batch), log.end_offset, 0)
         log.append(batch, header)
         log.roll()
-    cleaning, group = Cleaning(log, log.segments[:-1], 0, max_keys=10), log.segments[:1]
-    cleaned = Segment.draft(log.disk, tmp_path / "cleaned", SegmentSummary(0))
+    cleaning, group = CleanerPass(log, log.segments[:-1], 0, max_keys=10), log.segments[:1]
+    cleaned = Segment.create_temporary(log.disk, tmp_path / "cleaned", SegmentSummary(0))
     list(chain(cleaning.build_offset_map(), cleaning.rewrite(group, cleaned)))
-    log.origin = cleaning.before_swap(log.origin)
-    log.swap(group, cleaned)
+    log.start_state = cleaning.start_state_before_replacing(log.start_state)
+    log.replace_segments(group, cleaned)
     # Keeping offsets 0 and 1 would leave the log without any value for the first key.
     assert truncate_log(log, 2, lambda *_: None).end_offset == 0

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.support.commands import fail, report, run, running, succeed
 from tests.support.wire import batch_of
 
 OLD = [
-    Record(
+    BatchRecord(
         n,
         1000 + n,
         b"key %d" % n,
@@ -80,7 +80,7 @@ def test_one_entry_that_exports_and_replays_all_550(forked):
     cluster.kill(1)  # The other copy is enough.
     lines = map(json.loads, succeed("losses", "export", id, *where).splitlines())
     assert [
-        Record(
+        BatchRecord(
             e["offset"],
             e["timestamp"],
             decoded(e["key"]),

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from floodmark.admin.moves import reassign
+from floodmark.admin.reassignment import reassign
 from floodmark.admin.topics import delete_topic, grow_topic, settings_in_force
 from floodmark.errors import FloodmarkError
 from tests.support import commands
-from tests.support.by_hand import Store, numbers_in, out_of_reach, properties, write
+from tests.support.by_hand import StoreEditor, numbers_in, out_of_reach, properties, write
 from tests.support.load import Load
 from tests.support.programs import wait_until
 
@@ -23,7 +23,7 @@ def files(cluster):
 def restore_backup_alone(cluster):
     """Restore from the backup file alone, as for a release whose brokers kept no copies."""
     cluster.stop(*cluster.brokers)
-    Store(cluster).lose()
+    StoreEditor(cluster).lose()
     without = [f"--without={id}" for id in cluster.brokers]
     commands.succeed("metadata", "restore", *files(cluster), *without)
 
@@ -32,11 +32,11 @@ def test_an_older_store_is_refused_and_the_fix_works(start_cluster, store):
     cluster = start_cluster(zookeeper=store)
     cluster.create_topic("t", assignments=[[1, 2, 3]])
     write(cluster, "t", range(10))
-    older = Store(cluster).copy()
+    older = StoreEditor(cluster).copy()
     cluster.stop(3)
     write(cluster, "t", range(10, 110))
     cluster.stop(1, 2)
-    Store(cluster).put_back(older)
+    StoreEditor(cluster).put_back(older)
     for broker in (1, 3, 2):
         with pytest.raises(FloodmarkError, match=OLDER):
             cluster.start(broker)
@@ -55,13 +55,13 @@ def test_an_older_store_is_refused_after_it_has_grown_again(start_cluster):
         write(cluster, topic, range(10))
     for broker in (1, 2, 3):
         cluster.stop(broker)
-    older = Store(cluster).copy()
+    older = StoreEditor(cluster).copy()
     cluster.start(1, 2)
     write(cluster, "t", range(10, 20))
     cluster.stop(1, 2)
 
     # Broker 3 cannot know better. It uses the same leader epoch for other records.
-    Store(cluster).put_back(older)
+    StoreEditor(cluster).put_back(older)
     cluster.start(3)
     write(cluster, "t", range(900, 910))
     for number in range(20):
@@ -100,7 +100,7 @@ def test_a_restore_brings_back_all_that_changed_since_the_backup(start_cluster, 
     commands.succeed("group", "reset", "g", "--topic", "t", "--to", 40, *where)
     commands.succeed("user", "delete", "gone", "--yes", *where)
     getattr(cluster, end)(*cluster.brokers)
-    Store(cluster).lose()
+    StoreEditor(cluster).lose()
     commands.succeed("metadata", "restore", *files(cluster))
     cluster.start()
 
@@ -118,7 +118,7 @@ def test_no_broker_serves_before_each_has_compared_its_copy(start_cluster, store
     cluster.create_topic("t", assignments=[[2, 3]])
     write(cluster, "t", range(100))
     cluster.stop(2, 3)
-    Store(cluster).lose()
+    StoreEditor(cluster).lose()
     with pytest.raises(FloodmarkError, match="floodmark metadata restore"):
         cluster.start(1)
     with out_of_reach(cluster, 2, 3):
@@ -148,7 +148,7 @@ def test_a_store_comes_back_under_load(start_cluster):
         cluster.kill(1)  # The backup will name it as the leader.
         load.wait_for_progress()
         cluster.kill(2, 3)
-        Store(cluster).lose()
+        StoreEditor(cluster).lose()
         assert "no whole backup" in commands.fail("metadata", "restore", settings, settings)
         assert "There is no" in commands.fail("metadata", "backup", settings, file)
         commands.succeed("metadata", "restore", settings, file)
@@ -165,10 +165,10 @@ def test_a_store_comes_back_under_load(start_cluster):
 def test_a_restore_without_any_copy_changes_nothing(start_cluster):
     cluster = start_cluster(brokers=1)
     cluster.stop(1)
-    Store(cluster).lose()
+    StoreEditor(cluster).lose()
     shutil.rmtree(cluster.data_directory(1) / "last-known")
     assert "No copy" in commands.fail("metadata", "restore", properties(cluster))
-    assert Store(cluster).copy() == {}
+    assert StoreEditor(cluster).copy() == {}
 
 
 def test_a_partition_that_is_added_again_does_not_take_the_old_ones_log(start_cluster):

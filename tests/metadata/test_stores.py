@@ -21,7 +21,7 @@ from floodmark.metadata.stores.interface import (
 )
 from floodmark.metadata.stores.sqlite import SqliteStore
 from floodmark.metadata.stores.zookeeper import ZooKeeperStore
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.world.scheduler import SECOND
 from floodmark.sim.world.store import StoreClient
 from tests.support.zookeeper import TICK_MS
@@ -51,7 +51,7 @@ def run_with(make, steps, count=2):
 
 
 def play_simulated(steps, count=2):
-    world = Cluster(seed=0)
+    world = SimCluster(seed=0)
 
     def make():
         return StoreClient(world.store, "client", world.clients.loop, SESSION_MS)

@@ -11,7 +11,7 @@ from floodmark.admin.client import RefusedError, Target, parse_servers
 from floodmark.admin.offsets import delete_records
 from floodmark.admin.topics import alter_settings, create_topic, settings_in_force
 from floodmark.metadata.records import FORMAT_VERSION
-from floodmark.protocol.resources import ResourceType
+from floodmark.protocol.resources import ConfigResourceType
 from tests.support import commands
 from tests.support.load import Load
 from tests.support.programs import free_ports, wait_until
@@ -148,7 +148,7 @@ def test_what_needs_the_new_format_is_safe_while_an_old_broker_is_registered(rel
 
         def set_retention(name, value):
             settings = {"log.retention.ms": value}
-            run(lambda admin: alter_settings(admin, ResourceType.BROKER, name, settings))
+            run(lambda admin: alter_settings(admin, ConfigResourceType.BROKER, name, settings))
 
         set_retention("", "-1")
         set_retention("1", None)
@@ -158,9 +158,9 @@ def test_what_needs_the_new_format_is_safe_while_an_old_broker_is_registered(rel
 
         # The old broker ignores the new setting on a topic, but could not describe it as a default.
         no_fsync = {"floodmark.flush.on.one.machine": "false"}
-        run(lambda admin: alter_settings(admin, ResourceType.TOPIC, "t", no_fsync))
+        run(lambda admin: alter_settings(admin, ConfigResourceType.TOPIC, "t", no_fsync))
         with pytest.raises(RefusedError, match="format 3, which broker 3 cannot read"):
-            run(lambda admin: alter_settings(admin, ResourceType.BROKER, "", no_fsync))
+            run(lambda admin: alter_settings(admin, ConfigResourceType.BROKER, "", no_fsync))
 
         # No replica can learn of a deletion later, so it is acknowledged only once all have it.
         assert run(lambda admin: delete_records(admin, "t", 0, offset=1)) == 1

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from floodmark.protocol import generated as api
-from floodmark.protocol.batch import HEADER_BYTES, read_header, seal
+from floodmark.protocol.batch import HEADER_BYTES, read_header, write_header
 from floodmark.protocol.compression import Compression, compress
 from floodmark.protocol.wire import encode_request
 from tests.support import requests as make
@@ -33,7 +33,7 @@ def four_gigabytes_of_zeros():
     header = read_header(batch)
     batch += bytes(compress(Compression.ZSTD, bytes(64 * MB))) * 64
     header.size, header.attributes = len(batch), Compression.ZSTD
-    seal(batch, header)
+    write_header(batch, header)
     return batch
 
 

@@ -16,7 +16,7 @@ from floodmark.metadata.topics import create_topic
 from floodmark.protocol import generated as api
 from floodmark.protocol.compression import MAX_DECOMPRESSED_BYTES, Compression
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.resources import ConfigOperation, ResourceType
+from floodmark.protocol.resources import ConfigOperation, ConfigResourceType
 from tests.support import requests as make
 from tests.support.programs import wait_until
 from tests.support.wire import BY_NAME, batch_of, produce_request
@@ -65,7 +65,7 @@ def test_a_setting_cannot_grow_beyond_what_can_be_described(wire, topic):
         edit = shapes.AlterableConfig(
             "leader.replication.throttled.replicas", ConfigOperation.APPEND, value
         )
-        request = shapes([shapes.AlterConfigsResource(ResourceType.TOPIC, topic, [edit])])
+        request = shapes([shapes.AlterConfigsResource(ConfigResourceType.TOPIC, topic, [edit])])
         errors.append(wire.ask(api.INCREMENTAL_ALTER_CONFIGS, request).responses[0].error_code)
     assert errors == [0, ErrorCode.INVALID_CONFIG]
 

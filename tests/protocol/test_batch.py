@@ -6,21 +6,21 @@ from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchB
 from floodmark.protocol import compression, scan
 from floodmark.protocol.batch import (
     HEADER_BYTES,
+    assign_offset,
     is_intact,
     read_header,
-    seal,
-    stamp,
     validate_produced,
+    write_header,
 )
 from floodmark.protocol.compression import Compression
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.records import Record, build_batch, read_records
+from floodmark.protocol.records import BatchRecord, build_batch, read_records
 from tests.support.programs import require
 
 RECORDS = [
-    Record(0, 1000, b"k", b"v" * 500, [("h", b"x"), ("null", None)]),
-    Record(1, 3000, None, b""),
-    Record(2, 2000, b"", None),
+    BatchRecord(0, 1000, b"k", b"v" * 500, [("h", b"x"), ("null", None)]),
+    BatchRecord(1, 3000, None, b""),
+    BatchRecord(2, 2000, b"", None),
 ]
 
 
@@ -34,7 +34,7 @@ def with_header(**fields):
     header = read_header(batch)
     for name, value in fields.items():
         setattr(header, name, value)
-    seal(batch, header)
+    write_header(batch, header)
     return batch
 
 
@@ -49,12 +49,12 @@ def test_batches_agree_with_kafka_python(codec):
 
     ours = DefaultRecordBatch(bytes(build_batch(RECORDS, compression=codec)))
     assert ours.validate_crc()
-    assert [Record(r.offset, r.timestamp, r.key, r.value, r.headers) for r in ours] == RECORDS
+    assert [BatchRecord(r.offset, r.timestamp, r.key, r.value, r.headers) for r in ours] == RECORDS
 
 
 def test_assigning_an_offset_keeps_the_checksum():
     batch = build_batch(RECORDS)
-    stamp(batch, validate(batch), 77, 5)
+    assign_offset(batch, validate(batch), 77, 5)
     header = read_header(batch)
     assert (header.last_offset, header.leader_epoch, is_intact(batch, header)) == (79, 5, True)
 
@@ -97,13 +97,16 @@ def test_bad_batches_are_refused(batch, options, code):
 def test_decompression_is_bounded(codec, monkeypatch):
     monkeypatch.setattr(compression, "MAX_DECOMPRESSED_BYTES", 10_000)
     with pytest.raises(ApiError, match="decompresses to more"):
-        validate(build_batch([Record(value=bytes(100_000))], compression=codec))
+        validate(build_batch([BatchRecord(value=bytes(100_000))], compression=codec))
 
 
 def test_the_c_and_python_scans_agree_on_any_bytes():
     require("The C extension", scan.NATIVE, "install a C compiler, then the package again")
     rng, errors = random.Random(3), set()
-    small = [Record(0, 5, b"k", b"vv", [("h", b"x")]), Record(1, -(2**62), None, None)] * 2
+    small = [
+        BatchRecord(0, 5, b"k", b"vv", [("h", b"x")]),
+        BatchRecord(1, -(2**62), None, None),
+    ] * 2
     records = build_batch(small)[HEADER_BYTES:]
     for _ in range(30_000):
         data = records[: rng.choice([None, None, rng.randrange(1, len(records))])]

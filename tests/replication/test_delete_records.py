@@ -2,8 +2,8 @@
 
 import pytest
 
-from floodmark.admin.moves import reassign
 from floodmark.admin.offsets import delete_records
+from floodmark.admin.reassignment import reassign
 from tests.support.wire import batch_of
 
 VALUES = [b"%d" % number for number in range(30)]

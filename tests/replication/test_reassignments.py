@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from floodmark.admin.moves import ongoing_moves, reassign
+from floodmark.admin.reassignment import list_reassignments, reassign
 from floodmark.admin.topics import alter_settings, settings_in_force
-from floodmark.protocol.resources import ResourceType
+from floodmark.protocol.resources import ConfigResourceType
 from tests.support import apache_kafka
 from tests.support.commands import fail, report, run, running, succeed
 from tests.support.load import Load
@@ -63,7 +63,9 @@ def test_each_side_of_a_throttle_holds_a_newcomer_back(start_cluster, side):
 
     def set_rate(rate):
         rates = {f"{side}.replication.throttled.rate": str(rate)}
-        cluster.target.run(lambda admin: alter_settings(admin, ResourceType.BROKER, "", rates))
+        cluster.target.run(
+            lambda admin: alter_settings(admin, ConfigResourceType.BROKER, "", rates)
+        )
 
     set_rate(100)
     cluster.alter_topic("t", {f"{side}.replication.throttled.replicas": "*"})
@@ -91,7 +93,7 @@ def test_cancel_and_refusals_leave_the_topic_as_it_was(start_cluster):
     assert "such as 500000" in fail(*alter, "--throttle", "fast", status=2)
     succeed(*alter, "--replication-factor", 3, "--throttle", "1", "--no-wait")
     cluster.restart(*cluster.brokers)
-    assert cluster.target.run(ongoing_moves)["t", 0].adding == [1, 3]
+    assert cluster.target.run(list_reassignments)["t", 0].adding == [1, 3]
     assert b"Cancelled" in succeed(*alter, "--cancel")
     assert (cluster.partition("t").replicas, is_throttled(cluster, "t")) == ([2], False)
     wait_until(lambda: holders(cluster, "t") == [2], "the partial copies to go")

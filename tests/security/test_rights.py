@@ -6,12 +6,12 @@ import floodmark.broker.api  # noqa: F401
 from floodmark.broker.request import HANDLERS
 from floodmark.protocol import extensions as own
 from floodmark.protocol import generated as api
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from tests.support import requests as make
 from tests.support.cluster import Cluster
 from tests.support.rights import (
-    OPEN_UNTIL_NAMED,
-    STRANGER,
+    OPEN_WITHOUT_ACLS,
+    OTHER_HOST,
     allow,
     denials_in,
     request_for,
@@ -31,7 +31,7 @@ LISTINGS |= {"SketchPartition"}
 @pytest.fixture(scope="module")
 def cluster():
     """The cluster has a topic, a group, a transaction and a ledger entry with the secret name."""
-    with Cluster(brokers=1, config=OPEN_UNTIL_NAMED) as cluster:
+    with Cluster(brokers=1, config=OPEN_WITHOUT_ACLS) as cluster:
         cluster.create_topic(SECRET)
         cluster.kill(1)
         cluster.start()
@@ -68,11 +68,11 @@ def test_a_client_without_rights_gets_nothing_from_any_api(cluster, handler):
     kind = handler.api
     assert bool(handler.needs) != (kind.name in OPEN_TO_ALL)
     allow(cluster, [])
-    reply = ask(cluster, kind, source=STRANGER)
+    reply = ask(cluster, kind, source=OTHER_HOST)
     if kind.name in OPEN_TO_ALL:
         assert SECRET not in repr(reply)
     elif kind.name in LISTINGS:
-        tell_tale = "replicas=[1]" if kind is own.SKETCH_PARTITION else SECRET
+        tell_tale = "replicas=[1]" if kind is own.PARTITION_STATUS else SECRET
         assert tell_tale in repr(ask(cluster, kind))
         assert tell_tale not in repr(reply)
     else:
@@ -80,17 +80,17 @@ def test_a_client_without_rights_gets_nothing_from_any_api(cluster, handler):
 
 
 def test_without_a_right_to_the_cluster_nobody_can_pose_as_a_follower(cluster):
-    allow(cluster, [(Kind.TOPIC, Operation.ALL), (Kind.CLUSTER, Operation.ALTER)])
+    allow(cluster, [(ResourceType.TOPIC, Operation.ALL), (ResourceType.CLUSTER, Operation.ALTER)])
     request = fetch_request(SECRET, 0)
     request.replica_id = 2
-    with cluster.wire(source=STRANGER) as wire:
+    with cluster.wire(source=OTHER_HOST) as wire:
         assert wire.fetch(SECRET, 0).error_code == 0
         assert denials_in(wire.ask(api.FETCH, request, 12))
 
 
 def test_a_listing_of_all_topics_has_only_those_allowed(cluster):
-    for rights, names in (([], []), ([(Kind.TOPIC, Operation.WRITE)], [SECRET])):
+    for rights, names in (([], []), ([(ResourceType.TOPIC, Operation.WRITE)], [SECRET])):
         allow(cluster, rights)
-        with cluster.wire(source=STRANGER) as wire:
+        with cluster.wire(source=OTHER_HOST) as wire:
             topics = wire.ask(api.METADATA, api.MetadataRequest(None)).topics
         assert [each.name for each in topics if not each.is_internal] == names

@@ -6,11 +6,11 @@ from floodmark.admin.topics import grow_topic
 from floodmark.protocol.records import split_batches
 from floodmark.sim.applications import Applications
 from floodmark.sim.client import Refused
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.committing_group import CommittingGroup
 from floodmark.sim.group_members import GROUP, SimClassicMember, SimConsumerMember
+from floodmark.sim.scenario.context import ScenarioContext
 from floodmark.sim.scenario.player import _parse, _perform
-from floodmark.sim.scenario.stage import Stage
 from floodmark.sim.transactional_producer import TransactionalProducer
 from floodmark.sim.world.machine import DATA
 
@@ -29,7 +29,7 @@ async def _unless_refused(request, *arguments):
 
 class DirectedRun:
     def __init__(self, cluster):
-        self.cluster, self.ctx = cluster, Stage(cluster, {})
+        self.cluster, self.ctx = cluster, ScenarioContext(cluster, {})
         self.client = cluster.client()
         self.play(f"set {SETTINGS}")
 
@@ -54,13 +54,13 @@ class DirectedRun:
         async def find_coordinators():
             for key_type in (0, 1):
                 with suppress(Refused):
-                    await self.client.coordinator(GROUP, key_type)
+                    await self.client.find_coordinator(GROUP, key_type)
             await self.client.refresh()
 
         self.do(find_coordinators())
         self.play("advance 1s")
 
-    def truth(self, topic):
+    def model(self, topic):
         return self.cluster.checker.only_partition(topic)
 
     def grow(self, partitions):
@@ -88,7 +88,7 @@ class DirectedRun:
 
     async def _heartbeat(self, member):
         with suppress(OSError, Refused):
-            await member.heartbeat(self.truth(OFFSETS).stored.leader)
+            await member.heartbeat(self.model(OFFSETS).stored.leader)
             self.applications.owners.note(member)
 
     def heartbeat(self, *members):
@@ -122,7 +122,7 @@ class DirectedRun:
 
     def join_and_commit(self):
         """Join the group that commits outside transactions. Return the generation and member id."""
-        group, broker = self.committers, self.truth(OFFSETS).stored.leader
+        group, broker = self.committers, self.model(OFFSETS).stored.leader
         given = self.do(group._join(self.client, broker, "", None)).member_id
         joined = self.do(group._join(self.client, broker, given, None))
         self.do(group._sync(self.client, broker, joined, None))
@@ -130,7 +130,7 @@ class DirectedRun:
         return joined.generation_id, given
 
     def commit(self, generation, member_id):
-        broker = self.truth(OFFSETS).stored.leader
+        broker = self.model(OFFSETS).stored.leader
         arguments = self.client, broker, generation, member_id, None
         self.do(_unless_refused(self.committers._commit, *arguments))
 
@@ -138,17 +138,17 @@ class DirectedRun:
         self.do(_unless_refused(self.committers._fetch, self.cluster.client(), broker))
 
     def read_committed(self):
-        truth, key = self.ctx.truth, self.ctx.key
-        data = self.do(self.client.fetch(1, key, truth.deleted_below, read_committed=True))
-        self.transactions.fetched(truth, data)
-        told = self.do(self.client.latest(1, "t", 0, read_committed=True))
+        model, key = self.ctx.model, self.ctx.key
+        data = self.do(self.client.fetch(1, key, model.deleted_below, read_committed=True))
+        self.transactions.fetched(model, data)
+        told = self.do(self.client.latest_offset(1, "t", 0, read_committed=True))
         if told:  # A violation ends the run.
-            self.transactions.told_stable(truth, told.offset)
+            self.transactions.told_stable(model, told.offset)
 
 
 def run_directed(scenario):
     """Play the scenario, and return its cluster, which has the verdicts."""
-    cluster = Cluster(seed=0)
+    cluster = SimCluster(seed=0)
     with cluster.running():
         scenario(DirectedRun(cluster))
     return cluster

@@ -80,8 +80,8 @@ def a_deletion_passes_an_open_transaction_on_a_slow_disk(run):
     run.play("slow-disk 1 10s")
     run.cluster.spawn(delete_records(run.cluster.admin([1]), "t", 0, offset=1))
     run.play("advance 100ms")
-    told = run.do(run.client.latest(1, "t", 0, read_committed=True))
-    run.transactions.told_stable(run.ctx.truth, told.offset)
+    told = run.do(run.client.latest_offset(1, "t", 0, read_committed=True))
+    run.transactions.told_stable(run.ctx.model, told.offset)
 
 
 @needs(G.EXACTLY_ONCE, E.LOST_RECORD)
@@ -145,7 +145,7 @@ def a_heartbeat_that_owns_nothing_arrives_late(run):
     run.grow(2)
     # The first member gives up on a heartbeat that it sent before it was given partition 1.
     run.play("cut client 1 way=one")
-    end, first._client.timeout_ms = run.do(first._client.far_end(1)), 100
+    end, first._client.timeout_ms = run.do(first._client.broker_end(1)), 100
     run.heartbeat(first)
     late, end.peer.outbox = end.peer.outbox, type(end.peer.outbox)()
     run.play("heal")

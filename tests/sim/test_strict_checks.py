@@ -124,10 +124,10 @@ def a_commit_is_acknowledged_early(run):
 @bug(Guarantee.GROUPS, "a coordinator proves that it still leads")
 def a_deposed_coordinator_gives_an_old_commit(run):
     run.begin("1,2,3")
-    member, old = run.join_and_commit(), run.truth(OFFSETS).stored.leader
+    member, old = run.join_and_commit(), run.model(OFFSETS).stored.leader
     others = ",".join(str(id) for id in (1, 2, 3) if id != old)
     run.play(f"cut store {old} way=one\nfirewall {others} {old}\nadvance 500ms")
-    assert run.truth(OFFSETS).stored.leader != old
+    assert run.model(OFFSETS).stored.leader != old
     run.commit(*member)
     run.fetch_commit(old)
 
@@ -189,7 +189,7 @@ def test_a_commit_by_a_leader_whose_disk_fails_in_the_same_turn_is_seen():
         run.play("set replica.high.watermark.checkpoint.interval.ms=600000")
         run.begin("1,2", settings="min.insync.replicas=1")
         run.join_and_commit()
-        leader = run.truth(OFFSETS).stored.leader
+        leader = run.model(OFFSETS).stored.leader
         follower = 3 - leader
         run.play(f"""
             delete
@@ -201,6 +201,6 @@ def test_a_commit_by_a_leader_whose_disk_fails_in_the_same_turn_is_seen():
             fail-dir {follower} 1
             advance 8s         -> processes=0
         """)
-        assert len(run.ctx.truth.committed) == 1
+        assert len(run.ctx.model.committed) == 1
 
     assert run_directed(scenario).violation is None

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from floodmark.admin.topics import delete_topic
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.support import commands
 from tests.support.cluster import Cluster
 from tests.support.load import Load
@@ -168,7 +168,7 @@ def compact_without_room(cluster):
     cluster.create_topic("keys", assignments=[[1]], config={"segment.bytes": 10 << 20})
     with cluster.wire(1) as wire:
         for key in range(50):
-            wire.produce("keys", build_batch([Record(0, 1000, b"%d" % key, bytes(500_000))]))
+            wire.produce("keys", build_batch([BatchRecord(0, 1000, b"%d" % key, bytes(500_000))]))
     cluster.alter_topic("keys", {"cleanup.policy": "compact"})
     wait_until(lambda: "cannot be compacted until" in cluster.logs(1), "a warning")
     assert "is out of use" not in cluster.logs(1)

@@ -14,11 +14,11 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.support.commands import fail, report, run, running, succeed
 from tests.support.mounts import run_with_own_mounts
 from tests.support.programs import free_ports, wait_until
-from tests.support.wire import Wire
+from tests.support.wire import WireClient
 
 
 @pytest.mark.parametrize("story", ["producers_fill_it", "another_program_fills_it"])
@@ -67,11 +67,11 @@ class Up:
 
     def write(self, topic, value, key=None):
         """Returns the error of the leader, whichever broker that is."""
-        batch = build_batch([Record(0, time.time_ns() // 10**6, key, value)])
+        batch = build_batch([BatchRecord(0, time.time_ns() // 10**6, key, value)])
 
         def leaders_answer():
             for port in range(self.port, self.port + 3):
-                with Wire(port) as wire:
+                with WireClient(port) as wire:
                     answer = wire.produce(topic, batch)
                 if answer.error_code != ErrorCode.NOT_LEADER_OR_FOLLOWER:
                     return answer

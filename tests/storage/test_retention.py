@@ -7,7 +7,7 @@ import pytest
 
 from floodmark.admin.offsets import delete_records
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.records import Record, build_batch, read_records, split_batches
+from floodmark.protocol.records import BatchRecord, build_batch, read_records, split_batches
 from tests.support.programs import wait_until
 from tests.support.wire import batch_of
 
@@ -88,7 +88,7 @@ def test_compaction_keeps_the_last_of_each_key_with_more_keys_than_fit_in_memory
                 for _ in range(3)
             ]
             expected |= dict(pairs)
-            records = [Record(0, 1000, *pair) for pair in pairs]
+            records = [BatchRecord(0, 1000, *pair) for pair in pairs]
             wire.produce("t", build_batch(records, compression=number % 5))
         wait_until(lambda: table(wire) == (expected, len(expected)), "one record for each key", 90)
         cluster.alter_topic("t", {"delete.retention.ms": "0"})
@@ -107,7 +107,7 @@ def test_young_records_are_not_compacted(cluster):
     with cluster.wire(1) as wire:
         for age in (3, 2, 0, 0, 0):
             value = (b"%d" % age).ljust(900)
-            wire.produce("t", build_batch([Record(0, now_ms() - age * HOUR_MS, b"k", value)]))
+            wire.produce("t", build_batch([BatchRecord(0, now_ms() - age * HOUR_MS, b"k", value)]))
         wait_until(
             lambda: [v.strip() for v in wire.values("t")] == [b"2", b"0", b"0", b"0"], "compaction"
         )

@@ -26,7 +26,7 @@ def properties(cluster, broker=1):
     return cluster.data_directory(broker).with_suffix(".properties")
 
 
-class Store:
+class StoreEditor:
     """This class copies, deletes and restores a cluster's metadata store, SQLite or ZooKeeper."""
 
     def __init__(self, cluster):

@@ -1,11 +1,11 @@
 """These helpers write keyed batches for compaction, and read a log one Fetch response at a time."""
 
-from floodmark.protocol.records import Record, build_batch, read_records, split_batches
+from floodmark.protocol.records import BatchRecord, build_batch, read_records, split_batches
 from tests.support.wire import BY_NAME
 
 
 def keyed(key, value, timestamp=1000, **options):
-    return build_batch([Record(0, timestamp, key, value)], **options)
+    return build_batch([BatchRecord(0, timestamp, key, value)], **options)
 
 
 def replies(wire, topic, offset=0, version=BY_NAME, **options):

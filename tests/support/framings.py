@@ -10,13 +10,13 @@ import lz4.block
 import lz4.frame
 import zstandard
 
-from floodmark.protocol.batch import HEADER_BYTES, read_header, seal
+from floodmark.protocol.batch import HEADER_BYTES, read_header, write_header
 from floodmark.protocol.compression import Compression
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 
 # The values fill more than one lz4 block of 64 KiB, and later blocks repeat earlier content.
 VALUES = [random.Random(0).randbytes(500)] * 140
-_BATCH = build_batch([Record(timestamp=1000, value=value) for value in VALUES])
+_BATCH = build_batch([BatchRecord(timestamp=1000, value=value) for value in VALUES])
 PLAIN = bytes(_BATCH[HEADER_BYTES:])
 HEAD, TAIL = PLAIN[:40_000], PLAIN[40_000:]
 SKIPPABLE_FRAME = struct.pack("<II", 0x184D2A50, 3) + b"abc"  # Both lz4 and zstd have this frame.
@@ -27,7 +27,7 @@ def framed(codec, payload):
     batch = _BATCH[:HEADER_BYTES] + payload
     header = read_header(batch)
     header.size, header.attributes = len(batch), codec
-    seal(batch, header)
+    write_header(batch, header)
     return batch
 
 

@@ -2,7 +2,7 @@
 
 from floodmark.admin.client import Target, parse_servers
 from floodmark.admin.groups import describe_group
-from tests.support.wire import Wire
+from tests.support.wire import WireClient
 
 
 class Inspection:
@@ -16,7 +16,7 @@ class Inspection:
         return int(self.address(broker).rpartition(":")[2])
 
     def wire(self, broker=1, **options):
-        return Wire(self.port(broker), **options)
+        return WireClient(self.port(broker), **options)
 
     def group(self, name):
         return self.target.run(lambda admin: describe_group(admin, name))

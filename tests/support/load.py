@@ -13,7 +13,7 @@ class Load:
         self._wanted = True
         self._thread = ThreadPoolExecutor(1)
         self._run = self._thread.submit(
-            verify, cluster.target, topic, go_on=self._go_on, consumers=2, rate=rate
+            verify, cluster.target, topic, keep_writing=self._keep_writing, consumers=2, rate=rate
         )
 
     def __enter__(self):
@@ -27,7 +27,7 @@ class Load:
         if failure is None:
             self.report = self._run.result()
 
-    def _go_on(self, workload):
+    def _keep_writing(self, workload):
         self._workload = workload
         return self._wanted
 

@@ -12,7 +12,7 @@ from floodmark.protocol import generated as api
 from floodmark.protocol.batch import TRANSACTIONAL_BIT
 from floodmark.protocol.compression import Compression
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from tests.support import requests as make
 from tests.support.programs import wait_until
 from tests.support.wire import BY_NAME, produce_request
@@ -75,7 +75,7 @@ class LogWriter:
         sequence = self._sequences.get(producer, 0) if producer else -1
         self._sequences[producer] = sequence + len(keys)
         batch = build_batch(
-            [Record(0, timestamp, each.key, each.value) for each in written],
+            [BatchRecord(0, timestamp, each.key, each.value) for each in written],
             producer_id=id,
             producer_epoch=epoch,
             base_sequence=sequence,

@@ -116,7 +116,7 @@ def commit_in(id, id_and_epoch, group, topic, offset, *, generation=-1, member="
     return shapes(id, group, *id_and_epoch, generation, member, None, topics)
 
 
-def beat(group, member, epoch, *, topics=None, owned=None, **more):
+def heartbeat(group, member, epoch, *, topics=None, owned=None, **more):
     """Build a ConsumerGroupHeartbeat (KIP-848). `owned` has partition numbers by topic id."""
     shapes = api.ConsumerGroupHeartbeatRequest
     if epoch == 0:

@@ -8,11 +8,11 @@ from floodmark.protocol.acls import (
     CLUSTER_NAME,
     OPERATIONS_ON,
     Acl,
-    Filter,
-    Kind,
+    AclFilter,
     Operation,
-    Pattern,
+    PatternType,
     Permission,
+    ResourceType,
 )
 from floodmark.protocol.batch import TRANSACTIONAL_BIT
 from floodmark.protocol.errors import ErrorCode
@@ -22,8 +22,8 @@ from tests.support.programs import wait_until
 from tests.support.secured import WITH_ACLS
 from tests.support.wire import batch_of
 
-OWNER, STRANGER = "127.0.0.1", "127.0.0.2"
-OPEN_UNTIL_NAMED = WITH_ACLS | {"allow.everyone.if.no.acl.found": "true"}
+OWNER, OTHER_HOST = "127.0.0.1", "127.0.0.2"
+OPEN_WITHOUT_ACLS = WITH_ACLS | {"allow.everyone.if.no.acl.found": "true"}
 DENIALS = {code for code in ErrorCode if code.name.endswith("AUTHORIZATION_FAILED")}
 # Later versions of these APIs are for brokers only, or name topics by id.
 VERSIONS = {"AddPartitionsToTxn": 3, "DeleteTopics": 5, "Metadata": 9}
@@ -42,20 +42,20 @@ def allow(cluster, rights):
     """Allow the second address only these (kind, operation) pairs, and the first one everything."""
 
     def acl(kind, host, operation):
-        name = CLUSTER_NAME if kind == Kind.CLUSTER else "*"
-        return Acl(kind, name, Pattern.LITERAL, "User:*", host, operation, Permission.ALLOW)
+        name = CLUSTER_NAME if kind == ResourceType.CLUSTER else "*"
+        return Acl(kind, name, PatternType.LITERAL, "User:*", host, operation, Permission.ALLOW)
 
     wanted = {acl(kind, OWNER, Operation.ALL) for kind in OPERATIONS_ON}
-    _set_acls(cluster, wanted | {acl(kind, STRANGER, operation) for kind, operation in rights})
+    _set_acls(cluster, wanted | {acl(kind, OTHER_HOST, operation) for kind, operation in rights})
 
 
-def open_up(cluster):
+def remove_all_acls(cluster):
     _set_acls(cluster, set())
 
 
 def _set_acls(cluster, wanted):
     def present():
-        return set(cluster.target.run(lambda admin: access.list_acls(admin, Filter())))
+        return set(cluster.target.run(lambda admin: access.list_acls(admin, AclFilter())))
 
     cluster.target.run(lambda admin: access.add_acls(admin, sorted(wanted, key=lambda a: a.host)))
     old = list(present() - wanted)
@@ -84,9 +84,9 @@ def request_for(kind, topic, secret):
     if kind is api.OFFSET_FETCH:
         request.groups[0].member_id, request.groups[0].member_epoch = None, -1
     if kind is api.DESCRIBE_ACLS:
-        return api.DescribeAclsRequest(*Filter())
+        return api.DescribeAclsRequest(*AclFilter())
     if kind is api.DELETE_ACLS:
-        request.filters = [request.DeleteAclsFilter(*Filter(principal=secret))]
+        request.filters = [request.DeleteAclsFilter(*AclFilter(principal=secret))]
     if kind is api.FETCH:
         request.replica_state, request.session_epoch = api.FetchRequest.ReplicaState(), -1
     return request

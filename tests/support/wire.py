@@ -10,14 +10,16 @@ from floodmark.protocol.generated import (
     ListOffsetsRequest,
     ProduceRequest,
 )
-from floodmark.protocol.records import Record, build_batch, read_records, split_batches
+from floodmark.protocol.records import BatchRecord, build_batch, read_records, split_batches
 from floodmark.protocol.wire import decode_response, encode_request
 
 BY_NAME = 12  # This is the last version of Produce and of Fetch without topic ids.
 
 
 def batch_of(*values, timestamp=1000, **options):
-    return build_batch([Record(timestamp=timestamp, value=value) for value in values], **options)
+    return build_batch(
+        [BatchRecord(timestamp=timestamp, value=value) for value in values], **options
+    )
 
 
 def produce_request(topic, batch, *, acks=-1, partition=0, timeout_ms=30_000):
@@ -38,7 +40,7 @@ def values_in(records):
     return [record.value for _, batch in split_batches(records) for record in read_records(batch)]
 
 
-class Wire:
+class WireClient:
     def __init__(self, port, source="127.0.0.1", tls=None):
         self.socket = socket.create_connection(("127.0.0.1", port), 60, (source, 0))
         if tls:

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from floodmark.admin.topics import create_topic
 from floodmark.protocol import generated as api
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.world.scheduler import SECOND
 from tests.support import requests as make
 
@@ -45,7 +45,7 @@ class SimulatedBroker:
         member = self.ask(api.JOIN_GROUP, make.join("g", **options)).member_id
         return self.send(api.JOIN_GROUP, make.join("g", member, **options))
 
-    def settle_one(self, **options):
+    def join_and_sync(self, **options):
         joining = self.join(**options)
         self.wait(0.1)
         joined = joining.result()
@@ -67,7 +67,7 @@ class SimulatedBroker:
 
 @contextmanager
 def simulated():
-    cluster = Cluster(seed=0)
+    cluster = SimCluster(seed=0)
     with cluster.running():
         yield SimulatedBroker(cluster)
     assert cluster.violation is None

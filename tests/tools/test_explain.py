@@ -6,7 +6,7 @@ import pytest
 
 from floodmark.sim.scenario.player import play
 from floodmark.tools.explain import explain
-from floodmark.tools.profiles import ACKS, Choice
+from floodmark.tools.profiles import ACKS, Profile
 from tests.support.commands import fail, report, succeed
 
 SHAPES = [
@@ -59,7 +59,7 @@ def read_after_destroying(profile, in_sync, destroyed):
 @pytest.mark.parametrize(("factor", "minimum"), SHAPES)
 def test_the_numbers_hold_and_one_more_failure_breaks_them(factor, minimum):
     for acks, unclean in product(ACKS, [False, True]):
-        profile = Choice(factor, minimum, unclean, acks)
+        profile = Profile(factor, minimum, unclean, acks)
         explanation = explain(profile)
         taken = "log=a" if acks == "0" else "result=0"
         for limit, fact in (

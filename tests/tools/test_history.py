@@ -1,4 +1,4 @@
-from floodmark.tools.history import History, foreign_number
+from floodmark.tools.verify.history import History, foreign_number
 from floodmark.tools.verify.relay_history import RelayHistory, RelayVerdict
 
 

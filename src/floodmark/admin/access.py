@@ -6,7 +6,7 @@ from floodmark.admin.client import Admin, check
 from floodmark.errors import FloodmarkError
 from floodmark.protocol import generated as wire
 from floodmark.protocol import scram
-from floodmark.protocol.acls import Acl, Filter
+from floodmark.protocol.acls import Acl, AclFilter
 from floodmark.protocol.errors import ApiError
 from floodmark.security.changes import check_acl
 
@@ -53,7 +53,7 @@ async def _alter(admin: Admin, request: _Alter) -> None:
         check(result.error_code, result.error_message, f"User {result.user}")
 
 
-async def list_acls(admin: Admin, wanted: Filter) -> list[Acl]:
+async def list_acls(admin: Admin, wanted: AclFilter) -> list[Acl]:
     reply = await admin.ask(wire.DESCRIBE_ACLS, wire.DescribeAclsRequest(*wanted))
     check(reply.error_code, reply.error_message, "The ACLs")
     return [

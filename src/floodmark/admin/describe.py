@@ -14,7 +14,7 @@ from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.protocol import extensions
 from floodmark.protocol.generated import DESCRIBE_CONFIGS, DescribeConfigsRequest
 from floodmark.protocol.ids import TopicPartition, id_text
-from floodmark.protocol.resources import ConfigSource, ResourceType
+from floodmark.protocol.resources import ConfigResourceType, ConfigSource
 
 TOPICS_PER_REQUEST = 1000
 
@@ -127,7 +127,9 @@ def _view(
 async def _add_settings(admin: Admin, views: list[TopicView]) -> None:
     by_name = {view.name: view for view in views}
     resource = DescribeConfigsRequest.DescribeConfigsResource
-    request = DescribeConfigsRequest([resource(ResourceType.TOPIC, name, None) for name in by_name])
+    request = DescribeConfigsRequest(
+        [resource(ConfigResourceType.TOPIC, name, None) for name in by_name]
+    )
     for result in (await admin.ask(DESCRIBE_CONFIGS, request)).results:
         view = by_name[result.resource_name]
         for entry in result.configs:

@@ -10,13 +10,13 @@ from floodmark.admin.client import Admin, UnreachableError
 from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
 from floodmark.events import name_brokers
-from floodmark.losses.outcomes import Outcomes
+from floodmark.losses.outcomes import TxnOutcomes
 from floodmark.metadata.ledger import Loss, Replay, SavedRange, Span
 from floodmark.protocol.batch import BatchHeader, is_intact
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.extensions import LIST_LOSSES, READ_TAIL, ListLossesRequest, ReadTailRequest
 from floodmark.protocol.markers import is_commit
-from floodmark.protocol.records import Record, read_records, split_batches
+from floodmark.protocol.records import BatchRecord, read_records, split_batches
 
 Status = Literal["possible", "saved", "expired", "gone", "untraced", "harmless"]
 MEANINGS: dict[Status, str] = {
@@ -183,7 +183,7 @@ def check_readable(loss: Loss) -> None:
 
 async def read_lost(
     admin: Admin, loss: Loss, spans: Iterable[Span]
-) -> AsyncIterator[tuple[BatchHeader, list[Record]]]:
+) -> AsyncIterator[tuple[BatchHeader, list[BatchRecord]]]:
     """Yield each saved batch in the spans once, from any broker that can supply it."""
     await admin.metadata([])
     for epoch, offset, end in spans:
@@ -207,11 +207,11 @@ async def read_lost(
                 errors.append(str(error))
 
 
-async def read_outcomes(admin: Admin, loss: Loss, spans: Iterable[Span]) -> Outcomes:
+async def read_outcomes(admin: Admin, loss: Loss, spans: Iterable[Span]) -> TxnOutcomes:
     """Read the transactions' outcomes from the markers in those spans that are still saved."""
-    outcomes, gone = Outcomes(), without(all_spans(loss), kept_spans(loss))
+    outcomes, gone = TxnOutcomes(), without(all_spans(loss), kept_spans(loss))
     async for header, records in read_lost(admin, loss, without(merged(spans), gone)):
-        outcomes.note(header, commit=header.is_control and is_commit(records[0]))
+        outcomes.track_batch(header, commit=header.is_control and is_commit(records[0]))
     return outcomes
 
 

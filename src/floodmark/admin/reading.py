@@ -22,14 +22,14 @@ NO_END = 2**63
 
 
 @dataclass
-class Span:
+class OffsetRange:
     start: int
     end: int
 
 
-async def find_spans(
+async def find_ranges(
     admin: Admin, topic: str, partition: int | None, start: int, timeout_s: float
-) -> dict[int, Span]:
+) -> dict[int, OffsetRange]:
     deadline = time.monotonic() + timeout_s
     metadata = await admin.metadata([topic])
     while True:
@@ -55,24 +55,28 @@ async def find_spans(
             metadata = await admin.metadata([topic])
 
 
-def _range_from(key: ids.TopicPartition, start: int, first: int, end: int) -> Span:
+def _range_from(key: ids.TopicPartition, start: int, first: int, end: int) -> OffsetRange:
     start = {EARLIEST: first, LATEST: end}.get(start, start)
     if not first <= start <= end:
         raise FloodmarkError(
             f"{key[0]}-{key[1]} has no offset {start}. Give --from one from {first} to {end}."
         )
-    return Span(start, end)
+    return OffsetRange(start, end)
 
 
-def read_spans(
-    target: Target, topic: str, spans: dict[int, Span], timeout_s: float, limit: int = NO_END
+def read_ranges(
+    target: Target,
+    topic: str,
+    ranges: dict[int, OffsetRange],
+    timeout_s: float,
+    limit: int = NO_END,
 ) -> "Generator[list[Message], None, None]":
     from confluent_kafka import Consumer, KafkaError, TopicPartition
 
-    ends = {index: span.end for index, span in spans.items() if span.start < span.end}
+    ends = {index: span.end for index, span in ranges.items() if span.start < span.end}
     fixed = {**WITHOUT_GROUP, "enable.partition.eof": True, "auto.offset.reset": "error"}
     with closing(new_client(Consumer, target, defaults=CONSUMER_DEFAULTS, fixed=fixed)) as consumer:
-        consumer.assign([TopicPartition(topic, index, spans[index].start) for index in ends])
+        consumer.assign([TopicPartition(topic, index, ranges[index].start) for index in ends])
         deadline = time.monotonic() + timeout_s
         while ends and limit:
             records, failure = [], None

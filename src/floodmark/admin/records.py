@@ -8,7 +8,7 @@ from floodmark.admin.topics import PartitionMetadata, settings_in_force
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.markers import visible_batches
-from floodmark.protocol.records import Record, read_records, split_batches
+from floodmark.protocol.records import BatchRecord, read_records, split_batches
 
 READ_BYTES = 1 << 20
 _LAST_BY_NAME = 12  # Later versions of Fetch name topics by id (KIP-516).
@@ -39,7 +39,7 @@ async def _fetch(
 
 async def read_partitions(
     admin: Admin, metadata: wire.MetadataResponse, indexes: Iterable[int], *, read_committed: bool
-) -> dict[int, list[Record]]:
+) -> dict[int, list[BatchRecord]]:
     """Return every record that a consumer can read now from the only topic in `metadata`."""
     (listed,) = metadata.topics
     topic, states = listed.name or "", {each.partition_index: each for each in listed.partitions}
@@ -47,7 +47,7 @@ async def read_partitions(
         await list_offsets(admin, metadata, time, read_committed=read_committed)
         for time in (EARLIEST, LATEST)
     ]
-    found: dict[int, list[Record]] = {}
+    found: dict[int, list[BatchRecord]] = {}
     for index in indexes:
         key, state = (topic, index), states[index]
         # Below the minimum ISR a new leader cannot advance its high watermark, so it tells no end

@@ -22,7 +22,7 @@ from floodmark.admin.records import fetch_batches
 from floodmark.admin.topics import check_listed, topic_metadata
 from floodmark.errors import FloodmarkError
 from floodmark.log.producers import REMEMBERED_BATCHES
-from floodmark.losses.outcomes import Outcomes, span_of
+from floodmark.losses.outcomes import TxnOutcomes, span_of
 from floodmark.metadata.ledger import Loss, Replay, Span
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader
@@ -165,7 +165,7 @@ class _ReplayProducer:
                 self._progressed_ms = self._admin.host.clock.monotonic_ms()
             sequence += len(records)
 
-    async def _spans_to_send(self, loss: Loss, replay: Replay) -> tuple[list[Span], Outcomes]:
+    async def _spans_to_send(self, loss: Loss, replay: Replay) -> tuple[list[Span], TxnOutcomes]:
         """Decide only from what was saved when the replay began, so that all attempts agree."""
         earlier = [each for each in loss.replays if each.done and each.topic_id == replay.topic_id]
         before = [span for each in earlier for span in (*each.spans, *each.skipped)]

@@ -8,7 +8,7 @@ from floodmark.errors import FloodmarkError
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.ids import TopicPartition
-from floodmark.protocol.resources import ConfigOperation, ResourceType
+from floodmark.protocol.resources import ConfigOperation, ConfigResourceType
 
 PartitionMetadata = wire.MetadataResponse.MetadataResponsePartition
 
@@ -52,12 +52,12 @@ async def grow_topic(admin: Admin, name: str, total: int, *, dry_run: bool = Fal
 
 
 async def alter_topic(admin: Admin, name: str, changes: Mapping[str, str | None]) -> None:
-    await alter_settings(admin, ResourceType.TOPIC, name, changes)
+    await alter_settings(admin, ConfigResourceType.TOPIC, name, changes)
 
 
 async def settings_in_force(admin: Admin, name: str) -> dict[str, str | None]:
     shapes = wire.DescribeConfigsRequest
-    request = shapes([shapes.DescribeConfigsResource(ResourceType.TOPIC, name, None)])
+    request = shapes([shapes.DescribeConfigsResource(ConfigResourceType.TOPIC, name, None)])
     (result,) = (await admin.ask(wire.DESCRIBE_CONFIGS, request)).results
     _check(result.error_code, result.error_message, name)
     return {each.name: each.value for each in result.configs}
@@ -65,7 +65,7 @@ async def settings_in_force(admin: Admin, name: str) -> dict[str, str | None]:
 
 async def alter_settings(
     admin: Admin,
-    kind: ResourceType,
+    kind: ConfigResourceType,
     name: str,
     changes: Mapping[str, str | None],
     *,

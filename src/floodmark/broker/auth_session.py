@@ -7,27 +7,27 @@ from floodmark.config.security import ANONYMOUS
 from floodmark.config.subjects import user_of
 from floodmark.events import AccessDenied
 from floodmark.host.interface import NEVER
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import API_VERSIONS, SASL_AUTHENTICATE, SASL_HANDSHAKE
-from floodmark.security.authorizer import Identity
+from floodmark.security.authorizer import ClientIdentity
 from floodmark.security.login import SaslServer
 
 MAX_BYTES_BEFORE_LOGIN = 16 * 1024
 DENIAL_LOG_INTERVAL_MS = 5000  # Each connection logs at most one denial in this time.
 
 _DENIED = {
-    Kind.TOPIC: ErrorCode.TOPIC_AUTHORIZATION_FAILED,
-    Kind.GROUP: ErrorCode.GROUP_AUTHORIZATION_FAILED,
-    Kind.CLUSTER: ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
-    Kind.TRANSACTIONAL_ID: ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    ResourceType.TOPIC: ErrorCode.TOPIC_AUTHORIZATION_FAILED,
+    ResourceType.GROUP: ErrorCode.GROUP_AUTHORIZATION_FAILED,
+    ResourceType.CLUSTER: ErrorCode.CLUSTER_AUTHORIZATION_FAILED,
+    ResourceType.TRANSACTIONAL_ID: ErrorCode.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
 
 
 class AuthSession:
     def __init__(self, broker: Broker, client_host: str, listener: str) -> None:
-        self.security = broker.config.security.guards[listener]
-        self.identity = Identity(ANONYMOUS, client_host, listener)
+        self.security = broker.config.security.by_listener[listener]
+        self.identity = ClientIdentity(ANONYMOUS, client_host, listener)
         self.is_authenticated = not (self.security.tls or self.security.mechanisms)
         self.sasl: SaslServer | None = None
         self.sends_bare_tokens = False  # After SaslHandshake v0, tokens have no request header.
@@ -54,10 +54,10 @@ class AuthSession:
         self.log_in(user)
         return ""
 
-    def may(self, operation: Operation, kind: Kind, name: str) -> bool:
+    def may(self, operation: Operation, kind: ResourceType, name: str) -> bool:
         return self._authorizer.allows(self.identity, operation, kind, name)
 
-    def deny(self, operation: Operation, kind: Kind, name: str) -> ApiError:
+    def deny(self, operation: Operation, kind: ResourceType, name: str) -> ApiError:
         """Log that the client lacks this right, and return the error to tell it."""
         who, now_ms = self.identity, self._host.clock.monotonic_ms()
         denied = AccessDenied(who.principal, who.host, operation.name, kind.name, name[:255])

@@ -9,7 +9,7 @@ from floodmark.host.broker_host import BrokerHost
 from floodmark.metadata.image import Image
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.model import Topic
-from floodmark.metadata.records import Record
+from floodmark.metadata.records import MetadataRecord
 from floodmark.metadata.topics import OFFSETS_TOPIC, create_by_default, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import new_id
@@ -31,7 +31,7 @@ class AutoTopicCreator:
         """Create the topic with the broker's defaults unless it exists, or raise `ApiError`."""
         config = replace(self._config, num_partitions=partitions) if partitions else self._config
 
-        def decide(image: Image) -> list[Record]:
+        def decide(image: Image) -> list[MetadataRecord]:
             if name in image.topics_by_name:
                 return []
             return [create_by_default(image, new_id(self._host.random), name, config)]

@@ -27,7 +27,7 @@ from floodmark.events import ConnectionDropped, HandlerCrashed
 from floodmark.host.interface import Bytes
 from floodmark.network.tls import TlsError
 from floodmark.protocol import generated as wire
-from floodmark.protocol.acls import Kind
+from floodmark.protocol.acls import ResourceType
 from floodmark.protocol.codec import MalformedMessageError
 from floodmark.protocol.frames import FrameBuffer
 from floodmark.protocol.refusal import refusal
@@ -80,7 +80,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         host, port = (transport.get_extra_info("peername") or ("?", 0))[:2]
         self._peer = f"{host}:{port}"
         self._auth = AuthSession(self._broker, host, self._listener)
-        if reason := self._quotas.admit(self, host, self._listener):
+        if reason := self._quotas.register(self, host, self._listener):
             self._drop(reason)
         elif endpoint := transport.get_extra_info("socket"):
             # Without keep-alive, the connection of a peer that vanished would stay for ever.
@@ -91,7 +91,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         if isinstance(exc, TlsError):
             self._broker.host.emit(ConnectionDropped(self._peer, str(exc)))
         self._cancel_requests()
-        self._quotas.forget(self)
+        self._quotas.unregister(self)
         # With TLS this object is part of a cycle, and its buffer must not wait for the collector.
         self._frames = FrameBuffer(0)
 
@@ -114,24 +114,24 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     # `ConnectionQuotas` uses these methods.
 
-    def expel(self, reason: str) -> None:
+    def abort(self, reason: str) -> None:
         if reason:
             self._drop(reason)
         self._cancel_requests()
         self._writable = True
         self._transport.abort()
-        self._quotas.note(self, 0)
+        self._quotas.set_held_bytes(self, 0)
 
     @property
     def _unsent(self) -> int:
         return 0 if self._writable else self._transport.get_write_buffer_size()
 
     @property
-    def moved(self) -> int:
+    def transferred_bytes(self) -> int:
         return self._received + self._written - self._unsent
 
     @property
-    def backlog(self) -> int:
+    def backlog_bytes(self) -> int:
         return self._weight + self._unsent
 
     @property
@@ -146,12 +146,12 @@ class ClientConnection(asyncio.BufferedProtocol):
     def is_waiting(self) -> bool:
         return bool(self._pending) and self._writable
 
-    def take_stock(self, *, shrink: bool = False) -> None:
+    def report_memory(self, *, shrink: bool = False) -> None:
         if shrink and not self._in_pump:
             self._frames.shrink(0)
-        held = self.backlog + (0 if self._closed else self._frames.taken)
-        if self in self._quotas.accounts:
-            self._quotas.note(self, held)
+        held = self.backlog_bytes + (0 if self._closed else self._frames.taken)
+        if self in self._quotas.connections:
+            self._quotas.set_held_bytes(self, held)
 
     def _cancel_requests(self) -> None:
         self._closed, self._weight = True, 0
@@ -169,12 +169,12 @@ class ClientConnection(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self._received += nbytes
         self._frames.received(nbytes)
-        self.pump()
+        self.process_requests()
 
     def eof_received(self) -> bool:
         # A producer with acks=0 may send and leave; what it sent must still be appended.
         self._leaving = True
-        self.pump()
+        self.process_requests()
         return True
 
     def pause_writing(self) -> None:
@@ -182,7 +182,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def resume_writing(self) -> None:
         self._writable = True
-        self.take_stock()
+        self.report_memory()
         self._pump_soon()
 
     # Starting requests
@@ -194,7 +194,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         is_blocked = queue[-1].context.blocks_next_request or self._awaits_commit
         return not is_blocked and len(queue) < MAX_PENDING_REQUESTS
 
-    def pump(self) -> None:
+    def process_requests(self) -> None:
         """Start every received request that may start, and decide whether to receive more."""
         self._in_pump = True
         try:
@@ -211,7 +211,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         if self._closed:
             return
         self._frames.shrink()
-        self.take_stock(shrink=self._quotas.is_pressed)
+        self.report_memory(shrink=self._quotas.is_memory_short)
         self._quotas.enforce()
         if self._leaving:
             if not self._has_work_left():
@@ -229,7 +229,7 @@ class ClientConnection(asyncio.BufferedProtocol):
             return not growth and (may_start or self._frames.unread < MAX_UNREAD_BYTES)
         if is_granted := self._quotas.may_grow(self, growth, self._frames.needed):
             self._frames.space()
-            self.take_stock()
+            self.report_memory()
         return is_granted
 
     def _has_work_left(self) -> bool:
@@ -241,7 +241,7 @@ class ClientConnection(asyncio.BufferedProtocol):
     def _pump_soon(self) -> None:
         # The pump must not run now, since the caller may be inside another connection's request.
         if not self._in_pump and (self._frames.unread or self._leaving):
-            asyncio.get_running_loop().call_soon(self.pump)
+            asyncio.get_running_loop().call_soon(self.process_requests)
 
     def _start_request(self, frame: memoryview) -> None:
         self.requests += 1
@@ -285,7 +285,9 @@ class ClientConnection(asyncio.BufferedProtocol):
         api, context = handler.api, pending.context
         header, request, elements = decode_request(api, frame)
         context.client_id = header.client_id or ""
-        if Kind.CLUSTER in handler.needs and (denial := context.denial(Kind.CLUSTER)):
+        if ResourceType.CLUSTER in handler.needs and (
+            denial := context.denial(ResourceType.CLUSTER)
+        ):
             self._respond(pending, refusal(api.response, request, denial.code))
             return
         reply = handler.serve(self._broker, context, request)
@@ -397,5 +399,5 @@ class ClientConnection(asyncio.BufferedProtocol):
                 self._written += len(chunk)
                 self._transport.write(chunk)
         if not self._in_pump:
-            self.take_stock()
+            self.report_memory()
         self._pump_soon()

@@ -15,12 +15,12 @@ from floodmark.coordinator.group.migration import ClassicMemberAdapter
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.coordinator.runtime import CoordinatorRuntime
 from floodmark.coordinator.transaction.coordinator import TransactionShard
-from floodmark.protocol.acls import Kind
+from floodmark.protocol.acls import ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 
 
 def group_shard(broker: Broker, context: RequestContext, group_id: str) -> GroupCoordinatorShard:
-    context.require(Kind.GROUP, group_id)
+    context.require(ResourceType.GROUP, group_id)
     try:
         return broker.groups.shard(group_id, context.as_of_ms)
     except ApiError as error:
@@ -35,11 +35,11 @@ def classic_group(
         raise ApiError(ErrorCode.INVALID_GROUP_ID)
     if group_id not in (shard := group_shard(broker, context, group_id)).entries:
         raise ApiError(ErrorCode.UNKNOWN_MEMBER_ID)
-    return shard.classic_side(group_id)
+    return shard.classic_handler(group_id)
 
 
 async def transaction_shard(broker: Broker, context: RequestContext, id: str) -> TransactionShard:
-    context.require(Kind.TRANSACTIONAL_ID, id)
+    context.require(ResourceType.TRANSACTIONAL_ID, id)
     with suppress(ApiError):
         return broker.transactions.shard(id)
     await broker.metadata.refresh()

@@ -75,13 +75,15 @@ class FetchSession:
         self._is_counted = bool(id) and not self.is_follower
 
     def has_room(self, count: int) -> bool:
-        return not self._is_counted or self._quotas.session_slots + count <= MAX_CACHED_PARTITIONS
+        return (
+            not self._is_counted or self._quotas.cached_partitions + count <= MAX_CACHED_PARTITIONS
+        )
 
     def put(self, topic: str | bytes, request: FetchRequest.FetchPartition) -> None:
         partition = self.partitions.get(key := (topic, request.partition))
         if partition is None:
             partition = self.partitions[key] = CachedPartition(self, topic, request)
-            self._quotas.session_slots += self._is_counted
+            self._quotas.cached_partitions += self._is_counted
         partition.request = request
         if self.is_follower:
             partition.last_sent = None  # A follower may have had to ignore the last response.
@@ -93,7 +95,7 @@ class FetchSession:
             partition.wake()
             partition.watch(None)
             del self.active[partition]
-            self._quotas.session_slots -= self._is_counted
+            self._quotas.cached_partitions -= self._is_counted
 
     def close(self) -> None:
         for key in list(self.partitions):

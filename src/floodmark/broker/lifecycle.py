@@ -24,7 +24,7 @@ from floodmark.metadata.records import (
     FORMAT_VERSION,
     BrokerStopping,
     FenceBroker,
-    Record,
+    MetadataRecord,
     RegisterBroker,
 )
 from floodmark.metadata.stores.interface import MetadataStore, StoreUnavailableError
@@ -169,7 +169,7 @@ class BrokerLifecycle:
         )
         shared_defaults: dict[str, str] = {}
 
-        def decide(image: Image) -> list[Record]:
+        def decide(image: Image) -> list[MetadataRecord]:
             nonlocal shared_defaults
             for directory in directories:
                 directory.check_cluster(image.cluster_id, self._store.location)
@@ -188,7 +188,7 @@ class BrokerLifecycle:
                 if old != defaults[name]:
                     self._host.emit(events.DefaultChanged(name, old, defaults[name]))
 
-    def _register_again(self, image: Image) -> list[Record]:
+    def _register_again(self, image: Image) -> list[MetadataRecord]:
         me = self.registration
         if not (me and me.fenced and self._has_fresh_session()) or self._session.is_stopping:
             return []
@@ -263,7 +263,7 @@ class BrokerLifecycle:
     async def fence(
         self, peer: BrokerInfo, reason: str, still_sure: Callable[[], bool] = lambda: True
     ) -> None:
-        def decide(image: Image) -> list[Record]:
+        def decide(image: Image) -> list[MetadataRecord]:
             is_same = image.is_running(peer.id) and image.brokers[peer.id].epoch == peer.epoch
             return [FenceBroker(peer.id, reason)] if is_same and still_sure() else []
 

@@ -31,7 +31,7 @@ class Listeners:
         return advertised
 
     async def _listen(self, endpoint: Endpoint) -> Listener:
-        tls = self._broker.config.security.guards[endpoint.name].tls
+        tls = self._broker.config.security.by_listener[endpoint.name].tls
 
         def accept() -> asyncio.BufferedProtocol:
             connection = ClientConnection(self._broker, endpoint.name)
@@ -55,5 +55,5 @@ class Listeners:
     def close(self) -> None:
         while self._open:
             self._open.pop().close()
-        for connection in list(self._broker.quotas.accounts):
+        for connection in list(self._broker.quotas.connections):
             connection.close()

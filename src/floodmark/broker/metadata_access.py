@@ -7,7 +7,7 @@ from typing import TypeVar
 from floodmark.host.interface import Clock
 from floodmark.metadata.image import Image
 from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
-from floodmark.metadata.records import Record
+from floodmark.metadata.records import MetadataRecord
 from floodmark.metadata.stores.interface import StoreUnavailableError
 from floodmark.protocol.errors import ApiError, ErrorCode
 
@@ -15,7 +15,7 @@ REFRESH_LIMIT_MS = 500
 DEFAULT_ADMIN_WAIT_MS = 10_000
 MAX_ADMIN_WAIT_MS = 300_000
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=MetadataRecord)
 
 
 class MetadataAccess:

@@ -13,7 +13,7 @@ from floodmark.errors import FloodmarkError
 from floodmark.host.broker_host import BrokerHost
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata import backup
-from floodmark.metadata.local_copy import LOADED_SNAPSHOT, Copy, CopyFiles, line_of
+from floodmark.metadata.local_copy import LOADED_SNAPSHOT, ImageCopy, ImageCopyFiles, line_of
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.stores.interface import MetadataStore
 from floodmark.protocol.ids import TopicIdPartition
@@ -40,7 +40,7 @@ class MetadataCopy:
         self._store = store
         self._log_dirs = log_dirs
         self._in_worker = host.workers.run
-        self._files = {log_dir: CopyFiles(host.disk, log_dir.path) for log_dir in log_dirs}
+        self._files = {log_dir: ImageCopyFiles(host.disk, log_dir.path) for log_dir in log_dirs}
         self._changed = Wakeup(host.clock)
         self._since_snapshot = bytearray()
         self._snapshot_bytes = 0
@@ -65,7 +65,7 @@ class MetadataCopy:
         if contested := backup.contested_partitions(self._metadata_log.image, copy.image):
             await self._set_aside(frozenset(contested))
 
-    async def _newest_copy(self) -> Copy | None:
+    async def _newest_copy(self) -> ImageCopy | None:
         copies = []
         for log_dir in self._log_dirs.readable():
             with self._log_dirs.catching_errors(log_dir):
@@ -80,22 +80,22 @@ class MetadataCopy:
         An error here stops the broker, since only its old copy can tell which logs these are.
         """
         for directory in self._log_dirs.directories:
-            for folder in await self._in_worker(directory.folders):
+            for folder in await self._in_worker(directory.partition_dirs):
                 if folder.key in partitions:
                     path = await self._in_worker(partial(directory.set_aside, folder))
                     self._host.emit(events.LogOfOtherHistory(folder.path.name, str(path)))
 
-    async def _take_part_in_restore(self, copy: Copy | None) -> None:
+    async def _take_part_in_restore(self, copy: ImageCopy | None) -> None:
         host, announced = self._host, None
         while self._metadata_log.image.open_restore:
             await backup.compare_copy(host, self._store, self._metadata_log.image, self._id, copy)
-            await self._metadata_log.read_afresh()
+            await self._metadata_log.reload()
             if not (awaited := backup.awaited_brokers(self._metadata_log.image)):
                 return
             if awaited != announced:
                 host.emit(events.AwaitingCopies(tuple(announced := awaited)))
             await host.clock.sleep(RESTORE_POLL_MS)
-            await self._metadata_log.read_afresh()
+            await self._metadata_log.reload()
 
     async def start(self) -> None:
         self._metadata_log.observer = self

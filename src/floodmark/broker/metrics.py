@@ -97,8 +97,8 @@ class Metrics:
         for name, meaning, value in (
             ("ready", "1 while /ready says so.", not why_not_ready(broker)),
             ("store_reachable", "0 while metadata cannot change.", not broker.metadata_log.trouble),
-            ("connections", "Of clients and peers.", len(quotas.accounts)),
-            ("connection_memory_bytes", "Bounded by queued.max.request.bytes.", quotas.used),
+            ("connections", "Of clients and peers.", len(quotas.connections)),
+            ("connection_memory_bytes", "Bounded by queued.max.request.bytes.", quotas.used_bytes),
         ):
             yield _one(GaugeMetricFamily, name, meaning, value)
 

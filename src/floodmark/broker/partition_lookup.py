@@ -12,7 +12,7 @@ from floodmark.broker.metadata_access import REFRESH_LIMIT_MS
 from floodmark.broker.request import RequestContext
 from floodmark.metadata.model import Topic
 from floodmark.metadata.topics import find_partition, find_topic
-from floodmark.protocol.acls import Kind
+from floodmark.protocol.acls import ResourceType
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.ids import TopicPartition
 from floodmark.replication.confirmation import await_confirmation
@@ -24,9 +24,9 @@ def authorize_topic(broker: Broker, context: RequestContext, topic: str | bytes)
     if not broker.config.security.checks_acls:
         return
     if isinstance(topic, str):
-        context.require(Kind.TOPIC, topic)
+        context.require(ResourceType.TOPIC, topic)
     elif found := broker.image.topics.get(topic):
-        context.require(Kind.TOPIC, found.name)
+        context.require(ResourceType.TOPIC, found.name)
 
 
 def find_leader(

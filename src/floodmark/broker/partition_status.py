@@ -28,12 +28,12 @@ def partition_status(broker: Broker, name: str, index: int) -> PartitionStatus:
     replica = broker.replicas.get((topic.id, index))
     if replica is None or (log := replica.replica_log.log) is None:
         return status
-    stretches = list(log.epochs.stretches(log.start_offset, log.end_offset))[-MAX_EPOCHS_SHOWN:]
+    stretches = list(log.epochs.ranges(log.start_offset, log.end_offset))[-MAX_EPOCHS_SHOWN:]
     status.log = PartitionStatus.Log(
         log.start_offset,
         log.end_offset,
         replica.replica_log.high_watermark,
-        [PartitionStatus.Stretch(*each) for each in stretches],
+        [PartitionStatus.EpochRange(*each) for each in stretches],
     )
     for id, follower in replica.leader.tracker.followers.items() if replica.leader else ():
         if id in state.isr and follower.end_offset != log.end_offset:

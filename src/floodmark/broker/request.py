@@ -9,7 +9,7 @@ from floodmark.broker.auth_session import AuthSession
 from floodmark.broker.broker import Broker
 from floodmark.broker.fetch_session import FetchSession
 from floodmark.broker.response import Reply
-from floodmark.protocol.acls import CLUSTER_NAME, OPERATIONS_ON, Kind, Operation
+from floodmark.protocol.acls import CLUSTER_NAME, OPERATIONS_ON, Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_FOR_LEADER_EPOCH, WRITE_TXN_MARKERS
 from floodmark.protocol.schema import Api, Req, Resp
@@ -25,7 +25,9 @@ _STALE_METADATA_ERRORS = (
 # As in Kafka, the CLUSTER_ACTION right, which brokers have, also allows these APIs.
 _ALSO_FOR_BROKERS = (OFFSET_FOR_LEADER_EPOCH, WRITE_TXN_MARKERS)
 
-Needs = Mapping[Kind, Operation]  # An API needs this right on each resource of a kind it names.
+Needs = Mapping[
+    ResourceType, Operation
+]  # An API needs this right on each resource of a kind it names.
 OPEN: Needs = {}
 
 
@@ -63,17 +65,19 @@ class RequestContext:
     def client_host(self) -> str:
         return f"/{self.auth.identity.host}"
 
-    def may(self, kind: Kind, name: str = CLUSTER_NAME, operation: Operation | None = None) -> bool:
+    def may(
+        self, kind: ResourceType, name: str = CLUSTER_NAME, operation: Operation | None = None
+    ) -> bool:
         """True if the client has the right. The operation defaults to what the API declares."""
-        if operation is None and kind not in self.needs and Kind.CLUSTER in self.needs:
+        if operation is None and kind not in self.needs and ResourceType.CLUSTER in self.needs:
             return True  # A right to the cluster has been checked, and covers its parts.
         return self.auth.may(operation or self.needs[kind], kind, name) or (
             self.api in _ALSO_FOR_BROKERS
-            and self.auth.may(Operation.CLUSTER_ACTION, Kind.CLUSTER, CLUSTER_NAME)
+            and self.auth.may(Operation.CLUSTER_ACTION, ResourceType.CLUSTER, CLUSTER_NAME)
         )
 
     def denial(
-        self, kind: Kind, name: str = CLUSTER_NAME, operation: Operation | None = None
+        self, kind: ResourceType, name: str = CLUSTER_NAME, operation: Operation | None = None
     ) -> ApiError | None:
         """If the client lacks the right, log the denial and return the error."""
         if self.may(kind, name, operation):
@@ -81,12 +85,12 @@ class RequestContext:
         return self.auth.deny(operation or self.needs[kind], kind, name)
 
     def require(
-        self, kind: Kind, name: str = CLUSTER_NAME, operation: Operation | None = None
+        self, kind: ResourceType, name: str = CLUSTER_NAME, operation: Operation | None = None
     ) -> None:
         if error := self.denial(kind, name, operation):
             raise error
 
-    def authorized_operations(self, kind: Kind, name: str = CLUSTER_NAME) -> int:
+    def authorized_operations(self, kind: ResourceType, name: str = CLUSTER_NAME) -> int:
         """Return one bit for each operation that the client may do on the resource (KIP-430)."""
         return sum(1 << each for each in OPERATIONS_ON[kind] if self.may(kind, name, each))
 

@@ -107,7 +107,7 @@ class BrokerServer:
         await log_dirs.claim()
         if self._failure:
             return
-        spawn(broker.quotas.keep_watch())
+        spawn(broker.quotas.close_stalled_connections())
         lifecycle.listeners = await self._listeners.open()
         await metadata_log.open()
         await copy.check_store()
@@ -124,7 +124,7 @@ class BrokerServer:
         loaded = await LogLoader(config, host, metadata_log, files).load()
         if self._failure:
             return
-        if any(each.logins for each in config.security.guards.values()):
+        if any(each.logins for each in config.security.by_listener.values()):
             with suppress(OutcomeUnknownError):
                 await metadata_log.propose(partial(create_own_users, config.security, host))
         await lifecycle.register(log_dirs.directories, loaded, principal)

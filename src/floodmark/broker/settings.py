@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
+from floodmark.config.broker import BrokerConfig
+from floodmark.config.broker_settings import BROKER_SETTINGS
 from floodmark.config.setting import Setting
 from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
 from floodmark.config.topic import BROKER_NAME_OF, TOPIC_SETTINGS, without_effect

@@ -17,19 +17,27 @@ from floodmark.protocol.acls import (
     OPERATIONS_ON,
     WILDCARD,
     Acl,
-    Filter,
-    Kind,
+    AclFilter,
     Operation,
-    Pattern,
+    PatternType,
     Permission,
+    ResourceType,
     is_host,
 )
 
 _COLUMNS = ("resource", "name", "pattern", "principal", "host", "operation", "permission")
-_COLUMN_ENUMS: tuple[Any, ...] = (Kind, None, Pattern, None, None, Operation, Permission)
+_COLUMN_ENUMS: tuple[Any, ...] = (
+    ResourceType,
+    None,
+    PatternType,
+    None,
+    None,
+    Operation,
+    Permission,
+)
 
 
-def _word(member: Kind | Pattern | Operation | Permission) -> str:
+def _word(member: ResourceType | PatternType | Operation | Permission) -> str:
     return member.name.lower().replace("_", "-")
 
 
@@ -62,15 +70,15 @@ class _AclOptions:
         return [_OPERATIONS[each] for each in self.operation]
 
     @property
-    def resources(self) -> list[tuple[Kind, str, Pattern]]:
+    def resources(self) -> list[tuple[ResourceType, str, PatternType]]:
         named = {
-            Kind.TOPIC: self.topic,
-            Kind.GROUP: self.group,
-            Kind.TRANSACTIONAL_ID: self.transactional_id,
+            ResourceType.TOPIC: self.topic,
+            ResourceType.GROUP: self.group,
+            ResourceType.TRANSACTIONAL_ID: self.transactional_id,
         }
-        pattern = Pattern.PREFIXED if self.prefixed else Pattern.LITERAL
+        pattern = PatternType.PREFIXED if self.prefixed else PatternType.LITERAL
         found = [(kind, name, pattern) for kind, names in named.items() for name in names]
-        return found + [(Kind.CLUSTER, CLUSTER_NAME, Pattern.LITERAL)] * self.cluster
+        return found + [(ResourceType.CLUSTER, CLUSTER_NAME, PatternType.LITERAL)] * self.cluster
 
     def acls(self) -> list[Acl]:
         if not (self.user and self.operation and self.resources):
@@ -95,12 +103,14 @@ class _AclOptions:
         ]
 
     def find(self, target: Target, *, with_covering: bool) -> list[Acl]:
-        def is_about(acl: Acl, kind: Kind, name: str, pattern: Pattern) -> bool:
-            widen = with_covering and pattern == Pattern.LITERAL
-            return Filter(kind, name, Pattern.MATCH if widen else pattern).selects(acl)
+        def is_about(acl: Acl, kind: ResourceType, name: str, pattern: PatternType) -> bool:
+            widen = with_covering and pattern == PatternType.LITERAL
+            return AclFilter(kind, name, PatternType.MATCH if widen else pattern).selects(acl)
 
-        wanted = Filter(
-            pattern=Pattern.PREFIXED if self.prefixed and not self.resources else Pattern.ANY,
+        wanted = AclFilter(
+            pattern=PatternType.PREFIXED
+            if self.prefixed and not self.resources
+            else PatternType.ANY,
             host=self.host,
             permission=Permission.DENY if self.deny else Permission.ANY,
         )

@@ -13,7 +13,7 @@ import msgspec
 from floodmark.admin.client import Target
 from floodmark.admin.group_consumer import read_as_member
 from floodmark.admin.offsets import EARLIEST, LATEST
-from floodmark.admin.reading import NO_END, Span, find_spans, read_spans
+from floodmark.admin.reading import NO_END, OffsetRange, find_ranges, read_ranges
 from floodmark.cli.options import (
     TEXT,
     json_option,
@@ -76,18 +76,18 @@ def consume(
             "--group needs a name, and chooses partitions and offsets itself. "
             "`floodmark group reset` moves it."
         )
-    spans = target.run(lambda admin: find_spans(admin, topic, partition, start, timeout))
+    ranges = target.run(lambda admin: find_ranges(admin, topic, partition, start, timeout))
     if group is None:
         if follow:
-            spans = {index: Span(span.start, NO_END) for index, span in spans.items()}
-        reading = read_spans(target, topic, spans, float("inf") if follow else timeout, remaining)
+            ranges = {index: OffsetRange(span.start, NO_END) for index, span in ranges.items()}
+        reading = read_ranges(target, topic, ranges, float("inf") if follow else timeout, remaining)
     else:
         reading = read_as_member(
             target,
             topic,
             group,
             from_end=start == LATEST,
-            ends={index: span.end for index, span in spans.items()},
+            ends={index: span.end for index, span in ranges.items()},
             limit=remaining,
             timeout_s=None if follow else timeout,
         )

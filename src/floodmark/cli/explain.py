@@ -8,14 +8,14 @@ import click
 
 from floodmark.admin.client import Admin, Target
 from floodmark.admin.describe import describe_topics
-from floodmark.admin.moves import ongoing_moves
+from floodmark.admin.reassignment import list_reassignments
 from floodmark.admin.storage import describe_storage, share_a_machine
 from floodmark.admin.topics import settings_in_force
 from floodmark.cli.options import TEXT, json_option
 from floodmark.cli.output import print_json, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.tools import explain as explainer
-from floodmark.tools.profiles import PROFILES, Choice
+from floodmark.tools.profiles import PROFILES, Profile
 
 MAX_FACTOR = 99
 _COUNT = click.IntRange(1, MAX_FACTOR)
@@ -55,7 +55,7 @@ def explain(
     if topic is None:
         base, are_together = PROFILES[profile or "balanced"], False
     else:
-        base, are_together = target.run(lambda admin: _choice_of(admin, topic))
+        base, are_together = target.run(lambda admin: _profile_of(admin, topic))
     choice = replace(base, **{name: value for name, value in given.items() if value is not None})
     if given["min_insync_replicas"] and choice.min_insync_replicas > choice.replication_factor:
         warn(f"min.insync.replicas acts as {choice.replication_factor}, the replication factor.")
@@ -65,17 +65,17 @@ def explain(
     print_json(explanation) if as_json else _print(explanation)
 
 
-async def _choice_of(admin: Admin, name: str) -> tuple[Choice, bool]:
+async def _profile_of(admin: Admin, name: str) -> tuple[Profile, bool]:
     """Return the settings of the topic's weakest partition, and if each ISR is on one machine.
 
     A cluster does not know its producers' acks, so this assumes acks=all.
     """
     (view,) = await describe_topics(admin, [name])
-    moving = await ongoing_moves(admin)
+    moving = await list_reassignments(admin)
     adding = {index: len(move.adding) for (of, index), move in moving.items() if of == name}
     in_sync = [each.isr for each in view.partitions if each.isr]
     storage = await describe_storage(admin, {broker for isr in in_sync for broker in isr})
-    choice = Choice(
+    choice = Profile(
         min(len(each.replicas) - adding.get(each.partition, 0) for each in view.partitions),
         view.min_insync_replicas or 1,
         bool(view.unclean_leader_election),

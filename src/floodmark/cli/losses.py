@@ -13,9 +13,9 @@ from floodmark.cli.options import TEXT, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_lines, print_table, say, warn
 from floodmark.cli.remote import talks_to_cluster
 from floodmark.events import name_brokers
-from floodmark.losses.outcomes import Outcome
+from floodmark.losses.outcomes import TxnOutcome
 from floodmark.metadata.ledger import Loss
-from floodmark.protocol.records import Record
+from floodmark.protocol.records import BatchRecord
 
 
 @click.group()
@@ -83,7 +83,7 @@ async def export(admin: Admin, id: str) -> None:
     _warn_if_partial(loss)
 
 
-def _as_json(loss: Loss, epoch: int, record: Record, outcome: Outcome | None) -> bytes:
+def _as_json(loss: Loss, epoch: int, record: BatchRecord, outcome: TxnOutcome | None) -> bytes:
     return msgspec.json.encode(
         {
             "topic": loss.topic,

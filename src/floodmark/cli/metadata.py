@@ -21,7 +21,7 @@ from floodmark.host.system import system_host
 from floodmark.local.plan import log_dirs_beside, present_paths
 from floodmark.metadata import backup as backups
 from floodmark.metadata.image import Image
-from floodmark.metadata.local_copy import Copy, find_copies
+from floodmark.metadata.local_copy import ImageCopy, find_copies
 from floodmark.metadata.stores.interface import MetadataStore, StoreUnavailableError
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ def restore(
     Stop all brokers first, and start them afterwards.
     """
     config = load_broker_config(properties, present_paths(properties) | overrides)
-    copies = [Copy(None, _read_backup(file))] if file else []
+    copies = [ImageCopy(None, _read_backup(file))] if file else []
     log_dirs = [*config.log_dirs, *log_dirs_beside(properties)]
     copies += find_copies(system_host().disk, log_dirs, copies)
     image = _with_store(config, lambda host, store: backups.restore(host, store, copies, without))

@@ -5,7 +5,7 @@ import click
 from floodmark.admin.client import Admin, RefusedError, Target
 from floodmark.admin.cluster import describe_cluster, drained_brokers, elect_leaders, set_drained
 from floodmark.admin.layout import Layout, plan_drain, plan_rebalance
-from floodmark.admin.moves import ongoing_moves, read_layout, reassign, unregister
+from floodmark.admin.reassignment import list_reassignments, read_layout, reassign, unregister
 from floodmark.cli import reassignments
 from floodmark.cli.options import INT32_MAX, confirm, json_option, yes_option
 from floodmark.cli.output import note, say, warn
@@ -138,7 +138,7 @@ def forget(target: Target, brokers: tuple[int, ...], yes: bool) -> None:
             "then forget it."
         )
     targets = plan_drain(layout, *brokers, may_shrink=True)
-    ongoing = target.run(ongoing_moves)
+    ongoing = target.run(list_reassignments)
     leaving = {k: each.target for k, each in ongoing.items() if set(each.replicas) & set(brokers)}
     awaited = leaving | targets
     offline = [key for key in awaited if layout.leaders[key] < 0]

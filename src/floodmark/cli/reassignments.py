@@ -9,7 +9,7 @@ from typing import Any
 import click
 import msgspec
 
-from floodmark.admin import moves
+from floodmark.admin import reassignment
 from floodmark.admin.client import Admin
 from floodmark.admin.layout import Assignment, Layout, copies_needed
 from floodmark.cli.output import note, print_json, print_table, say, warn
@@ -85,9 +85,9 @@ async def carry_out(
     The wait also covers reassignments that were under way, of `topic` or else of every topic.
     """
     if options.throttle and (targets or layout.moving):
-        await moves.set_throttle(admin, layout, targets, options.throttle)
+        await reassignment.set_throttle(admin, layout, targets, options.throttle)
     if targets:
-        await moves.reassign(admin, targets)
+        await reassignment.reassign(admin, targets)
     earlier = [key for key in layout.moving if key in layout.replicas and topic in ("", key[0])]
     awaited = {key: layout.replicas[key] for key in earlier} | targets
     if awaited and not options.wait:
@@ -96,29 +96,33 @@ async def carry_out(
         return False
     await wait_for(admin, awaited)
     if options.throttle:
-        await moves.lift_throttle(admin, [topic] if topic else [name for name, _ in awaited])
+        await reassignment.lift_throttle(admin, [topic] if topic else [name for name, _ in awaited])
     return True
 
 
 async def wait_for(admin: Admin, targets: Assignment) -> None:
     if targets:
         note(f"Moving {len(targets)} partition(s). Ctrl-C stops the waiting, not the move.")
-        await moves.await_moves(admin, targets, _print_progress)
+        await reassignment.await_reassignments(admin, targets, _print_progress)
 
 
-def _print_progress(progress: moves.CopyProgress) -> None:
+def _print_progress(progress: reassignment.CopyProgress) -> None:
     copied, total = progress.copied_bytes / 1e6, progress.total_bytes / 1e6
     stuck = f"; {progress.stuck}" if progress.stuck else ""
     note(f"{progress.moving} partition(s) left, {copied:.1f} of {total:.1f} MB copied{stuck}")
 
 
 async def cancel(
-    admin: Admin, chosen: Callable[[TopicPartition, moves.OngoingReassignment], bool]
+    admin: Admin, chosen: Callable[[TopicPartition, reassignment.OngoingReassignment], bool]
 ) -> None:
-    ongoing = [key for key, move in (await moves.ongoing_moves(admin)).items() if chosen(key, move)]
+    ongoing = [
+        key
+        for key, move in (await reassignment.list_reassignments(admin)).items()
+        if chosen(key, move)
+    ]
     if not ongoing:
         say("Nothing is being moved.")
         return
-    await moves.reassign(admin, dict.fromkeys(ongoing))
-    await moves.lift_throttle(admin, (topic for topic, _ in ongoing))
+    await reassignment.reassign(admin, dict.fromkeys(ongoing))
+    await reassignment.lift_throttle(admin, (topic for topic, _ in ongoing))
     say(f"Cancelled the move of {len(ongoing)} partition(s). Those that had arrived stay.")

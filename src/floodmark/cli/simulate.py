@@ -17,7 +17,7 @@ from floodmark.config.sources import layer
 from floodmark.local.plan import MANAGED
 
 if TYPE_CHECKING:
-    from floodmark.sim.runs import Outcome
+    from floodmark.sim.runs import RunResult
 
 MAX_VIOLATIONS = 100
 MAX_FACTOR = 9
@@ -70,7 +70,7 @@ def simulate(
         raise click.UsageError("--timeline shows one run. Leave --runs out.")
     settings = _checked(overrides)
     replay = ["floodmark", "simulate", *(f"--override={k}={v}" for k, v in overrides.items())]
-    outcomes: Iterable[Outcome]
+    outcomes: Iterable[RunResult]
     if scenario is not None:
         text, replay = script.load(scenario), [*replay, "--scenario", scenario]
         outcomes = (
@@ -113,7 +113,7 @@ class _RunSummary:
         self._digest = hashlib.sha256()
         self._timeline: list[str] = []
 
-    def add_all(self, outcomes: Iterable["Outcome"], total: int) -> None:
+    def add_all(self, outcomes: Iterable["RunResult"], total: int) -> None:
         reported_at = time.monotonic()
         for outcome in outcomes:
             self._add(outcome)
@@ -124,7 +124,7 @@ class _RunSummary:
                 reported_at = time.monotonic()
                 note(f"{self._runs} of {total} runs, {len(self.violations)} violation(s)")
 
-    def _add(self, outcome: "Outcome") -> None:
+    def _add(self, outcome: "RunResult") -> None:
         self._runs += 1
         self._cluster_time_s += outcome.cluster_time_s
         self._counts.update(outcome.counts)

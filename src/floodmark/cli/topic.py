@@ -9,7 +9,7 @@ from floodmark.admin import topics
 from floodmark.admin.client import Admin, RefusedError, Target
 from floodmark.admin.describe import TopicView, describe_topics
 from floodmark.admin.layout import plan_factor
-from floodmark.admin.moves import read_layout
+from floodmark.admin.reassignment import read_layout
 from floodmark.cli import reassignments
 from floodmark.cli.options import INT32_MAX, TEXT, combined, confirm, json_option, pairs, yes_option
 from floodmark.cli.output import print_json, print_table, say, warn

@@ -191,5 +191,5 @@ def _data_flag(plan: Plan) -> str:
 
 def _report_end(plan: Plan, process: BrokerProcess) -> None:
     id = process.plan.id
-    note(f"Broker {id} (pid {process.pid}) is down. {process.ending}")
+    note(f"Broker {id} (pid {process.pid}) is down. {process.exit_reason}")
     note(f"Bring it back with: {_command()} fault start {id}{_data_flag(plan)}")

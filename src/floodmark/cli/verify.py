@@ -13,8 +13,8 @@ from floodmark.cli.output import note, print_json, print_table, say, warn
 from floodmark.cli.remote import talks_to_cluster
 
 if TYPE_CHECKING:
-    from floodmark.tools.verify import Report
-    from floodmark.tools.workload import Workload
+    from floodmark.tools.verify import VerifyReport
+    from floodmark.tools.verify.workload import VerifyWorkload
 
 MAX_RECORDS = 100_000_000  # Each record takes 24 bytes of memory.
 _PROGRESS_S = 2
@@ -62,13 +62,13 @@ def verify(
         raise click.UsageError("--transactions makes its own topics. Leave out --topic.")
     writing = _WritePhase(duration)
     with ExitStack() as held:
-        name = held.enter_context(checker.own_topic(target, warn)) if topic is None else topic
-        output = held.enter_context(checker.own_topic(target, warn)) if transactions else None
+        name = held.enter_context(checker.temporary_topic(target, warn)) if topic is None else topic
+        output = held.enter_context(checker.temporary_topic(target, warn)) if transactions else None
         note(f"Writing to {name} for {duration:g} s. Break the cluster now.")
         report = checker.verify(
             target,
             name,
-            go_on=writing.go_on,
+            keep_writing=writing.keep_writing,
             on_read_back=writing.end,
             consumers=consumers,
             rate=rate,
@@ -89,7 +89,7 @@ class _WritePhase:
         self._began: float | None = None
         self._next_note_s = _PROGRESS_S
 
-    def go_on(self, workload: "Workload") -> bool:
+    def keep_writing(self, workload: "VerifyWorkload") -> bool:
         if self._began is None:
             self._began = time.monotonic()
             _on_signals(self._end_early)
@@ -116,8 +116,8 @@ def _on_signals(handler: "signal._HANDLER") -> None:
         signal.signal(number, handler)
 
 
-def _print_report(report: "Report") -> None:
-    from floodmark.tools.history import MEANINGS
+def _print_report(report: "VerifyReport") -> None:
+    from floodmark.tools.verify.history import MEANINGS
 
     say(
         f"{report.acknowledged} acknowledged: {report.lost} lost, {report.duplicated} duplicated, "

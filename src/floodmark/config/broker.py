@@ -16,8 +16,6 @@ from floodmark.config.setting import SettingError, parse_fields
 from floodmark.config.topic import BROKER_NAME_OF
 from floodmark.config.unsupported_keys import check_kraft_role, check_unsupported_key, is_known
 
-__all__ = ["BROKER_SETTINGS", "BrokerConfig"]
-
 _SECURITY_PREFIXES = ("ssl.", "sasl.", "listener.name.", JAAS_FILE)
 
 

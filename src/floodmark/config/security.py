@@ -56,13 +56,13 @@ class ListenerSecurity:
 class ZooKeeperAccess:
     tls: Tls | None = None
     login: Login | None = None
-    closes_nodes: bool = False
+    sets_acl: bool = False
 
 
 @dataclass(frozen=True)
 class SecurityConfig(AccessSettings):
-    guards: dict[str, ListenerSecurity]
-    as_peer: Credentials
+    by_listener: dict[str, ListenerSecurity]
+    inter_broker_credentials: Credentials
     zookeeper: ZooKeeperAccess
 
     @classmethod
@@ -74,15 +74,17 @@ class SecurityConfig(AccessSettings):
         own: ListenerOverrides,
     ) -> Self:
         _refuse_ignored_restrictions(text, undeclared, listeners)
-        guards = {
+        by_listener = {
             name: _listener_security(name, protocol, text, undeclared, own.by_listener[name])
             for name, protocol in listeners.protocols.items()
         }
         name = listeners.inter_broker
-        credentials = _inter_broker_credentials(name, guards[name], text)
-        found = cls(guards, credentials, _zookeeper(text, undeclared), **parse_fields(cls, text))
+        credentials = _inter_broker_credentials(name, by_listener[name], text)
+        found = cls(
+            by_listener, credentials, _zookeeper(text, undeclared), **parse_fields(cls, text)
+        )
         is_open = ANONYMOUS in found.super_users or found.allows_without_acl
-        if found.checks_acls and not is_open and not guards[name].identifies_clients:
+        if found.checks_acls and not is_open and not by_listener[name].identifies_clients:
             raise SettingError(
                 f"ACLs are on, but brokers would be anonymous on the listener {name}, "
                 "and could not replicate. Give it SASL or ssl.client.auth=required, or add "
@@ -243,7 +245,7 @@ def exposure_warnings(security: SecurityConfig, listeners: ListenerConfig) -> li
     """Warn of each listener that other machines can use anonymously, or with a clear password."""
     warnings = []
     for name, host, port in listeners.bound:
-        listener, address = security.guards[name], format_address(host or "0.0.0.0", port)
+        listener, address = security.by_listener[name], format_address(host or "0.0.0.0", port)
         if _is_loopback(host):
             continue
         if listener.admits_anyone:

@@ -56,7 +56,7 @@ class CoordinatorShard(ABC):
         self._clock = host.clock
         self._writes: deque[_UncommittedWrite] = deque()
         self._next_offset = 0
-        self._purged_through = leader.log.origin.purged_through
+        self._purged_through = leader.log.start_state.purged_through
         self._is_reading = self._has_logged_limit = False
         self._unload()
         leader.commit_listeners.append(self._on_leader_update)
@@ -85,10 +85,10 @@ class CoordinatorShard(ABC):
 
     def _read(self) -> None:
         leader, log = self.leader, self.leader.log
-        if not self.is_loaded and log.origin.purged_through != self._purged_through:
+        if not self.is_loaded and log.start_state.purged_through != self._purged_through:
             # Compaction may have removed the tombstone or marker of a record already replayed.
             self._unload()
-            self._next_offset, self._purged_through = 0, log.origin.purged_through
+            self._next_offset, self._purged_through = 0, log.start_state.purged_through
         self._next_offset = max(self._next_offset, log.start_offset)
         while not leader.resigned and self._next_offset < leader.high_watermark:
             try:

@@ -17,11 +17,11 @@ from floodmark.config.broker import BrokerConfig
 from floodmark.errors import FloodmarkError
 from floodmark.events import AwaitingCopies, Event, Serving
 from floodmark.host.system import system_host
-from floodmark.local.faults.disk import WatchedDisk
+from floodmark.local.faults.disk import WriteTrackingDisk
 from floodmark.local.faults.network import FaultyNetwork
 from floodmark.local.faults.requests import Interceptor
 from floodmark.local.faults.store import FaultyStore
-from floodmark.local.messages import Faults, News, Orders, StartServing, as_line
+from floodmark.local.messages import ChildConfig, ChildStatus, Faults, StartServing, as_line
 from floodmark.metadata.model import Address
 from floodmark.protocol.errors import ApiError
 
@@ -29,32 +29,34 @@ MAX_LINE_BYTES = 1 << 24
 TOPIC_CREATION_LIMIT_MS = 30_000
 
 
-def run_child(control_socket: socket.socket) -> int:
+def run_child(child_socket: socket.socket) -> int:
     """Run a broker until the supervisor closes the control socket. Return the exit status."""
     try:
-        asyncio.run(_run(control_socket))
+        asyncio.run(_run(child_socket))
     except FloodmarkError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     return 0
 
 
-async def _run(control_socket: socket.socket) -> None:
-    def report(status: News) -> None:
+async def _run(child_socket: socket.socket) -> None:
+    def report(status: ChildStatus) -> None:
         writer.write(as_line(status))
 
-    lines, writer = await asyncio.open_connection(sock=control_socket.dup(), limit=MAX_LINE_BYTES)
+    lines, writer = await asyncio.open_connection(sock=child_socket.dup(), limit=MAX_LINE_BYTES)
     try:
-        await _Child(msgspec.json.decode(await lines.readline(), type=Orders), report).run(lines)
+        await _Child(msgspec.json.decode(await lines.readline(), type=ChildConfig), report).run(
+            lines
+        )
     except FloodmarkError as error:
-        report(News(failure=str(error).encode(errors="replace").decode()))
+        report(ChildStatus(failure=str(error).encode(errors="replace").decode()))
         raise
     finally:
         writer.close()
 
 
 class _Child:
-    def __init__(self, child_config: Orders, report: Callable[[News], None]) -> None:
+    def __init__(self, child_config: ChildConfig, report: Callable[[ChildStatus], None]) -> None:
         # The supervisor has shown the warnings, once for all brokers.
         config = process.prepare(replace(BrokerConfig.parse(child_config.settings), warnings=()))
         host = system_host()
@@ -63,7 +65,7 @@ class _Child:
         self._network = FaultyNetwork(host.network, self._broker_at)
         self._store = FaultyStore(partial(process.new_store, config), config.session_timeout_ms)
         self._interceptor = Interceptor()
-        disk = WatchedDisk(
+        disk = WriteTrackingDisk(
             Path(child_config.unsynced_file), has_own_machine=child_config.has_own_machine
         )
         host = replace(host, network=self._network, disk=disk)
@@ -91,7 +93,7 @@ class _Child:
 
     async def _hold_requests(self) -> None:
         """Every broker creates the initial topics, so that each knows them before it serves."""
-        self._report(News(registered=True))
+        self._report(ChildStatus(registered=True))
         start, broker, counts = await self._start_messages.get(), self._server.broker, {}
         try:
             for name, partitions in start.topics.items():
@@ -99,24 +101,24 @@ class _Child:
                 await broker.auto_topics.ensure(name, deadline_ms, partitions)
                 counts[name] = len(broker.image.topics_by_name[name].partitions)
         except ApiError as error:
-            self._report(News(topic_error=error.message))
+            self._report(ChildStatus(topic_error=error.message))
             # Failing here would count as a crash. The supervisor stops the brokers cleanly.
             await asyncio.Event().wait()
         else:
-            self._report(News(partition_counts=counts))
+            self._report(ChildStatus(partition_counts=counts))
 
     def _apply(self, faults: Faults) -> None:
         self._network.apply(faults)
         self._store.cut(faults.cut_from_store)
         self._interceptor.apply(faults.requests)
-        self._report(News(applied=faults.serial))
+        self._report(ChildStatus(applied=faults.serial))
 
     def _emit(self, event: Event) -> None:
         process.log_event(self._config, event)
         if isinstance(event, AwaitingCopies):
-            self._report(News(awaited=event.brokers))
+            self._report(ChildStatus(awaited=event.brokers))
         if isinstance(event, Serving):
-            self._report(News(serving=True))
+            self._report(ChildStatus(serving=True))
 
     def _broker_at(self, host: str, port: int) -> int | None:
         brokers = self._server.broker.image.brokers.values()

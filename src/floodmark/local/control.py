@@ -19,8 +19,8 @@ from typing import Literal, get_args
 import msgspec
 
 from floodmark.errors import FloodmarkError
+from floodmark.local.active_faults import hits
 from floodmark.local.messages import Effect, as_line
-from floodmark.local.mischief import hits
 from floodmark.local.supervisor import Supervisor
 
 LINK_NAME = "control.sock"
@@ -76,12 +76,12 @@ def perform(cluster: Supervisor, action: Action) -> ActionResult:
             getattr(cluster, verb)(*ids)
         case _:
             raise FloodmarkError(f"{action.do} cannot take {len(action.brokers)} broker(s).")
-    left = sum(each.times - hits(each) for each in cluster.mischief.requests)
+    left = sum(each.times - hits(each) for each in cluster.active_faults.requests)
     return ActionResult(None, [_status(cluster, id) for id in cluster.ids], left)
 
 
 def _status(cluster: Supervisor, id: int) -> BrokerStatus:
-    faults, process = cluster.mischief.faults_of(id), cluster.processes[id]
+    faults, process = cluster.active_faults.faults_of(id), cluster.processes[id]
     others = {"store": faults.cut_from_store, "clients": faults.cut_from_clients}
     return BrokerStatus(
         id,

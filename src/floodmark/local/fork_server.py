@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from floodmark.local.child import run_child
-from floodmark.local.messages import News, as_line
+from floodmark.local.messages import ChildStatus, as_line
 from floodmark.metadata.stores import sqlite  # noqa: F401  (Brokers inherit the import.)
 
 STOP_TIMEOUT_S = 30
@@ -88,7 +88,7 @@ class _ForkLoop:
                 return
             has_paused = os.WIFSTOPPED(status)
             code = None if has_paused else os.waitstatus_to_exitcode(status)
-            report = News(paused=has_paused, exit_status=code)
+            report = ChildStatus(paused=has_paused, exit_status=code)
             with suppress(OSError):
                 self._child_sockets[pid].send(as_line(report))
             if not has_paused:

@@ -30,7 +30,7 @@ class Faults(msgspec.Struct, frozen=True, tag=True):
     ended: tuple[int, ...] = ()
 
 
-class Orders(msgspec.Struct):
+class ChildConfig(msgspec.Struct):
     """The supervisor sends this message first. `Faults` follow, and perhaps one `StartServing`."""
 
     settings: dict[str, str]
@@ -46,7 +46,7 @@ class StartServing(msgspec.Struct, tag=True):
     topics: dict[str, int | None]  # Each value is a partition count, or None for the default.
 
 
-class News(msgspec.Struct, omit_defaults=True):
+class ChildStatus(msgspec.Struct, omit_defaults=True):
     """The broker sends the fields that changed. The fork server reports its pause and its exit."""
 
     awaited: tuple[int, ...] = ()  # An open restore waits for these brokers' metadata copies.

@@ -10,7 +10,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from floodmark.config.broker import BROKER_SETTINGS, BrokerConfig
+from floodmark.config.broker import BrokerConfig
+from floodmark.config.broker_settings import BROKER_SETTINGS
 from floodmark.config.credentials import Credentials
 from floodmark.config.files import read_properties
 from floodmark.config.listeners import ALL_INTERFACES, format_address, parse_protocol_map
@@ -150,7 +151,9 @@ def plan_cluster(
     ]
     first = BrokerConfig.parse(plans[0].settings)
     all_warnings = (*first.warnings, *warnings)
-    return Plan(data, metadata_file, host, plans, all_warnings, first.security.as_peer)
+    return Plan(
+        data, metadata_file, host, plans, all_warnings, first.security.inter_broker_credentials
+    )
 
 
 def plan_temporary_cluster(

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from floodmark.errors import FloodmarkError
-from floodmark.local.messages import Faults, News, Orders, StartServing, as_line
+from floodmark.local.messages import ChildConfig, ChildStatus, Faults, StartServing, as_line
 from floodmark.local.plan import BrokerPlan
 
 REPLY_TIMEOUT_S = 10
@@ -62,7 +62,7 @@ class BrokerProcess:
         self.plan = plan
         self.is_paused = False
         self.has_ended = False
-        self.status = News()  # This object accumulates every message received.
+        self.status = ChildStatus()  # This object accumulates every message received.
         self._changed = threading.Condition()
         self._on_end = on_end
         log = plan.log_file
@@ -72,7 +72,9 @@ class BrokerProcess:
         with theirs, log.open("ab") as output:
             self.pid = fork_server.fork(theirs.fileno(), output.fileno())
         unsynced = str(plan.unsynced_file)
-        self._send(Orders(plan.settings, unsynced, plan.has_own_machine, faults, holds_requests))
+        self._send(
+            ChildConfig(plan.settings, unsynced, plan.has_own_machine, faults, holds_requests)
+        )
         threading.Thread(target=self._listen, name=f"floodmark-{plan.id}", daemon=True).start()
 
     def _listen(self) -> None:
@@ -114,7 +116,7 @@ class BrokerProcess:
         is_in_time = self._await(condition, limit_s)
         if self.has_ended and not (self.status.serving or self.status.topic_error):
             command = self.plan.restore_command
-            ending = self.ending.replace("`floodmark metadata restore`", f"`{command}`")
+            ending = self.exit_reason.replace("`floodmark metadata restore`", f"`{command}`")
             raise FloodmarkError(f"Broker {self.plan.id} did not start. {ending}")
         return is_in_time
 
@@ -122,7 +124,7 @@ class BrokerProcess:
         return self._await(lambda: False, limit_s)
 
     @property
-    def ending(self) -> str:
+    def exit_reason(self) -> str:
         """Return a sentence that says how the process ended."""
         status = self.status.exit_status or 0
         if status < 0:

@@ -21,9 +21,9 @@ from msgspec.structs import replace
 from floodmark.config.files import write_properties
 from floodmark.errors import FloodmarkError
 from floodmark.events import name_brokers
+from floodmark.local.active_faults import ActiveFaults
 from floodmark.local.faults.disk import lose_unsynced
 from floodmark.local.messages import Effect, RequestFault
-from floodmark.local.mischief import Mischief
 from floodmark.local.plan import (
     LOCK_FILE,
     BrokerPlan,
@@ -55,7 +55,7 @@ class Supervisor:
         self.plan = plan
         self.ids = [each.id for each in plan.brokers]
         self.processes: dict[int, BrokerProcess] = {}  # Each value is a broker's latest run.
-        self.mischief = Mischief(self.ids, plan.data / "tallies")
+        self.active_faults = ActiveFaults(self.ids, plan.data / "tallies")
         self.log_file = plan.data / "faults.log"
         self._is_temporary = is_temporary
         self._leftovers = [*leftovers, plan.data if is_temporary else plan.data / "tallies"]
@@ -164,7 +164,7 @@ class Supervisor:
 
     def _launch(self, plans: list[BrokerPlan], *, holds_requests: bool) -> list[BrokerProcess]:
         for plan in plans:
-            faults = self.mischief.faults_of(plan.id)
+            faults = self.active_faults.faults_of(plan.id)
             self.processes[plan.id] = BrokerProcess(
                 self._fork_server, plan, faults, self._ended, holds_requests=holds_requests
             )
@@ -174,7 +174,7 @@ class Supervisor:
         return [self.processes[plan.id] for plan in plans]
 
     def _check_startable(self, ids: Iterable[int]) -> None:
-        if isolated := [id for id in ids if id in self.mischief.isolated]:
+        if isolated := [id for id in ids if id in self.active_faults.isolated]:
             raise FloodmarkError(
                 f"Broker {isolated[0]} is isolated, and cannot start without the metadata store. "
                 "Heal the network first."
@@ -261,40 +261,40 @@ class Supervisor:
                 process.send_signal(signal.SIGKILL)
                 process.await_end()
         for id, survivor in self.processes.items():
-            if (faults := self.mischief.faults_of(id)).cut_from:
+            if (faults := self.active_faults.faults_of(id)).cut_from:
                 survivor.apply_faults(replace(faults, ended=tuple(ids)))
 
     # These methods inject network and request faults.
 
     def isolate(self, *ids: int, clients: bool = False) -> None:
         with self._fault_change("isolate", *ids, detail="from clients too" if clients else ""):
-            self.mischief.isolated |= dict.fromkeys(ids, clients)
+            self.active_faults.isolated |= dict.fromkeys(ids, clients)
 
     def cut(self, a: int, b: int) -> None:
         with self._fault_change("cut", a, b):
-            self.mischief.cut(a, b)
+            self.active_faults.cut(a, b)
 
     def slow(self, id: int, ms: int) -> None:
         with self._fault_change("slow", id, detail=f"by {ms} ms"):
-            self.mischief.slow(id, ms)
+            self.active_faults.slow(id, ms)
 
     def heal(self) -> None:
         with self._fault_change("heal"):
-            self.mischief.clear()
+            self.active_faults.clear()
 
     def break_requests(
         self, api: str, effect: Effect, value: int | str, *, times: int, topic: str | None
     ) -> RequestFault:
         detail = f"{times} x {api}{f' of {topic}' if topic else ''}: {effect} {value or ''}"
         with self._fault_change("break requests:", detail=detail):
-            return self.mischief.break_requests(api, effect, value, times=times, topic=topic)
+            return self.active_faults.break_requests(api, effect, value, times=times, topic=topic)
 
     @contextmanager
     def _fault_change(self, what: str, *ids: int, detail: str = "") -> Iterator[None]:
         with self._action(what, *ids, detail=detail):
             yield
             for id, process in self.processes.items():
-                process.apply_faults(self.mischief.faults_of(id))
+                process.apply_faults(self.active_faults.faults_of(id))
 
 
 @contextmanager

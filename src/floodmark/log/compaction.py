@@ -26,10 +26,10 @@ BYTES_PER_KEY = 120  # One entry of the offset map takes about this much memory.
 RECORDS_PER_YIELD = 500
 MAX_TOMBSTONE_MARKS = 32
 
-Work = Generator[None, None, None]
+CleanerSteps = Generator[None, None, None]
 
 
-class Cleaning:
+class CleanerPass:
     """One compaction of a log: call `build_offset_map`, then `rewrite` for each of `groups`.
 
     Abandon the pass if the log changes meanwhile.
@@ -42,8 +42,8 @@ class Cleaning:
         self._segments = segments
         self._max_keys = max_keys
         self._offset_map: dict[bytes, int] = {}
-        self._map_end = log.origin.cleaned_through
-        self._purged_through = log.origin.purged_through
+        self._map_end = log.start_state.first_dirty_offset
+        self._purged_through = log.start_state.purged_through
         self._saw_tombstone = False
         self._last_batches: dict[int, list[int]] = {}  # This holds base offsets, by producer.
         self._last_markers: dict[int, int] = {}
@@ -56,7 +56,7 @@ class Cleaning:
         self._until_yield = (self._until_yield - 1) % RECORDS_PER_YIELD
         return not self._until_yield
 
-    def build_offset_map(self) -> Work:
+    def build_offset_map(self) -> CleanerSteps:
         """Map each key to its last offset, until the map holds `max_keys` keys."""
         for number, segment in enumerate(self._segments):
             for position, header in self._log.use(segment).headers(0):
@@ -102,7 +102,7 @@ class Cleaning:
             size += segment.summary.size
         yield group
 
-    def rewrite(self, group: list[Segment], cleaned: Segment) -> Work:
+    def rewrite(self, group: list[Segment], cleaned: Segment) -> CleanerSteps:
         interval, gap = self._log.config.index_interval_bytes, None
         self.has_changed_group, purged_markers = False, []
 
@@ -176,35 +176,35 @@ class Cleaning:
             return False
         return True
 
-    def before_swap(self, state: LogStartState) -> LogStartState:
+    def start_state_before_replacing(self, state: LogStartState) -> LogStartState:
         """Return the state to save before any record is removed, as the pass may never finish."""
         return replace(
             state,
-            displaced_through=max(state.displaced_through, self._map_end),
+            superseded_through=max(state.superseded_through, self._map_end),
             purged_through=max(state.purged_through, self._purged_through),
         )
 
-    def finished(self, state: LogStartState, wall_ms: int) -> LogStartState:
+    def final_start_state(self, state: LogStartState, wall_ms: int) -> LogStartState:
         marks = [mark for mark in state.tombstones_seen if mark[0] > self._purge_below]
         if self._saw_tombstone:
             marks.append((self._map_end, wall_ms))
         if len(marks) > MAX_TOMBSTONE_MARKS:
             # A dropped mark's tombstones wait for the next mark, so drop the one nearest its next.
             del marks[min(range(len(marks) - 1), key=lambda i: marks[i + 1][1] - marks[i][1])]
-        return replace(state, cleaned_through=self._map_end, tombstones_seen=tuple(marks))
+        return replace(state, first_dirty_offset=self._map_end, tombstones_seen=tuple(marks))
 
 
 def plan_cleaning(
     log: Log, *, committed: int, wall_ms: int, max_keys: int, may_purge: bool
-) -> Cleaning | None:
+) -> CleanerPass | None:
     """Return a pass over the log's inactive segments, if one is due."""
-    config, state = log.config, log.origin
+    config, state = log.config, log.start_state
     # A record may supersede another only once neither truncation nor power loss can remove it.
     limit = log.last_stable_offset(min(committed, log.durable_offset))
     segments: list[Segment] = []
     dirty: list[SegmentSummary] = []
     for segment, end in log.segments_with_ends()[:-1]:
-        if end > state.cleaned_through:
+        if end > state.first_dirty_offset:
             lag_ms = config.min_compaction_lag_ms
             if end > limit or (lag_ms and segment.summary.max_timestamp > wall_ms - lag_ms):
                 break
@@ -220,7 +220,7 @@ def plan_cleaning(
         or any(is_overdue(log, summary, wall_ms) for summary in dirty)
     )
     if segments and (is_due or purge_below):
-        return Cleaning(log, segments, purge_below, max_keys)
+        return CleanerPass(log, segments, purge_below, max_keys)
     return None
 
 

@@ -39,7 +39,7 @@ def skip_valid_batches(
     return BatchPosition(start.position + at, offset)
 
 
-def check_some(
+def verify_next_chunk(
     disk: Disk, path: PurePath, start: BatchPosition, size: int, epochs: LeaderEpochCache
 ) -> BatchPosition:
     """Return where to check next, which is `start` if its batch is damaged. This blocks."""

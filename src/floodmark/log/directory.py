@@ -50,7 +50,7 @@ class DirectoryIdentity(msgspec.Struct, frozen=True):
     cluster_id: str = ""  # This is empty until the broker first joins a cluster.
 
 
-class CleanStop(msgspec.Struct, frozen=True):
+class CleanShutdownMarker(msgspec.Struct, frozen=True):
     incarnation: str
     log_ends: list[tuple[bytes, int, int]]  # Each is (topic id, partition, end offset).
 
@@ -140,7 +140,7 @@ class DataDirectory:
         # A restore, or another broker, may have made the store before this broker's first start.
         if store.parent == self.path:
             harmless |= {store.name + suffix for suffix in ("", "-wal", "-shm", "-sessions")}
-        if logs := [each.path.name for each in self.folders() if each.topic_id]:
+        if logs := [each.path.name for each in self.partition_dirs() if each.topic_id]:
             # An operator who adds a disk moves partition directories onto it, as on Kafka.
             if "meta.properties" not in names and not any(map(self._is_claimed, log_dirs)):
                 raise self._lost_identity_error()
@@ -204,13 +204,13 @@ class DataDirectory:
         # The marker names the previous process, so it already proves nothing about this one.
         self._disk.remove(self.path / _CLEAN_SHUTDOWN)
 
-    def read_clean_stop(self) -> CleanStop | None:
-        return self._read(_CLEAN_SHUTDOWN, CleanStop)
+    def read_clean_shutdown(self) -> CleanShutdownMarker | None:
+        return self._read(_CLEAN_SHUTDOWN, CleanShutdownMarker)
 
-    def write_clean_stop(self, marker: CleanStop) -> None:
+    def write_clean_shutdown(self, marker: CleanShutdownMarker) -> None:
         self._write(_CLEAN_SHUTDOWN, marker)
 
-    def folders(self) -> list[PartitionDir]:
+    def partition_dirs(self) -> list[PartitionDir]:
         """List the directories that are named like a partition's. Anything else is left alone."""
         return [
             PartitionDir(self.path / name, self._topic_id_in(self.path / name), int(match[1]))
@@ -253,7 +253,7 @@ class DataDirectory:
             self._disk.remove(self.path / "trash" / name)
         replace_file(self._disk, self.path / "trash" / "probe", bytes(4096))
 
-    def create_folders(self, new_dirs: list[PartitionDir]) -> None:
+    def create_partition_dirs(self, new_dirs: list[PartitionDir]) -> None:
         """Create each directory atomically with its topic id, so no log passes for another topic's.
 
         Each step is done for all of them, so that the file system can commit them together. A
@@ -277,7 +277,7 @@ class DataDirectory:
             disk.rename(temporary, path)
         disk.sync(self.path)
 
-    def delete_folder(self, directory: PartitionDir) -> None:
+    def delete_partition_dir(self, directory: PartitionDir) -> None:
         trashed = self.path / "trash" / directory.path.name
         self._disk.remove(trashed)
         self._disk.rename(directory.path, trashed)

@@ -21,7 +21,7 @@ class LeaderEpochCache:
             self.starts.append((epoch, offset))
             self.last_epoch = epoch
 
-    def end_of(self, epoch: int, log_end: int) -> tuple[int, int]:
+    def end_offset_for(self, epoch: int, log_end: int) -> tuple[int, int]:
         """Return the log's greatest epoch that is not above `epoch`, and its end offset.
 
         The answer names its epoch because this log may lack the one asked for, and the follower may
@@ -36,11 +36,11 @@ class LeaderEpochCache:
         after = bisect_right(self.starts, offset, key=itemgetter(1))
         return self.starts[after - 1][0] if after else NO_EPOCH
 
-    def stretches(self, first: int, log_end: int) -> Iterator[tuple[int, int, int]]:
+    def ranges(self, first: int, log_end: int) -> Iterator[tuple[int, int, int]]:
         """Yield (epoch, start offset, end offset) for the records from offset `first` on."""
         for epoch, start in self.starts:
-            if (end := self.end_of(epoch, log_end)[1]) > first:
+            if (end := self.end_offset_for(epoch, log_end)[1]) > first:
                 yield epoch, max(start, first), end
 
-    def newest_ends(self, count: int, log_end: int) -> tuple[tuple[int, int], ...]:
-        return tuple(self.end_of(epoch, log_end) for epoch, _ in self.starts[-count:])
+    def newest_end_offsets(self, count: int, log_end: int) -> tuple[tuple[int, int], ...]:
+        return tuple(self.end_offset_for(epoch, log_end) for epoch, _ in self.starts[-count:])

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from floodmark.host.files import is_disk_full
 from floodmark.log.checkpoint import Checkpoint, save_checkpoint
-from floodmark.log.damage import BatchPosition, check_some
+from floodmark.log.damage import BatchPosition, verify_next_chunk
 from floodmark.log.log import Log
 from floodmark.log.segment import Segment
 
@@ -48,7 +48,7 @@ class Flush:
             list(log.epochs.starts),
             producers,
             log.transactions.copy(),
-            log.origin,
+            log.start_state,
         )
 
     def run(self) -> None:
@@ -77,7 +77,7 @@ class Flush:
         checked = BatchPosition(segment.synced_size, max(self._durable_offset, segment.base_offset))
         while checked.position < size:
             before = checked
-            checked = check_some(log.disk, segment.path, checked, size, log.epochs)
+            checked = verify_next_chunk(log.disk, segment.path, checked, size, log.epochs)
             if checked == before:
                 message = f"the write at byte {checked.position} did not reach the disk"
                 raise OSError(errno.EIO, message, str(segment.path))

@@ -53,13 +53,13 @@ class Log:
         self.epochs = LeaderEpochCache(checkpoint.epochs)
         self.producers = ProducerStateManager(checkpoint.producers)
         self.transactions = checkpoint.transactions
-        self.origin = start_state  # This always matches the file on disk.
+        self.start_state = start_state  # This always matches the file on disk.
         self.start_offset = start_state.start_offset
         self.end_offset = checkpoint.end_offset
         self.durable_offset = self.end_offset
         # Batches from here on were just checked and written, so reads skip their checksums.
-        self.fresh_from = self.end_offset
-        self.was_cut_short = False  # Recovery found damage and truncated the log there.
+        self.recently_appended_from = self.end_offset
+        self.recovery_truncated = False  # Recovery found damage and truncated the log there.
         self.has_new_gap = False  # Recovery found that segments in the middle are missing.
         self.findings: list[str] = []  # These tell the operator what was changed by hand.
         self.last_compacted_end = 0  # Recovery saw no compacted batch beyond this offset.
@@ -75,12 +75,14 @@ class Log:
     @property
     def cleaned_below(self) -> int:
         """Retention or compaction may have removed something because of the records below this."""
-        return max(self.start_offset, self.origin.displaced_through, self.origin.purged_through)
+        return max(
+            self.start_offset, self.start_state.superseded_through, self.start_state.purged_through
+        )
 
     @property
     def lacks_oldest_segments(self) -> bool:
         """True if the log starts where it does only because somebody removed its files."""
-        state = self.origin
+        state = self.start_state
         return state.missing_from is not None and self.start_offset == state.first_base
 
     @property
@@ -88,7 +90,7 @@ class Log:
         """Return the (first, end) offset ranges whose segment files somebody has removed."""
         start = self.start_offset
         before_start = [(start - 1, start)] if self.lacks_oldest_segments else []
-        return before_start + [(max(a, start), b) for a, b in self.origin.gaps if b > start]
+        return before_start + [(max(a, start), b) for a, b in self.start_state.gaps if b > start]
 
     def segments_with_ends(self) -> list[tuple[Segment, int]]:
         ends = [*(segment.base_offset for segment in self.segments[1:]), self.end_offset]
@@ -130,7 +132,7 @@ class Log:
         self.disk.open(segment_path(self.directory, self.end_offset), create=True).close()
         self.add_segment()
 
-    def swap(self, group: list[Segment], cleaned: Segment) -> None:
+    def replace_segments(self, group: list[Segment], cleaned: Segment) -> None:
         """Replace a group of segments with the segment that compaction made from them."""
         self.disk.rename(cleaned.path, group[0].path)
         cleaned.path, cleaned.synced_size = group[0].path, cleaned.summary.size
@@ -139,7 +141,7 @@ class Log:
         self._release(group)
         self.segments[first : first + len(group)] = [cleaned]
 
-    def drop_below(self, base: int) -> list[int]:
+    def drop_segments_below(self, base: int) -> list[int]:
         """Drop the segments below `base`. Return their base offsets, for removing their files."""
         count = self.segment_number(base)
         dropped, self.segments = self.segments[:count], self.segments[count:]
@@ -190,7 +192,7 @@ class Log:
         """Read the slice that `locate` found for `offset`. A damaged batch is never returned."""
         if not found.size:
             return b""
-        if offset >= self.fresh_from and found.segment is self.segments[-1]:
+        if offset >= self.recently_appended_from and found.segment is self.segments[-1]:
             return found.segment.file.read(found.position, found.size)
         return self.read_checked(found, offset)
 

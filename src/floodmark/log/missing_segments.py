@@ -22,7 +22,7 @@ from floodmark.log.epochs import NO_EPOCH, LeaderEpochCache
 from floodmark.log.log import MAX_OFFSETS_PER_SEGMENT, Log
 from floodmark.log.segment import segment_path
 from floodmark.log.side_files import replace_side_file
-from floodmark.log.start_state import LogStartState, save_origin
+from floodmark.log.start_state import LogStartState, save_start_state
 from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, gap_batch, read_header
 
 
@@ -115,13 +115,13 @@ def fill_gap(log: Log, gap_end: int, found: FoundFiles) -> int:
     end = min(gap_end, first + MAX_OFFSETS_PER_SEGMENT)
     batches = b"".join(
         _gap_batch(start, min(stop, end), epoch)
-        for epoch, start, stop in epochs.stretches(first, end)
+        for epoch, start, stop in epochs.ranges(first, end)
         if start < end
     )
     # Record the gap first, or a crash could leave empty batches that pass for compacted ones.
-    gaps = tuple(sorted({*log.origin.gaps, (first, end)}))
-    log.origin = replace(log.origin, gaps=gaps)
-    save_origin(log.disk, log.directory, log.origin)
+    gaps = tuple(sorted({*log.start_state.gaps, (first, end)}))
+    log.start_state = replace(log.start_state, gaps=gaps)
+    save_start_state(log.disk, log.directory, log.start_state)
     replace_side_file(log.disk, path, batches)
     return len(batches)
 

@@ -82,7 +82,7 @@ class ProducerStateManager:
         producer.idle_ms, producer.last_timestamp = 0, header.max_timestamp
         return producer
 
-    def age(self, elapsed_ms: int, *, limit_ms: int, spared: Container[int]) -> None:
+    def expire_idle(self, elapsed_ms: int, *, limit_ms: int, spared: Container[int]) -> None:
         # Count running time, not timestamps, because a producer that writes old events is alive.
         for producer_id, producer in list(self.by_id.items()):
             producer.idle_ms += elapsed_ms

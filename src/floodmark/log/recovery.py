@@ -28,7 +28,7 @@ from floodmark.log.missing_segments import (
 )
 from floodmark.log.segment import DamageError, SegmentSummary, remove_segments, segment_path
 from floodmark.log.side_files import move_out_of_the_way
-from floodmark.log.start_state import ORIGIN_FILE, LogStartState, read_origin, save_origin
+from floodmark.log.start_state import ORIGIN_FILE, LogStartState, read_start_state, save_start_state
 from floodmark.log.tails import TailFiles
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 
@@ -53,8 +53,8 @@ def open_log(
     log is truncated instead. `fsynced_offset` is the log's end at the last shutdown, if that was
     clean.
     """
-    stored = read_origin(disk, directory)
-    if stored and stored.starting_afresh:
+    stored = read_start_state(disk, directory)
+    if stored and stored.is_truncating_fully:
         stored = _finish_full_truncation(disk, directory, stored)
     sizes = _segment_sizes(disk, directory)
     newest = next(checkpoint.read_checkpoints(disk, directory), None)
@@ -74,7 +74,7 @@ def open_log(
         _scan(log, found)
     except DamageError:
         # An index had to be rebuilt, and that found damage below the checkpoint.
-        return _check_whole(log, save_damaged)
+        return _recover_from_scratch(log, save_damaged)
     except UnusableLogError:
         if not can_fetch_again:
             raise
@@ -92,14 +92,14 @@ def open_log(
     remove_segments(disk, directory, (b for b in bases if b < log.end_offset and b not in used))
     later = [base for base in bases if base >= log.end_offset and base not in used]
     rest = [(last.base_offset, last.size), *((base, 0) for base in later)]
-    log.was_cut_short = any(sizes[base] > position for base, position in rest)
-    if log.was_cut_short:
+    log.recovery_truncated = any(sizes[base] > position for base, position in rest)
+    if log.recovery_truncated:
         save_damaged(log.end_offset, _with_paths(directory, rest))
-    _drop(disk, directory, rest)
+    _remove_tail(disk, directory, rest)
     _sync_recovered(disk, log, checked_from)
     disk.sync(directory)
     _fit_start_to_log_end(log)
-    log.durable_offset = log.fresh_from = log.end_offset
+    log.durable_offset = log.recently_appended_from = log.end_offset
     log.close()
     return log
 
@@ -136,23 +136,23 @@ def _recover_start_state(
         change = "are gone" if state.first_base > known.first_base else "are back"
         findings.append(f"its oldest segments {change}, so it starts at {state.start_offset}")
     if findings:
-        save_origin(disk, directory, state)
+        save_start_state(disk, directory, state)
     return state, findings
 
 
 def _assume_compacted(log: Log) -> None:
     """Assume that any missing record was a tombstone, because the lost start state cannot tell."""
     through = log.last_compacted_end
-    displaced = max(log.origin.displaced_through, through)
-    log.origin = replace(log.origin, purged_through=through, displaced_through=displaced)
-    save_origin(log.disk, log.directory, log.origin)
+    displaced = max(log.start_state.superseded_through, through)
+    log.start_state = replace(log.start_state, purged_through=through, superseded_through=displaced)
+    save_start_state(log.disk, log.directory, log.start_state)
 
 
 def _with_paths(directory: PurePath, rest: list[tuple[int, int]]) -> TailFiles:
     return [(segment_path(directory, base), position) for base, position in rest]
 
 
-def _check_whole(log: Log, save_damaged: SaveTail) -> Log:
+def _recover_from_scratch(log: Log, save_damaged: SaveTail) -> Log:
     log.close()
     remove_checkpoints(log.disk, log.directory)
     return open_log(log.disk, log.directory, log.config, save_damaged)
@@ -186,46 +186,46 @@ def truncate_log(log: Log, offset: int, save: SaveTail, *, fully: bool = False) 
     try:
         first, rest = _tail_from(log, offset)
     except DamageError:  # Damage hides the batch, so the log is truncated where that begins.
-        log = _check_whole(log, save)
+        log = _recover_from_scratch(log, save)
         return truncate_log(log, offset, save, fully=fully) if offset < log.end_offset else log
     log.close()
     save(first, _with_paths(directory, rest))
     if fully:
         return truncate_fully(log, LogStartState(), save)
     _remove_checkpoints_after(disk, directory, first)
-    _drop(disk, directory, rest)
+    _remove_tail(disk, directory, rest)
     return open_log(disk, directory, log.config, save)
 
 
 def truncate_fully(log: Log, state: LogStartState, save: SaveTail) -> Log:
     """Replace the log with an empty one that starts at `state`. `log` must not be used again."""
     log.close()
-    save_origin(log.disk, log.directory, replace(state, starting_afresh=True))
+    save_start_state(log.disk, log.directory, replace(state, is_truncating_fully=True))
     return open_log(log.disk, log.directory, log.config, save)
 
 
 def _finish_full_truncation(disk: Disk, directory: PurePath, state: LogStartState) -> LogStartState:
     remove_segments(disk, directory, numbered_files(disk, directory, ".log"))
     remove_checkpoints(disk, directory)
-    save_origin(disk, directory, state := replace(state, starting_afresh=False))
+    save_start_state(disk, directory, state := replace(state, is_truncating_fully=False))
     return state
 
 
 def _fit_start_to_log_end(log: Log) -> None:
     """Lower the start state's offsets if a power loss or damage has left the log shorter."""
-    state, end = log.origin, log.end_offset
-    marks = (state.start_offset, state.cleaned_through, state.displaced_through)
+    state, end = log.start_state, log.end_offset
+    marks = (state.start_offset, state.first_dirty_offset, state.superseded_through)
     if max(*marks, *(gap_end for _, gap_end in state.gaps)) > end:
         log.start_offset = min(state.start_offset, end)
-        log.origin = replace(
+        log.start_state = replace(
             state,
             start_offset=log.start_offset,
-            cleaned_through=min(state.cleaned_through, end),
-            displaced_through=min(state.displaced_through, end),
+            first_dirty_offset=min(state.first_dirty_offset, end),
+            superseded_through=min(state.superseded_through, end),
             tombstones_seen=tuple((min(at, end), since) for at, since in state.tombstones_seen),
             gaps=tuple((first, min(at, end)) for first, at in state.gaps if first < end),
         )
-        save_origin(log.disk, log.directory, log.origin)
+        save_start_state(log.disk, log.directory, log.start_state)
 
 
 def _usable_checkpoint(state: LogStartState, found: FoundFiles) -> Checkpoint | None:
@@ -311,7 +311,7 @@ def _is_torn(batch: memoryview, header: BatchHeader) -> bool:
     return not is_intact(batch, header)
 
 
-def _drop(disk: Disk, directory: PurePath, rest: list[tuple[int, int]]) -> None:
+def _remove_tail(disk: Disk, directory: PurePath, rest: list[tuple[int, int]]) -> None:
     (kept_base, kept_size), *later = rest
     remove_segments(disk, directory, (base for base, _ in reversed(later)))
     with closing(disk.open(segment_path(directory, kept_base))) as file:

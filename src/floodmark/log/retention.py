@@ -9,7 +9,7 @@ from floodmark.log.start_state import LogStartState
 REMEMBERED_EPOCHS = 1000
 
 
-def retained_from(log: Log, *, committed: int, wall_ms: int, expiry_ms: int) -> int:
+def retention_start_offset(log: Log, *, committed: int, wall_ms: int, expiry_ms: int) -> int:
     """Return the new log start offset. Only whole segments below the high watermark expire."""
     config, start = log.config, log.start_offset
     if not config.delete:
@@ -33,7 +33,7 @@ def retained_from(log: Log, *, committed: int, wall_ms: int, expiry_ms: int) -> 
     return start
 
 
-def origin_at_start(log: Log) -> LogStartState:
+def next_start_state(log: Log) -> LogStartState:
     """Return the start state for when the segments wholly below the start offset are gone."""
     base = log.segments[log.segment_number(log.start_offset)].base_offset
     producers = {
@@ -42,11 +42,11 @@ def origin_at_start(log: Log) -> LogStartState:
         if (below := [batch for batch in producer.batches if batch[2] < base])
     }
     return replace(
-        log.origin,
+        log.start_state,
         start_offset=log.start_offset,
         first_base=base,
         epochs=tuple(each for each in log.epochs.starts if each[1] < base)[-REMEMBERED_EPOCHS:],
         producers=producers,
         missing_from=None,
-        gaps=tuple(each for each in log.origin.gaps if each[1] > log.start_offset),
+        gaps=tuple(each for each in log.start_state.gaps if each[1] > log.start_offset),
     )

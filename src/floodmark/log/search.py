@@ -20,7 +20,7 @@ def first_at_or_after(log: Log, timestamp: int, *, below: int) -> Outline | None
     return None
 
 
-def newest(log: Log, *, below: int) -> Outline | None:
+def max_timestamp_record(log: Log, *, below: int) -> Outline | None:
     """Return the first record with the greatest timestamp (KIP-734)."""
     timestamp = max(_max_timestamp(log, segment, below) for segment in log.segments)
     if timestamp < 0:

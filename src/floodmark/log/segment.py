@@ -80,7 +80,7 @@ class Segment:
         self.size_first_seen = -1, 0
 
     @classmethod
-    def draft(cls, disk: Disk, path: PurePath, summary: SegmentSummary) -> "Segment":
+    def create_temporary(cls, disk: Disk, path: PurePath, summary: SegmentSummary) -> "Segment":
         """Create an empty segment that is not part of a log yet."""
         segment = cls(disk, path.parent, summary)
         disk.remove(path)
@@ -127,7 +127,7 @@ class Segment:
         """Write a batch. It becomes part of the segment only when `track_batch` is called."""
         self.file.write(self.summary.size, batch)
 
-    def discard_unnoted(self) -> None:
+    def discard_failed_append(self) -> None:
         """Remove the bytes that a failed `append` has left in the file."""
         self.file.truncate(self.summary.size)
 

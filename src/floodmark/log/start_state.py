@@ -28,21 +28,21 @@ class LogStartState(msgspec.Struct, frozen=True):
     epochs: tuple[tuple[int, int], ...] = ()
     producers: dict[int, ProducerStateEntry] = {}
     # Below this offset, compaction has left one record for each key.
-    cleaned_through: int = msgspec.field(default=0, name="cleaned_through")
+    first_dirty_offset: int = msgspec.field(default=0, name="cleaned_through")
     # Compaction may have removed records in favour of later ones below this offset.
-    displaced_through: int = msgspec.field(default=0, name="displaced_through")
+    superseded_through: int = msgspec.field(default=0, name="displaced_through")
     purged_through: int = 0  # Below this offset, tombstones may have been removed.
     # Each (offset, wall time) says since when the tombstones below it have been in cleaned data.
     tombstones_seen: tuple[tuple[int, int], ...] = ()
     # A full truncation has begun, so every segment is a leftover.
-    starting_afresh: bool = msgspec.field(default=False, name="starting_afresh")
+    is_truncating_fully: bool = msgspec.field(default=False, name="starting_afresh")
     # The log started here until somebody removed its oldest segments. Other replicas may have them.
     missing_from: Offset | None = None
     # Empty batches fill these (first, end) offset ranges, whose segments somebody has removed.
     gaps: tuple[tuple[int, int], ...] = ()
 
 
-def read_origin(disk: Disk, directory: PurePath) -> LogStartState | None:
+def read_start_state(disk: Disk, directory: PurePath) -> LogStartState | None:
     """Return None if the file is missing or damaged."""
     data = read_side_file(disk, directory / ORIGIN_FILE)
     fields, has_checksum, _ = data.rpartition(_CHECKSUM_FIELD)
@@ -51,11 +51,11 @@ def read_origin(disk: Disk, directory: PurePath) -> LogStartState | None:
     return decode_json(data, LogStartState) if is_whole else None
 
 
-def load_origin(disk: Disk, directory: PurePath) -> LogStartState:
-    return read_origin(disk, directory) or LogStartState()
+def load_start_state(disk: Disk, directory: PurePath) -> LogStartState:
+    return read_start_state(disk, directory) or LogStartState()
 
 
-def save_origin(disk: Disk, directory: PurePath, state: LogStartState) -> None:
+def save_start_state(disk: Disk, directory: PurePath, state: LogStartState) -> None:
     fields = msgspec.json.encode(state).removesuffix(b"}")
     replace_side_file(disk, directory / ORIGIN_FILE, _with_checksum(directory, fields))
 

@@ -73,7 +73,7 @@ class SavedTails:
         self._disk.sync(self._directory)
         return saved
 
-    def survey(self) -> tuple[frozenset[str], dict[str, Tail]]:
+    def scan(self) -> tuple[frozenset[str], dict[str, Tail]]:
         """Return the names of all tails, and the tails that have yet to be reported."""
         names = self._names()
         return frozenset(names), {name: tail for name in names if (tail := self._unreported(name))}
@@ -100,7 +100,7 @@ class SavedTails:
     def _tail(self, name: str) -> Tail | None:
         return decode_json(read_side_file(self._disk, self._directory / name / "tail.json"), Tail)
 
-    def mark_filed(self, name: str) -> None:
+    def mark_reported(self, name: str) -> None:
         write_file(self._disk, self._directory / name / "filed", b"")
 
     def headers(self, name: str, tail: Tail) -> Iterator[tuple[int, BatchHeader]]:

@@ -15,7 +15,7 @@ from floodmark.protocol.batch import BatchHeader
 _BY_MARKER = attrgetter("marker_offset")
 
 
-class Ended(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class CompletedTxn(msgspec.Struct, frozen=True, array_like=True, gc=False):
     producer_id: int
     first_offset: int
     marker_offset: int
@@ -25,11 +25,11 @@ class Ended(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class TransactionIndex(msgspec.Struct):
     open: dict[int, int] = {}  # This maps producer ids to first offsets, lowest offset first.
     # These have ended, but their markers are not yet known to be below the high watermark.
-    unsettled: list[Ended] = msgspec.field(default_factory=list, name="unsettled")
-    aborted: list[Ended] = []
+    unreplicated: list[CompletedTxn] = msgspec.field(default_factory=list, name="unsettled")
+    aborted: list[CompletedTxn] = []
 
     def copy(self) -> "TransactionIndex":
-        return TransactionIndex(dict(self.open), list(self.unsettled), list(self.aborted))
+        return TransactionIndex(dict(self.open), list(self.unreplicated), list(self.aborted))
 
     def begin_transaction(self, header: BatchHeader) -> None:
         self.open.setdefault(header.producer_id, header.base_offset)
@@ -38,21 +38,21 @@ class TransactionIndex(msgspec.Struct):
         first = self.open.pop(header.producer_id, None)
         if first is not None:
             last_stable_offset = next(iter(self.open.values()), header.next_offset)
-            ended = Ended(header.producer_id, first, header.base_offset, last_stable_offset)
-            self.unsettled.append(ended)
+            ended = CompletedTxn(header.producer_id, first, header.base_offset, last_stable_offset)
+            self.unreplicated.append(ended)
             if not commit:
                 self.aborted.append(ended)
 
     def first_unstable_offset(self, high_watermark: int) -> int:
         """Return where the first undecided transaction begins, at most the high watermark."""
         stable = min(high_watermark, next(iter(self.open.values()), high_watermark))
-        if self.unsettled:
+        if self.unreplicated:
             # A marker above the high watermark can be truncated, and replaced by the other outcome.
-            del self.unsettled[: bisect_left(self.unsettled, high_watermark, key=_BY_MARKER)]
-            stable = min([stable, *(each.first_offset for each in self.unsettled)])
+            del self.unreplicated[: bisect_left(self.unreplicated, high_watermark, key=_BY_MARKER)]
+            stable = min([stable, *(each.first_offset for each in self.unreplicated)])
         return stable
 
-    def aborted_within(self, first_offset: int, end_offset: int) -> Iterator[Ended]:
+    def aborted_within(self, first_offset: int, end_offset: int) -> Iterator[CompletedTxn]:
         start = bisect_left(self.aborted, first_offset, key=_BY_MARKER)
         for each in map(self.aborted.__getitem__, range(start, len(self.aborted))):
             if each.first_offset < end_offset:

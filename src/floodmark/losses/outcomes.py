@@ -5,16 +5,16 @@ from typing import Literal
 from floodmark.metadata.ledger import Span
 from floodmark.protocol.batch import BatchHeader
 
-Outcome = Literal["committed", "aborted", "undecided"]
+TxnOutcome = Literal["committed", "aborted", "undecided"]
 
 
-class Outcomes:
+class TxnOutcomes:
     def __init__(self) -> None:
-        self._by_batch: dict[Span, Outcome] = {}
+        self._by_batch: dict[Span, TxnOutcome] = {}
         self._open: dict[int, list[Span]] = {}
         self._next_offset = -1
 
-    def note(self, header: BatchHeader, *, commit: bool = False) -> None:
+    def track_batch(self, header: BatchHeader, *, commit: bool = False) -> None:
         """Call this for each batch, in offset order. For a marker, `commit` is its outcome."""
         if header.base_offset != self._next_offset:
             self._open = {}  # Their markers may lie in the gap; later ones end other transactions.
@@ -26,7 +26,7 @@ class Outcomes:
             self._by_batch[span_of(header)] = "undecided"
             self._open.setdefault(header.producer_id, []).append(span_of(header))
 
-    def of(self, header: BatchHeader) -> Outcome | None:
+    def of(self, header: BatchHeader) -> TxnOutcome | None:
         """Return None for a batch that is in no transaction."""
         if header.is_control or not header.is_transactional:
             return None

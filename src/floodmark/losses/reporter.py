@@ -21,7 +21,12 @@ from floodmark.metadata.ledger import (
     first_lost_offset,
 )
 from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
-from floodmark.metadata.records import ConfirmLossReported, DropTails, FileSavedRange, Record
+from floodmark.metadata.records import (
+    ConfirmLossReported,
+    DropTails,
+    FileSavedRange,
+    MetadataRecord,
+)
 from floodmark.protocol.ids import TopicIdPartition, id_from_text
 from floodmark.replication.manager import ReplicaManager
 from floodmark.replication.partition import Partition
@@ -92,7 +97,7 @@ class LossReporter:
         """Return the names of all the directory's tails, or None if it cannot be read."""
         if not log_dir.trouble:
             with self._logs.log_dirs.catching_errors(log_dir):
-                names, new = await self._host.workers.run(log_dir.directory.tails.survey)
+                names, new = await self._host.workers.run(log_dir.directory.tails.scan)
                 for name, tail in new.items():
                     await self._report_tail(log_dir.directory.tails, name, tail)
                 if new:
@@ -136,9 +141,9 @@ class LossReporter:
         await self._append(
             [FileSavedRange(Loss(id, key[0], topic, key[1], now_ms), saved) for id, saved in ranges]
         )
-        await run(partial(tails.mark_filed, name))
+        await run(partial(tails.mark_reported, name))
 
-    async def _append(self, records: Sequence[Record]) -> None:
+    async def _append(self, records: Sequence[MetadataRecord]) -> None:
         while some := records[:MAX_PARTITIONS_PER_ENTRY]:
             try:
                 await self._metadata_log.propose(lambda _: some)
@@ -152,6 +157,6 @@ def _may_be_lost_again(log: Log, election: Election, partition: Partition) -> bo
 
     Until then a replica in the last known ELR may lack those records, and still pass for complete.
     """
-    stretches = log.epochs.stretches(log.start_offset, log.end_offset)
+    stretches = log.epochs.ranges(log.start_offset, log.end_offset)
     brought_back = first_lost_offset([election], (Span(*each) for each in stretches))
     return brought_back is not None and is_under_min_isr(partition.state.isr, partition.min_isr)

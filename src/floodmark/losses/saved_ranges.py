@@ -7,7 +7,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from floodmark.log.tails import SavedTails, Tail
-from floodmark.losses.outcomes import Outcome, Outcomes, span_of
+from floodmark.losses.outcomes import TxnOutcome, TxnOutcomes, span_of
 from floodmark.metadata.ledger import Election, SavedRange, election_that_lost, loss_id
 from floodmark.protocol.batch import BatchHeader, is_intact
 from floodmark.protocol.ids import TopicIdPartition
@@ -30,7 +30,7 @@ def divide_tail(
         return header.leader_epoch, election.leader_epoch if election else None
 
     found = []
-    outcomes: defaultdict[str, Outcomes] = defaultdict(Outcomes)
+    outcomes: defaultdict[str, TxnOutcomes] = defaultdict(TxnOutcomes)
     for (epoch, lost_in), batches in groupby(tails.headers(name, tail), epoch_and_election):
         id = loss_id(key, epoch if lost_in is None else lost_in, of_election=lost_in is not None)
         saved, transactional = None, []
@@ -44,15 +44,17 @@ def divide_tail(
             )
             marker = tails.read(name, position, header.size) if header.is_control else b""
             is_readable = len(marker) == header.size and is_intact(memoryview(marker), header)
-            outcomes[id].note(header, commit=is_readable and read_marker(marker).commit)
+            outcomes[id].track_batch(header, commit=is_readable and read_marker(marker).commit)
             transactional += [header] if header.is_transactional else []
         assert saved is not None
         found.append((id, saved, transactional))
     return [(id, _with_outcomes(saved, headers, outcomes[id])) for id, saved, headers in found]
 
 
-def _with_outcomes(saved: SavedRange, headers: list[BatchHeader], outcomes: Outcomes) -> SavedRange:
-    def count(outcome: Outcome) -> int:
+def _with_outcomes(
+    saved: SavedRange, headers: list[BatchHeader], outcomes: TxnOutcomes
+) -> SavedRange:
+    def count(outcome: TxnOutcome) -> int:
         return sum(each.record_count for each in headers if outcomes.of(each) == outcome)
 
     return replace(saved, aborted=count("aborted"), undecided=count("undecided"))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from floodmark.protocol.acls import WILDCARD, Acl, Pattern
+from floodmark.protocol.acls import WILDCARD, Acl, PatternType
 from floodmark.protocol.scram import Verifier
 
 
@@ -28,7 +28,7 @@ class Access:
             if acl not in self.acls:
                 self.acls[acl] = None
                 self._by_resource.setdefault((acl.kind, acl.pattern, acl.name), {})[acl] = None
-                if acl.pattern == Pattern.PREFIXED:
+                if acl.pattern == PatternType.PREFIXED:
                     self._prefix_lengths[len(acl.name)] += 1
 
     def remove(self, acls: Iterable[Acl]) -> None:
@@ -38,12 +38,12 @@ class Access:
                 del self.acls[acl], self._by_resource[resource][acl]
                 if not self._by_resource[resource]:
                     del self._by_resource[resource]
-                if acl.pattern == Pattern.PREFIXED:
+                if acl.pattern == PatternType.PREFIXED:
                     self._prefix_lengths -= Counter([len(acl.name)])
 
     def covering(self, kind: int, name: str) -> Iterator[Acl]:
         for literal in (name, WILDCARD):
-            yield from self._by_resource.get((kind, Pattern.LITERAL, literal), ())
+            yield from self._by_resource.get((kind, PatternType.LITERAL, literal), ())
         for length in self._prefix_lengths:
             if length <= len(name):
-                yield from self._by_resource.get((kind, Pattern.PREFIXED, name[:length]), ())
+                yield from self._by_resource.get((kind, PatternType.PREFIXED, name[:length]), ())

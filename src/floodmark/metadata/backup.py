@@ -20,10 +20,10 @@ from floodmark.host.interface import Host
 from floodmark.log.directory import is_locked
 from floodmark.metadata.image import Image
 from floodmark.metadata.lineage import Lineage, Restore
-from floodmark.metadata.local_copy import Copy
+from floodmark.metadata.local_copy import ImageCopy
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.model import NO_LEADER, PartitionState
-from floodmark.metadata.records import Entry
+from floodmark.metadata.records import MetadataEntry
 from floodmark.metadata.stores.interface import MetadataStore, Snapshot, StoreUnavailableError
 
 # The new epoch base counts the seconds since 2026, as no cluster raises an epoch that often for
@@ -57,7 +57,7 @@ async def read_image(host: Host, store: MetadataStore) -> Image:
 
 
 async def restore(
-    host: Host, store: MetadataStore, copies: Collection[Copy], without: Collection[int] = ()
+    host: Host, store: MetadataStore, copies: Collection[ImageCopy], without: Collection[int] = ()
 ) -> Image:
     """Open and restore the store, and return its image. `without` names brokers to leave out."""
     sources = [_source(each) for each in copies if each.broker not in without]
@@ -82,7 +82,7 @@ async def restore(
 
 
 async def compare_copy(
-    host: Host, store: MetadataStore, present: Image, broker: int, copy: Copy | None
+    host: Host, store: MetadataStore, present: Image, broker: int, copy: ImageCopy | None
 ) -> None:
     """Compare a starting broker's copy with an open restore. Reload the image afterwards."""
     restore = present.open_restore
@@ -116,7 +116,7 @@ def _elected_after(image: Image, sequence: int) -> set[tuple[bytes, int]]:
     return {(t.id, index) for t, index, state in image.partitions() if state.elected_at > sequence}
 
 
-def _source(copy: Copy) -> _Source:
+def _source(copy: ImageCopy) -> _Source:
     return _Source(copy.broker, copy.image.lineage, copy.image)
 
 
@@ -157,7 +157,7 @@ async def _check_replaceable(store: MetadataStore, present: Image, source: _Sour
         )
 
 
-def _check_stopped(host: Host, copies: Collection[Copy]) -> None:
+def _check_stopped(host: Host, copies: Collection[ImageCopy]) -> None:
     """Refuse while a broker runs: it writes on to a deleted SQLite file, and that would be lost."""
     for copy in copies:
         if copy.log_dir and is_locked(host.disk, copy.log_dir):
@@ -177,7 +177,7 @@ async def _install(
 ) -> Image | None:
     """Replace the store's content. Return None if the store has grown since `present` was read."""
     # A snapshot must cover an entry. If only this entry reaches an empty store, brokers refuse it.
-    marker = Entry(present.written_format, present.cluster_id or _UNFINISHED, "", [])
+    marker = MetadataEntry(present.written_format, present.cluster_id or _UNFINISHED, "", [])
     position, highest_epoch = present.position + 1, _highest_epoch(present)
     marker = replace(marker, restore_epoch_base=present.restore_epoch_base)
     if not await store.append(position, msgspec.json.encode(marker)):

@@ -16,7 +16,7 @@ from floodmark.metadata.formats import require_format
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import DynamicDefault
 from floodmark.metadata.records import (
-    Record,
+    MetadataRecord,
     SetDefaults,
     SetDynamicDefaults,
     SetThrottles,
@@ -29,26 +29,28 @@ from floodmark.protocol.resources import ConfigOperation
 TOPIC_KEY_OF = {broker_name: key for key, broker_name in BROKER_NAME_OF.items()}
 
 
-class Edit(NamedTuple):
+class ConfigEdit(NamedTuple):
     name: str
     value: str | None
     operation: int = ConfigOperation.SET
 
 
-def new_topic_config(edits: Sequence[Edit]) -> dict[str, str]:
+def new_topic_config(edits: Sequence[ConfigEdit]) -> dict[str, str]:
     if any(edit.value is None for edit in edits):
         raise ApiError(ErrorCode.INVALID_CONFIG, "A setting cannot be null. Leave it out.")
     return _edited({}, edits, topic_setting)
 
 
-def alter_topic(image: Image, name: str, edits: Sequence[Edit], *, replace: bool) -> SetTopicConfig:
+def alter_topic(
+    image: Image, name: str, edits: Sequence[ConfigEdit], *, replace: bool
+) -> SetTopicConfig:
     topic = find_topic(image, name)
     return SetTopicConfig(topic.id, _edited({} if replace else topic.config, edits, topic_setting))
 
 
 def alter_broker(
-    image: Image, broker: int, edits: Sequence[Edit], *, replace: bool
-) -> list[Record]:
+    image: Image, broker: int, edits: Sequence[ConfigEdit], *, replace: bool
+) -> list[MetadataRecord]:
     """Change the settings that were made through one name: a broker's id, or `ALL_BROKERS`.
 
     Throttles apply to the named broker. Every other setting is a default for the whole cluster.
@@ -56,7 +58,7 @@ def alter_broker(
     if any(edit.name == FLUSH_ON_ONE_MACHINE for edit in edits):
         # A broker of format 2 cannot describe the cluster's defaults once they hold this key.
         require_format(image, 3, f"A default for {FLUSH_ON_ONE_MACHINE}")
-    records: list[Record] = []
+    records: list[MetadataRecord] = []
     throttle_edits = [edit for edit in edits if edit.name in THROTTLE_SETTINGS]
     default_edits = [edit for edit in edits if edit.name not in THROTTLE_SETTINGS]
     if throttle_edits or replace:
@@ -74,7 +76,7 @@ def alter_broker(
 
 
 def _edited_defaults(
-    defaults: list[DynamicDefault], broker: int, edits: Sequence[Edit], *, replace: bool
+    defaults: list[DynamicDefault], broker: int, edits: Sequence[ConfigEdit], *, replace: bool
 ) -> list[DynamicDefault]:
     """Apply edits that name broker settings to defaults that are stored under topic settings."""
     old = {each.key: each.value for each in defaults if each.broker == broker and not replace}
@@ -103,7 +105,7 @@ def _default_setting(name: str) -> Setting:
 
 
 def _edited(
-    old: Mapping[str, str], edits: Sequence[Edit], find: Callable[[str], Setting]
+    old: Mapping[str, str], edits: Sequence[ConfigEdit], find: Callable[[str], Setting]
 ) -> dict[str, str]:
     if len({edit.name for edit in edits}) != len(edits):
         raise ApiError(ErrorCode.INVALID_REQUEST, "A setting is named twice. Name each once.")
@@ -121,7 +123,7 @@ def _edited(
     return config
 
 
-def _new_text(setting: Setting, current: str, edit: Edit) -> str:
+def _new_text(setting: Setting, current: str, edit: ConfigEdit) -> str:
     if edit.value is None:
         raise ApiError(ErrorCode.INVALID_REQUEST, f"{edit.name} needs a value, or deleting.")
     if edit.operation == ConfigOperation.SET:

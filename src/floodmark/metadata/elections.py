@@ -2,14 +2,14 @@
 
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
-from floodmark.metadata.records import ElectBestLog, Record, RequestLeader
+from floodmark.metadata.records import ElectBestLog, MetadataRecord, RequestLeader
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.rules.election import choose_by_logs, is_available
 
 MAX_PARTITIONS_PER_ENTRY = 500
 
 
-def request_preferred_leader(image: Image, topic: Topic, index: int) -> list[Record]:
+def request_preferred_leader(image: Image, topic: Topic, index: int) -> list[MetadataRecord]:
     """This only asks. The leader itself hands over, once its successor has caught up."""
     state = topic.partitions[index]
     preferred = state.replicas[0]
@@ -23,8 +23,8 @@ def request_preferred_leader(image: Image, topic: Topic, index: int) -> list[Rec
     return [] if state.wanted_leader == preferred else [RequestLeader(topic.id, index, preferred)]
 
 
-def request_preferred_leaders(image: Image) -> list[Record]:
-    wanted: list[Record] = [
+def request_preferred_leaders(image: Image) -> list[MetadataRecord]:
+    wanted: list[MetadataRecord] = [
         RequestLeader(topic.id, index, state.replicas[0])
         for topic, index, state in image.partitions()
         if state.replicas[0] not in (state.leader, state.wanted_leader)
@@ -34,7 +34,7 @@ def request_preferred_leaders(image: Image) -> list[Record]:
     return wanted[:MAX_PARTITIONS_PER_ENTRY]
 
 
-def force_election(image: Image, topic: Topic, index: int, *, wall_ms: int) -> list[Record]:
+def force_election(image: Image, topic: Topic, index: int, *, wall_ms: int) -> list[MetadataRecord]:
     """Order an unclean election. There is no record until the running replicas have reported."""
     state = topic.partitions[index]
     if state.leader != NO_LEADER:

@@ -7,7 +7,7 @@ A broker of an older format skips fields that it does not know, but stops at an 
 
 from floodmark.events import name_brokers
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import RaiseFormat, Record
+from floodmark.metadata.records import MetadataRecord, RaiseFormat
 from floodmark.protocol.errors import ApiError, ErrorCode
 
 
@@ -22,7 +22,7 @@ def require_format(image: Image, needed: int, what: str) -> None:
         )
 
 
-def raise_format(image: Image) -> list[Record]:
+def raise_format(image: Image) -> list[MetadataRecord]:
     """Record that all brokers read a newer format.
 
     A snapshot by an older broker leaves out what the others registered, so a broker that started

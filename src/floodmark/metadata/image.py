@@ -144,7 +144,7 @@ class Image:
             for index, state in enumerate(topic.partitions):
                 yield topic, index, state
 
-    def apply(self, entry: records.Entry, touched: Touched) -> None:
+    def apply(self, entry: records.MetadataEntry, touched: Touched) -> None:
         self.position += 1
         if entry.restore_epoch_base != self.restore_epoch_base:
             return  # The entry is from a broker that kept running through a restore.
@@ -164,7 +164,7 @@ class Image:
         if len(self._writers) > MAX_WRITERS:
             del self._writers[next(iter(self._writers))]
 
-    def _apply(self, record: records.Record, touched: Touched) -> None:
+    def _apply(self, record: records.MetadataRecord, touched: Touched) -> None:
         match record:
             case records.RegisterBroker():
                 self._register(record, touched)
@@ -195,7 +195,7 @@ class Image:
             case records.RemoveAcls():
                 self.access.remove(record.acls)
             case records.FileSavedRange():
-                self.ledger.file(record.loss, record.piece)
+                self.ledger.file(record.loss, record.saved_range)
             case records.ConfirmLossReported():
                 self.ledger.confirm_reported(record.loss, record.broker, sure=record.sure)
             case records.DropTails():

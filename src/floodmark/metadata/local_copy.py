@@ -23,32 +23,32 @@ from floodmark.host.interface import Disk
 from floodmark.log.directory import LAST_KNOWN
 from floodmark.log.side_files import ensure_side_directory, ensure_side_file, replace_side_file
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import Entry, decode_stored
+from floodmark.metadata.records import MetadataEntry, decode_stored
 
 LOADED_SNAPSHOT = 0  # No entry has this sequence.
 
 
-class Copy(NamedTuple):
+class ImageCopy(NamedTuple):
     broker: int | None  # None stands for a backup file.
     image: Image
     log_dir: PurePath | None = None
 
 
-class CopyFiles:
+class ImageCopyFiles:
     def __init__(self, disk: Disk, log_dir: PurePath) -> None:
         self._disk = disk
         self._log_dir = log_dir
         self._snapshot = log_dir / LAST_KNOWN / "metadata.snapshot"
         self._entries = log_dir / LAST_KNOWN / "metadata.entries"
 
-    def read(self) -> Copy | None:
+    def read(self) -> ImageCopy | None:
         for broker, snapshot in self._lines(self._snapshot).items():
             image, entries = Image.from_snapshot(snapshot), self._lines(self._entries)
             if loaded := entries.get(LOADED_SNAPSHOT):
                 image = max(image, Image.from_snapshot(loaded), key=lambda each: each.sequence)
             while data := entries.get(image.sequence + 1):
-                image.apply(decode_stored(data, Entry), {})
-            return Copy(broker, image, self._log_dir) if image.position else None
+                image.apply(decode_stored(data, MetadataEntry), {})
+            return ImageCopy(broker, image, self._log_dir) if image.position else None
         return None
 
     def _lines(self, path: PurePath) -> dict[int, bytes]:
@@ -79,12 +79,14 @@ class CopyFiles:
             self._disk.sync(self._entries)
 
 
-def find_copies(disk: Disk, log_dirs: Iterable[PurePath], known: Sequence[Copy]) -> list[Copy]:
+def find_copies(
+    disk: Disk, log_dirs: Iterable[PurePath], known: Sequence[ImageCopy]
+) -> list[ImageCopy]:
     """Find the copies in `log_dirs`, and those of the cluster's other brokers on this machine."""
-    found: dict[PurePath, Copy | None] = {}
+    found: dict[PurePath, ImageCopy | None] = {}
     for path in log_dirs:
         try:
-            found[path] = CopyFiles(disk, path).read()
+            found[path] = ImageCopyFiles(disk, path).read()
         except OSError as error:
             raise FloodmarkError(
                 f"Cannot read the copy of the metadata in {path}: {describe_os_error(error)}. Run "
@@ -102,14 +104,14 @@ def find_copies(disk: Disk, log_dirs: Iterable[PurePath], known: Sequence[Copy])
                 continue
             found[path] = None
             with suppress(OSError):  # That broker then compares its copy when it starts.
-                copy = CopyFiles(disk, path).read()
+                copy = ImageCopyFiles(disk, path).read()
                 if copy and copy.image.cluster_id == image.cluster_id:
                     found[path] = copy
                     unsearched.append(copy)
     return list(filter(None, found.values()))
 
 
-def _is_where_it_ran(path: PurePath, copy: Copy) -> bool:
+def _is_where_it_ran(path: PurePath, copy: ImageCopy) -> bool:
     broker = None if copy.broker is None else copy.image.brokers.get(copy.broker)
     return broker is None or os.fsencode(path) in broker.log_dirs
 

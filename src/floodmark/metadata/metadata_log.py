@@ -17,7 +17,7 @@ from floodmark.events import EventSink, StoreBack, StoreLost
 from floodmark.host.interface import Host
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata.image import Image, Touched
-from floodmark.metadata.records import Entry, Record, decode_stored
+from floodmark.metadata.records import MetadataEntry, MetadataRecord, decode_stored
 from floodmark.metadata.stores.interface import (
     MAX_ENTRY_BYTES,
     MetadataStore,
@@ -30,7 +30,7 @@ from floodmark.protocol.ids import id_text, new_id
 
 RETRY_MS = 200
 
-Decision = Callable[[Image], Sequence[Record]]
+Decision = Callable[[Image], Sequence[MetadataRecord]]
 
 
 class OutcomeUnknownError(Exception):
@@ -50,7 +50,7 @@ def _may_replace(old: Image, new: Image) -> bool:
     return bool(old.open_restore) or new.lineage.continues(old.lineage)
 
 
-def _is_of_newer_restore(entry: Entry, image: Image) -> bool:
+def _is_of_newer_restore(entry: MetadataEntry, image: Image) -> bool:
     """True if the entry follows a snapshot that an open restore saved after this image was read."""
     return bool(image.open_restore) and entry.restore_epoch_base > image.restore_epoch_base
 
@@ -122,7 +122,7 @@ class MetadataLog:
             if not self._pending_position:
                 self._report_availability("")
 
-    async def read_afresh(self) -> None:
+    async def reload(self) -> None:
         """Read the image from scratch, as a restore replaces it. Call this only before
         registering."""
         self.image = Image()
@@ -158,7 +158,7 @@ class MetadataLog:
         before = self.image.position
         # Our own append and a read can both deliver an entry.
         for data in entries[before + 1 - first_position :]:
-            entry = decode_stored(data, Entry)
+            entry = decode_stored(data, MetadataEntry)
             self._check_cluster(entry.cluster_id, entry.restore_epoch_base)
             if _is_of_newer_restore(entry, self.image):
                 self.image = Image()
@@ -211,10 +211,10 @@ class MetadataLog:
                 if await self._append(records):
                     return True
 
-    async def _append(self, records: list[Record]) -> bool:
+    async def _append(self, records: list[MetadataRecord]) -> bool:
         random = self._host.random
         cluster_id = self.image.cluster_id or id_text(new_id(random))
-        entry = Entry(
+        entry = MetadataEntry(
             self.image.format,
             cluster_id,
             id_text(new_id(random)),

@@ -7,7 +7,7 @@ from floodmark.metadata.image import Image
 from floodmark.metadata.records import (
     EndReassignment,
     ForgetBroker,
-    Record,
+    MetadataRecord,
     SetDrained,
     StartReassignment,
 )
@@ -18,7 +18,7 @@ from floodmark.replication.rules.reassignment import can_cancel
 
 def start_reassignment(
     image: Image, name: str, index: int, target: Sequence[int], *, may_change_factor: bool = True
-) -> list[Record]:
+) -> list[MetadataRecord]:
     topic = find_topic(image, name)
     state = find_partition(topic, index)
     check_replicas(image, target, held=state.replicas)
@@ -35,7 +35,7 @@ def start_reassignment(
     )
 
 
-def cancel_reassignment(image: Image, name: str, index: int) -> list[Record]:
+def cancel_reassignment(image: Image, name: str, index: int) -> list[MetadataRecord]:
     topic = find_topic(image, name)
     state = find_partition(topic, index)
     if state.reassignment is None:
@@ -56,7 +56,7 @@ def cancel_reassignment(image: Image, name: str, index: int) -> list[Record]:
     return [EndReassignment(topic.id, index, original)]
 
 
-def set_drained(image: Image, broker: int, *, drained: bool) -> list[Record]:
+def set_drained(image: Image, broker: int, *, drained: bool) -> list[MetadataRecord]:
     _check_registered(image, broker)
     if drained == (broker in image.drained):
         return []

@@ -189,7 +189,7 @@ class DeleteRecords(_PartitionRecord, frozen=True):
 
 class FileSavedRange(_Record, frozen=True, tag="FilePiece"):
     loss: Loss
-    piece: SavedRange = msgspec.field(name="piece")
+    saved_range: SavedRange = msgspec.field(name="piece")
 
 
 class ConfirmLossReported(_Record, frozen=True, tag="SettleLoss"):
@@ -221,7 +221,7 @@ PartitionRecord = (
     | RestoreReplica
     | DeleteRecords
 )
-Record = (
+MetadataRecord = (
     RegisterBroker
     | RaiseFormat
     | FenceBroker
@@ -248,13 +248,13 @@ Record = (
 )
 
 
-class Entry(msgspec.Struct, frozen=True):
+class MetadataEntry(msgspec.Struct, frozen=True):
     """Records that take effect together. The first entry gives the cluster its id."""
 
     format: int
     cluster_id: str
     id: str  # The id lets the writer recognise its entry after a lost reply.
-    records: list[Record]
+    records: list[MetadataRecord]
     time_ms: int = 0  # This is by the writer's clock. It is shown, and decides nothing.
     # This is the value in the image that the entry was decided on.
     restore_epoch_base: int = msgspec.field(default=0, name="era")

@@ -32,11 +32,11 @@ class LimitedConnection(Protocol):
     requests: int
 
     @property
-    def moved(self) -> int:
+    def transferred_bytes(self) -> int:
         """The bytes that the connection has received and sent so far."""
 
     @property
-    def backlog(self) -> int:
+    def backlog_bytes(self) -> int:
         """The memory that the connection's waiting requests and unread replies hold."""
 
     @property
@@ -49,30 +49,30 @@ class LimitedConnection(Protocol):
     def is_waiting(self) -> bool:
         """True if the client is waiting for the broker to answer a request."""
 
-    def pump(self) -> None: ...
+    def process_requests(self) -> None: ...
 
-    def take_stock(self, *, shrink: bool = False) -> None:
+    def report_memory(self, *, shrink: bool = False) -> None:
         """Tell the pool how much memory is held, after freeing spare buffer space if `shrink`."""
 
-    def expel(self, reason: str) -> None: ...
+    def abort(self, reason: str) -> None: ...
 
     def close(self) -> None: ...
 
 
 class MemoryPool:
     def __init__(self, limit_bytes: int) -> None:
-        self.accounts: dict[LimitedConnection, ConnectionUsage] = {}
-        self.used = 0
+        self.connections: dict[LimitedConnection, ConnectionUsage] = {}
+        self.used_bytes = 0
         self._limit = limit_bytes
         self._waiting: dict[LimitedConnection, int] = {}  # Each value is the size of the request.
         self._exempt: LimitedConnection | None = None
         self._exempt_request_number = 0
         self._is_retry_scheduled = False
 
-    def note(self, connection: LimitedConnection, held_bytes: int) -> None:
-        usage = self.accounts[connection]
+    def set_held_bytes(self, connection: LimitedConnection, held_bytes: int) -> None:
+        usage = self.connections[connection]
         change, usage.held_bytes = held_bytes - usage.held_bytes, held_bytes
-        self.used += change
+        self.used_bytes += change
         if self._exempt is connection and connection.requests != self._exempt_request_number:
             self._end_exemption()
         if (change < 0 and self._waiting) or (change > 0 and self._free_bytes < -SLACK_BYTES):
@@ -80,23 +80,23 @@ class MemoryPool:
 
     @property
     def _free_bytes(self) -> int:
-        exempt_bytes = self.accounts[self._exempt].held_bytes if self._exempt else 0
-        return self._limit - self.used + exempt_bytes
+        exempt_bytes = self.connections[self._exempt].held_bytes if self._exempt else 0
+        return self._limit - self.used_bytes + exempt_bytes
 
     @property
-    def is_pressed(self) -> bool:
-        return bool(self._waiting) or self.used > self._limit
+    def is_memory_short(self) -> bool:
+        return bool(self._waiting) or self.used_bytes > self._limit
 
     @property
     def is_half_full(self) -> bool:
-        return self.used > self._limit // 2
+        return self.used_bytes > self._limit // 2
 
     @property
     def reply_allowance(self) -> int:
         return max(self._free_bytes // 2, SMALL_BYTES)
 
     def may_grow(self, connection: LimitedConnection, growth: int, request_bytes: int) -> bool:
-        """True if the buffer may grow. If not, the pool later calls `pump` again."""
+        """True if the buffer may grow. If not, the pool later calls `process_requests` again."""
         reserve = self._limit // 4 if request_bytes > LARGE_REQUEST_BYTES else 0
         if growth > self._free_bytes - reserve and self._exempt is not connection:
             if self._exempt is not None:
@@ -121,16 +121,18 @@ class MemoryPool:
     def _retry_waiting(self) -> None:
         self._is_retry_scheduled = False
         for connection in sorted(self._waiting, key=self._waiting.__getitem__):
-            connection.pump()
+            connection.process_requests()
         self.enforce()
 
     def enforce(self) -> None:
         """When far over the limit, close connections that hold memory, the longest idle first."""
         if self._free_bytes >= -SLACK_BYTES:
             return
-        for connection in list(self.accounts):
-            connection.take_stock(shrink=True)
-        holders = [each for each in self.accounts if each.backlog > SMALL_BYTES]
-        for connection in sorted(holders, key=lambda c: (-self.accounts[c].idle_ms, -c.backlog)):
+        for connection in list(self.connections):
+            connection.report_memory(shrink=True)
+        holders = [each for each in self.connections if each.backlog_bytes > SMALL_BYTES]
+        for connection in sorted(
+            holders, key=lambda c: (-self.connections[c].idle_ms, -c.backlog_bytes)
+        ):
             if self._free_bytes < 0:
-                connection.expel(HOLDS_MEMORY)
+                connection.abort(HOLDS_MEMORY)

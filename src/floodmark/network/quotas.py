@@ -22,46 +22,46 @@ PEER_CONNECTIONS = 1000  # A separate inter-broker listener may exceed max.conne
 class ConnectionQuotas(MemoryPool):
     def __init__(self, config: BrokerConfig, clock: Clock) -> None:
         super().__init__(config.max_queued_bytes)
-        self.session_slots = 0  # This counts the partitions in all consumers' fetch sessions.
+        self.cached_partitions = 0  # This counts the partitions in all consumers' fetch sessions.
         self._config = config
         self._clock = clock
         self._count_by_host: Counter[str] = Counter()
 
-    def admit(self, connection: LimitedConnection, host: str, listener: str) -> str:
+    def register(self, connection: LimitedConnection, host: str, listener: str) -> str:
         """Count a new connection. Return the reason to refuse it, or "" to accept it."""
         config = self._config
-        self.accounts[connection] = ConnectionUsage(host)
+        self.connections[connection] = ConnectionUsage(host)
         self._count_by_host[host] += 1
         is_peer = listener == config.inter_broker_listener and len(config.listeners) > 1
-        if len(self.accounts) > config.max_connections + is_peer * PEER_CONNECTIONS:
+        if len(self.connections) > config.max_connections + is_peer * PEER_CONNECTIONS:
             limit = config.max_connections
             return f"{limit} connections are open already; raise max.connections or ulimit -n"
         if self._count_by_host[host] > config.max_connections_per_ip and not is_peer:
             return "its address has too many connections; raise max.connections.per.ip"
         return ""
 
-    def forget(self, connection: LimitedConnection) -> None:
+    def unregister(self, connection: LimitedConnection) -> None:
         self.stop_waiting(connection)
-        self.note(connection, 0)
-        host = self.accounts.pop(connection).host
+        self.set_held_bytes(connection, 0)
+        host = self.connections.pop(connection).host
         self._count_by_host[host] -= 1
         if not self._count_by_host[host]:
             del self._count_by_host[host]
         if self._exempt is connection:
             self._end_exemption()
 
-    async def keep_watch(self) -> None:
+    async def close_stalled_connections(self) -> None:
         config = self._config
         interval_ms = max(min(SWEEP_MS, config.max_idle_ms // 4, config.max_stall_ms // 4), 10)
         while True:
             # Time is counted in sweeps and not by the clock, so that a pause of this process does
             # not make its clients look idle.
-            await self._clock.sleep(step_ms := interval_ms // (4 if self.is_pressed else 1))
-            is_short = self.is_pressed
-            for connection, usage in list(self.accounts.items()):
+            await self._clock.sleep(step_ms := interval_ms // (4 if self.is_memory_short else 1))
+            is_short = self.is_memory_short
+            for connection, usage in list(self.connections.items()):
                 self._advance_timers(connection, usage, step_ms)
                 if usage.held_bytes:
-                    connection.take_stock(shrink=is_short or usage.idle_ms > KEEP_BUFFER_MS)
+                    connection.report_memory(shrink=is_short or usage.idle_ms > KEEP_BUFFER_MS)
                 self._close_if_stalled(connection, usage, is_memory_short=is_short)
 
     def _advance_timers(
@@ -72,12 +72,12 @@ class ConnectionQuotas(MemoryPool):
         is_blocking = connection is self._exempt and bool(self._waiting)
         usage.blocking_ms = usage.blocking_ms + step_ms if is_blocking else 0
         if (
-            connection.moved - usage.bytes_at_last_progress >= SMALL_BYTES
+            connection.transferred_bytes - usage.bytes_at_last_progress >= SMALL_BYTES
             or (connection.is_mid_request and not usage.was_mid_request)
             or connection.requests != usage.requests_at_last_progress
             or connection in self._waiting  # Waiting for memory is not the client's fault.
         ):
-            usage.bytes_at_last_progress = connection.moved
+            usage.bytes_at_last_progress = connection.transferred_bytes
             usage.requests_at_last_progress = connection.requests
             usage.idle_ms = 0
         usage.was_mid_request = connection.is_mid_request
@@ -88,14 +88,14 @@ class ConnectionQuotas(MemoryPool):
         stall_ms, idle_ms = self._config.max_stall_ms, usage.idle_ms
         holds_needed_memory = is_memory_short and usage.held_bytes > SMALL_BYTES
         if connection.is_unauthenticated and usage.age_ms > stall_ms:
-            connection.expel(f"it has not logged in after {stall_ms} ms")
+            connection.abort(f"it has not logged in after {stall_ms} ms")
         elif connection.is_mid_request and idle_ms > stall_ms:
-            connection.expel(f"it has stood still for {stall_ms} ms in the middle of a request")
+            connection.abort(f"it has stood still for {stall_ms} ms in the middle of a request")
         elif usage.blocking_ms > stall_ms:
-            connection.expel(f"others have waited {stall_ms} ms for the memory of its request")
+            connection.abort(f"others have waited {stall_ms} ms for the memory of its request")
         elif connection.is_waiting and usage.held_bytes < LARGE_REQUEST_BYTES:
             return
         elif holds_needed_memory and idle_ms > MAX_IDLE_WHEN_MEMORY_IS_SHORT_MS:
-            connection.expel(HOLDS_MEMORY)
+            connection.abort(HOLDS_MEMORY)
         elif idle_ms > self._config.max_idle_ms and not connection.is_waiting:
-            connection.expel("it does not read its replies" if connection.backlog else "")
+            connection.abort("it does not read its replies" if connection.backlog_bytes else "")

@@ -8,7 +8,7 @@ WILDCARD = "*"
 CLUSTER_NAME = "kafka-cluster"
 
 
-class Kind(IntEnum):
+class ResourceType(IntEnum):
     ANY = 1
     TOPIC = 2
     GROUP = 3
@@ -18,7 +18,7 @@ class Kind(IntEnum):
     USER = 7
 
 
-class Pattern(IntEnum):
+class PatternType(IntEnum):
     ANY = 1
     MATCH = 2
     LITERAL = 3
@@ -47,10 +47,10 @@ _CONFIGS = "DESCRIBE_CONFIGS ALTER_CONFIGS"
 OPERATIONS_ON = {
     kind: [Operation[name] for name in names.split()]
     for kind, names in {
-        Kind.TOPIC: f"READ WRITE CREATE DELETE ALTER DESCRIBE {_CONFIGS}",
-        Kind.GROUP: f"READ DELETE DESCRIBE {_CONFIGS}",
-        Kind.CLUSTER: f"CREATE ALTER DESCRIBE CLUSTER_ACTION {_CONFIGS} IDEMPOTENT_WRITE",
-        Kind.TRANSACTIONAL_ID: "WRITE DESCRIBE",
+        ResourceType.TOPIC: f"READ WRITE CREATE DELETE ALTER DESCRIBE {_CONFIGS}",
+        ResourceType.GROUP: f"READ DELETE DESCRIBE {_CONFIGS}",
+        ResourceType.CLUSTER: f"CREATE ALTER DESCRIBE CLUSTER_ACTION {_CONFIGS} IDEMPOTENT_WRITE",
+        ResourceType.TRANSACTIONAL_ID: "WRITE DESCRIBE",
     }.items()
 }
 
@@ -73,25 +73,25 @@ class Acl(NamedTuple):
     permission: int
 
     def covers(self, name: str) -> bool:
-        if self.pattern == Pattern.PREFIXED:
+        if self.pattern == PatternType.PREFIXED:
             return name.startswith(self.name)
         return self.name in (name, WILDCARD)
 
 
-class Filter(NamedTuple):
-    kind: int = Kind.ANY
+class AclFilter(NamedTuple):
+    kind: int = ResourceType.ANY
     name: str | None = None
-    pattern: int = Pattern.ANY
+    pattern: int = PatternType.ANY
     principal: str | None = None
     host: str | None = None
     operation: int = Operation.ANY
     permission: int = Permission.ANY
 
     def selects(self, acl: Acl) -> bool:
-        by_effect = self.pattern == Pattern.MATCH
+        by_effect = self.pattern == PatternType.MATCH
         return (
-            self.kind in (Kind.ANY, acl.kind)
-            and (by_effect or self.pattern in (Pattern.ANY, acl.pattern))
+            self.kind in (ResourceType.ANY, acl.kind)
+            and (by_effect or self.pattern in (PatternType.ANY, acl.pattern))
             and (
                 self.name is None or (acl.covers(self.name) if by_effect else self.name == acl.name)
             )

@@ -125,7 +125,7 @@ def has_empty_batch(batches: Bytes) -> bool:
     return False
 
 
-def stamp(
+def assign_offset(
     batch: bytearray | memoryview, header: BatchHeader, base_offset: int, leader_epoch: int
 ) -> None:
     """Write the base offset and the leader epoch into the batch and its header."""
@@ -134,7 +134,7 @@ def stamp(
     header.leader_epoch = leader_epoch
 
 
-def seal(batch: bytearray | memoryview, header: BatchHeader) -> None:
+def write_header(batch: bytearray | memoryview, header: BatchHeader) -> None:
     """Write the header into the batch, and a new checksum into both."""
     base_offset, size, *rest = astuple(header)
     _HEADER.pack_into(batch, 0, base_offset, size - _LENGTH_END, *rest)
@@ -145,12 +145,12 @@ def seal(batch: bytearray | memoryview, header: BatchHeader) -> None:
 def set_append_time(batch: memoryview, header: BatchHeader, time_ms: int) -> None:
     header.attributes |= _LOG_APPEND_TIME_BIT
     header.max_timestamp = time_ms
-    seal(batch, header)
+    write_header(batch, header)
 
 
 def set_create_time(batch: memoryview, header: BatchHeader) -> None:
     header.attributes &= ~_LOG_APPEND_TIME_BIT
-    seal(batch, header)
+    write_header(batch, header)
 
 
 def with_records(
@@ -159,7 +159,7 @@ def with_records(
     """Build a batch from encoded, uncompressed records, and change `header` to match the batch."""
     batch = bytearray(HEADER_BYTES) + (compress(codec, records, level) if codec else records)
     header.size, header.attributes = len(batch), header.attributes & ~_COMPRESSION_BITS | codec
-    seal(batch, header)
+    write_header(batch, header)
     return batch
 
 
@@ -217,7 +217,7 @@ def validate_produced(
     # Sarama has sent -1 as the max timestamp, on which retention and lookups by time rely.
     if header.max_timestamp != max_timestamp:
         header.max_timestamp = max_timestamp
-        seal(batch, header)
+        write_header(batch, header)
     return header
 
 

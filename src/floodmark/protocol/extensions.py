@@ -32,7 +32,7 @@ class DescribeReplicasRequest(Struct):
 class DescribeReplicasResponse(Struct):
     """The response lists only the replicas that the answering broker holds."""
 
-    class Absence(Struct):
+    class OutOfSyncReplica(Struct):
         broker_id: Int32
         reason: str
 
@@ -42,7 +42,7 @@ class DescribeReplicasResponse(Struct):
         end_offset: Int64
         high_watermark: Int64
         why_offline: str
-        out_of_sync: list[DescribeReplicasResponse.Absence]
+        out_of_sync: list[DescribeReplicasResponse.OutOfSyncReplica]
 
     replicas: list[DescribeReplicasResponse.Replica]
 
@@ -98,7 +98,7 @@ class PartitionStatusRequest(Struct):
 class PartitionStatus(Struct):
     """One broker's view of a partition. For an unknown one, only the first five fields are set."""
 
-    class Stretch(Struct):
+    class EpochRange(Struct):
         epoch: Int32
         start: Int64
         end: Int64
@@ -107,7 +107,7 @@ class PartitionStatus(Struct):
         start: Int64
         end: Int64
         high_watermark: Int64
-        epochs: list[PartitionStatus.Stretch]
+        epochs: list[PartitionStatus.EpochRange]
 
     class Lag(Struct):
         broker: Int32
@@ -129,7 +129,7 @@ class PartitionStatus(Struct):
     lags: list[PartitionStatus.Lag] = []  # A leader lists the followers in the ISR that are behind.
 
 
-SKETCH_PARTITION = Api(FIRST_KEY + 5, "SketchPartition", PartitionStatusRequest, PartitionStatus)
+PARTITION_STATUS = Api(FIRST_KEY + 5, "SketchPartition", PartitionStatusRequest, PartitionStatus)
 
 
 class ListChangesRequest(Struct):
@@ -157,7 +157,7 @@ LIST_CHANGES = Api(FIRST_KEY + 6, "ListChanges", ListChangesRequest, ListChanges
 
 
 class VerifyTxnPartitionsRequest(Struct):
-    class Place(Struct):
+    class TxnPartition(Struct):
         topic: str
         partition: Int32
 
@@ -165,7 +165,7 @@ class VerifyTxnPartitionsRequest(Struct):
     producer_id: Int64
     producer_epoch: Int16
     add: bool  # If False, only verify that the partitions are in the transaction (KIP-890).
-    places: list[VerifyTxnPartitionsRequest.Place]
+    partitions: list[VerifyTxnPartitionsRequest.TxnPartition]
 
 
 class VerifyTxnPartitionsResponse(Struct):
@@ -179,7 +179,7 @@ VERIFY_TXN_PARTITIONS = Api(
 
 
 class WriteFencedTxnMarkersRequest(Struct):
-    class Place(Struct):
+    class TxnPartition(Struct):
         topic_id: Uuid
         partition: Int32
         leader_epoch: Int32
@@ -190,7 +190,7 @@ class WriteFencedTxnMarkersRequest(Struct):
     coordinator_epoch: Int32
     version: Int16
     decided_at: Int64  # This is the offset of the Prepare record in the coordinator's log.
-    places: list[WriteFencedTxnMarkersRequest.Place]
+    partitions: list[WriteFencedTxnMarkersRequest.TxnPartition]
 
 
 class WriteFencedTxnMarkersResponse(Struct):

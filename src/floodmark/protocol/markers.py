@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from floodmark.protocol.batch import CONTROL_BIT, TRANSACTIONAL_BIT, BatchHeader, Bytes, read_header
-from floodmark.protocol.records import Record, build_batch, read_records
+from floodmark.protocol.records import BatchRecord, build_batch, read_records
 
 _KEY = struct.Struct(">hh")
 _VALUE = struct.Struct(">hi")
@@ -27,7 +27,7 @@ class Marker(NamedTuple):
 def build_marker(marker: Marker, timestamp: int) -> bytearray:
     key, value = _KEY.pack(0, marker.commit), _VALUE.pack(0, marker.coordinator_epoch)
     return build_batch(
-        [Record(0, timestamp, key, value)],
+        [BatchRecord(0, timestamp, key, value)],
         producer_id=marker.producer_id,
         producer_epoch=marker.producer_epoch,
         flags=TRANSACTIONAL_BIT | CONTROL_BIT,
@@ -40,7 +40,7 @@ def read_marker(batch: Bytes) -> Marker:
     return Marker(header.producer_id, header.producer_epoch, is_commit(record), coordinator_epoch)
 
 
-def is_commit(marker: Record) -> bool:
+def is_commit(marker: BatchRecord) -> bool:
     return bool(_KEY.unpack_from(marker.key or b"")[1] == 1)
 
 

@@ -22,7 +22,7 @@ from floodmark.protocol.scan import wrap_int64
 from floodmark.protocol.varint import read_signed, signed
 
 
-class Record(Struct):
+class BatchRecord(Struct):
     offset: int = 0
     timestamp: int = -1
     key: bytes | None = None
@@ -58,7 +58,7 @@ def split_batches(data: Bytes) -> Iterator[tuple[BatchHeader, memoryview]]:
         position = end
 
 
-def read_records(batch: Bytes) -> Iterator[Record]:
+def read_records(batch: Bytes) -> Iterator[BatchRecord]:
     """Yield the records, ignoring the checksum. Raise `ApiError` on reaching a malformed one."""
     header = read_header(batch)
     data = decompress(header.compression, memoryview(batch)[HEADER_BYTES : header.size])
@@ -102,7 +102,7 @@ def _timestamp(header: BatchHeader, delta: int) -> int:
 
 
 def build_batch(
-    records: Sequence[Record],
+    records: Sequence[BatchRecord],
     *,
     producer_id: int = -1,
     producer_epoch: int = -1,
@@ -135,7 +135,7 @@ def build_batch(
     return with_records(header, data, compression)
 
 
-def _read_record(body: memoryview, header: BatchHeader) -> Record:
+def _read_record(body: memoryview, header: BatchHeader) -> BatchRecord:
     timestamp_delta, position = read_signed(body, 1, 64)
     offset_delta, position = read_signed(body, position)
     key, position = _read_sized(body, position)
@@ -151,7 +151,7 @@ def _read_record(body: memoryview, header: BatchHeader) -> Record:
         headers.append((str(name, "utf-8", "replace"), _copy(content)))
     if header_count < 0 or position != len(body):
         raise ValueError("wrong record length")
-    return Record(
+    return BatchRecord(
         header.base_offset + offset_delta,
         _timestamp(header, timestamp_delta),
         _copy(key),
@@ -160,7 +160,7 @@ def _read_record(body: memoryview, header: BatchHeader) -> Record:
     )
 
 
-def _record_body(record: Record, offset_delta: int, timestamp_delta: int) -> bytearray:
+def _record_body(record: BatchRecord, offset_delta: int, timestamp_delta: int) -> bytearray:
     body = bytearray(1) + signed(timestamp_delta) + signed(offset_delta)
     _write_sized(body, record.key)
     _write_sized(body, record.value)

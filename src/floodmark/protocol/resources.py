@@ -5,7 +5,7 @@ from enum import IntEnum
 ACKS_ALL = -1
 
 
-class ResourceType(IntEnum):
+class ConfigResourceType(IntEnum):
     TOPIC = 2
     BROKER = 4
 

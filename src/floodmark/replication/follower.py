@@ -57,7 +57,7 @@ class Follower:
             current_leader_epoch=self.epoch,
             fetch_offset=self.log.end_offset,
             last_fetched_epoch=self.log.epochs.last_epoch,
-            log_start_offset=self.log.origin.start_offset,
+            log_start_offset=self.log.start_state.start_offset,
             partition_max_bytes=max_bytes,
         )
 

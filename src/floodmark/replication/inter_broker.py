@@ -36,7 +36,7 @@ class InterBrokerClient:
             address.port,
             client_id=f"broker-{self._config.broker_id}-{self._purpose}",
             timeout_ms=timeout_ms,
-            credentials=self._config.security.as_peer,
+            credentials=self._config.security.inter_broker_credentials,
         )
 
     async def ask(self, broker: int, api: Api[Req, Resp], request: Req) -> Resp:

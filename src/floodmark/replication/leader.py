@@ -16,8 +16,8 @@ from floodmark.host.interface import Clock
 from floodmark.log.log import Log
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.model import Deletion, PartitionState
-from floodmark.metadata.records import ChangeIsr, EndReassignment, HandOver, Record
-from floodmark.protocol.batch import BatchHeader, read_header, stamp
+from floodmark.metadata.records import ChangeIsr, EndReassignment, HandOver, MetadataRecord
+from floodmark.protocol.batch import BatchHeader, assign_offset, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.resources import ACKS_ALL
 from floodmark.replication.broker_session import BrokerSession
@@ -68,7 +68,7 @@ class Leader:
         self._space = replica_log.log_dir.space
         self._min_isr = 1
         self._has_resigned = False
-        log.fresh_from = self._end_at_last_tick = log.end_offset
+        log.recently_appended_from = self._end_at_last_tick = log.end_offset
         if deletion := state.deletion:
             known = high_watermark.implied_by_deletion(deletion, log.epochs, log_end=log.end_offset)
             self.high_watermark = max(self.high_watermark, known)
@@ -149,7 +149,7 @@ class Leader:
     def _try_append(self, batch: memoryview, header: BatchHeader) -> bool:
         """False if the disk had no space. The log is then as it was, and stays readable."""
         log = self.log
-        stamp(batch, header, log.end_offset, self.epoch)
+        assign_offset(batch, header, log.end_offset, self.epoch)
         try:
             try:
                 self.replica_log.append(log, batch, header)
@@ -157,7 +157,7 @@ class Leader:
                 if not is_disk_full(error):
                     raise
                 self._space.has_failed_write = True
-                log.segments[-1].discard_unnoted()
+                log.segments[-1].discard_failed_append()
                 return False
         except OSError as error:
             raise self.handle_disk_error(error) from error
@@ -257,7 +257,7 @@ class Leader:
             max(follower.start_offset, -1 if image.is_running(broker) else self.state.deleted_below)
             for broker, follower in followers
         )
-        return min([self.log.origin.start_offset, *starts])
+        return min([self.log.start_state.start_offset, *starts])
 
     @property
     def may_be_deposed(self) -> bool:
@@ -305,7 +305,10 @@ class Leader:
         """Call at intervals, for what only the passing of time changes."""
         self.check_for_changes()
         # What was appended before the last tick may have left the page cache, so reads check it.
-        self.log.fresh_from, self._end_at_last_tick = self._end_at_last_tick, self.log.end_offset
+        self.log.recently_appended_from, self._end_at_last_tick = (
+            self._end_at_last_tick,
+            self.log.end_offset,
+        )
 
     def check_for_changes(self) -> None:
         if self.resigned:
@@ -323,7 +326,7 @@ class Leader:
         self.has_proposal = True
         self.replica_log.mark_changed()
 
-    def propose(self) -> list[Record]:
+    def propose(self) -> list[MetadataRecord]:
         """This replaces any earlier proposal, which must be known never to be stored."""
         now_ms, brokers = self._clock.monotonic_ms(), self._metadata_log.image.brokers
         planned = self._planned_change(now_ms)

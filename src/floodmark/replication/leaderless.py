@@ -9,7 +9,7 @@ from floodmark.log.log import Log
 from floodmark.metadata.image import Image
 from floodmark.metadata.ledger import election_that_lost
 from floodmark.metadata.model import Committed, Deletion, LogReport, PartitionState
-from floodmark.metadata.records import ElectBestLog, Record, ReportLog
+from floodmark.metadata.records import ElectBestLog, MetadataRecord, ReportLog
 from floodmark.replication.rules.election import choose_by_logs
 from floodmark.replication.rules.truncation import truncate_fully_to_lead
 from floodmark.storage.replica_log import ReplicaLog
@@ -19,12 +19,12 @@ REPORTED_EPOCHS = 16
 
 def propose_recovery(
     image: Image, state: PartitionState, me: int, replica_log: ReplicaLog, wall_ms: int
-) -> list[Record]:
+) -> list[MetadataRecord]:
     key, log = replica_log.key, replica_log.log
     assert log is not None
     if all(report.broker != me for report in state.reports):
         epochs, end_offset = _log_as_leader(log, state.deletion)
-        ends = epochs.newest_ends(REPORTED_EPOCHS, end_offset)
+        ends = epochs.newest_end_offsets(REPORTED_EPOCHS, end_offset)
         known_from = epochs.starts[-len(ends)][1] if ends else 0
         return [ReportLog(*key, LogReport(me, ends, known_from, _committed(image, replica_log)))]
     choice = choose_by_logs(state, image.brokers, allow_unclean=log.config.unclean_leader_election)

@@ -14,7 +14,7 @@ from floodmark.host.tasks import Wakeup
 from floodmark.metadata.image import Image
 from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
 from floodmark.metadata.model import NO_LEADER, PartitionState
-from floodmark.metadata.records import Record, RequestLeader
+from floodmark.metadata.records import MetadataRecord, RequestLeader
 from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest
 from floodmark.protocol.records import split_batches
 from floodmark.replication.inter_broker import InterBrokerClient
@@ -83,7 +83,7 @@ class MissingRecords:
 
 def _hand_over(
     key: tuple[bytes, int], seen: PartitionState, peer: int, image: Image
-) -> list[Record]:
+) -> list[MetadataRecord]:
     topic = image.topics.get(key[0])
     is_current = topic is not None and topic.partitions[key[1]] == seen
     return [RequestLeader(*key, peer)] if is_current and seen.wanted_leader != peer else []

@@ -36,7 +36,7 @@ def find_offset(leader: Leader, time: int, *, read_committed: bool) -> FoundOffs
         if record is None and not leader.knows_latest_offset:
             raise ApiError(ErrorCode.OFFSET_NOT_AVAILABLE)
         if time == MAX_TIMESTAMP:
-            record = search.newest(log, below=committed)
+            record = search.max_timestamp_record(log, below=committed)
     except OSError as error:
         raise leader.handle_disk_error(error) from error
     if time == LATEST:

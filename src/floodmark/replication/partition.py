@@ -23,7 +23,7 @@ from floodmark.host.broker_host import BrokerHost
 from floodmark.log.log import Log
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.model import NO_LEADER, PartitionState
-from floodmark.metadata.records import FailReplica, Record, RestoreReplica
+from floodmark.metadata.records import FailReplica, MetadataRecord, RestoreReplica
 from floodmark.replication.broker_session import BrokerSession
 from floodmark.replication.follower import Follower
 from floodmark.replication.leader import Leader
@@ -178,7 +178,7 @@ class Partition:
 
     # Proposing changes to the metadata
 
-    def propose(self) -> list[Record]:
+    def propose(self) -> list[MetadataRecord]:
         """Return the records to append now. The metadata log may ask again after a conflict."""
         replica_log, image = self.replica_log, self._metadata_log.image
         if self.leader and not self.leader.resigned:
@@ -196,7 +196,7 @@ class Partition:
         is_in_trouble = replica_log.state is LogState.FAILED or replica_log.status.is_offline
         return is_in_trouble and replica_log.state is not LogState.STOPPED
 
-    def _propose_log_health(self) -> list[Record]:
+    def _propose_log_health(self) -> list[MetadataRecord]:
         """Tell the cluster that the log has failed, or that it is open again."""
         replica_log, failure = self.replica_log, self.replica_log.failure
         if failure is None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from floodmark.host.interface import Bytes
 from floodmark.log.empty_batches import EmptyBatches, first_shown, without_hidden
 from floodmark.log.log import Log, Slice
-from floodmark.log.transactions import Ended
+from floodmark.log.transactions import CompletedTxn
 from floodmark.protocol.records import split_batches
 from floodmark.replication.rules.truncation import LogStart
 
@@ -44,7 +44,7 @@ def locate(
     end, filter_by, is_only_gap = readable_end(log, high_watermark, params), None, False
     # What producers have just appended to the active segment cannot have been compacted.
     if not params.is_follower and offset < min(
-        end, max(log.fresh_from, log.segments[-1].base_offset)
+        end, max(log.recently_appended_from, log.segments[-1].base_offset)
     ):
         offset, is_only_gap = first_shown(log, offset, below=end, shown=params.empty_batches)
         filter_by = None if is_only_gap else params.empty_batches
@@ -57,7 +57,7 @@ def read(log: Log, located: Located) -> bytes:
     return batches if located.filter_by is None else without_hidden(log, batches, located.filter_by)
 
 
-def aborted_transactions(log: Log, offset: int, records: Bytes) -> list[Ended]:
+def aborted_transactions(log: Log, offset: int, records: Bytes) -> list[CompletedTxn]:
     """A `read_committed` consumer drops the records of these transactions itself."""
     if not (records and log.transactions.aborted):
         return []
@@ -67,7 +67,7 @@ def aborted_transactions(log: Log, offset: int, records: Bytes) -> list[Ended]:
 
 def start_for_follower(log: Log, offset: int) -> LogStart | None:
     """What a follower must know until it has passed the records and tombstones that are gone."""
-    base, purged = log.segments[0].base_offset, log.origin.purged_through
+    base, purged = log.segments[0].base_offset, log.start_state.purged_through
     if offset >= base and offset >= purged:
         return None
     return LogStart(base, log.epochs.epoch_at(base - 1), purged)

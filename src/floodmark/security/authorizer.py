@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from floodmark.config.security import ANONYMOUS, SecurityConfig
 from floodmark.metadata.metadata_log import MetadataLog
-from floodmark.protocol.acls import WILDCARD, Acl, Kind, Operation, Pattern, Permission
+from floodmark.protocol.acls import WILDCARD, Acl, Operation, PatternType, Permission, ResourceType
 
 _EVERYONE = f"User:{WILDCARD}"
 # Allowing a listed operation also allows the operation that is its key. A denial implies nothing.
@@ -16,7 +16,7 @@ _IMPLIED_BY = {
 }
 
 
-class Identity(NamedTuple):
+class ClientIdentity(NamedTuple):
     principal: str = ANONYMOUS
     host: str = ""
     listener: str = ""
@@ -27,7 +27,9 @@ class Authorizer:
         self._security = security
         self._metadata_log = metadata_log
 
-    def allows(self, who: Identity, operation: Operation, kind: Kind, name: str) -> bool:
+    def allows(
+        self, who: ClientIdentity, operation: Operation, kind: ResourceType, name: str
+    ) -> bool:
         if not self._security.checks_acls:
             # Even without ACLs, only brokers may send the requests that are meant for brokers.
             return operation != Operation.CLUSTER_ACTION or self._is_broker(who)
@@ -43,23 +45,25 @@ class Authorizer:
         is_open = self._security.allows_without_acl and not has_acl
         return is_open and (operation != Operation.CLUSTER_ACTION or self._is_broker(who))
 
-    def allows_any(self, who: Identity, operation: Operation, kind: Kind) -> bool:
+    def allows_any(self, who: ClientIdentity, operation: Operation, kind: ResourceType) -> bool:
         """True if the operation is allowed on some resource of this type, existing or not."""
         if self.allows(who, operation, kind, WILDCARD):
             return True
         return any(
             # No real name has a NUL, so only a prefix or the wildcard can deny the made-up name.
-            self.allows(who, operation, kind, acl.name + "\0" * (acl.pattern == Pattern.PREFIXED))
+            self.allows(
+                who, operation, kind, acl.name + "\0" * (acl.pattern == PatternType.PREFIXED)
+            )
             for acl in self._metadata_log.image.access.acls
             if acl.kind == kind and _applies(acl, who, operation)
         )
 
-    def _is_super(self, who: Identity) -> bool:
+    def _is_super(self, who: ClientIdentity) -> bool:
         return who.principal in self._security.super_users or (
             who.principal != ANONYMOUS and self._is_broker(who)
         )
 
-    def _is_broker(self, who: Identity) -> bool:
+    def _is_broker(self, who: ClientIdentity) -> bool:
         """True for a super user, or a principal that a broker named in its registration."""
         is_named = who.principal != ANONYMOUS
         return who.principal in self._security.super_users or any(
@@ -74,7 +78,7 @@ def _address(host: str) -> object:
     return ip_address(host) if ":" in host else host
 
 
-def _applies(acl: Acl, who: Identity, operation: Operation) -> bool:
+def _applies(acl: Acl, who: ClientIdentity, operation: Operation) -> bool:
     implying = _IMPLIED_BY.get(operation, ()) if acl.permission == Permission.ALLOW else ()
     return (
         acl.principal in (who.principal, _EVERYONE)

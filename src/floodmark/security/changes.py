@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import AddAcls, Record, RemoveAcls, SetUser
+from floodmark.metadata.records import AddAcls, MetadataRecord, RemoveAcls, SetUser
 from floodmark.protocol import scram
 from floodmark.protocol.acls import (
     CLUSTER_NAME,
     Acl,
-    Filter,
-    Kind,
+    AclFilter,
     Operation,
-    Pattern,
+    PatternType,
     Permission,
+    ResourceType,
     is_host,
 )
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -25,14 +25,19 @@ MAX_NAME_LENGTH = 1024
 _MECHANISMS = {number: name for name, number in scram.NUMBERS.items()}
 
 
-def _check_known(each: Acl | Filter) -> None:
-    enums = {"kind": Kind, "pattern": Pattern, "operation": Operation, "permission": Permission}
+def _check_known(each: Acl | AclFilter) -> None:
+    enums = {
+        "kind": ResourceType,
+        "pattern": PatternType,
+        "operation": Operation,
+        "permission": Permission,
+    }
     for field, enum in enums.items():
         if (value := getattr(each, field)) not in list(enum):
             raise ApiError(ErrorCode.INVALID_REQUEST, f"There is no {field} {value}.")
 
 
-def select(image: Image, wanted: Filter) -> list[Acl]:
+def select(image: Image, wanted: AclFilter) -> list[Acl]:
     _check_known(wanted)
     return list(filter(wanted.selects, image.access.acls))
 
@@ -40,7 +45,8 @@ def select(image: Image, wanted: Filter) -> list[Acl]:
 def check_acl(acl: Acl) -> None:
     _check_known(acl)
     is_vague = (
-        Kind.ANY in (acl.kind, acl.operation, acl.permission) or acl.pattern < Pattern.LITERAL
+        ResourceType.ANY in (acl.kind, acl.operation, acl.permission)
+        or acl.pattern < PatternType.LITERAL
     )
     # A host name never matches. Kafka stores one, so ACLs that are copied from Kafka may have one.
     # The name is harmless in a grant, but a denial would let in those whom it should keep out.
@@ -48,7 +54,10 @@ def check_acl(acl: Acl) -> None:
     for is_wrong, complaint in (
         (is_vague, "Only a filter can say ANY or MATCH"),
         (not acl.name, "Name the resource, or write *"),
-        (acl.kind == Kind.CLUSTER and acl.name != CLUSTER_NAME, f"The cluster is {CLUSTER_NAME}"),
+        (
+            acl.kind == ResourceType.CLUSTER and acl.name != CLUSTER_NAME,
+            f"The cluster is {CLUSTER_NAME}",
+        ),
         (":" not in acl.principal, "Write the principal as User:NAME"),
         (
             max(map(len, (acl.name, acl.principal, acl.host))) > MAX_NAME_LENGTH,
@@ -63,7 +72,7 @@ def check_acl(acl: Acl) -> None:
             raise ApiError(ErrorCode.INVALID_REQUEST, f"{complaint}.")
 
 
-def add_acl(acl: Acl, image: Image) -> list[Record]:
+def add_acl(acl: Acl, image: Image) -> list[MetadataRecord]:
     check_acl(acl)
     if acl in image.access.acls:
         return []
@@ -72,19 +81,21 @@ def add_acl(acl: Acl, image: Image) -> list[Record]:
     return [AddAcls([acl])]
 
 
-def remove_acls(wanted: Filter, removed: list[Acl], image: Image) -> list[Record]:
+def remove_acls(wanted: AclFilter, removed: list[Acl], image: Image) -> list[MetadataRecord]:
     removed[:] = select(image, wanted)
     return [RemoveAcls(list(removed))] if removed else []
 
 
-class Password(NamedTuple):
+class ScramCredentialChange(NamedTuple):
     mechanism: int
     iterations: int = 0
     salt: bytes = b""
     salted: bytes | None = None  # None deletes the user's credential for this mechanism.
 
 
-def alter_user(name: str, edits: Sequence[Password], image: Image) -> list[Record]:
+def alter_user(
+    name: str, edits: Sequence[ScramCredentialChange], image: Image
+) -> list[MetadataRecord]:
     if not 0 < len(name) <= MAX_NAME_LENGTH:
         raise _unacceptable(f"A user's name has 1 to {MAX_NAME_LENGTH} characters.")
     if len({each.mechanism for each in edits}) < len(edits):

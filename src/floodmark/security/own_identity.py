@@ -9,14 +9,17 @@ from floodmark.config.subjects import user_of
 from floodmark.errors import FloodmarkError
 from floodmark.host.interface import Host
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import Record, SetUser
+from floodmark.metadata.records import MetadataRecord, SetUser
 from floodmark.network.tls import TlsError, certificate_as_seen
 from floodmark.protocol.scram import MIN_ITERATIONS, SALT_BYTES, verifier_of
 
 
 def own_principal(config: BrokerConfig) -> str:
     """Return the principal that other brokers will see. Raise if they would refuse our TLS."""
-    tls, login = config.security.as_peer.tls, config.security.as_peer.login
+    tls, login = (
+        config.security.inter_broker_credentials.tls,
+        config.security.inter_broker_credentials.login,
+    )
     try:
         seen = tls and certificate_as_seen(replace(tls, checks_host=False).as_client, tls.as_server)
     except TlsError as error:
@@ -29,7 +32,7 @@ def own_principal(config: BrokerConfig) -> str:
         return f"User:{login.user}"
     if not seen:
         return ANONYMOUS
-    rules = config.security.guards[config.inter_broker_listener].rules
+    rules = config.security.by_listener[config.inter_broker_listener].rules
     if user := user_of(seen["subject"], rules):
         return f"User:{user}"
     raise FloodmarkError(
@@ -37,15 +40,15 @@ def own_principal(config: BrokerConfig) -> str:
     )
 
 
-def create_own_users(security: SecurityConfig, host: Host, image: Image) -> list[Record]:
+def create_own_users(security: SecurityConfig, host: Host, image: Image) -> list[MetadataRecord]:
     """Create the broker's logins, which are a cluster's first users. No password is changed."""
     logins = {
         login.user: login.password.encode()
-        for listener in security.guards.values()
+        for listener in security.by_listener.values()
         for login in listener.logins
         if not (login.mechanism == PLAIN and listener.plain_passwords)
     }
-    records: list[Record] = []
+    records: list[MetadataRecord] = []
     for user, password in logins.items():
         known = image.access.users.get(user, [])
         if known and not any(each.accepts(password) for each in known):

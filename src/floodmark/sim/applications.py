@@ -12,7 +12,7 @@ from floodmark.protocol.errors import ErrorCode
 from floodmark.sim.checks.owners import OwnershipChecker
 from floodmark.sim.checks.transactions import TransactionChecker
 from floodmark.sim.client import Client, Refused, check
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.group_members import GROUP, SimClassicMember, SimConsumerMember, SimMember
 from floodmark.sim.run_config import MAIN_TOPIC, Application
 from floodmark.sim.transactional_producer import TransactionalProducer
@@ -22,7 +22,7 @@ _FENCED = (ErrorCode.PRODUCER_FENCED, ErrorCode.INVALID_PRODUCER_EPOCH)
 
 
 class Applications:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: SimCluster) -> None:
         self.transactions = TransactionChecker(cluster.checker, cluster.trace)
         self.owners = OwnershipChecker(cluster.checker, cluster.trace, GROUP)
         self._cluster = cluster
@@ -39,7 +39,7 @@ class Applications:
             try:
                 if broker < 0:
                     await client.refresh()
-                    broker = await client.coordinator(GROUP)
+                    broker = await client.find_coordinator(GROUP)
                 await member.heartbeat(broker)
                 self.owners.note(member)
                 if member.owned:
@@ -121,16 +121,18 @@ class Applications:
             if known := [key for key in led if key[0] == self._topic_id]:
                 with suppress(OSError):
                     key = rng.choice(known)
-                    truth = self._cluster.checker.partitions[key]
+                    model = self._cluster.checker.partitions[key]
                     leader, _ = client.leaders[key]
                     lag = rng.choice([0, 3, 10, 100])
-                    offset = max(truth.committed_end - lag, truth.deleted_below)
+                    offset = max(model.committed_end - lag, model.deleted_below)
                     data = await client.fetch(
                         leader, key, offset, wait_ms=2000, read_committed=True
                     )
-                    self.transactions.fetched(truth, data)
-                    told = await client.latest(leader, MAIN_TOPIC, key[1], read_committed=True)
-                    self.transactions.told_stable(truth, told.offset)
+                    self.transactions.fetched(model, data)
+                    told = await client.latest_offset(
+                        leader, MAIN_TOPIC, key[1], read_committed=True
+                    )
+                    self.transactions.told_stable(model, told.offset)
                     if not data.error_code and rng.random() < 0.9:
                         continue
             await client.refresh()

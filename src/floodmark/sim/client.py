@@ -11,7 +11,7 @@ from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.replication.offsets import LATEST
 from floodmark.sim.world.machine import PORT
-from floodmark.sim.world.network import End
+from floodmark.sim.world.network import SimTransport
 
 CONNECT_TIMEOUT_MS = 1500
 
@@ -46,9 +46,9 @@ class Client:
     async def connect(self, broker: int) -> Connection:
         return await self._pool.get(broker)
 
-    async def far_end(self, broker: int) -> End:
+    async def broker_end(self, broker: int) -> SimTransport:
         """Return the broker's end of the connection. Requests can arrive until that end closes."""
-        return cast(End, (await self.connect(broker))._transport).peer
+        return cast(SimTransport, (await self.connect(broker))._transport).peer
 
     def close(self) -> None:
         self._pool.close()
@@ -59,7 +59,7 @@ class Client:
         connection = await self.connect(broker or self.host.random.choice(self.brokers))
         return await connection.request(api, request, timeout_ms=self.timeout_ms, newest=newest)
 
-    async def coordinator(self, key: str, key_type: int = 0) -> int:
+    async def find_coordinator(self, key: str, key_type: int = 0) -> int:
         request = wire.FindCoordinatorRequest("", key_type, [key])
         (found,) = (await self.ask(wire.FIND_COORDINATOR, request)).coordinators
         check(found.error_code)
@@ -96,7 +96,7 @@ class Client:
         )
         return (await self.ask(wire.FETCH, request, broker)).responses[0].partitions[0]
 
-    async def latest(
+    async def latest_offset(
         self,
         broker: int,
         topic: str,

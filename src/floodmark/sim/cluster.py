@@ -20,8 +20,8 @@ from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.healed import HealedCluster
 from floodmark.sim.checks.verdicts import Excuse, Verdicts
 from floodmark.sim.client import Client
-from floodmark.sim.world.machine import PORT, Harm, Machine
-from floodmark.sim.world.network import Wires
+from floodmark.sim.world.machine import PORT, DiskLoss, Machine
+from floodmark.sim.world.network import SimNetwork
 from floodmark.sim.world.process import Process
 from floodmark.sim.world.scheduler import MS, SECOND, LivelockError, Scheduler
 from floodmark.sim.world.store import Store
@@ -51,24 +51,24 @@ class Violation(Struct):
     trace_length: int
 
 
-class Cluster:
+class SimCluster:
     def __init__(self, seed: int) -> None:
         self.rng = Random(seed)
         self.scheduler = Scheduler()
         self.trace = Trace(self.scheduler)
-        self.wires = Wires(self.scheduler, self.rng, self.trace)
+        self.network = SimNetwork(self.scheduler, self.rng, self.trace)
         self.machines: dict[int, Machine] = {}
         self.verdicts = Verdicts(self.report)
         self.checker = Checker(self.machines, self.scheduler, self.trace, self.verdicts)
         self.healed = HealedCluster(self.checker, self.machines, self.trace)
         self.answers = AnswerChecker(self.checker, self.verdicts)
         self.store: Store = Store(
-            self.wires, lambda entry: self.checker.saw_entry(entry, self.store.snapshot)
+            self.network, lambda entry: self.checker.saw_entry(entry, self.store.snapshot)
         )
         self.violation: Violation | None = None
         self.on_event: Callable[[Machine, events.Event], None] = lambda machine, event: None
         self.replaced: list[Machine] = []  # Clones have taken the ids of these machines.
-        self.clients = Process(self.wires, "client", partial(self.saw_bug, "a client"))
+        self.clients = Process(self.network, "client", partial(self.saw_bug, "a client"))
 
     def machine(self, id: int) -> Machine:
         if id not in self.machines:
@@ -162,10 +162,10 @@ class Cluster:
     def look_at(self, machine: Machine) -> None:
         self.checker.look_at(machine)
 
-    def harm_disk(self, machine: Machine, act: Callable[[], object], harm: Harm) -> None:
-        if harm is not Harm.FAILED_FSYNC:
+    def apply_disk_loss(self, machine: Machine, act: Callable[[], object], loss: DiskLoss) -> None:
+        if loss is not DiskLoss.FAILED_FSYNC:
             machine.known_sequence = 0
-        self.checker.harm_disk(machine, act, harm)
+        self.checker.apply_disk_loss(machine, act, loss)
 
     def saw_bug(self, who: str, error: BaseException) -> None:
         self.report(Guarantee.NO_CRASH, f"{who}: {''.join(traceback.format_exception(error))}")
@@ -197,7 +197,7 @@ class Cluster:
     # The end of a run
 
     def heal(self) -> None:
-        self.wires.heal([*self.wires.cuts, *self.wires.firewalls, *self.wires.delays])
+        self.network.heal([*self.network.blocked, *self.network.firewalls, *self.network.delays])
         self.store.is_down, self.store.lost_reply_odds = False, 0
         for machine in self.machines.values():
             self.store.release(machine.name)
@@ -242,9 +242,9 @@ class Cluster:
     async def _reads_everything(self) -> bool:
         client = self.client()
         with suppress(OSError), closing(client):
-            for key, truth in self.checker.live_partitions():
-                leader, offset = truth.stored.leader, truth.deleted_below
-                while offset < truth.committed_end:
+            for key, model in self.checker.live_partitions():
+                leader, offset = model.stored.leader, model.deleted_below
+                while offset < model.committed_end:
                     data = await client.fetch(leader, key, offset)
                     if not data.records:
                         return False

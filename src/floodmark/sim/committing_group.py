@@ -7,7 +7,7 @@ from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
 from floodmark.sim.checks.commits import CommitChecker, signature
 from floodmark.sim.client import Client, Refused, check
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.group_members import sync_request
 from floodmark.sim.run_config import MAIN_TOPIC
 
@@ -18,7 +18,7 @@ _MUST_JOIN = (*_FORGOTTEN, ErrorCode.ILLEGAL_GENERATION, ErrorCode.REBALANCE_IN_
 
 
 class CommittingGroup:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: SimCluster) -> None:
         self._cluster = cluster
         self._rng = cluster.rng
         self._clock = cluster.clients.clock
@@ -31,7 +31,7 @@ class CommittingGroup:
         while True:
             try:
                 if broker < 0:
-                    broker = await client.coordinator(GROUP)
+                    broker = await client.find_coordinator(GROUP)
                 if generation < 0:
                     joined = await self._join(client, broker, member_id, instance_id)
                     if joined.error_code == ErrorCode.MEMBER_ID_REQUIRED or not joined.error_code:
@@ -101,4 +101,4 @@ class CommittingGroup:
         while True:
             await self._clock.sleep(self._rng.randint(1, 4000))
             with suppress(OSError, Refused):
-                await self._fetch(client, await client.coordinator(GROUP))
+                await self._fetch(client, await client.find_coordinator(GROUP))

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 
-from floodmark.coordinator.group.consumers import AWAY, JOINING, LEAVING
+from floodmark.coordinator.group.consumer_member import JOIN_EPOCH, LEAVE_EPOCH, STATIC_LEAVE_EPOCH
 from floodmark.protocol import consumer
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.schema import Api, Req, Resp
 from floodmark.sim.client import Client, Refused, check
 from floodmark.sim.run_config import MAIN_TOPIC
-from floodmark.sim.world.network import End
+from floodmark.sim.world.network import SimTransport
 
 GROUP = "h"
 REBALANCE_MS = 8000
@@ -33,12 +33,12 @@ class SimMember(ABC):
 
     def __init__(self, client: Client, topic_id: bytes, instance_id: str | None) -> None:
         self.id = ""
-        self.epoch = JOINING
+        self.epoch = JOIN_EPOCH
         self.instance_id = instance_id
         # Each owned partition maps to the offset to resume from, once that has been fetched.
         self.owned: dict[int, int | None] = {}
         # For each request that the member gave up on, this has the connection and the partitions.
-        self._abandoned: dict[End, list[int]] = {}
+        self._abandoned: dict[SimTransport, list[int]] = {}
         self._client = client
         self._topic_id = topic_id
 
@@ -47,17 +47,17 @@ class SimMember(ABC):
 
     async def _send_owned(self, api: Api[Req, Resp], request: Req, broker: int) -> Resp:
         """Send a request from which the coordinator learns what this member owns."""
-        end, named = await self._client.far_end(broker), list(self.owned)
+        end, named = await self._client.broker_end(broker), list(self.owned)
         try:
             return await self._client.ask(api, request, broker)
         except OSError:
             self._abandoned[end] = named
             raise
 
-    def _requests_that_cannot_arrive(self) -> list[End]:
+    def _requests_that_cannot_arrive(self) -> list[SimTransport]:
         return [end for end in self._abandoned if end.is_closing()]
 
-    def _forget(self, requests: list[End]) -> None:
+    def _forget(self, requests: list[SimTransport]) -> None:
         """Forget requests that could no longer arrive when the assignment was asked for."""
         for end in requests:
             del self._abandoned[end]
@@ -67,7 +67,7 @@ class SimMember(ABC):
             await self._step(broker)
         except Refused as refusal:
             if refusal.code in _EXPELLED:
-                self.id, self.epoch, self.owned = "", JOINING, {}
+                self.id, self.epoch, self.owned = "", JOIN_EPOCH, {}
             raise
 
     @abstractmethod
@@ -95,7 +95,7 @@ class SimConsumerMember(SimMember):
         shapes = wire.ConsumerGroupHeartbeatRequest
         held = [shapes.TopicPartitions(self._topic_id, list(self.owned))] if self.owned else []
         request = shapes(GROUP, self.id, epoch, self.instance_id, topic_partitions=held)
-        if epoch == JOINING or self._abandoned:
+        if epoch == JOIN_EPOCH or self._abandoned:
             request.rebalance_timeout_ms = REBALANCE_MS
             request.subscribed_topic_regex = MAIN_TOPIC
         reply = await self._send_owned(wire.CONSUMER_GROUP_HEARTBEAT, request, broker)
@@ -104,20 +104,20 @@ class SimConsumerMember(SimMember):
 
     async def leave(self, broker: int) -> None:
         self.owned = {}
-        await self._send_heartbeat(broker, AWAY if self.instance_id else LEAVING)
+        await self._send_heartbeat(broker, STATIC_LEAVE_EPOCH if self.instance_id else LEAVE_EPOCH)
 
 
 class SimClassicMember(SimMember):
     """This member uses the eager protocol: it revokes all its partitions in each rebalance."""
 
     async def _step(self, broker: int) -> None:
-        if self.epoch != JOINING:
+        if self.epoch != JOIN_EPOCH:
             beat = wire.HeartbeatRequest(GROUP, self.epoch, self.id, self.instance_id)
             code = (await self._client.ask(wire.HEARTBEAT, beat, broker)).error_code
             if code not in (ErrorCode.REBALANCE_IN_PROGRESS, ErrorCode.ILLEGAL_GENERATION):
                 check(code)
                 return
-        self.epoch, self.owned = JOINING, {}
+        self.epoch, self.owned = JOIN_EPOCH, {}
         ended = self._requests_that_cannot_arrive()
         joined = await self._join(broker)
         if joined.error_code == ErrorCode.MEMBER_ID_REQUIRED:

@@ -13,10 +13,10 @@ from floodmark.log.directory import LAST_KNOWN
 from floodmark.log.start_state import ORIGIN_FILE
 from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.copies import TOPIC_ID_FILE, segment_files
-from floodmark.sim.checks.partition import PartitionTruth
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.checks.partition import PartitionModel
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.world.disk import FileSystem, Inode, ProcessDisk
-from floodmark.sim.world.machine import Harm, Machine
+from floodmark.sim.world.machine import DiskLoss, Machine
 from floodmark.sim.world.scheduler import MS, SECOND
 
 SPOILINGS = ("garbage", "empty", "missing")
@@ -27,7 +27,9 @@ _SPARE_IDENTITY = "floodmark.json.copy"
 _LEADER_EPOCH_BYTES = range(12, 16)  # The checksum of a batch does not cover these bytes.
 
 
-def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[], object]) -> None:
+def while_stopped(
+    cluster: SimCluster, machines: Sequence[Machine], act: Callable[[], object]
+) -> None:
     """Stop the brokers, call `act`, and start them again. A broker that is slow to stop is killed.
 
     If `act` returns a task, the brokers stay stopped until that task ends.
@@ -59,40 +61,40 @@ def while_stopped(cluster: Cluster, machines: Sequence[Machine], act: Callable[[
     act_once_stopped()
 
 
-def remove(cluster: Cluster, machine: Machine, path: PurePath) -> None:
+def remove(cluster: SimCluster, machine: Machine, path: PurePath) -> None:
     """Remove a partition's folder, or a whole log directory."""
 
     def act() -> None:
         ProcessDisk(machine.files).remove(path)
         machine.files.write_back()
 
-    cluster.harm_disk(machine, act, Harm.LOST_FILES)
+    cluster.apply_disk_loss(machine, act, DiskLoss.LOST_FILES)
 
 
-def removable_segment(machine: Machine, truth: PartitionTruth) -> PurePath | None:
+def removable_segment(machine: Machine, model: PartitionModel) -> PurePath | None:
     """Return the oldest segment, if it is fully committed and a later segment follows it."""
-    copy = truth.copies.get(machine.id)
+    copy = model.copies.get(machine.id)
     if copy is None:
         return None
     names = [name for name, data in segment_files(machine.files, copy.folder).items() if data]
     if len(names) < 2:
         return None
     removed = copy.below(int(names[1].removesuffix(".log")))
-    is_committed = removed and removed == truth.committed[: len(removed)]
+    is_committed = removed and removed == model.committed[: len(removed)]
     return copy.folder / names[0] if is_committed and len(removed) < len(copy.batches) else None
 
 
-def remove_oldest_segment(machine: Machine, truth: PartitionTruth) -> None:
+def remove_oldest_segment(machine: Machine, model: PartitionModel) -> None:
     """Remove the segment by hand. Its records count as deleted, and no others may be lost."""
-    if path := removable_segment(machine, truth):
+    if path := removable_segment(machine, model):
         ProcessDisk(machine.files).remove(path)
         machine.files.write_back()
-        copy = truth.copies[machine.id]
+        copy = model.copies[machine.id]
         copy.lacks_segment = copy.once_lacked_segment = True
         following = min(segment_files(machine.files, path.parent))
         start = int(following.removesuffix(".log"))
-        truth.deleted_below = max(truth.deleted_below, start)
-        truth.deleted_on_request = max(truth.deleted_on_request, start)
+        model.deleted_below = max(model.deleted_below, start)
+        model.deleted_on_request = max(model.deleted_on_request, start)
 
 
 def side_files(machine: Machine, folder: PurePath) -> list[PurePath]:
@@ -107,16 +109,16 @@ def directory_files(machine: Machine, log_dir: PurePath) -> list[PurePath]:
     return [path for path in paths if path.name != needed]
 
 
-def spoil(cluster: Cluster, machine: Machine, path: PurePath, how: str) -> None:
+def spoil(cluster: SimCluster, machine: Machine, path: PurePath, how: str) -> None:
     """Do one of the `SPOILINGS` to a file other than a segment."""
     disk = ProcessDisk(machine.files)
     disk.remove(path)
     if path.parent.name == LAST_KNOWN:
         machine.known_sequence = 0
-    for _, truth in cluster.checker.live_partitions():
-        if copy := truth.copies.get(machine.id):
+    for _, model in cluster.checker.live_partitions():
+        if copy := model.copies.get(machine.id):
             copy.lacks_topic_id |= path == copy.folder / TOPIC_ID_FILE
-            copy.lacks_origin |= path == copy.folder / ORIGIN_FILE
+            copy.lacks_start_state |= path == copy.folder / ORIGIN_FILE
     if how != "missing":
         write_file(disk, path, cluster.rng.randbytes(40) if how == "garbage" else b"")
     machine.files.write_back()
@@ -137,7 +139,7 @@ def copy_log_dirs(machine: Machine) -> FileSystem:
     return copy
 
 
-def put_back_log_dirs(cluster: Cluster, machine: Machine, copy: FileSystem) -> None:
+def put_back_log_dirs(cluster: SimCluster, machine: Machine, copy: FileSystem) -> None:
     """Put the copy back as `cp` would: every file is new, and the machine does not reboot."""
     disk = ProcessDisk(machine.files)
 
@@ -154,31 +156,33 @@ def put_back_log_dirs(cluster: Cluster, machine: Machine, copy: FileSystem) -> N
         for directory in machine.log_dirs:
             disk.remove(directory)
             copy_tree(directory)
-        machine.files.rotten |= copy.rotten
-        for _, truth in cluster.checker.live_partitions():
-            if held := truth.copies.get(machine.id):
+        machine.files.corruptions |= copy.corruptions
+        for _, model in cluster.checker.live_partitions():
+            if held := model.copies.get(machine.id):
                 held.lacks_segment |= held.once_lacked_segment  # The copy may lack it too.
         machine.files.write_back()
 
-    cluster.harm_disk(machine, act, Harm.LOST_FILES)
+    cluster.apply_disk_loss(machine, act, DiskLoss.LOST_FILES)
 
 
-def corruptible_offsets(machine: Machine, truth: PartitionTruth) -> list[int]:
+def corruptible_offsets(machine: Machine, model: PartitionModel) -> list[int]:
     """List the committed, fsynced batches, except those that a leader has only just written."""
-    copy = truth.copies.get(machine.id)
-    if copy is None or copy.is_rotten or (machine.run and not copy.log):
+    copy = model.copies.get(machine.id)
+    if copy is None or copy.is_corrupt or (machine.run and not copy.log):
         return []
     limit = copy.log.durable_offset if machine.run and copy.log else copy.end_offset
     if machine.run and copy.replica and copy.replica.leader:
-        limit = min(limit, copy.replica.leader.log.fresh_from)
+        limit = min(limit, copy.replica.leader.log.recently_appended_from)
     committed = {batch.header.next_offset for batch in copy.batches if batch.was_committed}
     stored = (header for header, _ in copy.stored if header.next_offset in committed)
     return [header.base_offset for header in stored if header.next_offset <= limit]
 
 
-def corrupt_batch(cluster: Cluster, machine: Machine, truth: PartitionTruth, offset: int) -> bool:
+def corrupt_batch(
+    cluster: SimCluster, machine: Machine, model: PartitionModel, offset: int
+) -> bool:
     """Flip one bit of the fsynced batch that begins at the offset. False if there is none."""
-    copy = truth.copies[machine.id]
+    copy = model.copies[machine.id]
     for inode in machine.files.files_in(copy.folder, ".log").values():
         data, position = machine.files.without_corruption(bytes(inode.data)), 0
         for header, batch in split_batches(bytes(inode.durable)):
@@ -187,10 +191,10 @@ def corrupt_batch(cluster: Cluster, machine: Machine, truth: PartitionTruth, off
                 checked = [i for i in range(header.size) if i not in _LEADER_EPOCH_BYTES]
                 at = cluster.rng.choice(checked)
                 bit = 1 << cluster.rng.randrange(8)
-                cluster.trace.note(machine.name, f"  byte {at} of offset {offset} in {truth.name}")
+                cluster.trace.note(machine.name, f"  byte {at} of offset {offset} in {model.name}")
                 machine.files.flip(inode, position, header.size, at, bit)
-                copy.is_rotten, copy.rotten_offset = True, offset
-                truth.budget.spend(machine.id, synced_too=True)
+                copy.is_corrupt, copy.corrupt_offset = True, offset
+                model.budget.spend(machine.id, synced_too=True)
                 return True
             position += header.size
     return False

@@ -5,7 +5,7 @@ election, a truncation, a restart, or a metadata append on its way to the store.
 """
 
 from floodmark import events
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.faults import FAULTS, Undo, block, both_ways, others
 from floodmark.sim.run_config import RunConfig
 from floodmark.sim.workload import SimWorkload
@@ -18,7 +18,7 @@ _RISKY_EVENTS = (events.BecameLeader, events.TailCut, events.Registered, events.
 
 
 class Nemesis:
-    def __init__(self, cluster: Cluster, config: RunConfig, workload: SimWorkload) -> None:
+    def __init__(self, cluster: SimCluster, config: RunConfig, workload: SimWorkload) -> None:
         self._cluster = cluster
         self._rng = cluster.rng
         self._after = cluster.scheduler.after
@@ -65,9 +65,9 @@ class Nemesis:
 
     def _pick_target(self) -> Machine:
         machines = self._cluster.machines
-        _, truth = self._rng.choice(self._cluster.checker.live_partitions())
-        if truth.stored.leader in machines and self._rng.random() < 0.5:
-            return machines[truth.stored.leader]
+        _, model = self._rng.choice(self._cluster.checker.live_partitions())
+        if model.stored.leader in machines and self._rng.random() < 0.5:
+            return machines[model.stored.leader]
         return self._rng.choice(list(machines.values()))
 
     def _write_to_a_leader(self) -> None:
@@ -95,7 +95,7 @@ class Nemesis:
 
         def end() -> None:
             # Reset the connections before healing, or the held records would still arrive.
-            self._cluster.wires.reset(routes.__contains__)
+            self._cluster.network.reset(routes.__contains__)
             self._inject(self._rng.choice(_DEPOSING), leader)
             if self._rng.random() < 0.5:
                 heal()

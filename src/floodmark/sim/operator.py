@@ -2,19 +2,19 @@
 
 from contextlib import suppress
 
-from floodmark.admin import moves, topics
+from floodmark.admin import reassignment, topics
 from floodmark.admin.client import Admin
 from floodmark.admin.cluster import elect_leaders
 from floodmark.admin.offsets import delete_records
 from floodmark.errors import FloodmarkError
 from floodmark.metadata.topics import INTERNAL_TOPICS
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.run_config import RECREATED_TOPIC
 
 MAX_PARTITIONS = 5
 
 
-async def operate(cluster: Cluster, operations: list[str]) -> None:
+async def operate(cluster: SimCluster, operations: list[str]) -> None:
     while True:
         await cluster.clients.clock.sleep(cluster.rng.randint(1, 16_000))
         broker = cluster.rng.choice(list(cluster.machines))
@@ -22,7 +22,7 @@ async def operate(cluster: Cluster, operations: list[str]) -> None:
             await _change_something(cluster, admin, operations)
 
 
-async def _change_something(cluster: Cluster, admin: Admin, operations: list[str]) -> None:
+async def _change_something(cluster: SimCluster, admin: Admin, operations: list[str]) -> None:
     rng = cluster.rng
     known = cluster.checker.image.topics_by_name
     name = rng.choice(list(known))
@@ -51,12 +51,14 @@ async def _change_something(cluster: Cluster, admin: Admin, operations: list[str
             brokers = list(cluster.machines)
             count = min(rng.choice([1, 2, 2, 3, 3, 3, 4]), len(brokers))
             targets = {key: rng.sample(brokers, count)}
-            layout = await moves.read_layout(admin)
+            layout = await reassignment.read_layout(admin)
             if action == "move replicas slowly" and key in layout.replicas:
-                await moves.set_throttle(admin, layout, targets, rng.choice([400, 2000]))
-            await moves.reassign(admin, targets)
+                await reassignment.set_throttle(admin, layout, targets, rng.choice([400, 2000]))
+            await reassignment.reassign(admin, targets)
         case "cancel a move":
-            await moves.reassign(admin, dict.fromkeys(await moves.ongoing_moves(admin)))
+            await reassignment.reassign(
+                admin, dict.fromkeys(await reassignment.list_reassignments(admin))
+            )
         case "switch unclean election":
             value = rng.choice(["true", "false"])
             await topics.alter_topic(admin, name, {"unclean.leader.election.enable": value})

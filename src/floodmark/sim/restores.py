@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from floodmark.metadata import backup
 from floodmark.metadata.image import Image
-from floodmark.metadata.local_copy import Copy, find_copies
+from floodmark.metadata.local_copy import ImageCopy, find_copies
 from floodmark.metadata.stores.interface import StoreUnavailableError
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.mistakes import while_stopped
 from floodmark.sim.world.disk import ProcessDisk
 from floodmark.sim.world.machine import Machine
@@ -21,14 +21,14 @@ REFUSAL_WAIT_MS = 1000
 SESSION_TIMEOUT_MS = 6000
 
 
-def replace_store(cluster: Cluster, contents: StoreContents) -> None:
+def replace_store(cluster: SimCluster, contents: StoreContents) -> None:
     """Put an empty or older store in place. No broker may write to it before a restore."""
     cluster.store.replace(contents)
     cluster.checker.awaits_restore = True
 
 
 def replace_and_restore(
-    cluster: Cluster, contents: StoreContents, backup_file: bytes | None
+    cluster: SimCluster, contents: StoreContents, backup_file: bytes | None
 ) -> None:
     """Stop the brokers, replace the store, let them refuse it, restore it, and restart them."""
     machines, checker = list(cluster.machines.values()), cluster.checker
@@ -45,7 +45,7 @@ def replace_and_restore(
         reachable = [cluster.rng.choice(informed), cluster.rng.choice(machines)]
         return cluster.spawn(start_and_restore(informed, copies_on(reachable, backup_file)))
 
-    async def start_and_restore(informed: list[Machine], copies: list[Copy]) -> None:
+    async def start_and_restore(informed: list[Machine], copies: list[ImageCopy]) -> None:
         for machine in informed:
             machine.start(despite_holds=1)
         await cluster.clients.clock.sleep(REFUSAL_WAIT_MS)
@@ -59,15 +59,15 @@ def replace_and_restore(
         while_stopped(cluster, machines, replace)
 
 
-def copies_on(machines: Iterable[Machine], backup_file: bytes | None) -> list[Copy]:
+def copies_on(machines: Iterable[Machine], backup_file: bytes | None) -> list[ImageCopy]:
     """Return the copies that `floodmark metadata restore` finds on these brokers' disks."""
-    copies = [Copy(None, Image.from_snapshot(backup_file))] if backup_file else []
+    copies = [ImageCopy(None, Image.from_snapshot(backup_file))] if backup_file else []
     for machine in machines:
         copies += find_copies(ProcessDisk(machine.files), machine.log_dirs, [])
     return copies
 
 
-async def restore(cluster: Cluster, copies: list[Copy]) -> None:
+async def restore(cluster: SimCluster, copies: list[ImageCopy]) -> None:
     """Retry the restore until the store answers. Raise `FloodmarkError` if it is refused."""
     saved = [(each.broker, each.image.to_snapshot()) for each in copies]
     while True:
@@ -75,7 +75,7 @@ async def restore(cluster: Cluster, copies: list[Copy]) -> None:
         try:
             with suppress(StoreUnavailableError):
                 # A restore changes the images that it is given, so each try decodes them again.
-                fresh = [Copy(broker, Image.from_snapshot(data)) for broker, data in saved]
+                fresh = [ImageCopy(broker, Image.from_snapshot(data)) for broker, data in saved]
                 await backup.restore(cluster.clients.host, client, fresh)
                 cluster.trace.note(OPERATOR, "has restored the metadata")
                 cluster.trace.count("metadata restored")

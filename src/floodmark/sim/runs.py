@@ -14,7 +14,7 @@ from msgspec import Struct
 from floodmark.admin.topics import create_topic
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.verdicts import Excuse
-from floodmark.sim.cluster import Cluster, Violation
+from floodmark.sim.cluster import SimCluster, Violation
 from floodmark.sim.faults import FAULTS
 from floodmark.sim.nemesis import Nemesis
 from floodmark.sim.run_config import MAIN_TOPIC, SAFE_OPERATIONS, UNCLEAN_OPERATIONS, pick_config
@@ -76,7 +76,7 @@ RARE_STATES = (
 )
 
 
-class Outcome(Struct):
+class RunResult(Struct):
     seed: int
     setup: str
     digest: str
@@ -88,13 +88,13 @@ class Outcome(Struct):
     timeline: list[str]  # By default this holds only the entries that led up to a failure.
 
 
-def result_of(cluster: Cluster, seed: int, setup: str, *, whole_timeline: bool) -> Outcome:
+def result_of(cluster: SimCluster, seed: int, setup: str, *, whole_timeline: bool) -> RunResult:
     violation, entries = cluster.violation, cluster.trace.entries
     if violation:
         entries = entries[: violation.trace_length]
     if not whole_timeline:
         entries = entries[-SHORT_TIMELINE:] if violation else []
-    return Outcome(
+    return RunResult(
         seed,
         setup,
         cluster.trace.digest,
@@ -109,10 +109,10 @@ def result_of(cluster: Cluster, seed: int, setup: str, *, whole_timeline: bool) 
 
 def run_seed(
     seed: int, overrides: Mapping[str, str] | None = None, *, whole_timeline: bool = False
-) -> Outcome:
-    cluster = Cluster(seed)
+) -> RunResult:
+    cluster = SimCluster(seed)
     config = pick_config(cluster.rng, list(FAULTS), overrides or {})
-    cluster.wires.latency = cluster.rng.choice([200, MS, 5 * MS])
+    cluster.network.latency = cluster.rng.choice([200, MS, 5 * MS])
     with cluster.running():
         for id in range(1, config.brokers + 1):
             machine = cluster.machine(id)
@@ -136,7 +136,7 @@ def run_seed(
     return result_of(cluster, seed, str(config), whole_timeline=whole_timeline)
 
 
-def run_seeds(seeds: range, overrides: Mapping[str, str]) -> Iterator[Outcome]:
+def run_seeds(seeds: range, overrides: Mapping[str, str]) -> Iterator[RunResult]:
     """Run the seeds in parallel, and yield their results in the order of the seeds."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     pool = ProcessPoolExecutor(min(cores or 1, len(seeds)), initializer=_prepare_worker)

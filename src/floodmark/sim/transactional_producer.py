@@ -8,11 +8,11 @@ from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import TRANSACTIONAL_BIT
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.ids import TopicIdPartition
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from floodmark.protocol.schema import NEVER, Api, Req, Resp
 from floodmark.sim.checks.transactions import Attempt
 from floodmark.sim.client import Client, Refused, check, produce_request
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.group_members import GROUP, SimMember
 from floodmark.sim.run_config import KEYS, MAIN_TOPIC
 
@@ -34,7 +34,7 @@ _FINAL = (
 class TransactionalProducer:
     """Every method may raise `OSError` or `Refused`. The producer then needs a new epoch."""
 
-    def __init__(self, cluster: Cluster, client: Client, id: str, version: int) -> None:
+    def __init__(self, cluster: SimCluster, client: Client, id: str, version: int) -> None:
         self.id_and_epoch = -1, -1
         # In version 1, only a new epoch keeps a delayed request out of the next transaction.
         self.needs_new_epoch = True
@@ -63,7 +63,7 @@ class TransactionalProducer:
         self, api: Api[Req, Resp], request: Req, newest: int = NEVER, client: Client | None = None
     ) -> Resp:
         if self._coordinator < 0:
-            self._coordinator = await self._client.coordinator(self._id, _TRANSACTION)
+            self._coordinator = await self._client.find_coordinator(self._id, _TRANSACTION)
         return await (client or self._client).ask(api, request, self._coordinator, newest)
 
     async def initialise(self) -> None:
@@ -82,7 +82,7 @@ class TransactionalProducer:
         """Write one record. With `delayed`, the producer gives up at once, and it arrives late."""
         if self._is_old:
             await self._retry(partial(self._add_partition, key))
-        record = Record(
+        record = BatchRecord(
             timestamp=self._client.host.clock.wall_ms(),
             key=b"key %d" % self._rng.randrange(KEYS),
             value=b"%d" % transaction.number,
@@ -133,7 +133,10 @@ class TransactionalProducer:
                 *(self._id, GROUP, *self.id_and_epoch, member.epoch, member.id, member.instance_id),
                 [shapes.TxnOffsetCommitRequestTopic(MAIN_TOPIC, commits)],
             )
-            broker, newest = await self._client.coordinator(GROUP), 4 if self._is_old else NEVER
+            broker, newest = (
+                await self._client.find_coordinator(GROUP),
+                4 if self._is_old else NEVER,
+            )
             reply = await self._client.ask(wire.TXN_OFFSET_COMMIT, request, broker, newest)
             return reply.topics[0].partitions[0].error_code
 

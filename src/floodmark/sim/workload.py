@@ -11,12 +11,12 @@ from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader, read_header
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.ids import TopicIdPartition
-from floodmark.protocol.records import Record, build_batch
+from floodmark.protocol.records import BatchRecord, build_batch
 from floodmark.protocol.resources import ACKS_ALL
 from floodmark.sim.applications import Applications
 from floodmark.sim.checks.answers import Floor
 from floodmark.sim.client import Client, produce_request
-from floodmark.sim.cluster import RECOVERY_LIMIT, Cluster
+from floodmark.sim.cluster import RECOVERY_LIMIT, SimCluster
 from floodmark.sim.committing_group import CommittingGroup
 from floodmark.sim.operator import operate
 from floodmark.sim.run_config import KEYS, RECREATED_TOPIC, RunConfig
@@ -43,7 +43,7 @@ class _PendingWrite:
 
 
 class SimWorkload:
-    def __init__(self, cluster: Cluster, config: RunConfig) -> None:
+    def __init__(self, cluster: SimCluster, config: RunConfig) -> None:
         self._cluster = cluster
         self._config = config
         self._rng = cluster.rng
@@ -71,15 +71,15 @@ class SimWorkload:
 
     def write_to_leader(self, key: TopicIdPartition) -> None:
         """Send one write straight to the current leader, which clients may take long to find."""
-        truth = self._cluster.checker.partitions[key]
+        model = self._cluster.checker.partitions[key]
 
         async def write() -> None:
             with suppress(OSError), closing(self._cluster.client(15_000)) as client:
                 client.leaders[key] = leader
                 await self._send(client, key, [self._new_write(key, -1, {})], acks)
 
-        leader, acks = (truth.stored.leader, -1), self._rng.choice([1, ACKS_ALL])
-        if truth.stored.leader >= 0 and not truth.name.startswith(tuple(INTERNAL_TOPICS)):
+        leader, acks = (model.stored.leader, -1), self._rng.choice([1, ACKS_ALL])
+        if model.stored.leader >= 0 and not model.name.startswith(tuple(INTERNAL_TOPICS)):
             self._tasks.append(self._cluster.spawn(write()))
 
     def stop(self) -> None:
@@ -144,7 +144,7 @@ class SimWorkload:
         # The record header makes each batch unique, even a batch that has only tombstones.
         rng, sequence, mark = self._rng, sequences.get(key, 0), b"%d" % self._written
         records = [
-            Record(
+            BatchRecord(
                 timestamp=self._clock.wall_ms(),
                 key=b"key %d" % rng.randrange(KEYS),
                 value=None if rng.random() < 0.3 else mark,
@@ -242,7 +242,7 @@ class SimWorkload:
             # name.
             if name != RECREATED_TOPIC:
                 with suppress(OSError):
-                    end = await client.latest(leader, name, key[1], epoch)
+                    end = await client.latest_offset(leader, name, key[1], epoch)
                     if not end.error_code:
                         self._answers.told_latest(key, epoch, end.leader_epoch, end.offset)
                         continue

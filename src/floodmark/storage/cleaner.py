@@ -12,7 +12,13 @@ from floodmark.events import Compacted, CompactionPutOff
 from floodmark.host.broker_host import BrokerHost
 from floodmark.host.files import is_disk_full
 from floodmark.log.checkpoint import remove_checkpoints
-from floodmark.log.compaction import BYTES_PER_KEY, Cleaning, Work, is_overdue, plan_cleaning
+from floodmark.log.compaction import (
+    BYTES_PER_KEY,
+    CleanerPass,
+    CleanerSteps,
+    is_overdue,
+    plan_cleaning,
+)
 from floodmark.log.log import Log
 from floodmark.log.segment import Segment, SegmentSummary, remove_segments
 from floodmark.protocol.ids import TopicIdPartition
@@ -73,12 +79,12 @@ class _LogCleaner:
         async with self._replica_log.disk_lock:
             self._check()
             await self._files.set_start_state(
-                log, cleaning.finished(log.origin, self._clock.wall_ms())
+                log, cleaning.final_start_state(log.start_state, self._clock.wall_ms())
             )
         log.checkpoint_is_stale = True
         self._replica_log.flush_if_due()
         self._host.emit(
-            Compacted(self._replica_log.name, log.origin.cleaned_through, size, log.size)
+            Compacted(self._replica_log.name, log.start_state.first_dirty_offset, size, log.size)
         )
 
     def _check(self) -> None:
@@ -87,14 +93,14 @@ class _LogCleaner:
         if not is_current or log.segments[0].base_offset != self._first_base:
             raise _Aborted
 
-    async def _in_turns(self, work: Work) -> None:
+    async def _in_turns(self, work: CleanerSteps) -> None:
         with closing(work):
             self._check()
             for _ in work:
                 await self._clock.sleep(0)
                 self._check()
 
-    async def _replace(self, cleaning: Cleaning, group: list[Segment]) -> None:
+    async def _replace(self, cleaning: CleanerPass, group: list[Segment]) -> None:
         log, disk, path = self._log, self._log.disk, self._draft_path
         # A draft that cannot be finished would only take the last space from everything else.
         _, free = await self._files.log_dirs.measure(self._replica_log.log_dir)
@@ -102,7 +108,7 @@ class _LogCleaner:
             self._host.emit(CompactionPutOff(self._replica_log.name, needed))
             raise _Aborted
         self._check()
-        draft = Segment.draft(disk, path, SegmentSummary(group[0].base_offset))
+        draft = Segment.create_temporary(disk, path, SegmentSummary(group[0].base_offset))
         try:
             await self._in_turns(cleaning.rewrite(group, draft))
             is_unchanged = len(group) == 1 and not cleaning.has_changed_group
@@ -114,12 +120,14 @@ class _LogCleaner:
             return
         async with self._replica_log.disk_lock:
             self._check()
-            await self._files.set_start_state(log, cleaning.before_swap(log.origin))
+            await self._files.set_start_state(
+                log, cleaning.start_state_before_replacing(log.start_state)
+            )
             await self._in_worker(partial(remove_checkpoints, disk, log.directory))
             self._check()
             # This runs on the loop, so that no read can pair the new file with the old index. Now
             # the other files of the group are leftovers, which recovery would remove too.
-            log.swap(group, draft)
+            log.replace_segments(group, draft)
             log.transactions.forget_markers(cleaning.purged_markers)
             await self._in_worker(partial(disk.sync, log.directory))
             covered = [segment.base_offset for segment in group[1:]]

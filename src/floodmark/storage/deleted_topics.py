@@ -8,7 +8,7 @@ from floodmark.host.tasks import Wakeup
 from floodmark.metadata.deleted_topics import MIN_REMEMBERED
 from floodmark.metadata.image import Image
 from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
-from floodmark.metadata.records import ConfirmTopicsErased, Record
+from floodmark.metadata.records import ConfirmTopicsErased, MetadataRecord
 from floodmark.storage.log_manager import LogManager
 
 RETRY_MS = 1000
@@ -49,7 +49,7 @@ class ErasureReporter:
     async def _confirm(self) -> None:
         newest = self._newest
 
-        def decide(image: Image) -> list[Record]:
+        def decide(image: Image) -> list[MetadataRecord]:
             can_write = image.format >= _NEEDED_FORMAT and self._me in image.brokers
             return [ConfirmTopicsErased(self._me, newest)] if can_write else []
 

@@ -11,7 +11,7 @@ from floodmark.host.broker_host import BrokerHost
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata.image import Image
 from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
-from floodmark.metadata.records import Record, SetDiskFull
+from floodmark.metadata.records import MetadataRecord, SetDiskFull
 from floodmark.storage.disk_space import DiskSpace
 from floodmark.storage.log_dirs import LogDirs
 
@@ -53,7 +53,7 @@ class DiskMonitor:
             with suppress(OutcomeUnknownError):
                 await self._metadata_log.propose(self._decide)
 
-    def _decide(self, image: Image) -> list[Record]:
+    def _decide(self, image: Image) -> list[MetadataRecord]:
         me = self._config.broker_id
         is_full = any(each.space.is_full for each in self._log_dirs)
         is_changed = image.is_running(me) and image.brokers[me].has_full_disk != is_full

@@ -9,7 +9,7 @@ from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
 from floodmark.events import LogFilesChanged
 from floodmark.host.broker_host import BrokerHost
-from floodmark.log.directory import CleanStop, PartitionDir
+from floodmark.log.directory import CleanShutdownMarker, PartitionDir
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
 from floodmark.metadata.metadata_log import MetadataLog
@@ -25,7 +25,9 @@ class LoadedLogs:
     high_watermarks: HighWatermarks
     directory_ids: dict[PurePath, str]
     assigned: list[TopicIdPartition]  # The image gives this broker these replicas.
-    clean_stops: list[CleanStop] = field(default_factory=list)  # Each log directory has a marker.
+    clean_stops: list[CleanShutdownMarker] = field(
+        default_factory=list
+    )  # Each log directory has a marker.
     logs: dict[TopicIdPartition, Log] = field(default_factory=dict)
     committed: dict[TopicIdPartition, Committed] = field(default_factory=dict)
     unknown: list[PartitionDir] = field(default_factory=list)  # These are of no known partition.
@@ -47,12 +49,12 @@ class LoadedLogs:
         replaced = self._replaced_directories(last)
         return False, tuple(key for key in self.assigned if self._has_lost_data(key, replaced))
 
-    def marker_of(self, last: BrokerInfo | None) -> CleanStop | None:
+    def marker_of(self, last: BrokerInfo | None) -> CleanShutdownMarker | None:
         """A clean-shutdown marker from any other process may be older than a crash."""
         own = (each for each in self.clean_stops if last and each.incarnation == last.incarnation)
         return next(own, None)
 
-    def _changed_since(self, marker: CleanStop) -> tuple[TopicIdPartition, ...]:
+    def _changed_since(self, marker: CleanShutdownMarker) -> tuple[TopicIdPartition, ...]:
         """The marker says where each log ended, so it does not cover one that was replaced."""
         ends = {key: log.end_offset for key, log in self.logs.items()}
         return tuple((id, i) for id, i, end in marker.log_ends if ends.get((id, i), 0) != end)
@@ -76,7 +78,7 @@ class LoadedLogs:
             )
             is_gone = may_have_held and key not in self.unopened
             return is_gone or key in self.unusable or bool(replaced)
-        if log.was_cut_short or log.has_new_gap or log.directory.parent in replaced:
+        if log.recovery_truncated or log.has_new_gap or log.directory.parent in replaced:
             return True
         return (
             committed is not None
@@ -116,14 +118,14 @@ class LogLoader:
 
     async def _load_directory(self, log_dir: LogDir) -> None:
         loaded, run = self._loaded, self._host.workers.run
-        loaded.clean_stops += filter(None, [await run(log_dir.directory.read_clean_stop)])
+        loaded.clean_stops += filter(None, [await run(log_dir.directory.read_clean_shutdown)])
         file = loaded.high_watermarks.files.get(log_dir.path)
         held = set(file.found if file else ())
         if len(self._config.log_dirs) == 1:  # A marker lists the logs of all directories.
             held |= {each[:2] for marker in loaded.clean_stops for each in marker.log_ends}
         marker = loaded.marker_of(self._metadata_log.image.brokers.get(self._config.broker_id))
         fsynced = {(id, index): end for id, index, end in marker.log_ends} if marker else {}
-        for directory in await run(log_dir.directory.folders):
+        for directory in await run(log_dir.directory.partition_dirs):
             if identified := await self._identify(log_dir, directory, held):
                 await self._open(log_dir, identified, fsynced.get(identified.key, 0))
 

@@ -27,10 +27,10 @@ from floodmark.log.recovery import (
     truncate_fully,
     truncate_log,
 )
-from floodmark.log.retention import origin_at_start
+from floodmark.log.retention import next_start_state
 from floodmark.log.segment import DamageError, remove_segments
 from floodmark.log.side_files import WRONG_FILE_ERRORS
-from floodmark.log.start_state import LogStartState, save_origin
+from floodmark.log.start_state import LogStartState, save_start_state
 from floodmark.log.tails import COMMITTED, DAMAGED, MAY_BE_COMMITTED, Tail
 from floodmark.metadata.ledger import Span, first_lost_offset
 from floodmark.metadata.metadata_log import MetadataLog
@@ -144,7 +144,9 @@ class LogFiles:
 
     async def create(self, directories: list[PartitionDir]) -> None:
         """All must be in the same log directory."""
-        await self._run(partial(self._data_directory(directories[0]).create_folders, directories))
+        await self._run(
+            partial(self._data_directory(directories[0]).create_partition_dirs, directories)
+        )
         await self.high_watermarks.note_created(
             directories[0].path.parent, [each.key for each in directories]
         )
@@ -168,7 +170,7 @@ class LogFiles:
         return await self._saving_tails(directory, _TAIL_CAUSES[status], work)
 
     def first_lost_offset(self, key: TopicIdPartition, log: Log) -> int | None:
-        stretches = log.epochs.stretches(log.segments[0].base_offset, log.end_offset)
+        stretches = log.epochs.ranges(log.segments[0].base_offset, log.end_offset)
         elections = self._metadata_log.image.ledger.elections(key)
         return first_lost_offset(elections, (Span(*each) for each in stretches))
 
@@ -194,7 +196,7 @@ class LogFiles:
             return
         self._host.emit(events.ReplicaRetired(directory.path.name))
         (await self._save_lost_records(directory, log)).close()
-        await self._run(partial(self._data_directory(directory).delete_folder, directory))
+        await self._run(partial(self._data_directory(directory).delete_partition_dir, directory))
 
     async def set_aside(self, directory: PartitionDir, log: Log) -> None:
         """Put away a log that restored metadata does not expect, and save what only it holds."""
@@ -214,9 +216,9 @@ class LogFiles:
         return await self._saving_tails(directory, DAMAGED, partial(truncate_fully, log, state))
 
     async def set_start_state(self, log: Log, start: LogStartState) -> None:
-        if start != log.origin:
-            await self._run(partial(save_origin, log.disk, log.directory, start))
-            log.origin = start
+        if start != log.start_state:
+            await self._run(partial(save_start_state, log.disk, log.directory, start))
+            log.start_state = start
 
     async def trim(self, log: Log) -> bool:
         """Make the log's start durable, and remove the segments below it.
@@ -225,8 +227,8 @@ class LogFiles:
         """
         if log.start_offset == log.end_offset and log.segments[-1].summary.size:
             log.roll()
-        start = origin_at_start(log)
-        if start.first_base != log.origin.first_base:
+        start = next_start_state(log)
+        if start.first_base != log.start_state.first_base:
             # The saved start must never name a segment that a power loss can still take back.
             await self._run(partial(log.disk.sync, log.directory))
         if not await self._set_start_state_if_room(log, start):
@@ -249,7 +251,7 @@ class LogFiles:
         return True
 
     async def _remove_below(self, log: Log, start: LogStartState) -> None:
-        if dropped := log.drop_below(start.first_base):
+        if dropped := log.drop_segments_below(start.first_base):
             await self._run(partial(remove_segments, log.disk, log.directory, dropped))
             name = log.directory.name
             self._host.emit(events.StartMoved(name, start.start_offset, len(dropped)))
@@ -257,7 +259,9 @@ class LogFiles:
     async def discard(self, directory: PartitionDir) -> None:
         """Erase a log only if the metadata says that its topic was deleted. Else move it aside."""
         if directory.topic_id in self._metadata_log.image.deleted_topics:
-            await self._run(partial(self._data_directory(directory).delete_folder, directory))
+            await self._run(
+                partial(self._data_directory(directory).delete_partition_dir, directory)
+            )
         else:
             path = await self._run(partial(self._data_directory(directory).set_aside, directory))
             self._host.emit(events.LogSetAside(directory.path.name, str(path)))

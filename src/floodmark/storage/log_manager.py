@@ -15,7 +15,7 @@ from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
 from floodmark.host.broker_host import BrokerHost
 from floodmark.host.files import is_disk_full
-from floodmark.log.directory import CleanStop, PartitionDir
+from floodmark.log.directory import CleanShutdownMarker, PartitionDir
 from floodmark.log.epochs import NO_EPOCH
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
@@ -282,7 +282,9 @@ class LogManager:
             await self._host.clock.sleep(interval_ms)
             for each in self.logs.values():
                 if log := each.log:
-                    log.producers.age(interval_ms, limit_ms=limit_ms, spared=log.transactions.open)
+                    log.producers.expire_idle(
+                        interval_ms, limit_ms=limit_ms, spared=log.transactions.open
+                    )
 
     # Stopping
 
@@ -309,10 +311,10 @@ class LogManager:
         )
         if not self.log_dirs.are_all_usable or is_any_in_doubt:
             return False
-        marker = CleanStop(incarnation, self._final_ends)
+        marker = CleanShutdownMarker(incarnation, self._final_ends)
         try:
             for directory in self.log_dirs.directories:
-                await self._host.workers.run(partial(directory.write_clean_stop, marker))
+                await self._host.workers.run(partial(directory.write_clean_shutdown, marker))
         except OSError as error:
             if not is_disk_full(error):
                 raise

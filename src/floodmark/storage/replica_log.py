@@ -129,7 +129,7 @@ class ReplicaLog:
 
     def _was_shortened_by_damage(self, log: Log) -> bool:
         """A follower may have confirmed records beyond the high watermark that it has heard of."""
-        return log.was_cut_short and log.end_offset < self._expected_end
+        return log.recovery_truncated and log.end_offset < self._expected_end
 
     async def reopen(self) -> None:
         files, directory = self._files, self.directory
@@ -252,7 +252,7 @@ class ReplicaLog:
     def raise_high_watermark(self, log: Log, offset: int) -> None:
         self.high_watermark = offset
         self._remember_high_watermark(log)
-        if log.transactions.unsettled:
+        if log.transactions.unreplicated:
             log.last_stable_offset(offset)  # This forgets the transactions that are now decided.
 
     def _remember_high_watermark(self, log: Log) -> None:
@@ -285,11 +285,11 @@ class ReplicaLog:
         its tombstones. Left there, it would make complete replicas truncate their whole logs.
         """
         offset = max(log.end_offset, leaders_offset)
-        if log.origin.purged_through <= offset:
+        if log.start_state.purged_through <= offset:
             return False
 
         async def lower() -> Log:
-            await self._files.set_start_state(log, replace(log.origin, purged_through=offset))
+            await self._files.set_start_state(log, replace(log.start_state, purged_through=offset))
             return log
 
         self._replace_log(lower, kept=log.end_offset, copied_after_purge=self.copied_after_purge)
@@ -329,7 +329,7 @@ class ReplicaLog:
         host = self._host
         async with self.disk_lock:
             self._is_trimming = False
-            if (log := self.log) and log.start_offset > log.origin.start_offset:
+            if (log := self.log) and log.start_offset > log.start_state.start_offset:
                 with self.catching_disk_errors():
                     if not await self._files.trim(log):
                         self.log_dir.space.has_failed_write = self._is_trimming = True

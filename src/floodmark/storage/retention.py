@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from floodmark.host.steady_clock import SteadyClock
-from floodmark.log.retention import retained_from
+from floodmark.log.retention import retention_start_offset
 from floodmark.storage.replica_log import ReplicaLog
 
 
@@ -15,7 +15,7 @@ async def enforce_retention(
         for each in leader_logs():
             if log := each.log:
                 wall_ms, expiry_ms = clock.wall_ms(), clock.expiry_ms()
-                start = retained_from(
+                start = retention_start_offset(
                     log, committed=each.high_watermark, wall_ms=wall_ms, expiry_ms=expiry_ms
                 )
                 each.advance_log_start(start)

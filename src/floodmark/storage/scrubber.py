@@ -4,7 +4,7 @@ from functools import partial
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.host.interface import Host
-from floodmark.log.damage import BatchPosition, check_some
+from floodmark.log.damage import BatchPosition, verify_next_chunk
 from floodmark.log.log import Log
 from floodmark.log.segment import Segment
 from floodmark.protocol.ids import TopicIdPartition
@@ -44,7 +44,9 @@ class Scrubber:
             async with replica_log.disk_lock:
                 if log := log_holding(replica_log, segment):
                     with replica_log.catching_disk_errors():
-                        check = partial(check_some, log.disk, segment.path, at, size, log.epochs)
+                        check = partial(
+                            verify_next_chunk, log.disk, segment.path, at, size, log.epochs
+                        )
                         reached = await self._host.workers.run(check)
             if reached is None or reached == at:
                 return reached

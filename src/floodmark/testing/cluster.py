@@ -13,10 +13,10 @@ from floodmark.admin.client import Admin, parse_servers
 from floodmark.config.credentials import Credentials
 from floodmark.config.sources import layer
 from floodmark.errors import FloodmarkError
+from floodmark.local.active_faults import hits
 from floodmark.local.messages import RequestFault
-from floodmark.local.mischief import hits
 from floodmark.local.supervisor import Supervisor, temporary_cluster
-from floodmark.protocol.extensions import SKETCH_PARTITION, PartitionStatusRequest
+from floodmark.protocol.extensions import PARTITION_STATUS, PartitionStatusRequest
 from floodmark.testing.observer import Observer, T, as_settings
 
 QUICK_SETTINGS = {
@@ -93,17 +93,19 @@ class Cluster(Observer):
         return self._supervisor.plan.credentials
 
     def _answering(self) -> dict[int, str]:
-        supervisor, mischief = self._supervisor, self._supervisor.mischief
+        supervisor, active_faults = self._supervisor, self._supervisor.active_faults
         running = [
             id
             for id, process in supervisor.processes.items()
-            if not (process.has_ended or process.is_paused or mischief.isolated.get(id))
+            if not (process.has_ended or process.is_paused or active_faults.isolated.get(id))
         ]
-        running.sort(key=lambda id: (id in mischief.isolated, mischief.delays_ms.get(id, 0)))
+        running.sort(
+            key=lambda id: (id in active_faults.isolated, active_faults.delays_ms.get(id, 0))
+        )
         return {id: self.address(id) for id in running}
 
     def _run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
-        delays_ms = self._supervisor.mischief.delays_ms
+        delays_ms = self._supervisor.active_faults.delays_ms
         connected = filter(self._is_connected, self._answering())
         undelayed = [id for id in connected if not delays_ms.get(id)]
 
@@ -112,7 +114,7 @@ class Cluster(Observer):
             positions, request = {}, PartitionStatusRequest("", 0)
             for address in (parse_servers(self.address(id))[0] for id in undelayed):
                 admin.prefer(address)
-                positions[address] = (await admin.ask(SKETCH_PARTITION, request)).position
+                positions[address] = (await admin.ask(PARTITION_STATUS, request)).position
             if positions:
                 admin.prefer(max(positions, key=positions.__getitem__))
             return await work(admin)
@@ -120,7 +122,9 @@ class Cluster(Observer):
         return super()._run(at_newest_metadata)
 
     def _is_connected(self, broker: int | None) -> bool:
-        return super()._is_connected(broker) and broker not in self._supervisor.mischief.isolated
+        return (
+            super()._is_connected(broker) and broker not in self._supervisor.active_faults.isolated
+        )
 
     # Looking
 

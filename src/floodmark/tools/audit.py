@@ -11,7 +11,7 @@ from floodmark.admin.client import Admin
 from floodmark.admin.cluster import ClusterView, describe_cluster
 from floodmark.admin.describe import TopicView, describe_topics
 from floodmark.admin.losses import LossView, list_losses
-from floodmark.admin.moves import ongoing_moves
+from floodmark.admin.reassignment import list_reassignments
 from floodmark.admin.storage import StorageByBroker, describe_storage, share_a_machine
 from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.protocol.extensions import LIST_LOSSES
@@ -52,7 +52,7 @@ class Finding(Struct):
 async def audit(admin: Admin) -> list[Finding]:
     cluster, topics = await describe_cluster(admin), await describe_topics(admin, None)
     has_ledger = (await admin.connect()).supports(LIST_LOSSES)
-    adding = {key: move.adding for key, move in (await ongoing_moves(admin)).items()}
+    adding = {key: move.adding for key, move in (await list_reassignments(admin)).items()}
     losses = await list_losses(admin) if has_ledger else []
     storage = await describe_storage(admin, [each.id for each in cluster.brokers if each.running])
     findings = [*_check_brokers(cluster, topics), *_check_disks(storage), *_check_losses(losses)]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from msgspec import Struct
 
 from floodmark.events import name_brokers
-from floodmark.tools.profiles import Acks, Choice
+from floodmark.tools.profiles import Acks, Profile
 
 _Steps = Iterator[tuple[str, str]]  # Each step is a sentence and the scenario lines that play it.
 
@@ -35,7 +35,7 @@ class Explanation(Struct):
     one_machine: bool  # If true, all in-sync replicas are on one machine.
 
 
-def explain(profile: Choice, *, one_machine: bool = False) -> Explanation:
+def explain(profile: Profile, *, one_machine: bool = False) -> Explanation:
     factor = profile.replication_factor
     one_machine = one_machine or factor == 1
     profile = replace(
@@ -76,7 +76,7 @@ def _brokers(count: int) -> str:
     return "1 broker" if count == 1 else f"{count} brokers"
 
 
-def _durability(profile: Choice, survives: int, *, one_machine: bool) -> str:
+def _durability(profile: Profile, survives: int, *, one_machine: bool) -> str:
     if profile.acks == "0":
         return "None: nothing is acknowledged, so the producer never learns what was lost."
     if profile.replication_factor == 1:
@@ -109,7 +109,7 @@ def _durability(profile: Choice, survives: int, *, one_machine: bool) -> str:
     return promise
 
 
-def _availability(profile: Choice, survives: int) -> str:
+def _availability(profile: Profile, survives: int) -> str:
     factor, minimum = profile.replication_factor, profile.min_insync_replicas
     if survives:
         promise = f"Writes go on with {survives} of the {factor} replicas down."
@@ -124,7 +124,7 @@ def _availability(profile: Choice, survives: int) -> str:
     return f"{promise} If all in-sync replicas die, the partition waits for them."
 
 
-def _consistency(profile: Choice) -> str:
+def _consistency(profile: Profile) -> str:
     if profile.unclean and profile.min_insync_replicas == profile.replication_factor > 1:
         return (
             "History can fork, if a replica that lost its power or its disk is the first one back: "
@@ -142,7 +142,7 @@ def _consistency(profile: Choice) -> str:
     )
 
 
-def _latency(profile: Choice) -> str:
+def _latency(profile: Profile) -> str:
     fsync = ", and for an fsync" if profile.fsync else ""
     if profile.acks == "0":
         return "The producer waits for nothing."
@@ -154,7 +154,7 @@ def _latency(profile: Choice) -> str:
     return f"{wait} One that lags for replica.lag.time.max.ms leaves the ISR, and slows no one."
 
 
-def _throughput(profile: Choice) -> str:
+def _throughput(profile: Profile) -> str:
     followers = profile.replication_factor - 1
     if not followers:
         return "The highest: nothing is copied."
@@ -168,7 +168,7 @@ def _ids(brokers: Sequence[int]) -> str:
     return ",".join(map(str, brokers))
 
 
-def _story(profile: Choice, title: str, steps: _Steps) -> FailureStory:
+def _story(profile: Profile, title: str, steps: _Steps) -> FailureStory:
     everyone = _ids(range(1, profile.replication_factor + 1))
     settings = " ".join(f"{key}={value}" for key, value in profile.topic_settings.items())
     texts, scripts = zip(*steps, strict=True)
@@ -177,13 +177,13 @@ def _story(profile: Choice, title: str, steps: _Steps) -> FailureStory:
     return FailureStory(title, list(texts), "\n".join(lines))
 
 
-def _data_loss(profile: Choice) -> FailureStory:
+def _data_loss(profile: Profile) -> FailureStory:
     if profile.acks != "all" and profile.replication_factor > 1:
         return _story(profile, "A write is lost", _lost_with_the_leader(profile))
     return _story(profile, "A committed record is lost", _lost_with_the_isr(profile))
 
 
-def _lost_with_the_isr(profile: Choice) -> _Steps:
+def _lost_with_the_isr(profile: Profile) -> _Steps:
     everyone, minimum = range(1, profile.replication_factor + 1), profile.min_insync_replicas
     isr, others = everyone[:minimum], everyone[minimum:]
     names = name_brokers(isr)
@@ -205,7 +205,7 @@ def _lost_with_the_isr(profile: Choice) -> _Steps:
         yield text, f"start {_ids(everyone)}\nadvance 20s -> loss-marks=1 read=none"
 
 
-def _lost_with_the_leader(profile: Choice) -> _Steps:
+def _lost_with_the_leader(profile: Profile) -> _Steps:
     followers = _ids(range(2, profile.replication_factor + 1))
     verb, result = ("acknowledges", "0") if profile.acks == "1" else ("stores", "unknown")
     text = f"The leader, broker 1, {verb} a record that no follower has copied yet."
@@ -215,7 +215,7 @@ def _lost_with_the_leader(profile: Choice) -> _Steps:
     yield text, "heal\nstart 1\nadvance 3s -> read=none log.1=none"
 
 
-def _writes_stop(profile: Choice, failures: int) -> _Steps:
+def _writes_stop(profile: Profile, failures: int) -> _Steps:
     factor = profile.replication_factor
     down = range(factor - failures + 1, factor + 1)
     verb = "goes" if failures == 1 else "go"

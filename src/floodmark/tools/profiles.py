@@ -10,7 +10,7 @@ ACKS: tuple[Acks, ...] = ("all", "1", "0")
 
 
 @dataclass(frozen=True)
-class Choice:
+class Profile:
     replication_factor: int
     min_insync_replicas: int
     unclean: bool
@@ -37,9 +37,9 @@ class Choice:
 
 
 PROFILES = {
-    "finance": Choice(5, 3, unclean=False, acks="all", fsync=True),
-    "balanced": Choice(3, 2, unclean=False, acks="all"),
-    "available": Choice(3, 1, unclean=True, acks="all"),
-    "logs": Choice(2, 1, unclean=True, acks="1", fsync_on_one_machine=False),
-    "metrics": Choice(1, 1, unclean=True, acks="1", fsync_on_one_machine=False),
+    "finance": Profile(5, 3, unclean=False, acks="all", fsync=True),
+    "balanced": Profile(3, 2, unclean=False, acks="all"),
+    "available": Profile(3, 1, unclean=True, acks="all"),
+    "logs": Profile(2, 1, unclean=True, acks="1", fsync_on_one_machine=False),
+    "metrics": Profile(1, 1, unclean=True, acks="1", fsync_on_one_machine=False),
 }

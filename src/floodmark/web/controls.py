@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from floodmark.admin import moves, topics
+from floodmark.admin import reassignment, topics
 from floodmark.admin.client import Admin, Target, parse_servers
 from floodmark.admin.layout import plan_factor
 from floodmark.host.system import system_host
@@ -61,14 +61,14 @@ class Controls:
 
     async def configure(self, topic: str, factor: Count, min_isr: Count, unclean: bool) -> None:
         with self._admin() as admin:
-            targets = plan_factor(await moves.read_layout(admin), topic, factor)
+            targets = plan_factor(await reassignment.read_layout(admin), topic, factor)
             settings = {
                 "min.insync.replicas": str(min_isr),
                 "unclean.leader.election.enable": str(unclean).lower(),
             }
             await topics.alter_topic(admin, topic, settings)
             if targets:
-                await moves.reassign(admin, targets)
+                await reassignment.reassign(admin, targets)
 
     def _admin(self) -> Admin:
         conditions, plans = self.conditions(), self._supervisor.plan.brokers

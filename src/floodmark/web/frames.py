@@ -42,13 +42,13 @@ class Frame(Struct):
         return next(each for each in self.columns if each.broker == broker)
 
 
-class Heard(NamedTuple):
+class StatusReport(NamedTuple):
     status: PartitionStatus
     age_ms: int
     is_fresh: bool
 
 
-def compose(reports: Mapping[int, Heard], conditions: Mapping[int, str]) -> Frame:
+def compose(reports: Mapping[int, StatusReport], conditions: Mapping[int, str]) -> Frame:
     """Merge the reports. An isolated broker still answers, so the newest metadata is believed."""
     best = max((each.status for each in reports.values()), key=lambda status: status.position)
     led = reports.get(best.leader)
@@ -64,7 +64,7 @@ def compose(reports: Mapping[int, Heard], conditions: Mapping[int, str]) -> Fram
 
 
 def _column(
-    id: int, best: PartitionStatus, leader: PartitionStatus | None, report: Heard | None
+    id: int, best: PartitionStatus, leader: PartitionStatus | None, report: StatusReport | None
 ) -> Column:
     column = Column(id, id in best.isr, id in best.fenced)
     if report is None:

@@ -18,7 +18,7 @@ from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.metadata.model import Address
 from floodmark.protocol.extensions import LIST_CHANGES, ListChangesRequest, ListChangesResponse
 from floodmark.protocol.generated import MetadataResponse
-from floodmark.protocol.records import Record, read_records
+from floodmark.protocol.records import BatchRecord, read_records
 from floodmark.tools.audit import audit
 from floodmark.web.frames import Column, Frame, compose
 from floodmark.web.status_poller import StatusPoller
@@ -50,7 +50,7 @@ class DashboardQueries:
 
     async def choose_broker(self) -> None:
         """Prefer the broker with the newest metadata, to avoid one that is paused or isolated."""
-        reports = await self._poller.take(self._brokers, ("", 0)) if self._is_floodmark else {}
+        reports = await self._poller.poll(self._brokers, ("", 0)) if self._is_floodmark else {}
         fresh = [each for id, each in reports.items() if each.is_fresh and id in self._brokers]
         if best := max(fresh, key=lambda h: (h.status.position, -h.age_ms // 100), default=None):
             self.admin.prefer(self._brokers[best.status.broker])
@@ -126,7 +126,7 @@ class DashboardQueries:
         if not self._brokers:
             await self._metadata([])
         if self._is_floodmark:
-            reports = await self._poller.take(self._brokers, (topic, partition))
+            reports = await self._poller.poll(self._brokers, (topic, partition))
             if not any(each.is_fresh for each in reports.values()):
                 raise UnreachableError("No broker answers.")
             if (frame := compose(reports, self._conditions())).columns:
@@ -195,7 +195,7 @@ class DashboardQueries:
         return await list_losses(self.admin, everything=True)
 
 
-def _shown(record: Record) -> object:
+def _shown(record: BatchRecord) -> object:
     return {
         "offset": record.offset,
         "timestamp": record.timestamp,

@@ -9,9 +9,9 @@ from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.metadata.model import Address
 from floodmark.network.connection import Connection
 from floodmark.network.pool import ConnectionPool
-from floodmark.protocol.extensions import SKETCH_PARTITION, PartitionStatus, PartitionStatusRequest
+from floodmark.protocol.extensions import PARTITION_STATUS, PartitionStatus, PartitionStatusRequest
 from floodmark.protocol.ids import TopicPartition
-from floodmark.web.frames import Heard
+from floodmark.web.frames import StatusReport
 
 WAIT_FOR_REPLIES_S = 0.2
 TIMEOUT_MS = 30_000
@@ -28,9 +28,9 @@ class StatusPoller:
         # Each broker's last reply is kept with its time, so the page can draw a dead broker's log.
         self._replies: dict[TopicPartition, dict[int, tuple[PartitionStatus, int]]] = {}
 
-    async def take(
+    async def poll(
         self, brokers: dict[int, Address], partition: TopicPartition
-    ) -> dict[int, Heard]:
+    ) -> dict[int, StatusReport]:
         replies = self._replies[partition] = self._replies.pop(partition, {})
         if len(self._replies) > REMEMBERED_PARTITIONS:
             del self._replies[next(iter(self._replies))]
@@ -45,7 +45,7 @@ class StatusPoller:
             await asyncio.wait(asked.values(), timeout=WAIT_FOR_REPLIES_S)
         now_ms = self._host.clock.monotonic_ms()
         return {
-            id: Heard(status, now_ms - at_ms, now_ms - at_ms < FRESH_MS)
+            id: StatusReport(status, now_ms - at_ms, now_ms - at_ms < FRESH_MS)
             for id, (status, at_ms) in replies.items()
         }
 
@@ -58,7 +58,7 @@ class StatusPoller:
         with suppress(OSError):
             connection = await self._pool.get(address)
             request = PartitionStatusRequest(*partition)
-            status = await connection.request(SKETCH_PARTITION, request, timeout_ms=TIMEOUT_MS)
+            status = await connection.request(PARTITION_STATUS, request, timeout_ms=TIMEOUT_MS)
             replies[status.broker] = status, self._host.clock.monotonic_ms()
         del self._in_flight[address]
 

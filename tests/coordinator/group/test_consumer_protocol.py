@@ -100,6 +100,7 @@ def test_a_pattern_follows_new_topics_and_a_static_member_keeps_its_share(member
 def test_a_live_group_changes_protocol_and_back(members, strategy):
     classic = {"protocol": "classic", "partition.assignment.strategy": strategy}
     members.join(**classic)
+    members.wait_for_shares([6], "classic")  # From now on a sticky assignor sends user data.
     members.join(**classic)
     members.wait_for_shares([3, 3], "classic")
     new = members.join()

@@ -2,7 +2,7 @@
 
 from floodmark.protocol import generated as api
 from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.extensions import SKETCH_PARTITION, PartitionStatusRequest
+from floodmark.protocol.extensions import PARTITION_STATUS, PartitionStatusRequest
 from tests.support import requests as make
 from tests.support.programs import wait_until
 from tests.support.zookeeper import ZooKeeper
@@ -73,7 +73,7 @@ def test_groups_go_on_while_only_the_store_is_away(start_cluster, tmp_path):
         topic = coordinated_by_broker_1(cluster)
     with cluster.wire(1) as wire:
         wait_until(
-            lambda: not wire.ask(SKETCH_PARTITION, PartitionStatusRequest("", 0)).session_left_ms,
+            lambda: not wire.ask(PARTITION_STATUS, PartitionStatusRequest("", 0)).session_left_ms,
             "broker 1 to lose its session",
         )
         assert committed(wire, topic) == 10

@@ -18,7 +18,7 @@ def world():
 
 def test_a_silent_member_is_removed_and_its_commit_refused(world):
     world.start()
-    topic, member = world.create("t"), world.settle_one(session_ms=6000)
+    topic, member = world.create("t"), world.join_and_sync(session_ms=6000)
     for _ in range(3):
         world.wait(5)
         assert world.ask(api.HEARTBEAT, api.HeartbeatRequest("g", 1, member)).error_code == 0
@@ -29,7 +29,7 @@ def test_a_silent_member_is_removed_and_its_commit_refused(world):
 
 def test_a_member_that_heartbeats_but_does_not_join_or_sync_is_removed(world):
     world.start()
-    stuck = world.settle_one(session_ms=10_000)
+    stuck = world.join_and_sync(session_ms=10_000)
     joining = world.join(session_ms=10_000)
     for _ in range(2):
         world.wait(4.9)
@@ -57,7 +57,7 @@ def test_the_initial_delay_gathers_members_up_to_the_limit(world):
 def test_offsets_expire_only_once_nobody_uses_them(world):
     world.start()
     used, unused = world.create("used"), world.create("unused")
-    member = world.settle_one(topics=["used"])
+    member = world.join_and_sync(topics=["used"])
     for offset, topic in enumerate((used, unused)):
         assert world.commit(topic, offset, generation=1, member=member) == 0
     world.wait(130)
@@ -80,7 +80,7 @@ def test_a_recreated_topic_has_no_offsets(world):
 
 def test_a_group_survives_compaction_and_a_crash(world):
     world.start()
-    topic, member = world.create("t"), world.settle_one()
+    topic, member = world.create("t"), world.join_and_sync()
     for offset in range(200):
         world.commit(topic, offset, generation=1, member=member)
     world.wait(20)

@@ -7,7 +7,7 @@ from floodmark.protocol.batch import TRANSACTIONAL_BIT
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import WRITE_FENCED_TXN_MARKERS, WriteFencedTxnMarkersRequest
 from floodmark.protocol.markers import visible_batches
-from floodmark.protocol.records import Record, build_batch, read_records, split_batches
+from floodmark.protocol.records import BatchRecord, build_batch, read_records, split_batches
 from floodmark.sim.world.scheduler import MS
 from tests.sim.mutants import without
 from tests.support import requests as make
@@ -62,7 +62,7 @@ class TransactionDriver:
 
     def start_write(self, producer, value, id="id", sequence=0, newest=99):
         batch = build_batch(
-            [Record(value=value)],
+            [BatchRecord(value=value)],
             producer_id=producer[0],
             producer_epoch=producer[1],
             base_sequence=sequence,
@@ -82,7 +82,7 @@ class TransactionDriver:
         return reply.producer_id, reply.producer_epoch
 
     def write_marker(self, producer, *, coordinator_epoch=0, version=0, decided_at=-1):
-        places = [WriteFencedTxnMarkersRequest.Place(self.topic[1], 0, 0)]
+        places = [WriteFencedTxnMarkersRequest.TxnPartition(self.topic[1], 0, 0)]
         request = WriteFencedTxnMarkersRequest(
             *producer, True, coordinator_epoch, version, decided_at, places
         )
@@ -118,7 +118,7 @@ def the_next_owner_asks_while_an_offset_is_pending(world):
 @race("only a current member commits in a transaction")
 def a_former_member_commits(world):
     driver = TransactionDriver(world)
-    member = world.settle_one()
+    member = world.join_and_sync()
     refusal = driver.commit_offset(driver.init(), 10, generation=0, member=member)
     return refusal == ErrorCode.ILLEGAL_GENERATION
 
@@ -204,7 +204,7 @@ def the_abort_overtakes_the_verification(world):
     driver.write(producer := driver.init(), b"opens the connection to the coordinator")
     driver.end(producer, True, newest=OLD_END)
     driver.add_partition(producer)
-    driver.cluster.wires.cuts["broker-1", "broker-2"] = None
+    driver.cluster.network.blocked["broker-1", "broker-2"] = None
     writing = driver.start_write(producer, b"late", sequence=1, newest=OLD_PRODUCE)
     world.wait(0.5)
     driver.end(producer, False, newest=OLD_END)

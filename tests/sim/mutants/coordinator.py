@@ -6,13 +6,17 @@ from msgspec.structs import replace
 
 from floodmark.coordinator.group.classic_group import ClassicGroup
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
-from floodmark.coordinator.group.consumers import PartitionOwners
+from floodmark.coordinator.group.consumer_member import PartitionOwners
 from floodmark.coordinator.group.offsets import GroupEntry
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.coordinator.runtime import CoordinatorShard
 from floodmark.coordinator.transaction import rules
 from floodmark.coordinator.transaction.coordinator import TransactionShard
-from floodmark.coordinator.transaction.marking import UNKNOWN_DECISION, check_marker, write_marker
+from floodmark.coordinator.transaction.marker_writer import (
+    UNKNOWN_DECISION,
+    check_marker,
+    write_marker,
+)
 from floodmark.coordinator.transaction.records import Status
 from floodmark.coordinator.transaction.verification import VerificationGuard
 from floodmark.protocol.errors import ErrorCode
@@ -127,7 +131,7 @@ MUTANTS = {
         ),
     ],
     "the coordinator confirms a transaction's first write": [
-        Instead(VerificationGuard.check, _assuming(is_granted=True)),
+        Instead(VerificationGuard.check, _assuming(is_verified=True)),
     ],
     "a marker ends the permit to write": [always(VerificationGuard.is_invalidated, False)],
     "every transaction raises the epoch": [

@@ -34,7 +34,7 @@ MUTANTS = {
     "compaction stays below the high watermark": [
         Instead(compaction.plan_cleaning, clean_up_to_the_log_end),
     ],
-    "compaction keeps a producer's last batches": [always(compaction.Cleaning._track_producer)],
+    "compaction keeps a producer's last batches": [always(compaction.CleanerPass._track_producer)],
     "an uncommitted marker decides nothing": [
         Instead(
             TransactionIndex.first_unstable_offset,

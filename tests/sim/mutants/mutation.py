@@ -1,9 +1,6 @@
 """How a mutant replaces the function or property that states a rule."""
 
-import inspect
-import re
 import sys
-import textwrap
 from functools import reduce
 from typing import NamedTuple
 from unittest.mock import patch
@@ -34,20 +31,3 @@ class Instead(NamedTuple):
 def always(rule, answer=None):
     """A mutant in which the rule does nothing, and always gives this answer."""
     return Instead(rule, lambda *arguments, **keywords: answer)
-
-
-class Edit(NamedTuple):
-    function: object
-    old: str
-    new: str
-
-    def apply(self, stack):
-        function = getattr(self.function, "fget", self.function)
-        source = getattr(function, "edited", None) or textwrap.dedent(inspect.getsource(function))
-        assert source.count(self.old) == 1, f"{function.__qualname__} no longer says {self.old!r}"
-        source = re.sub(r"\A(@.*\n)+", "", source.replace(self.old, self.new))
-        scope = {}
-        exec(source, function.__globals__, scope)
-        stack.callback(setattr, function, "__code__", function.__code__)
-        stack.callback(setattr, function, "edited", None)
-        function.__code__, function.edited = scope[function.__name__].__code__, source

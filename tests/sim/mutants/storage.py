@@ -44,7 +44,7 @@ MUTANTS = {
     ],
     "retention stays below the high watermark": [
         Instead(
-            retention.retained_from,
+            retention.retention_start_offset,
             lambda real, log, **times: real(log, **{**times, "committed": log.end_offset}),
         ),
         Instead(ReplicaLog._deletable_below, lambda real, self, offset: offset),

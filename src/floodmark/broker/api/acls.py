@@ -8,9 +8,9 @@ from msgspec.structs import astuple
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles, yield_to_loop
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import Record
+from floodmark.metadata.records import MetadataRecord
 from floodmark.protocol import generated as wire
-from floodmark.protocol.acls import Acl, Filter, Kind, Operation
+from floodmark.protocol.acls import Acl, AclFilter, Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DeleteAclsResponse as Deleted
 from floodmark.protocol.generated import DescribeAclsResponse as Described
@@ -22,14 +22,14 @@ def _check_enabled(broker: Broker) -> None:
         raise ApiError(ErrorCode.SECURITY_DISABLED, "ACLs are off. Set authorizer.class.name.")
 
 
-@handles(wire.DESCRIBE_ACLS, {Kind.CLUSTER: Operation.DESCRIBE})
+@handles(wire.DESCRIBE_ACLS, {ResourceType.CLUSTER: Operation.DESCRIBE})
 async def describe_acls(
     broker: Broker, context: RequestContext, request: wire.DescribeAclsRequest
 ) -> Described:
     await broker.metadata.refresh()
     try:
         _check_enabled(broker)
-        found = changes.select(broker.image, Filter(*astuple(request)))
+        found = changes.select(broker.image, AclFilter(*astuple(request)))
     except ApiError as error:
         return Described(0, error.code, error.message)
     by_resource: dict[tuple[int, str, int], list[Described.AclDescription]] = {}
@@ -39,7 +39,7 @@ async def describe_acls(
     return Described(0, 0, "", resources)
 
 
-@handles(wire.CREATE_ACLS, {Kind.CLUSTER: Operation.ALTER})
+@handles(wire.CREATE_ACLS, {ResourceType.CLUSTER: Operation.ALTER})
 async def create_acls(
     broker: Broker, context: RequestContext, request: wire.CreateAclsRequest
 ) -> wire.CreateAclsResponse:
@@ -51,14 +51,14 @@ async def create_acls(
     return wire.CreateAclsResponse(0, results)
 
 
-@handles(wire.DELETE_ACLS, {Kind.CLUSTER: Operation.ALTER})
+@handles(wire.DELETE_ACLS, {ResourceType.CLUSTER: Operation.ALTER})
 async def delete_acls(
     broker: Broker, context: RequestContext, request: wire.DeleteAclsRequest
 ) -> Deleted:
     results, deadline_ms = [], broker.metadata.deadline()
     for each in request.filters:
         removed: list[Acl] = []
-        decide = partial(changes.remove_acls, Filter(*astuple(each)), removed)
+        decide = partial(changes.remove_acls, AclFilter(*astuple(each)), removed)
         code, message = await _change(broker, decide, deadline_ms)
         matching = [] if code else [Deleted.DeleteAclsMatchingAcl(0, None, *acl) for acl in removed]
         results.append(Deleted.DeleteAclsFilterResult(code, message, matching))
@@ -66,7 +66,7 @@ async def delete_acls(
 
 
 async def _change(
-    broker: Broker, decide: Callable[[Image], list[Record]], deadline_ms: int
+    broker: Broker, decide: Callable[[Image], list[MetadataRecord]], deadline_ms: int
 ) -> tuple[int, str | None]:
     await yield_to_loop()
     try:

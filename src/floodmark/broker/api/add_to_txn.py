@@ -15,7 +15,7 @@ from floodmark.coordinator.transaction.rules import ProducerIdAndEpoch
 from floodmark.metadata.topics import OFFSETS_TOPIC, find_partition, find_topic
 from floodmark.protocol import extensions as own
 from floodmark.protocol import generated as wire
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import TopicPartition
 
@@ -41,7 +41,7 @@ async def _add_or_verify(
         if not id:
             raise ApiError(ErrorCode.INVALID_REQUEST)
         shard = await transaction_shard(broker, context, id)
-        state = await shard.change(id, partial(adding if add else rules.current, claim=producer))
+        state = await shard.change(id, partial(adding if add else rules.current, producer=producer))
     except ApiError as error:
         return [error.code] * len(partitions), -1
     added = frozenset(state.partitions)
@@ -49,12 +49,12 @@ async def _add_or_verify(
     return codes, shard.leader.epoch
 
 
-@handles(own.VERIFY_TXN_PARTITIONS, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
+@handles(own.VERIFY_TXN_PARTITIONS, {ResourceType.CLUSTER: Operation.CLUSTER_ACTION})
 def verify_txn_partitions(
     broker: Broker, context: RequestContext, request: own.VerifyTxnPartitionsRequest
 ) -> Awaitable[own.VerifyTxnPartitionsResponse]:
     context.blocks_next_request = False  # This connection carries the requests of many producers.
-    id, partitions = request.transactional_id, [(p.topic, p.partition) for p in request.places]
+    id, partitions = request.transactional_id, [(p.topic, p.partition) for p in request.partitions]
     producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
 
     async def respond() -> own.VerifyTxnPartitionsResponse:
@@ -66,13 +66,13 @@ def verify_txn_partitions(
 
 @handles(
     wire.ADD_PARTITIONS_TO_TXN,
-    {Kind.TRANSACTIONAL_ID: Operation.WRITE, Kind.TOPIC: Operation.WRITE},
+    {ResourceType.TRANSACTIONAL_ID: Operation.WRITE, ResourceType.TOPIC: Operation.WRITE},
 )
 async def add_partitions_to_txn(
     broker: Broker, context: RequestContext, request: Request
 ) -> Response:
     if context.version >= _BATCHED_SINCE:
-        if denial := context.denial(Kind.CLUSTER, operation=Operation.CLUSTER_ACTION):
+        if denial := context.denial(ResourceType.CLUSTER, operation=Operation.CLUSTER_ACTION):
             return Response(error_code=denial.code)
         results = [
             Response.AddPartitionsToTxnResult(
@@ -96,7 +96,7 @@ async def _add(
     partitions = list(
         dict.fromkeys((t.name, index) for t in wanted.topics for index in t.partitions)
     )
-    denial = context.denial(Kind.TRANSACTIONAL_ID, wanted.transactional_id)
+    denial = context.denial(ResourceType.TRANSACTIONAL_ID, wanted.transactional_id)
     if any(_lookup_error(broker, context, each) for each in partitions):
         await broker.metadata.refresh()
     codes = [denial.code if denial else _lookup_error(broker, context, each) for each in partitions]
@@ -117,7 +117,7 @@ async def _add(
 
 def _lookup_error(broker: Broker, context: RequestContext, partition: TopicPartition) -> int:
     try:
-        context.require(Kind.TOPIC, partition[0])
+        context.require(ResourceType.TOPIC, partition[0])
         find_partition(find_topic(broker.image, partition[0]), partition[1])
     except ApiError as error:
         return error.code
@@ -125,14 +125,15 @@ def _lookup_error(broker: Broker, context: RequestContext, partition: TopicParti
 
 
 @handles(
-    wire.ADD_OFFSETS_TO_TXN, {Kind.TRANSACTIONAL_ID: Operation.WRITE, Kind.GROUP: Operation.READ}
+    wire.ADD_OFFSETS_TO_TXN,
+    {ResourceType.TRANSACTIONAL_ID: Operation.WRITE, ResourceType.GROUP: Operation.READ},
 )
 async def add_offsets_to_txn(
     broker: Broker, context: RequestContext, request: wire.AddOffsetsToTxnRequest
 ) -> wire.AddOffsetsToTxnResponse:
     try:
-        context.require(Kind.TRANSACTIONAL_ID, request.transactional_id)
-        context.require(Kind.GROUP, request.group_id)
+        context.require(ResourceType.TRANSACTIONAL_ID, request.transactional_id)
+        context.require(ResourceType.GROUP, request.group_id)
         topic = await broker.auto_topics.internal_topic(OFFSETS_TOPIC)
     except ApiError as error:
         return wire.AddOffsetsToTxnResponse(0, error.code)

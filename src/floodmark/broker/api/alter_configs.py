@@ -16,9 +16,9 @@ from floodmark.config.setting import quoted
 from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
 from floodmark.events import SettingsWithoutEffect
 from floodmark.metadata import records
-from floodmark.metadata.configs import Edit, alter_broker, alter_topic
+from floodmark.metadata.configs import ConfigEdit, alter_broker, alter_topic
 from floodmark.metadata.image import Image
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import (
     ALTER_CONFIGS,
@@ -28,17 +28,20 @@ from floodmark.protocol.generated import (
     IncrementalAlterConfigsRequest,
     IncrementalAlterConfigsResponse,
 )
-from floodmark.protocol.resources import ResourceType
+from floodmark.protocol.resources import ConfigResourceType
 
 Resource = tuple[int, str]
 
 
-@handles(ALTER_CONFIGS, {Kind.TOPIC: Operation.ALTER_CONFIGS})
+@handles(ALTER_CONFIGS, {ResourceType.TOPIC: Operation.ALTER_CONFIGS})
 async def alter_configs(
     broker: Broker, context: RequestContext, request: AlterConfigsRequest
 ) -> AlterConfigsResponse:
     wanted = [
-        ((each.resource_type, each.resource_name), [Edit(c.name, c.value) for c in each.configs])
+        (
+            (each.resource_type, each.resource_name),
+            [ConfigEdit(c.name, c.value) for c in each.configs],
+        )
         for each in request.resources
     ]
     results = await _alter_all(broker, context, wanted, replace=True, dry_run=request.validate_only)
@@ -46,14 +49,14 @@ async def alter_configs(
     return AlterConfigsResponse(responses=[result_type(*result) for result in results])
 
 
-@handles(INCREMENTAL_ALTER_CONFIGS, {Kind.TOPIC: Operation.ALTER_CONFIGS})
+@handles(INCREMENTAL_ALTER_CONFIGS, {ResourceType.TOPIC: Operation.ALTER_CONFIGS})
 async def incremental_alter_configs(
     broker: Broker, context: RequestContext, request: IncrementalAlterConfigsRequest
 ) -> IncrementalAlterConfigsResponse:
     wanted = [
         (
             (each.resource_type, each.resource_name),
-            [Edit(c.name, c.value, c.config_operation) for c in each.configs],
+            [ConfigEdit(c.name, c.value, c.config_operation) for c in each.configs],
         )
         for each in request.resources
     ]
@@ -67,7 +70,7 @@ async def incremental_alter_configs(
 async def _alter_all(
     broker: Broker,
     context: RequestContext,
-    wanted: Sequence[tuple[Resource, list[Edit]]],
+    wanted: Sequence[tuple[Resource, list[ConfigEdit]]],
     *,
     replace: bool,
     dry_run: bool,
@@ -93,7 +96,7 @@ async def _alter_all(
     return results
 
 
-def _log_inert(broker: Broker, name: str, record: records.Record) -> None:
+def _log_inert(broker: Broker, name: str, record: records.MetadataRecord) -> None:
     match record:
         case records.SetTopicConfig():
             log_inert_settings(broker.host.emit, f"topic {name}", record.config)
@@ -107,11 +110,11 @@ def _log_inert(broker: Broker, name: str, record: records.Record) -> None:
 
 
 def _decide(
-    kind: int, name: str, edits: list[Edit], replace: bool, image: Image
-) -> list[records.Record]:
-    if kind == ResourceType.TOPIC:
+    kind: int, name: str, edits: list[ConfigEdit], replace: bool, image: Image
+) -> list[records.MetadataRecord]:
+    if kind == ConfigResourceType.TOPIC:
         return [alter_topic(image, name, edits, replace=replace)]
-    if kind != ResourceType.BROKER:
+    if kind != ConfigResourceType.BROKER:
         raise ApiError(ErrorCode.INVALID_REQUEST, "Only topics and brokers have settings.")
     if name not in ("", *map(str, image.brokers)):
         raise ApiError(ErrorCode.INVALID_REQUEST, f"There is no broker {quoted(name)}.")

@@ -6,16 +6,19 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import confirm_coordinator, group_shard
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
-from floodmark.coordinator.group.consumers import by_topic
+from floodmark.coordinator.group.consumer_member import by_topic
 from floodmark.coordinator.group.targets import preferred_assignor, subscriptions
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CONSUMER_GROUP_DESCRIBE, ConsumerGroupDescribeRequest
 from floodmark.protocol.generated import ConsumerGroupDescribeResponse as Response
 from floodmark.protocol.ids import TopicIdPartition
 
 
-@handles(CONSUMER_GROUP_DESCRIBE, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
+@handles(
+    CONSUMER_GROUP_DESCRIBE,
+    {ResourceType.GROUP: Operation.DESCRIBE, ResourceType.TOPIC: Operation.DESCRIBE},
+)
 async def consumer_group_describe(
     broker: Broker, context: RequestContext, request: ConsumerGroupDescribeRequest
 ) -> Response:
@@ -23,7 +26,9 @@ async def consumer_group_describe(
     groups = [_describe(broker, context, id) for id in dict.fromkeys(request.group_ids)]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:
-            group.authorized_operations = context.authorized_operations(Kind.GROUP, group.group_id)
+            group.authorized_operations = context.authorized_operations(
+                ResourceType.GROUP, group.group_id
+            )
     return Response(groups=groups)
 
 
@@ -35,8 +40,8 @@ def _describe(broker: Broker, context: RequestContext, id: str) -> Response.Desc
     if entry is None or not isinstance(group := entry.group, ConsumerGroup):
         message = "There is no such group of the consumer protocol."
         return Response.DescribedGroup(ErrorCode.GROUP_ID_NOT_FOUND, message, id)
-    named = subscriptions(group.members.values(), broker.image, group.may_see)
-    if not all(context.may(Kind.TOPIC, name) for name in named):
+    named = subscriptions(group.members.values(), broker.image, group.may_describe)
+    if not all(context.may(ResourceType.TOPIC, name) for name in named):
         message = "The group reads a topic that this client may not describe."
         return Response.DescribedGroup(ErrorCode.TOPIC_AUTHORIZATION_FAILED, message, id)
     members = [

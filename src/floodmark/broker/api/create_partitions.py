@@ -6,14 +6,14 @@ from functools import partial
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.topics import add_partitions
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CREATE_PARTITIONS
 from floodmark.protocol.generated import CreatePartitionsRequest as Request
 from floodmark.protocol.generated import CreatePartitionsResponse as Response
 
 
-@handles(CREATE_PARTITIONS, {Kind.TOPIC: Operation.ALTER})
+@handles(CREATE_PARTITIONS, {ResourceType.TOPIC: Operation.ALTER})
 async def create_partitions(broker: Broker, context: RequestContext, request: Request) -> Response:
     response = Response()
     deadline_ms = broker.metadata.deadline(request.timeout_ms)
@@ -26,7 +26,7 @@ async def create_partitions(broker: Broker, context: RequestContext, request: Re
             add_partitions, name=wanted.name, total=wanted.count, assignments=assignments
         )
         try:
-            context.require(Kind.TOPIC, wanted.name)
+            context.require(ResourceType.TOPIC, wanted.name)
             if times_named[wanted.name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this topic twice.")
             await broker.metadata.change_one(decide, deadline_ms, dry_run=request.validate_only)

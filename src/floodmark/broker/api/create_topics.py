@@ -5,11 +5,11 @@ from collections import Counter
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles, yield_to_loop
 from floodmark.broker.settings import log_inert_settings, topic_settings
-from floodmark.metadata.configs import Edit, new_topic_config
+from floodmark.metadata.configs import ConfigEdit, new_topic_config
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import CreateTopic
 from floodmark.metadata.topics import create_topic, default_factor
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CREATE_TOPICS, CreateTopicsRequest, CreateTopicsResponse
 from floodmark.protocol.ids import new_id
@@ -20,7 +20,7 @@ Result = CreateTopicsResponse.CreatableTopicResult
 _DEFAULT = -1
 
 
-@handles(CREATE_TOPICS, {Kind.TOPIC: Operation.CREATE})
+@handles(CREATE_TOPICS, {ResourceType.TOPIC: Operation.CREATE})
 async def create_topics(
     broker: Broker, context: RequestContext, request: CreateTopicsRequest
 ) -> CreateTopicsResponse:
@@ -34,7 +34,7 @@ async def create_topics(
             if times_named[wanted.name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this topic twice.")
             result = await _create(broker, wanted, deadline_ms, dry_run=request.validate_only)
-            if not context.may(Kind.TOPIC, wanted.name, Operation.DESCRIBE_CONFIGS):
+            if not context.may(ResourceType.TOPIC, wanted.name, Operation.DESCRIBE_CONFIGS):
                 result = Result(wanted.name, result.topic_id, error_message=None)
                 result.topic_config_error_code = ErrorCode.TOPIC_AUTHORIZATION_FAILED
         except ApiError as error:
@@ -44,14 +44,14 @@ async def create_topics(
 
 
 def require_creation(context: RequestContext, name: str) -> None:
-    if not context.may(Kind.CLUSTER, operation=Operation.CREATE):
-        context.require(Kind.TOPIC, name, Operation.CREATE)
+    if not context.may(ResourceType.CLUSTER, operation=Operation.CREATE):
+        context.require(ResourceType.TOPIC, name, Operation.CREATE)
 
 
 async def _create(
     broker: Broker, wanted: CreatableTopic, deadline_ms: int, *, dry_run: bool
 ) -> Result:
-    config = new_topic_config([Edit(each.name, each.value) for each in wanted.configs])
+    config = new_topic_config([ConfigEdit(each.name, each.value) for each in wanted.configs])
     assignments = _assignments(wanted)
     partitions, factor = wanted.num_partitions, wanted.replication_factor
 

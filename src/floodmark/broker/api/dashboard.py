@@ -4,18 +4,18 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.partition_status import partition_status
 from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol import extensions as own
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 
 
-@handles(own.SKETCH_PARTITION, {Kind.TOPIC: Operation.DESCRIBE})
+@handles(own.PARTITION_STATUS, {ResourceType.TOPIC: Operation.DESCRIBE})
 def describe_partition_status(
     broker: Broker, context: RequestContext, request: own.PartitionStatusRequest
 ) -> own.PartitionStatus:
-    topic = request.topic if context.may(Kind.TOPIC, request.topic) else ""
+    topic = request.topic if context.may(ResourceType.TOPIC, request.topic) else ""
     return partition_status(broker, topic, request.partition)
 
 
-@handles(own.LIST_CHANGES, {Kind.TOPIC: Operation.DESCRIBE})
+@handles(own.LIST_CHANGES, {ResourceType.TOPIC: Operation.DESCRIBE})
 def list_changes(
     broker: Broker, context: RequestContext, request: own.ListChangesRequest
 ) -> own.ListChangesResponse:
@@ -28,6 +28,6 @@ def list_changes(
         for each in reversed(broker.image.recent_changes)
         if request.topic in (None, each.topic)
         and request.partition in (-1, each.partition)
-        and context.may(Kind.TOPIC, each.topic)
+        and context.may(ResourceType.TOPIC, each.topic)
     ]
     return own.ListChangesResponse(changes[: max(request.limit, 0)])

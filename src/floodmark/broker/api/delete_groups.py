@@ -5,12 +5,12 @@ import asyncio
 from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import confirm_coordinator, group_shard
 from floodmark.broker.request import RequestContext, handles, yield_to_loop
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_GROUPS, DeleteGroupsRequest, DeleteGroupsResponse
 
 
-@handles(DELETE_GROUPS, {Kind.GROUP: Operation.DELETE})
+@handles(DELETE_GROUPS, {ResourceType.GROUP: Operation.DELETE})
 async def delete_groups(
     broker: Broker, context: RequestContext, request: DeleteGroupsRequest
 ) -> DeleteGroupsResponse:

@@ -17,7 +17,7 @@ from floodmark.metadata.image import Image
 from floodmark.metadata.model import Deletion
 from floodmark.metadata.records import DeleteRecords
 from floodmark.metadata.topics import INTERNAL_TOPICS
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_RECORDS, DeleteRecordsRequest, DeleteRecordsResponse
 from floodmark.replication.delete_records import describe_deletion
@@ -35,7 +35,7 @@ class _PendingDeletion(NamedTuple):
     offset: int
 
 
-@handles(DELETE_RECORDS, {Kind.TOPIC: Operation.DELETE})
+@handles(DELETE_RECORDS, {ResourceType.TOPIC: Operation.DELETE})
 def delete_records(
     broker: Broker, context: RequestContext, request: DeleteRecordsRequest
 ) -> Awaitable[DeleteRecordsResponse]:

@@ -7,7 +7,7 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import DeleteTopic
 from floodmark.metadata.topics import find_topic
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DELETE_TOPICS, DeleteTopicsRequest, DeleteTopicsResponse
 from floodmark.protocol.schema import ZERO_UUID
@@ -17,7 +17,7 @@ Result = DeleteTopicsResponse.DeletableTopicResult
 _DISABLED_ERROR_SINCE = 3
 
 
-@handles(DELETE_TOPICS, {Kind.TOPIC: Operation.DELETE})
+@handles(DELETE_TOPICS, {ResourceType.TOPIC: Operation.DELETE})
 async def delete_topics(
     broker: Broker, context: RequestContext, request: DeleteTopicsRequest
 ) -> DeleteTopicsResponse:
@@ -49,11 +49,11 @@ async def _delete(
 
     def decide(image: Image) -> DeleteTopic:
         # As in Kafka, the right to delete in the cluster covers every topic.
-        if not context.may(Kind.CLUSTER, operation=Operation.DELETE):
+        if not context.may(ResourceType.CLUSTER, operation=Operation.DELETE):
             name = key if isinstance(key, str) else find_topic(image, key).name
-            if context.may(Kind.TOPIC, name, Operation.DESCRIBE):
+            if context.may(ResourceType.TOPIC, name, Operation.DESCRIBE):
                 find_topic(image, name)  # This client may learn that there is no such topic.
-            if not context.may(Kind.TOPIC, name):
+            if not context.may(ResourceType.TOPIC, name):
                 raise ApiError(ErrorCode.TOPIC_AUTHORIZATION_FAILED, "It takes the DELETE right.")
         topic = find_topic(image, key)
         result.name, result.topic_id = topic.name, topic.id

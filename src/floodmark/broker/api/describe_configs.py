@@ -5,17 +5,17 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles, yield_to_loop
 from floodmark.config.setting import quoted
 from floodmark.metadata.topics import check_name, find_topic
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DESCRIBE_CONFIGS
 from floodmark.protocol.generated import DescribeConfigsRequest as Request
 from floodmark.protocol.generated import DescribeConfigsResponse as Response
-from floodmark.protocol.resources import ResourceType
+from floodmark.protocol.resources import ConfigResourceType
 
 MAX_RESOURCES = 10_000  # A few bytes of request make kilobytes of response.
 
 
-@handles(DESCRIBE_CONFIGS, {Kind.TOPIC: Operation.DESCRIBE_CONFIGS})
+@handles(DESCRIBE_CONFIGS, {ResourceType.TOPIC: Operation.DESCRIBE_CONFIGS})
 async def describe_configs(broker: Broker, context: RequestContext, request: Request) -> Response:
     await broker.metadata.refresh()
     response = Response()
@@ -41,18 +41,18 @@ async def describe_configs(broker: Broker, context: RequestContext, request: Req
 
 
 def require_resource(context: RequestContext, kind: int, name: str) -> None:
-    if kind == ResourceType.TOPIC:
-        context.require(Kind.TOPIC, name)
+    if kind == ConfigResourceType.TOPIC:
+        context.require(ResourceType.TOPIC, name)
     else:
-        context.require(Kind.CLUSTER, operation=context.needs[Kind.TOPIC])
+        context.require(ResourceType.CLUSTER, operation=context.needs[ResourceType.TOPIC])
 
 
 def _settings(broker: Broker, kind: int, name: str) -> list[settings.InForce]:
     image, config = broker.image, broker.config
-    if kind == ResourceType.TOPIC:
+    if kind == ConfigResourceType.TOPIC:
         check_name(name)
         return settings.topic_settings(image, config, find_topic(image, name).config)
-    if kind != ResourceType.BROKER:
+    if kind != ConfigResourceType.BROKER:
         raise ApiError(ErrorCode.INVALID_REQUEST, "Only topics and brokers have settings.")
     if not name:
         return settings.altered_defaults(image)

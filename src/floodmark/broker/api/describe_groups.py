@@ -3,8 +3,8 @@
 from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import confirm_coordinator, group_shard
 from floodmark.broker.request import RequestContext, handles
-from floodmark.coordinator.group.classic_group import ClassicGroup, State
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.coordinator.group.classic_group import ClassicGroup, GroupState
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DESCRIBE_GROUPS
 from floodmark.protocol.generated import DescribeGroupsRequest as Request
@@ -15,13 +15,15 @@ Described = Response.DescribedGroup
 _NOT_FOUND_SINCE = 6
 
 
-@handles(DESCRIBE_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
+@handles(DESCRIBE_GROUPS, {ResourceType.GROUP: Operation.DESCRIBE})
 async def describe_groups(broker: Broker, context: RequestContext, request: Request) -> Response:
     await confirm_coordinator(broker, context, broker.groups, request.groups)
     groups = [_describe(broker, context, id) for id in dict.fromkeys(request.groups)]
     for group in groups:
         if request.include_authorized_operations and not group.error_code:
-            group.authorized_operations = context.authorized_operations(Kind.GROUP, group.group_id)
+            group.authorized_operations = context.authorized_operations(
+                ResourceType.GROUP, group.group_id
+            )
     return Response(groups=groups)
 
 
@@ -38,7 +40,7 @@ def _describe(broker: Broker, context: RequestContext, id: str) -> Described:
         )
     group = entry.group
     # In any other state, the protocol is about to change.
-    protocol = group.protocol if group.state == State.STABLE else None
+    protocol = group.protocol if group.state == GroupState.STABLE else None
     members = [
         Response.DescribedGroupMember(
             *(member.id, member.instance_id, member.client_id, member.client_host),

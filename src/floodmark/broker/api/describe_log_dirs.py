@@ -3,7 +3,7 @@
 from floodmark.broker.broker import Broker
 from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import RequestContext, handles
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import DESCRIBE_LOG_DIRS
 from floodmark.protocol.generated import DescribeLogDirsRequest as Request
@@ -11,7 +11,7 @@ from floodmark.protocol.generated import DescribeLogDirsResponse as Response
 from floodmark.storage.log_dirs import LogDir
 
 
-@handles(DESCRIBE_LOG_DIRS, {Kind.CLUSTER: Operation.DESCRIBE})
+@handles(DESCRIBE_LOG_DIRS, {ResourceType.CLUSTER: Operation.DESCRIBE})
 async def describe_log_dirs(broker: Broker, context: RequestContext, request: Request) -> Response:
     await broker.metadata.refresh()
     await await_new_logs(broker)

@@ -3,7 +3,7 @@
 from floodmark.broker.broker import Broker
 from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import RequestContext, handles
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.extensions import DESCRIBE_REPLICAS
 from floodmark.protocol.extensions import DescribeReplicasRequest as Request
 from floodmark.protocol.extensions import DescribeReplicasResponse as Response
@@ -11,7 +11,7 @@ from floodmark.replication.partition import Partition
 from floodmark.replication.status import why_offline, why_out_of_sync
 
 
-@handles(DESCRIBE_REPLICAS, {Kind.TOPIC: Operation.DESCRIBE})
+@handles(DESCRIBE_REPLICAS, {ResourceType.TOPIC: Operation.DESCRIBE})
 async def describe_replicas(broker: Broker, context: RequestContext, request: Request) -> Response:
     await broker.metadata.refresh()
     await await_new_logs(broker)
@@ -19,7 +19,8 @@ async def describe_replicas(broker: Broker, context: RequestContext, request: Re
         [
             _describe(broker, name, replica)
             for name in dict.fromkeys(request.topics)
-            if context.may(Kind.TOPIC, name) and (topic := broker.image.topics_by_name.get(name))
+            if context.may(ResourceType.TOPIC, name)
+            and (topic := broker.image.topics_by_name.get(name))
             for replica in broker.replicas.by_topic.get(topic.id, {}).values()
         ]
     )
@@ -28,14 +29,14 @@ async def describe_replicas(broker: Broker, context: RequestContext, request: Re
 def _describe(broker: Broker, topic: str, replica: Partition) -> Response.Replica:
     image, state, now_ms = broker.image, replica.state, broker.clock.monotonic_ms()
     reasons = [
-        Response.Absence(other, reason)
+        Response.OutOfSyncReplica(other, reason)
         for other in state.replicas
         if (reason := why_out_of_sync(state, replica.leader, image.brokers[other], now_ms))
     ]
     held = replica.replica_log
     if held.failure:
         # Only this broker knows the details. The last reason given for a broker is the one shown.
-        reasons.append(Response.Absence(broker.config.broker_id, held.failure.reason))
+        reasons.append(Response.OutOfSyncReplica(broker.config.broker_id, held.failure.reason))
     return Response.Replica(
         topic,
         replica.key[1],

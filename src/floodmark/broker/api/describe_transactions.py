@@ -7,7 +7,7 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.transaction.records import Status
 from floodmark.log.log import Log
 from floodmark.protocol import generated as wire
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.patterns import whole_match
 
@@ -19,7 +19,7 @@ _NEVER_SHOWN = ("Dead", "PrepareEpochFence")  # Kafka has these states, so filte
 
 @handles(
     wire.DESCRIBE_TRANSACTIONS,
-    {Kind.TRANSACTIONAL_ID: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE},
+    {ResourceType.TRANSACTIONAL_ID: Operation.DESCRIBE, ResourceType.TOPIC: Operation.DESCRIBE},
 )
 async def describe_transactions(
     broker: Broker, context: RequestContext, request: wire.DescribeTransactionsRequest
@@ -31,7 +31,7 @@ async def describe_transactions(
 
 def _describe(broker: Broker, context: RequestContext, id: str) -> Described:
     try:
-        context.require(Kind.TRANSACTIONAL_ID, id)
+        context.require(ResourceType.TRANSACTIONAL_ID, id)
         state = broker.transactions.shard(id, context.as_of_ms).by_id.get(id)
     except ApiError as error:
         return Described(error.code, id)
@@ -40,7 +40,7 @@ def _describe(broker: Broker, context: RequestContext, id: str) -> Described:
     topics = [
         wire.DescribeTransactionsResponse.TopicData(t.name, t.partitions)
         for t in state.topics or ()
-        if context.may(Kind.TOPIC, t.name)
+        if context.may(ResourceType.TOPIC, t.name)
     ]
     status = Status(state.status).name
     return Described(
@@ -48,7 +48,7 @@ def _describe(broker: Broker, context: RequestContext, id: str) -> Described:
     )
 
 
-@handles(wire.LIST_TRANSACTIONS, {Kind.TRANSACTIONAL_ID: Operation.DESCRIBE})
+@handles(wire.LIST_TRANSACTIONS, {ResourceType.TRANSACTIONAL_ID: Operation.DESCRIBE})
 async def list_transactions(
     broker: Broker, context: RequestContext, request: wire.ListTransactionsRequest
 ) -> wire.ListTransactionsResponse:
@@ -74,12 +74,12 @@ async def list_transactions(
         and (not producers or state.producer_id in producers)
         and (request.duration_filter < 0 or wall_ms - state.started_ms > request.duration_filter)
         and matches(id)
-        and context.may(Kind.TRANSACTIONAL_ID, id)
+        and context.may(ResourceType.TRANSACTIONAL_ID, id)
     ]
     return response
 
 
-@handles(wire.DESCRIBE_PRODUCERS, {Kind.TOPIC: Operation.READ})
+@handles(wire.DESCRIBE_PRODUCERS, {ResourceType.TOPIC: Operation.READ})
 def describe_producers(
     broker: Broker, context: RequestContext, request: wire.DescribeProducersRequest
 ) -> Producers:

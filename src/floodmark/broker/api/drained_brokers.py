@@ -6,11 +6,11 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.request import OPEN, RequestContext, handles
 from floodmark.metadata import reassignments
 from floodmark.protocol import extensions as own
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError
 
 
-@handles(own.SET_DRAINED, {Kind.CLUSTER: Operation.ALTER})
+@handles(own.SET_DRAINED, {ResourceType.CLUSTER: Operation.ALTER})
 async def set_drained(
     broker: Broker, context: RequestContext, request: own.SetDrainedRequest
 ) -> own.SetDrainedResponse:

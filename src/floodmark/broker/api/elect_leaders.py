@@ -7,9 +7,9 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata import elections
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import Record
+from floodmark.metadata.records import MetadataRecord
 from floodmark.metadata.topics import find_partition, find_topic
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import ELECT_LEADERS, ElectLeadersRequest, ElectLeadersResponse
 from floodmark.protocol.ids import TopicPartition
@@ -21,7 +21,7 @@ _TIMED_OUT = ApiError(
 )
 
 
-@handles(ELECT_LEADERS, {Kind.CLUSTER: Operation.ALTER})
+@handles(ELECT_LEADERS, {ResourceType.CLUSTER: Operation.ALTER})
 async def elect_leaders(
     broker: Broker, context: RequestContext, request: ElectLeadersRequest
 ) -> ElectLeadersResponse:
@@ -66,7 +66,7 @@ class _Election:
             if self._undecided:
                 await broker.clock.sleep(_POLL_MS)
 
-    def _decide(self, partitions: list[TopicPartition], image: Image) -> list[Record]:
+    def _decide(self, partitions: list[TopicPartition], image: Image) -> list[MetadataRecord]:
         records = []
         for partition in partitions:
             if partition in self._undecided:
@@ -79,7 +79,7 @@ class _Election:
                     self.outcomes[partition] = None if won else error.with_traceback(None)
         return records
 
-    def _next_step(self, image: Image, name: str, index: int) -> list[Record]:
+    def _next_step(self, image: Image, name: str, index: int) -> list[MetadataRecord]:
         topic = find_topic(image, name)
         find_partition(topic, index)
         if self._unclean:

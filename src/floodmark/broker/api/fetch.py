@@ -9,25 +9,25 @@ from floodmark.broker.fetch_session import FetchSession
 from floodmark.broker.request import Channel, RequestContext, handles
 from floodmark.broker.response import Reply
 from floodmark.log.empty_batches import EmptyBatches
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FETCH, FetchRequest, FetchResponse
 from floodmark.protocol.refusal import refusal
 from floodmark.replication.reads import FetchParams
 
-_AS_FOLLOWER = {Kind.CLUSTER: Operation.CLUSTER_ACTION}
+_AS_FOLLOWER = {ResourceType.CLUSTER: Operation.CLUSTER_ACTION}
 _TOPIC_IDS_SINCE = 13
 _READ_COMMITTED = 1
 _NEW_SESSION, _NO_SESSION = 0, -1  # A request with either session epoch names all its partitions.
 
 
-@handles(FETCH, {Kind.TOPIC: Operation.READ})
+@handles(FETCH, {ResourceType.TOPIC: Operation.READ})
 def fetch(broker: Broker, context: RequestContext, request: FetchRequest) -> Reply[FetchResponse]:
     sender = request.replica_state or FetchRequest.ReplicaState(request.replica_id)
     if is_follower := sender.replica_id >= 0:
         context.needs = _AS_FOLLOWER
         context.awaits_new_logs = False  # Commits on its other partitions would wait too.
-        if context.denial(Kind.CLUSTER):
+        if context.denial(ResourceType.CLUSTER):
             refused = refusal(FetchResponse, request, ErrorCode.TOPIC_AUTHORIZATION_FAILED)
             refused.error_code = 0
             return refused

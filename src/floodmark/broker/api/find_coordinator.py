@@ -5,7 +5,7 @@ from floodmark.broker.nodes import Node, current_leader
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.runtime import partition_for
 from floodmark.metadata.topics import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FIND_COORDINATOR
 from floodmark.protocol.generated import FindCoordinatorRequest as Request
@@ -17,11 +17,12 @@ _NO_NODE = Node(-1, "", -1, None)
 
 
 @handles(
-    FIND_COORDINATOR, {Kind.GROUP: Operation.DESCRIBE, Kind.TRANSACTIONAL_ID: Operation.DESCRIBE}
+    FIND_COORDINATOR,
+    {ResourceType.GROUP: Operation.DESCRIBE, ResourceType.TRANSACTIONAL_ID: Operation.DESCRIBE},
 )
 async def find_coordinator(broker: Broker, context: RequestContext, request: Request) -> Response:
     keys = request.coordinator_keys if context.version >= _BATCHED_SINCE else [request.key]
-    kind = Kind.TRANSACTIONAL_ID if request.key_type else Kind.GROUP
+    kind = ResourceType.TRANSACTIONAL_ID if request.key_type else ResourceType.GROUP
     denials = [context.denial(kind, key) for key in keys]
     topic_error = None if all(denials) else await _ensure_topic(broker, request.key_type)
     found = []

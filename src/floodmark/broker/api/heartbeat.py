@@ -3,12 +3,12 @@
 from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import classic_group
 from floodmark.broker.request import RequestContext, handles
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import HEARTBEAT, HeartbeatRequest, HeartbeatResponse
 
 
-@handles(HEARTBEAT, {Kind.GROUP: Operation.READ})
+@handles(HEARTBEAT, {ResourceType.GROUP: Operation.READ})
 def heartbeat(
     broker: Broker, context: RequestContext, request: HeartbeatRequest
 ) -> HeartbeatResponse:

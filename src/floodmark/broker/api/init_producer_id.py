@@ -7,7 +7,7 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import transaction_shard
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.transaction import rules
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import INIT_PRODUCER_ID
 from floodmark.protocol.generated import InitProducerIdRequest as Request
@@ -16,7 +16,7 @@ from floodmark.protocol.generated import InitProducerIdResponse as Response
 _FENCED_SINCE = 4
 
 
-@handles(INIT_PRODUCER_ID, {Kind.TRANSACTIONAL_ID: Operation.WRITE})
+@handles(INIT_PRODUCER_ID, {ResourceType.TRANSACTIONAL_ID: Operation.WRITE})
 def init_producer_id(
     broker: Broker, context: RequestContext, request: Request
 ) -> Response | Awaitable[Response]:
@@ -35,10 +35,10 @@ def init_producer_id(
 
 def _denial(broker: Broker, context: RequestContext, id: str | None) -> ApiError | None:
     if id is not None:
-        return context.denial(Kind.TRANSACTIONAL_ID, id)
-    if broker.authorizer.allows_any(context.auth.identity, Operation.WRITE, Kind.TOPIC):
+        return context.denial(ResourceType.TRANSACTIONAL_ID, id)
+    if broker.authorizer.allows_any(context.auth.identity, Operation.WRITE, ResourceType.TOPIC):
         return None
-    return context.denial(Kind.CLUSTER, operation=Operation.IDEMPOTENT_WRITE)
+    return context.denial(ResourceType.CLUSTER, operation=Operation.IDEMPOTENT_WRITE)
 
 
 async def _init_transactional(
@@ -46,7 +46,7 @@ async def _init_transactional(
 ) -> Response:
     rule = partial(
         rules.initialise,
-        claim=rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch),
+        producer=rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch),
         timeout_ms=request.transaction_timeout_ms,
         new_id=broker.producer_ids.next_id,
     )

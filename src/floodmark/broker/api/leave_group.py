@@ -3,7 +3,7 @@
 from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import classic_group
 from floodmark.broker.request import RequestContext, handles
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import LEAVE_GROUP
 from floodmark.protocol.generated import LeaveGroupRequest as Request
@@ -12,11 +12,11 @@ from floodmark.protocol.generated import LeaveGroupResponse as Response
 _BATCHED_SINCE = 3
 
 
-@handles(LEAVE_GROUP, {Kind.GROUP: Operation.READ})
+@handles(LEAVE_GROUP, {ResourceType.GROUP: Operation.READ})
 def leave_group(broker: Broker, context: RequestContext, request: Request) -> Response:
     is_batched = context.version >= _BATCHED_SINCE
     leaving = request.members if is_batched else [Request.MemberIdentity(request.member_id)]
-    if denial := context.denial(Kind.GROUP, request.group_id):
+    if denial := context.denial(ResourceType.GROUP, request.group_id):
         return Response(0, denial.code)
     results = []
     for each in leaving:

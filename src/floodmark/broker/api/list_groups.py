@@ -3,12 +3,12 @@
 from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import confirm_coordinator
 from floodmark.broker.request import RequestContext, handles
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import LIST_GROUPS, ListGroupsRequest, ListGroupsResponse
 
 
-@handles(LIST_GROUPS, {Kind.GROUP: Operation.DESCRIBE})
+@handles(LIST_GROUPS, {ResourceType.GROUP: Operation.DESCRIBE})
 async def list_groups(
     broker: Broker, context: RequestContext, request: ListGroupsRequest
 ) -> ListGroupsResponse:
@@ -24,13 +24,13 @@ async def list_groups(
         for shard in shards
         for group in (entry.group for entry in shard.entries.values())
     )
-    sees_all = context.may(Kind.CLUSTER, operation=Operation.DESCRIBE)
+    sees_all = context.may(ResourceType.CLUSTER, operation=Operation.DESCRIBE)
     return ListGroupsResponse(
         groups=[
             each
             for each in listed
             if (not states or each.group_state.lower() in states)
             and (not types or each.group_type in types)
-            and (sees_all or context.may(Kind.GROUP, each.group_id))
+            and (sees_all or context.may(ResourceType.GROUP, each.group_id))
         ]
     )

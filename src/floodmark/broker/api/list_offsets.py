@@ -5,7 +5,7 @@ from collections import Counter
 from floodmark.broker.broker import Broker
 from floodmark.broker.partition_lookup import confirm_leaders, find_leader
 from floodmark.broker.request import RequestContext, handles
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest, ListOffsetsResponse
 from floodmark.replication.offsets import find_offset
@@ -17,7 +17,7 @@ _READ_COMMITTED = 1
 _SPECIAL_TIME_SINCE = {-1: 1, -2: 1, -3: 7, -4: 8, -5: 9, -6: 11}
 
 
-@handles(LIST_OFFSETS, {Kind.TOPIC: Operation.DESCRIBE})
+@handles(LIST_OFFSETS, {ResourceType.TOPIC: Operation.DESCRIBE})
 async def list_offsets(
     broker: Broker, context: RequestContext, request: ListOffsetsRequest
 ) -> ListOffsetsResponse:

@@ -8,15 +8,15 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.image import Image
 from floodmark.metadata.ledger import MAX_REPLAYS, Replay
-from floodmark.metadata.records import NoteReplay, Record
+from floodmark.metadata.records import MetadataRecord, NoteReplay
 from floodmark.protocol import extensions as own
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 
 READ_BYTES = 1 << 20
 
 
-@handles(own.LIST_LOSSES, {Kind.TOPIC: Operation.DESCRIBE})
+@handles(own.LIST_LOSSES, {ResourceType.TOPIC: Operation.DESCRIBE})
 async def list_losses(
     broker: Broker, context: RequestContext, request: own.ListLossesRequest
 ) -> own.ListLossesResponse:
@@ -25,12 +25,12 @@ async def list_losses(
     wanted = [
         each
         for each in losses
-        if request.id in (None, each.id) and context.may(Kind.TOPIC, each.topic)
+        if request.id in (None, each.id) and context.may(ResourceType.TOPIC, each.topic)
     ]
     return own.ListLossesResponse(msgspec.json.encode(wanted))
 
 
-@handles(own.READ_TAIL, {Kind.CLUSTER: Operation.ALTER, Kind.TOPIC: Operation.READ})
+@handles(own.READ_TAIL, {ResourceType.CLUSTER: Operation.ALTER, ResourceType.TOPIC: Operation.READ})
 async def read_tail(
     broker: Broker, context: RequestContext, request: own.ReadTailRequest
 ) -> own.ReadTailResponse:
@@ -41,7 +41,9 @@ async def read_tail(
             for loss in broker.image.ledger.losses.values()
             if any(p.tail == request.tail for p in loss.pieces)
         )
-        if denial := next(filter(None, (context.denial(Kind.TOPIC, t) for t in holders)), None):
+        if denial := next(
+            filter(None, (context.denial(ResourceType.TOPIC, t) for t in holders)), None
+        ):
             return own.ReadTailResponse(denial.code)
         position = max(request.position, 0)
         read = partial(broker.log_dirs.read_tail, request.tail, position, READ_BYTES)
@@ -50,7 +52,7 @@ async def read_tail(
     return own.ReadTailResponse(ErrorCode.RESOURCE_NOT_FOUND, b"")
 
 
-@handles(own.NOTE_REPLAY, {Kind.CLUSTER: Operation.ALTER})
+@handles(own.NOTE_REPLAY, {ResourceType.CLUSTER: Operation.ALTER})
 async def note_replay(
     broker: Broker, context: RequestContext, request: own.NoteReplayRequest
 ) -> own.NoteReplayResponse:
@@ -64,7 +66,7 @@ async def note_replay(
     return own.NoteReplayResponse(0, None)
 
 
-def _note(request: own.NoteReplayRequest, replay: Replay, image: Image) -> list[Record]:
+def _note(request: own.NoteReplayRequest, replay: Replay, image: Image) -> list[MetadataRecord]:
     loss = image.ledger.losses.get(request.id)
     if loss is None:
         raise ApiError(ErrorCode.RESOURCE_NOT_FOUND, "The ledger has no such entry.")

@@ -9,7 +9,7 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.events import AutoCreationFailed
 from floodmark.metadata import topics
 from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import METADATA, MetadataRequest, MetadataResponse
 from floodmark.protocol.schema import ZERO_UUID
@@ -22,7 +22,7 @@ _SETTING_AT_FAULT = {
 }
 
 
-@handles(METADATA, {Kind.TOPIC: Operation.DESCRIBE})
+@handles(METADATA, {ResourceType.TOPIC: Operation.DESCRIBE})
 async def metadata(
     broker: Broker, context: RequestContext, request: MetadataRequest
 ) -> MetadataResponse:
@@ -30,7 +30,9 @@ async def metadata(
     wanted: list[str | bytes]
     refusals: dict[str | bytes, ErrorCode] = {}
     if request.topics is None or (context.version == 0 and not request.topics):
-        wanted = [name for name in broker.image.topics_by_name if context.may(Kind.TOPIC, name)]
+        wanted = [
+            name for name in broker.image.topics_by_name if context.may(ResourceType.TOPIC, name)
+        ]
     else:
         asked = (t.topic_id if t.topic_id != ZERO_UUID else t.name or "" for t in request.topics)
         wanted = list(dict.fromkeys(asked))
@@ -51,14 +53,14 @@ async def metadata(
     if request.include_topic_authorized_operations:
         for topic in response.topics:
             topic.topic_authorized_operations = context.authorized_operations(
-                Kind.TOPIC, topic.name or ""
+                ResourceType.TOPIC, topic.name or ""
             )
     return response
 
 
 def cluster_operations(context: RequestContext) -> int:
-    may_know = context.may(Kind.CLUSTER, operation=Operation.DESCRIBE)
-    return context.authorized_operations(Kind.CLUSTER) if may_know else 0
+    may_know = context.may(ResourceType.CLUSTER, operation=Operation.DESCRIBE)
+    return context.authorized_operations(ResourceType.CLUSTER) if may_know else 0
 
 
 async def _create_missing(
@@ -70,7 +72,7 @@ async def _create_missing(
     deadline_ms = broker.metadata.deadline(CREATION_WAIT_MS)
     for name in filter(topics.is_legal_name, missing[:MAX_AUTO_CREATED]):
         try:
-            context.require(Kind.TOPIC, name)
+            context.require(ResourceType.TOPIC, name)
             require_creation(context, name)
             await broker.auto_topics.ensure(name, deadline_ms)
         except ApiError as error:

@@ -9,7 +9,7 @@ from floodmark.config.setting import LONG_MAX
 from floodmark.coordinator.group.records import Commit, OffsetKey
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.protocol import generated as wire
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_COMMIT, OffsetCommitRequest, OffsetCommitResponse
 from floodmark.protocol.refusal import refusal
@@ -67,11 +67,11 @@ class RequestedCommits:
             result.error_code = error or result.error_code
 
 
-@handles(OFFSET_COMMIT, {Kind.GROUP: Operation.READ, Kind.TOPIC: Operation.READ})
+@handles(OFFSET_COMMIT, {ResourceType.GROUP: Operation.READ, ResourceType.TOPIC: Operation.READ})
 def offset_commit(
     broker: Broker, context: RequestContext, request: OffsetCommitRequest
 ) -> Reply[OffsetCommitResponse]:
-    if denial := context.denial(Kind.GROUP, request.group_id):
+    if denial := context.denial(ResourceType.GROUP, request.group_id):
         return refusal(OffsetCommitResponse, request, denial.code)
     response = OffsetCommitResponse()
     offsets = RequestedCommits(broker, context, request.group_id, keep_ms=request.retention_time_ms)
@@ -90,7 +90,7 @@ def offset_commit(
 
     try:
         shard = group_shard(broker, context, request.group_id)
-        shard.check_room(request.group_id)
+        shard.check_capacity(request.group_id)
         _check_committer(context, shard, request, offsets.commits)
     except ApiError as error:
         return outcome(error.code)

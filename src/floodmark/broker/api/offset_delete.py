@@ -7,14 +7,14 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.response import Complete, DelayedResponse, Reply
 from floodmark.coordinator.group.offsets import topics_in_use
 from floodmark.coordinator.group.records import OffsetKey
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_DELETE
 from floodmark.protocol.generated import OffsetDeleteRequest as Request
 from floodmark.protocol.generated import OffsetDeleteResponse as Response
 
 
-@handles(OFFSET_DELETE, {Kind.GROUP: Operation.DELETE, Kind.TOPIC: Operation.READ})
+@handles(OFFSET_DELETE, {ResourceType.GROUP: Operation.DELETE, ResourceType.TOPIC: Operation.READ})
 def offset_delete(broker: Broker, context: RequestContext, request: Request) -> Reply[Response]:
     try:
         if not request.group_id:

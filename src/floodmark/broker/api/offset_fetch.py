@@ -9,7 +9,7 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
 from floodmark.coordinator.group.records import Commit, OffsetKey
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_FETCH
 from floodmark.protocol.generated import OffsetFetchRequest as Request
@@ -27,7 +27,9 @@ _IDS_SINCE = 10
 _NO_COMMIT = Commit(-1, -1, "", 0)
 
 
-@handles(OFFSET_FETCH, {Kind.GROUP: Operation.DESCRIBE, Kind.TOPIC: Operation.DESCRIBE})
+@handles(
+    OFFSET_FETCH, {ResourceType.GROUP: Operation.DESCRIBE, ResourceType.TOPIC: Operation.DESCRIBE}
+)
 async def offset_fetch(broker: Broker, context: RequestContext, request: Request) -> Response:
     is_batched = context.version >= _BATCHED_SINCE
     groups = [each.group_id for each in request.groups] if is_batched else [request.group_id]
@@ -64,7 +66,7 @@ def _group(
         shard = group_shard(broker, context, group)
         entry = shard.entries.get(group)
         if entry and isinstance(entry.group, ConsumerGroup):
-            entry.group.check_reader(query.member_id, query.member_epoch)
+            entry.group.check_offset_fetch(query.member_id, query.member_epoch)
     except ApiError as error:
         return Response.OffsetFetchResponseGroup(group, [], error.code)
     if wanted is not None:
@@ -72,7 +74,7 @@ def _group(
         return Response.OffsetFetchResponseGroup(group, topics)
     by_name: dict[str, Topic] = {}
     for key, commit in shard.committed(group).items():
-        if not context.may(Kind.TOPIC, key.topic):
+        if not context.may(ResourceType.TOPIC, key.topic):
             continue
         topic = by_name.setdefault(key.topic, Topic(key.topic, commit.topic_id))
         topic.partitions.append(_offset(shard, key, require_stable))
@@ -93,7 +95,7 @@ def _topic(
         if isinstance(topic, ApiError):
             return _refused(wanted, topic.code)
         name = topic.name
-    if denial := context.denial(Kind.TOPIC, name):
+    if denial := context.denial(ResourceType.TOPIC, name):
         return _refused(wanted, denial.code)
     partitions = [
         _offset(shard, OffsetKey(group, name, index), require_stable)

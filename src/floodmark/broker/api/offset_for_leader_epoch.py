@@ -3,7 +3,7 @@
 from floodmark.broker.broker import Broker
 from floodmark.broker.partition_lookup import find_leader
 from floodmark.broker.request import RequestContext, handles
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_FOR_LEADER_EPOCH
 from floodmark.protocol.generated import OffsetForLeaderEpochRequest as Request
@@ -13,7 +13,7 @@ from floodmark.replication.rules.truncation import end_of_epoch
 Result = Response.EpochEndOffset
 
 
-@handles(OFFSET_FOR_LEADER_EPOCH, {Kind.TOPIC: Operation.DESCRIBE})
+@handles(OFFSET_FOR_LEADER_EPOCH, {ResourceType.TOPIC: Operation.DESCRIBE})
 def offset_for_leader_epoch(broker: Broker, context: RequestContext, request: Request) -> Response:
     return Response(
         topics=[

@@ -14,9 +14,9 @@ from floodmark.broker.partition_lookup import find_leader
 from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.response import Reply
 from floodmark.coordinator.transaction.rules import ProducerIdAndEpoch
-from floodmark.coordinator.transaction.verification import PASSING, VerificationGuard
+from floodmark.coordinator.transaction.verification import RETRIABLE_ERRORS, VerificationGuard
 from floodmark.metadata.topics import INTERNAL_TOPICS
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, read_header
 from floodmark.protocol.compression import Allowance
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -50,7 +50,9 @@ class _PartitionWrite:
     guard: VerificationGuard | None = None  # Only a transactional batch has a guard.
 
 
-@handles(PRODUCE, {Kind.TOPIC: Operation.WRITE, Kind.TRANSACTIONAL_ID: Operation.WRITE})
+@handles(
+    PRODUCE, {ResourceType.TOPIC: Operation.WRITE, ResourceType.TRANSACTIONAL_ID: Operation.WRITE}
+)
 def produce(
     broker: Broker, context: RequestContext, request: ProduceRequest
 ) -> Reply[ProduceResponse] | Awaitable[Reply[ProduceResponse]]:
@@ -79,13 +81,13 @@ def produce(
     if id is None:
         return append_all()
     guards = _add_guards(broker, writes)
-    if all(each.is_granted for each in guards):
+    if all(each.is_verified for each in guards):
         return append_all()
     for write in writes:  # The receive buffer will be reused while the coordinator is asked.
         write.data.records = memoryview(bytearray(write.data.records or b""))
 
     async def verify_then_append() -> Reply[ProduceResponse]:
-        await broker.txn_verifier.obtain(id, guards, add=context.version >= _ADDS_TO_TXN_SINCE)
+        await broker.txn_verifier.verify(id, guards, add=context.version >= _ADDS_TO_TXN_SINCE)
         return append_all()
 
     return verify_then_append()
@@ -95,7 +97,7 @@ def _request_error(context: RequestContext, request: ProduceRequest) -> ApiError
     if context.version < _SERVED_SINCE:
         return ApiError(ErrorCode.UNSUPPORTED_VERSION)
     if (id := request.transactional_id) is not None and (
-        denial := context.denial(Kind.TRANSACTIONAL_ID, id)
+        denial := context.denial(ResourceType.TRANSACTIONAL_ID, id)
     ):
         return denial
     if request.acks not in (0, 1, ACKS_ALL):
@@ -163,7 +165,7 @@ def _refuse(
         header = read_header(records)
         answer = broker.refused_batches.error_for(write.topic, result.index, header, error)
         is_one_batch = (header.magic, header.size) == (MAGIC, len(records))
-        is_verified = write.guard is None or write.guard.is_granted
+        is_verified = write.guard is None or write.guard.is_verified
         if is_one_batch and is_verified and isinstance(leader, Leader):
             if error.code in _ERRORS_WITH_LOG_START:
                 result.log_start_offset = leader.log.start_offset
@@ -195,7 +197,7 @@ def _check_verified(context: RequestContext, guard: VerificationGuard | None) ->
     try:
         guard.check()
     except ApiError as error:
-        if error.code in PASSING:
+        if error.code in RETRIABLE_ERRORS:
             error.code = ErrorCode.NOT_ENOUGH_REPLICAS  # Every client retries after this error.
         elif error.code == ErrorCode.TRANSACTION_ABORTABLE and context.version < _ABORTABLE_SINCE:
             error.code = ErrorCode.INVALID_TXN_STATE

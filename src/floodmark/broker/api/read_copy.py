@@ -2,14 +2,14 @@
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.extensions import READ_COPY, ReadCopyRequest, ReadCopyResponse
 
 READ_BYTES = 1 << 20
 
 
-@handles(READ_COPY, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
+@handles(READ_COPY, {ResourceType.CLUSTER: Operation.CLUSTER_ACTION})
 def read_copy(
     broker: Broker, context: RequestContext, request: ReadCopyRequest
 ) -> ReadCopyResponse:
@@ -20,7 +20,7 @@ def read_copy(
     try:
         found = log.locate(offset, below=log.end_offset, max_bytes=READ_BYTES, at_least_one=True)
         # The batches are valid either way. The error warns a peer that would copy the whole log.
-        code = ErrorCode.CORRUPT_MESSAGE if log.origin.gaps else ErrorCode.NONE
+        code = ErrorCode.CORRUPT_MESSAGE if log.start_state.gaps else ErrorCode.NONE
         return ReadCopyResponse(code, log.read_checked(found, offset))
     except OSError as error:
         replica.handle_disk_error(error)

@@ -11,8 +11,8 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata import reassignments
 from floodmark.metadata.elections import MAX_PARTITIONS_PER_ENTRY
 from floodmark.metadata.image import Image
-from floodmark.metadata.records import Record
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.metadata.records import MetadataRecord
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import ALTER_PARTITION_REASSIGNMENTS as ALTER
 from floodmark.protocol.generated import LIST_PARTITION_REASSIGNMENTS as LIST
@@ -23,7 +23,7 @@ from floodmark.protocol.generated import ListPartitionReassignmentsResponse as L
 from floodmark.protocol.ids import TopicPartition
 
 
-@handles(ALTER, {Kind.CLUSTER: Operation.ALTER})
+@handles(ALTER, {ResourceType.CLUSTER: Operation.ALTER})
 async def alter_reassignments(
     broker: Broker, context: RequestContext, request: AlterRequest
 ) -> AlterResponse:
@@ -31,7 +31,7 @@ async def alter_reassignments(
     wanted = {(t.name, p.partition_index): p.replicas for t in request.topics for p in t.partitions}
     errors: dict[TopicPartition, ApiError] = {}
 
-    def decide(chunk: list[TopicPartition], image: Image) -> list[Record]:
+    def decide(chunk: list[TopicPartition], image: Image) -> list[MetadataRecord]:
         records = []
         for partition in chunk:
             errors.pop(partition, None)
@@ -67,7 +67,7 @@ async def alter_reassignments(
     return AlterResponse(0, may_change_factor, 0, None, responses)
 
 
-@handles(LIST, {Kind.CLUSTER: Operation.DESCRIBE})
+@handles(LIST, {ResourceType.CLUSTER: Operation.DESCRIBE})
 async def list_reassignments(
     broker: Broker, context: RequestContext, request: ListRequest
 ) -> ListResponse:

@@ -4,14 +4,14 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import classic_group
 from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.response import Complete, DelayedResponse, Reply
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import SYNC_GROUP, SyncGroupRequest, SyncGroupResponse
 
 _NAMES_PROTOCOL_SINCE = 5
 
 
-@handles(SYNC_GROUP, {Kind.GROUP: Operation.READ})
+@handles(SYNC_GROUP, {ResourceType.GROUP: Operation.READ})
 def sync_group(
     broker: Broker, context: RequestContext, request: SyncGroupRequest
 ) -> Reply[SyncGroupResponse]:

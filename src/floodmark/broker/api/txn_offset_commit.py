@@ -10,9 +10,9 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.group.records import Commit, OffsetKey
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.coordinator.transaction.rules import ProducerIdAndEpoch
-from floodmark.coordinator.transaction.verification import PASSING, VerificationGuard
+from floodmark.coordinator.transaction.verification import RETRIABLE_ERRORS, VerificationGuard
 from floodmark.metadata.topics import OFFSETS_TOPIC
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import TXN_OFFSET_COMMIT, TxnOffsetCommitRequest
 from floodmark.protocol.generated import TxnOffsetCommitResponse as Response
@@ -25,17 +25,17 @@ _ADDS_TO_TXN_SINCE = 5
 @handles(
     TXN_OFFSET_COMMIT,
     {
-        Kind.TRANSACTIONAL_ID: Operation.WRITE,
-        Kind.GROUP: Operation.READ,
-        Kind.TOPIC: Operation.READ,
+        ResourceType.TRANSACTIONAL_ID: Operation.WRITE,
+        ResourceType.GROUP: Operation.READ,
+        ResourceType.TOPIC: Operation.READ,
     },
 )
 def txn_offset_commit(
     broker: Broker, context: RequestContext, request: TxnOffsetCommitRequest
 ) -> Awaitable[Response] | Response:
     if denial := (
-        context.denial(Kind.TRANSACTIONAL_ID, request.transactional_id)
-        or context.denial(Kind.GROUP, request.group_id)
+        context.denial(ResourceType.TRANSACTIONAL_ID, request.transactional_id)
+        or context.denial(ResourceType.GROUP, request.group_id)
     ):
         return refusal(Response, request, denial.code)
     response, offsets = Response(), RequestedCommits(broker, context, request.group_id)
@@ -68,14 +68,14 @@ async def _commit(
 ) -> ErrorCode:
     producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
     guard = VerificationGuard(shard.leader, (OFFSETS_TOPIC, shard.leader.key[1]), producer)
-    await broker.txn_verifier.obtain(
+    await broker.txn_verifier.verify(
         request.transactional_id, [guard], add=context.version >= _ADDS_TO_TXN_SINCE
     )
     if shard.leader.resigned:
         return ErrorCode.NOT_COORDINATOR
     try:
         guard.check()
-        shard.check_room(request.group_id)
+        shard.check_capacity(request.group_id)
         # The member is checked only now, since its partitions may have moved during the wait.
         if entry := shard.entries.get(request.group_id):
             entry.group.check_transactional_committer(
@@ -93,7 +93,7 @@ async def _commit(
 def _error_for_client(context: RequestContext, code: ErrorCode) -> ErrorCode:
     # These errors concern the transaction coordinator, so the client must not look for another
     # group coordinator.
-    if code in PASSING:
+    if code in RETRIABLE_ERRORS:
         return ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
     if code == ErrorCode.TRANSACTION_ABORTABLE and context.version < _ABORTABLE_SINCE:
         return ErrorCode.INVALID_TXN_STATE

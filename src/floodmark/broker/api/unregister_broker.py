@@ -5,14 +5,14 @@ from functools import partial
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
 from floodmark.metadata.reassignments import forget_broker
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import UNREGISTER_BROKER
 from floodmark.protocol.generated import UnregisterBrokerRequest as Request
 from floodmark.protocol.generated import UnregisterBrokerResponse as Response
 
 
-@handles(UNREGISTER_BROKER, {Kind.CLUSTER: Operation.ALTER})
+@handles(UNREGISTER_BROKER, {ResourceType.CLUSTER: Operation.ALTER})
 async def unregister_broker(broker: Broker, context: RequestContext, request: Request) -> Response:
     decide = partial(forget_broker, broker=request.broker_id)
     try:

@@ -6,15 +6,15 @@ from functools import partial
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles, yield_to_loop
 from floodmark.protocol import generated as wire
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import AlterUserScramCredentialsResponse as Altered
 from floodmark.protocol.generated import DescribeUserScramCredentialsResponse as Described
 from floodmark.protocol.scram import NUMBERS
-from floodmark.security.changes import Password, alter_user
+from floodmark.security.changes import ScramCredentialChange, alter_user
 
 
-@handles(wire.DESCRIBE_USER_SCRAM_CREDENTIALS, {Kind.CLUSTER: Operation.DESCRIBE})
+@handles(wire.DESCRIBE_USER_SCRAM_CREDENTIALS, {ResourceType.CLUSTER: Operation.DESCRIBE})
 async def describe_users(
     broker: Broker, context: RequestContext, request: wire.DescribeUserScramCredentialsRequest
 ) -> Described:
@@ -34,15 +34,17 @@ async def describe_users(
     return Described(results=results)
 
 
-@handles(wire.ALTER_USER_SCRAM_CREDENTIALS, {Kind.CLUSTER: Operation.ALTER})
+@handles(wire.ALTER_USER_SCRAM_CREDENTIALS, {ResourceType.CLUSTER: Operation.ALTER})
 async def alter_users(
     broker: Broker, context: RequestContext, request: wire.AlterUserScramCredentialsRequest
 ) -> Altered:
-    edits: dict[str, list[Password]] = {}
+    edits: dict[str, list[ScramCredentialChange]] = {}
     for gone in request.deletions:
-        edits.setdefault(gone.name, []).append(Password(gone.mechanism))
+        edits.setdefault(gone.name, []).append(ScramCredentialChange(gone.mechanism))
     for new in request.upsertions:
-        password = Password(new.mechanism, new.iterations, new.salt, new.salted_password)
+        password = ScramCredentialChange(
+            new.mechanism, new.iterations, new.salt, new.salted_password
+        )
         edits.setdefault(new.name, []).append(password)
     results, deadline_ms = [], broker.metadata.deadline()
     for name, own in edits.items():

@@ -9,9 +9,13 @@ from collections.abc import Awaitable
 from floodmark.broker.broker import Broker
 from floodmark.broker.partition_lookup import find_leader
 from floodmark.broker.request import RequestContext, handles
-from floodmark.coordinator.transaction.marking import UNKNOWN_DECISION, await_commit, write_marker
+from floodmark.coordinator.transaction.marker_writer import (
+    UNKNOWN_DECISION,
+    await_commit,
+    write_marker,
+)
 from floodmark.protocol import extensions as own
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import WRITE_TXN_MARKERS, WriteTxnMarkersRequest
 from floodmark.protocol.generated import WriteTxnMarkersResponse as Response
@@ -45,13 +49,13 @@ async def _outcomes(broker: Broker, written: list[Written]) -> list[int]:
     ]
 
 
-@handles(own.WRITE_FENCED_TXN_MARKERS, {Kind.CLUSTER: Operation.CLUSTER_ACTION})
+@handles(own.WRITE_FENCED_TXN_MARKERS, {ResourceType.CLUSTER: Operation.CLUSTER_ACTION})
 def write_fenced_txn_markers(
     broker: Broker, context: RequestContext, request: own.WriteFencedTxnMarkersRequest
 ) -> Awaitable[own.WriteFencedTxnMarkersResponse]:
     leaders = [
         find_leader(broker, context, each.topic_id, each.partition, each.leader_epoch)
-        for each in request.places
+        for each in request.partitions
     ]
     marker = Marker(
         request.producer_id, request.producer_epoch, request.commit, request.coordinator_epoch
@@ -67,7 +71,7 @@ def write_fenced_txn_markers(
     return respond()
 
 
-@handles(WRITE_TXN_MARKERS, {Kind.CLUSTER: Operation.ALTER})
+@handles(WRITE_TXN_MARKERS, {ResourceType.CLUSTER: Operation.ALTER})
 def write_txn_markers(
     broker: Broker, context: RequestContext, request: WriteTxnMarkersRequest
 ) -> Awaitable[Response]:

@@ -14,19 +14,25 @@ from typing import NamedTuple
 from floodmark.config.broker import BrokerConfig
 from floodmark.coordinator.group import records
 from floodmark.coordinator.group.assignors import ASSIGNORS, Target
-from floodmark.coordinator.group.classic_group import State
-from floodmark.coordinator.group.consumers import AWAY, JOINING, Consumer, Owned, PartitionOwners
+from floodmark.coordinator.group.classic_group import GroupState
+from floodmark.coordinator.group.consumer_member import (
+    JOIN_EPOCH,
+    STATIC_LEAVE_EPOCH,
+    ConsumerMember,
+    Owned,
+    PartitionOwners,
+)
 from floodmark.coordinator.group.records import Commits, ConsumerKey, GroupRecord
 from floodmark.coordinator.group.targets import group_spec, preferred_assignor
 from floodmark.coordinator.runtime import Done
 from floodmark.events import GroupChanged
 from floodmark.host.broker_host import BrokerHost
 from floodmark.metadata.metadata_log import MetadataLog
-from floodmark.protocol.acls import Kind, Operation
+from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.consumer import PROTOCOL_TYPE
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import TopicIdPartition
-from floodmark.security.authorizer import Authorizer, Identity
+from floodmark.security.authorizer import Authorizer, ClientIdentity
 
 FIRST_EPOCH = 1
 
@@ -54,8 +60,8 @@ class ConsumerGroup:
         self._clock = self._host.clock
         self.epoch = self.assignment_epoch = FIRST_EPOCH
         self.since_ms = self._clock.wall_ms()  # A member last left at this time.
-        self.members: dict[str, Consumer] = {}
-        self.by_instance: dict[str, Consumer] = {}
+        self.members: dict[str, ConsumerMember] = {}
+        self.by_instance: dict[str, ConsumerMember] = {}
         self.owners = PartitionOwners()
         self.target: Target = {}
         # The target was computed for these counts of partitions and subscribers of each topic.
@@ -65,21 +71,21 @@ class ConsumerGroup:
         self._written_epoch = -1
 
     @property
-    def state(self) -> State:
+    def state(self) -> GroupState:
         if not self.members:
-            return State.EMPTY
+            return GroupState.EMPTY
         if self.epoch > self.assignment_epoch:
-            return State.ASSIGNING
+            return GroupState.ASSIGNING
         is_done = all(self._is_reconciled(member) for member in self.members.values())
-        return State.STABLE if is_done else State.RECONCILING
+        return GroupState.STABLE if is_done else GroupState.RECONCILING
 
-    def _is_reconciled(self, member: Consumer) -> bool:
+    def _is_reconciled(self, member: ConsumerMember) -> bool:
         is_current = member.epoch == self.assignment_epoch and not member.revoking
         return is_current and member.assigned.keys() == self.target.get(member.id, set())
 
     # Storage
 
-    def restore(self, epoch: int, members: Iterable[Consumer], *, is_written: bool) -> None:
+    def restore(self, epoch: int, members: Iterable[ConsumerMember], *, is_written: bool) -> None:
         for member in members:
             self._register(member)
             self.reset_session_timer(member)
@@ -93,7 +99,7 @@ class ConsumerGroup:
         """Have the next save delete member records left by an unfinished change of protocol."""
         self._unwritten |= dict.fromkeys(id for id in member_ids if id not in self.members)
 
-    def save(self, member: Consumer | None, done: Done) -> None:
+    def save(self, member: ConsumerMember | None, done: Done) -> None:
         """Call `done` once the member's present state, and every earlier change, is committed."""
         stored = member.stored() if member else None
         if member and stored == member.committed and not self._unwritten:
@@ -126,7 +132,7 @@ class ConsumerGroup:
 
     # Members
 
-    def find(self, member_id: str, instance_id: str | None) -> Consumer:
+    def find(self, member_id: str, instance_id: str | None) -> ConsumerMember:
         by_id, by_instance = self.members, self.by_instance
         member = by_id.get(member_id) if instance_id is None else by_instance.get(instance_id)
         if member is None:
@@ -135,7 +141,7 @@ class ConsumerGroup:
             raise ApiError(ErrorCode.FENCED_INSTANCE_ID, "Another member has this instance id.")
         return member
 
-    def admit(self, member_id: str, instance_id: str | None) -> Consumer:
+    def get_or_add_member(self, member_id: str, instance_id: str | None) -> ConsumerMember:
         """A static member (KIP-345) inherits the partitions of its instance id's last member."""
         known = self.members.get(member_id)
         if known and known.instance_id == instance_id:
@@ -145,7 +151,7 @@ class ConsumerGroup:
             raise ApiError(ErrorCode.GROUP_MAX_SIZE_REACHED, "Raise group.max.size.")
         if known:
             self._remove(known, "joined again under another instance id")
-        member = Consumer(member_id, instance_id)
+        member = ConsumerMember(member_id, instance_id)
         if old is None:
             self._raise_epoch(f"{member_id!r} joined")
             self._register(member)
@@ -153,12 +159,12 @@ class ConsumerGroup:
         target = self.target.get(old.id, set())
         self._unregister(old)
         member.topics, member.pattern, member.assignor = old.topics, old.pattern, old.assignor
-        member.assigned = dict.fromkeys(old.assigned, JOINING)
+        member.assigned = dict.fromkeys(old.assigned, JOIN_EPOCH)
         self._register(member)
         self.target[member.id] = target
         return member
 
-    def _register(self, member: Consumer) -> None:
+    def _register(self, member: ConsumerMember) -> None:
         self.members[member.id] = member
         if member.instance_id is not None:
             self.by_instance[member.instance_id] = member
@@ -166,7 +172,7 @@ class ConsumerGroup:
         self.owners.take(member, member.assigned)
         self.target[member.id] = set(member.assigned)
 
-    def _unregister(self, member: Consumer) -> None:
+    def _unregister(self, member: ConsumerMember) -> None:
         del self.members[member.id]
         self.by_instance.pop(member.instance_id or "", None)
         self.target.pop(member.id, None)
@@ -174,24 +180,26 @@ class ConsumerGroup:
         self._unwritten[member.id] = None
         _stop_timers(member)
 
-    def _remove(self, member: Consumer, why: str) -> None:
+    def _remove(self, member: ConsumerMember, why: str) -> None:
         self._unregister(member)
         self.since_ms = self._clock.wall_ms()
         self._raise_epoch(f"{member.id!r} {why}")
 
-    def dismiss(self, member: Consumer, why: str, done: Done = lambda error: None) -> None:
+    def remove_member(
+        self, member: ConsumerMember, why: str, done: Done = lambda error: None
+    ) -> None:
         self._remove(member, why)
         self.save(None, done)
         self.maybe_downgrade()
 
-    def step_away(self, member: Consumer, done: Done) -> None:
+    def leave_temporarily(self, member: ConsumerMember, done: Done) -> None:
         self.owners.release(member, member.revoking)
-        member.epoch, member.revoking = AWAY, {}
+        member.epoch, member.revoking = STATIC_LEAVE_EPOCH, {}
         self.reset_revocation_timer(member)
         self.save(member, done)
 
     def subscribe(
-        self, member: Consumer, topics: list[str], pattern: str, assignor: str | None
+        self, member: ConsumerMember, topics: list[str], pattern: str, assignor: str | None
     ) -> None:
         wanted = sorted(set(topics)), pattern, assignor
         if wanted != (member.topics, member.pattern, member.assignor):
@@ -205,16 +213,16 @@ class ConsumerGroup:
         self.epoch += 1
         self._host.emit(GroupChanged(self.id, f"epoch {self.epoch}, since {reason}"))
 
-    def may_see(self, member: Consumer, topic: str) -> bool:
-        who = Identity(member.principal, member.client_host.removeprefix("/"))
-        return self._authorizer.allows(who, Operation.DESCRIBE, Kind.TOPIC, topic)
+    def may_describe(self, member: ConsumerMember, topic: str) -> bool:
+        who = ClientIdentity(member.principal, member.client_host.removeprefix("/"))
+        return self._authorizer.allows(who, Operation.DESCRIBE, ResourceType.TOPIC, topic)
 
     def refresh_target(self) -> None:
         image, members = self._metadata_log.image, self.members.values()
         is_due = self.epoch > self.assignment_epoch
         if not is_due and self._position == image.position:
             return
-        spec = group_spec(members, image, self.may_see, self.target)
+        spec = group_spec(members, image, self.may_describe, self.target)
         self._position = image.position
         counts = {id: (n, len(spec.subscribers[id])) for id, n in spec.partition_counts.items()}
         if is_due or counts != self._counts:
@@ -223,7 +231,7 @@ class ConsumerGroup:
                 self._raise_epoch("its topics or its coordinator changed")
             self.target, self._counts, self.assignment_epoch = target, counts, self.epoch
 
-    def reconcile(self, member: Consumer, owned: Owned) -> None:
+    def reconcile(self, member: ConsumerMember, owned: Owned) -> None:
         self.refresh_target()
         was_revoking = member.revoking
         self.owners.reconcile(member, self.target[member.id], self.assignment_epoch, owned)
@@ -233,19 +241,19 @@ class ConsumerGroup:
 
     def heartbeat(
         self,
-        member: Consumer,
+        member: ConsumerMember,
         epoch: int,
         owned: Owned,
         *,
-        wants_all: bool,
+        is_full_request: bool,
         done: Callable[[HeartbeatResult], None],
     ) -> None:
         """Handle ConsumerGroupHeartbeat. The caller must have called `check_epoch`."""
         # If the member's last state is not known to be committed, it may have missed a reply.
-        is_informed = member.committed and epoch == member.epoch and not wants_all
+        is_informed = member.committed and epoch == member.epoch and not is_full_request
         known = set(member.assigned) if is_informed else None
         self.reconcile(member, owned)
-        if JOINING < epoch < member.epoch:
+        if JOIN_EPOCH < epoch < member.epoch:
             member.previous_epoch = epoch
         partitions = list(member.assigned) if member.assigned.keys() != known else None
         result = HeartbeatResult(ErrorCode.NONE, member.epoch, partitions)
@@ -253,29 +261,29 @@ class ConsumerGroup:
 
     # Timers
 
-    def reset_session_timer(self, member: Consumer) -> None:
+    def reset_session_timer(self, member: ConsumerMember) -> None:
         if member.session_timer:
             member.session_timer.cancel()
         is_classic = member.protocols is not None
         limit_ms = member.session_timeout_ms if is_classic else self._config.consumer_session_ms
-        expire = partial(self.dismiss, member, "fell silent")
+        expire = partial(self.remove_member, member, "fell silent")
         member.session_timer = self._clock.call_later(limit_ms, expire)
 
-    def reset_revocation_timer(self, member: Consumer) -> None:
+    def reset_revocation_timer(self, member: ConsumerMember) -> None:
         if member.rebalance_timer:
             member.rebalance_timer.cancel()
             member.rebalance_timer = None
         if member.revoking:
             self.start_rebalance_timer(member)
 
-    def start_rebalance_timer(self, member: Consumer) -> None:
+    def start_rebalance_timer(self, member: ConsumerMember) -> None:
         if member.rebalance_timer is None:
-            expire = partial(self.dismiss, member, "did not follow its assignment in time")
+            expire = partial(self.remove_member, member, "did not follow its assignment in time")
             member.rebalance_timer = self._clock.call_later(member.rebalance_timeout_ms, expire)
 
     # Offsets
 
-    def check_reader(self, member_id: str | None, epoch: int) -> None:
+    def check_offset_fetch(self, member_id: str | None, epoch: int) -> None:
         is_named = member_id is not None or epoch >= 0
         if is_named and self.find(member_id or "", None).epoch != epoch:
             raise ApiError(ErrorCode.STALE_MEMBER_EPOCH)
@@ -291,7 +299,7 @@ class ConsumerGroup:
         since = member.assigned | member.revoking
         partitions = ((commit.topic_id, key.partition) for key, commit in commits.items())
         has_owned_all = all(each in since and since[each] <= epoch for each in partitions)
-        if epoch != member.epoch and not (JOINING < epoch < member.epoch and has_owned_all):
+        if epoch != member.epoch and not (JOIN_EPOCH < epoch < member.epoch and has_owned_all):
             is_classic = member.protocols is not None
             raise ApiError(
                 ErrorCode.ILLEGAL_GENERATION if is_classic else ErrorCode.STALE_MEMBER_EPOCH
@@ -309,7 +317,7 @@ class ConsumerGroup:
             raise ApiError(ErrorCode.ILLEGAL_GENERATION if is_stale else error.code) from None
 
 
-def check_epoch(member: Consumer, epoch: int, owned: Owned) -> None:
+def check_epoch(member: ConsumerMember, epoch: int, owned: Owned) -> None:
     """Accept the previous epoch too, since the reply that raised the epoch may have been lost."""
     missed_reply = epoch == member.previous_epoch and owned is not None and member.epoch > epoch
     if epoch != member.epoch and not (missed_reply and member.assigned.keys() >= set(owned or ())):
@@ -319,6 +327,6 @@ def check_epoch(member: Consumer, epoch: int, owned: Owned) -> None:
         )
 
 
-def _stop_timers(member: Consumer) -> None:
+def _stop_timers(member: ConsumerMember) -> None:
     for timer in filter(None, (member.session_timer, member.rebalance_timer)):
         timer.cancel()

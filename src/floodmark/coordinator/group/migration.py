@@ -10,29 +10,32 @@ from dataclasses import dataclass
 from random import Random
 
 from floodmark.coordinator.group import classic_group
-from floodmark.coordinator.group.classic_group import ClassicGroup, JoinDone, State
+from floodmark.coordinator.group.classic_group import ClassicGroup, GroupState, JoinDone
+from floodmark.coordinator.group.classic_member import ClassicMember, JoinResult, SyncResult
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
-from floodmark.coordinator.group.consumers import AWAY, Consumer, by_topic
-from floodmark.coordinator.group.members import Joined, Member, Synced
+from floodmark.coordinator.group.consumer_member import STATIC_LEAVE_EPOCH, ConsumerMember, by_topic
 from floodmark.coordinator.group.records import StoredGroup
 from floodmark.metadata.image import Image
 from floodmark.protocol import consumer
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import TopicIdPartition
 
+# These assignors need no data in an assignment, but librdkafka echoes the subscription's there.
+_BUILT_IN = ("range", "roundrobin", "sticky", "cooperative-sticky")
+
 
 def _by_id(image: Image, named: Iterable[tuple[str, int]]) -> set[TopicIdPartition]:
     return {(topic.id, i) for name, i in named if (topic := image.topics_by_name.get(name))}
 
 
-def _assignment(image: Image, member: Consumer) -> bytes:
+def _assignment(image: Image, member: ConsumerMember) -> bytes:
     topics = by_topic(member.assigned).items()
     return consumer.encode_assignment(
         {image.topics[id].name: p for id, p in topics if id in image.topics}
     )
 
 
-def as_consumers(group: ClassicGroup, image: Image) -> list[Consumer]:
+def as_consumers(group: ClassicGroup, image: Image) -> list[ConsumerMember]:
     """Convert the members for an upgrade. Raises `ApiError` if the group cannot upgrade now."""
     refusal = ApiError(
         ErrorCode.GROUP_ID_NOT_FOUND,
@@ -41,19 +44,22 @@ def as_consumers(group: ClassicGroup, image: Image) -> list[Consumer]:
     )
     if group.members and group.protocol_type != consumer.PROTOCOL_TYPE:
         raise refusal
-    if group.state not in (State.EMPTY, State.STABLE):
+    if group.state not in (GroupState.EMPTY, GroupState.STABLE):
         # During a rebalance, the coordinator does not know which member owns which partition.
         raise ApiError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS, "The group is rebalancing.")
     converted = []
     for each in group.members.all():
         subscription = consumer.read_subscription(each.protocols[group.protocol or ""])
-        if subscription is None or consumer.has_user_data(each.assignment):
+        has_custom_data = group.protocol not in _BUILT_IN and consumer.has_user_data(
+            each.assignment
+        )
+        if subscription is None or has_custom_data:
             raise refusal
         assigned = _by_id(image, consumer.assigned_partitions(each.assignment))
         # A cooperative member (KIP-429) may not have finished revoking these partitions.
         revoking = _by_id(image, subscription.owned_partitions) - assigned
         converted.append(
-            Consumer(
+            ConsumerMember(
                 *(each.id, each.instance_id, None, each.client_id, each.client_host),
                 each.rebalance_timeout_ms,
                 sorted(set(subscription.topics)),
@@ -79,7 +85,7 @@ def as_classic(group: ConsumerGroup, image: Image) -> StoredGroup | None:
     return StoredGroup(group.protocol_type, generation, protocol, leader, group.since_ms, stored)
 
 
-def _shared_protocols(members: Iterable[Consumer]) -> list[str]:
+def _shared_protocols(members: Iterable[ConsumerMember]) -> list[str]:
     first, *others = [each.protocols for each in members if each.protocols is not None] or [{}]
     return [name for name in first if all(name in each for each in others)]
 
@@ -92,7 +98,9 @@ class ClassicMemberAdapter:
     _image: Image
     _random: Random
 
-    def join(self, request: Member, protocol_type: str, version: int, done: JoinDone) -> None:
+    def join(
+        self, request: ClassicMember, protocol_type: str, version: int, done: JoinDone
+    ) -> None:
         group, image = self._group, self._image
         others = [m for m in group.members.values() if m.protocols and m.id != request.id]
         shared = _shared_protocols(others) if others else request.protocols
@@ -105,9 +113,9 @@ class ClassicMemberAdapter:
         id = request.id or classic_group.new_member_id(self._random, request)
         is_new_dynamic = not request.id and request.instance_id is None
         if is_new_dynamic and version >= classic_group.ID_REQUIRED_SINCE:
-            done(Joined(ErrorCode.MEMBER_ID_REQUIRED, id))
+            done(JoinResult(ErrorCode.MEMBER_ID_REQUIRED, id))
             return
-        member = group.admit(id, request.instance_id)
+        member = group.get_or_add_member(id, request.instance_id)
         member.client_id, member.client_host = request.client_id, request.client_host
         member.rebalance_timeout_ms = request.rebalance_timeout_ms
         member.session_timeout_ms = request.session_timeout_ms
@@ -115,13 +123,15 @@ class ClassicMemberAdapter:
         group.subscribe(member, subscription.topics, "", None)
         group.reconcile(member, _by_id(image, subscription.owned_partitions))
         group.reset_revocation_timer(member)
-        joined = Joined(ErrorCode.NONE, id, member.epoch, protocol_type, protocol)
-        group.save(member, lambda error: done(Joined(error, id) if error else joined))
+        joined = JoinResult(ErrorCode.NONE, id, member.epoch, protocol_type, protocol)
+        group.save(member, lambda error: done(JoinResult(error, id) if error else joined))
         group.maybe_downgrade()
 
-    def _current_member(self, member_id: str, instance_id: str | None, generation: int) -> Consumer:
+    def _current_member(
+        self, member_id: str, instance_id: str | None, generation: int
+    ) -> ConsumerMember:
         member = self._group.find(member_id, instance_id)
-        if member.protocols is None or member.epoch == AWAY:
+        if member.protocols is None or member.epoch == STATIC_LEAVE_EPOCH:
             raise ApiError(ErrorCode.UNKNOWN_MEMBER_ID)
         if generation != member.epoch:
             raise ApiError(ErrorCode.ILLEGAL_GENERATION)
@@ -135,12 +145,12 @@ class ClassicMemberAdapter:
         generation: int,
         protocol: tuple[str | None, str | None],
         assignments: Mapping[str, bytes],
-        done: Callable[[Synced], None],
+        done: Callable[[SyncResult], None],
     ) -> None:
         member = self._current_member(member_id, instance_id, generation)
         assignment = _assignment(self._image, member)
-        synced = Synced(ErrorCode.NONE, protocol[0], protocol[1], assignment)
-        self._group.save(member, lambda error: done(Synced(error) if error else synced))
+        synced = SyncResult(ErrorCode.NONE, protocol[0], protocol[1], assignment)
+        self._group.save(member, lambda error: done(SyncResult(error) if error else synced))
 
     def must_join(self, member_id: str, instance_id: str | None, generation: int) -> bool:
         group, member = self._group, self._current_member(member_id, instance_id, generation)
@@ -154,4 +164,4 @@ class ClassicMemberAdapter:
     def leave(self, member_id: str, instance_id: str | None) -> None:
         if not member_id and instance_id in self._group.by_instance:
             member_id = self._group.by_instance[instance_id].id
-        self._group.dismiss(self._group.find(member_id, instance_id), "left")
+        self._group.remove_member(self._group.find(member_id, instance_id), "left")

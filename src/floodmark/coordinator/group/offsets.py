@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from floodmark.coordinator.group.classic_group import ClassicGroup, State
+from floodmark.coordinator.group.classic_group import ClassicGroup, GroupState
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
 from floodmark.coordinator.group.records import Commit, Key, OffsetKey
 from floodmark.coordinator.group.targets import subscriptions
@@ -60,7 +60,7 @@ class GroupEntry:
         if self.offsets or self.uncommitted or self.txn_offsets or group.members:
             return False
         return isinstance(group, ConsumerGroup) or (
-            group.state == State.EMPTY and not group.pending_members
+            group.state == GroupState.EMPTY and not group.pending_members
         )
 
 
@@ -72,10 +72,10 @@ def is_of_live_topic(image: Image, key: OffsetKey, commit: Commit) -> bool:
 
 def topics_in_use(group: ClassicGroup | ConsumerGroup, image: Image) -> frozenset[str] | None:
     """Return the subscribed topics, or None if they are unknown and any topic may be in use."""
-    if group.state == State.EMPTY:
+    if group.state == GroupState.EMPTY:
         return frozenset()
     if isinstance(group, ConsumerGroup):
-        return frozenset(subscriptions(group.members.values(), image, group.may_see))
+        return frozenset(subscriptions(group.members.values(), image, group.may_describe))
     if group.protocol_type != PROTOCOL_TYPE:
         return None
     topics: set[str] = set()
@@ -93,11 +93,15 @@ def expired(entry: GroupEntry, image: Image, *, wall_ms: int, retention_ms: int)
     def has_expired(key: OffsetKey, commit: Commit) -> bool:
         if not is_of_live_topic(image, key, commit):
             return True
-        if in_use is None or key.topic in in_use or state not in (State.EMPTY, State.STABLE):
+        if (
+            in_use is None
+            or key.topic in in_use
+            or state not in (GroupState.EMPTY, GroupState.STABLE)
+        ):
             return False
         if commit.expires_ms >= 0:
             return wall_ms >= commit.expires_ms
-        emptied_ms = group.since_ms if state == State.EMPTY else -1
+        emptied_ms = group.since_ms if state == GroupState.EMPTY else -1
         return wall_ms - max(commit.time_ms, emptied_ms) >= retention_ms
 
     # A tombstone that followed a pending commit in the log would delete that commit too.

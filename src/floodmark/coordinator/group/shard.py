@@ -9,9 +9,9 @@ from functools import partial
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.coordinator.group import migration, records
-from floodmark.coordinator.group.classic_group import ClassicGroup, State
+from floodmark.coordinator.group.classic_group import ClassicGroup, GroupState
 from floodmark.coordinator.group.consumer_group import FIRST_EPOCH, ConsumerGroup
-from floodmark.coordinator.group.consumers import Consumer
+from floodmark.coordinator.group.consumer_member import ConsumerMember
 from floodmark.coordinator.group.offsets import GroupEntry, expired, is_of_live_topic
 from floodmark.coordinator.group.records import (
     Commit,
@@ -32,7 +32,7 @@ from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.protocol.batch import TRANSACTIONAL_BIT, BatchHeader
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.markers import Marker, read_marker
-from floodmark.protocol.records import Record, build_batch, read_records
+from floodmark.protocol.records import BatchRecord, build_batch, read_records
 from floodmark.replication.leader import Leader
 from floodmark.security.authorizer import Authorizer
 
@@ -94,7 +94,7 @@ class GroupCoordinatorShard(CoordinatorShard):
         for id, entry in self.entries.items():
             if isinstance(header := stored.get(ConsumerGroupKey(id)), StoredConsumerGroup):
                 members = [
-                    Consumer.restored(key.member, value)
+                    ConsumerMember.restored(key.member, value)
                     for key in entry.stored_keys
                     if isinstance(key, ConsumerKey)
                     and isinstance(value := stored[key], StoredConsumer)
@@ -114,7 +114,7 @@ class GroupCoordinatorShard(CoordinatorShard):
             self.entries[id] = GroupEntry(self._new_classic_group(id))
         return self.entries[id]
 
-    def check_room(self, id: str) -> None:
+    def check_capacity(self, id: str) -> None:
         if id not in self.entries:
             self._check_capacity(len(self.entries), "groups")
 
@@ -142,7 +142,7 @@ class GroupCoordinatorShard(CoordinatorShard):
             lambda error: done(ErrorCode.UNKNOWN_SERVER_ERROR if error == too_large else error),
         )
 
-    def classic_side(
+    def classic_handler(
         self, id: str, *, joining: bool = False
     ) -> ClassicGroup | migration.ClassicMemberAdapter:
         """Return the object that serves the group's requests of the classic protocol."""
@@ -153,7 +153,7 @@ class GroupCoordinatorShard(CoordinatorShard):
             return group
         return migration.ClassicMemberAdapter(group, self._metadata_log.image, self._host.random)
 
-    def consumer_side(self, id: str) -> ConsumerGroup:
+    def as_consumer_group(self, id: str) -> ConsumerGroup:
         """Upgrade the group if need be, so that a KIP-848 member can join. Raises `ApiError`."""
         entry = self.entry(id)
         if isinstance(old := entry.group, ConsumerGroup):
@@ -207,7 +207,7 @@ class GroupCoordinatorShard(CoordinatorShard):
         room = limit = self.leader.log.config.max_message_bytes
         for key, value in changes:
             body = None if value is None else records.encode(value)
-            encoded.append(record := Record(0, wall_ms, records.encode(key), body))
+            encoded.append(record := BatchRecord(0, wall_ms, records.encode(key), body))
             # Every key repeats the group's name, so a small request can make a huge batch.
             if (room := room - len(record.key or b"") - len(record.value or b"")) < 0:
                 return None
@@ -258,7 +258,7 @@ class GroupCoordinatorShard(CoordinatorShard):
         entry = self.entries.get(id)
         if entry is None:
             done(ErrorCode.GROUP_ID_NOT_FOUND)
-        elif entry.group.state != State.EMPTY:
+        elif entry.group.state != GroupState.EMPTY:
             done(ErrorCode.NON_EMPTY_GROUP)
         else:
             if isinstance(entry.group, ConsumerGroup):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from floodmark.config.broker import BrokerConfig
 from floodmark.coordinator.runtime import CoordinatorRuntime, CoordinatorShard, Done
 from floodmark.coordinator.transaction import records, rules
-from floodmark.coordinator.transaction.delivery import deliver_markers
+from floodmark.coordinator.transaction.marker_sender import deliver_markers
 from floodmark.coordinator.transaction.records import Status, Transaction
 from floodmark.events import TransactionTimedOut
 from floodmark.host.broker_host import BrokerHost
@@ -19,7 +19,7 @@ from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.topics import TRANSACTIONS_TOPIC
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.records import Record, build_batch, read_records
+from floodmark.protocol.records import BatchRecord, build_batch, read_records
 from floodmark.replication.inter_broker import InterBrokerClient
 from floodmark.replication.leader import Leader
 from floodmark.replication.manager import ReplicaManager
@@ -102,7 +102,7 @@ class TransactionShard(CoordinatorShard):
     def _write(self, id: str, state: Transaction | None, done: Done) -> None:
         wall_ms = self._clock.wall_ms()
         value = records.encode_value(replace(state, updated_ms=wall_ms)) if state else None
-        batch = build_batch([Record(0, wall_ms, records.encode_key(id), value)])
+        batch = build_batch([BatchRecord(0, wall_ms, records.encode_key(id), value)])
         if error := self._write_error():
             done(error)
             return

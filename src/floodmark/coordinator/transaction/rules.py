@@ -28,7 +28,7 @@ class ProducerIdAndEpoch(NamedTuple):
 
 
 def initialise(
-    old: Transaction | None, claim: ProducerIdAndEpoch, *, timeout_ms: int, new_id: NewId
+    old: Transaction | None, producer: ProducerIdAndEpoch, *, timeout_ms: int, new_id: NewId
 ) -> Transaction:
     """Handle InitProducerId, which fences the previous instance of the producer.
 
@@ -37,8 +37,8 @@ def initialise(
     """
     if old is None:
         return Transaction(new_id(), 0, timeout_ms, Status.Empty, None, 0, NONE)
-    is_new_instance, is_retry = claim.producer_id == NONE, _is_retry(old, claim)
-    if not (is_new_instance or is_retry or claim == (old.producer_id, old.epoch)):
+    is_new_instance, is_retry = producer.producer_id == NONE, _is_retry(old, producer)
+    if not (is_new_instance or is_retry or producer == (old.producer_id, old.epoch)):
         raise ApiError(ErrorCode.PRODUCER_FENCED)
     _check_not_ending(old)
     last_epoch = NONE if is_new_instance else old.epoch
@@ -53,9 +53,9 @@ def initialise(
     return replace(fresh, epoch=old.epoch + 1, last_epoch=last_epoch)
 
 
-def _is_retry(old: Transaction, claim: ProducerIdAndEpoch) -> bool:
+def _is_retry(old: Transaction, producer: ProducerIdAndEpoch) -> bool:
     producer_id = old.producer_id if old.epoch else old.previous_producer_id
-    return old.last_epoch != NONE and claim == (producer_id, old.last_epoch)
+    return old.last_epoch != NONE and producer == (producer_id, old.last_epoch)
 
 
 def _check_not_ending(old: Transaction) -> None:
@@ -63,11 +63,11 @@ def _check_not_ending(old: Transaction) -> None:
         raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS)
 
 
-def current(old: Transaction | None, claim: ProducerIdAndEpoch) -> Transaction:
-    """Return the state if `claim` is current and no transaction is waiting for its markers."""
-    if old is None or claim.producer_id != old.producer_id:
+def current(old: Transaction | None, producer: ProducerIdAndEpoch) -> Transaction:
+    """Return the state if `producer` is current and no transaction is waiting for its markers."""
+    if old is None or producer.producer_id != old.producer_id:
         raise ApiError(ErrorCode.INVALID_PRODUCER_ID_MAPPING)
-    if claim.epoch != old.epoch:
+    if producer.epoch != old.epoch:
         raise ApiError(ErrorCode.PRODUCER_FENCED)
     _check_not_ending(old)
     return old
@@ -75,12 +75,12 @@ def current(old: Transaction | None, claim: ProducerIdAndEpoch) -> Transaction:
 
 def add_partitions(
     old: Transaction | None,
-    claim: ProducerIdAndEpoch,
+    producer: ProducerIdAndEpoch,
     partitions: Iterable[TopicPartition],
     *,
     wall_ms: int,
 ) -> Transaction:
-    old = current(old, claim)
+    old = current(old, producer)
     known = old.partitions
     added = dict.fromkeys([*known, *partitions])
     if old.status == Status.Ongoing and len(added) == len(known):
@@ -97,9 +97,9 @@ def add_partitions(
     )
 
 
-def end(old: Transaction | None, claim: ProducerIdAndEpoch, *, commit: bool) -> Transaction:
+def end(old: Transaction | None, producer: ProducerIdAndEpoch, *, commit: bool) -> Transaction:
     """Handle EndTxn before v5, which cannot tell a retry from the next transaction's end."""
-    old = current(old, claim)
+    old = current(old, producer)
     if old.status == Status.Ongoing:
         return replace(old, status=_preparing(commit), version=0)
     if old.status != _completed(commit):
@@ -108,14 +108,14 @@ def end(old: Transaction | None, claim: ProducerIdAndEpoch, *, commit: bool) -> 
 
 
 def end_with_new_epoch(
-    old: Transaction | None, claim: ProducerIdAndEpoch, *, commit: bool, new_id: NewId
+    old: Transaction | None, producer: ProducerIdAndEpoch, *, commit: bool, new_id: NewId
 ) -> Transaction:
     """Handle EndTxn v5 (KIP-890). The new epoch keeps late requests out of the next transaction."""
-    if old is not None and _is_retry(old, claim) and old.status != Status.Empty:
+    if old is not None and _is_retry(old, producer) and old.status != Status.Empty:
         if old.status not in (_preparing(commit), _completed(commit)):
             raise ApiError(ErrorCode.INVALID_TXN_STATE)
         return old
-    old = current(old, claim)
+    old = current(old, producer)
     # An abort is always allowed: the client cannot know whether its writes began a transaction.
     if commit and old.status != Status.Ongoing:
         raise ApiError(ErrorCode.INVALID_TXN_STATE)
@@ -147,7 +147,7 @@ def complete(old: Transaction) -> Transaction:
     )
 
 
-def next_claim(state: Transaction) -> ProducerIdAndEpoch:
+def next_id_and_epoch(state: Transaction) -> ProducerIdAndEpoch:
     """Return the producer id and epoch that the next transaction must use."""
     if state.next_producer_id != NONE:
         return ProducerIdAndEpoch(state.next_producer_id, 0)

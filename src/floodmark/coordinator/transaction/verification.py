@@ -19,7 +19,7 @@ from floodmark.replication.inter_broker import InterBrokerClient
 from floodmark.replication.leader import Leader
 
 # These errors mean that the coordinator could not answer, so asking again may help.
-PASSING = (
+RETRIABLE_ERRORS = (
     ErrorCode.COORDINATOR_NOT_AVAILABLE,
     ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
     ErrorCode.NOT_COORDINATOR,
@@ -31,22 +31,22 @@ class VerificationGuard:
     """Tracks whether a producer may append to a partition. A new marker invalidates the answer."""
 
     def __init__(
-        self, leader: Leader, partition: TopicPartition, claim: ProducerIdAndEpoch
+        self, leader: Leader, partition: TopicPartition, producer: ProducerIdAndEpoch
     ) -> None:
         self.partition = partition
-        self.claim = claim
+        self.producer = producer
         self._log = leader.log
         self.reset()
 
     def reset(self) -> None:
         self._marker_offset = self._last_marker_offset()
-        known = self._log.producers.by_id.get(self.claim.producer_id)
-        is_open = self.claim.producer_id in self._log.transactions.open
-        self.is_granted = known is not None and is_open and known.epoch == self.claim.epoch
+        known = self._log.producers.by_id.get(self.producer.producer_id)
+        is_open = self.producer.producer_id in self._log.transactions.open
+        self.is_verified = known is not None and is_open and known.epoch == self.producer.epoch
         self._error = ErrorCode.COORDINATOR_NOT_AVAILABLE
 
     def _last_marker_offset(self) -> int:
-        known = self._log.producers.by_id.get(self.claim.producer_id)
+        known = self._log.producers.by_id.get(self.producer.producer_id)
         return known.marker_offset if known else -1
 
     @property
@@ -55,18 +55,18 @@ class VerificationGuard:
         return self._last_marker_offset() != self._marker_offset
 
     def answer(self, code: int, coordinator_epoch: int) -> None:
-        known = self._log.producers.by_id.get(self.claim.producer_id)
+        known = self._log.producers.by_id.get(self.producer.producer_id)
         # A deposed coordinator may not know that its successor has ended the transaction.
         if code or not known or coordinator_epoch >= known.coordinator_epoch:
-            self.is_granted, self._error = not code, ErrorCode(code)
+            self.is_verified, self._error = not code, ErrorCode(code)
 
     def check(self) -> None:
         """Raise `ApiError` if the append is forbidden. Call this right before the append."""
-        known = self._log.producers.by_id.get(self.claim.producer_id)
+        known = self._log.producers.by_id.get(self.producer.producer_id)
         is_fenced = self._error == ErrorCode.PRODUCER_FENCED
-        if is_fenced or (known and self.claim.epoch < known.epoch):
+        if is_fenced or (known and self.producer.epoch < known.epoch):
             raise ApiError(ErrorCode.INVALID_PRODUCER_EPOCH, "The producer has a newer epoch.")
-        if not self.is_granted:
+        if not self.is_verified:
             raise ApiError(self._error, "The coordinator has not confirmed the transaction.")
         if self.is_invalidated:
             raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS, "A transaction has ended meanwhile.")
@@ -78,7 +78,7 @@ class AddPartitionsToTxnManager:
         # The last argument becomes part of the client id that other brokers see.
         self._peers = InterBrokerClient(config, host, metadata_log, "enrolment")
 
-    async def obtain(
+    async def verify(
         self, transactional_id: str, guards: Sequence[VerificationGuard], *, add: bool
     ) -> None:
         """Ask the coordinator. Without `add`, the client must have added the partitions itself."""
@@ -92,13 +92,13 @@ class AddPartitionsToTxnManager:
     async def _ask(
         self, transactional_id: str, guards: Sequence[VerificationGuard], *, add: bool
     ) -> None:
-        wanted = [each for each in guards if not each.is_granted]
+        wanted = [each for each in guards if not each.is_verified]
         if not wanted:
             return
         # A request names one producer, so the guards of any other producer stay unverified.
-        wanted = [each for each in wanted if each.claim == wanted[0].claim]
-        partitions = [VerifyTxnPartitionsRequest.Place(*each.partition) for each in wanted]
-        request = VerifyTxnPartitionsRequest(transactional_id, *wanted[0].claim, add, partitions)
+        wanted = [each for each in wanted if each.producer == wanted[0].producer]
+        partitions = [VerifyTxnPartitionsRequest.TxnPartition(*each.partition) for each in wanted]
+        request = VerifyTxnPartitionsRequest(transactional_id, *wanted[0].producer, add, partitions)
         topic = self._metadata_log.image.topics_by_name.get(TRANSACTIONS_TOPIC)
         if topic is None:
             return

@@ -30,7 +30,7 @@ def _boot_file(table: Path) -> Path:
     return table.with_suffix(".boot")
 
 
-class WatchedDisk(SystemDisk):
+class WriteTrackingDisk(SystemDisk):
     def __init__(self, table: Path, *, has_own_machine: bool) -> None:
         self._has_own_machine = has_own_machine
         self.unsynced: dict[PurePath, int] = {}  # Each value is the segment's slot in the table.
@@ -90,7 +90,7 @@ class WatchedDisk(SystemDisk):
 
 
 class _TrackedSegmentFile(SystemFile):
-    def __init__(self, descriptor: int, disk: WatchedDisk, path: PurePath) -> None:
+    def __init__(self, descriptor: int, disk: WriteTrackingDisk, path: PurePath) -> None:
         super().__init__(descriptor)
         self._disk = disk
         self._path = path

@@ -32,9 +32,9 @@ _OPEN_ACCESS = ZooKeeperAccess()
 
 
 def _acl_for(access: ZooKeeperAccess) -> list[ACL] | None:
-    if access.closes_nodes and (login := access.login):
+    if access.sets_acl and (login := access.login):
         return [make_digest_acl(login.user, login.password, all=True)]
-    return list(CREATOR_ALL_ACL) if access.closes_nodes else None
+    return list(CREATOR_ALL_ACL) if access.sets_acl else None
 
 
 class ZooKeeperStore:

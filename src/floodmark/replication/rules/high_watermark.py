@@ -41,7 +41,7 @@ def after_restart(
     remembered: Committed, epochs: LeaderEpochCache, *, log_start: int, log_end: int
 ) -> int:
     """The log may have been truncated and refilled since, so the epoch must still be there."""
-    epoch, epoch_end = epochs.end_of(remembered.epoch, log_end)
+    epoch, epoch_end = epochs.end_offset_for(remembered.epoch, log_end)
     return min(remembered.high_watermark, epoch_end) if epoch == remembered.epoch else log_start
 
 

@@ -31,7 +31,7 @@ def diverging_epoch(
     """The leader's last epoch that the follower may share, or None if the follower matches."""
     if last_fetched_epoch < 0:  # The follower's log is empty.
         return None
-    epoch, end = epochs.end_of(last_fetched_epoch, log_end)
+    epoch, end = epochs.end_offset_for(last_fetched_epoch, log_end)
     # Either the leader never had the follower's last epoch, or it has fewer records of it.
     return EpochEnd(epoch, end) if epoch < last_fetched_epoch or end < fetch_offset else None
 
@@ -43,7 +43,7 @@ def end_of_epoch(
     if requested == leader_epoch:
         return EpochEnd(requested, log_end)
     is_known = 0 <= requested < leader_epoch
-    return EpochEnd(*epochs.end_of(requested, log_end)) if is_known else EpochEnd(-1, -1)
+    return EpochEnd(*epochs.end_offset_for(requested, log_end)) if is_known else EpochEnd(-1, -1)
 
 
 # The follower's side
@@ -73,7 +73,7 @@ def truncate_to_leader(
 ) -> Truncation:
     """Keep only as much of the leader's epoch as both logs have."""
     # If this log lacks that epoch, what remains may still diverge, and the next fetch will say so.
-    _, own_end = epochs.end_of(diverging.epoch, log_end)
+    _, own_end = epochs.end_offset_for(diverging.epoch, log_end)
     offset = min(own_end, diverging.end_offset)
     assert offset < log_end
     if has_lossy_election_after(epochs.epoch_at(offset), loss_marks):

@@ -35,69 +35,69 @@ class AnswerChecker:
         self, key: TopicIdPartition, header: BatchHeader, offset: int, at_sending: Floor
     ) -> None:
         """Check a successful reply to a write with `acks=all`."""
-        truth, batches = self._partitions[key], self._committed(key, header.crc, offset)
-        truth.checking(Guarantee.DURABILITY)
+        model, batches = self._partitions[key], self._committed(key, header.crc, offset)
+        model.checking(Guarantee.DURABILITY)
         if not batches:
-            truth.broke(Guarantee.DURABILITY, f"offset {offset} was acknowledged, not committed")
+            model.broke(Guarantee.DURABILITY, f"offset {offset} was acknowledged, not committed")
             return
-        truth.checking(Guarantee.REAL_TIME_ORDER)
+        model.checking(Guarantee.REAL_TIME_ORDER)
         if at_sending and offset < at_sending.header.next_offset:
-            is_lost = any(batch in truth.losses for batch in (at_sending, *batches))
+            is_lost = any(batch in model.losses for batch in (at_sending, *batches))
             detail = f"a write got offset {offset} after {at_sending} was acknowledged"
             excuse = Excuse.LOST_RECORD if is_lost else None
-            truth.broke(Guarantee.REAL_TIME_ORDER, detail, excuse)
+            model.broke(Guarantee.REAL_TIME_ORDER, detail, excuse)
         floor = self.floor(key)
         if floor is None or offset > floor.header.base_offset:
             self._floors[key] += [batch for batch in batches if batch.lost_in is None]
 
     def refused(self, key: TopicIdPartition, header: BatchHeader) -> None:
         """Check a write whose every try got an error that promises that nothing was appended."""
-        truth = self._partitions[key]
-        truth.refused[header.crc] = None
-        truth.checking(Guarantee.HONEST_REFUSAL)
-        if written := truth.by_checksum.get(header.crc):
-            truth.broke(Guarantee.HONEST_REFUSAL, f"a refused write is at {written[0]}")
+        model = self._partitions[key]
+        model.refused[header.crc] = None
+        model.checking(Guarantee.HONEST_REFUSAL)
+        if written := model.by_checksum.get(header.crc):
+            model.broke(Guarantee.HONEST_REFUSAL, f"a refused write is at {written[0]}")
 
     def fetched(
         self, key: TopicIdPartition, broker: int, epoch: int, offset: int, records: bytes
     ) -> int:
         """Check the records of a Fetch reply, and return the next offset to fetch."""
-        truth = self._partitions[key]
-        truth.checking(Guarantee.FENCING)
-        if epoch >= 0 and truth.leaders.get(epoch) != broker:
-            truth.broke(Guarantee.FENCING, f"broker {broker} served a fetch for epoch {epoch}")
+        model = self._partitions[key]
+        model.checking(Guarantee.FENCING)
+        if epoch >= 0 and model.leaders.get(epoch) != broker:
+            model.broke(Guarantee.FENCING, f"broker {broker} served a fetch for epoch {epoch}")
         for header, data in split_batches(records):
             at = header.base_offset
-            originals = truth.originals(header, data)
-            truth.checking(Guarantee.COMMITTED_READS)
+            originals = model.originals(header, data)
+            model.checking(Guarantee.COMMITTED_READS)
             if not (originals and originals[-1].was_committed):
                 detail = f"a consumer read the uncommitted offset {at}"
-                truth.broke(Guarantee.COMMITTED_READS, detail)
+                model.broke(Guarantee.COMMITTED_READS, detail)
             if offset > header.last_offset or (
-                offset < at and not (originals and truth.may_be_gap(offset, originals[0]))
+                offset < at and not (originals and model.may_be_gap(offset, originals[0]))
             ):
-                truth.broke(Guarantee.DERIVED_STATE, f"a fetch of offset {offset} gave {at}")
+                model.broke(Guarantee.DERIVED_STATE, f"a fetch of offset {offset} gave {at}")
             offset = header.next_offset
         return offset
 
     def deleted(self, key: TopicIdPartition, offset: int) -> None:
-        truth = self._partitions[key]
-        if offset > truth.acknowledged_start[0]:
-            truth.acknowledged_start = offset, truth.stored.leader_epoch
+        model = self._partitions[key]
+        if offset > model.acknowledged_start[0]:
+            model.acknowledged_start = offset, model.stored.leader_epoch
 
     def told_latest(self, key: TopicIdPartition, asked_epoch: int, epoch: int, offset: int) -> None:
         """Check a ListOffsets reply. All come from one client, which awaits each in turn."""
-        truth, told = self._partitions[key], self._latest.setdefault(key, {})
+        model, told = self._partitions[key], self._latest.setdefault(key, {})
         if asked_epoch not in (-1, epoch):
-            truth.broke(Guarantee.FENCING, f"epoch {epoch} answered a request for {asked_epoch}")
-        truth.checking(Guarantee.MONOTONIC_END)
+            model.broke(Guarantee.FENCING, f"epoch {epoch} answered a request for {asked_epoch}")
+        model.checking(Guarantee.MONOTONIC_END)
         for other_epoch, other in told.items():
             if other > offset:
                 # The earlier answer must have ended in a batch that was lost.
-                is_lost = truth.losses.overlap(other - 1, other)
+                is_lost = model.losses.overlap(other - 1, other)
                 detail = f"the end was {other} in epoch {other_epoch} and {offset} in epoch {epoch}"
                 excuse = Excuse.LOST_RECORD if is_lost else None
-                truth.broke(Guarantee.MONOTONIC_END, detail, excuse)
+                model.broke(Guarantee.MONOTONIC_END, detail, excuse)
         told[epoch] = offset
 
     def given_producer_id(self, producer_id: int) -> None:

@@ -10,19 +10,19 @@ from floodmark.log.epochs import NO_EPOCH
 from floodmark.log.log import Log
 from floodmark.metadata.image import Image, Touched
 from floodmark.metadata.model import Topic
-from floodmark.metadata.records import Entry, RegisterBroker, decode_stored
+from floodmark.metadata.records import MetadataEntry, RegisterBroker, decode_stored
 from floodmark.metadata.stores.interface import Snapshot
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.records import split_batches
 from floodmark.replication.leader import Leader
 from floodmark.replication.partition import Partition
 from floodmark.sim.checks import derived
-from floodmark.sim.checks.copies import Copy, shared_length
+from floodmark.sim.checks.copies import ReplicaCopy, shared_length
 from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.partition import PartitionModel
 from floodmark.sim.checks.restores import first_difference
 from floodmark.sim.checks.verdicts import Excuse, Verdicts
-from floodmark.sim.world.machine import Harm, Machine, Run
+from floodmark.sim.world.machine import BrokerRun, DiskLoss, Machine
 from floodmark.sim.world.scheduler import MS, Scheduler
 from floodmark.sim.world.trace import Trace
 
@@ -46,7 +46,7 @@ class Checker:
         self, machines: dict[int, Machine], scheduler: Scheduler, trace: Trace, verdicts: Verdicts
     ) -> None:
         self.image = Image()  # As of the store's last entry, whatever the brokers have read.
-        self.partitions: dict[TopicIdPartition, PartitionTruth] = {}
+        self.partitions: dict[TopicIdPartition, PartitionModel] = {}
         self.asked_to_stop: dict[str, None] = {}  # Incarnations.
         self.awaits_restore = False  # The store was lost, or an older one was put back.
         self._machines = machines
@@ -60,16 +60,16 @@ class Checker:
         run = self._machines[broker].run
         return run is not None and run.incarnation == self.image.brokers[broker].incarnation
 
-    def live_partitions(self) -> list[tuple[TopicIdPartition, PartitionTruth]]:
-        return [(key, truth) for key, truth in self.partitions.items() if not truth.is_deleted]
+    def live_partitions(self) -> list[tuple[TopicIdPartition, PartitionModel]]:
+        return [(key, model) for key, model in self.partitions.items() if not model.is_deleted]
 
-    def only_partition(self, topic: str) -> PartitionTruth:
+    def only_partition(self, topic: str) -> PartitionModel:
         return self.partitions[self.image.topics_by_name[topic].id, 0]
 
     # The metadata log
 
     def saw_entry(self, data: bytes, snapshot: Snapshot | None) -> None:
-        entry = decode_stored(data, Entry)
+        entry = decode_stored(data, MetadataEntry)
         if self.awaits_restore:
             if not entry.records:
                 return  # A restore writes an empty entry for each snapshot that it installs.
@@ -87,12 +87,12 @@ class Checker:
         ]
         touched: Touched = {}
         image.apply(entry, touched)
-        for (topic_id, _), truth in self.partitions.items():
-            truth.is_deleted = topic_id not in image.topics
+        for (topic_id, _), model in self.partitions.items():
+            model.is_deleted = topic_id not in image.topics
         for topic, index, state in image.partitions():
             min_isr = image.min_isr(topic, state)
             if (topic.id, index) not in self.partitions:
-                self.partitions[topic.id, index] = PartitionTruth(
+                self.partitions[topic.id, index] = PartitionModel(
                     f"{topic.name}-{index}",
                     state,
                     min_isr,
@@ -100,19 +100,23 @@ class Checker:
                     trace=self._trace,
                     is_registered=self.is_registered,
                 )
-            truth = self.partitions[topic.id, index]
+            model = self.partitions[topic.id, index]
             config = self._config_of(image, topic)
-            truth.is_compacted |= config.compact
-            truth.has_short_retention |= (
+            model.is_compacted |= config.compact
+            model.has_short_retention |= (
                 config.retention_bytes >= 0 or 0 <= config.retention_ms < _HOUR_MS
             )
-            for broker, copy in truth.copies.items():
-                copy.is_rotten = copy.is_rotten and copy.has_rot(self._machines[broker].files)
-            truth.store(state, min_isr=min_isr, flushes=self._must_flush(config, state.replicas))
+            for broker, copy in model.copies.items():
+                copy.is_corrupt = copy.is_corrupt and copy.has_corruption(
+                    self._machines[broker].files
+                )
+            model.apply_state(
+                state, min_isr=min_isr, flushes=self._must_flush(config, state.replicas)
+            )
             for broker in crashed:
-                truth.checking(Guarantee.UNCLEAN_RESTART)
+                model.checking(Guarantee.UNCLEAN_RESTART)
                 if broker in (*state.isr, *state.elr):
-                    truth.broke(
+                    model.broke(
                         Guarantee.UNCLEAN_RESTART, f"broker {broker} crashed and is trusted"
                     )
 
@@ -140,87 +144,90 @@ class Checker:
         if run is None or self._machines[machine.id] is not machine:
             return
         for replica in run.replicas:
-            truth = self.partitions[replica.key]
-            copy = truth.copies.get(machine.id)
+            model = self.partitions[replica.key]
+            copy = model.copies.get(machine.id)
             if copy is None:
-                copy = truth.copies[machine.id] = Copy(replica.replica_log.directory.path)
+                copy = model.copies[machine.id] = ReplicaCopy(replica.replica_log.directory.path)
             if copy.replica is not replica:
-                copy.replica, copy.log, copy.cut_must_keep = replica, None, []
+                copy.replica, copy.log, copy.truncation_must_keep = replica, None, []
                 copy.folder = replica.replica_log.directory.path
             # The log of a broker that is stopping still shows what it has just committed.
             held = replica.replica_log
             if (log := held.log or held.stopped_log) is None:
-                self._note_cut(truth, copy, replica)
+                self._note_truncation(model, copy, replica)
                 continue
-            self._read(machine, run, truth, log)
+            self._read(machine, run, model, log)
             visible = copy.below(held.high_watermark)
             if not log.start_offset <= held.high_watermark <= copy.end_offset:
-                truth.broke(
+                model.broke(
                     Guarantee.COMMITTED_READS,
                     f"broker {machine.id}'s high watermark is outside its log",
                 )
             if leader := replica.leader:
                 start = log.start_offset
-                truth.check_start(machine.id, leader.epoch, start, held.high_watermark)
+                model.check_start(machine.id, leader.epoch, start, held.high_watermark)
             if replica.leader and replica.leader is not copy.leader:
                 copy.leader = replica.leader
                 self._watch(machine, run, replica.key, replica.leader)
-            elif not replica.leader and self._has_led_unseen(machine.id, truth, replica):
-                truth.commit(machine.id, replica.state.leader_epoch, held.high_watermark)
+            elif not replica.leader and self._has_led_unseen(machine.id, model, replica):
+                model.commit(machine.id, replica.state.leader_epoch, held.high_watermark)
             elif not replica.leader and visible and not visible[-1].was_committed:
-                truth.broke(
+                model.broke(
                     Guarantee.LOG_MATCHING, f"broker {machine.id} takes {visible[-1]} as committed"
                 )
 
-    def _has_led_unseen(self, broker: int, truth: PartitionTruth, replica: Partition) -> bool:
+    def _has_led_unseen(self, broker: int, model: PartitionModel, replica: Partition) -> bool:
         """A leader that needs no follower commits at once, and may stop before its turn ends."""
         state = replica.state
-        needs_no_follower = state.isr == (broker,) and truth.min_isr == 1
+        needs_no_follower = state.isr == (broker,) and model.min_isr == 1
         return needs_no_follower and (replica.key, state.leader_epoch) not in self._leading_runs
 
-    def _note_cut(self, truth: PartitionTruth, copy: Copy, replica: Partition) -> None:
+    def _note_truncation(
+        self, model: PartitionModel, copy: ReplicaCopy, replica: Partition
+    ) -> None:
         if copy.log:
-            copy.cut_must_keep = copy.batches[: shared_length(copy.batches, truth.committed)]
-            copy.dropping_in = replica.state.leader_epoch
+            copy.truncation_must_keep = copy.batches[: shared_length(copy.batches, model.committed)]
+            copy.epoch_at_last_drop = replica.state.leader_epoch
             # A follower of a deposed leader may cut what others commit later, which does no harm.
-            if replica.state.leader_epoch != truth.stored.leader_epoch:
-                copy.cut_excuse = Excuse.DEPOSED_LEADER
+            if replica.state.leader_epoch != model.stored.leader_epoch:
+                copy.truncation_excuse = Excuse.DEPOSED_LEADER
             # What it deleted or compacted for the sake of lost records can only be copied again.
             elif copy.has_compacted_lost_batch(copy.log):
-                copy.cut_excuse = Excuse.COMPACTED_FOR_LOST_RECORD
+                copy.truncation_excuse = Excuse.COMPACTED_FOR_LOST_RECORD
             # A leader without its origin cannot tell that the records before its start match.
-            elif truth.has_lost_origin and all(
-                batch.header.next_offset <= truth.deleted_below for batch in copy.cut_must_keep[-1:]
+            elif model.has_lost_start_state and all(
+                batch.header.next_offset <= model.deleted_below
+                for batch in copy.truncation_must_keep[-1:]
             ):
-                copy.cut_excuse = Excuse.DELETED_RECORD
+                copy.truncation_excuse = Excuse.DELETED_RECORD
         copy.log = None
 
     def saw_full_truncation(self, machine: Machine, name: str) -> None:
         """Only a replica that is damaged, or lacks deleted records, may drop its whole log."""
-        for truth in self.partitions.values():
-            if truth.name == name and (copy := truth.copies.get(machine.id)):
-                is_behind = truth.missing(machine.id) or any(
-                    lost not in copy.batches for lost in truth.losses
+        for model in self.partitions.values():
+            if model.name == name and (copy := model.copies.get(machine.id)):
+                is_behind = model.missing(machine.id) or any(
+                    lost not in copy.batches for lost in model.losses
                 )
-                if is_behind and (truth.is_compacted or truth.deleted_below):
-                    copy.cut_excuse = Excuse.FULL_TRUNCATION
+                if is_behind and (model.is_compacted or model.deleted_below):
+                    copy.truncation_excuse = Excuse.FULL_TRUNCATION
                 elif (
-                    copy.is_rotten
+                    copy.is_corrupt
                     or copy.lacks_segment
-                    or (copy.lacks_origin and truth.deleted_below)
+                    or (copy.lacks_start_state and model.deleted_below)
                 ):
-                    truth.budget.spend(machine.id, synced_too=True)
-                    copy.cut_excuse = Excuse.DAMAGED_REPLICA
+                    model.budget.spend(machine.id, synced_too=True)
+                    copy.truncation_excuse = Excuse.DAMAGED_REPLICA
 
     def saw_log_set_aside(self, machine: Machine, name: str) -> None:
         """A log that has lost its topic id is copied again, like a damaged one."""
-        for truth in self.partitions.values():
-            copy = truth.copies.get(machine.id) if machine.id in truth.stored.replicas else None
-            if truth.name == name and copy and copy.lacks_topic_id and copy.batches:
-                truth.budget.spend(machine.id, synced_too=True)
+        for model in self.partitions.values():
+            copy = model.copies.get(machine.id) if machine.id in model.stored.replicas else None
+            if model.name == name and copy and copy.lacks_topic_id and copy.batches:
+                model.budget.spend(machine.id, synced_too=True)
 
     def saw_damage(self, machine: Machine, description: str) -> None:
-        if not machine.files.rotten:
+        if not machine.files.corruptions:
             self._verdicts.broke(Guarantee.DERIVED_STATE, f"{machine.name}: {description}")
 
     def saw_retirement(self, machine: Machine, name: str) -> None:
@@ -228,125 +235,125 @@ class Checker:
         for topic, index, state in machine.run.broker.image.partitions():
             copy = self.partitions[topic.id, index].copies.get(machine.id)
             if copy and name == f"{topic.name}-{index}":
-                copy.dropping_in = state.leader_epoch
+                copy.epoch_at_last_drop = state.leader_epoch
 
-    def _read(self, machine: Machine, run: Run, truth: PartitionTruth, log: Log) -> None:
-        copy = truth.copies[machine.id]
-        if log.start_offset > truth.deleted_below:
-            truth.deleted_below = log.start_offset
-            truth.check_expiry(machine.id, log.start_offset)
+    def _read(self, machine: Machine, run: BrokerRun, model: PartitionModel, log: Log) -> None:
+        copy = model.copies[machine.id]
+        if log.start_offset > model.deleted_below:
+            model.deleted_below = log.start_offset
+            model.check_expiry(machine.id, log.start_offset)
         if copy.has_only_grown(log):
             if log.end_offset != copy.end_offset:
-                truth.extend(machine.id, copy.unread(machine.files, log))
+                model.extend(machine.id, copy.unread(machine.files, log))
             return
-        must_keep, copy.cut_must_keep = copy.cut_must_keep, []
-        excuse, copy.cut_excuse = copy.cut_excuse, None
-        if copy.rotten_offset == log.end_offset:
+        must_keep, copy.truncation_must_keep = copy.truncation_must_keep, []
+        excuse, copy.truncation_excuse = copy.truncation_excuse, None
+        if copy.corrupt_offset == log.end_offset:
             excuse = Excuse.DAMAGED_REPLICA
         base, lost = log.segments[0].base_offset, copy.lost_records()
         copy.stored = []
         data = copy.unread(machine.files, log)
         # A log whose origin was removed does not know the epochs before its first batch.
         first = next(
-            (b for each in islice(split_batches(data), 1) for b in truth.originals(*each)), None
+            (b for each in islice(split_batches(data), 1) for b in model.originals(*each)), None
         )
         # An empty log that starts afresh from such a leader is told that first batch's epoch.
-        first = first or truth.batch_at(log.epochs.epoch_at(base - 1), base)
+        first = first or model.batch_at(log.epochs.epoch_at(base - 1), base)
         before = first.previous if first else None
         if not data and log.epochs.last_epoch == NO_EPOCH:
             # It has lost its origin, or has started afresh from a leader that had.
-            known = (*copy.batches, *truth.committed, *truth.losses)
+            known = (*copy.batches, *model.committed, *model.losses)
             before = next((each for each in known if each.header.next_offset == base), None)
         epoch = before.header.leader_epoch if before else log.epochs.epoch_at(base - 1)
-        copy.batches = truth.history_through(epoch, base)
+        copy.batches = model.history_through(epoch, base)
         if copy.end_offset != base or (base and not copy.batches[-1].was_committed):
-            truth.broke(
+            model.broke(
                 Guarantee.COMMITTED_READS, f"broker {machine.id} deleted uncommitted records"
             )
-        truth.extend(machine.id, data)
-        truth.note_dropped(machine.id, lost)
+        model.extend(machine.id, data)
+        model.note_dropped(machine.id, lost)
         if not (copy.stored or log.missing_ranges):
             copy.lacks_segment = False
         if must_keep:
-            truth.checking(Guarantee.SAFE_TRUNCATION)
+            model.checking(Guarantee.SAFE_TRUNCATION)
         if (length := shared_length(copy.batches, must_keep)) < len(must_keep):
-            truth.broke(
+            model.broke(
                 Guarantee.SAFE_TRUNCATION,
                 f"broker {machine.id} cut the committed {must_keep[length]}",
                 excuse,
             )
-        self._check_derived(machine.id, run, truth, log)
-        truth.check_candidates()
+        self._check_derived(machine.id, run, model, log)
+        model.check_candidates()
 
-    def _check_derived(self, broker: int, run: Run, truth: PartitionTruth, log: Log) -> None:
+    def _check_derived(self, broker: int, run: BrokerRun, model: PartitionModel, log: Log) -> None:
         expiry = run.broker.config.producer_id_expiration_ms * MS
-        derived.check_epochs(truth, broker, log)
-        derived.check_producers(truth, broker, log, may_expire=expiry < 2 * self._scheduler.now)
-        if truth.is_compacted:
-            derived.check_keys(truth, broker, log)
+        derived.check_epochs(model, broker, log)
+        derived.check_producers(model, broker, log, may_expire=expiry < 2 * self._scheduler.now)
+        if model.is_compacted:
+            derived.check_keys(model, broker, log)
 
-    def _watch(self, machine: Machine, run: Run, key: TopicIdPartition, leader: Leader) -> None:
-        truth = self.partitions[key]
+    def _watch(
+        self, machine: Machine, run: BrokerRun, key: TopicIdPartition, leader: Leader
+    ) -> None:
+        model = self.partitions[key]
         if self._leading_runs.setdefault((key, leader.epoch), run.incarnation) != run.incarnation:
-            truth.broke(Guarantee.ONE_LEADER, f"two processes led in epoch {leader.epoch}")
-        truth.commit(machine.id, leader.epoch, leader.high_watermark)
+            model.broke(Guarantee.ONE_LEADER, f"two processes led in epoch {leader.epoch}")
+        model.commit(machine.id, leader.epoch, leader.high_watermark)
         leader.commit_listeners.append(partial(self._saw_commit, machine, run, key, leader))
 
     def _saw_commit(
-        self, machine: Machine, run: Run, key: TopicIdPartition, leader: Leader
+        self, machine: Machine, run: BrokerRun, key: TopicIdPartition, leader: Leader
     ) -> None:
         if machine.run is not run:
             return
-        truth, image = self.partitions[key], run.broker.image
+        model, image = self.partitions[key], run.broker.image
         if leader.resigned:
             # What a coordinator did on this very commit may have failed the disk.
-            if truth.copies[machine.id].log is leader.log:
-                truth.commit(machine.id, leader.epoch, leader.high_watermark)
+            if model.copies[machine.id].log is leader.log:
+                model.commit(machine.id, leader.epoch, leader.high_watermark)
             return
-        self._read(machine, run, truth, leader.log)
-        truth.commit(machine.id, leader.epoch, high_watermark := leader.high_watermark)
-        if truth.is_deleted:
+        self._read(machine, run, model, leader.log)
+        model.commit(machine.id, leader.epoch, high_watermark := leader.high_watermark)
+        if model.is_deleted:
             return
-        if leader.epoch != truth.stored.leader_epoch:
+        if leader.epoch != model.stored.leader_epoch:
             self._trace.count("commit by a deposed leader")
             return
         isr = leader.state.isr
         if len(isr) < image.min_isr(image.topics[key[0]], leader.state):
-            truth.broke(Guarantee.COMMIT_SET, f"broker {machine.id} committed with the ISR {isr}")
-        truth.check_commit_set(machine.id)
+            model.broke(Guarantee.COMMIT_SET, f"broker {machine.id} committed with the ISR {isr}")
+        model.check_commit_set(machine.id)
         if self._must_flush(self._config_of(image, image.topics[key[0]]), isr):
-            truth.checking(Guarantee.DURABILITY)
-            if truth.copies[machine.id].has_unsynced_below(machine.files, high_watermark):
-                truth.broke(Guarantee.DURABILITY, f"broker {machine.id} committed without an fsync")
+            model.checking(Guarantee.DURABILITY)
+            if model.copies[machine.id].has_unsynced_below(machine.files, high_watermark):
+                model.broke(Guarantee.DURABILITY, f"broker {machine.id} committed without an fsync")
 
-    def harm_disk(self, machine: Machine, act: Callable[[], object], harm: Harm) -> None:
+    def apply_disk_loss(self, machine: Machine, act: Callable[[], object], loss: DiskLoss) -> None:
         if self._machines[machine.id] is not machine:
             return
         held = [(t, c) for t in self.partitions.values() if (c := t.copies.get(machine.id))]
-        for truth, copy in held:
-            self.note_what_is_gone(machine, truth)  # By a cut that the process did not finish.
-            if harm is Harm.LOST_FILES:  # Tails that it had yet to report are gone too.
-                truth.thrown_away |= {
-                    cut: True for cut in truth.thrown_away if cut[1] == machine.id
-                }
-            copy.log, copy.cut_must_keep = None, []
+        for model, copy in held:
+            self.note_what_is_gone(machine, model)  # By a cut that the process did not finish.
+            if loss is DiskLoss.LOST_FILES:  # Tails that it had yet to report are gone too.
+                model.discarded |= {cut: True for cut in model.discarded if cut[1] == machine.id}
+            copy.log, copy.truncation_must_keep = None, []
         act()
-        for truth, copy in held:
-            copy.is_rotten = copy.has_rot(machine.files)
-            if copy.is_rotten:
-                truth.budget.spend(machine.id, synced_too=True)
-            if truth.forget_what_is_gone(machine.id, machine.files):
-                truth.budget.spend(machine.id, synced_too=harm is Harm.LOST_FILES)
+        for model, copy in held:
+            copy.is_corrupt = copy.has_corruption(machine.files)
+            if copy.is_corrupt:
+                model.budget.spend(machine.id, synced_too=True)
+            if model.forget_what_is_gone(machine.id, machine.files):
+                model.budget.spend(machine.id, synced_too=loss is DiskLoss.LOST_FILES)
 
-    def note_what_is_gone(self, machine: Machine, truth: PartitionTruth) -> None:
-        copy = truth.copies[machine.id]
+    def note_what_is_gone(self, machine: Machine, model: PartitionModel) -> None:
+        copy = model.copies[machine.id]
         lost = copy.lost_records()
-        truth.forget_what_is_gone(machine.id, machine.files)
-        truth.note_dropped(machine.id, lost)
+        model.forget_what_is_gone(machine.id, machine.files)
+        model.note_dropped(machine.id, lost)
 
-    def check_whole_log(self, broker: int, truth: PartitionTruth) -> None:
-        machine, log = self._machines[broker], truth.copies[broker].log
+    def check_whole_log(self, broker: int, model: PartitionModel) -> None:
+        machine, log = self._machines[broker], model.copies[broker].log
         assert machine.run is not None and log is not None
-        self._read(machine, machine.run, truth, log)
-        self._check_derived(broker, machine.run, truth, log)
-        derived.check_index(truth, broker, log)
+        self._read(machine, machine.run, model, log)
+        self._check_derived(broker, machine.run, model, log)
+        derived.check_index(model, broker, log)

@@ -5,7 +5,7 @@ from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch, records_of
 from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.partition import PartitionModel
 from floodmark.sim.checks.verdicts import Excuse
 
 
@@ -27,15 +27,15 @@ class CommitChecker:
         self._acknowledged: list[int] = []
 
     @property
-    def truth(self) -> PartitionTruth:
+    def model(self) -> PartitionModel:
         return self._checker.only_partition(OFFSETS_TOPIC)
 
     def catch_up(self) -> None:
-        truth = self.truth
-        if truth.lossy_epoch != self._lossy_epoch:
-            self._lossy_epoch, self._read, self._stored = truth.lossy_epoch, 0, None
+        model = self.model
+        if model.lossy_epoch != self._lossy_epoch:
+            self._lossy_epoch, self._read, self._stored = model.lossy_epoch, 0, None
             self._batches = {}
-        for batch in truth.committed[self._read :]:
+        for batch in model.committed[self._read :]:
             for record in () if batch.header.is_control else records_of(batch.data):
                 key, value = decode(record.key or b"", record.value)
                 if key.group != self._group:
@@ -45,21 +45,21 @@ class CommitChecker:
                     self._batches[value.offset] = batch
                 elif isinstance(value, StoredGroup):
                     self._stored = value
-        self._read = len(truth.committed)
+        self._read = len(model.committed)
 
     def _check_author(self, commit: Commit) -> None:
         text, member_id = commit.metadata.split()
         generation, stored = int(text), self._stored
         if stored is None:
             return
-        self.truth.checking(Guarantee.GROUPS)
+        self.model.checking(Guarantee.GROUPS)
         is_member = any(member.id == member_id for member in stored.members)
         if generation < stored.generation or (generation == stored.generation and not is_member):
             detail = f"{member_id} committed for generation {generation} in {stored.generation}"
-            self.truth.broke(Guarantee.GROUPS, detail)
+            self.model.broke(Guarantee.GROUPS, detail)
 
     def _was_lost(self, offset: int) -> bool:
-        lost = (decode(r.key or b"", r.value) for _, r in self.truth.losses.records())
+        lost = (decode(r.key or b"", r.value) for _, r in self.model.losses.records())
         return any(
             key.group == self._group and isinstance(value, Commit) and value.offset == offset
             for key, value in lost
@@ -68,11 +68,11 @@ class CommitChecker:
     def acknowledged(self, offset: int) -> None:
         self.catch_up()
         self._acknowledged.append(offset)
-        self.truth.checking(Guarantee.GROUPS)
+        self.model.checking(Guarantee.GROUPS)
         if offset not in self._batches:
             detail = f"the commit of {offset} is not in the committed log"
             excuse = Excuse.LOST_RECORD if self._was_lost(offset) else None
-            self.truth.broke(Guarantee.GROUPS, detail, excuse)
+            self.model.broke(Guarantee.GROUPS, detail, excuse)
 
     def before_fetch(self) -> int:
         """Return how many commits have been acknowledged so far."""
@@ -80,18 +80,18 @@ class CommitChecker:
 
     def fetched(self, offset: int, before: int) -> None:
         self.catch_up()
-        truth, batches = self.truth, self._batches
-        truth.checking(Guarantee.GROUPS)
+        model, batches = self.model, self._batches
+        model.checking(Guarantee.GROUPS)
         position = batches[offset].header.base_offset if offset in batches else -1
         kept = (batches[o] for o in self._acknowledged[:before] if o in batches)
         missed = [batch for batch in kept if batch.header.base_offset > position]
         if not missed and (offset == -1 or offset in batches):
             return
         excuse = None
-        if self._was_lost(offset) or (missed and all(batch in truth.losses for batch in missed)):
+        if self._was_lost(offset) or (missed and all(batch in model.losses for batch in missed)):
             excuse = Excuse.LOST_RECORD
         elif missed and all(
-            truth.losses.displaced_key(batch, records_of(batch.data)[0].key) for batch in missed
+            model.losses.displaced_key(batch, records_of(batch.data)[0].key) for batch in missed
         ):
             excuse = Excuse.COMPACTED_FOR_LOST_RECORD
-        truth.broke(Guarantee.GROUPS, f"the group's offset was read as {offset}", excuse)
+        model.broke(Guarantee.GROUPS, f"the group's offset was read as {offset}", excuse)

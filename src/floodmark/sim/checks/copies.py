@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from floodmark.log.log import Log
 from floodmark.log.segment import Segment
-from floodmark.log.start_state import load_origin
+from floodmark.log.start_state import load_start_state
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 from floodmark.protocol.markers import is_commit
-from floodmark.protocol.records import Record, read_records
+from floodmark.protocol.records import BatchRecord, read_records
 from floodmark.replication.leader import Leader
 from floodmark.replication.partition import Partition
 from floodmark.sim.checks.verdicts import Excuse
@@ -51,10 +51,10 @@ def segment_files(files: FileSystem, folder: PurePath) -> dict[str, bytes]:
 
 def stored_tip(files: FileSystem, folder: PurePath) -> tuple[int | None, int]:
     """Return the epoch and end offset of the last of a folder's valid, consecutive batches."""
-    start, epoch = load_origin(ProcessDisk(files), folder), None
+    start, epoch = load_start_state(ProcessDisk(files), folder), None
     contents = {int(name[:-4]): data for name, data in segment_files(files, folder).items()}
     end = start.first_base
-    if start.starting_afresh:
+    if start.is_truncating_fully:
         return epoch, end
     # The oldest segments or `origin.json` may have been removed by hand.
     end = min((base for base in contents if base >= end), default=end)
@@ -72,7 +72,7 @@ def stored_tip(files: FileSystem, folder: PurePath) -> tuple[int | None, int]:
 
 
 @lru_cache(4096)
-def records_of(batch: bytes) -> tuple[Record, ...]:
+def records_of(batch: bytes) -> tuple[BatchRecord, ...]:
     return tuple(read_records(batch))
 
 
@@ -114,7 +114,7 @@ def key_map(batches: Iterable[bytes], start: int) -> dict[bytes | None, bytes]:
 
 
 @dataclass
-class Copy:
+class ReplicaCopy:
     folder: PurePath
     # `batches` includes what retention and compaction removed. `stored` is what the files hold.
     batches: list[Batch] = field(default_factory=list)
@@ -123,16 +123,16 @@ class Copy:
     segments: list[Segment] = field(default_factory=list)
     leader: Leader | None = None
     replica: Partition | None = None
-    is_rotten: bool = False  # A bit of a batch has flipped, and is not repaired yet.
-    rotten_offset: int = -1  # The corrupt batch begins here. Recovery may end the log there.
+    is_corrupt: bool = False  # A bit of a batch has flipped, and is not repaired yet.
+    corrupt_offset: int = -1  # The corrupt batch begins here. Recovery may end the log there.
     lacks_topic_id: bool = False  # `partition.metadata` was spoiled by hand.
-    lacks_origin: bool = False  # `origin.json` was spoiled by hand.
+    lacks_start_state: bool = False  # `origin.json` was spoiled by hand.
     lacks_segment: bool = False  # The oldest segment was removed, so the log may be copied again.
     once_lacked_segment: bool = False
-    dropping_in: int = -1  # The replica knew this leader epoch when it last dropped records.
+    epoch_at_last_drop: int = -1  # The replica knew this leader epoch when it last dropped records.
     # A truncation that is under way must keep these committed batches, unless it has an excuse.
-    cut_must_keep: list[Batch] = field(default_factory=list)
-    cut_excuse: Excuse | None = None
+    truncation_must_keep: list[Batch] = field(default_factory=list)
+    truncation_excuse: Excuse | None = None
 
     @property
     def end_offset(self) -> int:
@@ -151,7 +151,7 @@ class Copy:
             batch
             for batch in self.batches
             if batch.lost_in is not None
-            and batch.lost_in <= self.dropping_in
+            and batch.lost_in <= self.epoch_at_last_drop
             and batch.header.next_offset in present
         ]
 
@@ -179,6 +179,6 @@ class Copy:
         unsynced = sum(len(i.data) - len(i.durable) for i in inodes if isinstance(i, Inode))
         return unsynced > sum(h.size for h, _ in self.stored if h.base_offset >= offset)
 
-    def has_rot(self, files: FileSystem) -> bool:
+    def has_corruption(self, files: FileSystem) -> bool:
         inodes = files.files_in(self.folder, ".log").values()
-        return any(corrupt in inode.data for corrupt in files.rotten for inode in inodes)
+        return any(corrupt in inode.data for corrupt in files.corruptions for inode in inodes)

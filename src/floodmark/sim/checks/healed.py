@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from floodmark.host.files import write_file
 from floodmark.protocol.ids import id_text
 from floodmark.sim.checks.checker import Checker
-from floodmark.sim.checks.copies import TOPIC_ID_FILE, Copy, segment_files
+from floodmark.sim.checks.copies import TOPIC_ID_FILE, ReplicaCopy, segment_files
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.ledger import omissions
-from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.partition import PartitionModel
 from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.disk import ProcessDisk
 from floodmark.sim.world.machine import Machine
@@ -21,24 +21,24 @@ class HealedCluster:
         self._machines = machines
         self._trace = trace
 
-    def _ledger_omissions(self) -> Iterator[tuple[PartitionTruth, str, Excuse | None]]:
-        for key, truth in self._checker.live_partitions():
-            for broker in [b for b in truth.copies if b not in truth.stored.replicas]:
-                self._checker.note_what_is_gone(self._machines[broker], truth)
-            for detail, excuse in omissions(self._checker.image.ledger, key, truth):
-                yield truth, detail, excuse
+    def _ledger_omissions(self) -> Iterator[tuple[PartitionModel, str, Excuse | None]]:
+        for key, model in self._checker.live_partitions():
+            for broker in [b for b in model.copies if b not in model.stored.replicas]:
+                self._checker.note_what_is_gone(self._machines[broker], model)
+            for detail, excuse in omissions(self._checker.image.ledger, key, model):
+                yield model, detail, excuse
 
     def is_ledger_full(self) -> bool:
         return all(excuse for *_, excuse in self._ledger_omissions())
 
     def check_ledger(self) -> None:
-        for _, truth in self._checker.live_partitions():
-            for _ in (*truth.thrown_away, *truth.lost_by_elections):
-                truth.checking(Guarantee.LEDGER)
-            if not all(truth.thrown_away.values()):
+        for _, model in self._checker.live_partitions():
+            for _ in (*model.discarded, *model.lost_by_elections):
+                model.checking(Guarantee.LEDGER)
+            if not all(model.discarded.values()):
                 self._trace.count("lost records found in the ledger")
-        for truth, detail, excuse in self._ledger_omissions():
-            truth.broke(Guarantee.LEDGER, detail, excuse)
+        for model, detail, excuse in self._ledger_omissions():
+            model.broke(Guarantee.LEDGER, detail, excuse)
 
     def unhealed(self) -> str:
         """Say why the cluster has not recovered yet, or return an empty string if it has."""
@@ -49,44 +49,44 @@ class HealedCluster:
                 and self._checker.is_registered(broker)
             ):
                 return f"broker {broker} is not running"
-        for _, truth in self._checker.live_partitions():
-            state = truth.stored
+        for _, model in self._checker.live_partitions():
+            state = model.stored
             if state.isr != state.replicas:
-                return f"{truth.name} has leader {state.leader} and the ISR {state.isr}"
+                return f"{model.name} has leader {state.leader} and the ISR {state.isr}"
             if state.reassignment:
-                return f"{truth.name} is still moving to {state.target_replicas}"
-            for broker, left in truth.copies.items():
+                return f"{model.name} is still moving to {state.target_replicas}"
+            for broker, left in model.copies.items():
                 if broker not in state.replicas and self._machines[broker].files.find(left.folder):
-                    return f"{truth.name} has moved, and broker {broker} keeps its copy"
+                    return f"{model.name} has moved, and broker {broker} keeps its copy"
             for broker in state.replicas:
-                copy = truth.copies.get(broker)
-                if copy is None or copy.log is None or copy.batches != truth.committed:
-                    return f"{truth.name} on broker {broker} is not what was committed"
-                if copy.is_rotten and copy.has_rot(self._machines[broker].files):
-                    return f"{truth.name} on broker {broker} is still damaged"
+                copy = model.copies.get(broker)
+                if copy is None or copy.log is None or copy.batches != model.committed:
+                    return f"{model.name} on broker {broker} is not what was committed"
+                if copy.is_corrupt and copy.has_corruption(self._machines[broker].files):
+                    return f"{model.name} on broker {broker} is still damaged"
         return ""
 
     def undo_unrepairable_corruption(self) -> None:
         """Undo corruption that no replica in the ISR can repair, as a backup would."""
-        for _, truth in self._checker.live_partitions():
-            files = {broker: self._machines[broker].files for broker in truth.copies}
-            corrupt = [b for b, copy in truth.copies.items() if copy.has_rot(files[b])]
-            others = [truth.copies.get(b) for b in truth.stored.isr if b not in corrupt]
-            if corrupt and all(_is_only_copy(truth.copies[b], others) for b in corrupt):
-                truth.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_VALID_COPY)
+        for _, model in self._checker.live_partitions():
+            files = {broker: self._machines[broker].files for broker in model.copies}
+            corrupt = [b for b, copy in model.copies.items() if copy.has_corruption(files[b])]
+            others = [model.copies.get(b) for b in model.stored.isr if b not in corrupt]
+            if corrupt and all(_is_only_copy(model.copies[b], others) for b in corrupt):
+                model.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_VALID_COPY)
                 for broker in corrupt:
                     for inode in (
-                        files[broker].files_in(truth.copies[broker].folder, ".log").values()
+                        files[broker].files_in(model.copies[broker].folder, ".log").values()
                     ):
                         files[broker].undo_corruption(inode)
 
     def write_missing_topic_ids(self) -> None:
         """Write a spoiled `partition.metadata` again, as the broker asks its operator to."""
-        for (topic_id, _), truth in self._checker.live_partitions():
-            for broker, copy in truth.copies.items():
+        for (topic_id, _), model in self._checker.live_partitions():
+            for broker, copy in model.copies.items():
                 failure = copy.replica.replica_log.failure if copy.replica else None
                 if copy.lacks_topic_id and failure and failure.needs_operator:
-                    truth.broke(Guarantee.RECOVERY, "it stays offline", Excuse.UNKNOWN_TOPIC_ID)
+                    model.broke(Guarantee.RECOVERY, "it stays offline", Excuse.UNKNOWN_TOPIC_ID)
                     files, path = self._machines[broker].files, copy.folder / TOPIC_ID_FILE
                     if files.find(copy.folder):
                         text = f"version: 0\ntopic_id: {id_text(topic_id)}"
@@ -95,37 +95,37 @@ class HealedCluster:
 
     def remove_unidentified_folders(self) -> None:
         """Remove folders with neither topic id nor records, which a broker takes for foreign."""
-        for _, truth in self._checker.live_partitions():
-            for broker, left in truth.copies.items():
+        for _, model in self._checker.live_partitions():
+            for broker, left in model.copies.items():
                 files = self._machines[broker].files
                 if (
-                    broker not in truth.stored.replicas
+                    broker not in model.stored.replicas
                     and left.lacks_topic_id
                     and files.find(left.folder)
                     and not any(segment_files(files, left.folder).values())
                 ):
-                    truth.broke(Guarantee.RECOVERY, "its folder stays", Excuse.UNIDENTIFIED_FOLDER)
+                    model.broke(Guarantee.RECOVERY, "its folder stays", Excuse.UNIDENTIFIED_FOLDER)
                     ProcessDisk(files).remove(left.folder)
 
     def check_files(self) -> None:
-        for _, truth in self._checker.live_partitions():
+        for _, model in self._checker.live_partitions():
             contents = []
-            for broker in truth.stored.replicas:
-                self._checker.check_whole_log(broker, truth)
-                folder = truth.copies[broker].folder
+            for broker in model.stored.replicas:
+                self._checker.check_whole_log(broker, model)
+                folder = model.copies[broker].folder
                 contents.append(segment_files(self._machines[broker].files, folder))
             # Each replica compacts on its own, and a replica that deleted everything rolls early.
-            has_deletions = truth.is_compacted or truth.deleted_below
-            truth.checking(Guarantee.LOG_MATCHING)
+            has_deletions = model.is_compacted or model.deleted_below
+            model.checking(Guarantee.LOG_MATCHING)
             if any(content != contents[0] for content in contents):
                 detail = "its replicas' files are not identical"
                 excuse = Excuse.OWN_SEGMENTS if has_deletions else None
-                truth.broke(Guarantee.LOG_MATCHING, detail, excuse)
+                model.broke(Guarantee.LOG_MATCHING, detail, excuse)
 
 
-def _is_only_copy(damaged: Copy, others: list[Copy | None]) -> bool:
+def _is_only_copy(damaged: ReplicaCopy, others: list[ReplicaCopy | None]) -> bool:
     """True if the segment with the damaged batch was removed by hand from all the others."""
-    offset = damaged.rotten_offset
+    offset = damaged.corrupt_offset
     is_served = damaged.log is not None and damaged.log.start_offset <= offset
     return all(
         is_served and other and other.log and offset < other.log.start_offset for other in others

@@ -5,14 +5,14 @@ A batch stays listed even if a later election brings it back, as brokers acted w
 
 from collections.abc import Iterator
 
-from floodmark.protocol.records import Record
+from floodmark.protocol.records import BatchRecord
 from floodmark.sim.checks.copies import Batch, records_of
 
 
 class LostBatches(dict[Batch, int]):
     """This maps each lost batch of a partition to the last time at which it was lost."""
 
-    def records(self) -> Iterator[tuple[Batch, Record]]:
+    def records(self) -> Iterator[tuple[Batch, BatchRecord]]:
         for batch in self:
             if not batch.header.is_control:
                 yield from ((batch, record) for record in records_of(batch.data))

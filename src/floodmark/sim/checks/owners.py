@@ -3,13 +3,13 @@
 from typing import NamedTuple, Protocol
 
 from floodmark.coordinator.group import records
-from floodmark.coordinator.group.consumers import unpacked
+from floodmark.coordinator.group.consumer_member import epochs_by_partition
 from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.protocol.consumer import assigned_partitions
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch, records_of
 from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.partition import PartitionModel
 from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.trace import Trace
 
@@ -35,12 +35,12 @@ def _members_in(key: records.Key, value: records.Value) -> dict[str, _StoredMemb
         given = {m.id: [i for _, i in assigned_partitions(m.assignment)] for m in value.members}
         return {id: _StoredMember(value.generation, True, each) for id, each in given.items()}
     if isinstance(key, records.ConsumerKey) and isinstance(value, records.StoredConsumer):
-        assigned = [index for _, index in unpacked(value.assigned)]
+        assigned = [index for _, index in epochs_by_partition(value.assigned)]
         return {key.member: _StoredMember(value.epoch, value.protocols is not None, assigned)}
     return {}
 
 
-def lost_assignment(log: PartitionTruth, member_id: str, partition: int) -> bool:
+def lost_assignment(log: PartitionModel, member_id: str, partition: int) -> bool:
     """True if a loss took a record that gave this partition to this member."""
     for _, record in log.losses.records():
         stored = _members_in(*records.decode(record.key or b"", record.value)).get(member_id)
@@ -63,7 +63,7 @@ class OwnershipChecker:
         self._batches: dict[records.Key, Batch] = {}  # Each key has its last batch.
 
     @property
-    def _log(self) -> PartitionTruth:
+    def _log(self) -> PartitionModel:
         return self._checker.only_partition(OFFSETS_TOPIC)
 
     def note(self, member: MemberView) -> None:

@@ -9,7 +9,7 @@ from floodmark.replication.leaderless import REPORTED_EPOCHS
 from floodmark.sim.checks.budget import FaultBudget
 from floodmark.sim.checks.copies import (
     Batch,
-    Copy,
+    ReplicaCopy,
     outcomes_in,
     records_of,
     shared_length,
@@ -27,7 +27,7 @@ from floodmark.sim.world.trace import Trace
 CLOCK_JUMP_DISTRUST = 200 * SECOND
 
 
-class PartitionTruth:
+class PartitionModel:
     def __init__(
         self,
         name: str,
@@ -49,12 +49,12 @@ class PartitionTruth:
         # This is the last start offset that DeleteRecords returned, and the leader epoch then.
         self.acknowledged_start = (0, 0)
         self.budget = FaultBudget(min_isr)
-        self.copies: dict[int, Copy] = {}
+        self.copies: dict[int, ReplicaCopy] = {}
         self.committed: list[Batch] = []
         self.by_checksum: dict[int, list[Batch]] = {}
         self.refused: dict[int, None] = {}  # No log may hold a batch with one of these checksums.
         # Each lost batch and the broker that truncated it map to whether the saved tail is gone.
-        self.thrown_away: dict[tuple[Batch, int], bool] = {}
+        self.discarded: dict[tuple[Batch, int], bool] = {}
         self.losses = LostBatches()
         # Each lost batch maps to the epochs of the elections that lost it.
         self.lost_by_elections: dict[Batch, list[int]] = {}
@@ -76,9 +76,9 @@ class PartitionTruth:
         self._verdicts.broke(guarantee, f"{self.name}: {detail}", excuse)
 
     @property
-    def has_lost_origin(self) -> bool:
+    def has_lost_start_state(self) -> bool:
         """True if a replica lost `origin.json`, and with it the epochs before its log's start."""
-        return any(copy.lacks_origin for copy in self.copies.values())
+        return any(copy.lacks_start_state for copy in self.copies.values())
 
     @property
     def committed_end(self) -> int:
@@ -183,10 +183,10 @@ class PartitionTruth:
         copy = self.copies[broker]
         dropped = [batch for batch in lost_before if batch not in copy.batches]
         # A saved tail can be read only up to its first corrupt batch.
-        is_corrupt = any(each.header.base_offset == copy.rotten_offset for each in dropped)
+        is_corrupt = any(each.header.base_offset == copy.corrupt_offset for each in dropped)
         for batch in dropped:
-            is_unreadable = is_corrupt and batch.header.base_offset >= copy.rotten_offset
-            self.thrown_away[batch, broker] = is_unreadable
+            is_unreadable = is_corrupt and batch.header.base_offset >= copy.corrupt_offset
+            self.discarded[batch, broker] = is_unreadable
 
     def missing(self, broker: int) -> Batch | None:
         """Return the first committed batch that the broker lacks."""
@@ -315,7 +315,7 @@ class PartitionTruth:
                     Excuse.DELETED_RECORD if self._skips_only_deleted(member) else None,
                 )
 
-    def store(self, state: PartitionState, *, min_isr: int, flushes: bool) -> None:
+    def apply_state(self, state: PartitionState, *, min_isr: int, flushes: bool) -> None:
         old, self.stored, self.min_isr = self.stored, state, min_isr
         if state.leader_epoch < old.leader_epoch or (
             self.leaders.setdefault(state.leader_epoch, state.leader) != state.leader
@@ -337,7 +337,7 @@ class PartitionTruth:
             self._trace.count("ISR below its minimum")
         if any(member not in old.isr for member in state.isr) and old.isr:
             complete = (b for b in state.isr if self._is_registered(b) and not self.missing(b))
-            intact = [b for b in complete if not (b in self.copies and self.copies[b].is_rotten)]
+            intact = [b for b in complete if not (b in self.copies and self.copies[b].is_corrupt)]
             self.budget.restore(intact, min_isr=min_isr)
         self.check_candidates()
 
@@ -347,7 +347,7 @@ class PartitionTruth:
         while kept and not _holds(winner, self.committed[kept - 1]):
             kept -= 1
         copy = self.copies.get(winner.broker)
-        if copy and self.has_lost_origin:
+        if copy and self.has_lost_start_state:
             # The winner has no epochs left by which to report the records that it has deleted.
             deleted = copy.below(copy.stored[0][0].base_offset) if copy.stored else copy.batches
             kept = max(kept, shared_length(deleted, self.committed))

@@ -18,7 +18,7 @@ from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch, Ending, endings_in, records_of
 from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.owners import lost_assignment
-from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.partition import PartitionModel
 from floodmark.sim.checks.verdicts import Excuse
 from floodmark.sim.world.trace import Trace
 
@@ -43,7 +43,7 @@ class Attempt:
 
 
 class _TxnWrite(NamedTuple):
-    truth: PartitionTruth
+    model: PartitionModel
     batch: Batch
     ending: Ending
 
@@ -55,7 +55,7 @@ class TransactionChecker:
         self._attempts: list[Attempt] = []
 
     @property
-    def offsets_log(self) -> PartitionTruth:
+    def offsets_log(self) -> PartitionModel:
         return self._checker.only_partition(OFFSETS_TOPIC)
 
     def begin(
@@ -67,55 +67,55 @@ class TransactionChecker:
 
     # Checks during the run
 
-    def fetched(self, truth: PartitionTruth, data: FetchResponse.PartitionData) -> None:
+    def fetched(self, model: PartitionModel, data: FetchResponse.PartitionData) -> None:
         """Check that a `read_committed` fetch shows committed transactions, and no others."""
         if not data.records:
             return
-        batches, endings = list(split_batches(bytes(data.records))), endings_in(truth.committed)
+        batches, endings = list(split_batches(bytes(data.records))), endings_in(model.committed)
         aborted = [(a.producer_id, a.first_offset) for a in data.aborted_transactions or ()]
         shown = [header.next_offset for header, _ in visible_batches(batches, aborted)]
         for header, content in batches:
             if header.is_transactional and header.record_count and not header.is_control:
-                batch = next(iter(truth.originals(header, content)), None)
+                batch = next(iter(model.originals(header, content)), None)
                 ending = endings.get(batch) if batch else None
                 outcome, is_shown = ending.outcome if ending else None, header.next_offset in shown
-                truth.checking(Guarantee.ATOMICITY)
+                model.checking(Guarantee.ATOMICITY)
                 if outcome != is_shown:
-                    truth.broke(
+                    model.broke(
                         Guarantee.ATOMICITY,
                         f"a consumer {'read' if is_shown else 'skipped'} offset "
                         f"{header.base_offset}, which is {_NAMES[outcome]}",
-                        _lost_in_partition(truth, batch, ending) if batch else None,
+                        _lost_in_partition(model, batch, ending) if batch else None,
                     )
                 elif not is_shown:
                     self._trace.count("aborted record hidden")
 
-    def told_stable(self, truth: PartitionTruth, offset: int) -> None:
-        truth.checking(Guarantee.ATOMICITY)
+    def told_stable(self, model: PartitionModel, offset: int) -> None:
+        model.checking(Guarantee.ATOMICITY)
         # As in Kafka, the last stable offset is never below the log's start, which can move any
         # time.
-        starts = [copy.log.start_offset for copy in truth.copies.values() if copy.log]
-        for batch, ending in endings_in(truth.committed).items():
+        starts = [copy.log.start_offset for copy in model.copies.values() if copy.log]
+        for batch, ending in endings_in(model.committed).items():
             header = batch.header
             if ending.marker is None and header.next_offset <= offset:
-                excuse = _lost_in_partition(truth, batch, ending)
-                if header.next_offset <= max([truth.deleted_below, *starts]):
+                excuse = _lost_in_partition(model, batch, ending)
+                if header.next_offset <= max([model.deleted_below, *starts]):
                     excuse = Excuse.DELETED_RECORD
-                elif truth.losses.overlap(header.base_offset, header.next_offset):
+                elif model.losses.overlap(header.base_offset, header.next_offset):
                     excuse = Excuse.LOST_RECORD  # The answer was about the log before the loss.
                 detail = f"{offset} was called stable, and {batch} is not"
-                truth.broke(Guarantee.ATOMICITY, detail, excuse)
+                model.broke(Guarantee.ATOMICITY, detail, excuse)
 
     # Checks after the faults
 
     def _writes(self) -> Iterator[_TxnWrite]:
-        for _, truth in self._checker.live_partitions():
-            for batch, ending in endings_in(truth.committed).items():
-                yield _TxnWrite(truth, batch, ending)
+        for _, model in self._checker.live_partitions():
+            for batch, ending in endings_in(model.committed).items():
+                yield _TxnWrite(model, batch, ending)
 
-    def _attempt_of(self, truth: PartitionTruth, batch: Batch) -> Attempt:
+    def _attempt_of(self, model: PartitionModel, batch: Batch) -> Attempt:
         (record,) = records_of(batch.data)
-        if truth is not self.offsets_log:
+        if model is not self.offsets_log:
             return self._attempts[int(record.value or b"")]
         _, commit = decode(record.key or b"", record.value)
         assert isinstance(commit, Commit)
@@ -130,7 +130,7 @@ class TransactionChecker:
     def check(self) -> None:
         writes: dict[int, list[_TxnWrite]] = {attempt.number: [] for attempt in self._attempts}
         for write in self._writes():
-            writes[self._attempt_of(write.truth, write.batch).number].append(write)
+            writes[self._attempt_of(write.model, write.batch).number].append(write)
         for attempt in self._attempts:
             self._check_outcome(attempt, writes[attempt.number])
             self._check_nothing_is_missing(attempt, writes[attempt.number])
@@ -143,12 +143,12 @@ class TransactionChecker:
         decided = (write.ending.outcome for write in (*untouched, *writes) if write.ending.marker)
         agreed = next(decided, None)
         for write in writes:
-            truth, batch, ending = write
-            truth.checking(Guarantee.ATOMICITY)
+            model, batch, ending = write
+            model.checking(Guarantee.ATOMICITY)
             if ending.outcome not in allowed or ending.outcome != agreed:
                 detail = f"{batch} is {_NAMES[ending.outcome]}, of {attempt}"
                 excuse = self._wrong_outcome_excuse(write)
-                truth.broke(Guarantee.ATOMICITY, detail, excuse)
+                model.broke(Guarantee.ATOMICITY, detail, excuse)
 
     def _check_nothing_is_missing(self, attempt: Attempt, writes: list[_TxnWrite]) -> None:
         is_committed = any(write.ending.outcome for write in writes)
@@ -156,13 +156,13 @@ class TransactionChecker:
             return
         written = [self._checker.partitions[key] for key in attempt.acknowledged]
         wanted, is_whole = [*written, self.offsets_log], True
-        for truth in dict.fromkeys(wanted):
-            truth.checking(Guarantee.ATOMICITY)
-            if sum(write.truth is truth for write in writes) < wanted.count(truth):
+        for model in dict.fromkeys(wanted):
+            model.checking(Guarantee.ATOMICITY)
+            if sum(write.model is model for write in writes) < wanted.count(model):
                 is_whole = False
                 detail = f"a write is missing, of the committed {attempt}"
-                excuse = self._lost_write(attempt, truth) or self._lost_state(attempt, None)
-                truth.broke(Guarantee.ATOMICITY, detail, excuse)
+                excuse = self._lost_write(attempt, model) or self._lost_state(attempt, None)
+                model.broke(Guarantee.ATOMICITY, detail, excuse)
         if is_whole:
             self._trace.count("transactions found whole")
 
@@ -170,12 +170,12 @@ class TransactionChecker:
         log, last_of = self.offsets_log, dict[int, Attempt]()
 
         def excuse_of(attempt: Attempt) -> Excuse | None:
-            commits = (write for write in writes[attempt.number] if write.truth is log)
+            commits = (write for write in writes[attempt.number] if write.model is log)
             excuses = filter(None, map(self._wrong_outcome_excuse, commits))
             return self._lost_write(attempt, log) or next(excuses, None)
 
         def was_displaced(attempt: Attempt) -> bool:
-            commits = (write.batch for write in writes[attempt.number] if write.truth is log)
+            commits = (write.batch for write in writes[attempt.number] if write.model is log)
             return any(
                 log.losses.displaced_key(batch, record.key)
                 for batch in commits
@@ -208,13 +208,13 @@ class TransactionChecker:
     # Excuses for losses
 
     def _wrong_outcome_excuse(self, write: _TxnWrite) -> Excuse | None:
-        truth, batch, ending = write
-        excuse = _lost_in_partition(truth, batch, ending)
-        return excuse or self._lost_state(self._attempt_of(truth, batch), ending.marker)
+        model, batch, ending = write
+        excuse = _lost_in_partition(model, batch, ending)
+        return excuse or self._lost_state(self._attempt_of(model, batch), ending.marker)
 
-    def _lost_write(self, attempt: Attempt, truth: PartitionTruth) -> Excuse | None:
-        lost = (batch for batch, _ in truth.losses.records() if batch.header.is_transactional)
-        is_lost = any(self._attempt_of(truth, batch) is attempt for batch in lost)
+    def _lost_write(self, attempt: Attempt, model: PartitionModel) -> Excuse | None:
+        lost = (batch for batch, _ in model.losses.records() if batch.header.is_transactional)
+        is_lost = any(self._attempt_of(model, batch) is attempt for batch in lost)
         return Excuse.LOST_RECORD if is_lost else None
 
     def _lost_state(self, attempt: Attempt, marker: Batch | None) -> Excuse | None:
@@ -232,7 +232,7 @@ class TransactionChecker:
         return None
 
 
-def _lost_in_partition(truth: PartitionTruth, batch: Batch, ending: Ending | None) -> Excuse | None:
-    if ending and truth.losses.took_marker(ending.first, ending.marker):
+def _lost_in_partition(model: PartitionModel, batch: Batch, ending: Ending | None) -> Excuse | None:
+    if ending and model.losses.took_marker(ending.first, ending.marker):
         return Excuse.LOST_MARKER
-    return Excuse.LOST_RECORD if batch in truth.losses else None
+    return Excuse.LOST_RECORD if batch in model.losses else None

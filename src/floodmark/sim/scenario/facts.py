@@ -8,18 +8,18 @@ from floodmark.admin.losses import view_of
 from floodmark.metadata.model import NO_LEADER
 from floodmark.protocol.records import read_records, split_batches
 from floodmark.sim.client import Client
+from floodmark.sim.scenario.context import TOPIC, UNKNOWN, ScenarioContext
 from floodmark.sim.scenario.script import StepError
-from floodmark.sim.scenario.stage import TOPIC, UNKNOWN, Stage
 
 # Each function is given what follows the dot in the fact's name, as in log.2, or an empty string.
-FACTS: dict[str, Callable[[Stage, str], str]] = {
-    "leader": lambda ctx, _: _listed({ctx.truth.stored.leader} - {NO_LEADER}),
-    "epoch": lambda ctx, _: str(ctx.truth.stored.leader_epoch),
-    "isr": lambda ctx, _: _listed(sorted(ctx.truth.stored.isr)),
-    "replicas": lambda ctx, _: _listed(ctx.truth.stored.replicas),
-    "eligible": lambda ctx, _: _listed(sorted(ctx.truth.stored.elr)),
-    "candidates": lambda ctx, _: _listed(sorted(ctx.truth.stored.last_known_elr)),
-    "loss-marks": lambda ctx, _: str(len(ctx.truth.stored.loss_marks)),
+FACTS: dict[str, Callable[[ScenarioContext, str], str]] = {
+    "leader": lambda ctx, _: _listed({ctx.model.stored.leader} - {NO_LEADER}),
+    "epoch": lambda ctx, _: str(ctx.model.stored.leader_epoch),
+    "isr": lambda ctx, _: _listed(sorted(ctx.model.stored.isr)),
+    "replicas": lambda ctx, _: _listed(ctx.model.stored.replicas),
+    "eligible": lambda ctx, _: _listed(sorted(ctx.model.stored.elr)),
+    "candidates": lambda ctx, _: _listed(sorted(ctx.model.stored.last_known_elr)),
+    "loss-marks": lambda ctx, _: str(len(ctx.model.stored.loss_marks)),
     "registered": lambda ctx, _: _listed(
         info.id for info in ctx.cluster.checker.image.running_brokers()
     ),
@@ -29,7 +29,7 @@ FACTS: dict[str, Callable[[Stage, str], str]] = {
 }
 
 
-def _fact(tell: Callable[[Stage, str], str]) -> Callable[[Stage, str], str]:
+def _fact(tell: Callable[[ScenarioContext, str], str]) -> Callable[[ScenarioContext, str], str]:
     FACTS[tell.__name__] = tell
     return tell
 
@@ -45,7 +45,7 @@ def _values(data: bytes) -> list[str]:
 
 
 @_fact
-def result(ctx: Stage, write: str) -> str:
+def result(ctx: ScenarioContext, write: str) -> str:
     name = write or ctx.last
     if name not in ctx.results:
         raise StepError(f"nothing called {name!r} has been produced")
@@ -53,21 +53,21 @@ def result(ctx: Stage, write: str) -> str:
 
 
 @_fact
-def log(ctx: Stage, broker: str) -> str:
-    copy = ctx.truth.copies.get(ctx.target_broker(broker))
+def log(ctx: ScenarioContext, broker: str) -> str:
+    copy = ctx.model.copies.get(ctx.target_broker(broker))
     stored = copy.stored if copy else []
     held = (content for header, content in stored if copy and header.base_offset < copy.end_offset)
     return _listed(_values(b"".join(held)))
 
 
 @_fact
-def end(ctx: Stage, broker: str) -> str:
-    copy = ctx.truth.copies.get(ctx.target_broker(broker))
+def end(ctx: ScenarioContext, broker: str) -> str:
+    copy = ctx.model.copies.get(ctx.target_broker(broker))
     return str(copy.end_offset if copy else 0)
 
 
 @_fact
-def losses(ctx: Stage, which: str) -> str:
+def losses(ctx: ScenarioContext, which: str) -> str:
     """List the serious entries, or with `losses.all` all, as STATUS or, if saved, FIRST-LAST."""
     losses = ctx.cluster.checker.image.ledger.losses.values()
     views = (view_of(each, {}) for each in losses if each.is_serious or which == "all")
@@ -78,13 +78,13 @@ def losses(ctx: Stage, which: str) -> str:
 
 
 @_fact
-def said(ctx: Stage, broker: str) -> str:
+def said(ctx: ScenarioContext, broker: str) -> str:
     """Return all that a broker has logged, which need only contain the expected text."""
     name = ctx.cluster.machines[ctx.target_broker(broker)].name
     return "\n".join(str(each) for each in ctx.cluster.trace.entries if each.who == name)
 
 
-def _as_client(ctx: Stage, work: Callable[[Client], Awaitable[str]]) -> str:
+def _as_client(ctx: ScenarioContext, work: Callable[[Client], Awaitable[str]]) -> str:
     async def run() -> str | None:
         with suppress(OSError), closing(ctx.cluster.client(1000)) as client:
             return await work(client)
@@ -94,12 +94,12 @@ def _as_client(ctx: Stage, work: Callable[[Client], Awaitable[str]]) -> str:
 
 
 @_fact
-def read(ctx: Stage, via: str) -> str:
+def read(ctx: ScenarioContext, via: str) -> str:
     key, broker = ctx.key, ctx.target_broker(via)
 
     async def consume(client: Client) -> str:
         values: list[str] = []
-        copy = ctx.truth.copies.get(broker)
+        copy = ctx.model.copies.get(broker)
         offset = copy.log.start_offset if copy and copy.log else 0
         while (data := await client.fetch(broker, key, offset)).records:
             offset = ctx.cluster.answers.fetched(key, broker, -1, offset, bytes(data.records))
@@ -110,11 +110,11 @@ def read(ctx: Stage, via: str) -> str:
 
 
 @_fact
-def latest(ctx: Stage, via: str) -> str:
+def latest_offset(ctx: ScenarioContext, via: str) -> str:
     key, broker = ctx.key, ctx.target_broker(via)
 
     async def ask(client: Client) -> str:
-        end = await client.latest(broker, TOPIC, 0)
+        end = await client.latest_offset(broker, TOPIC, 0)
         if end.error_code:
             return error_name(end.error_code)
         ctx.cluster.answers.told_latest(key, -1, end.leader_epoch, end.offset)

@@ -5,24 +5,24 @@ from pathlib import PurePath
 
 from floodmark.config.setting import quoted
 from floodmark.sim import mistakes, restores
+from floodmark.sim.scenario.context import TOPIC, ScenarioContext
 from floodmark.sim.scenario.script import StepError, broker_ids, integer, one_of
-from floodmark.sim.scenario.stage import TOPIC, Stage
 from floodmark.sim.world.disk import ProcessDisk
-from floodmark.sim.world.machine import DATA, Harm, Machine
+from floodmark.sim.world.machine import DATA, DiskLoss, Machine
 from floodmark.sim.world.store import StoreContents
 
 MAX_DIRECTORIES = 9
 
 
-def _stopped(ctx: Stage, brokers: str) -> list[Machine]:
+def _stopped(ctx: ScenarioContext, brokers: str) -> list[Machine]:
     machines = ctx.machines(brokers)
     if running := [machine.id for machine in machines if machine.run]:
         raise StepError(f"broker {running[0]} is running; stop it first")
     return machines
 
 
-def _folder(ctx: Stage, machine: Machine) -> PurePath:
-    copy = ctx.truth.copies.get(machine.id)
+def _folder(ctx: ScenarioContext, machine: Machine) -> PurePath:
+    copy = ctx.model.copies.get(machine.id)
     return copy.folder if copy else DATA / f"{TOPIC}-0"
 
 
@@ -34,7 +34,7 @@ def _damage_tail(machine: Machine, folder: PurePath) -> None:
     machine.files.write_back()
 
 
-def damage(ctx: Stage, brokers: str, what: str, /) -> None:
+def damage(ctx: ScenarioContext, brokers: str, what: str, /) -> None:
     what = one_of(what, "folder", "tail", "oldest-segment")
     for machine in _stopped(ctx, brokers):
         folder = _folder(ctx, machine)
@@ -42,19 +42,19 @@ def damage(ctx: Stage, brokers: str, what: str, /) -> None:
             mistakes.remove(ctx.cluster, machine, folder)
         elif what == "tail":
             act = partial(_damage_tail, machine, folder)
-            ctx.cluster.harm_disk(machine, act, Harm.LOST_FILES)
-        elif mistakes.removable_segment(machine, ctx.truth):
-            mistakes.remove_oldest_segment(machine, ctx.truth)
+            ctx.cluster.apply_disk_loss(machine, act, DiskLoss.LOST_FILES)
+        elif mistakes.removable_segment(machine, ctx.model):
+            mistakes.remove_oldest_segment(machine, ctx.model)
         else:
             raise StepError(f"broker {machine.id} has no committed segment before its last")
 
 
-def rot(ctx: Stage, brokers: str, offset: str, /) -> None:
+def rot(ctx: ScenarioContext, brokers: str, offset: str, /) -> None:
     for machine in ctx.machines(brokers):
-        is_corruptible = integer(offset) in mistakes.corruptible_offsets(machine, ctx.truth)
+        is_corruptible = integer(offset) in mistakes.corruptible_offsets(machine, ctx.model)
         if not (
             is_corruptible
-            and mistakes.corrupt_batch(ctx.cluster, machine, ctx.truth, integer(offset))
+            and mistakes.corrupt_batch(ctx.cluster, machine, ctx.model, integer(offset))
         ):
             raise StepError(
                 f"broker {machine.id} has no committed, fsynced batch at offset {offset} that is "
@@ -62,7 +62,7 @@ def rot(ctx: Stage, brokers: str, offset: str, /) -> None:
             )
 
 
-def spoil(ctx: Stage, brokers: str, ending: str, how: str, /) -> None:
+def spoil(ctx: ScenarioContext, brokers: str, ending: str, how: str, /) -> None:
     how = one_of(how, *mistakes.SPOILINGS)
     for machine in _stopped(ctx, brokers):
         files = mistakes.side_files(machine, _folder(ctx, machine))
@@ -76,60 +76,60 @@ def spoil(ctx: Stage, brokers: str, ending: str, how: str, /) -> None:
             mistakes.spoil(ctx.cluster, machine, path, how)
 
 
-def add_file(ctx: Stage, brokers: str, name: str, /) -> None:
+def add_file(ctx: ScenarioContext, brokers: str, name: str, /) -> None:
     if "/" in name.removesuffix("/") or not name.strip("./"):
         raise StepError(f"{quoted(name)} is no name for a file; only a folder's ends in a slash")
     for machine in ctx.machines(brokers):
         mistakes.add_foreign_file(machine, DATA, name)
 
 
-def copy_dirs(ctx: Stage, brokers: str, /) -> None:
+def copy_dirs(ctx: ScenarioContext, brokers: str, /) -> None:
     for machine in ctx.machines(brokers):
         ctx.copied_dirs[machine.id] = mistakes.copy_log_dirs(machine)
 
 
-def put_back_dirs(ctx: Stage, brokers: str, /) -> None:
+def put_back_dirs(ctx: ScenarioContext, brokers: str, /) -> None:
     for machine in _stopped(ctx, brokers):
         if machine.id not in ctx.copied_dirs:
             raise StepError(f"there is no copy of broker {machine.id}; use copy-dirs first")
         mistakes.put_back_log_dirs(ctx.cluster, machine, ctx.copied_dirs[machine.id])
 
 
-def log_dirs(ctx: Stage, brokers: str, count: str, /) -> None:
+def log_dirs(ctx: ScenarioContext, brokers: str, count: str, /) -> None:
     for id in broker_ids(brokers):
         ctx.cluster.machine(id).use_directories(integer(count, 1, MAX_DIRECTORIES))
 
 
-def fail_dir(ctx: Stage, brokers: str, number: str, /) -> None:
+def fail_dir(ctx: ScenarioContext, brokers: str, number: str, /) -> None:
     for machine in ctx.machines(brokers):
         machine.fail_directory(machine.log_dirs[integer(number, 1, len(machine.log_dirs)) - 1])
 
 
-def copy_store(ctx: Stage, /) -> None:
+def copy_store(ctx: ScenarioContext, /) -> None:
     ctx.copied_store = ctx.cluster.store.contents()
 
 
-def back_up(ctx: Stage, /) -> None:
+def back_up(ctx: ScenarioContext, /) -> None:
     ctx.backup_file = ctx.cluster.checker.image.to_snapshot()
 
 
-def _replace_store(ctx: Stage, contents: StoreContents) -> None:
+def _replace_store(ctx: ScenarioContext, contents: StoreContents) -> None:
     if any(machine.run for machine in ctx.cluster.machines.values()):
         raise StepError("a broker is running; stop them all first")
     restores.replace_store(ctx.cluster, contents)
 
 
-def lose_store(ctx: Stage, /) -> None:
+def lose_store(ctx: ScenarioContext, /) -> None:
     _replace_store(ctx, StoreContents())
 
 
-def put_back_store(ctx: Stage, /) -> None:
+def put_back_store(ctx: ScenarioContext, /) -> None:
     if ctx.copied_store is None:
         raise StepError("there is no copy of the store; use copy-store first")
     _replace_store(ctx, ctx.copied_store)
 
 
-def restore(ctx: Stage, brokers: str, /) -> None:
+def restore(ctx: ScenarioContext, brokers: str, /) -> None:
     """Restore the metadata from the backup, if there is one, and from these brokers' disks."""
     copies = restores.copies_on(_stopped(ctx, brokers), ctx.backup_file)
     ctx.command(None, lambda _: restores.restore(ctx.cluster, copies))

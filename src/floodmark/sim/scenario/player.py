@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from floodmark.config.setting import SettingError, closest, quoted
 from floodmark.errors import FloodmarkError
 from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.cluster import Cluster
-from floodmark.sim.runs import Outcome, result_of
+from floodmark.sim.cluster import SimCluster
+from floodmark.sim.runs import RunResult, result_of
+from floodmark.sim.scenario.context import ScenarioContext
 from floodmark.sim.scenario.facts import FACTS
 from floodmark.sim.scenario.script import ScenarioStep, StepError, parse_line
-from floodmark.sim.scenario.stage import Stage
 from floodmark.sim.scenario.steps import STEPS
 from floodmark.sim.world.scheduler import MS, SECOND
 
@@ -26,10 +26,10 @@ def play(
     seed: int = 0,
     overrides: dict[str, str] | None = None,
     whole_timeline: bool = False,
-) -> Outcome:
+) -> RunResult:
     steps = _parse(name, text)
-    cluster = Cluster(seed)
-    ctx = Stage(cluster, overrides or {})
+    cluster = SimCluster(seed)
+    ctx = ScenarioContext(cluster, overrides or {})
     with cluster.running():
         for step in steps:
             if cluster.violation is None:
@@ -87,7 +87,7 @@ def _usage(parameter: inspect.Parameter) -> str:
     return name if parameter.default is parameter.empty else f"[{name}]"
 
 
-def _perform(ctx: Stage, step: ScenarioStep) -> None:
+def _perform(ctx: ScenarioContext, step: ScenarioStep) -> None:
     cluster = ctx.cluster
     cluster.trace.note("STEP", step.text)
     STEPS[step.verb](ctx, *step.words, **step.options)
@@ -104,7 +104,7 @@ def _perform(ctx: Stage, step: ScenarioStep) -> None:
         cluster.report(Guarantee.EXPECTATION, f"line {step.line}: {'; '.join(unmet)}")
 
 
-def _unmet(ctx: Stage, name: str, expected: str) -> str:
+def _unmet(ctx: ScenarioContext, name: str, expected: str) -> str:
     fact, _, subject = name.partition(".")
     found = FACTS[fact](ctx, subject)
     if fact == "said":

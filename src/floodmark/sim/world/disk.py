@@ -65,7 +65,7 @@ class FileSystem:
         self._root = Directory()
         self._moves: list[_NameChange] = []  # These are not durable yet.
         self.boots = 0
-        self.rotten: dict[bytes, bytes] = {}  # This maps corrupted bytes to their originals.
+        self.corruptions: dict[bytes, bytes] = {}  # This maps corrupted bytes to their originals.
         self.inodes_made = 0
 
     def find(self, path: PurePath) -> Inode | Directory | None:
@@ -110,10 +110,10 @@ class FileSystem:
         original = bytes(inode.data[start : start + size])
         inode.data[start + at] ^= bit
         inode.durable[start + at] ^= bit
-        self.rotten[bytes(inode.data[start : start + size])] = original
+        self.corruptions[bytes(inode.data[start : start + size])] = original
 
     def without_corruption(self, data: bytes) -> bytes:
-        for corrupt, original in self.rotten.items():
+        for corrupt, original in self.corruptions.items():
             data = data.replace(corrupt, original)
         return data
 

@@ -23,7 +23,7 @@ PORT = 9092
 DATA = PurePath("/data")
 
 
-class Harm(Enum):
+class DiskLoss(Enum):
     """The ways in which a disk loses data."""
 
     FAILED_FSYNC = auto()
@@ -31,7 +31,7 @@ class Harm(Enum):
     LOST_FILES = auto()  # Only this kind of harm destroys fsynced data.
 
 
-class Observer(Protocol):
+class MachineObserver(Protocol):
     def saw_event(self, machine: "Machine", event: Event) -> None: ...
 
     def look_at(self, machine: "Machine") -> None:
@@ -41,12 +41,14 @@ class Observer(Protocol):
 
     def saw_bug(self, who: str, error: BaseException) -> None: ...
 
-    def harm_disk(self, machine: "Machine", act: Callable[[], object], harm: Harm) -> None:
+    def apply_disk_loss(
+        self, machine: "Machine", act: Callable[[], object], loss: DiskLoss
+    ) -> None:
         """Run `act`, and take note of what it destroys."""
 
 
 @dataclass
-class Run:
+class BrokerRun:
     """One run of a broker, from its start to its exit."""
 
     process: Process
@@ -72,7 +74,7 @@ class Run:
 
 
 class Machine:
-    def __init__(self, store: Store, observer: Observer, id: int, name: str = "") -> None:
+    def __init__(self, store: Store, observer: MachineObserver, id: int, name: str = "") -> None:
         self.id = id
         self.name = name or f"broker-{id}"
         self.files = FileSystem()
@@ -82,13 +84,13 @@ class Machine:
         # The disk must hold the metadata up to this entry, because a broker acted on it.
         self.known_sequence = 0
         self.holds = 0  # While an operator works on the machine, nobody else starts it.
-        self.run: Run | None = None
+        self.run: BrokerRun | None = None
         self.settings: dict[str, str] = {}
         self.disk_latency = MS
         self.disk_errno = 0  # While this is set, every change to the disk fails with it.
-        self._fuse: tuple[int, Callable[[], object]] | None = None
+        self._pending_failure: tuple[int, Callable[[], object]] | None = None
         self._store = store
-        self._wires = store.wires
+        self._network = store.network
         self._observer = observer
 
     def start(self, *, despite_holds: int = 0) -> None:
@@ -101,16 +103,16 @@ class Machine:
             "metadata.store": "simulated",
         }
         config = BrokerConfig.parse(self.settings | own)
-        self._wires.dark.pop(self.name, None)
-        self._wires.retransmit()
+        self._network.powered_off.pop(self.name, None)
+        self._network.retransmit()
         process = Process(
-            self._wires,
+            self._network,
             self.name,
             lambda error: self._observer.saw_bug(self.name, error),
             files=self.files,
             power_supply=self.power_supply,
             before_disk_change=self._before_disk_change,
-            disk_delay=lambda: int(self.disk_latency * self._wires.chance.random()),
+            disk_delay=lambda: int(self.disk_latency * self._network.rng.random()),
             after_disk_work=self._notify_observer,
         )
 
@@ -126,7 +128,7 @@ class Machine:
                 self.crash()
 
         store = StoreClient(self._store, self.name, process.loop, config.session_timeout_ms)
-        self.run = Run(process, BrokerServer(config, process.host, store, emit), store)
+        self.run = BrokerRun(process, BrokerServer(config, process.host, store, emit), store)
         process.loop.create_task(self.run.server.run()).add_done_callback(exited)
         self.fail_directory(self.failed_directory)
 
@@ -144,29 +146,29 @@ class Machine:
         if self.run:
             self._observer.look_at(self)
 
-    def light_fuse(self, changes: int, action: Callable[[], object]) -> None:
+    def fail_after_writes(self, changes: int, action: Callable[[], object]) -> None:
         """Let so many more changes reach the disk, and run `action` just before the next."""
-        self._fuse = changes, action
+        self._pending_failure = changes, action
 
     def fail_disk_once(self, changes: int) -> None:
         """Fail one change to the disk, after which the disk seems well again."""
 
         def fail() -> None:
             self.disk_errno = errno.EIO
-            self.light_fuse(0, self.repair_disk)
+            self.fail_after_writes(0, self.repair_disk)
 
-        self.light_fuse(changes, fail)
+        self.fail_after_writes(changes, fail)
 
     def repair_disk(self) -> None:
-        self.disk_errno, self._fuse = 0, None
+        self.disk_errno, self._pending_failure = 0, None
 
     def _before_disk_change(self) -> int:
         run = self.run
         assert run is not None
         run.process.loop.after_callback = self._notify_observer
-        if self._fuse:
-            changes, action = self._fuse
-            self._fuse = (changes - 1, action) if changes else None
+        if self._pending_failure:
+            changes, action = self._pending_failure
+            self._pending_failure = (changes - 1, action) if changes else None
             if not changes:
                 action()
                 self.known_sequence = 0  # A crash here may interrupt the save of that entry.
@@ -184,26 +186,30 @@ class Machine:
             self.run = None
             has_copy = run.broker.serving.is_set() and not run.had_disk_error
             self.known_sequence = run.broker.image.sequence if has_copy else 0
-            run.store.cut_off()
+            run.store.disconnect()
             run.process.end(silently=silently)
-            self._observer.harm_disk(self, self.files.drop_forgotten_writes, Harm.FAILED_FSYNC)
+            self._observer.apply_disk_loss(
+                self, self.files.drop_forgotten_writes, DiskLoss.FAILED_FSYNC
+            )
 
-    def cut_power(self, chance: Random | None) -> None:
+    def lose_power(self, rng: Random | None) -> None:
         self.crash(silently=True)
-        self._wires.dark[self.name] = None
+        self._network.powered_off[self.name] = None
 
-        def harm() -> None:
-            if self.files.lose_power(chance):
-                self._wires.trace.count("torn write")
+        def loss() -> None:
+            if self.files.lose_power(rng):
+                self._network.trace.count("torn write")
 
-        self._observer.harm_disk(self, harm, Harm.POWER_LOSS)
+        self._observer.apply_disk_loss(self, loss, DiskLoss.POWER_LOSS)
 
     def wipe(self) -> None:
         self.crash()
         empty = FileSystem()
         # A real file's identity includes a time, so no new file can pass for an old one.
         empty.inodes_made = self.files.inodes_made
-        self._observer.harm_disk(self, lambda: setattr(self, "files", empty), Harm.LOST_FILES)
+        self._observer.apply_disk_loss(
+            self, lambda: setattr(self, "files", empty), DiskLoss.LOST_FILES
+        )
 
     def pause(self) -> None:
         if self.run:

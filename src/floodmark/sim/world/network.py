@@ -32,30 +32,30 @@ class _SimListener:
     accept: Callable[[], asyncio.BufferedProtocol]
 
     def close(self) -> None:
-        listeners, key = self.sockets.wires.listeners, (self.sockets.name, self.port)
+        listeners, key = self.sockets.network.listeners, (self.sockets.name, self.port)
         if listeners.get(key) is self:
             del listeners[key]
 
 
 @dataclass
-class Wires:
+class SimNetwork:
     scheduler: Scheduler
-    chance: Random
+    rng: Random
     trace: Trace
     latency: int = MS
-    cuts: dict[Route, None] = field(default_factory=dict)
+    blocked: dict[Route, None] = field(default_factory=dict)
     firewalls: dict[Route, None] = field(default_factory=dict)  # These routes refuse connections.
     delays: dict[Route, int] = field(default_factory=dict)
-    dark: dict[str, None] = field(default_factory=dict)  # These machines answer nothing.
+    powered_off: dict[str, None] = field(default_factory=dict)  # These machines answer nothing.
     listeners: dict[tuple[str, int], _SimListener] = field(default_factory=dict)
-    open_ends: dict[End, None] = field(default_factory=dict)
-    held: dict[End, None] = field(default_factory=dict)
+    open_ends: dict[SimTransport, None] = field(default_factory=dict)
+    held: dict[SimTransport, None] = field(default_factory=dict)
 
     def is_blocked(self, route: Route) -> bool:
-        return route in self.cuts or route[1] in self.dark
+        return route in self.blocked or route[1] in self.powered_off
 
     def delay(self, route: Route) -> int:
-        return int((self.latency + self.delays.get(route, 0)) * (0.2 + self.chance.random()))
+        return int((self.latency + self.delays.get(route, 0)) * (0.2 + self.rng.random()))
 
     def retransmit(self) -> None:
         """Deliver the bytes that were held back. Call this when a blocked route has healed."""
@@ -66,7 +66,7 @@ class Wires:
     def heal(self, routes: Iterable[Route]) -> None:
         """End every fault on these routes."""
         for route in routes:
-            for faults in (self.cuts, self.firewalls, self.delays):
+            for faults in (self.blocked, self.firewalls, self.delays):
                 faults.pop(route, None)
         self.retransmit()
 
@@ -77,45 +77,45 @@ class Wires:
                 end.receive(_Signal.RESET)
 
 
-class End(asyncio.Transport):
+class SimTransport(asyncio.Transport):
     """This is one end of a connection."""
 
-    peer: End
+    peer: SimTransport
 
     def __init__(self, sockets: Sockets, other: str, protocol: asyncio.BufferedProtocol) -> None:
         super().__init__({"peername": (other, 0)})
         self.sockets = sockets
         self.route = (sockets.name, other)
         self.outbox: deque[tuple[int, bytes | _Signal]] = deque()  # Items carry their arrival time.
-        self._wires = sockets.wires
+        self._network = sockets.network
         self._protocol = protocol
         self._inbox: deque[bytes | _Signal] = deque()
         self._reading = True
         self._closed = False
-        self._wires.open_ends[self] = None
+        self._network.open_ends[self] = None
 
     def write(self, data: Bytes) -> None:
         if self._closed:
             return
         data = bytes(data)
-        self._wires.trace.add_to_digest(data)
-        if self._wires.chance.random() < 0.02:
-            split = self._wires.chance.randrange(len(data))
+        self._network.trace.add_to_digest(data)
+        if self._network.rng.random() < 0.02:
+            split = self._network.rng.randrange(len(data))
             self._send(data[:split])
             data = data[split:]
         self._send(data)
 
     def _send(self, item: bytes | _Signal) -> None:
-        scheduler, delay = self._wires.scheduler, self._wires.delay(self.route)
+        scheduler, delay = self._network.scheduler, self._network.delay(self.route)
         self.outbox.append((scheduler.now + delay, item))
         scheduler.after(delay, self.deliver)
 
     def deliver(self) -> None:
-        wires, outbox = self._wires, self.outbox
-        if outbox and wires.is_blocked(self.route):
-            wires.held[self] = None
+        network, outbox = self._network, self.outbox
+        if outbox and network.is_blocked(self.route):
+            network.held[self] = None
             return
-        while outbox and outbox[0][0] <= wires.scheduler.now:
+        while outbox and outbox[0][0] <= network.scheduler.now:
             self.peer.receive(outbox.popleft()[1])
 
     def receive(self, item: bytes | _Signal) -> None:
@@ -169,7 +169,7 @@ class End(asyncio.Transport):
     def _end(self, signal: _Signal | None, error: OSError | None = None) -> None:
         if not self._closed:
             self._closed = True
-            del self._wires.open_ends[self]
+            del self._network.open_ends[self]
             if signal:
                 self._send(signal)
             self.sockets.loop.call_soon(self._protocol.connection_lost, error)
@@ -178,8 +178,8 @@ class End(asyncio.Transport):
 class Sockets:
     """This is the interface through which one process uses the network."""
 
-    def __init__(self, wires: Wires, name: str, loop: Loop) -> None:
-        self.wires = wires
+    def __init__(self, network: SimNetwork, name: str, loop: Loop) -> None:
+        self.network = network
         self.name = name
         self.loop = loop
         self._is_disconnected = False
@@ -192,30 +192,30 @@ class Sockets:
     ) -> _SimListener:
         listener = _SimListener(self, port, accept)
         if not self._is_disconnected:
-            self.wires.listeners[self.name, port] = listener
+            self.network.listeners[self.name, port] = listener
         return listener
 
     async def connect(self, host: str, port: int, protocol: asyncio.BufferedProtocol) -> None:
-        wires, route, back = self.wires, (self.name, host), (host, self.name)
-        await self.loop.sleep(wires.delay(route))
-        while self._is_disconnected or wires.is_blocked(route) or wires.is_blocked(back):
+        network, route, back = self.network, (self.name, host), (host, self.name)
+        await self.loop.sleep(network.delay(route))
+        while self._is_disconnected or network.is_blocked(route) or network.is_blocked(back):
             await self.loop.sleep(_SYN_RETRY)
-        listener = wires.listeners.get((host, port))
-        if listener is None or route in wires.firewalls:
+        listener = network.listeners.get((host, port))
+        if listener is None or route in network.firewalls:
             raise ConnectionRefusedError(f"{host}:{port} refused the connection")
         accepted = listener.accept()
-        ours = End(self, host, protocol)
-        theirs = End(listener.sockets, self.name, accepted)
+        ours = SimTransport(self, host, protocol)
+        theirs = SimTransport(listener.sockets, self.name, accepted)
         ours.peer, theirs.peer = theirs, ours
         listener.sockets.loop.call_soon(accepted.connection_made, theirs)
         protocol.connection_made(ours)
 
-    def cut_off(self, *, silently: bool) -> None:
+    def disconnect(self, *, silently: bool) -> None:
         """A kernel closes a dead process's connections; a machine without power does not."""
         self._is_disconnected = True
-        for listener in list(self.wires.listeners.values()):
+        for listener in list(self.network.listeners.values()):
             if listener.sockets is self:
                 listener.close()
-        for end in list(self.wires.open_ends):
+        for end in list(self.network.open_ends):
             if end.sockets is self:
                 end.drop_silently() if silently else end.close()

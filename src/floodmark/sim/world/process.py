@@ -8,7 +8,7 @@ from typing import cast
 
 from floodmark.host.interface import Host, T
 from floodmark.sim.world.disk import FileSystem, ProcessDisk
-from floodmark.sim.world.network import Sockets, Wires
+from floodmark.sim.world.network import SimNetwork, Sockets
 from floodmark.sim.world.scheduler import MS, SECOND, Handle, Loop, Scheduler, resolve
 
 EPOCH_MS = 1_700_000_000_000
@@ -70,7 +70,7 @@ class SimWorkers:
 class Process:
     def __init__(
         self,
-        wires: Wires,
+        network: SimNetwork,
         name: str,
         on_error: Callable[[BaseException], None],
         *,
@@ -81,12 +81,12 @@ class Process:
         after_disk_work: Callable[[], None] = lambda: None,
     ) -> None:
         self.is_alive = True
-        self._scheduler = scheduler = wires.scheduler
+        self._scheduler = scheduler = network.scheduler
         self.loop = Loop(scheduler, lambda error: on_error(error) if self.is_alive else None)
         self.clock = SimClock(scheduler, self.loop)
         self.disk = ProcessDisk(files or FileSystem(), before_disk_change, power_supply)
-        self._sockets = Sockets(wires, name, self.loop)
-        random = Random(wires.chance.getrandbits(64))
+        self._sockets = Sockets(network, name, self.loop)
+        random = Random(network.rng.getrandbits(64))
         workers = SimWorkers(self.loop, disk_delay, after_disk_work)
         self.host = Host(self.clock, random, self.disk, self._sockets, workers)
 
@@ -94,5 +94,5 @@ class Process:
         """Disconnect disk and network first, or task cleanup would make a crash a clean stop."""
         self.is_alive = False
         self.disk.is_disconnected = self.loop.paused = True
-        self._sockets.cut_off(silently=silently)
+        self._sockets.disconnect(silently=silently)
         self._scheduler.after(0, self.loop.unwind)

@@ -10,7 +10,7 @@ from floodmark.metadata.stores.interface import (
     StoreUnavailableError,
     TrimmedError,
 )
-from floodmark.sim.world.network import Wires
+from floodmark.sim.world.network import SimNetwork
 from floodmark.sim.world.scheduler import MS, SECOND, Loop, resolve
 
 STORE = "store"  # This is the store's name on the network.
@@ -31,7 +31,7 @@ class StoreContents(NamedTuple):
 
 @dataclass
 class Store:
-    wires: Wires
+    network: SimNetwork
     on_append: Callable[[bytes], None] = lambda entry: None
     on_send: Callable[[str], None] = lambda machine: None
     is_down: bool = False
@@ -56,10 +56,10 @@ class Store:
 
     def append(self, position: int, entry: bytes) -> bool:
         if position != self.head + 1:
-            self.wires.trace.count("append lost its position")
+            self.network.trace.count("append lost its position")
             return False
         self.head, self.entries[position] = position, entry
-        self.wires.trace.add_to_digest(entry)
+        self.network.trace.add_to_digest(entry)
         self.on_append(entry)
         for client in self.clients:
             client.notify_of_append()
@@ -67,7 +67,7 @@ class Store:
 
     def read(self, position: int) -> list[bytes]:
         if position <= self.head and position not in self.entries:
-            self.wires.trace.count("reader fell behind a snapshot")
+            self.network.trace.count("reader fell behind a snapshot")
             raise TrimmedError
         return [self.entries[p] for p in range(position, self.head + 1)[:MAX_ENTRIES_PER_READ]]
 
@@ -86,7 +86,7 @@ class StoreClient:
 
     def __init__(self, store: Store, machine: str, loop: Loop, session_timeout_ms: int) -> None:
         self._store = store
-        self._wires = store.wires
+        self._network = store.network
         self._machine = machine
         self._loop = loop
         self._timeout_ms = session_timeout_ms
@@ -96,8 +96,8 @@ class StoreClient:
 
     def notify_of_append(self) -> None:
         route = (STORE, self._machine)
-        if not self._wires.is_blocked(route):
-            self._loop.after(self._wires.delay(route), self._on_growth)
+        if not self._network.is_blocked(route):
+            self._loop.after(self._network.delay(route), self._on_growth)
 
     async def open(self, on_growth: Callable[[], None]) -> None:
         self._on_growth = on_growth
@@ -121,29 +121,29 @@ class StoreClient:
         self._session = name
 
         def renew() -> int:
-            self._store.deadlines[name] = self._wires.scheduler.now + self._timeout_ms * MS
+            self._store.deadlines[name] = self._network.scheduler.now + self._timeout_ms * MS
             return self._timeout_ms
 
         return await self._call(renew)
 
     async def list_sessions(self) -> frozenset[str]:
-        ends, scheduler = self._store.deadlines, self._wires.scheduler
+        ends, scheduler = self._store.deadlines, self._network.scheduler
         return await self._call(lambda: frozenset(s for s in ends if ends[s] > scheduler.now))
 
     async def close(self) -> None:
         if not (self._is_disconnected or self._store.is_down):
             self.end_session()
-        self.cut_off()
+        self.disconnect()
 
     def end_session(self) -> None:
         self._store.deadlines.pop(self._session, None)
 
-    def cut_off(self) -> None:
+    def disconnect(self) -> None:
         self._is_disconnected = True
         self._store.clients.pop(self, None)
 
     async def _call(self, work: Callable[[], T], *, is_append: bool = False) -> T:
-        store, wires, loop = self._store, self._wires, self._loop
+        store, network, loop = self._store, self._network, self._loop
         there, back = (self._machine, STORE), (STORE, self._machine)
         reply, replacements = loop.create_future(), store.replacements
 
@@ -151,21 +151,21 @@ class StoreClient:
             if is_append and self._machine in store.held_appends:
                 store.held_appends[self._machine].append(arrive)
                 return
-            if store.is_down or wires.is_blocked(there) or store.replacements != replacements:
+            if store.is_down or network.is_blocked(there) or store.replacements != replacements:
                 return
             try:
                 result: object = work()
             except TrimmedError as error:
                 result = error
             if is_append and result is True and reply.done():
-                wires.trace.count("append landed after its writer gave up")
-            if is_append and wires.chance.random() < store.lost_reply_odds:
-                wires.trace.count("reply to an append was lost")
-            elif not wires.is_blocked(back):
-                loop.after(wires.delay(back), resolve, reply, result)
+                network.trace.count("append landed after its writer gave up")
+            if is_append and network.rng.random() < store.lost_reply_odds:
+                network.trace.count("reply to an append was lost")
+            elif not network.is_blocked(back):
+                loop.after(network.delay(back), resolve, reply, result)
 
         if not self._is_disconnected:
-            wires.scheduler.after(wires.delay(there), arrive)
+            network.scheduler.after(network.delay(there), arrive)
         limit = loop.after(CALL_LIMIT, lambda: resolve(reply, StoreUnavailableError("no answer")))
         try:
             return cast(T, await reply)

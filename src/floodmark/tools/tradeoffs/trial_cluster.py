@@ -13,14 +13,14 @@ from floodmark.admin.librdkafka import new_client
 from floodmark.admin.records import read_partitions
 from floodmark.errors import FloodmarkError
 from floodmark.local.supervisor import Supervisor
-from floodmark.protocol.records import Record
-from floodmark.tools.profiles import ACKS, PROFILES, Choice
+from floodmark.protocol.records import BatchRecord
+from floodmark.tools.profiles import ACKS, PROFILES, Profile
 from floodmark.tools.tradeoffs.results import Row
 
 WAIT_TIMEOUT_S = 30
 
 
-def _first_brokers(profile: Choice) -> list[int]:
+def _first_brokers(profile: Profile) -> list[int]:
     return list(range(1, profile.replication_factor + 1))
 
 
@@ -31,7 +31,7 @@ class TrialCluster:
         self.target = Target(parse_servers(supervisor.plan.bootstrap_servers))
 
     def create_topics(
-        self, trial: str, place: Callable[[Choice], list[int]] = _first_brokers, /, **config: str
+        self, trial: str, place: Callable[[Profile], list[int]] = _first_brokers, /, **config: str
     ) -> dict[str, Row]:
         named = {f"{trial}-{row.profile}-{row.acks}": row for row in self.rows}
 
@@ -62,8 +62,8 @@ class TrialCluster:
     def await_in_sync(self, names: Iterable[str]) -> None:
         self.wait_for("the replicas to catch up", names, _is_in_sync)
 
-    def read(self, name: str) -> list[Record]:
-        async def read(admin: Admin) -> list[Record]:
+    def read(self, name: str) -> list[BatchRecord]:
+        async def read(admin: Admin) -> list[BatchRecord]:
             metadata = await admin.metadata([name])
             return (await read_partitions(admin, metadata, [0], read_committed=False))[0]
 

@@ -11,11 +11,11 @@ from functools import partial
 from itertools import pairwise
 
 from floodmark.admin.client import Admin
-from floodmark.admin.moves import log_sizes
+from floodmark.admin.reassignment import log_sizes
 from floodmark.admin.topics import delete_topic
 from floodmark.errors import FloodmarkError
 from floodmark.local.supervisor import temporary_cluster
-from floodmark.tools.profiles import Choice
+from floodmark.tools.profiles import Profile
 from floodmark.tools.tradeoffs import results as plan
 from floodmark.tools.tradeoffs.results import Measurements
 from floodmark.tools.tradeoffs.trial_cluster import WAIT_TIMEOUT_S, TrialCluster, TrialWriter
@@ -173,7 +173,7 @@ def _killed_leader(cluster: TrialCluster) -> None:
         writer.row.lost_with_leader = len({*writer.confirmed} - {each.value for each in records})
 
 
-def _with_stale_replicas(profile: Choice) -> list[int]:
+def _with_stale_replicas(profile: Profile) -> list[int]:
     """Place the replicas so that killing `_STALE` leaves every profile at its minimum ISR."""
     spare = profile.replication_factor - profile.min_insync_replicas
     return [*range(1, profile.min_insync_replicas + 1), *_STALE[:spare]]

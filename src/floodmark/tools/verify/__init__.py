@@ -10,20 +10,20 @@ from msgspec import Struct
 from floodmark.admin.client import Admin, Target
 from floodmark.admin.groups import delete_group
 from floodmark.admin.offsets import EARLIEST
-from floodmark.admin.reading import Span, find_spans, read_spans
+from floodmark.admin.reading import OffsetRange, find_ranges, read_ranges
 from floodmark.admin.topics import create_topic, delete_topic
 from floodmark.errors import FloodmarkError
-from floodmark.tools.history import Anomaly, AnomalyKind
+from floodmark.tools.verify.history import Anomaly, AnomalyKind
 from floodmark.tools.verify.relay import TransactionalRelay
 from floodmark.tools.verify.relay_history import RelayVerdict
-from floodmark.tools.workload import Workload
+from floodmark.tools.verify.workload import VerifyWorkload
 
 # A deposed leader can report an end that is too early until it learns of its successor.
 SHORT_LOG_RETRY_S = 10
 _RETRY_S = 0.2
 
 
-class Report(Struct, omit_defaults=True):
+class VerifyReport(Struct, omit_defaults=True):
     topic: str
     acknowledged: int
     unknown: int  # These records were sent and never acknowledged.
@@ -38,7 +38,7 @@ class Report(Struct, omit_defaults=True):
 
 
 @contextmanager
-def own_topic(target: Target, warn: Callable[[str], None]) -> Iterator[str]:
+def temporary_topic(target: Target, warn: Callable[[str], None]) -> Iterator[str]:
     """Create a topic with a partition for each broker to lead, and delete it afterwards."""
     name = f"floodmark-verify-{os.urandom(6).hex()}"
 
@@ -67,21 +67,21 @@ def verify(
     target: Target,
     topic: str,
     *,
-    go_on: Callable[[Workload], bool],
+    keep_writing: Callable[[VerifyWorkload], bool],
     on_read_back: Callable[[], None] = lambda: None,
     consumers: int = 3,
     rate: int = 1000,
     timeout_s: float = 60,
     output: str | None = None,
-) -> Report:
-    """Write for as long as `go_on` says so, which is asked many times a second. Then check.
+) -> VerifyReport:
+    """Write for as long as `keep_writing` says so, which is asked many times a second. Then check.
 
     If `output` names another new topic, the records are also relayed there in transactions.
     """
-    spans = target.run(lambda admin: find_spans(admin, topic, None, EARLIEST, timeout_s))
+    spans = target.run(lambda admin: find_ranges(admin, topic, None, EARLIEST, timeout_s))
     starts = {partition: span.end for partition, span in spans.items()}
     with ExitStack() as held:
-        workload = Workload(target, topic, starts, consumers=consumers, rate=rate)
+        workload = VerifyWorkload(target, topic, starts, consumers=consumers, rate=rate)
         held.callback(workload.close)
         relay = None
         if output:
@@ -89,7 +89,7 @@ def verify(
             (listed,) = target.run(lambda admin: admin.metadata([output])).topics
             relay = TransactionalRelay(target, workload, output, len(listed.partitions))
             held.callback(relay.close)
-        while go_on(workload):
+        while keep_writing(workload):
             workload.step()
             if relay:
                 relay.read_output()
@@ -109,11 +109,13 @@ def verify(
 
     logs = _final_spans(target, workload, timeout_s)
     unread = {
-        partition: Span(max(logs[partition].start, history.lowest_offset), logs[partition].end)
+        partition: OffsetRange(
+            max(logs[partition].start, history.lowest_offset), logs[partition].end
+        )
         for partition, history in histories.items()
         if history.lowest_offset is not None
     }
-    for messages in read_spans(target, topic, unread, timeout_s):
+    for messages in read_ranges(target, topic, unread, timeout_s):
         for message in messages:
             history = histories[message.partition() or 0]
             history.read_back(workload.number_of(message), message.offset() or 0)
@@ -124,7 +126,7 @@ def verify(
         return sum(anomaly.count for anomaly in anomalies if anomaly.kind == kind)
 
     inputs = ((p, n) for p, each in histories.items() for n in each.acknowledged_numbers())
-    return Report(
+    return VerifyReport(
         topic,
         acknowledged=sum(history.acknowledged for history in histories.values()),
         unknown=sum(history.sent - history.acknowledged for history in histories.values()),
@@ -144,12 +146,14 @@ def _delete_group(target: Target, group: str) -> None:
         target.run(lambda admin: delete_group(admin, group))
 
 
-def _final_spans(target: Target, workload: Workload, timeout_s: float) -> dict[int, Span]:
+def _final_spans(
+    target: Target, workload: VerifyWorkload, timeout_s: float
+) -> dict[int, OffsetRange]:
     topic, histories = workload.topic, workload.histories
     deadline, retry_until = time.monotonic() + timeout_s, None
     while True:
         try:
-            spans = target.run(lambda admin: find_spans(admin, topic, None, EARLIEST, timeout_s))
+            spans = target.run(lambda admin: find_ranges(admin, topic, None, EARLIEST, timeout_s))
         except FloodmarkError as error:
             if time.monotonic() > deadline:
                 problem = f"Nothing was verified: reading back failed. {error}"

@@ -20,7 +20,7 @@ from floodmark.admin.librdkafka import (
 )
 from floodmark.errors import FloodmarkError
 from floodmark.tools.verify.relay_history import RelayHistory
-from floodmark.tools.workload import QUICK_REFRESH, Workload
+from floodmark.tools.verify.workload import QUICK_REFRESH, VerifyWorkload
 
 ABORT_EVERY = 7
 MAX_INPUTS = 10_000  # One transaction takes at most this many inputs.
@@ -32,7 +32,9 @@ _READER = CONSUMER_DEFAULTS | QUICK_REFRESH | {"isolation.level": "read_committe
 class TransactionalRelay:
     """The output topic's name is also the group id and the transactional id."""
 
-    def __init__(self, target: Target, workload: Workload, output: str, partitions: int) -> None:
+    def __init__(
+        self, target: Target, workload: VerifyWorkload, output: str, partitions: int
+    ) -> None:
         self.history = RelayHistory()
         self._target = target
         self._workload = workload

@@ -1,7 +1,7 @@
 """A story's step can wait for these conditions. `opening` is the setup that most stories share."""
 
-from floodmark.sim.scenario.stage import WAITING
-from floodmark.web.stories.film import StoryRecorder
+from floodmark.sim.scenario.context import WAITING
+from floodmark.web.stories.recorder import StoryRecorder
 from floodmark.web.stories.story import Condition
 
 

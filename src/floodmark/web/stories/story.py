@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from floodmark.sim.cluster import Cluster
-from floodmark.web.stories.film import Shot, StoryRecorder
+from floodmark.sim.cluster import SimCluster
+from floodmark.web.stories.recorder import Shot, StoryRecorder
 
 SEED = 0
 
@@ -69,7 +69,7 @@ def record(name: str, story: Story) -> Recording:
 
 
 def _record_lane(lane: Lane, final_facts: dict[str, object]) -> RecordedLane:
-    cluster, scenes = Cluster(SEED), []
+    cluster, scenes = SimCluster(SEED), []
     recorder = StoryRecorder(cluster)
     with cluster.running():
         recorder.run_script(lane.setup)

@@ -21,7 +21,7 @@ MAX_RETRY_MS = 500
 # A partition that knows a later producer epoch has had this marker already.
 _DELIVERED = (ErrorCode.NONE, ErrorCode.INVALID_PRODUCER_EPOCH)
 
-_Partitions = dict[TopicPartition, WriteFencedTxnMarkersRequest.Place]
+_Partitions = dict[TopicPartition, WriteFencedTxnMarkersRequest.TxnPartition]
 
 
 async def deliver_markers(
@@ -81,6 +81,6 @@ def _by_leader(image: Image, partitions: dict[TopicPartition, None]) -> dict[int
         topic = image.topics_by_name[name]
         state = topic.partitions[index]
         if state.leader >= 0:
-            entry = WriteFencedTxnMarkersRequest.Place(topic.id, index, state.leader_epoch)
+            entry = WriteFencedTxnMarkersRequest.TxnPartition(topic.id, index, state.leader_epoch)
             found.setdefault(state.leader, {})[name, index] = entry
     return found

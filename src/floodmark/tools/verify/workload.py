@@ -16,7 +16,7 @@ from floodmark.admin.librdkafka import (
     WITHOUT_GROUP,
     new_client,
 )
-from floodmark.tools.history import History, foreign_number
+from floodmark.tools.verify.history import History, foreign_number
 
 MAX_UNANSWERED = 1000  # The limit is per partition, so an offline one holds up no other.
 _READ_RECORDS = 10_000
@@ -31,7 +31,7 @@ class _PendingWrites:
     waiting_since: float | None = None
 
 
-class Workload:
+class VerifyWorkload:
     def __init__(
         self, target: Target, topic: str, starts: dict[int, int], *, consumers: int, rate: int
     ) -> None:

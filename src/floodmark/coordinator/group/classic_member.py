@@ -9,7 +9,7 @@ from floodmark.host.interface import Timer
 from floodmark.protocol.errors import ApiError, ErrorCode
 
 
-class Joined(NamedTuple):
+class JoinResult(NamedTuple):
     error: ErrorCode
     member_id: str
     generation: int = -1
@@ -20,7 +20,7 @@ class Joined(NamedTuple):
     skip_assignment: bool = False
 
 
-class Synced(NamedTuple):
+class SyncResult(NamedTuple):
     error: ErrorCode
     protocol_type: str | None = None
     protocol: str | None = None
@@ -28,7 +28,7 @@ class Synced(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Member:
+class ClassicMember:
     id: str
     instance_id: str | None  # A static member (KIP-345) keeps its assignment across restarts.
     client_id: str
@@ -39,47 +39,47 @@ class Member:
     assignment: bytes = b""
     last_heartbeat_ms: int = 0
     timer: Timer | None = None
-    awaiting_sync: Callable[[Synced], None] | None = None
+    awaiting_sync: Callable[[SyncResult], None] | None = None
 
 
 @dataclass(slots=True)
 class ClassicMembers:
-    by_id: dict[str, Member] = field(default_factory=dict)
-    by_instance: dict[str, Member] = field(default_factory=dict)
+    by_id: dict[str, ClassicMember] = field(default_factory=dict)
+    by_instance: dict[str, ClassicMember] = field(default_factory=dict)
     _support: Counter[str] = field(default_factory=Counter)  # This counts each protocol's members.
 
     def __len__(self) -> int:
         return len(self.by_id)
 
-    def all(self) -> list[Member]:
+    def all(self) -> list[ClassicMember]:
         return list(self.by_id.values())
 
-    def add(self, member: Member) -> None:
+    def add(self, member: ClassicMember) -> None:
         self.by_id[member.id] = member
         if member.instance_id is not None:
             self.by_instance[member.instance_id] = member
         self._support.update(member.protocols.keys())
 
-    def remove(self, member: Member) -> None:
+    def remove(self, member: ClassicMember) -> None:
         del self.by_id[member.id]
         if member.instance_id is not None:
             del self.by_instance[member.instance_id]
         self._remove_support(member)
 
-    def update(self, member: Member, request: Member) -> None:
+    def update(self, member: ClassicMember, request: ClassicMember) -> None:
         self._remove_support(member)
         member.protocols = request.protocols
         member.rebalance_timeout_ms = request.rebalance_timeout_ms
         member.session_timeout_ms = request.session_timeout_ms
         self._support.update(member.protocols.keys())
 
-    def _remove_support(self, member: Member) -> None:
+    def _remove_support(self, member: ClassicMember) -> None:
         for name in member.protocols:
             self._support[name] -= 1
             if not self._support[name]:
                 del self._support[name]
 
-    def find(self, member_id: str, instance_id: str | None) -> Member:
+    def find(self, member_id: str, instance_id: str | None) -> ClassicMember:
         member = (
             self.by_id.get(member_id) if instance_id is None else self.by_instance.get(instance_id)
         )

@@ -20,7 +20,7 @@ from floodmark.errors import FloodmarkError
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.ids import TopicPartition
-from floodmark.protocol.resources import ResourceType
+from floodmark.protocol.resources import ConfigResourceType
 
 POLL_MS = 100
 MEASURE_EVERY_MS = 1000
@@ -46,9 +46,9 @@ class CopyProgress(NamedTuple):
 
 async def read_layout(admin: Admin) -> Layout:
     """Read the cluster's layout. A partition that is being reassigned counts with its target."""
-    ongoing = await ongoing_moves(admin)
+    ongoing = await list_reassignments(admin)
     metadata = await admin.metadata(None)
-    ongoing |= await ongoing_moves(admin)  # A reassignment may have begun or ended in between.
+    ongoing |= await list_reassignments(admin)  # A reassignment may have begun or ended in between.
     layout = Layout({each.node_id: each.rack for each in metadata.brokers})
     for key, each in sorted(partitions_in(metadata).items()):
         layout.replicas[key] = ongoing[key].target if key in ongoing else each.replica_nodes
@@ -58,7 +58,7 @@ async def read_layout(admin: Admin) -> Layout:
     return layout
 
 
-async def ongoing_moves(admin: Admin) -> dict[TopicPartition, OngoingReassignment]:
+async def list_reassignments(admin: Admin) -> dict[TopicPartition, OngoingReassignment]:
     request = wire.ListPartitionReassignmentsRequest(admin.target.timeout_ms)
     reply = await admin.ask(wire.LIST_PARTITION_REASSIGNMENTS, request)
     check(reply.error_code, reply.error_message, "The list of moves")
@@ -91,7 +91,7 @@ async def reassign(admin: Admin, targets: Mapping[TopicPartition, Sequence[int] 
 
 async def set_throttle(admin: Admin, layout: Layout, targets: Assignment, rate: int) -> None:
     """Throttle the reassignments in `targets`, and also those that are under way."""
-    ongoing = await ongoing_moves(admin)
+    ongoing = await list_reassignments(admin)
     replicas = {key: (each.replicas, each.adding) for key, each in ongoing.items()}
     for key, target in targets.items():
         current = replicas[key][0] if key in replicas else layout.replicas[key]
@@ -114,7 +114,7 @@ async def set_throttle(admin: Admin, layout: Layout, targets: Assignment, rate: 
 
 async def lift_throttle(admin: Admin, topics: Iterable[str]) -> None:
     """Unthrottle the topics whose reassignments have ended, and the brokers once all have ended."""
-    moving = {topic for topic, _ in await ongoing_moves(admin)}
+    moving = {topic for topic, _ in await list_reassignments(admin)}
     for topic in sorted(set(topics) - moving):
         with suppress(RefusedError):  # The topic may have been deleted.
             await alter_topic(admin, topic, dict.fromkeys(throttles.THROTTLED_REPLICAS))
@@ -126,10 +126,10 @@ async def _set_rates(admin: Admin, rate: str | None) -> None:
     rates = dict.fromkeys((throttles.LEADER_RATE, throttles.FOLLOWER_RATE), rate)
     for each in (await admin.metadata([])).brokers:
         id = each.node_id
-        await alter_settings(admin, ResourceType.BROKER, str(id), rates, broker=id)
+        await alter_settings(admin, ConfigResourceType.BROKER, str(id), rates, broker=id)
 
 
-async def await_moves(
+async def await_reassignments(
     admin: Admin, targets: Assignment, on_progress: Callable[[CopyProgress], None]
 ) -> None:
     """Wait for the reassignments, even through broker restarts. Raise if a target was changed."""
@@ -139,7 +139,7 @@ async def await_moves(
     while True:
         with suppress(UnreachableError):
             metadata = await topic_metadata(admin, *sorted({topic for topic, _ in targets}))
-            moving = {k: v for k, v in (await ongoing_moves(admin)).items() if k in targets}
+            moving = {k: v for k, v in (await list_reassignments(admin)).items() if k in targets}
             now_ms = clock.monotonic_ms()
             if moving:
                 give_up_ms = None

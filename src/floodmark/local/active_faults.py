@@ -16,7 +16,7 @@ MAX_TIMES = 1_000_000
 MAX_REQUEST_FAULTS = 100
 
 
-class Mischief:
+class ActiveFaults:
     def __init__(self, ids: list[int], counter_folder: Path) -> None:
         self.isolated: dict[int, bool] = {}  # A value is true if clients are cut off too.
         self.cuts: dict[tuple[int, int], None] = {}

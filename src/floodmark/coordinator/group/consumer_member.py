@@ -9,13 +9,13 @@ from floodmark.host.interface import Timer
 from floodmark.protocol.ids import TopicIdPartition
 
 # A member sends these epochs to join, to leave, or (if static) to leave but keep its partitions.
-JOINING, LEAVING, AWAY = 0, -1, -2
+JOIN_EPOCH, LEAVE_EPOCH, STATIC_LEAVE_EPOCH = 0, -1, -2
 
 Owned = Collection[TopicIdPartition] | None  # A member reports these, or None if nothing changed.
 
 
 @dataclass(slots=True, eq=False)
-class Consumer:
+class ConsumerMember:
     id: str
     instance_id: str | None = None
     rack: str | None = None
@@ -29,7 +29,7 @@ class Consumer:
     protocols: dict[str, bytes] | None = None
     session_timeout_ms: int = -1
 
-    epoch: int = JOINING
+    epoch: int = JOIN_EPOCH
     previous_epoch: int = -1
     # Each partition maps to the member epoch in which it was assigned.
     assigned: dict[TopicIdPartition, int] = field(default_factory=dict)
@@ -60,8 +60,8 @@ class Consumer:
             *(stored.rebalance_timeout_ms, stored.topics, stored.pattern, stored.assignor),
             None if protocols is None else {each.name: each.metadata for each in protocols},
             *(stored.session_timeout_ms, stored.epoch, stored.previous_epoch),
-            unpacked(stored.assigned),
-            unpacked(stored.revoking),
+            epochs_by_partition(stored.assigned),
+            epochs_by_partition(stored.revoking),
             stored.principal,
             committed=stored,
         )
@@ -81,7 +81,7 @@ def _stored_topics(epochs: Mapping[TopicIdPartition, int]) -> list[StoredConsume
     ]
 
 
-def unpacked(topics: list[StoredConsumer.Topic]) -> dict[TopicIdPartition, int]:
+def epochs_by_partition(topics: list[StoredConsumer.Topic]) -> dict[TopicIdPartition, int]:
     return {
         (t.id, i): epoch for t in topics for i, epoch in zip(t.partitions, t.epochs, strict=True)
     }
@@ -91,21 +91,21 @@ class PartitionOwners:
     """A partition goes to another member only after its owner has revoked it or has left."""
 
     def __init__(self) -> None:
-        self._by_partition: dict[TopicIdPartition, Consumer] = {}
+        self._by_partition: dict[TopicIdPartition, ConsumerMember] = {}
 
     def is_free(self, partition: TopicIdPartition) -> bool:
         return partition not in self._by_partition
 
-    def take(self, member: Consumer, partitions: Iterable[TopicIdPartition]) -> None:
+    def take(self, member: ConsumerMember, partitions: Iterable[TopicIdPartition]) -> None:
         self._by_partition |= dict.fromkeys(partitions, member)
 
-    def release(self, member: Consumer, partitions: Iterable[TopicIdPartition]) -> None:
+    def release(self, member: ConsumerMember, partitions: Iterable[TopicIdPartition]) -> None:
         for each in partitions:
             if self._by_partition.get(each) is member:
                 del self._by_partition[each]
 
     def reconcile(
-        self, member: Consumer, target: set[TopicIdPartition], epoch: int, owned: Owned
+        self, member: ConsumerMember, target: set[TopicIdPartition], epoch: int, owned: Owned
     ) -> None:
         """Move a member one step towards its target. It must revoke before it gains anything."""
         if _still_has(owned, member.revoking):

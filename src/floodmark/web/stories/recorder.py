@@ -10,15 +10,15 @@ from floodmark.admin.losses import view_of
 from floodmark.broker.partition_status import partition_status
 from floodmark.protocol.extensions import PartitionStatus
 from floodmark.protocol.records import read_records, split_batches
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
+from floodmark.sim.scenario.context import TOPIC, WAITING, ScenarioContext
 from floodmark.sim.scenario.facts import FACTS
 from floodmark.sim.scenario.script import parse_line
-from floodmark.sim.scenario.stage import TOPIC, WAITING, Stage
 from floodmark.sim.scenario.steps import STEPS
 from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.scheduler import MS, SECOND
 from floodmark.sim.world.store import STORE
-from floodmark.web.frames import Frame, Heard, compose
+from floodmark.web.frames import Frame, StatusReport, compose
 
 SAMPLE_INTERVAL = 2 * MS
 IDLE_SAMPLE_INTERVAL = 20 * MS  # This interval applies once nothing has changed for 100 ms.
@@ -53,12 +53,12 @@ class StoryError(Exception):
 
 
 class StoryRecorder:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: SimCluster) -> None:
         self.cluster = cluster
         self.shots: list[Shot] = []
         self.producer: StoryProducer | None = None
         self.consumers: list[StoryConsumer] = []
-        self._stage = Stage(cluster, {"auto.leader.rebalance.enable": "false"})
+        self._context = ScenarioContext(cluster, {"auto.leader.rebalance.enable": "false"})
         self._last_heard: dict[int, tuple[PartitionStatus, int]] = {}
         self._write = ""
         self._sent_ms = 0
@@ -78,12 +78,12 @@ class StoryRecorder:
                 self.consumers.append(consumer := StoryConsumer(line.words[0]))
                 self.cluster.spawn(self._consume(consumer, int(line.options.get("watch", -1))))
                 continue
-            STEPS[line.verb](self._stage, *line.words, **line.options)
+            STEPS[line.verb](self._context, *line.words, **line.options)
             if line.verb == "produce":
                 first, *rest = line.words[0].split(",")
                 value = f"{first} … {rest[-1]}" if rest else first
                 self.producer = StoryProducer(value, line.options.get("acks", "all"), WAITING)
-                self._write, self._sent_ms = self._stage.last, self.now_ms
+                self._write, self._sent_ms = self._context.last, self.now_ms
 
     def run_until(self, until: Callable[["StoryRecorder"], object]) -> None:
         scheduler = self.cluster.scheduler
@@ -100,8 +100,8 @@ class StoryRecorder:
 
     def _sample(self) -> None:
         producer = self.producer
-        if producer and producer.result != (result := self._stage.results[self._write]):
-            took_ms = self._stage.answered_at[self._write] // MS - self._sent_ms
+        if producer and producer.result != (result := self._context.results[self._write]):
+            took_ms = self._context.answered_at[self._write] // MS - self._sent_ms
             self.producer = structs.replace(producer, result=result, took_ms=took_ms)
         shot = Shot(self._frame(), self.producer, [structs.replace(c) for c in self.consumers])
         if not self.shots or _without_timers(shot) != _without_timers(self.shots[-1]):
@@ -119,7 +119,9 @@ class StoryRecorder:
                 if found.log and not run.process.loop.paused:
                     self._last_heard[id] = found, now_ms
         heard = {
-            id: Heard(found, now_ms - at_ms, at_ms == now_ms or not self._is_silent(machines[id]))
+            id: StatusReport(
+                found, now_ms - at_ms, at_ms == now_ms or not self._is_silent(machines[id])
+            )
             for id, (found, at_ms) in self._last_heard.items()
         }
         frame = compose(heard, {id: self._condition(each) for id, each in machines.items()})
@@ -132,27 +134,27 @@ class StoryRecorder:
         for column in frame.columns:
             column.cut = truncated.get(column.broker)
             if 0 < (column.end or 0) <= LABELLED_RECORDS:
-                column.values = FACTS["log"](self._stage, str(column.broker)).split(",")
+                column.values = FACTS["log"](self._context, str(column.broker)).split(",")
         return frame
 
     def _is_silent(self, machine: Machine) -> bool:
         return machine.run is None or machine.run.process.loop.paused
 
     def _condition(self, machine: Machine) -> str:
-        wires = self.cluster.wires
+        network = self.cluster.network
         peers = [each.name for each in self.cluster.machines.values() if each is not machine]
         if self._is_silent(machine):
             return "paused" if machine.run else "down"
-        if all((machine.name, peer) in wires.cuts for peer in peers):
-            return "isolated" if (machine.name, STORE) in wires.cuts else "cut off"
-        is_slow = all(wires.delays.get((machine.name, peer), 0) > 200 * MS for peer in peers)
+        if all((machine.name, peer) in network.blocked for peer in peers):
+            return "isolated" if (machine.name, STORE) in network.blocked else "cut off"
+        is_slow = all(network.delays.get((machine.name, peer), 0) > 200 * MS for peer in peers)
         return "slow" if is_slow else ""
 
     async def _consume(self, consumer: StoryConsumer, watched: int) -> None:
-        client, key = self.cluster.client(1000), self._stage.key
+        client, key = self.cluster.client(1000), self._context.key
         while True:
             await self.cluster.clients.clock.sleep(CONSUMER_PAUSE_MS)
-            if (leader := self._stage.truth.stored.leader) < 0:
+            if (leader := self._context.model.stored.leader) < 0:
                 continue
             with suppress(OSError):
                 records = bytes((await client.fetch(leader, key, consumer.position)).records or b"")

@@ -13,9 +13,9 @@ from floodmark.protocol.generated import PRODUCE
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.resources import ACKS_ALL
 from floodmark.sim.checks.answers import Floor
-from floodmark.sim.checks.partition import PartitionTruth
+from floodmark.sim.checks.partition import PartitionModel
 from floodmark.sim.client import produce_request
-from floodmark.sim.cluster import Cluster
+from floodmark.sim.cluster import SimCluster
 from floodmark.sim.scenario.script import StepError, broker_ids
 from floodmark.sim.world.disk import FileSystem
 from floodmark.sim.world.machine import Machine
@@ -27,8 +27,8 @@ UNKNOWN = "unknown"
 _WRITE_TIMEOUT_MS = 3_600_000
 
 
-class Stage:
-    def __init__(self, cluster: Cluster, overrides: dict[str, str]) -> None:
+class ScenarioContext:
+    def __init__(self, cluster: SimCluster, overrides: dict[str, str]) -> None:
         self.cluster = cluster
         self.overrides = overrides
         self.settings: dict[str, str] = {}
@@ -56,7 +56,7 @@ class Stage:
         return topic.id, 0
 
     @property
-    def truth(self) -> PartitionTruth:
+    def model(self) -> PartitionModel:
         return self.cluster.checker.partitions[self.key]
 
     def target_broker(self, via: str | None) -> int:
@@ -65,8 +65,8 @@ class Stage:
             return self.machines(via)[0].id
         cluster = self.cluster
         has_topic = TOPIC in cluster.checker.image.topics_by_name
-        if has_topic and self.truth.stored.leader != NO_LEADER:
-            return self.truth.stored.leader
+        if has_topic and self.model.stored.leader != NO_LEADER:
+            return self.model.stored.leader
         if not cluster.machines:
             raise StepError("no broker has been started")
         running = (id for id, each in cluster.machines.items() if each.run)
