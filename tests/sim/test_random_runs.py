@@ -5,8 +5,10 @@ from collections import Counter
 import pytest
 from click.testing import CliRunner
 
+from floodmark.admin.client import UnreachableError
 from floodmark.cli.main import main
 from floodmark.sim.checks.guarantees import Guarantee
+from tests.sim.directed import run_directed
 from tests.sim.mutants import SEARCH_LIMIT, catch, without
 from tests.support.commands import fail, report, succeed
 
@@ -83,3 +85,21 @@ def test_a_failure_prints_its_timeline_and_a_command_that_replays_it():
     assert (first.exit_code, again.exit_code) == (1, 1)
     assert failing.timeline[-1] in first.output
     assert json.loads(again.output)["violations"][0]["detail"] == failing.failure.detail
+
+
+def test_an_admin_connection_that_is_reset_replays_exactly():
+    def reset_while_connecting(director):
+        director.play("start 1\ndelay clients 1 200ms")
+        with director.cluster.admin([1]) as admin:
+            task = director.cluster.spawn(_unless_unreachable(admin.metadata([])))
+            director.play("advance 200ms\ncrash 1\nstart 1\nadvance 3s")
+            assert task.result() == "unreachable"
+
+    assert len({run_directed(reset_while_connecting).trace.digest for _ in range(2)}) == 1
+
+
+async def _unless_unreachable(request):
+    try:
+        return await request
+    except UnreachableError:
+        return "unreachable"

@@ -74,6 +74,7 @@ class Target:
     timeout_ms: int = 30_000
     client_settings: dict[str, str] = field(default_factory=dict, repr=False)
     credentials: Credentials = NO_CREDENTIALS
+    probes_for_tls: bool = True  # The simulator does not, since OpenSSL's random bytes vary.
 
     def __str__(self) -> str:
         return ",".join(map(str, self.servers))
@@ -172,7 +173,10 @@ class Admin:
 
     async def _raise_if_misconfigured(self, address: Address, error: OSError) -> None:
         """Raise for a TLS or login failure, which neither a retry nor another broker would cure."""
-        if isinstance(error, ConnectionError) and not isinstance(error, _SELF_EXPLAINING_ERRORS):
+        is_silent = isinstance(error, ConnectionError) and not isinstance(
+            error, _SELF_EXPLAINING_ERRORS
+        )
+        if is_silent and self.target.probes_for_tls:
             connect = partial(self._open, address)
             if mismatch := await find_tls_mismatch(connect, self.target.credentials):
                 raise FloodmarkError(f"Cannot connect to {address}: {mismatch}.") from None

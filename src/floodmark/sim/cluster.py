@@ -177,7 +177,7 @@ class SimCluster:
 
     def admin(self, brokers: list[int]) -> Admin:
         servers = [Address(self.machines[id].name, PORT) for id in brokers]
-        return Admin(self.clients.host, Target(servers, timeout_ms=5000))
+        return Admin(self.clients.host, Target(servers, timeout_ms=5000, probes_for_tls=False))
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         def finished(task: asyncio.Task[T]) -> None:
