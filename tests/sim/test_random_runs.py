@@ -89,7 +89,7 @@ def test_a_failure_prints_its_timeline_and_a_command_that_replays_it():
 
 def test_an_admin_connection_that_is_reset_replays_exactly():
     def reset_while_connecting(director):
-        director.play("start 1\ndelay clients 1 200ms")
+        director.play("start 1\ndelay client 1 200ms")
         with director.cluster.admin([1]) as admin:
             task = director.cluster.spawn(_unless_unreachable(admin.metadata([])))
             director.play("advance 200ms\ncrash 1\nstart 1\nadvance 3s")
