@@ -34,7 +34,7 @@ def median_ms(work, times=200):
     return 1000 * statistics.median(seconds(work) for _ in range(times))
 
 
-def await_write(cluster, broker, partition):
+def add_waiting_write(cluster, broker, partition):
     with cluster.wire(broker) as wire:
         wait_until(
             lambda: not wire.produce("t", batch_of(b"x"), partition=partition).error_code,
@@ -51,11 +51,11 @@ def partitions():
 
             def create(cluster=cluster, placed=placed):
                 cluster.target.run(lambda admin: create_topic(admin, "t", assignments=placed))
-                await_write(cluster, 1, len(placed) - 1)
+                add_waiting_write(cluster, 1, len(placed) - 1)
 
             def fail_over(cluster=cluster, last=count - 1):
                 cluster.kill(1)
-                await_write(cluster, 2, last)
+                add_waiting_write(cluster, 2, last)
 
             figures = {"create, s": seconds(create)}
             time.sleep(2)

@@ -15,6 +15,7 @@ from floodmark.log.segment import Segment, SegmentSummary
 from floodmark.protocol.batch import assign_offset, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import BatchRecord, build_batch, outline_records
+from floodmark.replication.rules.truncation import TailStatus, Truncation, allow_for_cleanup
 from tests.support.wire import batch_of
 
 CONFIG = TopicConfig.resolve({"segment.bytes": "3000", "index.interval.bytes": "300"})
@@ -179,4 +180,6 @@ def test_truncating_into_an_unfinished_compaction_empties_the_log(tmp_path):
     log.start_state = cleaning.start_state_before_replacing(log.start_state)
     log.replace_segments(group, cleaned)
     # Keeping offsets 0 and 1 would leave the log without any value for the first key.
-    assert truncate_log(log, 2, lambda *_: None).end_offset == 0
+    planned = Truncation(2, TailStatus.NEVER_COMMITTED)
+    fully = allow_for_cleanup(planned, cleaned_below=log.cleaned_below, first_lost_offset=None)[2]
+    assert truncate_log(log, 2, lambda *_: None, fully=fully).end_offset == 0

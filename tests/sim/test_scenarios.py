@@ -30,6 +30,7 @@ RULE_OF = {
     "brokers-disagree": "min ISR comes from the metadata log",
     "half-a-registration": "registering ends the old incarnation's roles",
     "recovery-winner-loses-power": "candidates are remembered after recovery",
+    "empty-newcomer-never-leads": "an empty newcomer is not elected",
     "stale-log-report": "a report ends with its broker's registration",
     "cut-undone-by-power-loss": "a log is fsynced when it is opened or cut",
     "page-cache-after-a-crash": "a log is fsynced when it is opened or cut",

@@ -79,7 +79,7 @@ class Up:
 
         return wait_until(leaders_answer, "a leader").error_code
 
-    def await_write(self, topic, value):
+    def add_waiting_write(self, topic, value):
         wait_until(lambda: not self.write(topic, value), f"a write to {topic}")
 
     def read(self, topic):
@@ -134,7 +134,7 @@ def producers_fill_it(up):
     with up.running():
         for name in ("small", "large"):
             up.create(name)
-        up.await_write("small", b"before")
+        up.add_waiting_write("small", b"before")
         up.commit(0)
         up.create("keyed", "segment.bytes=1024")
         for value in (b"old", b"new"):
@@ -160,12 +160,12 @@ def producers_fill_it(up):
         assert up.distinct("small") == [b"before"]
         up.assert_all_say_it_is_full()
         succeed("topic", "alter", "large", "--config", "retention.bytes=1", *up.where)
-        up.await_write("small", b"after-retention")
+        up.add_waiting_write("small", b"after-retention")
 
         up.create("doomed")
         fill_with(up, "doomed")
         succeed("topic", "delete", "doomed", "--yes", *up.where)
-        up.await_write("small", b"after-deletion")
+        up.add_waiting_write("small", b"after-deletion")
         assert up.distinct("small") == [b"before", b"after-retention", b"after-deletion"]
         wait_until(lambda: up.readiness() == b"ok\n", "readiness")
         assert report("losses", "list", *up.where) == []
@@ -175,10 +175,10 @@ def another_program_fills_it(up):
     with up.running():
         for name in ("small", "doomed", "aging"):
             up.create(name)
-        up.await_write("small", b"before")
+        up.add_waiting_write("small", b"before")
         up.commit(0)
         for _ in range(5):
-            up.await_write("doomed", b"x" * 200_000)
+            up.add_waiting_write("doomed", b"x" * 200_000)
     up.take_every_byte()
     with up.running():
         assert up.distinct("small") == [b"before"]
@@ -186,11 +186,11 @@ def another_program_fills_it(up):
         succeed("topic", "delete", "doomed", "--yes", *up.where)
         wait_until(lambda: not list(up.disk.glob("data/*/doomed-0")), "the deletion")
         (up.disk / "hog").unlink()
-        up.await_write("small", b"between")
+        up.add_waiting_write("small", b"between")
 
         # This time the program also takes whatever the brokers give up, so nothing can be stored.
         for _ in range(5):
-            up.await_write("aging", b"x" * 200_000)
+            up.add_waiting_write("aging", b"x" * 200_000)
         succeed("topic", "alter", "aging", "--config", "retention.ms=4000", *up.where)
 
         def has_aged_out():
@@ -204,11 +204,11 @@ def another_program_fills_it(up):
         up.assert_all_say_it_is_full()
 
         (up.disk / "hog").unlink()
-        up.await_write("small", b"after")
+        up.add_waiting_write("small", b"after")
         succeed("cluster", "wait", "--brokers", 3, "--in-sync", *up.where)
     with up.running():
         assert up.distinct("small") == [b"before", b"between", b"after"]
-        up.await_write("aging", b"new")
+        up.add_waiting_write("aging", b"new")
         assert up.distinct("aging") == [b"new"]
         assert report("losses", "list", *up.where) == []
 

@@ -73,11 +73,11 @@ async def list_losses(admin: Admin, *, everything: bool = False) -> list[LossVie
 
 
 def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
-    ranges = [(saved.span.first_offset, saved.span.end_offset) for saved in loss.pieces]
-    records = _count(loss.pieces, lambda saved: saved.records)
+    ranges = [(saved.span.first_offset, saved.span.end_offset) for saved in loss.saved_ranges]
+    records = _count(loss.saved_ranges, lambda saved: saved.records)
     if loss.election and (lost := loss.election.lost):
         ranges.append(lost)
-        records = records if loss.pieces else lost[1] - lost[0]
+        records = records if loss.saved_ranges else lost[1] - lost[0]
     diverged_at = loss.election.winner.tip[1] if loss.election else 0
     replayed = (
         topic_names.get(id)
@@ -91,14 +91,14 @@ def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
         first_offset=min((first for first, _ in ranges), default=diverged_at),
         last_offset=max(end for _, end in ranges) - 1 if ranges else None,
         records=records,
-        aborted=_count(loss.pieces, lambda saved: saved.aborted),
-        undecided=_count(loss.pieces, lambda saved: saved.undecided),
+        aborted=_count(loss.saved_ranges, lambda saved: saved.aborted),
+        undecided=_count(loss.saved_ranges, lambda saved: saved.undecided),
         status=_status(loss),
         committed=loss.election is not None or loss.is_serious,
         time=datetime.fromtimestamp(loss.time_ms // 1000, UTC).isoformat(),
         cause=_cause(loss),
         awaiting=list(loss.awaiting),
-        saved_on=sorted({saved.broker for saved in loss.pieces if saved.kept}),
+        saved_on=sorted({saved.broker for saved in loss.saved_ranges if saved.kept}),
         replayed_to=sorted(set(filter(None, replayed))),
     )
 
@@ -106,7 +106,7 @@ def view_of(loss: Loss, topic_names: dict[bytes, str]) -> LossView:
 def _status(loss: Loss) -> Status:
     if loss.election and not loss.is_serious:
         return "harmless"
-    if not loss.pieces:
+    if not loss.saved_ranges:
         if loss.awaiting:
             return "possible"
         return "gone" if loss.election and loss.election.lost else "untraced"
@@ -137,11 +137,11 @@ def _count(copies: Iterable[SavedRange], of: Callable[[SavedRange], int]) -> int
 
 
 def all_spans(loss: Loss) -> list[Span]:
-    return merged(saved.span for saved in loss.pieces)
+    return merged(saved.span for saved in loss.saved_ranges)
 
 
 def kept_spans(loss: Loss) -> list[Span]:
-    return merged(saved.span for saved in loss.pieces if saved.kept)
+    return merged(saved.span for saved in loss.saved_ranges if saved.kept)
 
 
 def unreplayed(loss: Loss, replays: Iterable[Replay]) -> list[Span]:
@@ -187,7 +187,7 @@ async def read_lost(
     """Yield each saved batch in the spans once, from any broker that can supply it."""
     await admin.metadata([])
     for epoch, offset, end in spans:
-        copies = [p for p in loss.pieces if p.kept and p.span.epoch == epoch]
+        copies = [p for p in loss.saved_ranges if p.kept and p.span.epoch == epoch]
         errors: list[str] = []
         while offset < end:
             holders = [p for p in copies if p.span.first_offset <= offset < p.span.end_offset]

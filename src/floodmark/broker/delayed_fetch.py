@@ -208,7 +208,7 @@ class DelayedFetch:
         elif is_follower and (start := reads.start_for_follower(log, wanted.fetch_offset)):
             # Kafka uses this field only between controllers, also to say that records are gone.
             data.snapshot_id = FetchResponse.SnapshotId(start.purged_through, start.previous_epoch)
-            data.log_start_offset = start.offset
+            data.log_start_offset = start.base_offset
         return data
 
     def _is_news(self, partition: CachedPartition, data: FetchResponse.PartitionData) -> bool:

@@ -37,9 +37,9 @@ class DelayedProduce:
         self._timer: Timer | None = None
         self._failure = ErrorCode.NONE
 
-    def await_commit(self, result: Result, leader: Leader, end_offset: int, acks: int) -> None:
+    def respond_when_safe(self, result: Result, leader: Leader, end_offset: int, acks: int) -> None:
         done = partial(self._partition_done, result)
-        if leader.await_write(end_offset, acks, done):
+        if leader.add_waiting_write(end_offset, acks, done):
             self._waiting[id(result)] = result, leader, done  # A request may repeat a partition.
 
     def fail(self, result: Result, error: ErrorCode, message: str = "") -> None:
@@ -87,7 +87,7 @@ class DelayedProduce:
             self._timer.cancel()
         while self._waiting:
             _, (_, leader, done) = self._waiting.popitem()
-            leader.forget_write(done)
+            leader.remove_waiting_write(done)
 
     def _outcome(self) -> ProduceResponse | NoResponse | CloseConnection:
         if not self._failure:

@@ -22,9 +22,10 @@ from floodmark.metadata.image import Image
 from floodmark.metadata.lineage import Lineage, Restore
 from floodmark.metadata.local_copy import ImageCopy
 from floodmark.metadata.metadata_log import MetadataLog
-from floodmark.metadata.model import NO_LEADER, PartitionState
+from floodmark.metadata.model import NO_LEADER
 from floodmark.metadata.records import MetadataEntry
 from floodmark.metadata.stores.interface import MetadataStore, Snapshot, StoreUnavailableError
+from floodmark.replication.rules import trust
 
 # The new epoch base counts the seconds since 2026, as no cluster raises an epoch that often for
 # long.
@@ -195,26 +196,16 @@ def _highest_epoch(image: Image) -> int:
     return max([image.sequence, *(state.leader_epoch for *_, state in image.partitions())])
 
 
-def _was_complete(state: PartitionState, replica: int) -> bool:
-    trusted = (*state.isr, *state.elr, *state.last_known_elr)
-    return replica in trusted and replica not in state.possibly_lost_data
-
-
 def _reset_after_restore(image: Image, restore_epoch_base: int) -> None:
     image.restore_epoch_base = restore_epoch_base
     image.brokers = {id: replace(info, fenced=_CAUSE) for id, info in image.brokers.items()}
     for topic in image.topics.values():
         topic.partitions = [
             replace(
-                state,
+                trust.after_restore(state),
                 leader=NO_LEADER,
                 leader_epoch=restore_epoch_base,
                 wanted_leader=NO_LEADER,
-                isr=(),
-                elr=(),
-                last_known_elr=state.replicas,
-                # Only a replica that was complete can show that the election lost nothing.
-                possibly_lost_data=tuple(r for r in state.replicas if not _was_complete(state, r)),
                 offline_replicas=(),
                 reports=(),
                 cause=_CAUSE,

@@ -75,8 +75,10 @@ class Image:
         self.topics_by_name: dict[str, Topic] = {}
         self.partition_count = 0
         self.published_defaults: dict[str, str] = {}  # The last broker to start published these.
-        self.altered_defaults: dict[str, str] = {}  # These were set at run time, and they win.
-        self.dynamic_defaults: list[DynamicDefault] = []  # Those come from these, oldest first.
+        # These defaults were set at run time, and override the published ones. The list has them
+        # in the order in which they were set, and the dictionary has the values in force.
+        self.dynamic_defaults: list[DynamicDefault] = []
+        self.altered_defaults: dict[str, str] = {}
         self.deleted_topics = DeletedTopics((), {})
         self.throttles: dict[int, dict[str, str]] = {}  # The key is a broker id.
         self.ledger = Ledger()

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from floodmark.metadata.model import LogReport, LossMark, PartitionState, Topic
 from floodmark.protocol.ids import TopicIdPartition
+from floodmark.replication.rules.trust import may_be_complete
 
 MAX_ENTRIES = 10_000
 MAX_REPLAYS = 100  # Of one entry.
@@ -45,7 +46,8 @@ class Election(msgspec.Struct, frozen=True):
     leader_epoch: int
     winner: LogReport
     unclean: bool
-    # This is false if a once complete replica is known to have kept its page cache and its disk.
+    # The election may have lost records. This is false once the winner is known to hold all of a
+    # replica that was complete, and that has kept its page cache and its disk.
     suspect: bool
     # A replica knew the records between these offsets to be committed, and the winner lacked them.
     # That is a loss even if no copy of them is ever found. Format 3 added this.
@@ -70,18 +72,19 @@ class Loss(msgspec.Struct, frozen=True):
     topic: str
     partition: int
     time_ms: int
-    election: Election | None = None  # Without one, the tail was never committed.
+    election: Election | None = None  # This is None if no election explains the truncation.
     awaiting: tuple[int, ...] = ()  # These brokers may still have lost records in their logs.
-    # These of them were complete. If one returns intact and truncates nothing, nothing was lost.
+    # A witness is an awaited broker that held every committed record before the election. If one
+    # returns with its data and truncates nothing, the election has lost nothing.
     witnesses: tuple[int, ...] = ()
-    pieces: tuple[SavedRange, ...] = ()
+    saved_ranges: tuple[SavedRange, ...] = msgspec.field(default=(), name="pieces")
     replays: tuple[Replay, ...] = ()
 
     @property
     def is_serious(self) -> bool:
         if self.election is None:
-            return any(piece.committed for piece in self.pieces)
-        return self.election.suspect or bool(self.election.lost or self.pieces)
+            return any(saved.committed for saved in self.saved_ranges)
+        return self.election.suspect or bool(self.election.lost or self.saved_ranges)
 
 
 def loss_id(key: TopicIdPartition, epoch: int, *, of_election: bool) -> str:
@@ -101,9 +104,7 @@ def of_election(topic: Topic, index: int, before: PartitionState, mark: LossMark
     awaiting = tuple(
         r for r in before.replicas if not (r in reports and winner.contains(reports[r]))
     )
-    complete = [
-        r for r in (*before.elr, *before.last_known_elr) if r not in before.possibly_lost_data
-    ]
+    complete = [r for r in (*before.elr, *before.last_known_elr) if may_be_complete(before, r)]
     suspect = not any(r in reports and winner.contains(reports[r]) for r in complete)
     return Loss(
         loss_id((topic.id, index), mark.leader_epoch, of_election=True),
@@ -183,12 +184,12 @@ class Ledger:
             max(first, election.winner.lacks_from(epoch))
             < min(end, earlier[-1].winner.lacks_from(epoch))
             for entry in entries
-            for epoch, first, end in (piece.span for piece in entry.pieces)
+            for epoch, first, end in (saved.span for saved in entry.saved_ranges)
         )
 
     def tails_of(self, broker: int) -> list[str]:
-        pieces = (piece for loss in self.losses.values() for piece in loss.pieces)
-        return list(dict.fromkeys(p.tail for p in pieces if p.broker == broker and p.kept))
+        saved_ranges = (saved for loss in self.losses.values() for saved in loss.saved_ranges)
+        return list(dict.fromkeys(p.tail for p in saved_ranges if p.broker == broker and p.kept))
 
     def add(self, loss: Loss) -> None:
         self._insert(loss)
@@ -206,13 +207,13 @@ class Ledger:
         if loss.awaiting:
             self._awaited[loss.id] = None
 
-    def file(self, blank: Loss, piece: SavedRange) -> None:
+    def file(self, blank: Loss, saved: SavedRange) -> None:
         """`blank` becomes the entry if there is none of its id. A repeat changes nothing."""
         loss = self.losses.get(blank.id)
         if loss is None:
-            self.add(replace(blank, pieces=(piece,)))
-        elif piece not in loss.pieces:
-            self.losses[loss.id] = replace(loss, pieces=(*loss.pieces, piece))
+            self.add(replace(blank, saved_ranges=(saved,)))
+        elif saved not in loss.saved_ranges:
+            self.losses[loss.id] = replace(loss, saved_ranges=(*loss.saved_ranges, saved))
 
     def drop_witness(self, broker: int) -> None:
         """The broker may have lost data, so it proves nothing by truncating no records."""
@@ -221,6 +222,7 @@ class Ledger:
             self.losses[loss.id] = replace(loss, witnesses=witnesses)
 
     def confirm_reported(self, id: str, broker: int, *, sure: bool) -> None:
+        """`sure` says that the broker could read, and so has reported, all that it truncated."""
         loss = self.losses.get(id)
         if sure and loss and loss.election and broker in loss.witnesses:
             self.losses[id] = replace(loss, election=replace(loss.election, suspect=False))
@@ -236,12 +238,12 @@ class Ledger:
     def drop_tails(self, broker: int, tails: Iterable[str]) -> None:
         gone = frozenset(tails)
         for loss in self.losses.values():
-            pieces = tuple(
+            saved_ranges = tuple(
                 replace(p, kept=False) if p.broker == broker and p.tail in gone else p
-                for p in loss.pieces
+                for p in loss.saved_ranges
             )
-            if pieces != loss.pieces:
-                self.losses[loss.id] = replace(loss, pieces=pieces)
+            if saved_ranges != loss.saved_ranges:
+                self.losses[loss.id] = replace(loss, saved_ranges=saved_ranges)
 
     def note_replay(self, id: str, replay: Replay) -> None:
         loss = self.losses[id]

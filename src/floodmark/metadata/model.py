@@ -34,7 +34,7 @@ class BrokerInfo(msgspec.Struct, frozen=True):
     reads_format: int = 2  # This is the newest metadata format that it reads.
     flush_on_one_machine: bool = False  # This is its own default for that topic setting.
     log_dirs: tuple[bytes, ...] = ()  # A restore looks here for its copy of the metadata.
-    has_full_disk: bool = False  # No leader hands a partition over to it then.
+    has_full_disk: bool = False  # Leaders then prefer to hand over to other brokers.
 
     @property
     def machine(self) -> str:
@@ -58,7 +58,7 @@ class DynamicDefault(msgspec.Struct, frozen=True):
     value: str
 
 
-class Committed(NamedTuple):
+class HighWatermarkCheckpoint(NamedTuple):
     """What a replica once knew to be committed. A greater value is later in the history."""
 
     epoch: int  # The last record's leader epoch tells whether a log still has that very record.
@@ -72,7 +72,9 @@ class LogReport(msgspec.Struct, frozen=True):
     broker: int
     epoch_ends: tuple[tuple[int, int], ...]  # Each of its newest epochs ends at such an offset.
     known_from: int = 0  # The first of those epochs begins here.
-    committed: Committed | None = None  # Format 3 added this. The log may not reach that far now.
+    committed: HighWatermarkCheckpoint | None = (
+        None  # Format 3 added this. The log may not reach that far now.
+    )
 
     @property
     def tip(self) -> tuple[int, int]:
@@ -84,7 +86,7 @@ class LogReport(msgspec.Struct, frozen=True):
         epoch, end = other.tip
         return end == 0 or dict(self.epoch_ends).get(epoch, -1) >= end
 
-    def holds(self, committed: Committed) -> bool:
+    def holds(self, committed: HighWatermarkCheckpoint) -> bool:
         return committed.high_watermark <= self.lacks_from(committed.epoch)
 
     def lacks_from(self, epoch: int) -> int:

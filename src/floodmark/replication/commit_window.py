@@ -5,7 +5,7 @@ append a connection's next request while its last one waits, which is faster. Wi
 producer could then append more than healthy followers copy in `replica.lag.time.max.ms`.
 """
 
-# With so many, a follower always finds its next fetch full, and still copies them soon.
+# Writes may be this many full fetches ahead. That keeps a follower busy, and its lag small.
 FETCHES_AHEAD = 4
 
 

@@ -15,7 +15,7 @@ async def await_confirmation(clock: Clock, leaders: Iterable[Leader], as_of_ms: 
     fetches of every follower in the ISR.
     """
     for leader in leaders:
-        deadline_ms = as_of_ms + leader.max_follower_silence_ms
+        deadline_ms = as_of_ms + leader.max_silence_ms
         while (
             not leader.has_led_since(as_of_ms)
             and not leader.may_be_deposed

@@ -22,7 +22,7 @@ def describe_deletion(log: Log, offset: int) -> Deletion:
     return Deletion(offset, epoch_at(offset - 1), batch_offset, epoch_at(batch_offset - 1))
 
 
-def empty_batch(offsets: int) -> memoryview:
+def gap_batch_of(offsets: int) -> memoryview:
     """A batch without records that takes up so many offsets."""
     header = BatchHeader(0, 0, -1, MAGIC, 0, 0, offsets - 1, -1, -1, -1, -1, -1, 0)
     return memoryview(gap_batch(header))

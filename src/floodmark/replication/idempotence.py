@@ -14,8 +14,8 @@ class ProducerChecks:
         self._max_producers = max_producers
         self._first_sequences: dict[tuple[int, int], int] = {}  # The key is an id and an epoch.
 
-    def find_duplicate(self, header: BatchHeader) -> int | None:
-        """If the batch is a retry, return the offset that it got before. Raises `ApiError`."""
+    def check_batch(self, header: BatchHeader) -> int | None:
+        """Raise `ApiError` if the batch is out of order. Return its old offset if it is a retry."""
         log, known = self._log, self._log.producers.by_id
         if len(known) >= self._max_producers and header.producer_id not in known:
             reached = LimitReached(log.directory.name, len(known), "producers", "producers")

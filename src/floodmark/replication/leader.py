@@ -22,7 +22,7 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.resources import ACKS_ALL
 from floodmark.replication.broker_session import BrokerSession
 from floodmark.replication.commit_window import CommitWindow
-from floodmark.replication.delete_records import empty_batch
+from floodmark.replication.delete_records import gap_batch_of
 from floodmark.replication.idempotence import ProducerChecks
 from floodmark.replication.rules import fencing, handover, high_watermark, reassignment
 from floodmark.replication.rules.isr import IsrTracker
@@ -128,7 +128,7 @@ class Leader:
 
     def append(self, batch: memoryview, header: BatchHeader) -> int:
         """Append a producer's batch, and return its offset. A retry gets that of the first try."""
-        if header.producer_id >= 0 and (first := self.producers.find_duplicate(header)) is not None:
+        if header.producer_id >= 0 and (first := self.producers.check_batch(header)) is not None:
             return first
         if self._space.is_full or not self._try_append(batch, header):
             self.producers.record_first_sequence(header)
@@ -168,7 +168,7 @@ class Leader:
         self.advance_high_watermark()  # A leader that is alone in the ISR commits at once.
         return True
 
-    def await_write(self, end_offset: int, acks: int, done: WriteDone) -> bool:
+    def add_waiting_write(self, end_offset: int, acks: int, done: WriteDone) -> bool:
         """Have `done` called when the write may be acknowledged. False if it may be already."""
         if acks == ACKS_ALL and end_offset > self.high_watermark:
             self.waiting.for_commit[done] = end_offset
@@ -179,7 +179,7 @@ class Leader:
         assert not self._has_resigned  # The next leader's high watermark would acknowledge it.
         return True
 
-    def forget_write(self, done: WriteDone) -> None:
+    def remove_waiting_write(self, done: WriteDone) -> None:
         self.waiting.for_commit.pop(done, None)
         self.waiting.for_flush.pop(done, None)
 
@@ -232,7 +232,7 @@ class Leader:
         """
         if (count := deletion.offset - self.log.end_offset) > 0:
             # The deletion ends inside a batch that this log lacks. Its offsets must not be reused.
-            batch = empty_batch(count)
+            batch = gap_batch_of(count)
             with suppress(ApiError):  # The disk has failed, and the leader has resigned.
                 self.append_own(batch, read_header(batch))
         self.replica_log.advance_log_start(deletion.offset)
@@ -275,17 +275,15 @@ class Leader:
         return not self.resigned and (is_stored or self._has_no_successor_as_of(time_ms))
 
     @property
-    def max_follower_silence_ms(self) -> int:
+    def max_silence_ms(self) -> int:
         """A follower that is still following proves so within this time."""
         config = self._config
         return max(config.session_timeout_ms // 2, 3 * config.replica_fetch_wait_max_ms)
 
     def _may_be_replaced(self, now_ms: int) -> bool:
         """A leader without a session goes on only while its ISR keeps following it."""
-        has_session = now_ms < self._session.expires_ms
-        return not (
-            has_session or self._has_no_successor_as_of(now_ms - self.max_follower_silence_ms)
-        )
+        needs_proof = fencing.must_prove_leadership(now_ms, self._session.expires_ms)
+        return needs_proof and not self._has_no_successor_as_of(now_ms - self.max_silence_ms)
 
     def _has_no_successor_as_of(self, time_ms: int) -> bool:
         unclean = self.log.config.unclean_leader_election
@@ -305,10 +303,8 @@ class Leader:
         """Call at intervals, for what only the passing of time changes."""
         self.check_for_changes()
         # What was appended before the last tick may have left the page cache, so reads check it.
-        self.log.recently_appended_from, self._end_at_last_tick = (
-            self._end_at_last_tick,
-            self.log.end_offset,
-        )
+        self.log.recently_appended_from = self._end_at_last_tick
+        self._end_at_last_tick = self.log.end_offset
 
     def check_for_changes(self) -> None:
         if self.resigned:

@@ -8,9 +8,9 @@ from floodmark.log.epochs import NO_EPOCH, LeaderEpochCache
 from floodmark.log.log import Log
 from floodmark.metadata.image import Image
 from floodmark.metadata.ledger import election_that_lost
-from floodmark.metadata.model import Committed, Deletion, LogReport, PartitionState
+from floodmark.metadata.model import Deletion, HighWatermarkCheckpoint, LogReport, PartitionState
 from floodmark.metadata.records import ElectBestLog, MetadataRecord, ReportLog
-from floodmark.replication.rules.election import choose_by_logs
+from floodmark.replication.rules.election import choose_by_logs, needs_operator
 from floodmark.replication.rules.truncation import truncate_fully_to_lead
 from floodmark.storage.replica_log import ReplicaLog
 
@@ -28,10 +28,11 @@ def propose_recovery(
         known_from = epochs.starts[-len(ends)][1] if ends else 0
         return [ReportLog(*key, LogReport(me, ends, known_from, _committed(image, replica_log)))]
     choice = choose_by_logs(state, image.brokers, allow_unclean=log.config.unclean_leader_election)
-    if choice is None or choice.leader != me:
-        return []
-    # Otherwise merely starting a reassignment would empty a partition whose replicas are down.
-    if choice.unclean and me in state.adding and not log.end_offset:
+    if (
+        not choice
+        or choice.leader != me
+        or needs_operator(state, choice, winner_end=log.end_offset)
+    ):
         return []
     return [ElectBestLog(*key, *choice, wall_ms)]
 
@@ -42,13 +43,13 @@ def _log_as_leader(log: Log, deletion: Deletion | None) -> tuple[LeaderEpochCach
     Otherwise the ledger would call deleted records lost, and offer to bring them back.
     """
     if truncation := truncate_fully_to_lead(log.end_offset, deletion):
-        return LeaderEpochCache(list(truncation.start.epochs)), truncation.start.offset
+        return LeaderEpochCache(list(truncation.start.epochs)), truncation.start.base_offset
     return log.epochs, log.end_offset
 
 
-def _committed(image: Image, replica_log: ReplicaLog) -> Committed | None:
+def _committed(image: Image, replica_log: ReplicaLog) -> HighWatermarkCheckpoint | None:
     """The high watermark that this replica remembers, unless an earlier election has lost it."""
-    epoch, offset, _ = committed = replica_log.committed
+    epoch, offset, _ = committed = replica_log.checkpoint
     if image.format < 3 or epoch <= NO_EPOCH:
         return None
     elections = image.ledger.elections(replica_log.key)

@@ -6,7 +6,8 @@ The role follows from the partition's state in the metadata, and from the state 
     this broker as leader                       LEADER       `leader.py`
     another broker as leader                    FOLLOWER     `follower.py`
     no leader                                   LEADERLESS   `leaderless.py`
-    (anything else)                             NONE         `storage/replica_log.py`
+    this replica as offline                     NONE
+    (or the log is not open)                    NONE         `storage/replica_log.py`
 
 A role lasts for one leader epoch and one `Log`. A role or a log that has changed never calls up to
 the partition. It notes the change in a queue, and at the end of the loop's turn `step` returns what
@@ -79,7 +80,7 @@ class Partition:
         self._metadata_log = metadata_log
         self._session = session
         self._me = config.broker_id
-        self._role_term: tuple[Log | None, int] = None, -1  # The role is for this log and epoch.
+        self._log_and_epoch: tuple[Log | None, int] = None, -1  # The role began with these.
         self._has_new_role = False
         self._announced_epoch = -1
         self._transition()
@@ -130,13 +131,12 @@ class Partition:
             role = Role.LEADERLESS
         else:
             role = Role.LEADER if state.leader == self._me else Role.FOLLOWER
-        term = log, state.leader_epoch
-        if role is self.role and term == self._role_term:
+        if role is self.role and (log, state.leader_epoch) == self._log_and_epoch:
             return False
         self._end_role()
         if log and role is not Role.NONE and (role is not Role.LEADER or self._can_lead_with(log)):
             self._begin_role(role, log)
-        self._role_term = term
+        self._log_and_epoch = log, state.leader_epoch
         return True
 
     def _end_role(self) -> None:

@@ -13,7 +13,7 @@ from floodmark.replication.rules.truncation import LogStart
 class FetchParams(NamedTuple):
     is_follower: bool
     read_committed: bool
-    empty_batches: EmptyBatches  # A consumer gets these. A follower gets every one.
+    empty_batches: EmptyBatches  # This says which batches without records a consumer is sent.
 
 
 class Located(NamedTuple):

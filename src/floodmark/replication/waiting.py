@@ -11,23 +11,26 @@ WriteDone = Callable[[ErrorCode], None]
 
 
 class WaitingWrites(OrderedDict[WriteDone, int]):
-    """Each write's callback, with the offset that it waits for, in order of arrival."""
+    """Maps each write's callback (see `broker/delayed_produce.py`) to the offset it waits for."""
 
     def complete_through(self, offset: int) -> None:
         while self and next(iter(self.values())) <= offset:
-            self.popitem(last=False)[0](ErrorCode.NONE)
+            done, _ = self.popitem(last=False)
+            done(ErrorCode.NONE)
 
     def fail(self, error: ErrorCode) -> None:
         while self:
-            self.popitem(last=False)[0](error)
+            done, _ = self.popitem(last=False)
+            done(error)
 
 
 class WaitingFetch(Protocol):
-    def try_complete(self) -> None: ...
+    def try_complete(self) -> None:
+        """Respond if there is enough to read. See `broker/delayed_fetch.py`."""
 
 
 class Reader(Protocol):
-    """This partition's entry in one fetch session."""
+    """This partition's entry in one fetch session. See `broker/fetch_session.py`."""
 
     def wake(self) -> WaitingFetch | None:
         """The partition has news. Return the session's fetch, if one is waiting."""

@@ -21,11 +21,13 @@ from floodmark.log.side_files import (
     ensure_side_file,
     read_side_file,
 )
-from floodmark.metadata.model import Committed
+from floodmark.metadata.model import HighWatermarkCheckpoint
 from floodmark.protocol.ids import TopicIdPartition
 
 _SLOT = struct.Struct(">60sI")
-_VALUE = struct.Struct(">16siiqq")  # It has the topic id, the partition and a `Committed`.
+_VALUE = struct.Struct(
+    ">16siiqq"
+)  # It has the topic id, the partition and a `HighWatermarkCheckpoint`.
 _PROOF_BYTES = 16
 _FORMER_FILE = "high-watermarks.json"  # Releases with metadata formats 1 and 2 wrote this.
 
@@ -57,17 +59,20 @@ class HighWatermarkFile:
                 continue
             topic_id, partition, *committed = _VALUE.unpack_from(value)
             self._slot_of[topic_id, partition] = slot
-            self.found[topic_id, partition] = Committed(*committed)
+            self.found[topic_id, partition] = HighWatermarkCheckpoint(*committed)
         self._end = 1 + len(values)
         self.is_synced = True
 
     def __contains__(self, key: TopicIdPartition) -> bool:
         return key in self._slot_of
 
-    def _read_former_file(self) -> dict[TopicIdPartition, Committed]:
+    def _read_former_file(self) -> dict[TopicIdPartition, HighWatermarkCheckpoint]:
         data = read_side_file(self._disk, self._former)
         rows = decode_json(data, list[tuple[bytes, int, int, int]]) or []
-        return {(id, index): Committed(epoch, offset, 0) for id, index, offset, epoch in rows}
+        return {
+            (id, index): HighWatermarkCheckpoint(epoch, offset, 0)
+            for id, index, offset, epoch in rows
+        }
 
     def _proof(self, incarnation: str) -> bytes:
         # No way of copying keeps both of these. The stamp is never written, so its change time
@@ -95,7 +100,7 @@ class HighWatermarkFile:
         """Make the next process treat the directory as one that may have lost writes."""
         self._write(0, None)
 
-    def remember(self, key: TopicIdPartition, committed: Committed) -> None:
+    def remember(self, key: TopicIdPartition, committed: HighWatermarkCheckpoint) -> None:
         slot = self._slot_of.get(key)
         if slot is None:
             slot = self._slot_of[key] = self._free.pop() if self._free else self._end

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from floodmark.config.broker import BrokerConfig
 from floodmark.host.broker_host import BrokerHost
 from floodmark.log.epochs import NO_EPOCH
-from floodmark.metadata.model import Committed
+from floodmark.metadata.model import HighWatermarkCheckpoint
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.storage.high_watermark_file import HighWatermarkFile
 from floodmark.storage.log_dirs import LogDirs
@@ -30,7 +30,9 @@ class HighWatermarks:
     async def claim(self, incarnation: str, previous: str) -> None:
         await self._for_each(lambda file: file.claim(incarnation, previous))
 
-    def remember(self, log_dir: PurePath, key: TopicIdPartition, committed: Committed) -> None:
+    def remember(
+        self, log_dir: PurePath, key: TopicIdPartition, committed: HighWatermarkCheckpoint
+    ) -> None:
         if file := self.files.get(log_dir):
             file.remember(key, committed)
 
@@ -39,7 +41,7 @@ class HighWatermarks:
         if file := self.files.get(log_dir):
             for key in keys:
                 if key not in file:
-                    file.remember(key, Committed(NO_EPOCH, 0, 0))
+                    file.remember(key, HighWatermarkCheckpoint(NO_EPOCH, 0, 0))
             await self._log_dirs.write_unless_full(self._log_dirs[log_dir], file.sync)
 
     def forget(self, key: TopicIdPartition) -> None:

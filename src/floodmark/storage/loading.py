@@ -13,7 +13,7 @@ from floodmark.log.directory import CleanShutdownMarker, PartitionDir
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
 from floodmark.metadata.metadata_log import MetadataLog
-from floodmark.metadata.model import BrokerInfo, Committed
+from floodmark.metadata.model import BrokerInfo, HighWatermarkCheckpoint
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.storage.high_watermarks import HighWatermarks
 from floodmark.storage.log_dirs import LogDir
@@ -29,7 +29,7 @@ class LoadedLogs:
         default_factory=list
     )  # Each log directory has a marker.
     logs: dict[TopicIdPartition, Log] = field(default_factory=dict)
-    committed: dict[TopicIdPartition, Committed] = field(default_factory=dict)
+    committed: dict[TopicIdPartition, HighWatermarkCheckpoint] = field(default_factory=dict)
     unknown: list[PartitionDir] = field(default_factory=list)  # These are of no known partition.
     # These are on a failed disk, or wait for an operator for the reason that `unusable` gives.
     unopened: dict[TopicIdPartition, PartitionDir] = field(default_factory=dict)

@@ -20,7 +20,7 @@ from floodmark.log.epochs import NO_EPOCH
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
 from floodmark.metadata.metadata_log import MetadataLog
-from floodmark.metadata.model import NO_LEADER, Committed
+from floodmark.metadata.model import NO_LEADER, HighWatermarkCheckpoint
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.replication.rules import high_watermark
 from floodmark.storage.change_queue import ChangeQueue
@@ -35,7 +35,9 @@ CREATED_TOGETHER = 64
 RECOVERY_INTERVAL_MS = 1000
 REOPEN_PAUSE_FACTOR = 10
 MAX_EXPIRY_INTERVAL_MS = 600_000
-NOTHING_COMMITTED = Committed(NO_EPOCH - 1, 0, 0)  # This is below even an empty log's value.
+NO_CHECKPOINT = HighWatermarkCheckpoint(
+    NO_EPOCH - 1, 0, 0
+)  # This is below even an empty log's value.
 
 
 class LogManager:
@@ -145,7 +147,7 @@ class LogManager:
         log_dir = self.log_dirs[log.directory.parent] if log else self._choose_log_dir(key)
         self._log_counts[log_dir.path] += 1
         directory = PartitionDir(log_dir.path / f"{topic}-{key[1]}", *key)
-        committed = self._loaded.committed.pop(key, NOTHING_COMMITTED)
+        committed = self._loaded.committed.pop(key, NO_CHECKPOINT)
         added = ReplicaLog(self._host, self.files, changes, directory, config, committed)
         self.logs[key], added.status = added, status
         if log_dir.trouble:

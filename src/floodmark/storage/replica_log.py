@@ -23,7 +23,7 @@ from floodmark.log.flush import Flush
 from floodmark.log.log import Log
 from floodmark.log.missing_segments import UnusableLogError
 from floodmark.log.segment import DamageError
-from floodmark.metadata.model import Committed
+from floodmark.metadata.model import HighWatermarkCheckpoint
 from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.batch import BatchHeader
 from floodmark.replication.rules.flush import confirmable_end_offset
@@ -70,7 +70,7 @@ class ReplicaLog:
         changes: ChangeQueue["ReplicaLog"],
         directory: PartitionDir,
         config: TopicConfig,
-        committed: Committed,
+        checkpoint: HighWatermarkCheckpoint,
     ) -> None:
         self.directory = directory
         self.key, self.name = directory.key, directory.path.name
@@ -84,17 +84,21 @@ class ReplicaLog:
         self.failure: LogFailure | None = None
         self.damaged_segments: dict[int, None] = {}  # These base offsets await repair.
         self.high_watermark = 0
-        self.committed = committed  # This is the high watermark as the disk remembers it.
+        self.checkpoint = checkpoint
         self.copied_after_purge = 0  # See `truncation.truncate_fully_to_follow`.
         self.disk_lock = asyncio.Lock()
         self.flushing: asyncio.Task[object] | None = None
-        self.mark_changed = partial(changes.add, self)
+        self._changes = changes
         self._host = host
         self._files = files
         self._expected_end = 0  # A log that is opened again should reach this far.
         self._truncating: asyncio.Task[object] | None = None
         self._flush_timer: Timer | None = None
         self._is_flush_overdue = self._is_trimming = False
+
+    def mark_changed(self) -> None:
+        """Have `Partition.step` run at the end of this turn of the loop."""
+        self._changes.add(self)
 
     def _enter(self, state: LogState, log: Log | None = None) -> None:
         if self.state is LogState.STOPPED:  # Disk work that was under way has ended.
@@ -257,13 +261,11 @@ class ReplicaLog:
 
     def _remember_high_watermark(self, log: Log) -> None:
         offset = self.high_watermark
-        committed = Committed(log.epochs.epoch_at(offset - 1), offset, log.start_offset)
+        new = HighWatermarkCheckpoint(log.epochs.epoch_at(offset - 1), offset, log.start_offset)
         # A log that has lost records keeps the old value as evidence, until it is back in the ISR.
-        if committed > self.committed or (
-            committed != self.committed and self.status.trust is Trust.IN_SYNC
-        ):
-            self.committed = committed
-            self._files.high_watermarks.remember(self.log_dir.path, self.key, committed)
+        if new > self.checkpoint or (new != self.checkpoint and self.status.trust is Trust.IN_SYNC):
+            self.checkpoint = new
+            self._files.high_watermarks.remember(self.log_dir.path, self.key, new)
 
     # Truncating
 
@@ -273,7 +275,7 @@ class ReplicaLog:
 
     def truncate_fully_and_start_at(self, log: Log, truncation: FullTruncation) -> None:
         start, reason = truncation
-        self._host.emit(events.StartedAfresh(self.name, start.offset, reason))
+        self._host.emit(events.StartedAfresh(self.name, start.base_offset, reason))
         work = partial(self._files.truncate_fully, self.directory, log, start)
         self._replace_log(work, kept=0, copied_after_purge=start.purged_through)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from floodmark.metadata.model import NO_LEADER, Committed, LogReport
+from floodmark.metadata.model import NO_LEADER, HighWatermarkCheckpoint, LogReport
 from floodmark.replication.rules import election
 from tests.support.partitions import brokers, ids, partition
 
@@ -61,7 +61,10 @@ def test_recovery_after_brokers_1_and_2_crashed(logs, fenced, allow_unclean, cho
 
 
 def test_a_remembered_high_watermark_outweighs_a_newer_epoch():
-    reports = LogReport(1, ((0, 900),), 0, Committed(0, 900, 0)), LogReport(2, ((0, 5), (1, 9)))
+    reports = (
+        LogReport(1, ((0, 900),), 0, HighWatermarkCheckpoint(0, 900, 0)),
+        LogReport(2, ((0, 5), (1, 9))),
+    )
     assert election.most_complete(partition(reports=reports, last_known_elr="12")).broker == 1
 
 

@@ -66,6 +66,13 @@ def test_successors_of_a_full_leader(full, is_internal, expected):
     )
 
 
+def test_a_stopping_leader_prefers_a_successor_with_room():
+    found = handover.successors(
+        partition(), brokers(full="2"), is_stopping=True, is_reassigned=False
+    )
+    assert found == [3, 2]
+
+
 def test_a_successor_needs_the_whole_log():
     view = tracker(partition(), {2: 99, 3: 100})
     assert handover.caught_up([2, 3], view, leader_end=100) == [3]

@@ -1,7 +1,7 @@
 import pytest
 
 from floodmark.log.epochs import LeaderEpochCache
-from floodmark.metadata.model import Committed, Deletion
+from floodmark.metadata.model import Deletion, HighWatermarkCheckpoint
 from floodmark.replication.rules import high_watermark
 from tests.support.partitions import ids, partition, tracker
 
@@ -41,7 +41,7 @@ def test_a_new_leader_withholds_its_latest_offset(offset, is_told):
     ("epoch", "offset", "expected"), [(2, 70, 70), (2, 90, 80), (0, 60, 50), (1, 60, 5)]
 )
 def test_a_remembered_value_counts_as_far_as_the_log_has_its_epoch(epoch, offset, expected):
-    remembered = Committed(epoch, offset, 0)
+    remembered = HighWatermarkCheckpoint(epoch, offset, 0)
     assert high_watermark.after_restart(remembered, EPOCHS, log_start=5, log_end=80) == expected
 
 

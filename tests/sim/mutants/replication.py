@@ -178,6 +178,7 @@ MUTANTS = {
     "candidates are remembered after recovery": [
         Instead(election.after_recovery, forgets_the_last_known_elr)
     ],
+    "an empty newcomer is not elected": [always(election.needs_operator, False)],
     "a report ends with its broker's registration": [Instead(election._without_report, unchanged)],
     "an election counts deleted offsets as held": [
         Instead(leaderless._log_as_leader, lambda real, log, deletion: real(log, None))

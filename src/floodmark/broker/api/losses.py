@@ -39,7 +39,7 @@ async def read_tail(
         holders = (
             loss.topic
             for loss in broker.image.ledger.losses.values()
-            if any(p.tail == request.tail for p in loss.pieces)
+            if any(p.tail == request.tail for p in loss.saved_ranges)
         )
         if denial := next(
             filter(None, (context.denial(ResourceType.TOPIC, t) for t in holders)), None

@@ -144,7 +144,7 @@ def _append(
     if broker.stats:
         broker.stats.produced(leader.key[0], header)
     result.log_start_offset = leader.log.start_offset
-    delayed.await_commit(result, leader, result.base_offset + header.record_count, acks)
+    delayed.respond_when_safe(result, leader, result.base_offset + header.record_count, acks)
 
 
 def _time_of_duplicate(leader: Leader, header: BatchHeader, base_offset: int) -> int:

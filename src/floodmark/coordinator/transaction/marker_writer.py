@@ -56,11 +56,11 @@ async def await_commit(
     if end_offset > leader.high_watermark and leader.resigned:
         return ErrorCode.NOT_LEADER_OR_FOLLOWER
     outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
-    if not leader.await_write(end_offset, ACKS_ALL, outcome.put_nowait):
+    if not leader.add_waiting_write(end_offset, ACKS_ALL, outcome.put_nowait):
         return ErrorCode.NONE
     try:
         async with clock.timeout(max(deadline_ms - clock.monotonic_ms(), 0)):
             return await outcome.get()
     except TimeoutError:
-        leader.forget_write(outcome.put_nowait)
+        leader.remove_waiting_write(outcome.put_nowait)
         return ErrorCode.REQUEST_TIMED_OUT

@@ -8,7 +8,8 @@ The new leader comes from the first of these that has a running replica:
    most complete one wins. The partition first waits for every replica that was complete, unless
    `unclean.leader.election.enable` is set. Either way the election is marked as a possible loss.
 
-`trust` says how a replica gets into those sets. Every election begins a new leader epoch.
+A replica enters the ELR by leaving the ISR while nothing can commit. After an unclean shutdown it
+is only in the last known ELR (see `trust`). Every election begins a new leader epoch.
 """
 
 from typing import NamedTuple
@@ -128,7 +129,10 @@ def awaited_replicas(state: PartitionState, brokers: Brokers) -> list[int]:
 
 
 def most_complete(state: PartitionState) -> LogReport:
-    """Compare logs by their last leader epoch, and then by their end offset."""
+    """The best log of the last known ELR wins, unless another holds all of that log and more.
+
+    Logs are ranked by their `tip`: first by the last leader epoch, and then by the end offset.
+    """
     reports = sorted(state.reports, key=lambda report: state.replicas.index(report.broker))
     once_complete = [report for report in reports if report.broker in state.last_known_elr]
     # After a metadata restore every replica is in the last known ELR, even one whose newest epoch
@@ -146,6 +150,14 @@ def _extends(report: LogReport, best: LogReport) -> bool:
     So a later end proves nothing. Its log wins only by holding all of the best log, and more.
     """
     return report.tip > best.tip and report.contains(best)
+
+
+def needs_operator(state: PartitionState, choice: RecoveryChoice, *, winner_end: int) -> bool:
+    """True if only a reassignment has brought the winner in, and it has copied nothing yet.
+
+    Merely starting a reassignment must not empty a partition whose replicas are down.
+    """
+    return choice.unclean and choice.leader not in state.original_replicas and not winner_end
 
 
 def after_recovery(

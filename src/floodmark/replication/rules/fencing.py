@@ -18,6 +18,11 @@ def check_leader_epoch(requested: int, current: int) -> ErrorCode:
     return ErrorCode.FENCED_LEADER_EPOCH if requested < current else ErrorCode.UNKNOWN_LEADER_EPOCH
 
 
+def must_prove_leadership(now_ms: int, session_expires_ms: int) -> bool:
+    """A broker without a session may have been fenced, so its leaders need the proof below."""
+    return now_ms >= session_expires_ms
+
+
 def has_no_successor_as_of(
     time_ms: int, state: PartitionState, tracker: IsrTracker, *, unclean_election: bool
 ) -> bool:

@@ -1,7 +1,10 @@
 """Moving leadership on purpose, without losing even an `acks=1` write.
 
-A handover serves a controlled shutdown, a preferred election, a reassignment or a full disk. The
-leader pauses writes, waits until a successor has its whole log, and then proposes that successor.
+A handover serves a controlled shutdown, a preferred election, a reassignment or a full disk.
+
+1. While there are `successors`, the leader pauses writes from time to time (`Handover.try_pause`).
+2. Once the waiting writes are done (`may_end_epoch`), it proposes one that has `caught_up`.
+3. Until it knows the outcome, each write waits for the whole ISR (`required_acks`).
 """
 
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, PartitionState
@@ -57,10 +60,13 @@ def successors(
     `is_reassigned` says that the partition's reassignment can complete.
     """
     if is_stopping:
-        return [b for b in without(state.isr, state.leader) if not brokers[b].stopping]
-    if is_reassigned and state.leader in state.removing:
-        return [b for b in without(state.isr, *state.removing) if not brokers[b].stopping]
-    return [] if state.wanted_leader == NO_LEADER else [state.wanted_leader]
+        others = without(state.isr, state.leader)
+    elif is_reassigned and state.leader in state.removing:
+        others = without(state.isr, *state.removing)
+    else:
+        return [] if state.wanted_leader == NO_LEADER else [state.wanted_leader]
+    staying = [b for b in others if not brokers[b].stopping]
+    return sorted(staying, key=lambda b: brokers[b].has_full_disk)
 
 
 def successors_with_disk_space(

@@ -5,7 +5,7 @@ may hold committed records above its own high watermark, and must never truncate
 """
 
 from floodmark.log.epochs import LeaderEpochCache
-from floodmark.metadata.model import Committed, Deletion
+from floodmark.metadata.model import Deletion, HighWatermarkCheckpoint
 from floodmark.replication.rules.isr import IsrTracker
 from floodmark.replication.rules.min_isr import is_under_min_isr
 
@@ -38,7 +38,7 @@ def is_up_to_date(high_watermark: int, *, epoch_start: int) -> bool:
 
 
 def after_restart(
-    remembered: Committed, epochs: LeaderEpochCache, *, log_start: int, log_end: int
+    remembered: HighWatermarkCheckpoint, epochs: LeaderEpochCache, *, log_start: int, log_end: int
 ) -> int:
     """The log may have been truncated and refilled since, so the epoch must still be there."""
     epoch, epoch_end = epochs.end_offset_for(remembered.epoch, log_end)

@@ -40,8 +40,8 @@ class FollowerState:
     start_offset: int = -1
     broker_epoch: int = -1
     fetches: FetchTimes = field(default_factory=FetchTimes)
-    # The follower holds every record that was appended before this time. Its lag counts from here,
-    # so the lag is the age of the oldest record that it lacks.
+    # The follower holds every record that was appended before this time. Its lag counts from here.
+    # While it keeps fetching, that is the age of the oldest record that it lacks.
     caught_up_ms: int = NEVER
     # The leader's end offset and the time, at each fetch whose end the follower has yet to reach.
     leader_ends: list[tuple[int, int]] = field(default_factory=list)

@@ -7,6 +7,7 @@ same up to there, and truncation goes by epochs, never by the high watermark (KI
 2. The leader answers with records, or with the point of divergence: `diverging_epoch`.
 3. The follower truncates, and fetches again: `truncate_to_leader`. This may take several rounds.
 
+`epochs.end_offset_for(e)` gives a log's last epoch that is not above `e`, and where that one ends.
 A follower that cannot continue from any offset drops its whole log instead: `FullTruncation`.
 """
 
@@ -105,14 +106,14 @@ def allow_for_cleanup(
 class LogStart(NamedTuple):
     """Where a log's first segment begins, and what the log can no longer tell."""
 
-    offset: int = 0
+    base_offset: int = 0
     previous_epoch: int = -1  # This is the leader epoch of the record before that offset.
     purged_through: int = 0  # Compaction may have removed tombstones below this offset.
 
     @property
     def epochs(self) -> tuple[tuple[int, int], ...]:
         """An empty log that begins here has this epoch history, so that its fetches can match."""
-        return ((self.previous_epoch, self.offset - 1),) if self.previous_epoch >= 0 else ()
+        return ((self.previous_epoch, self.base_offset - 1),) if self.previous_epoch >= 0 else ()
 
 
 class FullTruncation(NamedTuple):
@@ -124,7 +125,7 @@ def truncate_fully_to_follow(
     log_end: int, leader: LogStart, *, copied_after_purge: int
 ) -> FullTruncation | None:
     """`copied_after_purge` is the leader's `purged_through` when this log began to copy it."""
-    if log_end < leader.offset:
+    if log_end < leader.base_offset:
         return FullTruncation(leader, "the leader has deleted the records that come next")
     if has_missed_tombstones(max(log_end, copied_after_purge), leader):
         reason = "the leader has removed tombstones that this replica never got"

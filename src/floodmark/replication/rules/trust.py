@@ -60,6 +60,17 @@ def trust_in(state: PartitionState, broker: int) -> Trust:
     return Trust.LAST_KNOWN_ELR if broker in state.last_known_elr else Trust.UNTRUSTED
 
 
+def may_be_complete(state: PartitionState, broker: int) -> bool:
+    """True if the replica held every committed record, and is not known to have lost any since."""
+    return trust_in(state, broker) not in (Trust.POSSIBLY_LOST_DATA, Trust.UNTRUSTED)
+
+
+def after_restore(state: PartitionState) -> PartitionState:
+    """Restored metadata may be out of date, so the election must compare every replica's log."""
+    lost = tuple(r for r in state.replicas if not may_be_complete(state, r))
+    return replace(state, isr=(), elr=(), last_known_elr=state.replicas, possibly_lost_data=lost)
+
+
 def after(state: PartitionState, event: TrustEvent, *brokers: int) -> PartitionState:
     """The partition's state once the event has happened to these replicas."""
     sources, new = TRANSITIONS[event]

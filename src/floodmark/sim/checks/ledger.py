@@ -13,7 +13,7 @@ def omissions(
 ) -> Iterator[tuple[str, Excuse | None]]:
     """Yield the losses that the ledger lacks so far. A broker reports just after it truncates."""
     losses = [each for each in ledger.losses.values() if (each.topic_id, each.partition) == key]
-    spans = [piece.span for each in losses if each.election for piece in each.pieces]
+    spans = [saved.span for each in losses if each.election for saved in each.saved_ranges]
     for (batch, broker), is_destroyed in model.discarded.items():
         header = batch.header
         if not any(

@@ -110,7 +110,7 @@ def read(ctx: ScenarioContext, via: str) -> str:
 
 
 @_fact
-def latest_offset(ctx: ScenarioContext, via: str) -> str:
+def latest(ctx: ScenarioContext, via: str) -> str:
     key, broker = ctx.key, ctx.target_broker(via)
 
     async def ask(client: Client) -> str:

@@ -130,7 +130,7 @@ class StoryRecorder:
         if frame.leader is None:
             frame.high_watermark = self.frame.high_watermark
         losses = self.cluster.checker.image.ledger.losses.values()
-        truncated = {each.broker: each.span[1:] for loss in losses for each in loss.pieces}
+        truncated = {each.broker: each.span[1:] for loss in losses for each in loss.saved_ranges}
         for column in frame.columns:
             column.cut = truncated.get(column.broker)
             if 0 < (column.end or 0) <= LABELLED_RECORDS:
@@ -189,7 +189,7 @@ class StoryRecorder:
         found |= {f"read_{each.name}": each.value for each in self.consumers}
         found["watched"] = self.consumers[-1].offset if self.consumers else None
         found |= {f"last_read_{each.name}": each.position - 1 for each in self.consumers}
-        for loss in (view_of(each, {}) for each in ledger if each.pieces):
+        for loss in (view_of(each, {}) for each in ledger if each.saved_ranges):
             found.update(lost=loss.records, lost_from=loss.first_offset, lost_to=loss.last_offset)
         return found
 
