@@ -76,6 +76,7 @@ class Segment:
         self._disk = disk
         self._file: File | None = None
         self._index: SegmentIndex | None = None
+        self._last_batch = -1, 0, 0  # This is its base offset, its position and its size.
         # Retention dates a segment without timestamps by this (size, wall time first seen).
         self.size_first_seen = -1, 0
 
@@ -132,6 +133,7 @@ class Segment:
         self.file.truncate(self.summary.size)
 
     def track_batch(self, header: BatchHeader, index_interval: int) -> None:
+        self._last_batch = header.base_offset, self.summary.size, header.size
         self.summary.add_batch(header, self.index, index_interval)
 
     def headers(self, position: int) -> Iterator[tuple[int, BatchHeader]]:
@@ -156,6 +158,8 @@ class Segment:
 
     def find(self, offset: int) -> tuple[int, int]:
         """Return the position and size of the batch with the offset, or (file size, 0) if none."""
+        if offset == self._last_batch[0]:  # A reader that keeps up asks for this one.
+            return self._last_batch[1:]
         start = self.index.position_before_offset(offset - self.base_offset)
         for position, header in self.headers(start):
             # The CRC does not cover a batch's offset, so check the first one against the index.

@@ -193,7 +193,9 @@ class ReplicaFetcher:
 
     def _is_throttled(self, follower: Follower) -> bool:
         listed, me = follower.log.config.throttled_followers, self._config.broker_id
-        return self._throttle.applies(listed, follower.key[1], me, follower.state.isr)
+        return bool(listed) and self._throttle.applies(
+            listed, follower.key[1], me, follower.state.isr
+        )
 
     # The response
 

@@ -107,7 +107,8 @@ class Partition:
         """React to all that has happened to the log and the role since the last step."""
         self._transition()
         if leader := self.leader:
-            leader.advance_high_watermark()  # An fsync may have finished.
+            if leader.log.durable_offset > leader.high_watermark:  # An fsync may have finished.
+                leader.advance_high_watermark()
             has_proposal, leader.has_proposal = leader.has_proposal, False
         else:
             has_proposal = self.role is Role.LEADERLESS or self._has_log_trouble
