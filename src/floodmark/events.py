@@ -20,6 +20,14 @@ class Event(msgspec.Struct, frozen=True, tag=True):
         return self.template.format_map({name: _format_value(value) for name, value in fields})
 
 
+class WarningEvent(Event, frozen=True):
+    level = "warning"
+
+
+class ErrorEvent(Event, frozen=True):
+    level = "error"
+
+
 def _format_value(value: object) -> str:
     if isinstance(value, tuple):
         return ",".join(map(str, value)) or "none"
@@ -58,8 +66,7 @@ class AwaitingSession(Event, frozen=True):
     address: str
 
 
-class AwaitingCopies(Event, frozen=True):
-    level = "warning"
+class AwaitingCopies(WarningEvent, frozen=True):
     template = (
         "the metadata is being restored, and waits for broker(s) {brokers}, which may have a newer "
         "copy. Start them; for one that is gone for good, run `floodmark metadata restore` again "
@@ -68,15 +75,13 @@ class AwaitingCopies(Event, frozen=True):
     brokers: tuple[int, ...]
 
 
-class FencedPeer(Event, frozen=True):
-    level = "warning"
+class FencedPeer(WarningEvent, frozen=True):
     template = "fenced broker {broker}: {reason}"
     broker: int
     reason: str
 
 
-class DefaultChanged(Event, frozen=True):
-    level = "warning"
+class DefaultChanged(WarningEvent, frozen=True):
     template = (
         "this broker's settings changed the whole cluster's default {name} from {old} to {new}; "
         "give every broker the same value"
@@ -86,15 +91,13 @@ class DefaultChanged(Event, frozen=True):
     new: str
 
 
-class SettingsWithoutEffect(Event, frozen=True):
-    level = "warning"
+class SettingsWithoutEffect(WarningEvent, frozen=True):
     template = "{resource}: stored, but without effect in Floodmark: {names}"
     resource: str
     names: tuple[str, ...]
 
 
-class StoreLost(Event, frozen=True):
-    level = "warning"
+class StoreLost(WarningEvent, frozen=True):
     template = "metadata changes are on hold, and will be retried: {reason}"
     reason: str
 
@@ -112,8 +115,7 @@ class BecameLeader(Event, frozen=True):
     cause: str
 
 
-class LossPossible(Event, frozen=True):
-    level = "warning"
+class LossPossible(WarningEvent, frozen=True):
     template = "{partition}: committed records from offset {offset} on may be lost ({cause})"
     partition: str
     offset: int
@@ -128,8 +130,7 @@ class BecameFollower(Event, frozen=True):
     cause: str
 
 
-class WentOffline(Event, frozen=True):
-    level = "warning"
+class WentOffline(WarningEvent, frozen=True):
     template = "{partition}: no leader in epoch {epoch} ({cause})"
     partition: str
     epoch: int
@@ -144,17 +145,15 @@ class IsrChanged(Event, frozen=True):
     cause: str
 
 
-class FetchFailed(Event, frozen=True):
-    level = "warning"
+class FetchFailed(WarningEvent, frozen=True):
     template = "cannot copy from broker {leader}, and will retry: {reason}"
     leader: int
     reason: str
 
 
-class TailCut(Event, frozen=True):
+class TailCut(WarningEvent, frozen=True):
     """A log was truncated, and the removed bytes were saved."""
 
-    level = "warning"
     template = "{partition}: cut {size} bytes from offset {offset} on ({cause}); saved in {path}"
     partition: str
     offset: int
@@ -170,10 +169,9 @@ class StartMoved(Event, frozen=True):
     segments: int
 
 
-class StartedAfresh(Event, frozen=True):
+class StartedAfresh(WarningEvent, frozen=True):
     """A follower truncated its log fully, and fetches again from `offset`."""
 
-    level = "warning"
     template = "{partition}: copying afresh from offset {offset}, since {reason}"
     partition: str
     offset: int
@@ -193,8 +191,7 @@ class Compacted(Event, frozen=True):
     after: int
 
 
-class CompactionPutOff(Event, frozen=True):
-    level = "warning"
+class CompactionPutOff(WarningEvent, frozen=True):
     template = "{partition}: cannot be compacted until its disk has {size} bytes free"
     partition: str
     size: int
@@ -206,21 +203,18 @@ class GroupChanged(Event, frozen=True):
     what: str
 
 
-class TransactionTimedOut(Event, frozen=True):
-    level = "warning"
+class TransactionTimedOut(WarningEvent, frozen=True):
     template = "transaction {id!r}: aborting it, since it is still open after {timeout_ms} ms"
     id: str
     timeout_ms: int
 
 
-class CoordinatorTrouble(Event, frozen=True):
-    level = "warning"
+class CoordinatorTrouble(WarningEvent, frozen=True):
     template = "no coordinator: {reason}"
     reason: str
 
 
-class AutoCreationFailed(Event, frozen=True):
-    level = "warning"
+class AutoCreationFailed(WarningEvent, frozen=True):
     template = "topics cannot be created on first use (see {settings}): {reason}"
     settings: str
     reason: str
@@ -231,29 +225,25 @@ class TailExpired(Event, frozen=True):
     path: str
 
 
-class LogSetAside(Event, frozen=True):
-    level = "warning"
+class LogSetAside(WarningEvent, frozen=True):
     template = "{folder} belongs to no partition of this broker; moved to {path}"
     folder: str
     path: str
 
 
-class LogFilesChanged(Event, frozen=True):
-    level = "warning"
+class LogFilesChanged(WarningEvent, frozen=True):
     template = "{folder}: {finding}"
     folder: str
     finding: str
 
 
-class LogUnusable(Event, frozen=True):
-    level = "error"
+class LogUnusable(ErrorEvent, frozen=True):
     template = "{folder} is out of use on this broker: {reason}"
     folder: str
     reason: str
 
 
-class LogOfOtherHistory(Event, frozen=True):
-    level = "warning"
+class LogOfOtherHistory(WarningEvent, frozen=True):
     template = (
         "{folder} was written on an older metadata store, which the restore left out; moved to "
         "{path}"
@@ -262,22 +252,19 @@ class LogOfOtherHistory(Event, frozen=True):
     path: str
 
 
-class ConnectionDropped(Event, frozen=True):
-    level = "warning"
+class ConnectionDropped(WarningEvent, frozen=True):
     template = "closed the connection from {peer}: {reason}"
     peer: str
     reason: str
 
 
-class HandlerCrashed(Event, frozen=True):
-    level = "error"
+class HandlerCrashed(ErrorEvent, frozen=True):
     template = "a bug in Floodmark broke a request from {peer}:\n{trace}"
     peer: str
     trace: str
 
 
-class AccessDenied(Event, frozen=True):
-    level = "warning"
+class AccessDenied(WarningEvent, frozen=True):
     template = "{principal!r} from {host} lacks the right {operation} on {kind} {name!r}"
     principal: str
     host: str
@@ -286,8 +273,7 @@ class AccessDenied(Event, frozen=True):
     name: str
 
 
-class LimitReached(Event, frozen=True):
-    level = "warning"
+class LimitReached(WarningEvent, frozen=True):
     template = (
         "{partition} knows {count} {what}, and refuses more. Reuse the ones that you have, or "
         "raise floodmark.max.{limit}.per.partition."
@@ -307,8 +293,7 @@ class ClockJumped(Event, frozen=True):
     minutes: int
 
 
-class DiskFull(Event, frozen=True):
-    level = "error"
+class DiskFull(ErrorEvent, frozen=True):
     template = (
         "{path} is full, and takes no writes from producers: {detail}. Free some space, lower a "
         "topic's retention, or delete a topic."
@@ -322,8 +307,7 @@ class DiskHasRoom(Event, frozen=True):
     path: str
 
 
-class DirectoryFailed(Event, frozen=True):
-    level = "error"
+class DirectoryFailed(ErrorEvent, frozen=True):
     template = "{path} is out of use, and other replicas take over: {reason}. {cure}"
     path: str
     reason: str
@@ -335,16 +319,14 @@ class DirectoryBack(Event, frozen=True):
     path: str
 
 
-class DamageFound(Event, frozen=True):
-    level = "error"
+class DamageFound(ErrorEvent, frozen=True):
     template = "{path} is damaged at offset {offset}, byte {position}; asking the other replicas"
     path: str
     offset: int
     position: int
 
 
-class DamageRepaired(Event, frozen=True):
-    level = "warning"
+class DamageRepaired(WarningEvent, frozen=True):
     template = "{path}: repaired {size} bytes at offset {offset} from broker {broker}"
     path: str
     offset: int
@@ -352,7 +334,6 @@ class DamageRepaired(Event, frozen=True):
     broker: int
 
 
-class SettingsWarning(Event, frozen=True):
-    level = "warning"
+class SettingsWarning(WarningEvent, frozen=True):
     template = "{text}"
     text: str
