@@ -127,12 +127,12 @@ def api_lines(name: str, request: Definition, response: Definition) -> Iterator[
     flexible = versions(request["flexibleVersions"])
     for message in (request, response):
         yield from message_lines(message, range(first, last + 1))
-    classes = f"{request['name']}, {response['name']}"
-    yield (
-        f"{snake_case(name).upper()}: Api[{classes}] = Api({request['apiKey']}, {name!r}, "
-        f"{classes}, min_version={first}, max_version={last}, "
-        f"flexible_since={flexible[0] if flexible else 'NEVER'})"
-    )
+    arguments = [str(request["apiKey"]), request["name"], response["name"]]
+    if last > 0:
+        arguments.append(f"versions=({first}, {last})")
+    if 0 not in flexible:
+        arguments.append(f"flexible_since={flexible[0] if flexible else 'NEVER'}")
+    yield f"{snake_case(name).upper()} = Api({', '.join(arguments)})"
 
 
 def message_lines(message: Definition, served: range) -> Iterator[str]:

@@ -22,7 +22,7 @@ class IdentifyResponse(Struct):
     incarnation: str
 
 
-IDENTIFY = Api(FIRST_KEY, "Identify", IdentifyRequest, IdentifyResponse)
+IDENTIFY = Api(FIRST_KEY, IdentifyRequest, IdentifyResponse)
 
 
 class DescribeReplicasRequest(Struct):
@@ -47,9 +47,7 @@ class DescribeReplicasResponse(Struct):
     replicas: list[DescribeReplicasResponse.Replica]
 
 
-DESCRIBE_REPLICAS = Api(
-    FIRST_KEY + 1, "DescribeReplicas", DescribeReplicasRequest, DescribeReplicasResponse
-)
+DESCRIBE_REPLICAS = Api(FIRST_KEY + 1, DescribeReplicasRequest, DescribeReplicasResponse)
 
 
 class ListLossesRequest(Struct):
@@ -60,7 +58,7 @@ class ListLossesResponse(Struct):
     losses: bytes  # This is JSON, in the form that the metadata log stores.
 
 
-LIST_LOSSES = Api(FIRST_KEY + 2, "ListLosses", ListLossesRequest, ListLossesResponse)
+LIST_LOSSES = Api(FIRST_KEY + 2, ListLossesRequest, ListLossesResponse)
 
 
 class ReadTailRequest(Struct):
@@ -73,7 +71,7 @@ class ReadTailResponse(Struct):
     data: bytes = b""  # The data may end in the middle of a batch.
 
 
-READ_TAIL = Api(FIRST_KEY + 3, "ReadTail", ReadTailRequest, ReadTailResponse)
+READ_TAIL = Api(FIRST_KEY + 3, ReadTailRequest, ReadTailResponse)
 
 
 class NoteReplayRequest(Struct):
@@ -87,7 +85,7 @@ class NoteReplayResponse(Struct):
     error_message: str | None = None
 
 
-NOTE_REPLAY = Api(FIRST_KEY + 4, "NoteReplay", NoteReplayRequest, NoteReplayResponse)
+NOTE_REPLAY = Api(FIRST_KEY + 4, NoteReplayRequest, NoteReplayResponse)
 
 
 class PartitionStatusRequest(Struct):
@@ -129,7 +127,9 @@ class PartitionStatus(Struct):
     lags: list[PartitionStatus.Lag] = []  # A leader lists the followers in the ISR that are behind.
 
 
-PARTITION_STATUS = Api(FIRST_KEY + 5, "SketchPartition", PartitionStatusRequest, PartitionStatus)
+PARTITION_STATUS = Api(
+    FIRST_KEY + 5, PartitionStatusRequest, PartitionStatus, name="SketchPartition"
+)
 
 
 class ListChangesRequest(Struct):
@@ -153,7 +153,7 @@ class ListChangesResponse(Struct):
     changes: list[ListChangesResponse.Change]  # The newest change comes first.
 
 
-LIST_CHANGES = Api(FIRST_KEY + 6, "ListChanges", ListChangesRequest, ListChangesResponse)
+LIST_CHANGES = Api(FIRST_KEY + 6, ListChangesRequest, ListChangesResponse)
 
 
 class VerifyTxnPartitionsRequest(Struct):
@@ -174,7 +174,7 @@ class VerifyTxnPartitionsResponse(Struct):
 
 
 VERIFY_TXN_PARTITIONS = Api(
-    FIRST_KEY + 7, "Enrol", VerifyTxnPartitionsRequest, VerifyTxnPartitionsResponse
+    FIRST_KEY + 7, VerifyTxnPartitionsRequest, VerifyTxnPartitionsResponse, name="Enrol"
 )
 
 
@@ -198,7 +198,7 @@ class WriteFencedTxnMarkersResponse(Struct):
 
 
 WRITE_FENCED_TXN_MARKERS = Api(
-    FIRST_KEY + 8, "Mark", WriteFencedTxnMarkersRequest, WriteFencedTxnMarkersResponse
+    FIRST_KEY + 8, WriteFencedTxnMarkersRequest, WriteFencedTxnMarkersResponse, name="Mark"
 )
 
 
@@ -213,7 +213,7 @@ class ReadCopyResponse(Struct):
     records: bytes = b""  # These are whole, checked batches. Any replica may serve them.
 
 
-READ_COPY = Api(FIRST_KEY + 9, "ReadCopy", ReadCopyRequest, ReadCopyResponse)
+READ_COPY = Api(FIRST_KEY + 9, ReadCopyRequest, ReadCopyResponse)
 
 
 class SetDrainedRequest(Struct):
@@ -226,7 +226,7 @@ class SetDrainedResponse(Struct):
     error_message: str | None = None
 
 
-SET_DRAINED = Api(FIRST_KEY + 10, "SetDrained", SetDrainedRequest, SetDrainedResponse)
+SET_DRAINED = Api(FIRST_KEY + 10, SetDrainedRequest, SetDrainedResponse)
 
 
 class ListDrainedRequest(Struct):
@@ -237,7 +237,7 @@ class ListDrainedResponse(Struct):
     broker_ids: list[Int32]
 
 
-LIST_DRAINED = Api(FIRST_KEY + 11, "ListDrained", ListDrainedRequest, ListDrainedResponse)
+LIST_DRAINED = Api(FIRST_KEY + 11, ListDrainedRequest, ListDrainedResponse)
 
 
 class DescribeStorageRequest(Struct):
@@ -249,6 +249,4 @@ class DescribeStorageResponse(Struct):
     full_disks: str  # This describes the full disks in words, and is empty if all have room.
 
 
-DESCRIBE_STORAGE = Api(
-    FIRST_KEY + 20, "DescribeStorage", DescribeStorageRequest, DescribeStorageResponse
-)
+DESCRIBE_STORAGE = Api(FIRST_KEY + 20, DescribeStorageRequest, DescribeStorageResponse)

@@ -55,15 +55,7 @@ class ApiVersionsResponse(Struct):
     zk_migration_ready: Annotated[bool, Wire(since=3, tag=3)] = False
 
 
-API_VERSIONS: Api[ApiVersionsRequest, ApiVersionsResponse] = Api(
-    18,
-    "ApiVersions",
-    ApiVersionsRequest,
-    ApiVersionsResponse,
-    min_version=0,
-    max_version=4,
-    flexible_since=3,
-)
+API_VERSIONS = Api(18, ApiVersionsRequest, ApiVersionsResponse, versions=(0, 4), flexible_since=3)
 
 
 class MetadataRequest(Struct):
@@ -112,15 +104,7 @@ class MetadataResponse(Struct):
     error_code: Annotated[Int16, Wire(since=13)] = 0
 
 
-METADATA: Api[MetadataRequest, MetadataResponse] = Api(
-    3,
-    "Metadata",
-    MetadataRequest,
-    MetadataResponse,
-    min_version=0,
-    max_version=13,
-    flexible_since=9,
-)
+METADATA = Api(3, MetadataRequest, MetadataResponse, versions=(0, 13), flexible_since=9)
 
 
 class ProduceRequest(Struct):
@@ -178,9 +162,7 @@ class ProduceResponse(Struct):
     node_endpoints: Annotated[list[ProduceResponse.NodeEndpoint], Wire(since=10, tag=0)] = []
 
 
-PRODUCE: Api[ProduceRequest, ProduceResponse] = Api(
-    0, "Produce", ProduceRequest, ProduceResponse, min_version=0, max_version=13, flexible_since=9
-)
+PRODUCE = Api(0, ProduceRequest, ProduceResponse, versions=(0, 13), flexible_since=9)
 
 
 class FetchRequest(Struct):
@@ -274,9 +256,7 @@ class FetchResponse(Struct):
     node_endpoints: Annotated[list[FetchResponse.NodeEndpoint], Wire(since=16, tag=0)] = []
 
 
-FETCH: Api[FetchRequest, FetchResponse] = Api(
-    1, "Fetch", FetchRequest, FetchResponse, min_version=4, max_version=18, flexible_since=12
-)
+FETCH = Api(1, FetchRequest, FetchResponse, versions=(4, 18), flexible_since=12)
 
 
 class ListOffsetsRequest(Struct):
@@ -311,15 +291,7 @@ class ListOffsetsResponse(Struct):
     topics: list[ListOffsetsResponse.ListOffsetsTopicResponse] = []
 
 
-LIST_OFFSETS: Api[ListOffsetsRequest, ListOffsetsResponse] = Api(
-    2,
-    "ListOffsets",
-    ListOffsetsRequest,
-    ListOffsetsResponse,
-    min_version=1,
-    max_version=11,
-    flexible_since=6,
-)
+LIST_OFFSETS = Api(2, ListOffsetsRequest, ListOffsetsResponse, versions=(1, 11), flexible_since=6)
 
 
 class OffsetForLeaderEpochRequest(Struct):
@@ -351,14 +323,8 @@ class OffsetForLeaderEpochResponse(Struct):
     topics: list[OffsetForLeaderEpochResponse.OffsetForLeaderTopicResult] = []
 
 
-OFFSET_FOR_LEADER_EPOCH: Api[OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse] = Api(
-    23,
-    "OffsetForLeaderEpoch",
-    OffsetForLeaderEpochRequest,
-    OffsetForLeaderEpochResponse,
-    min_version=2,
-    max_version=4,
-    flexible_since=4,
+OFFSET_FOR_LEADER_EPOCH = Api(
+    23, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, versions=(2, 4), flexible_since=4
 )
 
 
@@ -376,14 +342,8 @@ class InitProducerIdResponse(Struct):
     producer_epoch: Int16 = 0
 
 
-INIT_PRODUCER_ID: Api[InitProducerIdRequest, InitProducerIdResponse] = Api(
-    22,
-    "InitProducerId",
-    InitProducerIdRequest,
-    InitProducerIdResponse,
-    min_version=0,
-    max_version=5,
-    flexible_since=2,
+INIT_PRODUCER_ID = Api(
+    22, InitProducerIdRequest, InitProducerIdResponse, versions=(0, 5), flexible_since=2
 )
 
 
@@ -411,14 +371,8 @@ class FindCoordinatorResponse(Struct):
     coordinators: Annotated[list[FindCoordinatorResponse.Coordinator], Wire(since=4)] = []
 
 
-FIND_COORDINATOR: Api[FindCoordinatorRequest, FindCoordinatorResponse] = Api(
-    10,
-    "FindCoordinator",
-    FindCoordinatorRequest,
-    FindCoordinatorResponse,
-    min_version=0,
-    max_version=6,
-    flexible_since=3,
+FIND_COORDINATOR = Api(
+    10, FindCoordinatorRequest, FindCoordinatorResponse, versions=(0, 6), flexible_since=3
 )
 
 
@@ -467,14 +421,8 @@ class CreateTopicsResponse(Struct):
     topics: list[CreateTopicsResponse.CreatableTopicResult] = []
 
 
-CREATE_TOPICS: Api[CreateTopicsRequest, CreateTopicsResponse] = Api(
-    19,
-    "CreateTopics",
-    CreateTopicsRequest,
-    CreateTopicsResponse,
-    min_version=2,
-    max_version=7,
-    flexible_since=5,
+CREATE_TOPICS = Api(
+    19, CreateTopicsRequest, CreateTopicsResponse, versions=(2, 7), flexible_since=5
 )
 
 
@@ -499,14 +447,8 @@ class DeleteTopicsResponse(Struct):
     responses: list[DeleteTopicsResponse.DeletableTopicResult] = []
 
 
-DELETE_TOPICS: Api[DeleteTopicsRequest, DeleteTopicsResponse] = Api(
-    20,
-    "DeleteTopics",
-    DeleteTopicsRequest,
-    DeleteTopicsResponse,
-    min_version=1,
-    max_version=6,
-    flexible_since=4,
+DELETE_TOPICS = Api(
+    20, DeleteTopicsRequest, DeleteTopicsResponse, versions=(1, 6), flexible_since=4
 )
 
 
@@ -534,14 +476,8 @@ class CreatePartitionsResponse(Struct):
     results: list[CreatePartitionsResponse.CreatePartitionsTopicResult] = []
 
 
-CREATE_PARTITIONS: Api[CreatePartitionsRequest, CreatePartitionsResponse] = Api(
-    37,
-    "CreatePartitions",
-    CreatePartitionsRequest,
-    CreatePartitionsResponse,
-    min_version=0,
-    max_version=3,
-    flexible_since=2,
+CREATE_PARTITIONS = Api(
+    37, CreatePartitionsRequest, CreatePartitionsResponse, versions=(0, 3), flexible_since=2
 )
 
 
@@ -583,14 +519,8 @@ class DescribeConfigsResponse(Struct):
     results: list[DescribeConfigsResponse.DescribeConfigsResult] = []
 
 
-DESCRIBE_CONFIGS: Api[DescribeConfigsRequest, DescribeConfigsResponse] = Api(
-    32,
-    "DescribeConfigs",
-    DescribeConfigsRequest,
-    DescribeConfigsResponse,
-    min_version=1,
-    max_version=4,
-    flexible_since=4,
+DESCRIBE_CONFIGS = Api(
+    32, DescribeConfigsRequest, DescribeConfigsResponse, versions=(1, 4), flexible_since=4
 )
 
 
@@ -619,14 +549,8 @@ class AlterConfigsResponse(Struct):
     responses: list[AlterConfigsResponse.AlterConfigsResourceResponse] = []
 
 
-ALTER_CONFIGS: Api[AlterConfigsRequest, AlterConfigsResponse] = Api(
-    33,
-    "AlterConfigs",
-    AlterConfigsRequest,
-    AlterConfigsResponse,
-    min_version=0,
-    max_version=2,
-    flexible_since=2,
+ALTER_CONFIGS = Api(
+    33, AlterConfigsRequest, AlterConfigsResponse, versions=(0, 2), flexible_since=2
 )
 
 
@@ -656,16 +580,12 @@ class IncrementalAlterConfigsResponse(Struct):
     responses: list[IncrementalAlterConfigsResponse.AlterConfigsResourceResponse] = []
 
 
-INCREMENTAL_ALTER_CONFIGS: Api[IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse] = (
-    Api(
-        44,
-        "IncrementalAlterConfigs",
-        IncrementalAlterConfigsRequest,
-        IncrementalAlterConfigsResponse,
-        min_version=0,
-        max_version=1,
-        flexible_since=1,
-    )
+INCREMENTAL_ALTER_CONFIGS = Api(
+    44,
+    IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResponse,
+    versions=(0, 1),
+    flexible_since=1,
 )
 
 
@@ -693,15 +613,7 @@ class DescribeClusterResponse(Struct):
     cluster_authorized_operations: Int32 = -2147483648
 
 
-DESCRIBE_CLUSTER: Api[DescribeClusterRequest, DescribeClusterResponse] = Api(
-    60,
-    "DescribeCluster",
-    DescribeClusterRequest,
-    DescribeClusterResponse,
-    min_version=0,
-    max_version=2,
-    flexible_since=0,
-)
+DESCRIBE_CLUSTER = Api(60, DescribeClusterRequest, DescribeClusterResponse, versions=(0, 2))
 
 
 class ElectLeadersRequest(Struct):
@@ -729,14 +641,8 @@ class ElectLeadersResponse(Struct):
     replica_election_results: list[ElectLeadersResponse.ReplicaElectionResult] = []
 
 
-ELECT_LEADERS: Api[ElectLeadersRequest, ElectLeadersResponse] = Api(
-    43,
-    "ElectLeaders",
-    ElectLeadersRequest,
-    ElectLeadersResponse,
-    min_version=0,
-    max_version=2,
-    flexible_since=2,
+ELECT_LEADERS = Api(
+    43, ElectLeadersRequest, ElectLeadersResponse, versions=(0, 2), flexible_since=2
 )
 
 
@@ -772,15 +678,7 @@ class JoinGroupResponse(Struct):
     members: list[JoinGroupResponse.JoinGroupResponseMember] = []
 
 
-JOIN_GROUP: Api[JoinGroupRequest, JoinGroupResponse] = Api(
-    11,
-    "JoinGroup",
-    JoinGroupRequest,
-    JoinGroupResponse,
-    min_version=0,
-    max_version=9,
-    flexible_since=6,
-)
+JOIN_GROUP = Api(11, JoinGroupRequest, JoinGroupResponse, versions=(0, 9), flexible_since=6)
 
 
 class SyncGroupRequest(Struct):
@@ -805,15 +703,7 @@ class SyncGroupResponse(Struct):
     assignment: bytes = b""
 
 
-SYNC_GROUP: Api[SyncGroupRequest, SyncGroupResponse] = Api(
-    14,
-    "SyncGroup",
-    SyncGroupRequest,
-    SyncGroupResponse,
-    min_version=0,
-    max_version=5,
-    flexible_since=4,
-)
+SYNC_GROUP = Api(14, SyncGroupRequest, SyncGroupResponse, versions=(0, 5), flexible_since=4)
 
 
 class HeartbeatRequest(Struct):
@@ -828,15 +718,7 @@ class HeartbeatResponse(Struct):
     error_code: Int16 = 0
 
 
-HEARTBEAT: Api[HeartbeatRequest, HeartbeatResponse] = Api(
-    12,
-    "Heartbeat",
-    HeartbeatRequest,
-    HeartbeatResponse,
-    min_version=0,
-    max_version=4,
-    flexible_since=4,
-)
+HEARTBEAT = Api(12, HeartbeatRequest, HeartbeatResponse, versions=(0, 4), flexible_since=4)
 
 
 class LeaveGroupRequest(Struct):
@@ -861,15 +743,7 @@ class LeaveGroupResponse(Struct):
     members: Annotated[list[LeaveGroupResponse.MemberResponse], Wire(since=3)] = []
 
 
-LEAVE_GROUP: Api[LeaveGroupRequest, LeaveGroupResponse] = Api(
-    13,
-    "LeaveGroup",
-    LeaveGroupRequest,
-    LeaveGroupResponse,
-    min_version=0,
-    max_version=5,
-    flexible_since=4,
-)
+LEAVE_GROUP = Api(13, LeaveGroupRequest, LeaveGroupResponse, versions=(0, 5), flexible_since=4)
 
 
 class OffsetCommitRequest(Struct):
@@ -906,14 +780,8 @@ class OffsetCommitResponse(Struct):
     topics: list[OffsetCommitResponse.OffsetCommitResponseTopic] = []
 
 
-OFFSET_COMMIT: Api[OffsetCommitRequest, OffsetCommitResponse] = Api(
-    8,
-    "OffsetCommit",
-    OffsetCommitRequest,
-    OffsetCommitResponse,
-    min_version=2,
-    max_version=10,
-    flexible_since=8,
+OFFSET_COMMIT = Api(
+    8, OffsetCommitRequest, OffsetCommitResponse, versions=(2, 10), flexible_since=8
 )
 
 
@@ -982,15 +850,7 @@ class OffsetFetchResponse(Struct):
     groups: Annotated[list[OffsetFetchResponse.OffsetFetchResponseGroup], Wire(since=8)] = []
 
 
-OFFSET_FETCH: Api[OffsetFetchRequest, OffsetFetchResponse] = Api(
-    9,
-    "OffsetFetch",
-    OffsetFetchRequest,
-    OffsetFetchResponse,
-    min_version=1,
-    max_version=10,
-    flexible_since=6,
-)
+OFFSET_FETCH = Api(9, OffsetFetchRequest, OffsetFetchResponse, versions=(1, 10), flexible_since=6)
 
 
 class ListGroupsRequest(Struct):
@@ -1010,15 +870,7 @@ class ListGroupsResponse(Struct):
     groups: list[ListGroupsResponse.ListedGroup] = []
 
 
-LIST_GROUPS: Api[ListGroupsRequest, ListGroupsResponse] = Api(
-    16,
-    "ListGroups",
-    ListGroupsRequest,
-    ListGroupsResponse,
-    min_version=0,
-    max_version=5,
-    flexible_since=3,
-)
+LIST_GROUPS = Api(16, ListGroupsRequest, ListGroupsResponse, versions=(0, 5), flexible_since=3)
 
 
 class DescribeGroupsRequest(Struct):
@@ -1049,14 +901,8 @@ class DescribeGroupsResponse(Struct):
     groups: list[DescribeGroupsResponse.DescribedGroup] = []
 
 
-DESCRIBE_GROUPS: Api[DescribeGroupsRequest, DescribeGroupsResponse] = Api(
-    15,
-    "DescribeGroups",
-    DescribeGroupsRequest,
-    DescribeGroupsResponse,
-    min_version=0,
-    max_version=6,
-    flexible_since=5,
+DESCRIBE_GROUPS = Api(
+    15, DescribeGroupsRequest, DescribeGroupsResponse, versions=(0, 6), flexible_since=5
 )
 
 
@@ -1073,14 +919,8 @@ class DeleteGroupsResponse(Struct):
     results: list[DeleteGroupsResponse.DeletableGroupResult] = []
 
 
-DELETE_GROUPS: Api[DeleteGroupsRequest, DeleteGroupsResponse] = Api(
-    42,
-    "DeleteGroups",
-    DeleteGroupsRequest,
-    DeleteGroupsResponse,
-    min_version=0,
-    max_version=2,
-    flexible_since=2,
+DELETE_GROUPS = Api(
+    42, DeleteGroupsRequest, DeleteGroupsResponse, versions=(0, 2), flexible_since=2
 )
 
 
@@ -1110,15 +950,7 @@ class OffsetDeleteResponse(Struct):
     topics: list[OffsetDeleteResponse.OffsetDeleteResponseTopic] = []
 
 
-OFFSET_DELETE: Api[OffsetDeleteRequest, OffsetDeleteResponse] = Api(
-    47,
-    "OffsetDelete",
-    OffsetDeleteRequest,
-    OffsetDeleteResponse,
-    min_version=0,
-    max_version=0,
-    flexible_since=NEVER,
-)
+OFFSET_DELETE = Api(47, OffsetDeleteRequest, OffsetDeleteResponse, flexible_since=NEVER)
 
 
 class DeleteRecordsRequest(Struct):
@@ -1148,14 +980,8 @@ class DeleteRecordsResponse(Struct):
     topics: list[DeleteRecordsResponse.DeleteRecordsTopicResult] = []
 
 
-DELETE_RECORDS: Api[DeleteRecordsRequest, DeleteRecordsResponse] = Api(
-    21,
-    "DeleteRecords",
-    DeleteRecordsRequest,
-    DeleteRecordsResponse,
-    min_version=0,
-    max_version=2,
-    flexible_since=2,
+DELETE_RECORDS = Api(
+    21, DeleteRecordsRequest, DeleteRecordsResponse, versions=(0, 2), flexible_since=2
 )
 
 
@@ -1191,14 +1017,8 @@ class DescribeLogDirsResponse(Struct):
     results: list[DescribeLogDirsResponse.DescribeLogDirsResult] = []
 
 
-DESCRIBE_LOG_DIRS: Api[DescribeLogDirsRequest, DescribeLogDirsResponse] = Api(
-    35,
-    "DescribeLogDirs",
-    DescribeLogDirsRequest,
-    DescribeLogDirsResponse,
-    min_version=1,
-    max_version=5,
-    flexible_since=2,
+DESCRIBE_LOG_DIRS = Api(
+    35, DescribeLogDirsRequest, DescribeLogDirsResponse, versions=(1, 5), flexible_since=2
 )
 
 
@@ -1233,16 +1053,8 @@ class AlterPartitionReassignmentsResponse(Struct):
     responses: list[AlterPartitionReassignmentsResponse.ReassignableTopicResponse] = []
 
 
-ALTER_PARTITION_REASSIGNMENTS: Api[
-    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse
-] = Api(
-    45,
-    "AlterPartitionReassignments",
-    AlterPartitionReassignmentsRequest,
-    AlterPartitionReassignmentsResponse,
-    min_version=0,
-    max_version=1,
-    flexible_since=0,
+ALTER_PARTITION_REASSIGNMENTS = Api(
+    45, AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, versions=(0, 1)
 )
 
 
@@ -1272,16 +1084,8 @@ class ListPartitionReassignmentsResponse(Struct):
     topics: list[ListPartitionReassignmentsResponse.OngoingTopicReassignment] = []
 
 
-LIST_PARTITION_REASSIGNMENTS: Api[
-    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse
-] = Api(
-    46,
-    "ListPartitionReassignments",
-    ListPartitionReassignmentsRequest,
-    ListPartitionReassignmentsResponse,
-    min_version=0,
-    max_version=0,
-    flexible_since=0,
+LIST_PARTITION_REASSIGNMENTS = Api(
+    46, ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse
 )
 
 
@@ -1295,15 +1099,7 @@ class UnregisterBrokerResponse(Struct):
     error_message: str | None = ""
 
 
-UNREGISTER_BROKER: Api[UnregisterBrokerRequest, UnregisterBrokerResponse] = Api(
-    64,
-    "UnregisterBroker",
-    UnregisterBrokerRequest,
-    UnregisterBrokerResponse,
-    min_version=0,
-    max_version=0,
-    flexible_since=0,
-)
+UNREGISTER_BROKER = Api(64, UnregisterBrokerRequest, UnregisterBrokerResponse)
 
 
 class AddPartitionsToTxnRequest(Struct):
@@ -1358,14 +1154,8 @@ class AddPartitionsToTxnResponse(Struct):
     ] = []
 
 
-ADD_PARTITIONS_TO_TXN: Api[AddPartitionsToTxnRequest, AddPartitionsToTxnResponse] = Api(
-    24,
-    "AddPartitionsToTxn",
-    AddPartitionsToTxnRequest,
-    AddPartitionsToTxnResponse,
-    min_version=0,
-    max_version=5,
-    flexible_since=3,
+ADD_PARTITIONS_TO_TXN = Api(
+    24, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, versions=(0, 5), flexible_since=3
 )
 
 
@@ -1381,14 +1171,8 @@ class AddOffsetsToTxnResponse(Struct):
     error_code: Int16 = 0
 
 
-ADD_OFFSETS_TO_TXN: Api[AddOffsetsToTxnRequest, AddOffsetsToTxnResponse] = Api(
-    25,
-    "AddOffsetsToTxn",
-    AddOffsetsToTxnRequest,
-    AddOffsetsToTxnResponse,
-    min_version=0,
-    max_version=4,
-    flexible_since=3,
+ADD_OFFSETS_TO_TXN = Api(
+    25, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, versions=(0, 4), flexible_since=3
 )
 
 
@@ -1406,9 +1190,7 @@ class EndTxnResponse(Struct):
     producer_epoch: Annotated[Int16, Wire(since=5)] = -1
 
 
-END_TXN: Api[EndTxnRequest, EndTxnResponse] = Api(
-    26, "EndTxn", EndTxnRequest, EndTxnResponse, min_version=0, max_version=5, flexible_since=3
-)
+END_TXN = Api(26, EndTxnRequest, EndTxnResponse, versions=(0, 5), flexible_since=3)
 
 
 class WriteTxnMarkersRequest(Struct):
@@ -1443,14 +1225,8 @@ class WriteTxnMarkersResponse(Struct):
     markers: list[WriteTxnMarkersResponse.WritableTxnMarkerResult] = []
 
 
-WRITE_TXN_MARKERS: Api[WriteTxnMarkersRequest, WriteTxnMarkersResponse] = Api(
-    27,
-    "WriteTxnMarkers",
-    WriteTxnMarkersRequest,
-    WriteTxnMarkersResponse,
-    min_version=1,
-    max_version=2,
-    flexible_since=1,
+WRITE_TXN_MARKERS = Api(
+    27, WriteTxnMarkersRequest, WriteTxnMarkersResponse, versions=(1, 2), flexible_since=1
 )
 
 
@@ -1488,14 +1264,8 @@ class TxnOffsetCommitResponse(Struct):
     topics: list[TxnOffsetCommitResponse.TxnOffsetCommitResponseTopic] = []
 
 
-TXN_OFFSET_COMMIT: Api[TxnOffsetCommitRequest, TxnOffsetCommitResponse] = Api(
-    28,
-    "TxnOffsetCommit",
-    TxnOffsetCommitRequest,
-    TxnOffsetCommitResponse,
-    min_version=0,
-    max_version=5,
-    flexible_since=3,
+TXN_OFFSET_COMMIT = Api(
+    28, TxnOffsetCommitRequest, TxnOffsetCommitResponse, versions=(0, 5), flexible_since=3
 )
 
 
@@ -1530,15 +1300,7 @@ class DescribeProducersResponse(Struct):
     topics: list[DescribeProducersResponse.TopicResponse] = []
 
 
-DESCRIBE_PRODUCERS: Api[DescribeProducersRequest, DescribeProducersResponse] = Api(
-    61,
-    "DescribeProducers",
-    DescribeProducersRequest,
-    DescribeProducersResponse,
-    min_version=0,
-    max_version=0,
-    flexible_since=0,
-)
+DESCRIBE_PRODUCERS = Api(61, DescribeProducersRequest, DescribeProducersResponse)
 
 
 class DescribeTransactionsRequest(Struct):
@@ -1564,15 +1326,7 @@ class DescribeTransactionsResponse(Struct):
     transaction_states: list[DescribeTransactionsResponse.TransactionState] = []
 
 
-DESCRIBE_TRANSACTIONS: Api[DescribeTransactionsRequest, DescribeTransactionsResponse] = Api(
-    65,
-    "DescribeTransactions",
-    DescribeTransactionsRequest,
-    DescribeTransactionsResponse,
-    min_version=0,
-    max_version=0,
-    flexible_since=0,
-)
+DESCRIBE_TRANSACTIONS = Api(65, DescribeTransactionsRequest, DescribeTransactionsResponse)
 
 
 class ListTransactionsRequest(Struct):
@@ -1594,15 +1348,7 @@ class ListTransactionsResponse(Struct):
     transaction_states: list[ListTransactionsResponse.TransactionState] = []
 
 
-LIST_TRANSACTIONS: Api[ListTransactionsRequest, ListTransactionsResponse] = Api(
-    66,
-    "ListTransactions",
-    ListTransactionsRequest,
-    ListTransactionsResponse,
-    min_version=0,
-    max_version=2,
-    flexible_since=0,
-)
+LIST_TRANSACTIONS = Api(66, ListTransactionsRequest, ListTransactionsResponse, versions=(0, 2))
 
 
 class ConsumerGroupHeartbeatRequest(Struct):
@@ -1639,14 +1385,8 @@ class ConsumerGroupHeartbeatResponse(Struct):
     assignment: ConsumerGroupHeartbeatResponse.Assignment | None = None
 
 
-CONSUMER_GROUP_HEARTBEAT: Api[ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse] = Api(
-    68,
-    "ConsumerGroupHeartbeat",
-    ConsumerGroupHeartbeatRequest,
-    ConsumerGroupHeartbeatResponse,
-    min_version=0,
-    max_version=1,
-    flexible_since=0,
+CONSUMER_GROUP_HEARTBEAT = Api(
+    68, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, versions=(0, 1)
 )
 
 
@@ -1696,14 +1436,8 @@ class ConsumerGroupDescribeResponse(Struct):
     groups: list[ConsumerGroupDescribeResponse.DescribedGroup] = []
 
 
-CONSUMER_GROUP_DESCRIBE: Api[ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse] = Api(
-    69,
-    "ConsumerGroupDescribe",
-    ConsumerGroupDescribeRequest,
-    ConsumerGroupDescribeResponse,
-    min_version=0,
-    max_version=1,
-    flexible_since=0,
+CONSUMER_GROUP_DESCRIBE = Api(
+    69, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, versions=(0, 1)
 )
 
 
@@ -1716,14 +1450,8 @@ class SaslHandshakeResponse(Struct):
     mechanisms: list[str] = []
 
 
-SASL_HANDSHAKE: Api[SaslHandshakeRequest, SaslHandshakeResponse] = Api(
-    17,
-    "SaslHandshake",
-    SaslHandshakeRequest,
-    SaslHandshakeResponse,
-    min_version=0,
-    max_version=1,
-    flexible_since=NEVER,
+SASL_HANDSHAKE = Api(
+    17, SaslHandshakeRequest, SaslHandshakeResponse, versions=(0, 1), flexible_since=NEVER
 )
 
 
@@ -1738,14 +1466,8 @@ class SaslAuthenticateResponse(Struct):
     session_lifetime_ms: Annotated[Int64, Wire(since=1)] = 0
 
 
-SASL_AUTHENTICATE: Api[SaslAuthenticateRequest, SaslAuthenticateResponse] = Api(
-    36,
-    "SaslAuthenticate",
-    SaslAuthenticateRequest,
-    SaslAuthenticateResponse,
-    min_version=0,
-    max_version=2,
-    flexible_since=2,
+SASL_AUTHENTICATE = Api(
+    36, SaslAuthenticateRequest, SaslAuthenticateResponse, versions=(0, 2), flexible_since=2
 )
 
 
@@ -1778,14 +1500,8 @@ class DescribeAclsResponse(Struct):
     resources: list[DescribeAclsResponse.DescribeAclsResource] = []
 
 
-DESCRIBE_ACLS: Api[DescribeAclsRequest, DescribeAclsResponse] = Api(
-    29,
-    "DescribeAcls",
-    DescribeAclsRequest,
-    DescribeAclsResponse,
-    min_version=1,
-    max_version=3,
-    flexible_since=2,
+DESCRIBE_ACLS = Api(
+    29, DescribeAclsRequest, DescribeAclsResponse, versions=(1, 3), flexible_since=2
 )
 
 
@@ -1811,15 +1527,7 @@ class CreateAclsResponse(Struct):
     results: list[CreateAclsResponse.AclCreationResult] = []
 
 
-CREATE_ACLS: Api[CreateAclsRequest, CreateAclsResponse] = Api(
-    30,
-    "CreateAcls",
-    CreateAclsRequest,
-    CreateAclsResponse,
-    min_version=1,
-    max_version=3,
-    flexible_since=2,
-)
+CREATE_ACLS = Api(30, CreateAclsRequest, CreateAclsResponse, versions=(1, 3), flexible_since=2)
 
 
 class DeleteAclsRequest(Struct):
@@ -1856,15 +1564,7 @@ class DeleteAclsResponse(Struct):
     filter_results: list[DeleteAclsResponse.DeleteAclsFilterResult] = []
 
 
-DELETE_ACLS: Api[DeleteAclsRequest, DeleteAclsResponse] = Api(
-    31,
-    "DeleteAcls",
-    DeleteAclsRequest,
-    DeleteAclsResponse,
-    min_version=1,
-    max_version=3,
-    flexible_since=2,
-)
+DELETE_ACLS = Api(31, DeleteAclsRequest, DeleteAclsResponse, versions=(1, 3), flexible_since=2)
 
 
 class DescribeUserScramCredentialsRequest(Struct):
@@ -1891,16 +1591,8 @@ class DescribeUserScramCredentialsResponse(Struct):
     results: list[DescribeUserScramCredentialsResponse.DescribeUserScramCredentialsResult] = []
 
 
-DESCRIBE_USER_SCRAM_CREDENTIALS: Api[
-    DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse
-] = Api(
-    50,
-    "DescribeUserScramCredentials",
-    DescribeUserScramCredentialsRequest,
-    DescribeUserScramCredentialsResponse,
-    min_version=0,
-    max_version=0,
-    flexible_since=0,
+DESCRIBE_USER_SCRAM_CREDENTIALS = Api(
+    50, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse
 )
 
 
@@ -1930,14 +1622,6 @@ class AlterUserScramCredentialsResponse(Struct):
     results: list[AlterUserScramCredentialsResponse.AlterUserScramCredentialsResult] = []
 
 
-ALTER_USER_SCRAM_CREDENTIALS: Api[
-    AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse
-] = Api(
-    51,
-    "AlterUserScramCredentials",
-    AlterUserScramCredentialsRequest,
-    AlterUserScramCredentialsResponse,
-    min_version=0,
-    max_version=0,
-    flexible_since=0,
+ALTER_USER_SCRAM_CREDENTIALS = Api(
+    51, AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse
 )

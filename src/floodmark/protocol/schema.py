@@ -10,14 +10,14 @@ A message is a `msgspec.Struct` at module level, or nested in one, whose annotat
 
         replicas: list[LagResponse.Replica] = []
 
-    LAG = Api(10000, "Lag", LagRequest, LagResponse, max_version=1)
+    LAG = Api(10000, LagRequest, LagResponse, versions=(0, 1))
 
 Fields go on the wire in order. A field is one of the aliases below, `bool`, `float`, `str`,
 `bytes`, another struct or a list of these; `| None` makes it nullable. A field that some version
 lacks, or that is tagged, needs a default.
 """
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Generic, TypeVar
 
 from msgspec import Struct
@@ -60,13 +60,20 @@ class Wire:
     tag: int | None = None  # A tagged field is omitted at its default, which is None for a struct.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Api(Generic[Req, Resp]):
-    key: int
-    name: str
-    request: type[Req]
-    response: type[Resp]
-    _: KW_ONLY
-    min_version: int = 0
-    max_version: int = 0
-    flexible_since: int = 0  # From this version on, lengths are varints and tags exist (KIP-482).
+    def __init__(
+        self,
+        key: int,
+        request: type[Req],
+        response: type[Resp],
+        *,
+        versions: tuple[int, int] = (0, 0),  # Both ends are included.
+        flexible_since: int = 0,  # From this version on, lengths are varints, with tags (KIP-482).
+        name: str = "",  # Metrics and messages show this. By default the request's class gives it.
+    ) -> None:
+        self.key = key
+        self.name = name or request.__name__.removesuffix("Request")
+        self.request = request
+        self.response = response
+        self.min_version, self.max_version = versions
+        self.flexible_since = flexible_since
