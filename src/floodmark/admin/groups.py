@@ -123,7 +123,7 @@ async def list_groups(admin: Admin) -> list[ListedGroup]:
     return await _with_retries(admin, attempt)
 
 
-_Member = tuple[MemberView, list[TopicPartition]]
+_Member = tuple[MemberView, list[TopicPartition]]  # The list has its assigned partitions.
 
 
 class _Membership(NamedTuple):

@@ -8,12 +8,7 @@ from typing import NamedTuple
 from floodmark.admin.client import Admin, RefusedError, UnreachableError, check
 from floodmark.admin.cluster import drained_brokers
 from floodmark.admin.layout import Assignment, Layout
-from floodmark.admin.topics import (
-    alter_settings,
-    alter_topic,
-    partitions_in,
-    topic_metadata,
-)
+from floodmark.admin.topics import alter_settings, alter_topic, partitions_in, topic_metadata
 from floodmark.config import throttles
 from floodmark.config.setting import MAX_VALUE_BYTES
 from floodmark.errors import FloodmarkError

@@ -25,16 +25,16 @@ from floodmark.protocol.acls import (
     is_host,
 )
 
-_COLUMNS = ("resource", "name", "pattern", "principal", "host", "operation", "permission")
-_COLUMN_ENUMS: tuple[Any, ...] = (
-    ResourceType,
-    None,
-    PatternType,
-    None,
-    None,
-    Operation,
-    Permission,
-)
+# There is a column for each field of `Acl`. An enum gives the words for a field's numbers.
+_COLUMNS: dict[str, Any] = {
+    "resource": ResourceType,
+    "name": None,
+    "pattern": PatternType,
+    "principal": None,
+    "host": None,
+    "operation": Operation,
+    "permission": Permission,
+}
 
 
 def _word(member: ResourceType | PatternType | Operation | Permission) -> str:
@@ -107,13 +107,9 @@ class _AclOptions:
             widen = with_covering and pattern == PatternType.LITERAL
             return AclFilter(kind, name, PatternType.MATCH if widen else pattern).selects(acl)
 
-        wanted = AclFilter(
-            pattern=PatternType.PREFIXED
-            if self.prefixed and not self.resources
-            else PatternType.ANY,
-            host=self.host,
-            permission=Permission.DENY if self.deny else Permission.ANY,
-        )
+        pattern = PatternType.PREFIXED if self.prefixed and not self.resources else PatternType.ANY
+        permission = Permission.DENY if self.deny else Permission.ANY
+        wanted = AclFilter(pattern=pattern, host=self.host, permission=permission)
         return sorted(
             acl
             for acl in target.run(lambda admin: access.list_acls(admin, wanted))
@@ -145,7 +141,7 @@ _acl_options = combined(
 
 def _show(acls: list[Acl], as_json: bool) -> None:
     rows = [
-        [_word(enum(v)) if enum else v for enum, v in zip(_COLUMN_ENUMS, each, strict=True)]
+        [_word(enum(v)) if enum else v for enum, v in zip(_COLUMNS.values(), each, strict=True)]
         for each in acls
     ]
     if as_json:

@@ -14,12 +14,7 @@ from floodmark.admin.client import Target
 from floodmark.admin.group_consumer import read_as_member
 from floodmark.admin.offsets import EARLIEST, LATEST
 from floodmark.admin.reading import NO_END, OffsetRange, find_ranges, read_ranges
-from floodmark.cli.options import (
-    TEXT,
-    json_option,
-    partition_option,
-    seconds_option,
-)
+from floodmark.cli.options import TEXT, json_option, partition_option, seconds_option
 from floodmark.cli.output import print_lines
 from floodmark.cli.remote import talks_to_cluster
 

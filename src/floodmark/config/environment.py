@@ -190,12 +190,10 @@ def _take_bitnami_users(unread: dict[str, str], values: Mapping[str, str]) -> di
     options |= {"username": user, "password": password, f"user_{user}": password}
     key = "sasl.jaas.config"
     # As in Bitnami's image, the brokers' PLAIN login must not work on the clients' listeners.
-    if name := values.get(
-        "inter.broker.listener.name", values.get("security.inter.broker.protocol")
-    ):
-        mechanism, *_ = split_list(
-            values.get("sasl.mechanism.inter.broker.protocol") or mechanisms
-        ) or [PLAIN]
+    name = values.get("inter.broker.listener.name", values.get("security.inter.broker.protocol"))
+    if name:
+        choices = split_list(values.get("sasl.mechanism.inter.broker.protocol") or mechanisms)
+        mechanism = choices[0] if choices else PLAIN
         key = f"listener.name.{name}.{mechanism}.{key}".lower()
     return settings | {key: format_options(options)}
 
@@ -214,9 +212,8 @@ def _report_ignored(variables: list[str]) -> list[str]:
     for variable in variables:
         key, is_bitnami = _key_of(variable), variable.startswith(_BITNAMI_PREFIX)
         guess = None if key in CLIENT_KEYS else intended_key(key)
-        meant = (_BITNAMI_PREFIX if is_bitnami else _PREFIX) + (guess or "").upper().replace(
-            ".", "_"
-        )
+        prefix = _BITNAMI_PREFIX if is_bitnami else _PREFIX
+        meant = prefix + (guess or "").upper().replace(".", "_")
         if is_about_broker_access(key) or (is_bitnami and is_about_access(key)):
             cure = f"Did you mean {meant}?" if guess else "Correct it, or unset it."
             raise SettingError(

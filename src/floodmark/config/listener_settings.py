@@ -34,10 +34,8 @@ def group_by_listener(
         if found := _split(key.removeprefix(PREFIX), listeners.declared):
             name, setting = found
             by_listener[name][setting] = value
-            if (
-                setting in _EFFECTIVE_KEYS
-                and listeners.protocols.get(name, "PLAINTEXT") != "PLAINTEXT"
-            ):
+            is_secure = listeners.protocols.get(name, "PLAINTEXT") != "PLAINTEXT"
+            if is_secure and setting in _EFFECTIVE_KEYS:
                 effective_keys.add(key)
         elif is_about_access(key.removeprefix(PREFIX)):
             raise SettingError(

@@ -83,9 +83,8 @@ def translate_older_address_keys(values: Mapping[str, str]) -> dict[str, str]:
 
 
 def _older_port(values: dict[str, str], key: str, default: int) -> int:
-    return int(
-        Setting(key, Integer(0, 65535), None, "").canonical(values.pop(key, "") or str(default))
-    )
+    setting = Setting(key, Integer(0, 65535), None, "")
+    return int(setting.canonical(values.pop(key, "") or str(default)))
 
 
 def parse_listeners(values: Mapping[str, str], *, has_security_settings: bool) -> ListenerConfig:

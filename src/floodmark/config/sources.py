@@ -75,9 +75,8 @@ def _resolve(providers: ConfigProviders, key: str, text: str) -> str:
             normalise({key: value})
         except SettingError:
             # The usual message would quote what the provider returned.
-            expected = BROKER_SETTINGS[
-                ALIASES[key].main_name if key in ALIASES else key
-            ].kind.expected
+            main_name = ALIASES[key].main_name if key in ALIASES else key
+            expected = BROKER_SETTINGS[main_name].kind.expected
             raise SettingError(f"{key} cannot be what {text} holds. Use {expected}.") from None
     return value
 

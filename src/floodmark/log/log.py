@@ -158,7 +158,7 @@ class Log:
     def add_segment(self) -> None:
         self._keep_loaded(self.segments[-1])
         if self._open_segments is None:
-            self.segments[-1].close_file()  # A worker's files escape `OpenSegments`.
+            self.segments[-1].close_file()  # In a worker, nothing else limits the open files.
         self.segments.append(Segment(self.disk, self.directory, SegmentSummary(self.end_offset)))
         self.segments[-1].open_segments = self._open_segments
         self.checkpoint_is_stale = True

@@ -100,7 +100,6 @@ def _write_past_obstacles(
 
 
 def move_out_of_the_way(disk: Disk, path: PurePath) -> None:
-    """Free a name that the broker needs. The entry that had it is somebody else's, so it is
-    kept."""
+    """Rename whatever has a name that the broker needs. It is somebody else's, so it is kept."""
     targets = (path.with_name(f"{path.name}.foreign.{number}") for number in count(1))
     disk.rename(path, next(each for each in targets if not disk.exists(each)))

@@ -27,8 +27,7 @@ from floodmark.metadata.records import MetadataEntry
 from floodmark.metadata.stores.interface import MetadataStore, Snapshot, StoreUnavailableError
 from floodmark.replication.rules import trust
 
-# The new epoch base counts the seconds since 2026, as no cluster raises an epoch that often for
-# long.
+# The new epoch base is the seconds since 2026, as no cluster keeps raising an epoch that often.
 _FIRST_SECOND = 1_767_225_600
 _MIN_EPOCH_JUMP = 100_000  # Epochs rise by at least this much, in case this clock is wrong.
 _UNFINISHED = "whose-restore-did-not-finish"

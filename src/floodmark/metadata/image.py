@@ -25,6 +25,7 @@ from floodmark.replication.rules.min_isr import effective_min_isr
 from floodmark.replication.rules.trust import without
 
 MAX_RECENT_CHANGES = 5000
+_MOST_COMPLETE_LOG = "the most complete log after unclean restarts"
 
 Touched = dict[bytes, None]  # It has the ids of the topics that changed, in order.
 
@@ -258,11 +259,7 @@ class Image:
             case records.ReportLog():
                 return replace(state, reports=(*state.reports, record.report))
             case records.ElectBestLog():
-                cause = (
-                    UNCLEAN_ELECTION
-                    if record.unclean
-                    else "the most complete log after unclean restarts"
-                )
+                cause = UNCLEAN_ELECTION if record.unclean else _MOST_COMPLETE_LOG
                 choice = election.RecoveryChoice(record.leader, record.unclean)
                 elected = election.after_recovery(state, choice, min_isr, time_ms=record.time_ms)
                 self.ledger.add(of_election(topic, record.partition, state, elected.loss_marks[-1]))
@@ -464,10 +461,8 @@ class Image:
         image.throttles = snapshot.throttles
         image.drained = set(snapshot.drained)
         image.trusted_time_ms = snapshot.trusted_time_ms
-        image.access, image.restore_epoch_base = (
-            Access(snapshot.users, snapshot.acls),
-            snapshot.restore_epoch_base,
-        )
+        image.access = Access(snapshot.users, snapshot.acls)
+        image.restore_epoch_base = snapshot.restore_epoch_base
         image._writers, image.restore = snapshot.writers, snapshot.restore
         image.last_entry_id = snapshot.last_entry_id
         for topic in snapshot.topics:

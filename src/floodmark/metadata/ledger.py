@@ -16,7 +16,7 @@ from floodmark.protocol.ids import TopicIdPartition
 from floodmark.replication.rules.trust import may_be_complete
 
 MAX_ENTRIES = 10_000
-MAX_REPLAYS = 100  # Of one entry.
+MAX_REPLAYS = 100  # One entry may be replayed this often.
 
 
 class Span(NamedTuple):
@@ -39,7 +39,7 @@ class SavedRange(msgspec.Struct, frozen=True):
     kept: bool = True  # This is false once the saved tail has expired.
     aborted: int = 0
     undecided: int = 0
-    committed: bool = False  # Its broker knew that, whatever elections say. Format 3 added it.
+    committed: bool = False  # The broker knew that they were committed. Format 3 added this.
 
 
 class Election(msgspec.Struct, frozen=True):

@@ -123,8 +123,7 @@ class MetadataLog:
                 self._report_availability("")
 
     async def reload(self) -> None:
-        """Read the image from scratch, as a restore replaces it. Call this only before
-        registering."""
+        """Read the image again after a restore replaced it. Call this only before registering."""
         self.image = Image()
         await self.catch_up()
 

@@ -72,9 +72,8 @@ class LogReport(msgspec.Struct, frozen=True):
     broker: int
     epoch_ends: tuple[tuple[int, int], ...]  # Each of its newest epochs ends at such an offset.
     known_from: int = 0  # The first of those epochs begins here.
-    committed: HighWatermarkCheckpoint | None = (
-        None  # Format 3 added this. The log may not reach that far now.
-    )
+    # The replica once knew this to be committed, but its log may be shorter now. Format 3 added it.
+    committed: HighWatermarkCheckpoint | None = None
 
     @property
     def tip(self) -> tuple[int, int]:

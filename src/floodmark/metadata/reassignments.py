@@ -28,11 +28,9 @@ def start_reassignment(
             f"This changes the factor from {len(state.target_replicas)} to {len(target)}, and the "
             "request forbids that.",
         )
-    return (
-        []
-        if tuple(target) == state.target_replicas
-        else [StartReassignment(topic.id, index, tuple(target))]
-    )
+    if tuple(target) == state.target_replicas:
+        return []
+    return [StartReassignment(topic.id, index, tuple(target))]
 
 
 def cancel_reassignment(image: Image, name: str, index: int) -> list[MetadataRecord]:
@@ -50,9 +48,8 @@ def cancel_reassignment(image: Image, name: str, index: int) -> list[MetadataRec
             "first.",
         )
     if state.leader in state.replicas and state.leader not in original:
-        return [
-            StartReassignment(topic.id, index, original)
-        ]  # The leader hands over, and loses nothing.
+        # The leader is one of the added replicas, so it must hand over before it is removed.
+        return [StartReassignment(topic.id, index, original)]
     return [EndReassignment(topic.id, index, original)]
 
 

@@ -1,8 +1,8 @@
 """The records of the metadata log, and how an entry is stored: one JSON object.
 
-A record's effect, in `image` and `transitions`, is part of this format: every broker must derive
-the same image from the same entries. Change either only under a new `FORMAT_VERSION`, and
-keep the old effect for entries of older formats.
+A record's effect, in `image.py` and the rules it calls, is part of this format: every broker must
+derive the same image from the same entries. Change a record or its effect only under a new
+`FORMAT_VERSION`, and keep the old effect for entries of older formats.
 """
 
 from typing import TypeVar

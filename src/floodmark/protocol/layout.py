@@ -75,14 +75,11 @@ def _fields(struct: type[Struct], version: int) -> Iterator[FieldLayout]:
 @cache
 def _declarations(struct: type[Struct]) -> list[tuple[str, Any, object]]:
     hints = get_type_hints(struct, include_extras=True)
-    return [
-        (
-            f.name,
-            hints[f.name],
-            f.default if f.default_factory is NODEFAULT else f.default_factory(),
-        )
-        for f in structs.fields(struct)
-    ]
+    declarations = []
+    for field in structs.fields(struct):
+        default = field.default if field.default_factory is NODEFAULT else field.default_factory()
+        declarations.append((field.name, hints[field.name], default))
+    return declarations
 
 
 def _unwrap(hint: Any) -> tuple[Any, list[object], bool]:

@@ -56,11 +56,8 @@ def scan_in_python(
         if require_keys and key_length < 0:
             return ScanError.MISSING_KEY, index, max_timestamp
         max_timestamp = max(max_timestamp, wrap_int64(base_timestamp + timestamp_delta))
-    return (
-        ScanError.NONE if position == len(data) else ScanError.TOO_MANY,
-        max(count, 0),
-        max_timestamp,
-    )
+    error = ScanError.NONE if position == len(data) else ScanError.TOO_MANY
+    return error, max(count, 0), max_timestamp
 
 
 def _skip_headers(data: memoryview, position: int, count: int) -> int:

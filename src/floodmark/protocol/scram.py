@@ -104,10 +104,8 @@ class ScramServer:
         # librdkafka before 2.6.1 puts its own nonce in front once more.
         if not found or not found[3].endswith(self._nonce) or _decoded(found[2]) != self._header:
             raise ScramError
-        auth_message, digest = (
-            b",".join([self._bare, self.challenge, found[1]]),
-            DIGESTS[keys.mechanism],
-        )
+        auth_message = b",".join([self._bare, self.challenge, found[1]])
+        digest = DIGESTS[keys.mechanism]
         client_key = _xor(_decoded(found[4]), hmac.digest(keys.stored_key, auth_message, digest))
         if not hmac.compare_digest(hashlib.new(digest, client_key).digest(), keys.stored_key):
             raise ScramError

@@ -122,9 +122,8 @@ class Cluster(Observer):
         return super()._run(at_newest_metadata)
 
     def _is_connected(self, broker: int | None) -> bool:
-        return (
-            super()._is_connected(broker) and broker not in self._supervisor.active_faults.isolated
-        )
+        isolated = self._supervisor.active_faults.isolated
+        return super()._is_connected(broker) and broker not in isolated
 
     # Looking
 

@@ -201,8 +201,7 @@ class SqliteStore:
         self._schedule_checkpoint()
 
     def _schedule_checkpoint(self) -> None:
-        """Checkpoint in the background. After a failure the WAL is intact, and a later call
-        retries."""
+        """Checkpoint in the background. A failure leaves the WAL intact, and is retried later."""
         is_open = bool(self._closers)
         if is_open and (self._checkpoint is None or self._checkpoint.done()):
             self._checkpoint = self._writes.submit(self._checkpoint_if_due)
