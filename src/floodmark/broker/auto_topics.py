@@ -1,6 +1,6 @@
 """Creating topics on first use: those that clients ask about, and the coordinators' own."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from floodmark.broker.metadata_access import MetadataAccess
 from floodmark.config.broker import BrokerConfig
@@ -17,15 +17,13 @@ from floodmark.protocol.ids import new_id
 CREATION_WAIT_MS = 2000
 
 
+@dataclass(eq=False)
 class AutoTopicCreator:
-    def __init__(
-        self, config: BrokerConfig, host: BrokerHost, log: MetadataLog, metadata: MetadataAccess
-    ) -> None:
-        self._config = config
-        self._host = host
-        self._metadata_log = log
-        self._metadata = metadata
-        self._last_failure: Event | None = None
+    _config: BrokerConfig
+    _host: BrokerHost
+    _metadata_log: MetadataLog
+    _metadata: MetadataAccess
+    _last_failure: Event | None = None
 
     async def ensure(self, name: str, deadline_ms: int, partitions: int | None = None) -> None:
         """Create the topic with the broker's defaults unless it exists, or raise `ApiError`."""

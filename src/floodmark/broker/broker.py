@@ -62,3 +62,15 @@ class Broker:
     @property
     def image(self) -> Image:
         return self.metadata_log.image
+
+    def why_not_ready(self) -> str:
+        """Return the reason to keep clients away, or an empty string if the broker is ready."""
+        if self.session.is_stopping:
+            return "it is stopping"
+        if not self.takes_requests.is_set():
+            return "it is starting"
+        if (registration := self.lifecycle.registration) and registration.fenced:
+            return f"it is fenced: {registration.fenced}"
+        if any(not each.space.is_full for each in self.log_dirs.usable()):
+            return ""
+        return self.log_dirs.describe_full() or "its disks are full"

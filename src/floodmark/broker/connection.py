@@ -22,7 +22,7 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.fetch_session import FetchSession
 from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import HANDLERS, Handler, RequestContext, StaleMetadata
-from floodmark.broker.response import DelayedResponse, NoResponse, Reply
+from floodmark.broker.response import DelayedResponse, Reply
 from floodmark.events import ConnectionDropped, HandlerCrashed
 from floodmark.host.interface import Bytes
 from floodmark.network.tls import TlsError
@@ -71,7 +71,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._peer = ""
         self._closed = False
         self._leaving = False  # The peer has closed its side.
-        self._in_pump = False
+        self._is_processing = False
         self._reading = True
         self._writable = True
 
@@ -147,7 +147,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         return bool(self._pending) and self._writable
 
     def report_memory(self, *, shrink: bool = False) -> None:
-        if shrink and not self._in_pump:
+        if shrink and not self._is_processing:
             self._frames.shrink(0)
         held = self.backlog_bytes + (0 if self._closed else self._frames.taken)
         if self in self._quotas.connections:
@@ -183,7 +183,7 @@ class ClientConnection(asyncio.BufferedProtocol):
     def resume_writing(self) -> None:
         self._writable = True
         self.report_memory()
-        self._pump_soon()
+        self._process_soon()
 
     # Starting requests
 
@@ -196,7 +196,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def process_requests(self) -> None:
         """Start every received request that may start, and decide whether to receive more."""
-        self._in_pump = True
+        self._is_processing = True
         try:
             while not self._closed and self._may_start_request():
                 if self._auth.is_authenticated or not self._auth.security.mechanisms:
@@ -207,7 +207,7 @@ class ClientConnection(asyncio.BufferedProtocol):
                 self._start_request(frame)
         except Exception as error:
             self._close_after(error)
-        self._in_pump = False
+        self._is_processing = False
         if self._closed:
             return
         self._frames.shrink()
@@ -238,9 +238,9 @@ class ClientConnection(asyncio.BufferedProtocol):
             return self._pending[-1].delayed is None
         return bool(self._frames.unread) and not self._may_start_request()
 
-    def _pump_soon(self) -> None:
-        # The pump must not run now, since the caller may be inside another connection's request.
-        if not self._in_pump and (self._frames.unread or self._leaving):
+    def _process_soon(self) -> None:
+        # Requests must not start now, since the caller may be inside another connection's request.
+        if not self._is_processing and (self._frames.unread or self._leaving):
             asyncio.get_running_loop().call_soon(self.process_requests)
 
     def _start_request(self, frame: memoryview) -> None:
@@ -305,7 +305,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     async def _await_reply(self, pending: _PendingRequest, reply: Awaitable[Reply[Any]]) -> None:
         self._respond(pending, await reply)
-        self._pump_soon()
+        self._process_soon()
 
     async def _serve_after_refresh(
         self, handler: Handler, pending: _PendingRequest, frame: memoryview, after_ms: int
@@ -319,7 +319,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         if not self._closed:
             pending.context.refreshed = True
             self._serve(handler, pending, frame)
-            self._pump_soon()
+            self._process_soon()
 
     def _spawn(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[object]:
         """Run part of a request in a task. An exception ends this connection, not the broker."""
@@ -361,7 +361,7 @@ class ClientConnection(asyncio.BufferedProtocol):
             reply.start(partial(self._respond, pending))
             if pending.chunks is None:
                 pending.delayed = reply
-        elif isinstance(reply, NoResponse):
+        elif reply is None:
             self._send(pending, [])
         elif reply.last_response is None:
             self._drop(reply.reason)
@@ -398,6 +398,6 @@ class ClientConnection(asyncio.BufferedProtocol):
             for chunk in ready:
                 self._written += len(chunk)
                 self._transport.write(chunk)
-        if not self._in_pump:
+        if not self._is_processing:
             self.report_memory()
-        self._pump_soon()
+        self._process_soon()

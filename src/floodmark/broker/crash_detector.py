@@ -7,10 +7,7 @@ and a new one is refused or reaches another process.
 import asyncio
 from contextlib import closing
 
-from floodmark.broker.lifecycle import BrokerLifecycle
-from floodmark.config.broker import BrokerConfig
-from floodmark.host.broker_host import BrokerHost
-from floodmark.metadata.metadata_log import MetadataLog
+from floodmark.broker.broker import Broker
 from floodmark.metadata.model import BrokerInfo
 from floodmark.network.backoff import Backoff
 from floodmark.protocol.extensions import IDENTIFY, IdentifyRequest
@@ -22,21 +19,18 @@ MAX_DOUBLINGS = 7
 
 
 class CrashDetector:
-    def __init__(
-        self, config: BrokerConfig, host: BrokerHost, log: MetadataLog, lifecycle: BrokerLifecycle
-    ) -> None:
-        self._config = config
-        self._host = host
-        self._metadata_log = log
-        self._lifecycle = lifecycle
-        self._client = InterBrokerClient(config, host, log, "watch")
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._config = broker.config
+        self._host = broker.host
+        self._client = InterBrokerClient(broker.config, broker.host, broker.metadata_log, "watch")
         # For each peer, these hold the broker epoch that is watched and the task that does it,
         # and the incarnation that was last taken for crashed and how many times it was.
         self._watches: dict[int, tuple[int, asyncio.Task[object]]] = {}
         self._suspicions: dict[int, tuple[str, int]] = {}
 
     def update(self) -> None:
-        running = {info.id: info for info in self._metadata_log.image.running_brokers()}
+        running = {info.id: info for info in self._broker.image.running_brokers()}
         for id, (epoch, _) in list(self._watches.items()):
             if id not in running or running[id].epoch != epoch:
                 self._watches.pop(id)[1].cancel()
@@ -54,7 +48,7 @@ class CrashDetector:
         reason = await self._await_crash(peer)
         self._suspicions[peer.id] = peer.incarnation, count + 1
         # Fencing needs a task of its own, since this one is cancelled once the peer is fenced.
-        self._host.tasks.spawn(self._lifecycle.fence(peer, reason))
+        self._host.tasks.spawn(self._broker.lifecycle.fence(peer, reason))
 
     async def _await_crash(self, peer: BrokerInfo) -> str:
         timeout_ms = self._config.session_timeout_ms

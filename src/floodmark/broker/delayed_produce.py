@@ -6,14 +6,7 @@ from functools import partial
 from floodmark.broker.broker import Broker
 from floodmark.broker.nodes import current_leader
 from floodmark.broker.request import RequestContext
-from floodmark.broker.response import (
-    NO_RESPONSE,
-    CloseConnection,
-    Complete,
-    DelayedResponse,
-    NoResponse,
-    Reply,
-)
+from floodmark.broker.response import CloseConnection, Complete, DelayedResponse, Reply
 from floodmark.host.interface import Timer
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import ProduceRequest, ProduceResponse
@@ -89,9 +82,9 @@ class DelayedProduce:
             _, (_, leader, done) = self._waiting.popitem()
             leader.remove_waiting_write(done)
 
-    def _outcome(self) -> ProduceResponse | NoResponse | CloseConnection:
+    def _outcome(self) -> ProduceResponse | CloseConnection | None:
         if not self._failure:
-            return self.response if self._request.acks else NO_RESPONSE
+            return self.response if self._request.acks else None
         if self._request.acks == 0:
             # The client reads no response, so only a close can make it refresh its metadata.
             return CloseConnection(f"a write with acks=0 failed with {self._failure.name}")

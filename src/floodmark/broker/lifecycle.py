@@ -7,6 +7,7 @@ costs an election, and the fenced broker registers again.
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from floodmark import events
 from floodmark.config.broker import BrokerConfig
@@ -36,25 +37,20 @@ HEARTBEATS_PER_SESSION = 8
 MAX_DAMAGED = 1000  # A longer list would not fit in an entry, so all logs then count as damaged.
 
 
+@dataclass(eq=False)
 class BrokerLifecycle:
-    def __init__(
-        self,
-        config: BrokerConfig,
-        host: BrokerHost,
-        metadata_log: MetadataLog,
-        store: MetadataStore,
-        session: BrokerSession,
-    ) -> None:
-        self.incarnation = f"{config.broker_id}-{new_id(host.random).hex()}"
+    _config: BrokerConfig
+    _host: BrokerHost
+    _metadata_log: MetadataLog
+    _store: MetadataStore
+    _session: BrokerSession
+
+    def __post_init__(self) -> None:
+        self._id = self._config.broker_id
+        self.incarnation = f"{self._id}-{new_id(self._host.random).hex()}"
         self.listeners: dict[str, Address] = {}
-        self.timeout_ms = config.session_timeout_ms
-        self._config = config
-        self._host = host
-        self._clock = host.clock
-        self._metadata_log = metadata_log
-        self._store = store
-        self._session = session
-        self._id = config.broker_id
+        self.timeout_ms = self._config.session_timeout_ms
+        self._clock = self._host.clock
         self._renewed_ms = NEVER
         self._connected_since_ms = NEVER
         self._fenced = Wakeup(self._clock)

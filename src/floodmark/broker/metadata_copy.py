@@ -8,16 +8,13 @@ from collections.abc import Callable
 from functools import partial
 
 from floodmark import events
-from floodmark.config.broker import BrokerConfig
+from floodmark.broker.broker import Broker
 from floodmark.errors import FloodmarkError
-from floodmark.host.broker_host import BrokerHost
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata import backup
 from floodmark.metadata.local_copy import LOADED_SNAPSHOT, ImageCopy, ImageCopyFiles, line_of
-from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.stores.interface import MetadataStore
 from floodmark.protocol.ids import TopicIdPartition
-from floodmark.storage.log_dirs import LogDirs
 
 SYNC_DELAY_MS = 500
 RESTORE_POLL_MS = 250
@@ -26,19 +23,12 @@ MIN_ENTRY_BYTES = 256 * 1024
 
 
 class MetadataCopy:
-    def __init__(
-        self,
-        config: BrokerConfig,
-        host: BrokerHost,
-        metadata_log: MetadataLog,
-        store: MetadataStore,
-        log_dirs: LogDirs,
-    ) -> None:
-        self._id = config.broker_id
-        self._host = host
-        self._metadata_log = metadata_log
+    def __init__(self, broker: Broker, store: MetadataStore) -> None:
+        self._id = broker.config.broker_id
+        self._host = host = broker.host
+        self._metadata_log = broker.metadata_log
         self._store = store
-        self._log_dirs = log_dirs
+        self._log_dirs = log_dirs = broker.log_dirs
         self._in_worker = host.workers.run
         self._files = {log_dir: ImageCopyFiles(host.disk, log_dir.path) for log_dir in log_dirs}
         self._changed = Wakeup(host.clock)

@@ -15,7 +15,6 @@ from prometheus_client.core import (
 
 from floodmark import events
 from floodmark.broker.broker import Broker
-from floodmark.broker.readiness import why_not_ready
 from floodmark.broker.stats import LATENCY_BOUNDS_MS, BrokerStats
 from floodmark.coordinator.group.offsets import is_of_live_topic
 from floodmark.metadata.model import NO_LEADER
@@ -95,7 +94,7 @@ class Metrics:
     def _process(self) -> Iterator[Metric]:
         broker, quotas = self._broker, self._broker.quotas
         for name, meaning, value in (
-            ("ready", "1 while /ready says so.", not why_not_ready(broker)),
+            ("ready", "1 while /ready says so.", not broker.why_not_ready()),
             ("store_reachable", "0 while metadata cannot change.", not broker.metadata_log.trouble),
             ("connections", "Of clients and peers.", len(quotas.connections)),
             ("connection_memory_bytes", "Bounded by queued.max.request.bytes.", quotas.used_bytes),

@@ -22,7 +22,6 @@ from uvicorn.server import ServerState
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.metrics import Metrics
-from floodmark.broker.readiness import why_not_ready
 from floodmark.broker.stats import BrokerStats
 from floodmark.config.listeners import Endpoint, format_address
 from floodmark.errors import FloodmarkError, describe_os_error
@@ -114,4 +113,4 @@ class MetricsServer:
         """Run on the broker's loop. Return the metrics, or why a probe fails if it does."""
         if path == "/metrics":
             return _Collected(await self._metrics.gather())
-        return why_not_ready(self._broker) if path == "/ready" else ""
+        return self._broker.why_not_ready() if path == "/ready" else ""

@@ -25,9 +25,8 @@ _STALE_METADATA_ERRORS = (
 # As in Kafka, the CLUSTER_ACTION right, which brokers have, also allows these APIs.
 _ALSO_FOR_BROKERS = (OFFSET_FOR_LEADER_EPOCH, WRITE_TXN_MARKERS)
 
-Needs = Mapping[
-    ResourceType, Operation
-]  # An API needs this right on each resource of a kind it names.
+# An API needs this right on each resource of that kind that a request names.
+Needs = Mapping[ResourceType, Operation]
 OPEN: Needs = {}
 
 
@@ -121,7 +120,7 @@ HANDLERS: dict[int, Handler] = {}
 
 def handles(
     api: Api[Req, Resp], needs: Needs, *, before_serving: bool = False
-) -> Callable[[Serve[Req, Resp]], Serve[Req, Resp]]:
+) -> Callable[[Serve[Req, Resp]], Serve[Any, Any]]:
     """Register a handler, and so advertise every version of its API that the codec has.
 
     The connection checks a right to the cluster first. The handler's look-ups check the others.

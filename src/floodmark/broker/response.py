@@ -1,18 +1,13 @@
 """What a handler may return in place of a response. Only the connection sends anything."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Generic, TypeAlias
+from typing import Any, Generic, TypeAlias
 
+from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import SaslAuthenticateResponse, SaslHandshakeResponse
 from floodmark.protocol.schema import Resp
-
-
-class NoResponse:
-    """The client expects no response, as after a Produce request with acks=0."""
-
-
-NO_RESPONSE = NoResponse()
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +16,7 @@ class CloseConnection:
     last_response: SaslHandshakeResponse | SaslAuthenticateResponse | None = None
 
 
-Complete: TypeAlias = Callable[[Resp | NoResponse | CloseConnection], None]
+Complete: TypeAlias = Callable[[Resp | CloseConnection | None], None]
 
 
 @dataclass(slots=True)
@@ -40,4 +35,14 @@ class DelayedResponse(Generic[Resp]):
     is_window_full: bool = False
 
 
-Reply: TypeAlias = Resp | DelayedResponse[Resp] | NoResponse | CloseConnection
+# None means that the client expects no response, as after a Produce request with acks=0.
+Reply: TypeAlias = Resp | DelayedResponse[Resp] | CloseConnection | None
+
+
+@contextmanager
+def errors_into(result: Any) -> Iterator[None]:
+    """Put an `ApiError` in the result of one item of a request, so that the other items go on."""
+    try:
+        yield
+    except ApiError as error:
+        result.error_code, result.error_message = error.code, error.message

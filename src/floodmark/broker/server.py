@@ -74,8 +74,8 @@ class BrokerServer:
             trusted_time_ms=clock.expiry_ms,
         )
         self.broker = broker = Broker(config, host, metadata_log, store, stats)
-        self._crash_detector = CrashDetector(config, host, metadata_log, broker.lifecycle)
-        self._metadata_copy = MetadataCopy(config, host, metadata_log, store, broker.log_dirs)
+        self._crash_detector = CrashDetector(broker)
+        self._metadata_copy = MetadataCopy(broker, store)
         self._listeners = Listeners(broker)
         self._ending = asyncio.Event()
         self._failure: BaseException | None = None

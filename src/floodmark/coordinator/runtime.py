@@ -10,12 +10,12 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.events import LimitReached
 from floodmark.host.broker_host import BrokerHost
-from floodmark.host.interface import Clock, Timer
+from floodmark.host.interface import Timer
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.protocol.batch import BatchHeader, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -47,19 +47,21 @@ class _UncommittedWrite:
             done(error)
 
 
+@dataclass(eq=False)
 class CoordinatorShard(ABC):
-    def __init__(self, config: BrokerConfig, host: BrokerHost, leader: Leader) -> None:
-        self.leader = leader
+    _config: BrokerConfig
+    _host: BrokerHost
+    leader: Leader
+
+    def __post_init__(self) -> None:
         self.is_loaded = False
-        self._config = config
-        self._host = host
-        self._clock = host.clock
+        self._clock = self._host.clock
         self._writes: deque[_UncommittedWrite] = deque()
         self._next_offset = 0
-        self._purged_through = leader.log.start_state.purged_through
+        self._purged_through = self.leader.log.start_state.purged_through
         self._is_reading = self._has_logged_limit = False
         self._unload()
-        leader.commit_listeners.append(self._on_leader_update)
+        self.leader.commit_listeners.append(self._on_leader_update)
         self._on_leader_update()
 
     @abstractmethod
@@ -161,18 +163,21 @@ S = TypeVar("S", bound=CoordinatorShard)
 
 
 @dataclass(eq=False)
-class CoordinatorRuntime(Generic[S]):
+class CoordinatorRuntime(ABC, Generic[S]):
     """Keeps a shard for each partition of an internal topic that this broker leads."""
 
-    _clock: Clock
+    _config: BrokerConfig
+    _host: BrokerHost
     _metadata_log: MetadataLog
     _replicas: ReplicaManager
-    _topic: str
-    _new: Callable[[Leader], S]
+    _topic: ClassVar[str]
 
     def __post_init__(self) -> None:
         self._shards: dict[int, S] = {}
         self.update()
+
+    @abstractmethod
+    def _new(self, leader: Leader) -> S: ...
 
     def update(self) -> dict[int, S]:
         """Match the shards to the leaders. A new shard loads at once, so that its timers run."""
@@ -216,7 +221,7 @@ class CoordinatorRuntime(Generic[S]):
         """Wait while the shards of these keys (all, for None) try to prove that they still lead."""
         shards = self.update().values() if keys is None else map(self.find, keys)
         leaders = [shard.leader for shard in dict.fromkeys(shards) if shard]
-        await await_confirmation(self._clock, leaders, as_of_ms)
+        await await_confirmation(self._host.clock, leaders, as_of_ms)
 
 
 def partition_for(key: str, partitions: int) -> int:

@@ -16,10 +16,8 @@ from floodmark.protocol.scram import MIN_ITERATIONS, SALT_BYTES, verifier_of
 
 def own_principal(config: BrokerConfig) -> str:
     """Return the principal that other brokers will see. Raise if they would refuse our TLS."""
-    tls, login = (
-        config.security.inter_broker_credentials.tls,
-        config.security.inter_broker_credentials.login,
-    )
+    credentials = config.security.inter_broker_credentials
+    tls, login = credentials.tls, credentials.login
     try:
         seen = tls and certificate_as_seen(replace(tls, checks_host=False).as_client, tls.as_server)
     except TlsError as error:

@@ -1,14 +1,12 @@
 """DescribeAcls, CreateAcls and DeleteAcls."""
 
-from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import astuple
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles, yield_to_loop
-from floodmark.metadata.image import Image
-from floodmark.metadata.records import MetadataRecord
+from floodmark.broker.response import errors_into
 from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Acl, AclFilter, Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -45,9 +43,11 @@ async def create_acls(
 ) -> wire.CreateAclsResponse:
     results, deadline_ms = [], broker.metadata.deadline()
     for each in request.creations:
-        decide = partial(changes.add_acl, Acl(*astuple(each)))
-        outcome = await _change(broker, decide, deadline_ms)
-        results.append(wire.CreateAclsResponse.AclCreationResult(*outcome))
+        await yield_to_loop()
+        results.append(result := wire.CreateAclsResponse.AclCreationResult(0, None))
+        with errors_into(result):
+            _check_enabled(broker)
+            await broker.metadata.change(partial(changes.add_acl, Acl(*astuple(each))), deadline_ms)
     return wire.CreateAclsResponse(0, results)
 
 
@@ -57,21 +57,12 @@ async def delete_acls(
 ) -> Deleted:
     results, deadline_ms = [], broker.metadata.deadline()
     for each in request.filters:
+        await yield_to_loop()
+        results.append(result := Deleted.DeleteAclsFilterResult(0, None))
         removed: list[Acl] = []
         decide = partial(changes.remove_acls, AclFilter(*astuple(each)), removed)
-        code, message = await _change(broker, decide, deadline_ms)
-        matching = [] if code else [Deleted.DeleteAclsMatchingAcl(0, None, *acl) for acl in removed]
-        results.append(Deleted.DeleteAclsFilterResult(code, message, matching))
+        with errors_into(result):
+            _check_enabled(broker)
+            await broker.metadata.change(decide, deadline_ms)
+            result.matching_acls = [Deleted.DeleteAclsMatchingAcl(0, None, *acl) for acl in removed]
     return Deleted(0, results)
-
-
-async def _change(
-    broker: Broker, decide: Callable[[Image], list[MetadataRecord]], deadline_ms: int
-) -> tuple[int, str | None]:
-    await yield_to_loop()
-    try:
-        _check_enabled(broker)
-        await broker.metadata.change(decide, deadline_ms)
-    except ApiError as error:
-        return error.code, error.message
-    return ErrorCode.NONE, None

@@ -5,12 +5,13 @@ name applies to the whole cluster. A request changes only what was set through t
 """
 
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from floodmark.broker.api.describe_configs import require_resource
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles, yield_to_loop
+from floodmark.broker.response import errors_into
 from floodmark.broker.settings import log_inert_settings
 from floodmark.config.setting import quoted
 from floodmark.config.throttles import ALL_BROKERS, THROTTLE_SETTINGS
@@ -18,82 +19,39 @@ from floodmark.events import SettingsWithoutEffect
 from floodmark.metadata import records
 from floodmark.metadata.configs import ConfigEdit, alter_broker, alter_topic
 from floodmark.metadata.image import Image
+from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.generated import (
-    ALTER_CONFIGS,
-    INCREMENTAL_ALTER_CONFIGS,
-    AlterConfigsRequest,
-    AlterConfigsResponse,
-    IncrementalAlterConfigsRequest,
-    IncrementalAlterConfigsResponse,
-)
-from floodmark.protocol.resources import ConfigResourceType
+from floodmark.protocol.resources import ConfigOperation, ConfigResourceType
 
-Resource = tuple[int, str]
+Request = wire.AlterConfigsRequest | wire.IncrementalAlterConfigsRequest
 
 
-@handles(ALTER_CONFIGS, {ResourceType.TOPIC: Operation.ALTER_CONFIGS})
-async def alter_configs(
-    broker: Broker, context: RequestContext, request: AlterConfigsRequest
-) -> AlterConfigsResponse:
-    wanted = [
-        (
-            (each.resource_type, each.resource_name),
-            [ConfigEdit(c.name, c.value) for c in each.configs],
-        )
-        for each in request.resources
-    ]
-    results = await _alter_all(broker, context, wanted, replace=True, dry_run=request.validate_only)
-    result_type = AlterConfigsResponse.AlterConfigsResourceResponse
-    return AlterConfigsResponse(responses=[result_type(*result) for result in results])
-
-
-@handles(INCREMENTAL_ALTER_CONFIGS, {ResourceType.TOPIC: Operation.ALTER_CONFIGS})
-async def incremental_alter_configs(
-    broker: Broker, context: RequestContext, request: IncrementalAlterConfigsRequest
-) -> IncrementalAlterConfigsResponse:
-    wanted = [
-        (
-            (each.resource_type, each.resource_name),
-            [ConfigEdit(c.name, c.value, c.config_operation) for c in each.configs],
-        )
-        for each in request.resources
-    ]
-    results = await _alter_all(
-        broker, context, wanted, replace=False, dry_run=request.validate_only
-    )
-    result_type = IncrementalAlterConfigsResponse.AlterConfigsResourceResponse
-    return IncrementalAlterConfigsResponse(responses=[result_type(*result) for result in results])
-
-
-async def _alter_all(
-    broker: Broker,
-    context: RequestContext,
-    wanted: Sequence[tuple[Resource, list[ConfigEdit]]],
-    *,
-    replace: bool,
-    dry_run: bool,
-) -> list[tuple[int, str | None, int, str]]:
-    results: list[tuple[int, str | None, int, str]] = []
-    change = partial(
-        broker.metadata.change, deadline_ms=broker.metadata.deadline(), dry_run=dry_run
-    )
-    times_named = Counter(resource for resource, _ in wanted)
-    for (kind, name), edits in wanted:
+@handles(wire.ALTER_CONFIGS, {ResourceType.TOPIC: Operation.ALTER_CONFIGS})
+@handles(wire.INCREMENTAL_ALTER_CONFIGS, {ResourceType.TOPIC: Operation.ALTER_CONFIGS})
+async def alter_configs(broker: Broker, context: RequestContext, request: Request) -> Any:
+    """The two APIs have the same fields, except that the incremental one names an operation."""
+    response, replace = context.api.response(), context.api is wire.ALTER_CONFIGS
+    deadline_ms, dry_run = broker.metadata.deadline(), request.validate_only
+    times_named = Counter((each.resource_type, each.resource_name) for each in request.resources)
+    for resource in request.resources:
         await yield_to_loop()
-        try:
+        kind, name = resource.resource_type, resource.resource_name
+        result = response.AlterConfigsResourceResponse(0, None, kind, name)
+        edits = [
+            ConfigEdit(c.name, c.value, getattr(c, "config_operation", ConfigOperation.SET))
+            for c in resource.configs
+        ]
+        decide = partial(_decide, kind, name, edits, replace)
+        with errors_into(result):
             require_resource(context, kind, name)
             if times_named[kind, name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this resource twice.")
-            changes = await change(partial(_decide, kind, name, edits, replace))
-        except ApiError as error:
-            results.append((error.code, error.message, kind, name))
-            continue
-        for record in () if dry_run else changes:
-            _log_inert(broker, name, record)
-        results.append((ErrorCode.NONE, None, kind, name))
-    return results
+            changes = await broker.metadata.change(decide, deadline_ms, dry_run=dry_run)
+            for record in () if dry_run else changes:
+                _log_inert(broker, name, record)
+        response.responses.append(result)
+    return response
 
 
 def _log_inert(broker: Broker, name: str, record: records.MetadataRecord) -> None:

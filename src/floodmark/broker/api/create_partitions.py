@@ -5,6 +5,7 @@ from functools import partial
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.response import errors_into
 from floodmark.metadata.topics import add_partitions
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -25,12 +26,10 @@ async def create_partitions(broker: Broker, context: RequestContext, request: Re
         decide = partial(
             add_partitions, name=wanted.name, total=wanted.count, assignments=assignments
         )
-        try:
+        with errors_into(result):
             context.require(ResourceType.TOPIC, wanted.name)
             if times_named[wanted.name] > 1:
                 raise ApiError(ErrorCode.INVALID_REQUEST, "The request names this topic twice.")
             await broker.metadata.change_one(decide, deadline_ms, dry_run=request.validate_only)
-        except ApiError as error:
-            result.error_code, result.error_message = error.code, error.message
         response.results.append(result)
     return response

@@ -15,18 +15,13 @@ async def delete_groups(
     broker: Broker, context: RequestContext, request: DeleteGroupsRequest
 ) -> DeleteGroupsResponse:
     await confirm_coordinator(broker, context, broker.groups, request.groups_names)
-    results = [
-        DeleteGroupsResponse.DeletableGroupResult(id, await _delete(broker, context, id))
-        for id in dict.fromkeys(request.groups_names)
-    ]
-    return DeleteGroupsResponse(results=results)
-
-
-async def _delete(broker: Broker, context: RequestContext, id: str) -> ErrorCode:
-    await yield_to_loop()
-    outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
-    try:
-        group_shard(broker, context, id).delete_group(id, outcome.put_nowait)
-    except ApiError as error:
-        return error.code
-    return await outcome.get()
+    response = DeleteGroupsResponse()
+    for id in dict.fromkeys(request.groups_names):
+        await yield_to_loop()
+        outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
+        try:
+            group_shard(broker, context, id).delete_group(id, outcome.put_nowait)
+        except ApiError as error:
+            outcome.put_nowait(error.code)
+        response.results.append(DeleteGroupsResponse.DeletableGroupResult(id, await outcome.get()))
+    return response

@@ -55,7 +55,14 @@ def delete_records(
             result.error_code = _refusal(topic.name, leader, offset)
             if not result.error_code:
                 waiting.append(_PendingDeletion(result, leader, offset))
-    return _delete(broker, response, waiting, broker.metadata.deadline(request.timeout_ms))
+    deadline_ms = broker.metadata.deadline(request.timeout_ms)
+
+    async def respond() -> DeleteRecordsResponse:
+        await _delete(broker, waiting, deadline_ms)
+        await _await_replicas(broker, waiting, deadline_ms)
+        return response
+
+    return respond()
 
 
 def _refusal(topic: str, leader: Leader, offset: int) -> ErrorCode:
@@ -67,36 +74,23 @@ def _refusal(topic: str, leader: Leader, offset: int) -> ErrorCode:
     return ErrorCode.NONE if in_range else ErrorCode.OFFSET_OUT_OF_RANGE
 
 
-async def _delete(
-    broker: Broker,
-    response: DeleteRecordsResponse,
-    waiting: list[_PendingDeletion],
-    deadline_ms: int,
-) -> DeleteRecordsResponse:
-    if broker.image.format >= 3:
-        # If the store does not answer in time, the wait below reports that for each partition.
-        with suppress(ApiError):
-            await _store_deletions(broker, waiting, deadline_ms)
-    else:
+async def _delete(broker: Broker, waiting: list[_PendingDeletion], deadline_ms: int) -> None:
+    if broker.image.format < 3:
         for _, leader, offset in waiting:
             if not leader.resigned:
                 leader.replica_log.advance_log_start(offset)
-    await _await_replicas(broker, waiting, deadline_ms)
-    return response
-
-
-async def _store_deletions(
-    broker: Broker, waiting: list[_PendingDeletion], deadline_ms: int
-) -> None:
-    """Each leader moves its log start offset when it reads its record back from the store."""
-    deletions = []
-    for _, leader, offset in waiting:
-        await yield_to_loop()
-        if not leader.resigned and offset > leader.state.deleted_below:
-            deletions.append((leader, describe_deletion(leader.log, offset)))
-    for first in range(0, len(deletions), MAX_PARTITIONS_PER_ENTRY):
-        chunk = deletions[first : first + MAX_PARTITIONS_PER_ENTRY]
-        await broker.metadata.change(partial(_decide, chunk), deadline_ms)
+        return
+    # Each leader moves its log start offset when it reads its record back from the store. If the
+    # store does not answer in time, `_await_replicas` reports that for each partition.
+    with suppress(ApiError):
+        deletions = []
+        for _, leader, offset in waiting:
+            await yield_to_loop()
+            if not leader.resigned and offset > leader.state.deleted_below:
+                deletions.append((leader, describe_deletion(leader.log, offset)))
+        for first in range(0, len(deletions), MAX_PARTITIONS_PER_ENTRY):
+            chunk = deletions[first : first + MAX_PARTITIONS_PER_ENTRY]
+            await broker.metadata.change(partial(_decide, chunk), deadline_ms)
 
 
 def _decide(deletions: list[tuple[Leader, Deletion]], _: Image) -> list[DeleteRecords]:

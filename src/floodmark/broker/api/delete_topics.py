@@ -4,6 +4,7 @@ from collections import Counter
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.response import errors_into
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import DeleteTopic
 from floodmark.metadata.topics import find_topic
@@ -26,12 +27,10 @@ async def delete_topics(
     wanted += [(topic.name, topic.topic_id) for topic in request.topics]
     for (name, topic_id), times_named in Counter(wanted).items():
         result = Result(name, topic_id)
-        try:
+        with errors_into(result):
             if times_named > 1 or (name is None) == (topic_id == ZERO_UUID):
                 raise ApiError(ErrorCode.INVALID_REQUEST, "Name a topic once, by name or by id.")
             await _delete(broker, context, result, deadline_ms)
-        except ApiError as error:
-            result.error_code, result.error_message = error.code, error.message
         response.responses.append(result)
     return response
 

@@ -3,6 +3,7 @@
 from floodmark.broker import settings
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles, yield_to_loop
+from floodmark.broker.response import errors_into
 from floodmark.config.setting import quoted
 from floodmark.metadata.topics import check_name, find_topic
 from floodmark.protocol.acls import Operation, ResourceType
@@ -25,7 +26,7 @@ async def describe_configs(broker: Broker, context: RequestContext, request: Req
         kind, name = resource.resource_type, resource.resource_name
         result = Response.DescribeConfigsResult(0, None, kind, name)
         keys = frozenset(resource.configuration_keys or ())
-        try:
+        with errors_into(result):
             if number >= MAX_RESOURCES:
                 raise ApiError(ErrorCode.INVALID_REQUEST, f"Ask for {MAX_RESOURCES} at most.")
             require_resource(context, kind, name)
@@ -34,8 +35,6 @@ async def describe_configs(broker: Broker, context: RequestContext, request: Req
                 for found in _settings(broker, kind, name)
                 if not keys or found.setting.name in keys
             ]
-        except ApiError as error:
-            result.error_code, result.error_message = error.code, error.message
         response.results.append(result)
     return response
 

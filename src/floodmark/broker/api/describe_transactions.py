@@ -83,22 +83,19 @@ async def list_transactions(
 def describe_producers(
     broker: Broker, context: RequestContext, request: wire.DescribeProducersRequest
 ) -> Producers:
-    def partition(topic: str, index: int) -> wire.DescribeProducersResponse.PartitionResponse:
-        leader = find_leader(broker, context, topic, index)
-        if isinstance(leader, ApiError):
-            return Producers.PartitionResponse(index, leader.code)
-        if leader.may_be_deposed:
-            return Producers.PartitionResponse(index, ErrorCode.NOT_LEADER_OR_FOLLOWER)
-        return Producers.PartitionResponse(index, 0, None, _producers(leader.log))
-
-    distinct = {each.name: dict.fromkeys(each.partition_indexes) for each in request.topics}
-    return Producers(
-        0,
-        [
-            Producers.TopicResponse(name, [partition(name, i) for i in indexes])
-            for name, indexes in distinct.items()
-        ],
-    )
+    response = Producers()
+    for name, indexes in {each.name: each.partition_indexes for each in request.topics}.items():
+        results = [Producers.PartitionResponse(index) for index in dict.fromkeys(indexes)]
+        for result in results:
+            leader = find_leader(broker, context, name, result.partition_index)
+            if isinstance(leader, ApiError):
+                result.error_code = leader.code
+            elif leader.may_be_deposed:
+                result.error_code = ErrorCode.NOT_LEADER_OR_FOLLOWER
+            else:
+                result.active_producers = _producers(leader.log)
+        response.topics.append(Producers.TopicResponse(name, results))
+    return response
 
 
 def _producers(log: Log) -> list[wire.DescribeProducersResponse.ProducerState]:

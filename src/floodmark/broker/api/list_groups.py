@@ -19,18 +19,13 @@ async def list_groups(
         return ListGroupsResponse(error_code=error.code)
     types = {each.strip().lower() for each in request.types_filter}
     states = {state.strip().lower() for state in request.states_filter}
-    listed = (
+    sees_all = context.may(ResourceType.CLUSTER, operation=Operation.DESCRIBE)
+    listed = [
         ListGroupsResponse.ListedGroup(group.id, group.protocol_type, group.state, group.type)
         for shard in shards
         for group in (entry.group for entry in shard.entries.values())
-    )
-    sees_all = context.may(ResourceType.CLUSTER, operation=Operation.DESCRIBE)
-    return ListGroupsResponse(
-        groups=[
-            each
-            for each in listed
-            if (not states or each.group_state.lower() in states)
-            and (not types or each.group_type in types)
-            and (sees_all or context.may(ResourceType.GROUP, each.group_id))
-        ]
-    )
+        if (not states or group.state.lower() in states)
+        and (not types or group.type in types)
+        and (sees_all or context.may(ResourceType.GROUP, group.id))
+    ]
+    return ListGroupsResponse(groups=listed)

@@ -24,43 +24,30 @@ async def list_offsets(
     times_asked = Counter((t.name, p.partition_index) for t in request.topics for p in t.partitions)
     as_of_ms = await confirm_leaders(broker, context, times_asked)
     read_committed = request.isolation_level == _READ_COMMITTED
-    return ListOffsetsResponse(
-        topics=[
-            ListOffsetsResponse.ListOffsetsTopicResponse(
-                topic.name,
-                [
-                    _look_up(broker, context, topic.name, wanted, read_committed, as_of_ms)
-                    if times_asked[topic.name, wanted.partition_index] == 1
-                    else Result(wanted.partition_index, ErrorCode.INVALID_REQUEST)
-                    for wanted in topic.partitions
-                ],
+
+    def look_up(topic: str, wanted: ListOffsetsRequest.ListOffsetsPartition) -> Result:
+        index, time = wanted.partition_index, wanted.timestamp
+        if times_asked[topic, index] > 1:
+            return Result(index, ErrorCode.INVALID_REQUEST)
+        if time < 0 and context.version < _SPECIAL_TIME_SINCE.get(time, context.version + 1):
+            return Result(index, ErrorCode.UNSUPPORTED_VERSION)
+        leader = find_leader(broker, context, topic, index, wanted.current_leader_epoch)
+        if isinstance(leader, ApiError):
+            return Result(index, leader.code)
+        if not leader.has_led_since(as_of_ms):
+            return Result(index, ErrorCode.NOT_LEADER_OR_FOLLOWER)  # A successor may have more.
+        try:
+            found = find_offset(leader, time, read_committed=read_committed)
+        except ApiError as error:
+            too_new = (
+                error.code == ErrorCode.OFFSET_NOT_AVAILABLE
+                and context.version < _NOT_AVAILABLE_SINCE
             )
-            for topic in request.topics
-        ]
-    )
+            return Result(index, ErrorCode.LEADER_NOT_AVAILABLE if too_new else error.code)
+        return Result(index, ErrorCode.NONE, *found) if found else Result(index)
 
-
-def _look_up(
-    broker: Broker,
-    context: RequestContext,
-    topic: str,
-    wanted: ListOffsetsRequest.ListOffsetsPartition,
-    read_committed: bool,
-    as_of_ms: int,
-) -> Result:
-    index, time = wanted.partition_index, wanted.timestamp
-    if time < 0 and context.version < _SPECIAL_TIME_SINCE.get(time, context.version + 1):
-        return Result(index, ErrorCode.UNSUPPORTED_VERSION)
-    leader = find_leader(broker, context, topic, index, wanted.current_leader_epoch)
-    if isinstance(leader, ApiError):
-        return Result(index, leader.code)
-    if not leader.has_led_since(as_of_ms):
-        return Result(index, ErrorCode.NOT_LEADER_OR_FOLLOWER)  # A successor may have more.
-    try:
-        found = find_offset(leader, time, read_committed=read_committed)
-    except ApiError as error:
-        too_new = (
-            error.code == ErrorCode.OFFSET_NOT_AVAILABLE and context.version < _NOT_AVAILABLE_SINCE
-        )
-        return Result(index, ErrorCode.LEADER_NOT_AVAILABLE if too_new else error.code)
-    return Result(index, ErrorCode.NONE, *found) if found else Result(index)
+    response = ListOffsetsResponse()
+    for topic in request.topics:
+        results = [look_up(topic.name, wanted) for wanted in topic.partitions]
+        response.topics.append(ListOffsetsResponse.ListOffsetsTopicResponse(topic.name, results))
+    return response

@@ -21,10 +21,9 @@ async def list_losses(
     broker: Broker, context: RequestContext, request: own.ListLossesRequest
 ) -> own.ListLossesResponse:
     await broker.metadata.refresh()
-    losses = broker.image.ledger.losses.values()
     wanted = [
         each
-        for each in losses
+        for each in broker.image.ledger.losses.values()
         if request.id in (None, each.id) and context.may(ResourceType.TOPIC, each.topic)
     ]
     return own.ListLossesResponse(msgspec.json.encode(wanted))
@@ -36,15 +35,10 @@ async def read_tail(
 ) -> own.ReadTailResponse:
     # The name becomes a path, so only a name from the ledger is accepted.
     if request.tail in broker.image.ledger.tails_of(broker.config.broker_id):
-        holders = (
-            loss.topic
-            for loss in broker.image.ledger.losses.values()
-            if any(p.tail == request.tail for p in loss.saved_ranges)
-        )
-        if denial := next(
-            filter(None, (context.denial(ResourceType.TOPIC, t) for t in holders)), None
-        ):
-            return own.ReadTailResponse(denial.code)
+        for loss in broker.image.ledger.losses.values():
+            is_saved_there = any(each.tail == request.tail for each in loss.saved_ranges)
+            if is_saved_there and (denial := context.denial(ResourceType.TOPIC, loss.topic)):
+                return own.ReadTailResponse(denial.code)
         position = max(request.position, 0)
         read = partial(broker.log_dirs.read_tail, request.tail, position, READ_BYTES)
         if data := await broker.host.workers.run(read):

@@ -7,7 +7,6 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.response import Complete, DelayedResponse, Reply
 from floodmark.config.setting import LONG_MAX
 from floodmark.coordinator.group.records import Commit, OffsetKey
-from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -91,7 +90,14 @@ def offset_commit(
     try:
         shard = group_shard(broker, context, request.group_id)
         shard.check_capacity(request.group_id)
-        _check_committer(context, shard, request, offsets.commits)
+        generation = request.generation_id_or_member_epoch
+        if entry := shard.entries.get(request.group_id):
+            entry.group.check_committer(
+                request.member_id, request.group_instance_id, generation, offsets.commits
+            )
+        elif generation >= 0:
+            is_new = context.version >= _NOT_FOUND_SINCE
+            raise ApiError(ErrorCode.GROUP_ID_NOT_FOUND if is_new else ErrorCode.ILLEGAL_GENERATION)
     except ApiError as error:
         return outcome(error.code)
     context.blocks_next_request = False
@@ -100,19 +106,3 @@ def offset_commit(
         shard.write(list(offsets.commits.items()), lambda error: complete(outcome(error)))
 
     return DelayedResponse(start)
-
-
-def _check_committer(
-    context: RequestContext,
-    shard: GroupCoordinatorShard,
-    request: OffsetCommitRequest,
-    commits: dict[OffsetKey, Commit],
-) -> None:
-    generation = request.generation_id_or_member_epoch
-    if entry := shard.entries.get(request.group_id):
-        entry.group.check_committer(
-            request.member_id, request.group_instance_id, generation, commits
-        )
-    elif generation >= 0:
-        is_new = context.version >= _NOT_FOUND_SINCE
-        raise ApiError(ErrorCode.GROUP_ID_NOT_FOUND if is_new else ErrorCode.ILLEGAL_GENERATION)

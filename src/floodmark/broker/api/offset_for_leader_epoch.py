@@ -15,15 +15,11 @@ Result = Response.EpochEndOffset
 
 @handles(OFFSET_FOR_LEADER_EPOCH, {ResourceType.TOPIC: Operation.DESCRIBE})
 def offset_for_leader_epoch(broker: Broker, context: RequestContext, request: Request) -> Response:
-    return Response(
-        topics=[
-            Response.OffsetForLeaderTopicResult(
-                topic.topic,
-                [_look_up(broker, context, topic.topic, wanted) for wanted in topic.partitions],
-            )
-            for topic in request.topics
-        ]
-    )
+    response = Response()
+    for topic in request.topics:
+        results = [_look_up(broker, context, topic.topic, wanted) for wanted in topic.partitions]
+        response.topics.append(Response.OffsetForLeaderTopicResult(topic.topic, results))
+    return response
 
 
 def _look_up(

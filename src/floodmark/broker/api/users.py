@@ -5,9 +5,10 @@ from functools import partial
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import RequestContext, handles, yield_to_loop
+from floodmark.broker.response import errors_into
 from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Operation, ResourceType
-from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import AlterUserScramCredentialsResponse as Altered
 from floodmark.protocol.generated import DescribeUserScramCredentialsResponse as Described
 from floodmark.protocol.scram import NUMBERS
@@ -50,8 +51,6 @@ async def alter_users(
     for name, own in edits.items():
         results.append(result := Altered.AlterUserScramCredentialsResult(name, 0, None))
         await yield_to_loop()
-        try:
+        with errors_into(result):
             await broker.metadata.change(partial(alter_user, name, own), deadline_ms)
-        except ApiError as error:
-            result.error_code, result.error_message = error.code, error.message
     return Altered(results=results)

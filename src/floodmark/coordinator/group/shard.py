@@ -5,9 +5,9 @@ its marker is replayed.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from floodmark.config.broker import BrokerConfig
 from floodmark.coordinator.group import migration, records
 from floodmark.coordinator.group.classic_group import ClassicGroup, GroupState
 from floodmark.coordinator.group.consumer_group import FIRST_EPOCH, ConsumerGroup
@@ -27,33 +27,26 @@ from floodmark.coordinator.group.records import (
     Value,
 )
 from floodmark.coordinator.runtime import CoordinatorShard, Done
-from floodmark.host.broker_host import BrokerHost
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.protocol.batch import TRANSACTIONAL_BIT, BatchHeader
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.markers import Marker, read_marker
 from floodmark.protocol.records import BatchRecord, build_batch, read_records
-from floodmark.replication.leader import Leader
 from floodmark.security.authorizer import Authorizer
 
 _NO_PRODUCER = (-1, -1)
 
 
+@dataclass(eq=False)
 class GroupCoordinatorShard(CoordinatorShard):
-    def __init__(
-        self,
-        config: BrokerConfig,
-        host: BrokerHost,
-        metadata_log: MetadataLog,
-        authorizer: Authorizer,
-        leader: Leader,
-    ) -> None:
-        self._metadata_log = metadata_log
-        self._authorizer = authorizer
+    _metadata_log: MetadataLog
+    _authorizer: Authorizer
+
+    def __post_init__(self) -> None:
         self.entries: dict[str, GroupEntry] = {}
         self._in_transaction: dict[int, dict[OffsetKey, None]] = {}  # Keys are producer ids.
         self._loading: dict[Key, Value] = {}
-        super().__init__(config, host, leader)
+        super().__post_init__()
 
     # Reading the log
 

@@ -3,26 +3,23 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
-from floodmark.config.broker import BrokerConfig
 from floodmark.coordinator.runtime import CoordinatorRuntime, CoordinatorShard, Done
 from floodmark.coordinator.transaction import records, rules
 from floodmark.coordinator.transaction.marker_sender import deliver_markers
 from floodmark.coordinator.transaction.records import Status, Transaction
 from floodmark.events import TransactionTimedOut
-from floodmark.host.broker_host import BrokerHost
 from floodmark.host.interface import Timer
-from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.topics import TRANSACTIONS_TOPIC
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import BatchRecord, build_batch, read_records
 from floodmark.replication.inter_broker import InterBrokerClient
 from floodmark.replication.leader import Leader
-from floodmark.replication.manager import ReplicaManager
 
 # A request waits this long for the previous state change, which spares the client a retry.
 BUSY_WAIT_MS = 250
@@ -33,23 +30,18 @@ Rule = Callable[[Transaction | None], Transaction]
 SendMarkers = Callable[[Leader, Transaction, int], Awaitable[bool]]
 
 
+@dataclass(eq=False)
 class TransactionShard(CoordinatorShard):
-    def __init__(
-        self,
-        config: BrokerConfig,
-        host: BrokerHost,
-        send_markers: SendMarkers,
-        new_id: rules.NewId,
-        leader: Leader,
-    ) -> None:
+    _send_markers: SendMarkers
+    _new_id: rules.NewId
+
+    def __post_init__(self) -> None:
         self.by_id: dict[str, Transaction] = {}
-        self._send_markers = send_markers
-        self._new_id = new_id
         self._decided_at: dict[str, int] = {}  # Each id's Prepare record has this offset.
         self._uncommitted: dict[str, None] = {}
         self._timers: dict[str, Timer] = {}
         self._changed: dict[str, asyncio.Event] = {}
-        super().__init__(config, host, leader)
+        super().__post_init__()
 
     def _unload(self) -> None:
         for timer in self._timers.values():
@@ -140,23 +132,21 @@ class TransactionShard(CoordinatorShard):
             self._write(id, None, lambda error: None)
 
 
+@dataclass(eq=False)
 class TransactionCoordinator(CoordinatorRuntime[TransactionShard]):
-    def __init__(
-        self,
-        config: BrokerConfig,
-        host: BrokerHost,
-        metadata_log: MetadataLog,
-        replicas: ReplicaManager,
-        new_id: rules.NewId,
-    ) -> None:
-        self._config = config
-        peers = InterBrokerClient(config, host, metadata_log, "markers")
-        send_markers = partial(deliver_markers, host.clock, metadata_log, peers)
-        new = partial(TransactionShard, config, host, send_markers, new_id)
-        super().__init__(host.clock, metadata_log, replicas, TRANSACTIONS_TOPIC, new)
+    _topic = TRANSACTIONS_TOPIC
+    _new_id: rules.NewId
+
+    def __post_init__(self) -> None:
+        peers = InterBrokerClient(self._config, self._host, self._metadata_log, "markers")
+        self._send_markers = partial(deliver_markers, self._host.clock, self._metadata_log, peers)
+        super().__post_init__()
+
+    def _new(self, leader: Leader) -> TransactionShard:
+        return TransactionShard(self._config, self._host, leader, self._send_markers, self._new_id)
 
     async def expire_ids(self) -> None:
-        clock, config = self._clock, self._config
+        clock, config = self._host.clock, self._config
         while True:
             await clock.sleep(min(config.transactional_id_expiration_ms, MAX_EXPIRY_INTERVAL_MS))
             for shard in self.update().values():
