@@ -1,4 +1,4 @@
-"""One handler per API. Each translates between the wire and the owner of the rule.
+"""The request handlers. Each translates between the wire and the component that does the work.
 
 Importing a module registers its handlers, and so advertises their APIs.
 """
