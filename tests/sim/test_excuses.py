@@ -3,8 +3,8 @@
 import pytest
 
 from floodmark.admin.offsets import delete_records
-from floodmark.sim.checks.guarantees import Guarantee as G
 from floodmark.sim.checks.verdicts import Excuse as E
+from floodmark.sim.checks.verdicts import Guarantee as G
 from floodmark.sim.scenario.player import play
 from floodmark.sim.scenario.script import load
 from tests.sim.directed import OFFSETS, STATE, run_directed

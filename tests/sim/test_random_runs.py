@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from floodmark.admin.client import UnreachableError
 from floodmark.cli.main import main
-from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.verdicts import Guarantee
 from tests.sim.directed import run_directed
 from tests.sim.mutants import SEARCH_LIMIT, catch, without
 from tests.support.commands import fail, report, succeed

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.verdicts import Guarantee
 from tests.sim.directed import OFFSETS, run_directed
 from tests.sim.mutants import without
 

@@ -23,8 +23,8 @@ _FENCED = (ErrorCode.PRODUCER_FENCED, ErrorCode.INVALID_PRODUCER_EPOCH)
 
 class Applications:
     def __init__(self, cluster: SimCluster) -> None:
-        self.transactions = TransactionChecker(cluster.checker, cluster.trace)
-        self.owners = OwnershipChecker(cluster.checker, cluster.trace, GROUP)
+        self.transactions = TransactionChecker(cluster.checker)
+        self.owners = OwnershipChecker(cluster.checker, GROUP)
         self._cluster = cluster
         self._rng = cluster.rng
         self._clock = cluster.clients.clock
@@ -51,9 +51,10 @@ class Applications:
                     old.owned = {}
             except (OSError, Refused) as error:
                 broker = -1
-                if isinstance(error, Refused) and error.code in _FENCED:
+                code = error.code if isinstance(error, Refused) else None
+                if code in _FENCED:
                     self._cluster.trace.count("producer fenced")
-                if isinstance(error, Refused) and error.code == ErrorCode.UNSTABLE_OFFSET_COMMIT:
+                elif code == ErrorCode.UNSTABLE_OFFSET_COMMIT:
                     self._cluster.trace.count("offset withheld during a transaction")
 
     def _new_member(self, client: Client, plan: Application) -> SimMember:
@@ -118,21 +119,17 @@ class Applications:
         while True:
             await pause()
             led = [key for key, (leader, _) in client.leaders.items() if leader >= 0]
-            if known := [key for key in led if key[0] == self._topic_id]:
-                with suppress(OSError):
-                    key = rng.choice(known)
-                    model = self._cluster.checker.partitions[key]
-                    leader, _ = client.leaders[key]
-                    lag = rng.choice([0, 3, 10, 100])
-                    offset = max(model.committed_end - lag, model.deleted_below)
-                    data = await client.fetch(
-                        leader, key, offset, wait_ms=2000, read_committed=True
-                    )
-                    self.transactions.fetched(model, data)
-                    told = await client.latest_offset(
-                        leader, MAIN_TOPIC, key[1], read_committed=True
-                    )
-                    self.transactions.told_stable(model, told.offset)
-                    if not data.error_code and rng.random() < 0.9:
-                        continue
+            if not (known := [key for key in led if key[0] == self._topic_id]):
+                await client.refresh()
+                continue
+            key, lag = rng.choice(known), rng.choice([0, 3, 10, 100])
+            model, (leader, _) = self._cluster.checker.partitions[key], client.leaders[key]
+            offset = max(model.committed_end - lag, model.deleted_below)
+            with suppress(OSError):
+                data = await client.fetch(leader, key, offset, wait_ms=2000, read_committed=True)
+                self.transactions.fetched(model, data)
+                told = await client.latest_offset(leader, MAIN_TOPIC, key[1], read_committed=True)
+                self.transactions.told_stable(model, told.offset)
+                if not data.error_code and rng.random() < 0.9:
+                    continue
             await client.refresh()

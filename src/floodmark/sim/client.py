@@ -106,11 +106,8 @@ class Client:
         read_committed: bool = False,
     ) -> wire.ListOffsetsResponse.ListOffsetsPartitionResponse:
         Request = wire.ListOffsetsRequest
-        topics = [
-            Request.ListOffsetsTopic(
-                topic, [Request.ListOffsetsPartition(partition, epoch, LATEST)]
-            )
-        ]
+        wanted = Request.ListOffsetsPartition(partition, epoch, LATEST)
+        topics = [Request.ListOffsetsTopic(topic, [wanted])]
         reply = await self.ask(wire.LIST_OFFSETS, Request(-1, int(read_committed), topics), broker)
         return reply.topics[0].partitions[0]
 

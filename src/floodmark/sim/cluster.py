@@ -16,9 +16,8 @@ from floodmark.errors import FloodmarkError
 from floodmark.metadata.model import Address
 from floodmark.sim.checks.answers import AnswerChecker
 from floodmark.sim.checks.checker import Checker
-from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.healed import HealedCluster
-from floodmark.sim.checks.verdicts import Excuse, Verdicts
+from floodmark.sim.checks.verdicts import Excuse, Guarantee, Verdicts
 from floodmark.sim.client import Client
 from floodmark.sim.world.machine import PORT, DiskLoss, Machine
 from floodmark.sim.world.network import SimNetwork
@@ -37,7 +36,7 @@ T = TypeVar("T")
 
 # A broker rightly exits if the store is down, or still lists its session from before a wipe.
 _REFUSALS_TO_START = ("Cannot start without", "Broker id")
-_RARE_EVENTS = {
+_COUNTED_TRUNCATIONS = {
     "torn or damaged": "damaged tail cut at start",
     "never committed": "uncommitted tail cut",
     "may hold committed records": "forked tail cut",
@@ -59,9 +58,9 @@ class SimCluster:
         self.network = SimNetwork(self.scheduler, self.rng, self.trace)
         self.machines: dict[int, Machine] = {}
         self.verdicts = Verdicts(self.report)
-        self.checker = Checker(self.machines, self.scheduler, self.trace, self.verdicts)
-        self.healed = HealedCluster(self.checker, self.machines, self.trace)
-        self.answers = AnswerChecker(self.checker, self.verdicts)
+        self.checker = Checker(self.machines, self.trace, self.verdicts)
+        self.healed = HealedCluster(self.checker)
+        self.answers = AnswerChecker(self.checker)
         self.store: Store = Store(
             self.network, lambda entry: self.checker.saw_entry(entry, self.store.snapshot)
         )
@@ -105,7 +104,7 @@ class SimCluster:
             case events.Stopping() if machine.run:
                 self.checker.asked_to_stop[machine.run.incarnation] = None
             case events.TailCut():
-                self.trace.count(_RARE_EVENTS[event.cause])
+                self.trace.count(_COUNTED_TRUNCATIONS[event.cause])
             case events.StartedAfresh():
                 missed = "tombstones" if "tombstones" in event.reason else "deleted records"
                 self.trace.count(f"replica started afresh for {missed}")

@@ -43,6 +43,7 @@ class SimMember(ABC):
         self._topic_id = topic_id
 
     def may_have_disowned(self, partition: int) -> bool:
+        """True if the coordinator may have got an abandoned request that omits this partition."""
         return any(partition not in named for named in self._abandoned.values())
 
     async def _send_owned(self, api: Api[Req, Resp], request: Req, broker: int) -> Resp:

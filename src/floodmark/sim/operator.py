@@ -56,9 +56,8 @@ async def _change_something(cluster: SimCluster, admin: Admin, operations: list[
                 await reassignment.set_throttle(admin, layout, targets, rng.choice([400, 2000]))
             await reassignment.reassign(admin, targets)
         case "cancel a move":
-            await reassignment.reassign(
-                admin, dict.fromkeys(await reassignment.list_reassignments(admin))
-            )
+            moving = await reassignment.list_reassignments(admin)
+            await reassignment.reassign(admin, dict.fromkeys(moving))
         case "switch unclean election":
             value = rng.choice(["true", "false"])
             await topics.alter_topic(admin, name, {"unclean.leader.election.enable": value})

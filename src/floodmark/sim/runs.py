@@ -12,8 +12,7 @@ from functools import partial
 from msgspec import Struct
 
 from floodmark.admin.topics import create_topic
-from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.checks.verdicts import Excuse
+from floodmark.sim.checks.verdicts import Excuse, Guarantee
 from floodmark.sim.cluster import SimCluster, Violation
 from floodmark.sim.faults import FAULTS
 from floodmark.sim.nemesis import Nemesis

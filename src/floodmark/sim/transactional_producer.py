@@ -17,7 +17,7 @@ from floodmark.sim.group_members import GROUP, SimMember
 from floodmark.sim.run_config import KEYS, MAIN_TOPIC
 
 TRIES = 4
-_TRANSACTION = 1
+_TRANSACTION = 1  # This is FindCoordinator's key type for a transactional id.
 _FINAL = (
     ErrorCode.PRODUCER_FENCED,
     ErrorCode.INVALID_PRODUCER_EPOCH,
@@ -133,10 +133,8 @@ class TransactionalProducer:
                 *(self._id, GROUP, *self.id_and_epoch, member.epoch, member.id, member.instance_id),
                 [shapes.TxnOffsetCommitRequestTopic(MAIN_TOPIC, commits)],
             )
-            broker, newest = (
-                await self._client.find_coordinator(GROUP),
-                4 if self._is_old else NEVER,
-            )
+            broker = await self._client.find_coordinator(GROUP)
+            newest = 4 if self._is_old else NEVER
             reply = await self._client.ask(wire.TXN_OFFSET_COMMIT, request, broker, newest)
             return reply.topics[0].partitions[0].error_code
 

@@ -238,8 +238,7 @@ class SimWorkload:
             await pause()
             key = await self._pick(client)
             (leader, epoch), name = client.leaders[key], client.names[key[0]]
-            # ListOffsets has no topic id, so it cannot tell a topic from an earlier one of its
-            # name.
+            # ListOffsets has no topic id, so it cannot tell a recreated topic from the old one.
             if name != RECREATED_TOPIC:
                 with suppress(OSError):
                     end = await client.latest_offset(leader, name, key[1], epoch)

@@ -5,17 +5,16 @@ from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch
-from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.checks.verdicts import Excuse, Verdicts
+from floodmark.sim.checks.verdicts import Excuse, Guarantee
 
 # A write's floor is the last batch acknowledged before it was first sent. It must land above it.
 Floor = Batch | None
 
 
 class AnswerChecker:
-    def __init__(self, checker: Checker, verdicts: Verdicts) -> None:
+    def __init__(self, checker: Checker) -> None:
         self._partitions = checker.partitions
-        self._verdicts = verdicts
+        self._verdicts = checker.verdicts
         self._floors: dict[TopicIdPartition, list[Batch]] = {}  # The lists rise by offset.
         # Each leader epoch has the end offset that was last reported in it.
         self._latest: dict[TopicIdPartition, dict[int, int]] = {}
@@ -27,15 +26,13 @@ class AnswerChecker:
             floors.pop()
         return floors[-1] if floors else None
 
-    def _committed(self, key: TopicIdPartition, checksum: int, offset: int) -> list[Batch]:
-        written = self._partitions[key].by_checksum.get(checksum, [])
-        return [b for b in written if b.header.base_offset == offset and b.was_committed]
-
     def acknowledged(
         self, key: TopicIdPartition, header: BatchHeader, offset: int, at_sending: Floor
     ) -> None:
         """Check a successful reply to a write with `acks=all`."""
-        model, batches = self._partitions[key], self._committed(key, header.crc, offset)
+        model = self._partitions[key]
+        written = model.by_checksum.get(header.crc, [])
+        batches = [b for b in written if b.header.base_offset == offset and b.was_committed]
         model.checking(Guarantee.DURABILITY)
         if not batches:
             model.broke(Guarantee.DURABILITY, f"offset {offset} was acknowledged, not committed")

@@ -1,8 +1,7 @@
-"""Follows the metadata log and every replica, and holds them to each partition's truth."""
+"""The checker follows the metadata log and every replica, and updates each partition's model."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
-from itertools import islice
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
@@ -12,18 +11,18 @@ from floodmark.metadata.image import Image, Touched
 from floodmark.metadata.model import Topic
 from floodmark.metadata.records import MetadataEntry, RegisterBroker, decode_stored
 from floodmark.metadata.stores.interface import Snapshot
+from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.records import split_batches
 from floodmark.replication.leader import Leader
 from floodmark.replication.partition import Partition
 from floodmark.sim.checks import derived
 from floodmark.sim.checks.copies import ReplicaCopy, shared_length
-from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.partition import PartitionModel
 from floodmark.sim.checks.restores import first_difference
-from floodmark.sim.checks.verdicts import Excuse, Verdicts
+from floodmark.sim.checks.verdicts import Excuse, Guarantee, Verdicts
 from floodmark.sim.world.machine import BrokerRun, DiskLoss, Machine
-from floodmark.sim.world.scheduler import MS, Scheduler
+from floodmark.sim.world.scheduler import MS
 from floodmark.sim.world.trace import Trace
 
 _HOUR_MS = 3_600_000
@@ -42,22 +41,19 @@ def _resolve(layers: tuple[Settings, ...]) -> TopicConfig:
 
 
 class Checker:
-    def __init__(
-        self, machines: dict[int, Machine], scheduler: Scheduler, trace: Trace, verdicts: Verdicts
-    ) -> None:
-        self.image = Image()  # As of the store's last entry, whatever the brokers have read.
+    def __init__(self, machines: dict[int, Machine], trace: Trace, verdicts: Verdicts) -> None:
+        self.image = Image()  # This has the store's last entry, which brokers may not have read.
         self.partitions: dict[TopicIdPartition, PartitionModel] = {}
-        self.asked_to_stop: dict[str, None] = {}  # Incarnations.
+        self.asked_to_stop: dict[str, None] = {}  # These incarnations began a clean shutdown.
         self.awaits_restore = False  # The store was lost, or an older one was put back.
-        self._machines = machines
-        self._scheduler = scheduler
-        self._trace = trace
-        self._verdicts = verdicts
+        self.machines = machines
+        self.trace = trace
+        self.verdicts = verdicts
         self._leading_runs: dict[tuple[TopicIdPartition, int], str] = {}
 
     def is_registered(self, broker: int) -> bool:
-        """Whether the process that the metadata knows by this id is alive."""
-        run = self._machines[broker].run
+        """True if the process that the metadata knows by this id is alive."""
+        run = self.machines[broker].run
         return run is not None and run.incarnation == self.image.brokers[broker].incarnation
 
     def live_partitions(self) -> list[tuple[TopicIdPartition, PartitionModel]]:
@@ -66,6 +62,10 @@ class Checker:
     def only_partition(self, topic: str) -> PartitionModel:
         return self.partitions[self.image.topics_by_name[topic].id, 0]
 
+    @property
+    def offsets_log(self) -> PartitionModel:
+        return self.only_partition(OFFSETS_TOPIC)
+
     # The metadata log
 
     def saw_entry(self, data: bytes, snapshot: Snapshot | None) -> None:
@@ -73,14 +73,14 @@ class Checker:
         if self.awaits_restore:
             if not entry.records:
                 return  # A restore writes an empty entry for each snapshot that it installs.
-            self._verdicts.checking(Guarantee.RESTORE)
+            self.verdicts.checking(Guarantee.RESTORE)
             if snapshot is None or entry.restore_epoch_base <= self.image.restore_epoch_base:
-                self._verdicts.broke(Guarantee.RESTORE, "a broker went on with an outdated store")
+                self.verdicts.broke(Guarantee.RESTORE, "a broker went on with an outdated store")
                 return
             lost, self.image = self.image, Image.from_snapshot(snapshot.data)
             self.awaits_restore = False
             if difference := first_difference(lost, self.image):
-                self._verdicts.broke(Guarantee.RESTORE, difference)
+                self.verdicts.broke(Guarantee.RESTORE, difference)
         image = self.image
         crashed = [
             r.broker for r in entry.records if isinstance(r, RegisterBroker) and self._crashed(r)
@@ -90,15 +90,10 @@ class Checker:
         for (topic_id, _), model in self.partitions.items():
             model.is_deleted = topic_id not in image.topics
         for topic, index, state in image.partitions():
-            min_isr = image.min_isr(topic, state)
+            name, min_isr = f"{topic.name}-{index}", image.min_isr(topic, state)
             if (topic.id, index) not in self.partitions:
                 self.partitions[topic.id, index] = PartitionModel(
-                    f"{topic.name}-{index}",
-                    state,
-                    min_isr,
-                    verdicts=self._verdicts,
-                    trace=self._trace,
-                    is_registered=self.is_registered,
+                    name, state, min_isr, self.verdicts, self.trace, self.is_registered
                 )
             model = self.partitions[topic.id, index]
             config = self._config_of(image, topic)
@@ -107,26 +102,23 @@ class Checker:
                 config.retention_bytes >= 0 or 0 <= config.retention_ms < _HOUR_MS
             )
             for broker, copy in model.copies.items():
-                copy.is_corrupt = copy.is_corrupt and copy.has_corruption(
-                    self._machines[broker].files
-                )
-            model.apply_state(
-                state, min_isr=min_isr, flushes=self._must_flush(config, state.replicas)
-            )
+                if copy.is_corrupt:
+                    copy.is_corrupt = copy.has_corruption(self.machines[broker].files)
+            flushes = self._must_flush(config, state.replicas)
+            model.apply_state(state, min_isr=min_isr, flushes=flushes)
             for broker in crashed:
                 model.checking(Guarantee.UNCLEAN_RESTART)
                 if broker in (*state.isr, *state.elr):
-                    model.broke(
-                        Guarantee.UNCLEAN_RESTART, f"broker {broker} crashed and is trusted"
-                    )
+                    detail = f"broker {broker} crashed and is trusted"
+                    model.broke(Guarantee.UNCLEAN_RESTART, detail)
 
     def _config_of(self, image: Image, topic: Topic) -> TopicConfig:
-        settings = next(iter(self._machines.values())).settings
+        settings = next(iter(self.machines.values())).settings
         layers = (*image.config_layers(topic), _topic_defaults(tuple(settings.items())))
         return _resolve(tuple(tuple(layer.items()) for layer in layers))
 
     def _must_flush(self, config: TopicConfig, brokers: Iterable[int]) -> bool:
-        supplies = {self._machines[broker].power_supply for broker in brokers}
+        supplies = {self.machines[broker].power_supply for broker in brokers}
         return config.flush_messages == 1 or (config.flush_on_one_machine and len(supplies) == 1)
 
     def _crashed(self, record: RegisterBroker) -> bool:
@@ -141,7 +133,7 @@ class Checker:
 
     def look_at(self, machine: Machine) -> None:
         run = machine.run
-        if run is None or self._machines[machine.id] is not machine:
+        if run is None or self.machines[machine.id] is not machine:
             return
         for replica in run.replicas:
             model = self.partitions[replica.key]
@@ -159,22 +151,18 @@ class Checker:
             self._read(machine, run, model, log)
             visible = copy.below(held.high_watermark)
             if not log.start_offset <= held.high_watermark <= copy.end_offset:
-                model.broke(
-                    Guarantee.COMMITTED_READS,
-                    f"broker {machine.id}'s high watermark is outside its log",
-                )
+                detail = f"broker {machine.id}'s high watermark is outside its log"
+                model.broke(Guarantee.COMMITTED_READS, detail)
             if leader := replica.leader:
-                start = log.start_offset
-                model.check_start(machine.id, leader.epoch, start, held.high_watermark)
-            if replica.leader and replica.leader is not copy.leader:
-                copy.leader = replica.leader
-                self._watch(machine, run, replica.key, replica.leader)
-            elif not replica.leader and self._has_led_unseen(machine.id, model, replica):
+                model.check_start(machine.id, leader.epoch, log.start_offset, held.high_watermark)
+                if leader is not copy.leader:
+                    copy.leader = leader
+                    self._watch(machine, run, replica.key, leader)
+            elif self._has_led_unseen(machine.id, model, replica):
                 model.commit(machine.id, replica.state.leader_epoch, held.high_watermark)
-            elif not replica.leader and visible and not visible[-1].was_committed:
-                model.broke(
-                    Guarantee.LOG_MATCHING, f"broker {machine.id} takes {visible[-1]} as committed"
-                )
+            elif visible and not visible[-1].was_committed:
+                detail = f"broker {machine.id} takes {visible[-1]} as committed"
+                model.broke(Guarantee.LOG_MATCHING, detail)
 
     def _has_led_unseen(self, broker: int, model: PartitionModel, replica: Partition) -> bool:
         """A leader that needs no follower commits at once, and may stop before its turn ends."""
@@ -191,7 +179,7 @@ class Checker:
             # A follower of a deposed leader may cut what others commit later, which does no harm.
             if replica.state.leader_epoch != model.stored.leader_epoch:
                 copy.truncation_excuse = Excuse.DEPOSED_LEADER
-            # What it deleted or compacted for the sake of lost records can only be copied again.
+            # If records that are now lost displaced older ones, the replica must copy those again.
             elif copy.has_compacted_lost_batch(copy.log):
                 copy.truncation_excuse = Excuse.COMPACTED_FOR_LOST_RECORD
             # A leader without its origin cannot tell that the records before its start match.
@@ -228,7 +216,7 @@ class Checker:
 
     def saw_damage(self, machine: Machine, description: str) -> None:
         if not machine.files.corruptions:
-            self._verdicts.broke(Guarantee.DERIVED_STATE, f"{machine.name}: {description}")
+            self.verdicts.broke(Guarantee.DERIVED_STATE, f"{machine.name}: {description}")
 
     def saw_retirement(self, machine: Machine, name: str) -> None:
         assert machine.run is not None
@@ -254,11 +242,10 @@ class Checker:
         copy.stored = []
         data = copy.unread(machine.files, log)
         # A log whose origin was removed does not know the epochs before its first batch.
-        first = next(
-            (b for each in islice(split_batches(data), 1) for b in model.originals(*each)), None
-        )
+        head = next(split_batches(data), None)
+        originals = model.originals(*head) if head else []
         # An empty log that starts afresh from such a leader is told that first batch's epoch.
-        first = first or model.batch_at(log.epochs.epoch_at(base - 1), base)
+        first = originals[0] if originals else model.batch_at(log.epochs.epoch_at(base - 1), base)
         before = first.previous if first else None
         if not data and log.epochs.last_epoch == NO_EPOCH:
             # It has lost its origin, or has started afresh from a leader that had.
@@ -267,9 +254,8 @@ class Checker:
         epoch = before.header.leader_epoch if before else log.epochs.epoch_at(base - 1)
         copy.batches = model.history_through(epoch, base)
         if copy.end_offset != base or (base and not copy.batches[-1].was_committed):
-            model.broke(
-                Guarantee.COMMITTED_READS, f"broker {machine.id} deleted uncommitted records"
-            )
+            detail = f"broker {machine.id} deleted uncommitted records"
+            model.broke(Guarantee.COMMITTED_READS, detail)
         model.extend(machine.id, data)
         model.note_dropped(machine.id, lost)
         if not (copy.stored or log.missing_ranges):
@@ -277,18 +263,15 @@ class Checker:
         if must_keep:
             model.checking(Guarantee.SAFE_TRUNCATION)
         if (length := shared_length(copy.batches, must_keep)) < len(must_keep):
-            model.broke(
-                Guarantee.SAFE_TRUNCATION,
-                f"broker {machine.id} cut the committed {must_keep[length]}",
-                excuse,
-            )
+            detail = f"broker {machine.id} cut the committed {must_keep[length]}"
+            model.broke(Guarantee.SAFE_TRUNCATION, detail, excuse)
         self._check_derived(machine.id, run, model, log)
         model.check_candidates()
 
     def _check_derived(self, broker: int, run: BrokerRun, model: PartitionModel, log: Log) -> None:
         expiry = run.broker.config.producer_id_expiration_ms * MS
         derived.check_epochs(model, broker, log)
-        derived.check_producers(model, broker, log, may_expire=expiry < 2 * self._scheduler.now)
+        derived.check_producers(model, broker, log, may_expire=expiry < 2 * self.trace.now)
         if model.is_compacted:
             derived.check_keys(model, broker, log)
 
@@ -308,7 +291,7 @@ class Checker:
             return
         model, image = self.partitions[key], run.broker.image
         if leader.resigned:
-            # What a coordinator did on this very commit may have failed the disk.
+            # A coordinator's reaction to this commit can fail the disk, and so end the leadership.
             if model.copies[machine.id].log is leader.log:
                 model.commit(machine.id, leader.epoch, leader.high_watermark)
             return
@@ -317,7 +300,7 @@ class Checker:
         if model.is_deleted:
             return
         if leader.epoch != model.stored.leader_epoch:
-            self._trace.count("commit by a deposed leader")
+            self.trace.count("commit by a deposed leader")
             return
         isr = leader.state.isr
         if len(isr) < image.min_isr(image.topics[key[0]], leader.state):
@@ -329,11 +312,11 @@ class Checker:
                 model.broke(Guarantee.DURABILITY, f"broker {machine.id} committed without an fsync")
 
     def apply_disk_loss(self, machine: Machine, act: Callable[[], object], loss: DiskLoss) -> None:
-        if self._machines[machine.id] is not machine:
+        if self.machines[machine.id] is not machine:
             return
         held = [(t, c) for t in self.partitions.values() if (c := t.copies.get(machine.id))]
         for model, copy in held:
-            self.note_what_is_gone(machine, model)  # By a cut that the process did not finish.
+            self.note_what_is_gone(machine, model)  # The process may have been truncating.
             if loss is DiskLoss.LOST_FILES:  # Tails that it had yet to report are gone too.
                 model.discarded |= {cut: True for cut in model.discarded if cut[1] == machine.id}
             copy.log, copy.truncation_must_keep = None, []
@@ -352,7 +335,7 @@ class Checker:
         model.note_dropped(machine.id, lost)
 
     def check_whole_log(self, broker: int, model: PartitionModel) -> None:
-        machine, log = self._machines[broker], model.copies[broker].log
+        machine, log = self.machines[broker], model.copies[broker].log
         assert machine.run is not None and log is not None
         self._read(machine, machine.run, model, log)
         self._check_derived(broker, machine.run, model, log)

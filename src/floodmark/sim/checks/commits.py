@@ -1,12 +1,9 @@
 """Check a group's offset commits against the committed log of its offsets partition."""
 
 from floodmark.coordinator.group.records import Commit, StoredGroup, decode
-from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch, records_of
-from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.checks.partition import PartitionModel
-from floodmark.sim.checks.verdicts import Excuse
+from floodmark.sim.checks.verdicts import Excuse, Guarantee
 
 
 def signature(generation: int, member_id: str) -> str:
@@ -26,12 +23,8 @@ class CommitChecker:
         self._batches: dict[int, Batch] = {}  # Each committed offset has the batch that holds it.
         self._acknowledged: list[int] = []
 
-    @property
-    def model(self) -> PartitionModel:
-        return self._checker.only_partition(OFFSETS_TOPIC)
-
-    def catch_up(self) -> None:
-        model = self.model
+    def _catch_up(self) -> None:
+        model = self._checker.offsets_log
         if model.lossy_epoch != self._lossy_epoch:
             self._lossy_epoch, self._read, self._stored = model.lossy_epoch, 0, None
             self._batches = {}
@@ -52,35 +45,36 @@ class CommitChecker:
         generation, stored = int(text), self._stored
         if stored is None:
             return
-        self.model.checking(Guarantee.GROUPS)
+        self._checker.offsets_log.checking(Guarantee.GROUPS)
         is_member = any(member.id == member_id for member in stored.members)
         if generation < stored.generation or (generation == stored.generation and not is_member):
             detail = f"{member_id} committed for generation {generation} in {stored.generation}"
-            self.model.broke(Guarantee.GROUPS, detail)
+            self._checker.offsets_log.broke(Guarantee.GROUPS, detail)
 
     def _was_lost(self, offset: int) -> bool:
-        lost = (decode(r.key or b"", r.value) for _, r in self.model.losses.records())
+        losses = self._checker.offsets_log.losses
+        lost = (decode(r.key or b"", r.value) for _, r in losses.records())
         return any(
             key.group == self._group and isinstance(value, Commit) and value.offset == offset
             for key, value in lost
         )
 
     def acknowledged(self, offset: int) -> None:
-        self.catch_up()
+        self._catch_up()
         self._acknowledged.append(offset)
-        self.model.checking(Guarantee.GROUPS)
+        self._checker.offsets_log.checking(Guarantee.GROUPS)
         if offset not in self._batches:
             detail = f"the commit of {offset} is not in the committed log"
             excuse = Excuse.LOST_RECORD if self._was_lost(offset) else None
-            self.model.broke(Guarantee.GROUPS, detail, excuse)
+            self._checker.offsets_log.broke(Guarantee.GROUPS, detail, excuse)
 
     def before_fetch(self) -> int:
         """Return how many commits have been acknowledged so far."""
         return len(self._acknowledged)
 
     def fetched(self, offset: int, before: int) -> None:
-        self.catch_up()
-        model, batches = self.model, self._batches
+        self._catch_up()
+        model, batches = self._checker.offsets_log, self._batches
         model.checking(Guarantee.GROUPS)
         position = batches[offset].header.base_offset if offset in batches else -1
         kept = (batches[o] for o in self._acknowledged[:before] if o in batches)

@@ -4,10 +4,9 @@ from floodmark.log.log import Log
 from floodmark.log.producers import REMEMBERED_BATCHES
 from floodmark.protocol.batch import BatchHeader
 from floodmark.sim.checks.copies import key_map, outcomes_in, records_of
-from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.losses import keys_decided_by
 from floodmark.sim.checks.partition import PartitionModel
-from floodmark.sim.checks.verdicts import Excuse
+from floodmark.sim.checks.verdicts import Excuse, Guarantee
 
 
 def check_epochs(model: PartitionModel, broker: int, log: Log) -> None:

@@ -3,29 +3,27 @@
 from collections.abc import Iterator
 
 from floodmark.host.files import write_file
+from floodmark.metadata.ledger import Loss
 from floodmark.protocol.ids import id_text
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import TOPIC_ID_FILE, ReplicaCopy, segment_files
-from floodmark.sim.checks.guarantees import Guarantee
-from floodmark.sim.checks.ledger import omissions
 from floodmark.sim.checks.partition import PartitionModel
-from floodmark.sim.checks.verdicts import Excuse
+from floodmark.sim.checks.verdicts import Excuse, Guarantee
 from floodmark.sim.world.disk import ProcessDisk
-from floodmark.sim.world.machine import Machine
-from floodmark.sim.world.trace import Trace
 
 
 class HealedCluster:
-    def __init__(self, checker: Checker, machines: dict[int, Machine], trace: Trace) -> None:
+    def __init__(self, checker: Checker) -> None:
         self._checker = checker
-        self._machines = machines
-        self._trace = trace
+        self._machines = checker.machines
 
     def _ledger_omissions(self) -> Iterator[tuple[PartitionModel, str, Excuse | None]]:
         for key, model in self._checker.live_partitions():
             for broker in [b for b in model.copies if b not in model.stored.replicas]:
                 self._checker.note_what_is_gone(self._machines[broker], model)
-            for detail, excuse in omissions(self._checker.image.ledger, key, model):
+            ledger = self._checker.image.ledger.losses.values()
+            losses = [each for each in ledger if (each.topic_id, each.partition) == key]
+            for detail, excuse in _omissions(losses, model):
                 yield model, detail, excuse
 
     def is_ledger_full(self) -> bool:
@@ -36,18 +34,15 @@ class HealedCluster:
             for _ in (*model.discarded, *model.lost_by_elections):
                 model.checking(Guarantee.LEDGER)
             if not all(model.discarded.values()):
-                self._trace.count("lost records found in the ledger")
+                self._checker.trace.count("lost records found in the ledger")
         for model, detail, excuse in self._ledger_omissions():
             model.broke(Guarantee.LEDGER, detail, excuse)
 
     def unhealed(self) -> str:
         """Say why the cluster has not recovered yet, or return an empty string if it has."""
         for broker, machine in self._machines.items():
-            if machine.holds or not (
-                machine.run
-                and self._checker.image.is_running(broker)
-                and self._checker.is_registered(broker)
-            ):
+            is_up = self._checker.image.is_running(broker) and self._checker.is_registered(broker)
+            if machine.holds or not is_up:
                 return f"broker {broker} is not running"
         for _, model in self._checker.live_partitions():
             state = model.stored
@@ -75,10 +70,7 @@ class HealedCluster:
             if corrupt and all(_is_only_copy(model.copies[b], others) for b in corrupt):
                 model.broke(Guarantee.RECOVERY, "it stays damaged", Excuse.NO_VALID_COPY)
                 for broker in corrupt:
-                    for inode in (
-                        files[broker].files_in(model.copies[broker].folder, ".log").values()
-                    ):
-                        files[broker].undo_corruption(inode)
+                    files[broker].undo_corruption(model.copies[broker].folder)
 
     def write_missing_topic_ids(self) -> None:
         """Write a spoiled `partition.metadata` again, as the broker asks its operator to."""
@@ -121,6 +113,32 @@ class HealedCluster:
                 detail = "its replicas' files are not identical"
                 excuse = Excuse.OWN_SEGMENTS if has_deletions else None
                 model.broke(Guarantee.LOG_MATCHING, detail, excuse)
+
+
+def _omissions(losses: list[Loss], model: PartitionModel) -> Iterator[tuple[str, Excuse | None]]:
+    """Yield what a partition's ledger entries lack so far. A broker reports after it truncates."""
+    spans = [saved.span for each in losses if each.election for saved in each.saved_ranges]
+    for (batch, broker), is_destroyed in model.discarded.items():
+        header = batch.header
+        if not any(
+            epoch == header.leader_epoch
+            and first <= header.base_offset
+            and header.last_offset < end
+            for epoch, first, end in spans
+        ):
+            detail = f"broker {broker} cut the committed {batch}, and the ledger does not list it"
+            yield detail, Excuse.LOST_SAVED_TAIL if is_destroyed else None
+    serious = {each.election.leader_epoch for each in losses if each.election and each.is_serious}
+    for batch, epochs in model.lost_by_elections.items():
+        if batch.lost_in is not None and batch.lost_in not in serious:
+            excuse = Excuse.LOST_BEFORE if serious.intersection(epochs) else None
+            if batch.header.next_offset <= model.deleted_below:
+                excuse = Excuse.DELETED_RECORD
+            detail = f"epoch {batch.lost_in} lost the committed {batch}"
+            yield f"{detail}, and its entry does not say so", excuse
+    for each in losses:
+        if each.awaiting:
+            yield f"{each.id} still awaits {each.awaiting}", None
 
 
 def _is_only_copy(damaged: ReplicaCopy, others: list[ReplicaCopy | None]) -> bool:

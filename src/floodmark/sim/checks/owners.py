@@ -1,27 +1,15 @@
 """Check that no partition has two owners, in the committed log or in the members' own view."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from floodmark.coordinator.group import records
 from floodmark.coordinator.group.consumer_member import epochs_by_partition
-from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.protocol.consumer import assigned_partitions
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch, records_of
-from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.partition import PartitionModel
-from floodmark.sim.checks.verdicts import Excuse
-from floodmark.sim.world.trace import Trace
-
-
-class MemberView(Protocol):
-    id: str
-    instance_id: str | None
-    epoch: int
-    owned: dict[int, int | None]
-
-    def may_have_disowned(self, partition: int) -> bool:
-        """True if the coordinator may have got an abandoned request that omits this partition."""
+from floodmark.sim.checks.verdicts import Excuse, Guarantee
+from floodmark.sim.group_members import SimMember
 
 
 class _StoredMember(NamedTuple):
@@ -52,35 +40,31 @@ def lost_assignment(log: PartitionModel, member_id: str, partition: int) -> bool
 class OwnershipChecker:
     """This checks one group, which divides the partitions of one topic."""
 
-    def __init__(self, checker: Checker, trace: Trace, group: str) -> None:
+    def __init__(self, checker: Checker, group: str) -> None:
         self._checker = checker
-        self._trace = trace
         self._group = group
-        self._views: dict[MemberView, None] = {}
+        self._views: dict[SimMember, None] = {}
         self._lossy_epoch = -1
         self._read = 0
         self._members: dict[records.Key, dict[str, _StoredMember]] = {}
         self._batches: dict[records.Key, Batch] = {}  # Each key has its last batch.
 
-    @property
-    def _log(self) -> PartitionModel:
-        return self._checker.only_partition(OFFSETS_TOPIC)
-
-    def note(self, member: MemberView) -> None:
+    def note(self, member: SimMember) -> None:
         """Check a member's partitions. Call this whenever its coordinator has answered it."""
-        self._read_log()
+        log = self._checker.offsets_log
+        self._read_log(log)
         self._views = {each: None for each in (*self._views, member) if each.owned}
         for partition in member.owned:
-            self._log.checking(Guarantee.GROUPS)
+            log.checking(Guarantee.GROUPS)
             for other in self._views:
                 if other is not member and partition in other.owned:
-                    self._log.broke(
+                    log.broke(
                         Guarantee.GROUPS,
                         f"{member.id} and {other.id} both take partition {partition} for their own",
                         self._excuse(other, partition) or self._excuse(member, partition),
                     )
 
-    def _excuse(self, member: MemberView, partition: int) -> Excuse | None:
+    def _excuse(self, member: SimMember, partition: int) -> Excuse | None:
         stored = self._current_members().get(member.id)
         if stored is None:
             return Excuse.EXPELLED_MEMBER
@@ -88,7 +72,7 @@ class OwnershipChecker:
             return Excuse.ABSENT_STATIC_MEMBER
         if partition not in stored.assigned and member.may_have_disowned(partition):
             return Excuse.LATE_REQUEST
-        if lost_assignment(self._log, member.id, partition):
+        if lost_assignment(self._checker.offsets_log, member.id, partition):
             return Excuse.LOST_ASSIGNMENT
         return self._compaction_excuse(member.id)
 
@@ -98,7 +82,7 @@ class OwnershipChecker:
         keys: list[records.Key] = [records.GroupKey(group), records.ConsumerGroupKey(group)]
         for key in (*keys, records.ConsumerKey(group, member_id)):
             batch = self._batches.get(key)
-            if batch and self._log.losses.displaced_key(batch, records.encode(key)):
+            if batch and self._checker.offsets_log.losses.displaced_key(batch, records.encode(key)):
                 return Excuse.COMPACTED_FOR_LOST_RECORD
         return None
 
@@ -112,14 +96,13 @@ class OwnershipChecker:
             for id, member in members.items()
         }
 
-    def _read_log(self) -> None:
-        log = self._log
+    def _read_log(self, log: PartitionModel) -> None:
         if log.lossy_epoch != self._lossy_epoch:
             self._lossy_epoch, self._read, self._members, self._batches = log.lossy_epoch, 0, {}, {}
         for batch in log.committed[self._read :]:
             if not batch.header.is_transactional:
                 self._apply(batch)
-                self._check_stored_owners(batch)
+                self._check_stored_owners(log, batch)
         self._read = len(log.committed)
 
     def _apply(self, batch: Batch) -> None:
@@ -130,14 +113,14 @@ class OwnershipChecker:
                 if value is None:
                     del self._members[key]
 
-    def _check_stored_owners(self, batch: Batch) -> None:
+    def _check_stored_owners(self, log: PartitionModel, batch: Batch) -> None:
         members, owners = self._current_members(), dict[int, str]()
         if len({each.is_classic for each in members.values()}) > 1:
-            self._trace.count("both protocols in one group")
-        self._log.checking(Guarantee.GROUPS)
+            self._checker.trace.count("both protocols in one group")
+        log.checking(Guarantee.GROUPS)
         for id, member in members.items():
             for partition in member.assigned:
                 if (other := owners.setdefault(partition, id)) != id:
                     detail = f"after {batch}, {id} and {other} both own partition {partition}"
                     excuse = self._compaction_excuse(id) or self._compaction_excuse(other)
-                    self._log.broke(Guarantee.GROUPS, detail, excuse)
+                    log.broke(Guarantee.GROUPS, detail, excuse)

@@ -15,9 +15,8 @@ from floodmark.sim.checks.copies import (
     shared_length,
     stored_tip,
 )
-from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.losses import LostBatches
-from floodmark.sim.checks.verdicts import Excuse, Verdicts
+from floodmark.sim.checks.verdicts import Excuse, Guarantee, Verdicts
 from floodmark.sim.world.disk import FileSystem
 from floodmark.sim.world.process import EPOCH_MS
 from floodmark.sim.world.scheduler import SECOND
@@ -33,7 +32,6 @@ class PartitionModel:
         name: str,
         state: PartitionState,
         min_isr: int,
-        *,
         verdicts: Verdicts,
         trace: Trace,
         is_registered: Callable[[int], bool],
@@ -92,8 +90,7 @@ class PartitionModel:
         return history[::-1]
 
     def batch_at(self, epoch: int, base_offset: int) -> Batch | None:
-        of_epoch = (each for each in self._batches.values() if each.header.leader_epoch == epoch)
-        return next((each for each in of_epoch if each.header.base_offset == base_offset), None)
+        return self._starts.get((epoch, base_offset))
 
     def originals(self, header: BatchHeader, content: Bytes) -> list[Batch]:
         """Return the appended batches that this batch equals, or that were compacted into it."""
@@ -143,9 +140,8 @@ class PartitionModel:
         copy = self.copies[broker]
         for header, content in split_batches(data):
             previous = copy.batches[-1] if copy.batches else None
-            batches = self.originals(header, content) or [
-                self._appended(broker, header, content, previous)
-            ]
+            known = self.originals(header, content)
+            batches = known or [self._appended(broker, header, content, previous)]
             self.checking(Guarantee.LOG_MATCHING)
             if batches[0].previous is not previous:
                 detail = f"broker {broker} has another log before {batches[0]}"
@@ -263,8 +259,7 @@ class PartitionModel:
         self.checking(Guarantee.FENCING)
         if last and header.producer_epoch < last.header.producer_epoch:
             detail = f"{batch} is of a producer that had been replaced"
-            excuse = self._why_forgotten(last)
-            self.broke(Guarantee.FENCING, detail, excuse)
+            self.broke(Guarantee.FENCING, detail, self._why_forgotten(last))
             return
         if header.base_sequence < 0:
             return

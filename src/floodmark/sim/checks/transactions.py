@@ -9,18 +9,16 @@ from typing import NamedTuple
 
 from floodmark.coordinator.group.records import Commit, decode
 from floodmark.coordinator.transaction import records as state_records
-from floodmark.metadata.topics import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
+from floodmark.metadata.topics import TRANSACTIONS_TOPIC
 from floodmark.protocol.generated import FetchResponse
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.markers import visible_batches
 from floodmark.protocol.records import split_batches
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch, Ending, endings_in, records_of
-from floodmark.sim.checks.guarantees import Guarantee
 from floodmark.sim.checks.owners import lost_assignment
 from floodmark.sim.checks.partition import PartitionModel
-from floodmark.sim.checks.verdicts import Excuse
-from floodmark.sim.world.trace import Trace
+from floodmark.sim.checks.verdicts import Excuse, Guarantee
 
 _NAMES = {True: "committed", False: "aborted", None: "undecided"}
 
@@ -49,14 +47,9 @@ class _TxnWrite(NamedTuple):
 
 
 class TransactionChecker:
-    def __init__(self, checker: Checker, trace: Trace) -> None:
+    def __init__(self, checker: Checker) -> None:
         self._checker = checker
-        self._trace = trace
         self._attempts: list[Attempt] = []
-
-    @property
-    def offsets_log(self) -> PartitionModel:
-        return self._checker.only_partition(OFFSETS_TOPIC)
 
     def begin(
         self, id_and_epoch: tuple[int, int], member_id: str, partition: int, offset: int
@@ -88,12 +81,11 @@ class TransactionChecker:
                         _lost_in_partition(model, batch, ending) if batch else None,
                     )
                 elif not is_shown:
-                    self._trace.count("aborted record hidden")
+                    self._checker.trace.count("aborted record hidden")
 
     def told_stable(self, model: PartitionModel, offset: int) -> None:
         model.checking(Guarantee.ATOMICITY)
-        # As in Kafka, the last stable offset is never below the log's start, which can move any
-        # time.
+        # As in Kafka, the last stable offset is never below the log's current start.
         starts = [copy.log.start_offset for copy in model.copies.values() if copy.log]
         for batch, ending in endings_in(model.committed).items():
             header = batch.header
@@ -115,7 +107,7 @@ class TransactionChecker:
 
     def _attempt_of(self, model: PartitionModel, batch: Batch) -> Attempt:
         (record,) = records_of(batch.data)
-        if model is not self.offsets_log:
+        if model is not self._checker.offsets_log:
             return self._attempts[int(record.value or b"")]
         _, commit = decode(record.key or b"", record.value)
         assert isinstance(commit, Commit)
@@ -147,15 +139,14 @@ class TransactionChecker:
             model.checking(Guarantee.ATOMICITY)
             if ending.outcome not in allowed or ending.outcome != agreed:
                 detail = f"{batch} is {_NAMES[ending.outcome]}, of {attempt}"
-                excuse = self._wrong_outcome_excuse(write)
-                model.broke(Guarantee.ATOMICITY, detail, excuse)
+                model.broke(Guarantee.ATOMICITY, detail, self._wrong_outcome_excuse(write))
 
     def _check_nothing_is_missing(self, attempt: Attempt, writes: list[_TxnWrite]) -> None:
         is_committed = any(write.ending.outcome for write in writes)
         if not (attempt.asked_to_commit and (is_committed or attempt.is_confirmed)):
             return
         written = [self._checker.partitions[key] for key in attempt.acknowledged]
-        wanted, is_whole = [*written, self.offsets_log], True
+        wanted, is_whole = [*written, self._checker.offsets_log], True
         for model in dict.fromkeys(wanted):
             model.checking(Guarantee.ATOMICITY)
             if sum(write.model is model for write in writes) < wanted.count(model):
@@ -164,10 +155,10 @@ class TransactionChecker:
                 excuse = self._lost_write(attempt, model) or self._lost_state(attempt, None)
                 model.broke(Guarantee.ATOMICITY, detail, excuse)
         if is_whole:
-            self._trace.count("transactions found whole")
+            self._checker.trace.count("transactions found whole")
 
     def _check_work_is_done_once(self, writes: dict[int, list[_TxnWrite]]) -> None:
-        log, last_of = self.offsets_log, dict[int, Attempt]()
+        log, last_of = self._checker.offsets_log, dict[int, Attempt]()
 
         def excuse_of(attempt: Attempt) -> Excuse | None:
             commits = (write for write in writes[attempt.number] if write.model is log)

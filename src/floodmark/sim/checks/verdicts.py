@@ -1,14 +1,40 @@
-"""An excuse is a legal case in which a check may fail. Checks and excuses are both counted.
+"""A run is checked for these guarantees. An excuse is a legal case in which a check may fail.
 
 No check is ever switched off. Only when a check fails does it look for an excuse that covers that
-very record, key, producer or member. So an excuse is counted only where it was needed.
+very record, key, producer or member. Checks are counted, and so are the excuses that they needed.
 """
 
 from collections import Counter
 from collections.abc import Callable
 from enum import StrEnum
 
-from floodmark.sim.checks.guarantees import Guarantee
+
+class Guarantee(StrEnum):
+    DURABILITY = "durability"
+    ONE_VALUE = "one value per offset"
+    LOG_MATCHING = "log matching"
+    COMPLETE_CANDIDATES = "complete candidates"
+    SAFE_TRUNCATION = "safe truncation"
+    COMMIT_SET = "commit set"
+    ONE_LEADER = "one leader per epoch"
+    COMMITTED_READS = "committed reads"
+    MONOTONIC_END = "monotonic end"
+    FENCING = "fencing"
+    UNCLEAN_RESTART = "unclean restart"
+    DERIVED_STATE = "derived state"
+    IDEMPOTENCE = "idempotence"
+    REAL_TIME_ORDER = "real-time order"
+    ATOMICITY = "atomicity"
+    EXACTLY_ONCE = "exactly once"
+    GROUPS = "groups"
+    COMPACTION = "compaction"
+    DELETION = "deletion"
+    HONEST_REFUSAL = "honest refusal"
+    RESTORE = "restore"
+    LEDGER = "ledger"
+    RECOVERY = "recovery"
+    NO_CRASH = "no crash"
+    EXPECTATION = "expectation"  # A scenario's step states this one.
 
 
 class Excuse(StrEnum):

@@ -51,11 +51,9 @@ def damage(ctx: ScenarioContext, brokers: str, what: str, /) -> None:
 
 def rot(ctx: ScenarioContext, brokers: str, offset: str, /) -> None:
     for machine in ctx.machines(brokers):
-        is_corruptible = integer(offset) in mistakes.corruptible_offsets(machine, ctx.model)
-        if not (
-            is_corruptible
-            and mistakes.corrupt_batch(ctx.cluster, machine, ctx.model, integer(offset))
-        ):
+        at = integer(offset)
+        is_corruptible = at in mistakes.corruptible_offsets(machine, ctx.model)
+        if not (is_corruptible and mistakes.corrupt_batch(ctx.cluster, machine, ctx.model, at)):
             raise StepError(
                 f"broker {machine.id} has no committed, fsynced batch at offset {offset} that is "
                 "over a second old, or its log is damaged already"

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from floodmark.config.setting import SettingError, closest, quoted
 from floodmark.errors import FloodmarkError
-from floodmark.sim.checks.guarantees import Guarantee
+from floodmark.sim.checks.verdicts import Guarantee
 from floodmark.sim.cluster import SimCluster
 from floodmark.sim.runs import RunResult, result_of
 from floodmark.sim.scenario.context import ScenarioContext

@@ -150,9 +150,8 @@ def move(
 
     async def reassign(admin: Admin) -> None:
         if rate and targets:
-            await reassignment.set_throttle(
-                admin, await reassignment.read_layout(admin), targets, rate
-            )
+            layout = await reassignment.read_layout(admin)
+            await reassignment.set_throttle(admin, layout, targets, rate)
         await reassignment.reassign(admin, targets or {(TOPIC, 0): None})
 
     ctx.command(via, reassign)

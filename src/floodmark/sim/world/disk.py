@@ -53,7 +53,7 @@ DirectoryEntry = tuple[Directory, str]
 
 
 class _NameChange(NamedTuple):
-    """A move changes a name. A creation has no source, and a removal has no target."""
+    """A rename has both ends. A creation has no source, and a removal has no target."""
 
     node: Inode | Directory
     source: DirectoryEntry | None
@@ -117,9 +117,10 @@ class FileSystem:
             data = data.replace(corrupt, original)
         return data
 
-    def undo_corruption(self, inode: Inode) -> None:
-        inode.data[:] = self.without_corruption(bytes(inode.data))
-        inode.durable[:] = self.without_corruption(bytes(inode.durable))
+    def undo_corruption(self, folder: PurePath) -> None:
+        for inode in self.files_in(folder, ".log").values():
+            inode.data[:] = self.without_corruption(bytes(inode.data))
+            inode.durable[:] = self.without_corruption(bytes(inode.durable))
 
     def write_back(self) -> None:
         """Make everything durable, as the kernel's background writeback does now and then."""

@@ -1,4 +1,4 @@
-"""A machine that runs the real broker, and what can be done to it."""
+"""A simulated machine runs the real broker, and can crash, pause, or lose power or its disk."""
 
 import asyncio
 import errno
@@ -14,7 +14,7 @@ from floodmark.broker.server import BrokerServer
 from floodmark.config.broker import BrokerConfig
 from floodmark.events import Event
 from floodmark.replication.partition import Partition
-from floodmark.sim.world.disk import FileSystem
+from floodmark.sim.world.disk import FileSystem, ProcessDisk
 from floodmark.sim.world.process import Process
 from floodmark.sim.world.scheduler import MS
 from floodmark.sim.world.store import Store, StoreClient
@@ -28,7 +28,7 @@ class DiskLoss(Enum):
 
     FAILED_FSYNC = auto()
     POWER_LOSS = auto()
-    LOST_FILES = auto()  # Only this kind of harm destroys fsynced data.
+    LOST_FILES = auto()  # Only this kind of loss destroys fsynced data.
 
 
 class MachineObserver(Protocol):
@@ -109,9 +109,7 @@ class Machine:
             self._network,
             self.name,
             lambda error: self._observer.saw_bug(self.name, error),
-            files=self.files,
-            power_supply=self.power_supply,
-            before_disk_change=self._before_disk_change,
+            disk=ProcessDisk(self.files, self._before_disk_change, self.power_supply),
             disk_delay=lambda: int(self.disk_latency * self._network.rng.random()),
             after_disk_work=self._notify_observer,
         )
@@ -188,9 +186,8 @@ class Machine:
             self.known_sequence = run.broker.image.sequence if has_copy else 0
             run.store.disconnect()
             run.process.end(silently=silently)
-            self._observer.apply_disk_loss(
-                self, self.files.drop_forgotten_writes, DiskLoss.FAILED_FSYNC
-            )
+            drop = self.files.drop_forgotten_writes
+            self._observer.apply_disk_loss(self, drop, DiskLoss.FAILED_FSYNC)
 
     def lose_power(self, rng: Random | None) -> None:
         self.crash(silently=True)

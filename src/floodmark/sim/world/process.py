@@ -74,9 +74,7 @@ class Process:
         name: str,
         on_error: Callable[[BaseException], None],
         *,
-        files: FileSystem | None = None,
-        power_supply: str = "",
-        before_disk_change: Callable[[], int] = lambda: 0,
+        disk: ProcessDisk | None = None,
         disk_delay: Callable[[], int] = lambda: 0,
         after_disk_work: Callable[[], None] = lambda: None,
     ) -> None:
@@ -84,7 +82,7 @@ class Process:
         self._scheduler = scheduler = network.scheduler
         self.loop = Loop(scheduler, lambda error: on_error(error) if self.is_alive else None)
         self.clock = SimClock(scheduler, self.loop)
-        self.disk = ProcessDisk(files or FileSystem(), before_disk_change, power_supply)
+        self.disk = disk or ProcessDisk(FileSystem())
         self._sockets = Sockets(network, name, self.loop)
         random = Random(network.rng.getrandbits(64))
         workers = SimWorkers(self.loop, disk_delay, after_disk_work)
