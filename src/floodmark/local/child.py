@@ -1,4 +1,4 @@
-"""A supervised broker: the real one, on a host that does what its supervisor's faults say."""
+"""A supervised broker is the real one, on a host that injects the faults of its supervisor."""
 
 import asyncio
 import socket
@@ -45,9 +45,8 @@ async def _run(child_socket: socket.socket) -> None:
 
     lines, writer = await asyncio.open_connection(sock=child_socket.dup(), limit=MAX_LINE_BYTES)
     try:
-        await _Child(msgspec.json.decode(await lines.readline(), type=ChildConfig), report).run(
-            lines
-        )
+        config = msgspec.json.decode(await lines.readline(), type=ChildConfig)
+        await _Child(config, report).run(lines)
     except FloodmarkError as error:
         report(ChildStatus(failure=str(error).encode(errors="replace").decode()))
         raise
@@ -65,9 +64,8 @@ class _Child:
         self._network = FaultyNetwork(host.network, self._broker_at)
         self._store = FaultyStore(partial(process.new_store, config), config.session_timeout_ms)
         self._interceptor = Interceptor()
-        disk = WriteTrackingDisk(
-            Path(child_config.unsynced_file), has_own_machine=child_config.has_own_machine
-        )
+        table = Path(child_config.unsynced_file)
+        disk = WriteTrackingDisk(table, has_own_machine=child_config.has_own_machine)
         host = replace(host, network=self._network, disk=disk)
         self._start_messages: asyncio.Queue[StartServing] = asyncio.Queue()
         hold = self._hold_requests if child_config.holds_requests else None

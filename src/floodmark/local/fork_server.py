@@ -44,8 +44,7 @@ class _ForkLoop:
                 if not descriptors:
                     return
                 # Block SIGTERM during the fork. A child would lose the signal until it has reset
-                # the inherited handler, and this process could be interrupted before it records the
-                # child.
+                # its handler, and this process could be interrupted before it records the child.
                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
                 pid = self._fork(*descriptors)
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import socket
+import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ MAX_BROKERS = 64
 MAX_DATA_PATH_BYTES = 480  # SQLite opens no path above 512 bytes, and adds file name suffixes.
 MAX_NAME_BYTES = 255
 _METRICS, _PROTOCOLS = "floodmark.metrics.listener", "listener.security.protocol.map"
+_OTHER_OWNERS = {"meta.properties": "an Apache Kafka broker", "floodmark.json": "a single broker"}
 
 # The plan sets these keys, since they differ between brokers or must agree with each other.
 MANAGED = {
@@ -132,7 +134,7 @@ def plan_cluster(
     if not 1 <= brokers <= MAX_BROKERS:
         raise FloodmarkError(f"A local cluster has 1 to {MAX_BROKERS} brokers, not {brokers}.")
     data = data.absolute()
-    check_data_directory(data, origin="--data")
+    _check_data_directory(data, origin="--data")
     shared = layer("--override", overrides or {})
     if taken := next((key for key in shared if key in MANAGED), None):
         raise SettingError(f"{taken} cannot be overridden for a whole cluster: {MANAGED[taken]}.")
@@ -150,23 +152,21 @@ def plan_cluster(
         for number, each in enumerate(_check_ports(host, port, brokers), start=1)
     ]
     first = BrokerConfig.parse(plans[0].settings)
-    all_warnings = (*first.warnings, *warnings)
-    return Plan(
-        data, metadata_file, host, plans, all_warnings, first.security.inter_broker_credentials
-    )
+    credentials = first.security.inter_broker_credentials
+    return Plan(data, metadata_file, host, plans, (*first.warnings, *warnings), credentials)
 
 
-def plan_temporary_cluster(
-    data: Path, *, brokers: int, zookeeper: str | None, overrides: Mapping[str, str]
-) -> Plan:
+def plan_temporary(brokers: int, overrides: Mapping[str, str], zookeeper: str | None) -> Plan:
     """Plan brokers that claim separate machines, unless `overrides` ask for one machine's fsync."""
+    data = Path(tempfile.gettempdir(), f"floodmark-cluster-{os.urandom(8).hex()}")
+    _check_data_directory(data, origin="TMPDIR")
     settings = {FLUSH_ON_ONE_MACHINE: "false"} | layer("--override", overrides)
     plan = plan_cluster(data, brokers=brokers, port=0, zookeeper=zookeeper, overrides=settings)
     are_apart = settings[FLUSH_ON_ONE_MACHINE] == "false"
     return replace(plan, brokers=[replace(b, has_own_machine=are_apart) for b in plan.brokers])
 
 
-def check_data_directory(data: Path, *, origin: str) -> None:
+def _check_data_directory(data: Path, *, origin: str) -> None:
     """Raise if `data` cannot hold a cluster. `origin` names where the user gave the path."""
     check_path_is_text(origin, str(data))
     real = os.fsencode(os.path.realpath(data))
@@ -176,7 +176,14 @@ def check_data_directory(data: Path, *, origin: str) -> None:
             f"{MAX_NAME_BYTES} in one name. Give {origin} a shorter path."
         )
     try:
-        _check_contents(data)
+        if data.exists() and not data.is_dir():
+            raise FloodmarkError(f"{data} is a file. Give --data a directory.")
+        for marker, owner in _OTHER_OWNERS.items():
+            if (data / marker).exists():
+                raise FloodmarkError(
+                    f"{data} is the data directory of {owner}, not of a local cluster. Give --data "
+                    "another directory."
+                )
     except OSError as error:
         raise unusable_directory(data, error, origin) from None
 
@@ -184,18 +191,6 @@ def check_data_directory(data: Path, *, origin: str) -> None:
 def unusable_directory(data: Path, error: OSError, origin: str) -> FloodmarkError:
     cure = f"Give {origin} a directory that this user may write to."
     return FloodmarkError(f"Cannot use {data}: {error.strerror}. {cure}")
-
-
-def _check_contents(data: Path) -> None:
-    if data.exists() and not data.is_dir():
-        raise FloodmarkError(f"{data} is a file. Give --data a directory.")
-    owners = {"meta.properties": "an Apache Kafka broker", "floodmark.json": "a single broker"}
-    for marker, owner in owners.items():
-        if (data / marker).exists():
-            raise FloodmarkError(
-                f"{data} is the data directory of {owner}, not of a local cluster. Give --data "
-                "another directory."
-            )
 
 
 def _cap_replication_factors(settings: dict[str, str], brokers: int) -> list[str]:

@@ -1,12 +1,10 @@
 """The supervisor starts, stops and breaks local brokers. No broker outlives it for long."""
 
 import fcntl
-import os
 import shutil
 import signal
 import sqlite3
 import sys
-import tempfile
 import threading
 import time
 import warnings
@@ -24,15 +22,7 @@ from floodmark.events import name_brokers
 from floodmark.local.active_faults import ActiveFaults
 from floodmark.local.faults.disk import lose_unsynced
 from floodmark.local.messages import Effect, RequestFault
-from floodmark.local.plan import (
-    LOCK_FILE,
-    BrokerPlan,
-    Plan,
-    check_data_directory,
-    plan_temporary_cluster,
-    reserve_port,
-    unusable_directory,
-)
+from floodmark.local.plan import LOCK_FILE, Plan, plan_temporary, reserve_port, unusable_directory
 from floodmark.local.processes import BrokerProcess, ForkServer
 
 STOP_TIMEOUT_S = 30
@@ -119,10 +109,9 @@ class Supervisor:
     def start(self, *ids: int) -> None:
         """Start the named brokers (by default all) that are down, and wait until they serve."""
         with self._action("start", *ids):
-            wanted = (each for each in self.plan.brokers if each.id in (ids or self.ids))
-            plans = [each for each in wanted if not self.is_running(each.id)]
-            self._check_startable(each.id for each in plans)
-            for process in self._launch(plans, holds_requests=False):
+            down = [id for id in self.ids if id in (ids or self.ids) and not self.is_running(id)]
+            self._check_startable(down)
+            for process in self._launch(down, holds_requests=False):
                 process.await_ready()
 
     def start_together(
@@ -145,7 +134,7 @@ class Supervisor:
             return False
 
         with self._action("start"):
-            processes = self._launch(self.plan.brokers, holds_requests=True)
+            processes = self._launch(self.ids, holds_requests=True)
             if not await_all(BrokerProcess.await_registered):
                 return None
             for process in processes:
@@ -162,7 +151,8 @@ class Supervisor:
                 f"`{process.plan.restore_command} {without}`."
             )
 
-    def _launch(self, plans: list[BrokerPlan], *, holds_requests: bool) -> list[BrokerProcess]:
+    def _launch(self, ids: list[int], *, holds_requests: bool) -> list[BrokerProcess]:
+        plans = [self.plan.broker(id) for id in ids]
         for plan in plans:
             faults = self.active_faults.faults_of(plan.id)
             self.processes[plan.id] = BrokerProcess(
@@ -171,7 +161,7 @@ class Supervisor:
         for plan in plans:
             # The file lets a user start the broker by hand.
             write_properties(plan.properties, plan.settings)
-        return [self.processes[plan.id] for plan in plans]
+        return [self.processes[id] for id in ids]
 
     def _check_startable(self, ids: Iterable[int]) -> None:
         if isolated := [id for id in ids if id in self.active_faults.isolated]:
@@ -302,12 +292,10 @@ def temporary_cluster(
     brokers: int, settings: Mapping[str, str], zookeeper: str | None = None
 ) -> Iterator[Supervisor]:
     """Run a cluster on free ports, with its data in a folder that is removed afterwards."""
-    data = Path(tempfile.gettempdir(), f"floodmark-cluster-{os.urandom(8).hex()}")
-    check_data_directory(data, origin="TMPDIR")
-    plan = plan_temporary_cluster(data, brokers=brokers, zookeeper=zookeeper, overrides=settings)
+    plan = plan_temporary(brokers, settings, zookeeper)
     for warning in plan.warnings:
         warnings.warn(warning, stacklevel=1)
-    data.mkdir(mode=0o700)
+    plan.data.mkdir(mode=0o700)
     with Supervisor(plan, is_temporary=True) as cluster:
         cluster.start()
         yield cluster

@@ -38,11 +38,9 @@ class Explanation(Struct):
 def explain(profile: Profile, *, one_machine: bool = False) -> Explanation:
     factor = profile.replication_factor
     one_machine = one_machine or factor == 1
-    profile = replace(
-        profile, fsync=profile.fsync or (one_machine and profile.fsync_on_one_machine)
-    )
-    profile = replace(profile, min_insync_replicas=min(profile.min_insync_replicas, factor))
-    minimum, waits = profile.min_insync_replicas, profile.acks == "all"
+    fsync = profile.fsync or (one_machine and profile.fsync_on_one_machine)
+    minimum, waits = min(profile.min_insync_replicas, factor), profile.acks == "all"
+    profile = replace(profile, fsync=fsync, min_insync_replicas=minimum)
     writes_survive = factor - (minimum if waits else 1)
     data_survives = minimum - 1 if waits else 0
     return Explanation(

@@ -66,11 +66,12 @@ def compose(reports: Mapping[int, StatusReport], conditions: Mapping[int, str]) 
 def _column(
     id: int, best: PartitionStatus, leader: PartitionStatus | None, report: StatusReport | None
 ) -> Column:
-    column = Column(id, id in best.isr, id in best.fenced)
+    column = Column(
+        id, id in best.isr, id in best.fenced, is_stale=not (report and report.is_fresh)
+    )
     if report is None:
-        column.is_stale = True
         return column
-    own, column.is_stale = report.status, not report.is_fresh
+    own = report.status
     left_ms = 0 if column.is_fenced else max(own.session_left_ms - report.age_ms, 0)
     column.session = Countdown(left_ms, own.session_ms)
     if own.log:
@@ -84,11 +85,10 @@ def _column(
     return column
 
 
-def _diverging_offset(
-    column: Column, leaders: PartitionStatus.Log, leader_epoch: int
-) -> int | None:
-    ends = {each.epoch: each.end for each in leaders.epochs}
-    known_from = leaders.epochs[0].start if leaders.epochs else leaders.start
+def _diverging_offset(column: Column, log: PartitionStatus.Log, leader_epoch: int) -> int | None:
+    """Return the first offset at which the column's log differs from the leader's `log`."""
+    ends = {each.epoch: each.end for each in log.epochs}
+    known_from = log.epochs[0].start if log.epochs else log.start
     for epoch, start, end in column.epochs:
         shared = max(ends.get(epoch, known_from), start)
         if epoch < leader_epoch and shared < end:

@@ -1,4 +1,4 @@
-"""Asks every Floodmark broker for one partition's status, without waiting for slow brokers."""
+"""The poller asks every Floodmark broker for a partition's status, and waits for no slow one."""
 
 import asyncio
 from contextlib import suppress
@@ -34,12 +34,18 @@ class StatusPoller:
         replies = self._replies[partition] = self._replies.pop(partition, {})
         if len(self._replies) > REMEMBERED_PARTITIONS:
             del self._replies[next(iter(self._replies))]
+
+        async def ask(address: Address) -> None:
+            with suppress(OSError):
+                connection = await self._pool.get(address)
+                request = PartitionStatusRequest(*partition)
+                status = await connection.request(PARTITION_STATUS, request, timeout_ms=TIMEOUT_MS)
+                replies[status.broker] = status, self._host.clock.monotonic_ms()
+            del self._in_flight[address]
+
         # A broker has at most one request in flight, so a frozen broker delays only one poll.
-        asked = {
-            address: asyncio.create_task(self._ask(address, partition, replies))
-            for address in brokers.values()
-            if address not in self._in_flight
-        }
+        idle = (address for address in brokers.values() if address not in self._in_flight)
+        asked = {address: asyncio.create_task(ask(address)) for address in idle}
         self._in_flight |= asked
         if asked:
             await asyncio.wait(asked.values(), timeout=WAIT_FOR_REPLIES_S)
@@ -48,19 +54,6 @@ class StatusPoller:
             id: StatusReport(status, now_ms - at_ms, now_ms - at_ms < FRESH_MS)
             for id, (status, at_ms) in replies.items()
         }
-
-    async def _ask(
-        self,
-        address: Address,
-        partition: TopicPartition,
-        replies: dict[int, tuple[PartitionStatus, int]],
-    ) -> None:
-        with suppress(OSError):
-            connection = await self._pool.get(address)
-            request = PartitionStatusRequest(*partition)
-            status = await connection.request(PARTITION_STATUS, request, timeout_ms=TIMEOUT_MS)
-            replies[status.broker] = status, self._host.clock.monotonic_ms()
-        del self._in_flight[address]
 
     async def _open(self, address: Address) -> Connection:
         return await Connection.open(

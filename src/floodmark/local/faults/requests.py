@@ -1,4 +1,4 @@
-"""Requests that fail, wait or lose their reply. Only the user's own clients are affected."""
+"""These faults make requests fail, wait or lose their reply, but only for the user's clients."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Iterator
 from dataclasses import replace
 from functools import partial
 from inspect import iscoroutine
-from typing import Any, cast
+from typing import Any
 from weakref import WeakSet
 
 from msgspec import Struct, structs
@@ -47,7 +47,7 @@ def _intercept(
         return _lose_response(serve(broker, context, request))
     if context.refreshed or _EXEMPT_CLIENTS.fullmatch(context.client_id):
         return serve(broker, context, request)
-    if context.api is FETCH:  # Faults need requests that name their partitions, so sessions end.
+    if context.api is FETCH:  # End any fetch session, since its requests leave out the topics.
         if request.session_epoch > 0:
             return FetchResponse(error_code=ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         request.session_epoch = -1
@@ -61,9 +61,7 @@ def _intercept(
         _TO_LOSE.add(context)
         return _lose_response(serve(broker, context, request))
     if context.api is METADATA:  # Clients discard a reply that lists no brokers.
-        return _fail_topics(
-            cast(Awaitable[MetadataResponse], serve(broker, context, request)), fault
-        )
+        return _fail_topics(serve(broker, context, request), fault)
     if getattr(request, "acks", None) == 0:
         return CloseConnection("a fault failed a write with acks=0")
     response = refusal(context.api.response, request, fault.value)
@@ -104,8 +102,8 @@ async def _lose_later(work: Awaitable[Any]) -> Any:
     return _lose_response(await work)
 
 
-async def _fail_topics(work: Awaitable[MetadataResponse], fault: RequestFault) -> MetadataResponse:
-    response = await work
+async def _fail_topics(work: Any, fault: RequestFault) -> MetadataResponse:
+    response: MetadataResponse = await work
     for topic in response.topics:
         if fault.topic in (None, topic.name):
             topic.error_code, topic.partitions = fault.value, []

@@ -6,9 +6,8 @@ from floodmark.web.stories.story import Condition
 
 
 def opening(settings: str = "", records: str = "a,b,c", acks: str = "all") -> str:
-    # The followers get different delays, so that each copy is seen to arrive. The last wait is
-    # needed because a broker fences silent peers only once it has itself been up for a session
-    # timeout.
+    # The followers get different delays, so that each copy is seen to arrive. The last wait lasts
+    # a session timeout, because a broker that has been up for less than that fences no silent peer.
     return (
         f"start 1,2,3; advance 1s; create 1,2,3 {settings}; delay 1 2 15ms; delay 1,2 3 40ms; "
         f"advance 1s; produce {records} acks={acks}; advance 7s"

@@ -11,6 +11,7 @@ from floodmark.broker.partition_status import partition_status
 from floodmark.protocol.extensions import PartitionStatus
 from floodmark.protocol.records import read_records, split_batches
 from floodmark.sim.cluster import SimCluster
+from floodmark.sim.faults import others
 from floodmark.sim.scenario.context import TOPIC, WAITING, ScenarioContext
 from floodmark.sim.scenario.facts import FACTS
 from floodmark.sim.scenario.script import parse_line
@@ -119,9 +120,7 @@ class StoryRecorder:
                 if found.log and not run.process.loop.paused:
                     self._last_heard[id] = found, now_ms
         heard = {
-            id: StatusReport(
-                found, now_ms - at_ms, at_ms == now_ms or not self._is_silent(machines[id])
-            )
+            id: StatusReport(found, now_ms - at_ms, at_ms == now_ms or not _is_silent(machines[id]))
             for id, (found, at_ms) in self._last_heard.items()
         }
         frame = compose(heard, {id: self._condition(each) for id, each in machines.items()})
@@ -137,13 +136,9 @@ class StoryRecorder:
                 column.values = FACTS["log"](self._context, str(column.broker)).split(",")
         return frame
 
-    def _is_silent(self, machine: Machine) -> bool:
-        return machine.run is None or machine.run.process.loop.paused
-
     def _condition(self, machine: Machine) -> str:
-        network = self.cluster.network
-        peers = [each.name for each in self.cluster.machines.values() if each is not machine]
-        if self._is_silent(machine):
+        network, peers = self.cluster.network, others(self.cluster, machine)
+        if _is_silent(machine):
             return "paused" if machine.run else "down"
         if all((machine.name, peer) in network.blocked for peer in peers):
             return "isolated" if (machine.name, STORE) in network.blocked else "cut off"
@@ -178,7 +173,6 @@ class StoryRecorder:
             "replicas": len(frame.columns),
             "in_sync": sum(each.in_sync for each in frame.columns),
             "hw": frame.high_watermark,
-            "last_committed": (frame.high_watermark or 0) - 1,
             "value": producer.value,
             "result": producer.result,
             "write_ms": producer.took_ms,
@@ -192,6 +186,10 @@ class StoryRecorder:
         for loss in (view_of(each, {}) for each in ledger if each.saved_ranges):
             found.update(lost=loss.records, lost_from=loss.first_offset, lost_to=loss.last_offset)
         return found
+
+
+def _is_silent(machine: Machine) -> bool:
+    return machine.run is None or machine.run.process.loop.paused
 
 
 def _without_timers(shot: Shot) -> object:
