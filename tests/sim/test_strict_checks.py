@@ -71,7 +71,7 @@ def an_aborted_offset_is_built_on(run):
     lose_a_plain_record(run)
     member, producer = run.owner(), run.producer()
     run.transact(producer, member, 1, commit=False)
-    offset = run.do(run.applications._fetch_offset(run.client, 1, member, 0))
+    offset = run.do(run.applications._fetch_offset(run.client, 1, 0))
     run.transact(producer, member, offset + 1)
     run.transactions.check()
 

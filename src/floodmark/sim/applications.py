@@ -67,18 +67,16 @@ class Applications:
             await producer.initialise()
         partition = self._rng.choice(list(member.owned))
         if (offset := member.owned[partition]) is None:
-            offset = await self._fetch_offset(client, broker, member, partition)
+            offset = await self._fetch_offset(client, broker, partition)
         member.owned[partition] = None  # The offset is unknown until the transaction ends.
         try:
-            is_committed = await self._transact(client, member, producer, partition, offset + 1)
+            is_committed = await self._transact(member, producer, partition, offset + 1)
         except (OSError, Refused):
             producer.needs_new_epoch = True
             raise
         member.owned[partition] = offset + is_committed
 
-    async def _fetch_offset(
-        self, client: Client, broker: int, member: SimMember, partition: int
-    ) -> int:
+    async def _fetch_offset(self, client: Client, broker: int, partition: int) -> int:
         shapes = wire.OffsetFetchRequest
         wanted = [shapes.OffsetFetchRequestTopics("", self._topic_id, [partition])]
         request = shapes(groups=[shapes.OffsetFetchRequestGroup(GROUP, topics=wanted)])
@@ -88,12 +86,7 @@ class Applications:
         return max(found.topics[0].partitions[0].committed_offset, 0)
 
     async def _transact(
-        self,
-        client: Client,
-        member: SimMember,
-        producer: TransactionalProducer,
-        partition: int,
-        offset: int,
+        self, member: SimMember, producer: TransactionalProducer, partition: int, offset: int
     ) -> bool:
         rng = self._rng
         attempt = self.transactions.begin(producer.id_and_epoch, member.id, partition, offset)

@@ -227,9 +227,8 @@ def removed_oldest_segment(cluster: SimCluster, machine: Machine) -> None:
 
     def act() -> None:
         for each in machines:
-            if path := mistakes.removable_segment(each, model):
+            if path := mistakes.remove_oldest_segment(each, model):
                 cluster.trace.note(each.name, f"  {path} is removed")
-            mistakes.remove_oldest_segment(each, model)
 
     if mistakes.removable_segment(machine, model):
         mistakes.while_stopped(cluster, machines, act)

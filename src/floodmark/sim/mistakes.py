@@ -84,8 +84,8 @@ def removable_segment(machine: Machine, model: PartitionModel) -> PurePath | Non
     return copy.folder / names[0] if is_committed and len(removed) < len(copy.batches) else None
 
 
-def remove_oldest_segment(machine: Machine, model: PartitionModel) -> None:
-    """Remove the segment by hand. Its records count as deleted, and no others may be lost."""
+def remove_oldest_segment(machine: Machine, model: PartitionModel) -> PurePath | None:
+    """Remove and return the removable segment, if any. Only its records then count as deleted."""
     if path := removable_segment(machine, model):
         ProcessDisk(machine.files).remove(path)
         machine.files.write_back()
@@ -95,6 +95,7 @@ def remove_oldest_segment(machine: Machine, model: PartitionModel) -> None:
         start = int(following.removesuffix(".log"))
         model.deleted_below = max(model.deleted_below, start)
         model.deleted_on_request = max(model.deleted_on_request, start)
+    return path
 
 
 def side_files(machine: Machine, folder: PurePath) -> list[PurePath]:

@@ -176,13 +176,13 @@ class Checker:
         if copy.log:
             copy.truncation_must_keep = copy.batches[: shared_length(copy.batches, model.committed)]
             copy.epoch_at_last_drop = replica.state.leader_epoch
-            # A follower of a deposed leader may cut what others commit later, which does no harm.
+            # A follower of a deposed leader may harmlessly truncate what others commit later.
             if replica.state.leader_epoch != model.stored.leader_epoch:
                 copy.truncation_excuse = Excuse.DEPOSED_LEADER
             # If records that are now lost displaced older ones, the replica must copy those again.
             elif copy.has_compacted_lost_batch(copy.log):
                 copy.truncation_excuse = Excuse.COMPACTED_FOR_LOST_RECORD
-            # A leader without its origin cannot tell that the records before its start match.
+            # A leader without `origin.json` cannot tell that the records before its start match.
             elif model.has_lost_start_state and all(
                 batch.header.next_offset <= model.deleted_below
                 for batch in copy.truncation_must_keep[-1:]
@@ -241,14 +241,14 @@ class Checker:
         base, lost = log.segments[0].base_offset, copy.lost_records()
         copy.stored = []
         data = copy.unread(machine.files, log)
-        # A log whose origin was removed does not know the epochs before its first batch.
+        # Without `origin.json` a log lacks the epochs before its first batch, so go by that batch.
         head = next(split_batches(data), None)
         originals = model.originals(*head) if head else []
-        # An empty log that starts afresh from such a leader is told that first batch's epoch.
+        # A follower that such a leader fully truncated is empty, but was told that batch's epoch.
         first = originals[0] if originals else model.batch_at(log.epochs.epoch_at(base - 1), base)
         before = first.previous if first else None
         if not data and log.epochs.last_epoch == NO_EPOCH:
-            # It has lost its origin, or has started afresh from a leader that had.
+            # This log knows no epoch: it lost `origin.json`, or copied a leader that had lost it.
             known = (*copy.batches, *model.committed, *model.losses)
             before = next((each for each in known if each.header.next_offset == base), None)
         epoch = before.header.leader_epoch if before else log.epochs.epoch_at(base - 1)
@@ -314,10 +314,10 @@ class Checker:
     def apply_disk_loss(self, machine: Machine, act: Callable[[], object], loss: DiskLoss) -> None:
         if self.machines[machine.id] is not machine:
             return
-        held = [(t, c) for t in self.partitions.values() if (c := t.copies.get(machine.id))]
+        held = [(m, c) for m in self.partitions.values() if (c := m.copies.get(machine.id))]
         for model, copy in held:
             self.note_what_is_gone(machine, model)  # The process may have been truncating.
-            if loss is DiskLoss.LOST_FILES:  # Tails that it had yet to report are gone too.
+            if loss is DiskLoss.LOST_FILES:  # Saved tails that it had yet to report are gone too.
                 model.discarded |= {cut: True for cut in model.discarded if cut[1] == machine.id}
             copy.log, copy.truncation_must_keep = None, []
         act()

@@ -34,7 +34,7 @@ class Guarantee(StrEnum):
     LEDGER = "ledger"
     RECOVERY = "recovery"
     NO_CRASH = "no crash"
-    EXPECTATION = "expectation"  # A scenario's step states this one.
+    EXPECTATION = "expectation"  # A scenario states its own, after `->` in a step.
 
 
 class Excuse(StrEnum):

@@ -43,9 +43,7 @@ def damage(ctx: ScenarioContext, brokers: str, what: str, /) -> None:
         elif what == "tail":
             act = partial(_damage_tail, machine, folder)
             ctx.cluster.apply_disk_loss(machine, act, DiskLoss.LOST_FILES)
-        elif mistakes.removable_segment(machine, ctx.model):
-            mistakes.remove_oldest_segment(machine, ctx.model)
-        else:
+        elif not mistakes.remove_oldest_segment(machine, ctx.model):
             raise StepError(f"broker {machine.id} has no committed segment before its last")
 
 

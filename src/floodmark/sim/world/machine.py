@@ -24,7 +24,7 @@ DATA = PurePath("/data")
 
 
 class DiskLoss(Enum):
-    """The ways in which a disk loses data."""
+    """A disk loses data in one of these ways."""
 
     FAILED_FSYNC = auto()
     POWER_LOSS = auto()
@@ -49,7 +49,7 @@ class MachineObserver(Protocol):
 
 @dataclass
 class BrokerRun:
-    """One run of a broker, from its start to its exit."""
+    """This object stands for one run of a broker, from its start to its exit."""
 
     process: Process
     server: BrokerServer
