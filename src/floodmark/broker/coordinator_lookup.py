@@ -10,11 +10,13 @@ from typing import Any
 from floodmark.broker.broker import Broker
 from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import RequestContext
+from floodmark.coordinator.group.classic_group import ClassicGroup
+from floodmark.coordinator.group.migration import ClassicMemberAdapter
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.coordinator.runtime import CoordinatorRuntime
 from floodmark.coordinator.transaction.coordinator import TransactionShard
 from floodmark.protocol.acls import ResourceType
-from floodmark.protocol.errors import ApiError
+from floodmark.protocol.errors import ApiError, ErrorCode
 
 
 def group_shard(broker: Broker, context: RequestContext, group_id: str) -> GroupCoordinatorShard:
@@ -23,6 +25,17 @@ def group_shard(broker: Broker, context: RequestContext, group_id: str) -> Group
         return broker.groups.shard(group_id, context.as_of_ms)
     except ApiError as error:
         raise context.unless_stale(error) from None
+
+
+def classic_group(
+    broker: Broker, context: RequestContext, group_id: str
+) -> ClassicGroup | ClassicMemberAdapter:
+    """Return the object that answers the group's requests in the classic protocol."""
+    if not group_id:
+        raise ApiError(ErrorCode.INVALID_GROUP_ID)
+    if group_id not in (shard := group_shard(broker, context, group_id)).entries:
+        raise ApiError(ErrorCode.UNKNOWN_MEMBER_ID)
+    return shard.classic_handler(group_id)
 
 
 async def transaction_shard(broker: Broker, context: RequestContext, id: str) -> TransactionShard:

@@ -1,4 +1,4 @@
-"""The request handlers. Each translates between the wire and the component that does the work.
+"""One handler per API. Each translates between the wire and the owner of the rule.
 
 Importing a module registers its handlers, and so advertises their APIs.
 """

@@ -1,7 +1,4 @@
-"""Retiring a broker: SetDrained, ListDrained and UnregisterBroker.
-
-A drained broker gets no new replicas. One that is down and holds none can be unregistered.
-"""
+"""SetDrained and ListDrained: which brokers get no new replicas."""
 
 from functools import partial
 
@@ -9,7 +6,6 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.request import OPEN, RequestContext, handles
 from floodmark.metadata import reassignments
 from floodmark.protocol import extensions as own
-from floodmark.protocol import generated as wire
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError
 
@@ -32,15 +28,3 @@ async def list_drained(
 ) -> own.ListDrainedResponse:
     await broker.metadata.refresh()
     return own.ListDrainedResponse(sorted(broker.image.drained))
-
-
-@handles(wire.UNREGISTER_BROKER, {ResourceType.CLUSTER: Operation.ALTER})
-async def unregister_broker(
-    broker: Broker, context: RequestContext, request: wire.UnregisterBrokerRequest
-) -> wire.UnregisterBrokerResponse:
-    decide = partial(reassignments.forget_broker, broker=request.broker_id)
-    try:
-        await broker.metadata.change_one(decide, broker.metadata.deadline())
-    except ApiError as error:
-        return wire.UnregisterBrokerResponse(0, error.code, error.message)
-    return wire.UnregisterBrokerResponse(error_message=None)

@@ -1,6 +1,6 @@
 """Metadata, which also creates topics on first use. v10 adds topic ids; v12 looks them up."""
 
-from floodmark.broker.api.topics import require_creation
+from floodmark.broker.api.create_topics import require_creation
 from floodmark.broker.auto_topics import CREATION_WAIT_MS
 from floodmark.broker.broker import Broker
 from floodmark.broker.nodes import Node, nodes_on

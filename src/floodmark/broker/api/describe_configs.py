@@ -1,0 +1,78 @@
+"""DescribeConfigs, of a topic, of this broker, or of the defaults altered at run time."""
+
+from floodmark.broker import settings
+from floodmark.broker.broker import Broker
+from floodmark.broker.request import RequestContext, handles, yield_to_loop
+from floodmark.broker.response import errors_into
+from floodmark.config.setting import quoted
+from floodmark.metadata.topics import check_name, find_topic
+from floodmark.protocol.acls import Operation, ResourceType
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.generated import DESCRIBE_CONFIGS
+from floodmark.protocol.generated import DescribeConfigsRequest as Request
+from floodmark.protocol.generated import DescribeConfigsResponse as Response
+from floodmark.protocol.resources import ConfigResourceType
+
+MAX_RESOURCES = 10_000  # A few bytes of request make kilobytes of response.
+
+
+@handles(DESCRIBE_CONFIGS, {ResourceType.TOPIC: Operation.DESCRIBE_CONFIGS})
+async def describe_configs(broker: Broker, context: RequestContext, request: Request) -> Response:
+    await broker.metadata.refresh()
+    response = Response()
+    distinct = {(each.resource_type, each.resource_name): each for each in request.resources}
+    for number, resource in enumerate(distinct.values()):
+        await yield_to_loop()
+        kind, name = resource.resource_type, resource.resource_name
+        result = Response.DescribeConfigsResult(0, None, kind, name)
+        keys = frozenset(resource.configuration_keys or ())
+        with errors_into(result):
+            if number >= MAX_RESOURCES:
+                raise ApiError(ErrorCode.INVALID_REQUEST, f"Ask for {MAX_RESOURCES} at most.")
+            require_resource(context, kind, name)
+            result.configs = [
+                _entry(request, found)
+                for found in _settings(broker, kind, name)
+                if not keys or found.setting.name in keys
+            ]
+        response.results.append(result)
+    return response
+
+
+def require_resource(context: RequestContext, kind: int, name: str) -> None:
+    if kind == ConfigResourceType.TOPIC:
+        context.require(ResourceType.TOPIC, name)
+    else:
+        context.require(ResourceType.CLUSTER, operation=context.needs[ResourceType.TOPIC])
+
+
+def _settings(broker: Broker, kind: int, name: str) -> list[settings.InForce]:
+    image, config = broker.image, broker.config
+    if kind == ConfigResourceType.TOPIC:
+        check_name(name)
+        return settings.topic_settings(image, config, find_topic(image, name).config)
+    if kind != ConfigResourceType.BROKER:
+        raise ApiError(ErrorCode.INVALID_REQUEST, "Only topics and brokers have settings.")
+    if not name:
+        return settings.altered_defaults(image)
+    if name != str(config.broker_id):
+        raise ApiError(
+            ErrorCode.INVALID_REQUEST,
+            f"This is broker {config.broker_id}, not {quoted(name)}. Ask each about itself.",
+        )
+    return settings.broker_settings(image, config)
+
+
+def _entry(request: Request, found: settings.InForce) -> Response.DescribeConfigsResourceResult:
+    setting, synonyms, read_only = found
+    shown = synonyms if request.include_synonyms else []
+    return Response.DescribeConfigsResourceResult(
+        setting.name,
+        synonyms[0].value,
+        read_only,
+        synonyms[0].source,
+        is_sensitive=setting.secret,
+        synonyms=[Response.DescribeConfigsSynonym(*each) for each in shown],
+        config_type=setting.kind.wire_type,
+        documentation=setting.doc if request.include_documentation else None,
+    )
