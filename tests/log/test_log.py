@@ -11,7 +11,7 @@ from floodmark.log import search
 from floodmark.log.compaction import CleanerPass
 from floodmark.log.flush import Flush
 from floodmark.log.recovery import open_log, truncate_log
-from floodmark.log.segment import Segment, SegmentSummary
+from floodmark.log.segment import DamageError, Segment, SegmentSummary
 from floodmark.protocol.batch import assign_offset, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import BatchRecord, build_batch, outline_records
@@ -183,3 +183,13 @@ def test_truncating_into_an_unfinished_compaction_empties_the_log(tmp_path):
     planned = Truncation(2, TailStatus.NEVER_COMMITTED)
     fully = allow_for_cleanup(planned, cleaned_below=log.cleaned_below, first_lost_offset=None)[2]
     assert truncate_log(log, 2, lambda *_: None, fully=fully).end_offset == 0
+
+
+def test_a_file_that_is_shortened_under_its_newest_batch_is_damage(tmp_path):
+    log = Model(tmp_path).log
+    batch = build_batch([BatchRecord(0, 0, b"key", b"value")])
+    assign_offset(batch, header := read_header(batch), 0, 0)
+    log.append(batch, header)
+    log.segments[-1].file.truncate(0)
+    with pytest.raises(DamageError):
+        log.read(log.locate(0, below=1, max_bytes=1000, at_least_one=True), 0)

@@ -31,6 +31,8 @@ RULE_OF = {
     "half-a-registration": "registering ends the old incarnation's roles",
     "recovery-winner-loses-power": "candidates are remembered after recovery",
     "empty-newcomer-never-leads": "an empty newcomer is not elected",
+    "deposed-by-the-elr": "the ISR proves nothing while there is an ELR",
+    "retry-behind-a-later-write": "writes wait in the order of their offsets",
     "stale-log-report": "a report ends with its broker's registration",
     "cut-undone-by-power-loss": "a log is fsynced when it is opened or cut",
     "page-cache-after-a-crash": "a log is fsynced when it is opened or cut",

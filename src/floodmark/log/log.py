@@ -193,7 +193,9 @@ class Log:
         if not found.size:
             return b""
         if offset >= self.recently_appended_from and found.segment is self.segments[-1]:
-            return found.segment.file.read(found.position, found.size)
+            data = found.segment.file.read(found.position, found.size)
+            if len(data) == found.size:  # Otherwise somebody has shortened the file.
+                return data
         return self.read_checked(found, offset)
 
     def read_checked(self, found: Slice, offset: int) -> bytes:

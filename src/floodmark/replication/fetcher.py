@@ -131,7 +131,8 @@ class ReplicaFetcher:
             self._end_session()
             if not self._partitions:
                 return None
-            leader = self._metadata_log.image.brokers[self._leader]
+            if (leader := self._metadata_log.image.brokers.get(self._leader)) is None:
+                raise ConnectionError(f"broker {self._leader} is no longer registered")
             self._connection = await self._peers.connect(leader, self._config.session_timeout_ms)
         request = self._next_request()
         if not (self._in_session or request.forgotten_topics_data):

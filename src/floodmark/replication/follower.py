@@ -91,9 +91,9 @@ class Follower:
     def _maybe_truncate_fully(self, leader: LogStart) -> bool:
         """True if the log is now being changed, so that the rest of the response does not apply."""
         replica_log, log = self.replica_log, self.log
-        copied = min(replica_log.copied_after_purge, leader.purged_through)
-        replica_log.copied_after_purge = copied
-        if full := truncate_fully_to_follow(log.end_offset, leader, copied_after_purge=copied):
+        copied = min(replica_log.purge_offset_at_copy, leader.purged_through)
+        replica_log.purge_offset_at_copy = copied
+        if full := truncate_fully_to_follow(log.end_offset, leader, purge_offset_at_copy=copied):
             replica_log.truncate_fully_and_start_at(log, full)
             return True
         return replica_log.maybe_lower_purge_offset(log, leader.purged_through)

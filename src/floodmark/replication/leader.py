@@ -112,7 +112,7 @@ class Leader:
             now_ms, is_stopping=self._session.is_stopping
         ):
             raise ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, "Leadership is being handed over.")
-        if self._may_be_replaced(now_ms):
+        if self._lacks_session_and_proof(now_ms):
             raise ApiError(
                 ErrorCode.NOT_LEADER_OR_FOLLOWER,
                 "This broker has lost its session, and may have been replaced as leader.",
@@ -171,9 +171,9 @@ class Leader:
     def add_waiting_write(self, end_offset: int, acks: int, done: WriteDone) -> bool:
         """Have `done` called when the write may be acknowledged. False if it may be already."""
         if acks == ACKS_ALL and end_offset > self.high_watermark:
-            self.waiting.for_commit[done] = end_offset
+            self.waiting.for_commit.add(done, end_offset)
         elif acks == 1 and end_offset > self._confirmable_end_offset():
-            self.waiting.for_flush[done] = end_offset
+            self.waiting.for_flush.add(done, end_offset)
         else:
             return False
         assert not self._has_resigned  # The next leader's high watermark would acknowledge it.
@@ -263,7 +263,7 @@ class Leader:
     def may_be_deposed(self) -> bool:
         """True if there is a sign that another replica may lead by now."""
         now_ms = self._clock.monotonic_ms()
-        return self.resigned or self.handover.in_doubt or self._may_be_replaced(now_ms)
+        return self.resigned or self.handover.in_doubt or self._lacks_session_and_proof(now_ms)
 
     def has_led_since(self, time_ms: int) -> bool:
         """True if the metadata store or the ISR has proved that there was no successor by then.
@@ -280,7 +280,7 @@ class Leader:
         config = self._config
         return max(config.session_timeout_ms // 2, 3 * config.replica_fetch_wait_max_ms)
 
-    def _may_be_replaced(self, now_ms: int) -> bool:
+    def _lacks_session_and_proof(self, now_ms: int) -> bool:
         """A leader without a session goes on only while its ISR keeps following it."""
         needs_proof = fencing.must_prove_leadership(now_ms, self._session.expires_ms)
         return needs_proof and not self._has_no_successor_as_of(now_ms - self.max_silence_ms)

@@ -1,10 +1,12 @@
 """Keeps this broker's partitions in step with the metadata, and acts on what their steps return."""
 
+import traceback
 from dataclasses import replace
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.throttles import FOLLOWER_RATE, LEADER_RATE
 from floodmark.config.topic import TopicConfig
+from floodmark.events import HandlerCrashed
 from floodmark.host.broker_host import BrokerHost
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata.image import Touched
@@ -168,7 +170,10 @@ class ReplicaManager:
             self._host.tasks.fail(error)  # A partition that missed a step must not go on.
         # Fetches come last, so that one response carries the news of all its partitions.
         for fetch in dict.fromkeys(fetches):
-            fetch.try_complete()
+            try:
+                fetch.try_complete()
+            except Exception:  # A bug in one request must not hold up the others.
+                self._host.emit(HandlerCrashed("a waiting fetch", traceback.format_exc()))
 
     def _act_on(self, partition: Partition, ready: Ready) -> None:
         replica_log = partition.replica_log

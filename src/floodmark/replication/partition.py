@@ -10,8 +10,9 @@ The role follows from the partition's state in the metadata, and from the state 
     (or the log is not open)                    NONE         `storage/replica_log.py`
 
 A role lasts for one leader epoch and one `Log`. A role or a log that has changed never calls up to
-the partition. It notes the change in a queue, and at the end of the loop's turn `step` returns what
-the `ReplicaManager` must do about it. So many appends in one turn wake each waiting fetch once.
+the partition. It notes the change in a queue, and once the loop has run the callbacks that were
+already due, `step` returns what the `ReplicaManager` must do about it. So many appends in one turn
+of the loop wake each waiting fetch once.
 """
 
 from enum import Enum, auto
@@ -107,8 +108,7 @@ class Partition:
         """React to all that has happened to the log and the role since the last step."""
         self._transition()
         if leader := self.leader:
-            if leader.log.durable_offset > leader.high_watermark:  # An fsync may have finished.
-                leader.advance_high_watermark()
+            leader.advance_high_watermark()  # An fsync may have finished.
             has_proposal, leader.has_proposal = leader.has_proposal, False
         else:
             has_proposal = self.role is Role.LEADERLESS or self._has_log_trouble

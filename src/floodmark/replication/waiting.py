@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Protocol
 
 from floodmark.protocol.errors import ErrorCode
@@ -12,6 +13,13 @@ WriteDone = Callable[[ErrorCode], None]
 
 class WaitingWrites(OrderedDict[WriteDone, int]):
     """Maps each write's callback (see `broker/delayed_produce.py`) to the offset it waits for."""
+
+    def add(self, done: WriteDone, offset: int) -> None:
+        # A retry waits for the offset of its first try, so it goes ahead of later writes.
+        later = list(takewhile(lambda each: self[each] > offset, reversed(self))) if self else ()
+        self[done] = offset
+        for each in reversed(later):
+            self.move_to_end(each)
 
     def complete_through(self, offset: int) -> None:
         while self and next(iter(self.values())) <= offset:
@@ -52,7 +60,7 @@ class WaitingRequests:
     def wake_readers(self, replica_log: ReplicaLog) -> list[WaitingFetch]:
         """Wake followers if the log has grown, and consumers if the high watermark has risen.
 
-        This is the only place that wakes a fetch, whether it is waiting or its partition is idle.
+        Every change of a partition reaches its fetches here, whether they wait or it is idle.
         """
         log, committed = replica_log.log, replica_log.high_watermark
         start, end = (log.start_offset, log.end_offset) if log else (0, -1)

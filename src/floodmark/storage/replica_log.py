@@ -85,7 +85,7 @@ class ReplicaLog:
         self.damaged_segments: dict[int, None] = {}  # These base offsets await repair.
         self.high_watermark = 0
         self.checkpoint = checkpoint
-        self.copied_after_purge = 0  # See `truncation.truncate_fully_to_follow`.
+        self.purge_offset_at_copy = 0  # See `truncation.truncate_fully_to_follow`.
         self.disk_lock = asyncio.Lock()
         self.flushing: asyncio.Task[object] | None = None
         self._changes = changes
@@ -149,7 +149,7 @@ class ReplicaLog:
                     self._host.emit(events.StartedAfresh(self.name, 0, failure.reason))
                     log = await files.truncate_fully(directory, log, LogStart())
                 if self.failure is failure and not self.log_dir.trouble:
-                    self.failure, self.copied_after_purge = None, 0
+                    self.failure, self.purge_offset_at_copy = None, 0
                 self.attach(log, self.high_watermark)
 
     def stop(self) -> None:
@@ -232,7 +232,7 @@ class ReplicaLog:
 
     @property
     def is_failure_known(self) -> bool:
-        """Until the metadata shows the failure, a log that came back shorter would be trusted."""
+        """True once the metadata shows the failure. Before, a shorter log would be trusted."""
         is_trusted = self.status.trust in (Trust.ELR, Trust.LAST_KNOWN_ELR)
         return self.status.is_offline and bool(
             self.failure and (self.failure.is_intact or not is_trusted)
@@ -277,7 +277,7 @@ class ReplicaLog:
         start, reason = truncation
         self._host.emit(events.StartedAfresh(self.name, start.base_offset, reason))
         work = partial(self._files.truncate_fully, self.directory, log, start)
-        self._replace_log(work, kept=0, copied_after_purge=start.purged_through)
+        self._replace_log(work, kept=0, purge_offset_at_copy=start.purged_through)
 
     def maybe_lower_purge_offset(self, log: Log, leaders_offset: int) -> bool:
         """True if the log is out of use for a moment, to save a lower `purged_through`.
@@ -294,11 +294,13 @@ class ReplicaLog:
             await self._files.set_start_state(log, replace(log.start_state, purged_through=offset))
             return log
 
-        self._replace_log(lower, kept=log.end_offset, copied_after_purge=self.copied_after_purge)
+        self._replace_log(
+            lower, kept=log.end_offset, purge_offset_at_copy=self.purge_offset_at_copy
+        )
         return True
 
     def _replace_log(
-        self, work: Callable[[], Awaitable[Log]], *, kept: int, copied_after_purge: int = 0
+        self, work: Callable[[], Awaitable[Log]], *, kept: int, purge_offset_at_copy: int = 0
     ) -> None:
         async def run() -> None:
             async with self.disk_lock:
@@ -307,7 +309,7 @@ class ReplicaLog:
                         self.attach(await work(), self.high_watermark)
 
         self._enter(LogState.TRUNCATING)
-        self.copied_after_purge, self._expected_end = copied_after_purge, kept
+        self.purge_offset_at_copy, self._expected_end = purge_offset_at_copy, kept
         self.high_watermark = min(self.high_watermark, kept)
         self._truncating = self._host.tasks.spawn(run())
 

@@ -79,7 +79,7 @@ def test_truncating_into_cleaned_records_empties_the_log(cleaned_below, first_lo
 
 
 @pytest.mark.parametrize(
-    ("leader", "copied_after_purge", "is_emptied"),
+    ("leader", "purge_offset_at_copy", "is_emptied"),
     [
         (LogStart(50), 0, False),
         (LogStart(51), 0, True),
@@ -88,8 +88,10 @@ def test_truncating_into_cleaned_records_empties_the_log(cleaned_below, first_lo
         (LogStart(0, -1, 80), 80, False),  # It has copied only what that purge left.
     ],
 )
-def test_when_a_follower_at_50_drops_its_whole_log(leader, copied_after_purge, is_emptied):
-    found = truncation.truncate_fully_to_follow(50, leader, copied_after_purge=copied_after_purge)
+def test_when_a_follower_at_50_drops_its_whole_log(leader, purge_offset_at_copy, is_emptied):
+    found = truncation.truncate_fully_to_follow(
+        50, leader, purge_offset_at_copy=purge_offset_at_copy
+    )
     assert (found and found.start) == (leader if is_emptied else None)
 
 

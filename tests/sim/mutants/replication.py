@@ -132,6 +132,9 @@ MUTANTS = {
         Instead(Leader.resign, leaves_its_writes_to_the_follower),
         Instead(Follower._advance_high_watermark, acknowledges_the_old_writes),
     ],
+    "writes wait in the order of their offsets": [
+        Instead(WaitingWrites.add, lambda real, self, done, offset: self.update({done: offset}))
+    ],
     # Flushing
     "the leader counts only what it has fsynced": [
         Instead(Leader._confirmable_end_offset, lambda real, leader: leader.log.end_offset)
@@ -150,6 +153,7 @@ MUTANTS = {
     "with unclean election, writes end with the session": [
         Instead(fencing.has_no_successor_as_of, lambda real, *a, **_: real(*a, unclean_election=0))
     ],
+    "the ISR proves nothing while there is an ELR": [always(fencing.has_eligible_outsiders, False)],
     # Truncation
     "a log that ends in an epoch the leader lacks has forked": [
         Instead(truncation.diverging_epoch, diverges_only_by_offset)

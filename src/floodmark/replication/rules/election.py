@@ -132,6 +132,7 @@ def most_complete(state: PartitionState) -> LogReport:
     """The best log of the last known ELR wins, unless another holds all of that log and more.
 
     Logs are ranked by their `tip`: first by the last leader epoch, and then by the end offset.
+    A log that lacks what one of them remembers to be committed ranks below all that have it.
     """
     reports = sorted(state.reports, key=lambda report: state.replicas.index(report.broker))
     once_complete = [report for report in reports if report.broker in state.last_known_elr]

@@ -32,8 +32,8 @@ def has_no_successor_as_of(
     """
     if len(state.replicas) == 1:
         return True
-    # In both cases a replica outside the ISR can be elected, and its silence would prove nothing.
-    if unclean_election or len(state.isr) == 1:
+    # A replica outside the ISR need not fetch, so nothing is proved if such a one can be elected.
+    if unclean_election or len(state.isr) == 1 or has_eligible_outsiders(state):
         return False
     followers = tracker.maximal_isr()
     for follower in followers:
@@ -41,3 +41,8 @@ def has_no_successor_as_of(
     # A fetch may have lain in a socket while the leader was frozen. So it proves that its sender
     # was following only as of the fetch before it.
     return all(follower.fetches.previous_ms >= time_ms for follower in followers)
+
+
+def has_eligible_outsiders(state: PartitionState) -> bool:
+    """Under min ISR, the ELR can elect a leader while the whole ISR still follows the old one."""
+    return bool(state.elr)

@@ -87,6 +87,6 @@ def successors_with_disk_space(
     return found
 
 
-def caught_up(candidates: list[int], tracker: IsrTracker, *, leader_end: int) -> list[int]:
+def caught_up(brokers: list[int], tracker: IsrTracker, *, leader_end: int) -> list[int]:
     """Only a follower that has the leader's whole log, uncommitted records too, may take over."""
-    return [b for b in candidates if tracker.followers[b].end_offset == leader_end]
+    return [b for b in brokers if tracker.followers[b].end_offset == leader_end]

@@ -122,12 +122,12 @@ class FullTruncation(NamedTuple):
 
 
 def truncate_fully_to_follow(
-    log_end: int, leader: LogStart, *, copied_after_purge: int
+    log_end: int, leader: LogStart, *, purge_offset_at_copy: int
 ) -> FullTruncation | None:
-    """`copied_after_purge` is the leader's `purged_through` when this log began to copy it."""
+    """`purge_offset_at_copy` is the leader's `purged_through` when this log began to copy it."""
     if log_end < leader.base_offset:
         return FullTruncation(leader, "the leader has deleted the records that come next")
-    if has_missed_tombstones(max(log_end, copied_after_purge), leader):
+    if has_missed_tombstones(max(log_end, purge_offset_at_copy), leader):
         reason = "the leader has removed tombstones that this replica never got"
         return FullTruncation(leader, reason)
     return None

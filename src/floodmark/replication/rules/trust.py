@@ -38,7 +38,8 @@ class TrustEvent(Enum):
 _WAS_COMPLETE = Trust.ELR, Trust.LAST_KNOWN_ELR, Trust.POSSIBLY_LOST_DATA
 
 # Each event has the levels that it applies to, and the level that it leads to. It leaves a replica
-# at any other level as it is.
+# at any other level as it is. If the ISR still meets its minimum after LEFT_ISR, MIN_ISR_MET
+# follows at once, so the replica stays in the ELR only under min ISR.
 TRANSITIONS: dict[TrustEvent, tuple[tuple[Trust, ...], Trust]] = {
     TrustEvent.JOINED_ISR: (tuple(Trust), Trust.IN_SYNC),
     TrustEvent.LEFT_ISR: ((Trust.IN_SYNC,), Trust.ELR),
