@@ -154,7 +154,7 @@ def a_producer_begins_in_the_middle(run):
     run.play("produce second sequence=1")
 
 
-@bug(Guarantee.COMPACTION, "a replica that missed tombstones starts afresh")
+@bug(Guarantee.COMPACTION, "a replica that missed tombstones truncates fully")
 def a_deleted_key_returns(run):
     run.play("""
         set log.cleaner.backoff.ms=1000

@@ -58,18 +58,20 @@ def flip(cluster, broker, segment, position):
 
 def test_the_background_check_mends_a_flipped_byte_wherever_it_is(start_cluster):
     cluster = filled(start_cluster, **{"floodmark.scrub.interval.ms": 100})
-    sound = cluster.segments(1, "t")
+    undamaged = cluster.segments(1, "t")
     # Offset, length, epoch, checksum and value; on the leader and on followers.
     for number, position in enumerate((7, 11, 15, 18, 300, 1500)):
         flip(cluster, number % 3 + 1, number, position)
-    wait_until(lambda: all(cluster.segments(id, "t") == sound for id in cluster.brokers), "repairs")
+    wait_until(
+        lambda: all(cluster.segments(id, "t") == undamaged for id in cluster.brokers), "repairs"
+    )
     with cluster.wire(1) as wire:
         assert wire.values("t") == VALUES
 
 
 def test_damage_is_neither_served_nor_copied(start_cluster):
     cluster = filled(start_cluster, **{"floodmark.scrub.bytes.per.second": 0})
-    sound = cluster.segments(1, "t")
+    undamaged = cluster.segments(1, "t")
     cluster.stop(2)
     cluster.wipe(3)
     flip(cluster, 1, 0, 300)
@@ -84,7 +86,7 @@ def test_damage_is_neither_served_nor_copied(start_cluster):
         cluster.start(2)
         cluster.wait_for_identical_replicas("t")
         assert wire.values("t") == VALUES
-    assert cluster.segments(3, "t") == sound
+    assert cluster.segments(3, "t") == undamaged
 
 
 def test_damage_in_the_newest_segment_is_not_served_once_it_is_no_longer_fresh(start_cluster):

@@ -80,12 +80,11 @@ def test_deleted_records_stay_deleted_on_the_next_leader(cluster):
 
 def test_compaction_keeps_the_last_of_each_key_with_more_keys_than_fit_in_memory(cluster):
     create(cluster, cleanup_policy="compact", max_compaction_lag_ms=1)
-    chance, expected = random.Random(0), {}
+    rng, expected = random.Random(0), {}
     with cluster.wire(1) as wire:
         for number in range(150):
             pairs = [
-                (b"%d" % chance.randrange(40), chance.choice([None, b"%d" % number]))
-                for _ in range(3)
+                (b"%d" % rng.randrange(40), rng.choice([None, b"%d" % number])) for _ in range(3)
             ]
             expected |= dict(pairs)
             records = [BatchRecord(0, 1000, *pair) for pair in pairs]

@@ -362,7 +362,7 @@ class ReplicaLog:
     @property
     def _may_flush(self) -> bool:
         """A failed fsync is never retried: the kernel may have dropped the pages, and would then
-        report success. A checkpoint would go on to vouch for bytes that are not there."""
+        report success. A checkpoint would go on to cover bytes that are not there."""
         return not self.log_dir.has_failed
 
     async def _flush(self) -> None:

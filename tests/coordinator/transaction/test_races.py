@@ -198,7 +198,7 @@ def a_write_arrives_after_its_abort(world):
     return driver.write(producer, b"late", newest=OLD_PRODUCE) == ErrorCode.TRANSACTION_ABORTABLE
 
 
-@race("a marker ends the permit to write")
+@race("a marker ends a verification")
 def the_abort_overtakes_the_verification(world):
     driver = TransactionDriver(world, (2,))
     driver.write(producer := driver.init(), b"opens the connection to the coordinator")

@@ -133,7 +133,7 @@ MUTANTS = {
     "the coordinator confirms a transaction's first write": [
         Instead(VerificationGuard.check, _assuming(is_verified=True)),
     ],
-    "a marker ends the permit to write": [always(VerificationGuard.is_invalidated, False)],
+    "a marker ends a verification": [always(VerificationGuard.is_invalidated, False)],
     "every transaction raises the epoch": [
         Instead(rules.end_with_new_epoch, _end_in_the_same_epoch),
     ],

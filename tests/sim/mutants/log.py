@@ -28,7 +28,7 @@ def clean_up_to_the_log_end(real, log, *, committed, **keywords):
 MUTANTS = {
     "a retry is recognised": [Instead(ProducerStateManager.check, append_duplicates)],
     "recovery checks checksums": [always(log_recovery._is_torn, False)],
-    "a log is fsynced when it is opened or cut": [
+    "a log is fsynced when it is opened or truncated": [
         Instead(log_recovery._sync_recovered, lambda real, disk, *rest: real(Mock(), *rest)),
     ],
     "compaction stays below the high watermark": [

@@ -106,10 +106,10 @@ def marks_only_the_current_epoch(real, follower, diverging):
 
 MUTANTS = {
     # The ISR
-    "a proposed newcomer is waited for": [
+    "a proposed ISR member is waited for": [
         Instead(IsrTracker.maximal_isr, waits_only_for_the_stored_isr)
     ],
-    "a laggard is waited for until its removal is stored": [
+    "a lagging replica is waited for until its removal is stored": [
         Instead(IsrTracker.propose, takes_the_proposal_as_stored)
     ],
     "joining takes more than reaching the high watermark": [
@@ -119,7 +119,7 @@ MUTANTS = {
     "lag is the age of the oldest record that a follower lacks": [
         Instead(IsrTracker._record_fetch_from_behind, remembers_only_the_last_fetch)
     ],
-    "a forked fetch does not count": [
+    "a diverged fetch does not count": [
         Instead(DelayedFetch._record_follower_fetch, counts_a_diverged_fetch)
     ],
     # The high watermark and the minimum ISR
@@ -155,13 +155,13 @@ MUTANTS = {
     ],
     "the ISR proves nothing while there is an ELR": [always(fencing.has_eligible_outsiders, False)],
     # Truncation
-    "a log that ends in an epoch the leader lacks has forked": [
+    "a log that ends in an epoch the leader lacks has diverged": [
         Instead(truncation.diverging_epoch, diverges_only_by_offset)
     ],
     "any later lossy election marks a tail": [
         Instead(Follower._truncate, marks_only_the_current_epoch)
     ],
-    "a replica that missed tombstones starts afresh": [
+    "a replica that missed tombstones truncates fully": [
         always(truncation.has_missed_tombstones, False)
     ],
     "a leader applies the deletion that the metadata holds": [
@@ -170,16 +170,16 @@ MUTANTS = {
     # Elections
     "registering ends the old incarnation's roles": [always(Image._fence_last_incarnation)],
     "an unclean restart ends eligibility": [Instead(election.after_unclean_shutdown, unchanged)],
-    "recovery waits for every candidate": [
+    "recovery waits for the whole last known ELR": [
         Instead(
             election.awaited_replicas,
             lambda real, state, brokers: real(replace(state, last_known_elr=()), brokers),
         )
     ],
-    "a newer epoch must contain the best candidate's log": [
+    "a newer epoch must contain the best complete log": [
         Instead(election._extends, lambda real, report, best: report.tip > best.tip)
     ],
-    "candidates are remembered after recovery": [
+    "the last known ELR is kept after recovery": [
         Instead(election.after_recovery, forgets_the_last_known_elr)
     ],
     "an empty newcomer is not elected": [always(election.needs_operator, False)],
@@ -191,11 +191,11 @@ MUTANTS = {
     "writes wait while a handover is in doubt": [
         Instead(Handover.required_acks, lambda real, self, acks: acks)
     ],
-    "a move waits for min ISR among those that stay": [
+    "a reassignment waits for min ISR among those that stay": [
         Instead(reassignment.can_complete, lambda real, state, minimum: real(state, 1))
     ],
     "a cancel keeps the copies that commits rely on": [always(reassignment.can_cancel, True)],
-    "newcomers do not count towards min ISR": [
+    "added replicas do not count towards min ISR": [
         Instead(PartitionState.replication_factor, lambda real, state: len(state.replicas))
     ],
     "dropping a replica begins a new epoch": [Instead(reassignment.complete, keeps_the_epoch)],

@@ -30,13 +30,13 @@ def looks_only_at_the_next_election(real, elections, epoch, offset):
 
 
 MUTANTS = {
-    "cut by epoch, never to the high watermark": [
+    "truncate by epoch, never to the high watermark": [
         Instead(LogLoader.load, truncates_to_the_high_watermark)
     ],
-    "a marker vouches only for the last registered process": [
+    "a clean shutdown covers only the last registered process": [
         Instead(LoadedLogs.marker_of, lambda real, self, last: next(iter(self.clean_stops), None))
     ],
-    "a marker vouches only for logs that end where it says": [
+    "a clean shutdown covers only logs that end where it says": [
         always(LoadedLogs._changed_since, ())
     ],
     "the mark of purged tombstones comes back to the log's end": [

@@ -1,4 +1,4 @@
-"""SketchPartition and ListChanges, for the dashboard. Neither waits for the metadata store."""
+"""PartitionStatus and ListChanges, for the dashboard. Neither waits for the metadata store."""
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.partition_status import partition_status
