@@ -100,6 +100,9 @@ class LogManager:
             restored_at, log = image.restore_epoch_base, loaded.logs.get(key)
             if log is None:
                 self._remove_later(loaded.unopened[key], was_reassigned=not restored_at)
+                if key in loaded.unusable:  # If it has lost its topic id, it is set aside.
+                    nameless = loaded.unopened[key]._replace(topic_id=None)
+                    self._remove_later(nameless, was_reassigned=False)
             elif not restored_at or log.epochs.last_epoch >= restored_at:
                 self._remove_later(PartitionDir(log.directory, *key), log, was_reassigned=True)
                 del loaded.logs[key]

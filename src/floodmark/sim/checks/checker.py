@@ -175,6 +175,7 @@ class Checker:
     ) -> None:
         if copy.log:
             copy.truncation_must_keep = copy.batches[: shared_length(copy.batches, model.committed)]
+            copy.was_corrupt_when_closed = copy.is_corrupt
             copy.epoch_at_last_drop = replica.state.leader_epoch
             # A follower of a deposed leader may harmlessly truncate what others commit later.
             if replica.state.leader_epoch != model.stored.leader_epoch:
@@ -201,6 +202,7 @@ class Checker:
                     copy.truncation_excuse = Excuse.FULL_TRUNCATION
                 elif (
                     copy.is_corrupt
+                    or (copy.was_corrupt_when_closed and copy.log is None)
                     or copy.lacks_segment
                     or (copy.lacks_start_state and model.deleted_below)
                 ):

@@ -124,6 +124,8 @@ class ReplicaCopy:
     leader: Leader | None = None
     replica: Partition | None = None
     is_corrupt: bool = False  # A bit of a batch has flipped, and is not repaired yet.
+    # Reopening a log can truncate its damage away, just before the log is truncated fully.
+    was_corrupt_when_closed: bool = False
     corrupt_offset: int = -1  # The corrupt batch begins here. Recovery may end the log there.
     lacks_topic_id: bool = False  # `partition.metadata` was spoiled by hand.
     lacks_start_state: bool = False  # `origin.json` was spoiled by hand.
