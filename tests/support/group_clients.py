@@ -88,6 +88,14 @@ def check_resuming(cluster, produce, consume):
     assert consume(cluster.bootstrap_servers, "t", "g", 25) == values[:25]
     described = cluster.group("g")
     assert [each.committed for each in described.offsets] == [25]
-    cluster.kill(described.coordinator)
+    cluster.kill(killed := described.coordinator)
+    # A new kafka-python consumer gives up if its first Metadata still lists the killed broker.
+    cluster.wait_until(
+        "every other broker to know of the kill",
+        lambda: [
+            cluster.listed("t", via=id)[0].isr_nodes for id in cluster.brokers if id != killed
+        ],
+        lambda isrs: all(isr and killed not in isr for isr in isrs),
+    )
     assert consume(cluster.bootstrap_servers, "t", "g", 15) == values[25:]
     assert cluster.group("g").lag == 0
