@@ -48,7 +48,7 @@ drill: .venv/tests
 soak: .venv/tests
 	$(BIN)/python -m soak $(ARGS)
 
-BUILD_INPUTS := pyproject.toml setup.py src/floodmark/protocol/_scan.c
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/floodmark/*/*.[ch])
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
