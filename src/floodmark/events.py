@@ -293,6 +293,24 @@ class ClockJumped(Event, frozen=True):
     minutes: int
 
 
+class LongTurn(WarningEvent, frozen=True):
+    """`work` names an API, or the function of a background job. `client` and `function` are from
+    the last sample of that work, and may be empty."""
+
+    cpu_ms: int
+    work: str
+    client: str
+    function: str
+
+    def describe(self) -> str:
+        client = self.client and f", such as one from {self.client}"
+        function = self.function and f" (in {self.function})"
+        return (
+            f"all else waited for {self.cpu_ms} ms of CPU time in one turn of the event loop, "
+            f"spent mostly on {self.work}{client}{function}"
+        )
+
+
 class DiskFull(ErrorEvent, frozen=True):
     template = (
         "{path} is full, and takes no writes from producers: {detail}. Free some space, lower a "

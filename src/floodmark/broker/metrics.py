@@ -15,7 +15,7 @@ from prometheus_client.core import (
 
 from floodmark import events
 from floodmark.broker.broker import Broker
-from floodmark.broker.stats import LATENCY_BOUNDS_MS, BrokerStats
+from floodmark.broker.stats import LATENCY_BOUNDS_MS, TURN_WINDOWS_MS, BrokerStats
 from floodmark.coordinator.group.offsets import is_of_live_topic
 from floodmark.metadata.model import NO_LEADER
 from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest
@@ -87,6 +87,7 @@ class Metrics:
             ("isr_shrinks", "In partitions that it leads.", stats.isr_shrinks),
             ("isr_expansions", "In partitions that it leads.", stats.isr_expansions),
             ("unclean_elections", "Those that it won.", stats.unclean_elections),
+            ("long_turns", "Turns of the event loop that took over 0.1 s.", stats.long_turns),
             *((n, text, stats.events[kind]) for n, (kind, text) in _COUNTED_EVENTS.items()),
         ):
             yield _one(CounterMetricFamily, name, meaning, count)
@@ -100,6 +101,15 @@ class Metrics:
             ("connection_memory_bytes", "Bounded by queued.max.request.bytes.", quotas.used_bytes),
         ):
             yield _one(GaugeMetricFamily, name, meaning, value)
+        turns = GaugeMetricFamily(
+            "floodmark_longest_turn_seconds",
+            "CPU time of the event loop's longest turn. It may be about 0.01 too high.",
+            labels=["window"],
+        )
+        for window, window_ms in TURN_WINDOWS_MS.items():
+            since_ms = broker.clock.monotonic_ms() - window_ms
+            turns.add_metric([window], self._stats.turns.longest_ms(since_ms) / 1000)
+        yield turns
 
     def _partitions(self) -> Iterator[Metric]:
         image, me = self._broker.image, self._broker.config.broker_id

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from floodmark.broker.server import BrokerServer
+from floodmark.broker.turn_watch import TurnWatch
 from floodmark.config.broker import BrokerConfig
 from floodmark.events import Event, SettingsWarning
 from floodmark.host.kernel import raise_open_file_limit
@@ -59,7 +60,8 @@ async def run_until_signal(server: BrokerServer) -> None:
         from floodmark.broker.metrics_server import MetricsServer
 
         MetricsServer(where, broker, broker.stats).start()
-    await server.run()
+    with TurnWatch(broker.clock, broker.host.emit, broker.stats).running():
+        await server.run()
 
 
 def log_event(config: BrokerConfig, event: Event) -> None:
