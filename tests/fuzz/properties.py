@@ -14,7 +14,13 @@ from floodmark.log.segment import DamageError
 from floodmark.protocol import extensions, generated, scan
 from floodmark.protocol.batch import (
     HEADER_BYTES,
+    accept_batch,
+    accept_batch_in_python,
+    accept_header,
+    accept_header_in_python,
     assign_offset,
+    intact_headers,
+    intact_headers_in_python,
     is_intact,
     read_header,
     validate_produced,
@@ -68,9 +74,14 @@ def batch(data):
         if header.leader_epoch % 8:  # Without a new checksum, nearly every input would be refused.
             header.size = len(given)
             write_header(given, header)
+    whole = memoryview((ctypes.c_ubyte * len(given)).from_buffer_copy(given)).cast("B")
+    assert intact_headers(whole) == intact_headers_in_python(whole)
+    assert accept_header(whole, 1 << 20) == accept_header_in_python(whole, 1 << 20)
+    limits = 1 << 20, False, 3, 2**40
+    assert accept_batch(whole, *limits) == accept_batch_in_python(whole, *limits)
     (allowance := Allowance()).remaining = 1 << 20
     try:
-        header = validate_produced(
+        header, _, _ = validate_produced(
             memoryview(given),
             max_bytes=1 << 20,
             require_keys=False,

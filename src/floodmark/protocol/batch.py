@@ -10,6 +10,9 @@
 
 The checksum covers everything from the attributes on, so a leader can set the base offset and the
 leader epoch without computing it again (KIP-98).
+
+Each function whose name ends in `_in_python` has a twin in `_scan.c`, which must give the same
+answer for any bytes. Callers use the name without that ending, which is the C twin if it was built.
 """
 
 import struct
@@ -18,10 +21,16 @@ from fastcrc import crc32
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from floodmark.protocol.compression import Allowance, Compression, compress, decompress
+from floodmark.protocol.compression import (
+    Allowance,
+    Compression,
+    append_in_pieces,
+    compress,
+    decompress,
+)
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.java_compatibility import check_framing
-from floodmark.protocol.scan import ScanError, scan
+from floodmark.protocol.scan import ANY_TIME, NO_TIMESTAMP, ScanError, scan
 
 Bytes = bytes | bytearray | memoryview
 
@@ -103,8 +112,10 @@ class MissingKeyError(ApiError):
         self.header = header
 
 
-def read_header(data: Bytes, position: int = 0) -> BatchHeader:
+def read_header_in_python(data: Bytes, position: int = 0, /) -> BatchHeader:
     """Read a header without checking it. The caller makes sure that `HEADER_BYTES` are there."""
+    if not 0 <= position <= len(data) - HEADER_BYTES:
+        raise ValueError(f"There is no whole batch header at byte {position}.")
     header = BatchHeader(*_HEADER.unpack_from(data, position))
     header.size += _LENGTH_END
     return header
@@ -112,6 +123,18 @@ def read_header(data: Bytes, position: int = 0) -> BatchHeader:
 
 def is_intact(batch: Bytes, header: BatchHeader) -> bool:
     return header.magic == MAGIC and header.size == len(batch) and header.crc == _checksum(batch)
+
+
+def intact_headers_in_python(batches: Bytes, /) -> list[BatchHeader]:
+    """Return the headers up to the first batch that is cut short, not v2 or fails its checksum."""
+    rest, headers = memoryview(batches), []
+    while len(rest) >= HEADER_BYTES:
+        header = read_header_in_python(rest)
+        if header.size < HEADER_BYTES or not is_intact(rest[: header.size], header):
+            break
+        headers.append(header)
+        rest = rest[header.size :]
+    return headers
 
 
 def has_empty_batch(batches: Bytes) -> bool:
@@ -157,7 +180,8 @@ def with_records(
     header: BatchHeader, records: Bytes, codec: int, level: int | None = None
 ) -> bytearray:
     """Build a batch from encoded, uncompressed records, and change `header` to match the batch."""
-    batch = bytearray(HEADER_BYTES) + (compress(codec, records, level) if codec else records)
+    batch = bytearray(HEADER_BYTES)
+    append_in_pieces(batch, compress(codec, records, level) if codec else memoryview(records))
     header.size, header.attributes = len(batch), header.attributes & ~_COMPRESSION_BITS | codec
     write_header(batch, header)
     return batch
@@ -171,18 +195,70 @@ def gap_batch(span: BatchHeader) -> bytearray:
     )
 
 
+def accept_header_in_python(batch: memoryview, max_bytes: int, /) -> BatchHeader | None:
+    """Return the header if a producer may send it, and the checksum holds. No record is read."""
+    try:
+        return _checked_header(batch, max_bytes, allow_zstd=True)
+    except ApiError:
+        return None
+
+
+def accept_batch_in_python(
+    batch: memoryview, max_bytes: int, require_keys: bool, earliest: int, latest: int, /
+) -> BatchHeader | None:
+    """Return the header of a valid, uncompressed batch that may be appended as it is.
+
+    None is no refusal: `validate_produced` then decompresses, corrects or refuses the batch.
+    """
+    header = accept_header_in_python(batch, max_bytes)
+    if header is None or header.compression or header.has_log_append_time:
+        return None
+    error, _, max_timestamp, early = scan(
+        batch[HEADER_BYTES:], header.record_count, header.base_timestamp, require_keys, earliest
+    )
+    is_timely = early == NO_TIMESTAMP and header.max_timestamp == max_timestamp <= latest
+    return header if is_timely and not error else None
+
+
 def validate_produced(
     batch: memoryview,
     *,
     max_bytes: int,
     require_keys: bool,
     allow_zstd: bool,
+    earliest: int = ANY_TIME,
     allowance: Allowance | None = None,
-) -> BatchHeader:
+) -> tuple[BatchHeader, memoryview, int]:
     """Check the records field of a Produce request, in Kafka's order and with its error codes.
 
+    Return the header, the uncompressed records, and the first timestamp before `earliest` or -1.
     If the header's max timestamp is wrong, the batch is corrected in place.
     """
+    header = accept_header(batch, max_bytes) if allow_zstd else None
+    header = header or _checked_header(batch, max_bytes, allow_zstd=allow_zstd)
+    records = batch[HEADER_BYTES:]
+    if codec := header.compression:
+        records = decompress(codec, records, allowance)
+        check_framing(codec, batch[HEADER_BYTES:])
+    count, base_timestamp = header.record_count, header.base_timestamp
+    error, index, max_timestamp, early = scan(
+        records, count, base_timestamp, require_keys, earliest
+    )
+    if error == ScanError.MISSING_KEY:
+        without_key = index
+        error, index, _, _ = scan(records, count, base_timestamp, False)
+        if not error:
+            raise MissingKeyError(header, without_key)
+    if error:
+        raise _invalid(_SCAN_ERRORS[ScanError(error)].format(index=index, count=count))
+    # Sarama has sent -1 as the max timestamp, on which retention and lookups by time rely.
+    if header.max_timestamp != max_timestamp:
+        header.max_timestamp = max_timestamp
+        write_header(batch, header)
+    return header, records, early
+
+
+def _checked_header(batch: memoryview, max_bytes: int, *, allow_zstd: bool) -> BatchHeader:
     header = _sole_header(batch)
     if header.compression == Compression.ZSTD and not allow_zstd:
         raise ApiError(
@@ -198,26 +274,6 @@ def validate_produced(
     if header.crc != _checksum(batch):
         raise ApiError(ErrorCode.CORRUPT_MESSAGE, "The batch does not match its checksum.")
     _check_header_fields(header)
-
-    records = decompress(header.compression, batch[HEADER_BYTES:], allowance)
-    if header.compression:
-        check_framing(header.compression, batch[HEADER_BYTES:])
-    error, index, max_timestamp = scan(
-        records, header.record_count, header.base_timestamp, require_keys
-    )
-    if error == ScanError.MISSING_KEY:
-        keyless = MissingKeyError(header, index)
-        error, index, _ = scan(records, header.record_count, header.base_timestamp, False)
-        if not error:
-            raise keyless
-    if error:
-        raise _invalid(
-            _SCAN_ERRORS[ScanError(error)].format(index=index, count=header.record_count)
-        )
-    # Sarama has sent -1 as the max timestamp, on which retention and lookups by time rely.
-    if header.max_timestamp != max_timestamp:
-        header.max_timestamp = max_timestamp
-        write_header(batch, header)
     return header
 
 
@@ -265,3 +321,16 @@ def _checksum(batch: Bytes) -> int:
 
 def _invalid(message: str) -> ApiError:
     return ApiError(ErrorCode.INVALID_RECORD, message)
+
+
+try:
+    from floodmark.protocol._scan import accept_batch as accept_batch
+    from floodmark.protocol._scan import accept_header as accept_header
+    from floodmark.protocol._scan import bind
+    from floodmark.protocol._scan import intact_headers as intact_headers
+    from floodmark.protocol._scan import read_header as read_header
+except ImportError:
+    accept_batch, accept_header = accept_batch_in_python, accept_header_in_python
+    intact_headers, read_header = intact_headers_in_python, read_header_in_python
+else:
+    bind(BatchHeader, crc32.iscsi)

@@ -13,6 +13,9 @@ from enum import IntEnum
 
 from floodmark.protocol.varint import read_signed
 
+NO_TIMESTAMP = -1
+ANY_TIME = -(2**63)  # No timestamp is earlier.
+
 
 class ScanError(IntEnum):
     NONE = 0
@@ -29,14 +32,22 @@ def wrap_int64(value: int) -> int:
 
 
 def scan_in_python(
-    data: memoryview, count: int, base_timestamp: int, require_keys: bool, /
-) -> tuple[int, int, int]:
-    """Return the first error, the count of records before it, and their max timestamp or -1."""
+    data: memoryview,
+    count: int,
+    base_timestamp: int,
+    require_keys: bool,
+    earliest: int = ANY_TIME,
+    /,
+) -> tuple[int, int, int, int]:
+    """Return the first error, the count of records before it, and two of their timestamps.
+
+    These are the max timestamp, and the first that lies before `earliest`. Either may be -1.
+    """
     position = 0
-    max_timestamp = -1
+    max_timestamp = early = NO_TIMESTAMP
     for index in range(count):
         if position == len(data):
-            return ScanError.TOO_FEW, index, max_timestamp
+            return ScanError.TOO_FEW, index, max_timestamp, early
         try:
             length, position = read_signed(data, position)
             end = position + length
@@ -48,16 +59,19 @@ def scan_in_python(
             if header_count:
                 position = _skip_headers(data, position, header_count)
         except (IndexError, ValueError):
-            return ScanError.MALFORMED, index, max_timestamp
+            return ScanError.MALFORMED, index, max_timestamp, early
         if position != end or end > len(data) or key_length < -1 or value_length < -1:
-            return ScanError.MALFORMED, index, max_timestamp
+            return ScanError.MALFORMED, index, max_timestamp, early
         if offset_delta != index:
-            return ScanError.WRONG_OFFSET, index, max_timestamp
+            return ScanError.WRONG_OFFSET, index, max_timestamp, early
         if require_keys and key_length < 0:
-            return ScanError.MISSING_KEY, index, max_timestamp
-        max_timestamp = max(max_timestamp, wrap_int64(base_timestamp + timestamp_delta))
+            return ScanError.MISSING_KEY, index, max_timestamp, early
+        timestamp = wrap_int64(base_timestamp + timestamp_delta)
+        max_timestamp = max(max_timestamp, timestamp)
+        if timestamp < earliest and early == NO_TIMESTAMP:
+            early = timestamp
     error = ScanError.NONE if position == len(data) else ScanError.TOO_MANY
-    return error, max(count, 0), max_timestamp
+    return error, max(count, 0), max_timestamp, early
 
 
 def _skip_headers(data: memoryview, position: int, count: int) -> int:

@@ -3,25 +3,35 @@
 v7 allows zstd, v10 names the new leader, v12 adds the partition to the transaction (KIP-890), and
 v13 has topic ids. Versions below 3 are refused, but advertised as Kafka advertises them: older
 librdkafka would otherwise send every batch uncompressed.
+
+An ordinary request is served at once, without a task. A costly one goes on in a task, a slice in
+each turn of the event loop, and a costly batch is validated in a worker. Either way, the batches
+are appended in order, and the connection's next request waits.
 """
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from functools import partial
+from math import inf
+from weakref import WeakValueDictionary
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.delayed_produce import TOPIC_IDS_SINCE, DelayedProduce, Result
-from floodmark.broker.partition_lookup import find_leader
-from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.partition_lookup import await_new_logs, find_leader
+from floodmark.broker.request import RequestContext, StaleMetadata, handles, yield_to_loop
 from floodmark.broker.response import Reply
+from floodmark.broker.validation_queue import ValidationQueue
+from floodmark.config.topic import TopicConfig
 from floodmark.coordinator.transaction.rules import ProducerIdAndEpoch
 from floodmark.coordinator.transaction.verification import RETRIABLE_ERRORS, VerificationGuard
 from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.acls import Operation, ResourceType
-from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, read_header
-from floodmark.protocol.compression import Allowance
+from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, read_header, set_append_time
+from floodmark.protocol.compression import Allowance, TooCostlyError
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import PRODUCE, ProduceRequest, ProduceResponse
 from floodmark.protocol.resources import ACKS_ALL
+from floodmark.protocol.scan import NATIVE
 from floodmark.replication.leader import Leader
 from floodmark.replication.validation import BadRecordsError, validate_batch
 
@@ -39,6 +49,14 @@ _ERRORS_WITH_LOG_START = (
     ErrorCode.NOT_ENOUGH_REPLICAS,
     ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
 )
+# These costs are in the unit of `Allowance`. Without the C extension, a byte costs far more.
+MAX_STEP_COST = 2 * 1024 * 1024 if NATIVE else 64 * 1024
+MAX_SLICE_COST = 2 * MAX_STEP_COST
+_PARTITION_COST = MAX_SLICE_COST // 512
+_LOOKUPS_PER_SLICE = 1024
+
+# A broker has a queue for as long as one of its requests uses it.
+_VALIDATION_QUEUES: WeakValueDictionary[Broker, ValidationQueue] = WeakValueDictionary()
 
 
 @dataclass(slots=True)
@@ -56,41 +74,177 @@ class _PartitionWrite:
 def produce(
     broker: Broker, context: RequestContext, request: ProduceRequest
 ) -> Reply[ProduceResponse] | Awaitable[Reply[ProduceResponse]]:
-    delayed, writes = DelayedProduce(broker, context, request), []
-    refusal = _request_error(context, request)
-    for topic in request.topic_data:
-        key, results = topic.topic_id if context.version >= TOPIC_IDS_SINCE else topic.name, []
+    work = _Produce(broker, context, request)
+    if work.count <= _LOOKUPS_PER_SLICE:
+        for topic in request.topic_data:
+            work.look_up(topic, topic.partition_data, work.add_topic(topic))
+        if request.transactional_id is not None:
+            work.guards = _add_guards(broker, work.writes)
+        if (not work.guards or work.is_verified) and work.append_slice():
+            return work.delayed.reply()
+    for topic in request.topic_data:  # The receive buffer will be reused meanwhile.
         for data in topic.partition_data:
-            leader = refusal or _writable_leader(broker, context, key, data.index)
-            results.append(result := Result(data.index))
-            writes.append(_PartitionWrite(key, data, leader, result))
-        delayed.response.responses.append(
-            ProduceResponse.TopicProduceResponse(topic.name, topic.topic_id, results)
+            data.records = data.records and memoryview(bytearray(data.records))
+    return work.finish()
+
+
+class _Produce:
+    """The progress of one request."""
+
+    def __init__(self, broker: Broker, context: RequestContext, request: ProduceRequest) -> None:
+        self._broker, self._context, self._request = broker, context, request
+        self._refusal = _request_error(context, request)
+        self._allowance = Allowance(
+            is_reduced=broker.quotas.is_half_full, max_step_cost=MAX_STEP_COST
         )
-    allowance = Allowance(is_reduced=broker.quotas.is_half_full)
+        self.delayed = DelayedProduce(broker, context, request)
+        self.count = len(request.topic_data)  # This counts the topics and the partitions.
+        for topic in request.topic_data:
+            self.count += len(topic.partition_data)
+        self.writes: list[_PartitionWrite] = []
+        self.guards: list[VerificationGuard] = []
+        self._done = 0  # This many of the writes have been appended or refused.
+        self._needs_worker = False  # This is about the next write.
 
-    def append_all() -> Reply[ProduceResponse]:
-        for write in writes:
-            try:
-                _append(broker, context, write, request.acks, allowance, delayed)
-            except ApiError as error:
-                _refuse(broker, write, error.with_traceback(None), delayed)
-        return delayed.reply()
+    @property
+    def is_verified(self) -> bool:
+        return all(each.is_verified for each in self.guards)
 
-    id = request.transactional_id
-    if id is None:
-        return append_all()
-    guards = _add_guards(broker, writes)
-    if all(each.is_verified for each in guards):
-        return append_all()
-    for write in writes:  # The receive buffer will be reused while the coordinator is asked.
-        write.data.records = memoryview(bytearray(write.data.records or b""))
+    def add_topic(self, topic: ProduceRequest.TopicProduceData) -> list[Result]:
+        response = ProduceResponse.TopicProduceResponse(topic.name, topic.topic_id, [])
+        self.delayed.response.responses.append(response)
+        return response.partition_responses
 
-    async def verify_then_append() -> Reply[ProduceResponse]:
-        await broker.txn_verifier.verify(id, guards, add=context.version >= _ADDS_TO_TXN_SINCE)
-        return append_all()
+    def look_up(
+        self,
+        topic: ProduceRequest.TopicProduceData,
+        partitions: list[ProduceRequest.PartitionProduceData],
+        results: list[Result],
+    ) -> None:
+        broker, context = self._broker, self._context
+        key = topic.topic_id if context.version >= TOPIC_IDS_SINCE else topic.name
+        for data in partitions:
+            leader = self._refusal or _writable_leader(broker, context, key, data.index)
+            results.append(result := Result(data.index))
+            self.writes.append(_PartitionWrite(key, data, leader, result))
 
-    return verify_then_append()
+    def append_slice(self) -> bool:
+        """Append as much as one turn of the event loop may. Return True if nothing is left."""
+        writes, allowance = self.writes, self._allowance
+        allow_zstd, allowance.cost = self._context.version >= _ZSTD_SINCE, 0
+        while self._done < len(writes):
+            if allowance.cost > MAX_SLICE_COST:
+                return False
+            write = writes[self._done]
+            leader, batch = write.leader, memoryview(write.data.records or b"")
+            allowance.cost += _PARTITION_COST + len(batch)
+            if isinstance(leader, ApiError):
+                _refuse(self._broker, write, leader, self.delayed)
+            else:
+                try:
+                    acks = leader.check_can_append(self._request.acks)
+                    now_ms, config = self._broker.clock.wall_ms(), leader.log.config
+                    batch, header = validate_batch(
+                        batch, config, now_ms, allowance, allow_zstd=allow_zstd
+                    )
+                    self._append(write, leader, config, batch, header, acks)
+                except TooCostlyError:
+                    self._needs_worker = True
+                    return False
+                except ApiError as error:
+                    _refuse(self._broker, write, error.with_traceback(None), self.delayed)
+            self._done += 1
+        return True
+
+    async def finish(self) -> Reply[ProduceResponse]:
+        if self.count > _LOOKUPS_PER_SLICE:
+            await self._prepare_in_slices()
+        if (id := self._request.transactional_id) is not None and not self.is_verified:
+            add = self._context.version >= _ADDS_TO_TXN_SINCE
+            await self._broker.txn_verifier.verify(id, self.guards, add=add)
+        request_bytes = sum(len(each.data.records or b"") for each in self.writes)
+        while True:
+            if self._needs_worker:
+                await self._append_with_worker(self.writes[self._done], request_bytes)
+                self._done, self._needs_worker = self._done + 1, False
+            if self.append_slice():
+                return self.delayed.reply()
+            await yield_to_loop()
+
+    async def _prepare_in_slices(self) -> None:
+        """Look up all partitions and guard them, as the handler does for a smaller request."""
+        try:
+            await self._look_up_in_slices()
+        except StaleMetadata:  # The connection cannot start a handler again once it has a task.
+            await self._broker.metadata.refresh()
+            await await_new_logs(self._broker)
+            self._context.refreshed = True
+            self.writes, self.delayed.response.responses = [], []
+            await self._look_up_in_slices()
+        if self._request.transactional_id is not None:
+            for start in range(0, len(self.writes), _LOOKUPS_PER_SLICE):
+                await yield_to_loop()
+                some = self.writes[start : start + _LOOKUPS_PER_SLICE]
+                self.guards += _add_guards(self._broker, some)
+
+    async def _look_up_in_slices(self) -> None:
+        for topic in self._request.topic_data:
+            results, partitions = self.add_topic(topic), topic.partition_data
+            for start in range(0, max(len(partitions), 1), _LOOKUPS_PER_SLICE):
+                self.look_up(topic, partitions[start : start + _LOOKUPS_PER_SLICE], results)
+                await yield_to_loop()
+
+    async def _append_with_worker(self, write: _PartitionWrite, request_bytes: int) -> None:
+        broker, leader, allowance = self._broker, write.leader, self._allowance
+        assert isinstance(leader, Leader)
+        config = leader.log.config
+        validate = partial(
+            validate_batch,
+            memoryview(write.data.records or b""),
+            config,
+            broker.clock.wall_ms(),
+            allowance,
+            allow_zstd=self._context.version >= _ZSTD_SINCE,
+        )
+        queue = _VALIDATION_QUEUES.setdefault(
+            broker, ValidationQueue(broker.host.workers, broker.config.max_queued_bytes)
+        )
+        allowance.max_step_cost = inf
+        try:
+            batch, header = await queue.run(validate, request_bytes)
+            # Leadership and the ISR may have changed meanwhile.
+            acks = leader.check_can_append(self._request.acks)
+            self._append(write, leader, config, batch, header, acks)
+        except ApiError as error:
+            _refuse(broker, write, error.with_traceback(None), self.delayed)
+        allowance.max_step_cost = MAX_STEP_COST
+
+    def _append(
+        self,
+        write: _PartitionWrite,
+        leader: Leader,
+        config: TopicConfig,
+        batch: memoryview,
+        header: BatchHeader,
+        acks: int,
+    ) -> None:
+        """Nothing may be awaited between `check_can_append`, which gives `acks`, and this."""
+        broker, log, result = self._broker, leader.log, write.result
+        if header.is_transactional:
+            _check_verified(self._context, write.guard)
+        if config.log_append_time:
+            set_append_time(batch, header, broker.clock.wall_ms())
+        end_offset = log.end_offset
+        result.base_offset = leader.append(batch, header)
+        if result.base_offset < end_offset:
+            result.log_append_time_ms = _time_of_duplicate(leader, header, result.base_offset)
+        elif config.log_append_time:
+            result.log_append_time_ms = header.max_timestamp
+        if broker.stats:
+            broker.stats.produced(leader.key[0], header)
+        result.log_start_offset = log.start_offset
+        next_offset = result.base_offset + header.record_count
+        self.delayed.respond_when_safe(result, leader, next_offset, acks)
 
 
 def _request_error(context: RequestContext, request: ProduceRequest) -> ApiError | None:
@@ -112,39 +266,6 @@ def _writable_leader(
     if (by_id.name if by_id else topic) in INTERNAL_TOPICS:
         return ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, "Only coordinators write to this topic.")
     return find_leader(broker, context, topic, partition)
-
-
-def _append(
-    broker: Broker,
-    context: RequestContext,
-    write: _PartitionWrite,
-    acks: int,
-    allowance: Allowance,
-    delayed: DelayedProduce,
-) -> None:
-    leader, result = write.leader, write.result
-    if isinstance(leader, ApiError):
-        raise leader
-    acks = leader.check_can_append(acks)
-    batch, header = validate_batch(
-        memoryview(write.data.records or b""),
-        leader.log.config,
-        broker.clock,
-        allowance,
-        allow_zstd=context.version >= _ZSTD_SINCE,
-    )
-    if header.is_transactional:
-        _check_verified(context, write.guard)
-    end_offset = leader.log.end_offset
-    result.base_offset = leader.append(batch, header)
-    if result.base_offset < end_offset:
-        result.log_append_time_ms = _time_of_duplicate(leader, header, result.base_offset)
-    elif header.has_log_append_time:
-        result.log_append_time_ms = header.max_timestamp
-    if broker.stats:
-        broker.stats.produced(leader.key[0], header)
-    result.log_start_offset = leader.log.start_offset
-    delayed.respond_when_safe(result, leader, result.base_offset + header.record_count, acks)
 
 
 def _time_of_duplicate(leader: Leader, header: BatchHeader, base_offset: int) -> int:
@@ -182,8 +303,12 @@ def _add_guards(broker: Broker, writes: list[_PartitionWrite]) -> list[Verificat
         if isinstance(leader, Leader) and records and len(records) >= HEADER_BYTES:
             header = read_header(records)
             if header.is_transactional:
+                if (topic := broker.image.topics.get(leader.key[0])) is None:
+                    # The topic has been deleted since an earlier slice looked it up.
+                    write.leader = ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+                    continue
                 leader.producers.record_first_sequence(header)
-                partition = broker.image.topics[leader.key[0]].name, write.data.index
+                partition = topic.name, write.data.index
                 producer = ProducerIdAndEpoch(header.producer_id, header.producer_epoch)
                 write.guard = VerificationGuard(leader, partition, producer)
     return [write.guard for write in writes if write.guard]
