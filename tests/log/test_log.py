@@ -7,7 +7,6 @@ import pytest
 
 from floodmark.config.topic import TopicConfig
 from floodmark.host.system import SystemDisk
-from floodmark.log import search
 from floodmark.log.compaction import CleanerPass
 from floodmark.log.flush import Flush
 from floodmark.log.recovery import open_log, truncate_log
@@ -16,6 +15,7 @@ from floodmark.protocol.batch import assign_offset, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import BatchRecord, build_batch, outline_records
 from floodmark.replication.rules.truncation import TailStatus, Truncation, allow_for_cleanup
+from tests.support.seeking import seek
 from tests.support.wire import batch_of
 
 CONFIG = TopicConfig.resolve({"segment.bytes": "3000", "index.interval.bytes": "300"})
@@ -87,10 +87,8 @@ class Model:
             ]
             for time in self.rng.sample(range(11_000), 10):
                 expected = next((r for r in records if r.timestamp >= time), None)
-                assert search.first_at_or_after(log, time, below=below) == expected
-            assert search.max_timestamp_record(log, below=below) == max(
-                records, key=lambda r: r.timestamp
-            )
+                assert seek(log, time, below) == (expected and expected[:2])
+            assert seek(log, None, below) == max(records, key=lambda r: r.timestamp)[:2]
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,9 +1,10 @@
 """The `Host` of a running broker."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 from floodmark.events import EventSink
 from floodmark.host.interface import Host
+from floodmark.host.pacer import Pacer
 from floodmark.host.steady_clock import SteadyClock
 from floodmark.host.tasks import Tasks
 
@@ -16,3 +17,4 @@ class BrokerHost(Host):
     _: KW_ONLY
     tasks: Tasks  # A task that fails stops the broker.
     emit: EventSink
+    pacer: Pacer = field(default_factory=Pacer)

@@ -6,12 +6,9 @@ with offsets relative to the segment. They are never fsynced: a checkpoint holds
 files that fail it are rebuilt.
 """
 
-import struct
+import sys
 from array import array
 from bisect import bisect_left, bisect_right
-
-_OFFSET_ENTRY = struct.Struct(">ii")
-_TIME_ENTRY = struct.Struct(">qi")
 
 
 class SegmentIndex:
@@ -43,16 +40,15 @@ class SegmentIndex:
         after = bisect_right(self._positions, position)
         return self._positions[after - 1] if after else 0
 
-    def position_before_time(self, timestamp: int) -> int:
+    def offset_before_time(self, timestamp: int) -> int:
+        """Return an offset below which every batch is earlier than the timestamp."""
         after = bisect_left(self._times, timestamp)
-        return self.position_before_offset(self._time_offsets[after - 1]) if after else 0
+        return self._time_offsets[after - 1] if after else 0
 
     def time_before_offset(self, offset: int) -> tuple[int, int]:
-        """Return a timestamp from below the offset, and where to scan from for greater ones."""
+        """Return a timestamp from below the offset, and the offset up to which none is greater."""
         after = bisect_left(self._time_offsets, offset)
-        if not after:
-            return -1, 0
-        return self._times[after - 1], self.position_before_offset(self._time_offsets[after - 1])
+        return (self._times[after - 1], self._time_offsets[after - 1]) if after else (-1, -1)
 
     def lengths(self) -> tuple[int, int]:
         return len(self._offsets), len(self._times)
@@ -60,19 +56,42 @@ class SegmentIndex:
     def encode(self, lengths: tuple[int, int]) -> tuple[bytes, bytes]:
         """Encode the first `lengths` entries. A worker may do this, as entries are only added."""
         offsets, times = lengths
-        return (
-            b"".join(map(_OFFSET_ENTRY.pack, self._offsets[:offsets], self._positions[:offsets])),
-            b"".join(map(_TIME_ENTRY.pack, self._times[:times], self._time_offsets[:times])),
-        )
+        offset_columns = _to_words(self._offsets[:offsets]), _to_words(self._positions[:offsets])
+        halves = _to_words(self._times[:times])
+        time_columns = halves[0::2], halves[1::2], _to_words(self._time_offsets[:times])
+        return _join_columns(*offset_columns), _join_columns(*time_columns)
 
     @classmethod
     def decode(cls, offset_file: bytes, time_file: bytes) -> "SegmentIndex":
-        index = cls()
-        for offset, position in _OFFSET_ENTRY.iter_unpack(offset_file):
-            index._offsets.append(offset)
-            index._positions.append(position)
-            index.last_position = position
-        for timestamp, offset in _TIME_ENTRY.iter_unpack(time_file):
-            index._times.append(timestamp)
-            index._time_offsets.append(offset)
+        index, offset_words, time_words = cls(), array("i", offset_file), array("i", time_file)
+        index._offsets = _from_big_endian("i", offset_words[0::2].tobytes())
+        index._positions = _from_big_endian("i", offset_words[1::2].tobytes())
+        index._times = _from_big_endian("q", _join_columns(time_words[0::3], time_words[1::3]))
+        index._time_offsets = _from_big_endian("i", time_words[2::3].tobytes())
+        index.last_position = index._positions[-1] if index._positions else 0
         return index
+
+
+# An index can have millions of entries. So a file is handled as a table of four-byte words, whose
+# columns are sliced out and put in without a loop in Python.
+
+
+def _join_columns(*columns: "array[int]") -> bytes:
+    table = columns[0] * len(columns)
+    for number, column in enumerate(columns):
+        table[number :: len(columns)] = column
+    return table.tobytes()
+
+
+def _to_words(numbers: "array[int]") -> "array[int]":
+    """Return the words of the numbers' big-endian form. This spoils `numbers`."""
+    if sys.byteorder == "little":
+        numbers.byteswap()
+    return array("i", numbers.tobytes())
+
+
+def _from_big_endian(code: str, data: bytes) -> "array[int]":
+    numbers = array(code, data)
+    if sys.byteorder == "little":
+        numbers.byteswap()
+    return numbers

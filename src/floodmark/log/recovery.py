@@ -99,6 +99,9 @@ def open_log(
     _sync_recovered(disk, log, checked_from)
     disk.sync(directory)
     _fit_start_to_log_end(log)
+    for segment in log.segments:
+        if segment.restore_lost_index(is_active=segment is log.segments[-1]):
+            log.checkpoint_is_stale = True
     log.durable_offset = log.recently_appended_from = log.end_offset
     log.close()
     return log

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from floodmark.host.files import read_file, replace_file, write_file
+from floodmark.host.files import file_size, read_file, replace_file, write_file
 from floodmark.host.interface import Disk
 
 T = TypeVar("T")
@@ -42,6 +42,15 @@ def read_side_file(disk: Disk, path: PurePath) -> bytes:
         if error.errno not in WRONG_FILE_ERRORS:
             raise
         return b""
+
+
+def side_file_size(disk: Disk, path: PurePath) -> int:
+    try:
+        return file_size(disk, path)
+    except OSError as error:
+        if error.errno not in WRONG_FILE_ERRORS:
+            raise
+        return 0
 
 
 def decode_json(data: bytes, shape: type[T]) -> T | None:

@@ -38,6 +38,8 @@ class Scrubber:
         bytes_per_second: int = 0,
     ) -> BatchPosition | None:
         """Return the first damaged batch from that position on. A rate of 0 sets no limit."""
+        if segment.awaits_index:
+            await self.rebuild_index(replica_log, segment)
         size = segment.summary.size
         while at.position < size:
             reached = None
@@ -54,6 +56,20 @@ class Scrubber:
             self.checked_bytes += checked
             await self._host.clock.sleep(bytes_per_second and checked * 1000 // bytes_per_second)
         return None
+
+    async def rebuild_index(self, replica_log: ReplicaLog, segment: Segment) -> None:
+        """This takes no `disk_lock`, so that the partition's fsyncs go on meanwhile."""
+        if not log_holding(replica_log, segment):
+            return
+        size = segment.summary.size
+        try:
+            index = await self._host.workers.run(segment.index_builder())
+        except OSError:
+            return  # If the segment is still in use, the check that follows finds the cause.
+        if (log := log_holding(replica_log, segment)) and segment.summary.size == size:
+            log.use(segment).adopt_index(index)
+            log.checkpoint_is_stale = True
+            replica_log.flush_if_due()
 
 
 def log_holding(replica_log: ReplicaLog, segment: Segment) -> Log | None:

@@ -86,11 +86,24 @@ async def _delete(broker: Broker, waiting: list[_PendingDeletion], deadline_ms: 
         deletions = []
         for _, leader, offset in waiting:
             await yield_to_loop()
+            await _load_index(broker, leader, offset)
             if not leader.resigned and offset > leader.state.deleted_below:
                 deletions.append((leader, describe_deletion(leader.log, offset)))
         for first in range(0, len(deletions), MAX_PARTITIONS_PER_ENTRY):
             chunk = deletions[first : first + MAX_PARTITIONS_PER_ENTRY]
             await broker.metadata.change(partial(_decide, chunk), deadline_ms)
+
+
+async def _load_index(broker: Broker, leader: Leader, offset: int) -> None:
+    """Without the index, `describe_deletion` would take the offset's batch for damaged."""
+    if leader.resigned:
+        return
+    log = leader.log
+    segment = log.use(log.segments[log.segment_number(max(offset, log.start_offset))])
+    try:
+        segment.index_for_reads()
+    except OSError:
+        await broker.logs.scrubber.rebuild_index(leader.replica_log, segment)
 
 
 def _decide(deletions: list[tuple[Leader, Deletion]], _: Image) -> list[DeleteRecords]:

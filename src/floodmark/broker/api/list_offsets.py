@@ -8,10 +8,12 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import LIST_OFFSETS, ListOffsetsRequest, ListOffsetsResponse
-from floodmark.replication.offsets import find_offset
+from floodmark.replication.offsets import MAX_TIMESTAMP, find_offset
+from floodmark.replication.time_search import find_by_time
 
 Result = ListOffsetsResponse.ListOffsetsPartitionResponse
 
+_LOOK_UP_COST = 2
 _NOT_AVAILABLE_SINCE = 5
 _READ_COMMITTED = 1
 _SPECIAL_TIME_SINCE = {-1: 1, -2: 1, -3: 7, -4: 8, -5: 9, -6: 11}
@@ -25,7 +27,8 @@ async def list_offsets(
     as_of_ms = await confirm_leaders(broker, context, times_asked)
     read_committed = request.isolation_level == _READ_COMMITTED
 
-    def look_up(topic: str, wanted: ListOffsetsRequest.ListOffsetsPartition) -> Result:
+    async def look_up(topic: str, wanted: ListOffsetsRequest.ListOffsetsPartition) -> Result:
+        await broker.host.pacer.pace(_LOOK_UP_COST)
         index, time = wanted.partition_index, wanted.timestamp
         if times_asked[topic, index] > 1:
             return Result(index, ErrorCode.INVALID_REQUEST)
@@ -37,7 +40,10 @@ async def list_offsets(
         if not leader.has_led_since(as_of_ms):
             return Result(index, ErrorCode.NOT_LEADER_OR_FOLLOWER)  # A successor may have more.
         try:
-            found = find_offset(leader, time, read_committed=read_committed)
+            if time >= 0 or time == MAX_TIMESTAMP:
+                found = await find_by_time(broker.host, leader, time, read_committed=read_committed)
+            else:
+                found = find_offset(leader, time, read_committed=read_committed)
         except ApiError as error:
             too_new = (
                 error.code == ErrorCode.OFFSET_NOT_AVAILABLE
@@ -48,6 +54,6 @@ async def list_offsets(
 
     response = ListOffsetsResponse()
     for topic in request.topics:
-        results = [look_up(topic.name, wanted) for wanted in topic.partitions]
+        results = [await look_up(topic.name, wanted) for wanted in topic.partitions]
         response.topics.append(ListOffsetsResponse.ListOffsetsTopicResponse(topic.name, results))
     return response

@@ -1,0 +1,39 @@
+"""Spreading work that grows with data over turns of the event loop."""
+
+import asyncio
+from collections import deque
+
+# A cost of 1 stands for handling one partition or record in Python: a few microseconds.
+COST_PER_TURN = 1000
+
+
+class Pacer:
+    """Tasks share one allowance for each turn, so a turn stays short however many have work.
+
+    Cost is counted, and not timed, so that the simulator runs alike every time.
+    """
+
+    def __init__(self) -> None:
+        self._spent = 0
+        self._waiting: deque[tuple[asyncio.Future[None], int]] = deque()  # It has one for a task.
+
+    async def pace(self, cost: int) -> None:
+        """Wait for a turn with room for work of that cost. Anything may change meanwhile."""
+        loop = asyncio.get_running_loop()
+        if self._spent >= COST_PER_TURN:
+            self._waiting.append((admitted := loop.create_future(), cost))
+            await admitted
+        elif cost:
+            if not self._spent:
+                loop.call_soon(self._begin_turn)
+            self._spent += cost
+
+    def _begin_turn(self) -> None:
+        self._spent = 0
+        while self._waiting and self._spent < COST_PER_TURN:
+            admitted, cost = self._waiting.popleft()
+            if not admitted.done():
+                admitted.set_result(None)
+                self._spent += cost
+        if self._spent:
+            asyncio.get_running_loop().call_soon(self._begin_turn)

@@ -1,0 +1,3 @@
+def skip_batches(
+    data: bytes, offset: int, room: int, below_offset: int, below_time: int, counts_empty: bool, /
+) -> tuple[int, int, int, int]: ...
