@@ -28,6 +28,7 @@ SCENARIOS = [
     ("follower-of-a-deposed-leader", G.SAFE_TRUNCATION, E.DEPOSED_LEADER),
     ("leader-forgets-its-first-epochs", G.SAFE_TRUNCATION, E.DELETED_RECORD),
     ("saved-tail-is-wiped", G.LEDGER, E.LOST_SAVED_TAIL),
+    ("moved-away-without-its-oldest-segment", G.LEDGER, E.REMOVED_BEFORE_CUT),
     ("oldest-segment-removed-once", G.SAFE_TRUNCATION, E.DAMAGED_REPLICA),
     ("bit-rot-in-the-only-copy", G.RECOVERY, E.NO_VALID_COPY),
     ("log-without-its-topic-id", G.RECOVERY, E.UNKNOWN_TOPIC_ID),

@@ -5,6 +5,8 @@ from contextlib import nullcontext
 import pytest
 
 from floodmark.sim.checks.verdicts import Guarantee
+from floodmark.sim.scenario.player import play
+from floodmark.sim.scenario.script import load
 from tests.sim.directed import OFFSETS, run_directed
 from tests.sim.mutants import without
 
@@ -204,3 +206,12 @@ def test_a_commit_by_a_leader_whose_disk_fails_in_the_same_turn_is_seen():
         assert len(run.ctx.model.committed) == 1
 
     assert run_directed(scenario).violation is None
+
+
+def test_a_removed_segment_excuses_only_its_own_records():
+    name = "moved-away-without-its-oldest-segment"
+    steps = load(name).replace("-> losses=1-2", "")
+    with without("a log is searched for lost records before it goes"):
+        failure = play(name, steps).failure
+    assert failure.guarantee == Guarantee.LEDGER
+    assert "cut the committed offset 1 " in failure.detail

@@ -91,8 +91,8 @@ def remove_oldest_segment(machine: Machine, model: PartitionModel) -> PurePath |
         machine.files.write_back()
         copy = model.copies[machine.id]
         copy.lacks_segment = copy.once_lacked_segment = True
-        following = min(segment_files(machine.files, path.parent))
-        start = int(following.removesuffix(".log"))
+        copy.note_removed_segments(machine.files)
+        start = copy.removed_below
         model.deleted_below = max(model.deleted_below, start)
         model.deleted_on_request = max(model.deleted_on_request, start)
     return path
@@ -159,8 +159,9 @@ def put_back_log_dirs(cluster: SimCluster, machine: Machine, copy: FileSystem) -
             copy_tree(directory)
         machine.files.corruptions |= copy.corruptions
         for _, model in cluster.checker.live_partitions():
-            if held := model.copies.get(machine.id):
-                held.lacks_segment |= held.once_lacked_segment  # The copy may lack it too.
+            if (held := model.copies.get(machine.id)) and held.once_lacked_segment:
+                held.lacks_segment = True  # The copy may lack it too.
+                held.note_removed_segments(machine.files)
         machine.files.write_back()
 
     cluster.apply_disk_loss(machine, act, DiskLoss.LOST_FILES)

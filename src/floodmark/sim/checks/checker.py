@@ -260,6 +260,7 @@ class Checker:
             model.broke(Guarantee.COMMITTED_READS, detail)
         model.extend(machine.id, data)
         model.note_dropped(machine.id, lost)
+        copy.removed_below = 0
         if not (copy.stored or log.missing_ranges):
             copy.lacks_segment = False
         if must_keep:
@@ -320,7 +321,8 @@ class Checker:
         for model, copy in held:
             self.note_what_is_gone(machine, model)  # The process may have been truncating.
             if loss is DiskLoss.LOST_FILES:  # Saved tails that it had yet to report are gone too.
-                model.discarded |= {cut: True for cut in model.discarded if cut[1] == machine.id}
+                cuts = [cut for cut in model.discarded if cut[1] == machine.id]
+                model.discarded |= dict.fromkeys(cuts, Excuse.LOST_SAVED_TAIL)
             copy.log, copy.truncation_must_keep = None, []
         act()
         for model, copy in held:

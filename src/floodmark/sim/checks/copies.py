@@ -131,6 +131,7 @@ class ReplicaCopy:
     lacks_start_state: bool = False  # `origin.json` was spoiled by hand.
     lacks_segment: bool = False  # The oldest segment was removed, so the log may be copied again.
     once_lacked_segment: bool = False
+    removed_below: int = 0  # `stored` is out of date: the files below this were removed by hand.
     epoch_at_last_drop: int = -1  # The replica knew this leader epoch when it last dropped records.
     # A truncation that is under way must keep these committed batches, unless it has an excuse.
     truncation_must_keep: list[Batch] = field(default_factory=list)
@@ -156,6 +157,10 @@ class ReplicaCopy:
             and batch.lost_in <= self.epoch_at_last_drop
             and batch.header.next_offset in present
         ]
+
+    def note_removed_segments(self, files: FileSystem) -> None:
+        names = files.files_in(self.folder, ".log")
+        self.removed_below = min((int(name.removesuffix(".log")) for name in names), default=0)
 
     def has_compacted_lost_batch(self, log: Log) -> bool:
         """True if a lost batch has displaced earlier ones, or has been merged with them."""

@@ -118,7 +118,7 @@ class HealedCluster:
 def _omissions(losses: list[Loss], model: PartitionModel) -> Iterator[tuple[str, Excuse | None]]:
     """Yield what a partition's ledger entries lack so far. A broker reports after it truncates."""
     spans = [saved.span for each in losses if each.election for saved in each.saved_ranges]
-    for (batch, broker), is_destroyed in model.discarded.items():
+    for (batch, broker), excuse in model.discarded.items():
         header = batch.header
         if not any(
             epoch == header.leader_epoch
@@ -127,7 +127,7 @@ def _omissions(losses: list[Loss], model: PartitionModel) -> Iterator[tuple[str,
             for epoch, first, end in spans
         ):
             detail = f"broker {broker} cut the committed {batch}, and the ledger does not list it"
-            yield detail, Excuse.LOST_SAVED_TAIL if is_destroyed else None
+            yield detail, excuse
     serious = {each.election.leader_epoch for each in losses if each.election and each.is_serious}
     for batch, epochs in model.lost_by_elections.items():
         if batch.lost_in is not None and batch.lost_in not in serious:

@@ -51,8 +51,8 @@ class PartitionModel:
         self.committed: list[Batch] = []
         self.by_checksum: dict[int, list[Batch]] = {}
         self.refused: dict[int, None] = {}  # No log may hold a batch with one of these checksums.
-        # Each lost batch and the broker that truncated it map to whether the saved tail is gone.
-        self.discarded: dict[tuple[Batch, int], bool] = {}
+        # Each lost batch and the broker that truncated it map to why the ledger may lack it.
+        self.discarded: dict[tuple[Batch, int], Excuse | None] = {}
         self.losses = LostBatches()
         # Each lost batch maps to the epochs of the elections that lost it.
         self.lost_by_elections: dict[Batch, list[int]] = {}
@@ -181,8 +181,12 @@ class PartitionModel:
         # A saved tail can be read only up to its first corrupt batch.
         is_corrupt = any(each.header.base_offset == copy.corrupt_offset for each in dropped)
         for batch in dropped:
-            is_unreadable = is_corrupt and batch.header.base_offset >= copy.corrupt_offset
-            self.discarded[batch, broker] = is_unreadable
+            if batch.header.next_offset <= copy.removed_below:
+                # This does not excuse an earlier truncation of the same batch.
+                self.discarded.setdefault((batch, broker), Excuse.REMOVED_BEFORE_CUT)
+            else:
+                is_unreadable = is_corrupt and batch.header.base_offset >= copy.corrupt_offset
+                self.discarded[batch, broker] = Excuse.LOST_SAVED_TAIL if is_unreadable else None
 
     def missing(self, broker: int) -> Batch | None:
         """Return the first committed batch that the broker lacks."""

@@ -57,6 +57,7 @@ class Excuse(StrEnum):
     OWN_SEGMENTS = "each replica deletes and compacts its own segments"
     LOST_BEFORE = "the record is listed under an earlier election that had lost it too"
     LOST_SAVED_TAIL = "the saved tail was destroyed or damaged before it was reported"
+    REMOVED_BEFORE_CUT = "the segment had been removed by hand before the replica could save it"
     NO_VALID_COPY = "no replica in the ISR had a sound copy of a damaged batch"
     UNKNOWN_TOPIC_ID = "a log that had lost its topic id waited for the operator"
     UNIDENTIFIED_FOLDER = "an empty folder that had lost its topic id was left alone"
