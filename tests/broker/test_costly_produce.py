@@ -16,9 +16,11 @@ from floodmark.protocol.batch import read_header
 from floodmark.protocol.compression import Compression
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import BatchRecord, build_batch
+from floodmark.protocol.scan import NATIVE
 from floodmark.replication.leader import Leader
 from floodmark.sim.cluster import SimCluster
 from tests.sim.directed import DirectedRun
+from tests.support.programs import require
 from tests.support.wire import BY_NAME, batch_of, produce_request
 
 MIB = 2**20
@@ -72,6 +74,8 @@ def records(count, **fields):
 @pytest.mark.parametrize("codec", Compression)
 @pytest.mark.parametrize("settings", ["", "compression.type=gzip"])
 def test_an_ordinary_request_needs_no_task(monkeypatch, codec, settings):
+    if settings:  # Without it, the loop takes on so little that all recompression needs a worker.
+        require("The C extension", NATIVE, "install a C compiler, then the package again")
     with simulated(settings=settings) as run:
         request = produce_request("t", batch_of(bytes(1000), compression=codec))
         run.do(send(run, request))
