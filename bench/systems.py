@@ -1,6 +1,5 @@
 """These helpers start three brokers of either kind, and measure their CPU time and memory."""
 
-import os
 import statistics
 import subprocess
 import sys

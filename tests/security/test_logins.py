@@ -196,7 +196,13 @@ def test_without_acls_a_user_still_cannot_pose_as_a_broker(start_cluster, tmp_pa
         ).error_code
         assert wire.produce("t", batch_of(b"x")).error_code == 0
         assert denials_in(wire.ask(api.FETCH, request, 12))
-        for kind in (own.READ_COPY, own.WRITE_FENCED_TXN_MARKERS, own.VERIFY_TXN_PARTITIONS):
+        batched = own.WRITE_FENCED_TXN_MARKERS_BATCH, own.VERIFY_TXN_PARTITIONS_BATCH
+        for kind in (
+            own.READ_COPY,
+            own.WRITE_FENCED_TXN_MARKERS,
+            own.VERIFY_TXN_PARTITIONS,
+            *batched,
+        ):
             assert denials_in(wire.ask(kind, request_for(kind, ("t", bytes(16)), "x")))
 
 

@@ -1,22 +1,28 @@
 """Finding the group or the transaction that a request names, with a check of the client's right.
 
-Each look-up raises `ApiError` if it fails. Those of groups may also raise `StaleMetadata`.
+Each look-up raises `ApiError` if it fails. It may also raise `StaleMetadata`.
 """
 
-from collections.abc import Collection
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import RequestContext
+from floodmark.broker.response import DelayedResponse
+from floodmark.coordinator.gather import Start, gather
 from floodmark.coordinator.group.classic_group import ClassicGroup
 from floodmark.coordinator.group.migration import ClassicMemberAdapter
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.coordinator.runtime import CoordinatorRuntime
-from floodmark.coordinator.transaction.coordinator import TransactionShard
+from floodmark.coordinator.transaction.coordinator import Rule, TransactionShard
+from floodmark.coordinator.transaction.records import Transaction
 from floodmark.protocol.acls import ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.schema import Resp
+from floodmark.replication.confirmation import await_confirmation
+
+T = TypeVar("T")
 
 
 def group_shard(broker: Broker, context: RequestContext, group_id: str) -> GroupCoordinatorShard:
@@ -38,13 +44,32 @@ def classic_group(
     return shard.classic_handler(group_id)
 
 
-async def transaction_shard(broker: Broker, context: RequestContext, id: str) -> TransactionShard:
+def transaction_shard(broker: Broker, context: RequestContext, id: str) -> TransactionShard:
+    if not id:
+        raise ApiError(ErrorCode.INVALID_REQUEST)
     context.require(ResourceType.TRANSACTIONAL_ID, id)
-    with suppress(ApiError):
+    try:
         return broker.transactions.shard(id)
-    await broker.metadata.refresh()
-    await await_new_logs(broker)
-    return broker.transactions.shard(id)
+    except ApiError as error:
+        raise context.unless_stale(error) from None
+
+
+def change_transaction(
+    shard: TransactionShard, id: str, rule: Rule, respond: Callable[[Transaction | ErrorCode], Resp]
+) -> DelayedResponse[Resp]:
+    """Apply the rule, and respond once the new state is committed or refused."""
+    return DelayedResponse(
+        lambda complete: shard.change(id, rule, lambda outcome: complete(respond(outcome)))
+    )
+
+
+def respond_to_all(
+    starts: Sequence[Start[T]], respond: Callable[[list[T]], Resp]
+) -> DelayedResponse[Resp]:
+    """Start each part of a request, and respond once all of them have a result."""
+    return DelayedResponse(
+        lambda complete: gather(starts, lambda results: complete(respond(results)))
+    )
 
 
 async def confirm_coordinator(
@@ -59,6 +84,10 @@ async def confirm_coordinator(
     """
     context.as_of_ms, context.refreshed = broker.clock.monotonic_ms(), True
     await broker.metadata.refresh()
-    if not all(map(coordinator.find, keys or ())):
+    if keys is None:
+        shards = list(coordinator.update().values())
+    elif not all(shards := await coordinator.find_all(keys)):
         await await_new_logs(broker)
-    await coordinator.await_confirmation(keys, context.as_of_ms)
+        shards = await coordinator.find_all(keys)
+    leaders = [shard.leader for shard in shards if shard]
+    await await_confirmation(broker.clock, leaders, context.as_of_ms)

@@ -1,49 +1,64 @@
 """The runtime that both coordinators use to keep their state in an internal topic.
 
-A shard holds the state of one partition for one leader epoch. A record takes effect only when the
-shard replays it, after the high watermark has passed it, so loading and running share one path.
-A write that commits takes effect even if its client was told that it timed out.
+A shard holds the state of one partition for one leader epoch. A record takes effect only after the
+high watermark has passed it. The shard applies its own writes from memory, and reads only what
+others wrote: the log of earlier coordinators, and transaction markers. The writes of one turn of
+the loop share a batch. A write that commits takes effect even if its client was told that it timed
+out.
 """
 
+import struct
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import repeat
 from typing import ClassVar, Generic, TypeVar
 
 from floodmark.config.broker import BrokerConfig
+from floodmark.coordinator.slices import SlicedJobs, in_slices
 from floodmark.events import LimitReached
 from floodmark.host.broker_host import BrokerHost
 from floodmark.host.interface import Timer
 from floodmark.metadata.metadata_log import MetadataLog
-from floodmark.protocol.batch import BatchHeader, read_header
+from floodmark.protocol.batch import TRANSACTIONAL_BIT, BatchHeader
+from floodmark.protocol.batch_builder import BatchBuilder, KeyAndValue
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.records import split_batches
 from floodmark.protocol.resources import ACKS_ALL
-from floodmark.replication.confirmation import await_confirmation
 from floodmark.replication.leader import Leader
 from floodmark.replication.manager import ReplicaManager
+from floodmark.storage.change_queue import ChangeQueue
 
-READ_BYTES_PER_TURN = 64 * 1024
+LOAD_READ_BYTES = 64 * 1024
+BYTES_PER_STEP = 256  # A large record counts as many steps of loading.
+MARKER_READ_BYTES = 1024
 REPAIR_WAIT_MS = 200
 MAX_UNCOMMITTED_WRITES = 10_000
+NO_PRODUCER = (-1, -1)
 
 Done = Callable[[ErrorCode], None]
+Apply = Callable[[int], None]  # It is given the offset of the write's first record.
 
 
-@dataclass(slots=True)
-class _UncommittedWrite:
-    end_offset: int
-    on_commit: Callable[[], None]
-    done: Done | None
+@dataclass(slots=True, eq=False)
+class _OwnBatch:
+    """The writes in a batch that is not committed yet."""
+
+    producer: tuple[int, int]
+    # Each write has the place of its first record in the batch.
+    writes: list[tuple[int, Apply]] = field(default_factory=list)
+    unanswered: list[Done] = field(default_factory=list)
+    base_offset: int = -1
+    end_offset: int = -1
     timer: Timer | None = None
 
     def answer(self, error: ErrorCode) -> None:
-        done, self.done = self.done, None
+        unanswered, self.unanswered = self.unanswered, []
         if self.timer:
             self.timer.cancel()
-        if done:
+        for done in unanswered:
             done(error)
 
 
@@ -52,76 +67,130 @@ class CoordinatorShard(ABC):
     _config: BrokerConfig
     _host: BrokerHost
     leader: Leader
+    _jobs: SlicedJobs
 
     def __post_init__(self) -> None:
         self.is_loaded = False
         self._clock = self._host.clock
-        self._writes: deque[_UncommittedWrite] = deque()
+        self._unappended: deque[tuple[_OwnBatch, BatchBuilder]] = deque()
+        self._appended: deque[_OwnBatch] = deque()
+        self._uncommitted_writes = 0
+        self._end_of_turn = ChangeQueue[None](lambda _: self._append_batches())
         self._next_offset = 0
         self._purged_through = self.leader.log.start_state.purged_through
         self._is_reading = self._has_logged_limit = False
-        self._unload()
         self.leader.commit_listeners.append(self._on_leader_update)
         self._on_leader_update()
 
     @abstractmethod
     def _unload(self) -> None:
-        """Drop all state. This runs before loading, and when the leader resigns."""
+        """Drop all state. This runs when loading starts over, and when the leader resigns."""
 
     @abstractmethod
-    def _replay(self, header: BatchHeader, batch: memoryview) -> None: ...
+    def _replay(self, header: BatchHeader, batch: memoryview) -> Iterator[None]:
+        """Apply a batch that this shard did not write, and yield after each record."""
+
+    def _restore(self) -> Iterator[None]:
+        """Build what needs the whole log, in steps. No request is served yet."""
+        yield from ()
 
     @abstractmethod
-    def _on_loaded(self) -> None:
-        """Start the work that had to wait until the whole log was replayed."""
+    def _on_loaded(self) -> Iterator[None]:
+        """Start timers and unfinished work, in steps. Requests are served meanwhile."""
+
+    # Reading the log
 
     def _on_leader_update(self) -> None:
         if self.leader.resigned:
             self._unload()
-            while self._writes:
-                self._writes.popleft().answer(ErrorCode.NOT_COORDINATOR)
+            while self._appended:
+                self._appended.popleft().answer(ErrorCode.NOT_COORDINATOR)
+            self._append_batches()
         # Loading waits until the high watermark covers all that the old leader can have committed.
-        elif not self._is_reading and self.leader.knows_latest_offset:
+        elif not self._is_reading and (self.is_loaded or self.leader.knows_latest_offset):
             self._is_reading = True
             self._read()
 
     def _read(self) -> None:
-        leader, log = self.leader, self.leader.log
-        if not self.is_loaded and log.start_state.purged_through != self._purged_through:
-            # Compaction may have removed the tombstone or marker of a record already replayed.
-            self._unload()
-            self._next_offset, self._purged_through = 0, log.start_state.purged_through
-        self._next_offset = max(self._next_offset, log.start_offset)
-        while not leader.resigned and self._next_offset < leader.high_watermark:
-            try:
-                self._read_some()
-            except OSError as error:
-                leader.handle_disk_error(error)
-                self._clock.call_later(REPAIR_WAIT_MS, self._read)
-                return
-            if not self.is_loaded and self._next_offset < leader.high_watermark:
-                self._clock.call_later(0, self._read)
-                return
-        self._is_reading = False
-        if not (self.is_loaded or leader.resigned):
-            self.is_loaded = True
-            self._on_loaded()
+        if self.is_loaded:
+            self._catch_up()
+        else:
+            self._jobs.run(self._until_resigned(self._load()))
 
-    def _read_some(self) -> None:
-        leader, below = self.leader, self.leader.high_watermark
-        found = leader.log.locate(
-            self._next_offset, below=below, max_bytes=READ_BYTES_PER_TURN, at_least_one=True
-        )
-        for header, batch in split_batches(leader.log.read(found, self._next_offset)):
-            if leader.resigned:
+    def _until_resigned(self, steps: Iterator[None]) -> Iterator[None]:
+        if not self.leader.resigned:
+            for _ in steps:
+                yield
+                if self.leader.resigned:
+                    return
+
+    def _load(self) -> Iterator[None]:
+        leader, log, is_restored = self.leader, self.leader.log, False
+        while True:
+            if log.start_state.purged_through != self._purged_through:
+                # Compaction may have removed the tombstone or marker of a record already replayed.
+                self._unload()
+                self._next_offset, self._purged_through = 0, log.start_state.purged_through
+                is_restored = False
+            self._next_offset = max(self._next_offset, log.start_offset)
+            if self._next_offset < leader.high_watermark:
+                if (batches := self._read_batches(LOAD_READ_BYTES)) is None:
+                    return
+                for header, batch in batches:
+                    yield from self._replay(header, batch)
+                    self._next_offset = header.next_offset
+                    yield from repeat(None, 1 + header.size // BYTES_PER_STEP)
+            elif is_restored:
+                break
+            else:
+                yield from self._restore()  # Only markers can be committed meanwhile.
+                is_restored = True
+        self.is_loaded, self._is_reading = True, False
+        yield from self._on_loaded()
+
+    def _catch_up(self) -> None:
+        leader = self.leader
+        while self._next_offset < leader.high_watermark and not leader.resigned:
+            if self._is_own_batch_next():
+                self._apply_own_batch(self._appended.popleft())
+                continue
+            self._next_offset = max(self._next_offset, leader.log.start_offset)
+            if (batches := self._read_batches(MARKER_READ_BYTES)) is None:
                 return
-            self._next_offset = header.next_offset
-            is_own = self._writes and self._writes[0].end_offset == header.next_offset
-            if write := self._writes.popleft() if is_own else None:
-                write.on_commit()
-            self._replay(header, batch)
-            if write:
-                write.answer(ErrorCode.NONE)
+            for header, batch in batches:
+                if self._is_own_batch_next():
+                    break
+                for _ in self._replay(header, batch):
+                    pass
+                self._next_offset = header.next_offset
+        self._is_reading = False
+
+    def _is_own_batch_next(self) -> bool:
+        return bool(self._appended) and self._appended[0].base_offset <= self._next_offset
+
+    def _apply_own_batch(self, batch: _OwnBatch) -> None:
+        self._next_offset = max(self._next_offset, batch.end_offset)
+        self._uncommitted_writes -= len(batch.writes)
+        for delta, apply in batch.writes:
+            if self.leader.resigned:  # An earlier write led to an append, and the disk failed.
+                break
+            apply(batch.base_offset + delta)
+        batch.answer(ErrorCode.NONE)
+
+    def _read_batches(self, max_bytes: int) -> Iterator[tuple[BatchHeader, memoryview]] | None:
+        """Return the next committed batches. If the disk fails, return None and retry later."""
+        leader, offset = self.leader, self._next_offset
+        try:
+            found = leader.log.locate(
+                offset, below=leader.high_watermark, max_bytes=max_bytes, at_least_one=True
+            )
+            return split_batches(leader.log.read(found, offset))
+        except OSError as error:
+            leader.handle_disk_error(error)
+            self._clock.call_later(REPAIR_WAIT_MS, self._read)
+            return None
+
+    # Checks
 
     def is_current(self, as_of_ms: int | None = None) -> bool:
         """False if a newer coordinator may exist. `as_of_ms` asks for proof as of that time."""
@@ -142,21 +211,61 @@ class CoordinatorShard(ABC):
         except ApiError as error:
             can_retry = error.code == ErrorCode.NOT_ENOUGH_REPLICAS
             return ErrorCode.COORDINATOR_NOT_AVAILABLE if can_retry else ErrorCode.NOT_COORDINATOR
-        is_full = len(self._writes) >= MAX_UNCOMMITTED_WRITES
-        is_full = is_full or not self.leader.replica_log.log_dir.space.has_room_to_coordinate()
+        space = self.leader.replica_log.log_dir.space
+        # Measuring the disk takes a system call, so only a turn's first write does it.
+        has_room = bool(self._unappended) or space.has_room_to_coordinate()
+        is_full = not has_room or self._uncommitted_writes >= MAX_UNCOMMITTED_WRITES
         return ErrorCode.COORDINATOR_NOT_AVAILABLE if is_full else ErrorCode.NONE
 
-    def _append(self, batch: bytearray, on_commit: Callable[[], None], done: Done) -> None:
-        """Check `_write_error` first. `on_commit` is called just before the batch is replayed."""
-        header = read_header(batch)
-        write = _UncommittedWrite(self.leader.log.end_offset + header.record_count, on_commit, done)
-        time_out = partial(write.answer, ErrorCode.COORDINATOR_NOT_AVAILABLE)
-        write.timer = self._clock.call_later(self._config.offsets_commit_timeout_ms, time_out)
-        self._writes.append(write)
-        try:
-            self.leader.append_own(memoryview(batch), header)
-        except ApiError:
-            write.answer(ErrorCode.NOT_COORDINATOR)  # The disk has failed.
+    # Writing
+
+    def _append(
+        self,
+        records: Sequence[KeyAndValue],
+        apply: Apply,
+        done: Done,
+        producer: tuple[int, int] = NO_PRODUCER,
+    ) -> None:
+        """Write the records atomically, after all earlier writes. Check `_write_error` first.
+
+        Once they are committed, `apply` is called, and then `done` unless it was told of a timeout.
+        """
+        is_added = False
+        if self._unappended and producer == NO_PRODUCER:
+            batch, builder = self._unappended[-1]
+            limit = self.leader.log.config.max_message_bytes
+            is_added = batch.producer == NO_PRODUCER and builder.add(records, limit)
+        if not is_added:
+            batch, builder = _OwnBatch(producer), BatchBuilder()
+            builder.add(records)
+            self._unappended.append((batch, builder))
+        batch.writes.append((builder.count - len(records), apply))
+        batch.unanswered.append(done)
+        self._uncommitted_writes += 1
+        if producer != NO_PRODUCER:
+            # No marker may come between the verification of a transaction's write and its append.
+            self._append_batches()
+        elif not is_added:
+            self._end_of_turn.add(None)
+
+    def _append_batches(self) -> None:
+        """Only resigning refuses a write that was accepted, since later writes may build on it."""
+        leader = self.leader
+        while self._unappended:
+            batch, builder = self._unappended.popleft()
+            if leader.resigned:
+                batch.answer(ErrorCode.NOT_COORDINATOR)
+                continue
+            batch.base_offset = leader.log.end_offset
+            batch.end_offset = batch.base_offset + builder.count
+            time_out = partial(batch.answer, ErrorCode.COORDINATOR_NOT_AVAILABLE)
+            batch.timer = self._clock.call_later(self._config.offsets_commit_timeout_ms, time_out)
+            self._appended.append(batch)
+            flags = 0 if batch.producer == NO_PRODUCER else TRANSACTIONAL_BIT
+            try:
+                leader.append_own(*builder.build(self._clock.wall_ms(), *batch.producer, flags))
+            except ApiError:
+                batch.answer(ErrorCode.NOT_COORDINATOR)  # The disk has failed.
 
 
 S = TypeVar("S", bound=CoordinatorShard)
@@ -174,6 +283,7 @@ class CoordinatorRuntime(ABC, Generic[S]):
 
     def __post_init__(self) -> None:
         self._shards: dict[int, S] = {}
+        self._jobs = SlicedJobs()
         self.update()
 
     @abstractmethod
@@ -217,16 +327,14 @@ class CoordinatorRuntime(ABC, Generic[S]):
             raise ApiError(ErrorCode.COORDINATOR_LOAD_IN_PROGRESS)
         return shards
 
-    async def await_confirmation(self, keys: Iterable[str] | None, as_of_ms: int) -> None:
-        """Wait while the shards of these keys (all, for None) try to prove that they still lead."""
-        shards = self.update().values() if keys is None else map(self.find, keys)
-        leaders = [shard.leader for shard in dict.fromkeys(shards) if shard]
-        await await_confirmation(self._host.clock, leaders, as_of_ms)
+    async def find_all(self, keys: Iterable[str]) -> list[S | None]:
+        """Return the distinct results of `find`."""
+        return list({self.find(key): None async for key in in_slices(keys)})
 
 
 def partition_for(key: str, partitions: int) -> int:
     """Choose the partition for a key as Kafka does, by Java's `String.hashCode`."""
     code, units = 0, key.encode("utf-16-be")
-    for at in range(0, len(units), 2):
-        code = (code * 31 + int.from_bytes(units[at : at + 2])) & 0xFFFFFFFF
+    for unit in struct.unpack(f">{len(units) // 2}H", units):
+        code = (code * 31 + unit) & 0xFFFFFFFF
     return (-code & 0x7FFFFFFF if code >> 31 else code) % partitions

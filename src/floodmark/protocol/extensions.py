@@ -202,6 +202,32 @@ WRITE_FENCED_TXN_MARKERS = Api(
 )
 
 
+class VerifyTxnPartitionsBatchRequest(Struct):
+    requests: list[VerifyTxnPartitionsRequest]
+
+
+class VerifyTxnPartitionsBatchResponse(Struct):
+    responses: list[VerifyTxnPartitionsResponse] = []
+
+
+VERIFY_TXN_PARTITIONS_BATCH = Api(
+    FIRST_KEY + 30, VerifyTxnPartitionsBatchRequest, VerifyTxnPartitionsBatchResponse
+)
+
+
+class WriteFencedTxnMarkersBatchRequest(Struct):
+    requests: list[WriteFencedTxnMarkersRequest]
+
+
+class WriteFencedTxnMarkersBatchResponse(Struct):
+    responses: list[WriteFencedTxnMarkersResponse] = []
+
+
+WRITE_FENCED_TXN_MARKERS_BATCH = Api(
+    FIRST_KEY + 31, WriteFencedTxnMarkersBatchRequest, WriteFencedTxnMarkersBatchResponse
+)
+
+
 class ReadCopyRequest(Struct):
     topic_id: Uuid
     partition: Int32

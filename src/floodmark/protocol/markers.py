@@ -11,10 +11,14 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from floodmark.protocol.batch import CONTROL_BIT, TRANSACTIONAL_BIT, BatchHeader, Bytes, read_header
-from floodmark.protocol.records import BatchRecord, build_batch, read_records
+from floodmark.protocol.batch_builder import BatchBuilder
+from floodmark.protocol.records import BatchRecord, read_records
 
 _KEY = struct.Struct(">hh")
 _VALUE = struct.Struct(">hi")
+# This is a whole batch. Its three strings are the record count, lengths, deltas and versions.
+_USUAL = struct.Struct(">43xqh4x11sh3si1s")
+_USUAL_FRAMING = b"\0\0\0\1\x20\0\0\0\x08\0\0", b"\x0c\0\0", b"\0"
 
 
 class Marker(NamedTuple):
@@ -24,17 +28,19 @@ class Marker(NamedTuple):
     coordinator_epoch: int
 
 
-def build_marker(marker: Marker, timestamp: int) -> bytearray:
-    key, value = _KEY.pack(0, marker.commit), _VALUE.pack(0, marker.coordinator_epoch)
-    return build_batch(
-        [BatchRecord(0, timestamp, key, value)],
-        producer_id=marker.producer_id,
-        producer_epoch=marker.producer_epoch,
-        flags=TRANSACTIONAL_BIT | CONTROL_BIT,
-    )
+def marker_batch(marker: Marker, timestamp: int) -> tuple[memoryview, BatchHeader]:
+    builder = BatchBuilder()
+    builder.add([(_KEY.pack(0, marker.commit), _VALUE.pack(0, marker.coordinator_epoch))])
+    flags = TRANSACTIONAL_BIT | CONTROL_BIT
+    return builder.build(timestamp, marker.producer_id, marker.producer_epoch, flags)
 
 
 def read_marker(batch: Bytes) -> Marker:
+    # Every replica reads every marker, so the one layout that brokers write is matched first.
+    if len(batch) == _USUAL.size:
+        id, epoch, before, outcome, between, coordinator_epoch, after = _USUAL.unpack(batch)
+        if (before, between, after) == _USUAL_FRAMING:
+            return Marker(id, epoch, outcome == 1, coordinator_epoch)
     header, record = read_header(batch), next(read_records(batch))
     _, coordinator_epoch = _VALUE.unpack_from(record.value or b"")
     return Marker(header.producer_id, header.producer_epoch, is_commit(record), coordinator_epoch)

@@ -50,7 +50,8 @@ def refusal(shape: type[Resp], asked: object, code: int) -> Resp:
 @cache
 def can_fail(shape: type[Struct]) -> bool:
     return any(
-        name.endswith("error_code") or ((inner := _item_shape(kind)) and can_fail(inner))
+        name.endswith(("error_code", "error_codes"))
+        or ((inner := _item_shape(kind)) and can_fail(inner))
         for name, kind in _fields(shape).items()
     )
 

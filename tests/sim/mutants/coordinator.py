@@ -33,15 +33,15 @@ def _assuming(**attributes):
     return mutant
 
 
-def _acknowledge_at_once(real, shard, *arguments):
-    real(shard, *arguments)
-    if shard._writes:
-        shard._writes[-1].answer(ErrorCode.NONE)
+def _acknowledge_at_once(real, shard):
+    real(shard)
+    for batch in list(shard._appended):
+        batch.answer(ErrorCode.NONE)
 
 
 def _load_without_the_last_batch(real, shard, header, batch):
     if shard.is_loaded or header.next_offset < shard.leader.high_watermark:
-        real(shard, header, batch)
+        yield from real(shard, header, batch)
 
 
 def _keep_pending_offsets(real, entry, key, commit):
@@ -65,16 +65,16 @@ def _end_in_the_same_epoch(real, old, *arguments, **keywords):
 
 
 def _send_markers_at_once(real, shard, id, state, done):
-    if state and state.is_ending and not shard._write_error():
-        leader = shard.leader
-        shard._host.tasks.spawn(shard._send_markers(leader, state, leader.log.end_offset))
+    if state and state.is_ending:
+        shard._markers.deliver(shard.leader, state, shard.leader.log.end_offset, lambda: None)
     real(shard, id, state, done)
 
 
 def _overlook_decided_transactions(real, shard):
     undecided = {id: state for id, state in shard.by_id.items() if not state.is_ending}
     with patch.object(shard, "by_id", undecided):
-        real(shard)
+        steps = list(real(shard))
+    yield from steps
 
 
 def _hide_revocations(real, group, member, epoch, owned, *, done, **keywords):
@@ -93,7 +93,7 @@ MUTANTS = {
         Instead(ClassicGroup.check_committer, _assuming(current_member=lambda *named: None)),
     ],
     "a commit is acknowledged only when it is replicated": [
-        Instead(CoordinatorShard._append, _acknowledge_at_once),
+        Instead(CoordinatorShard._append_batches, _acknowledge_at_once),
     ],
     "a new coordinator reads its whole log": [
         Instead(GroupCoordinatorShard._replay, _load_without_the_last_batch),

@@ -8,6 +8,7 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
 from floodmark.coordinator.group.consumer_member import by_topic
 from floodmark.coordinator.group.targets import preferred_assignor, subscriptions
+from floodmark.coordinator.slices import in_slices
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import CONSUMER_GROUP_DESCRIBE, ConsumerGroupDescribeRequest
@@ -23,8 +24,9 @@ async def consumer_group_describe(
     broker: Broker, context: RequestContext, request: ConsumerGroupDescribeRequest
 ) -> Response:
     await confirm_coordinator(broker, context, broker.groups, request.group_ids)
-    groups = [_describe(broker, context, id) for id in dict.fromkeys(request.group_ids)]
-    for group in groups:
+    groups = []
+    async for id in in_slices(dict.fromkeys(request.group_ids)):
+        groups.append(group := _describe(broker, context, id))
         if request.include_authorized_operations and not group.error_code:
             group.authorized_operations = context.authorized_operations(
                 ResourceType.GROUP, group.group_id

@@ -4,6 +4,7 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import confirm_coordinator, group_shard
 from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.group.classic_group import ClassicGroup, GroupState
+from floodmark.coordinator.slices import in_slices
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DESCRIBE_GROUPS
@@ -18,8 +19,9 @@ _NOT_FOUND_SINCE = 6
 @handles(DESCRIBE_GROUPS, {ResourceType.GROUP: Operation.DESCRIBE})
 async def describe_groups(broker: Broker, context: RequestContext, request: Request) -> Response:
     await confirm_coordinator(broker, context, broker.groups, request.groups)
-    groups = [_describe(broker, context, id) for id in dict.fromkeys(request.groups)]
-    for group in groups:
+    groups = []
+    async for id in in_slices(dict.fromkeys(request.groups)):
+        groups.append(group := _describe(broker, context, id))
         if request.include_authorized_operations and not group.error_code:
             group.authorized_operations = context.authorized_operations(
                 ResourceType.GROUP, group.group_id

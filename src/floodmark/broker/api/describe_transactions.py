@@ -4,6 +4,7 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import confirm_coordinator
 from floodmark.broker.partition_lookup import find_leader
 from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.slices import in_slices
 from floodmark.coordinator.transaction.records import Status
 from floodmark.log.log import Log
 from floodmark.protocol import generated as wire
@@ -25,7 +26,8 @@ async def describe_transactions(
     broker: Broker, context: RequestContext, request: wire.DescribeTransactionsRequest
 ) -> wire.DescribeTransactionsResponse:
     await confirm_coordinator(broker, context, broker.transactions, request.transactional_ids)
-    described = [_describe(broker, context, id) for id in dict.fromkeys(request.transactional_ids)]
+    ids = in_slices(dict.fromkeys(request.transactional_ids))
+    described = [_describe(broker, context, id) async for id in ids]
     return wire.DescribeTransactionsResponse(0, described)
 
 
@@ -68,14 +70,17 @@ async def list_transactions(
         wire.ListTransactionsResponse.TransactionState(
             id, state.producer_id, Status(state.status).name
         )
-        for shard in shards
-        for id, state in shard.by_id.items()
+        async for id, state in in_slices(
+            each for shard in shards for each in shard.by_id.copy().items()
+        )
         if (not states or Status(state.status).name in states)
         and (not producers or state.producer_id in producers)
         and (request.duration_filter < 0 or wall_ms - state.started_ms > request.duration_filter)
         and matches(id)
         and context.may(ResourceType.TRANSACTIONAL_ID, id)
     ]
+    if any(shard.leader.resigned for shard in shards):  # It has dropped its state meanwhile.
+        return wire.ListTransactionsResponse(0, ErrorCode.COORDINATOR_NOT_AVAILABLE)
     return response
 
 

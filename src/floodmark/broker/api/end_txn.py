@@ -3,9 +3,11 @@
 from functools import partial
 
 from floodmark.broker.broker import Broker
-from floodmark.broker.coordinator_lookup import transaction_shard
+from floodmark.broker.coordinator_lookup import change_transaction, transaction_shard
 from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.response import Reply
 from floodmark.coordinator.transaction import rules
+from floodmark.coordinator.transaction.records import Transaction
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import END_TXN, EndTxnRequest, EndTxnResponse
@@ -15,19 +17,22 @@ _NEW_EPOCH_SINCE = 5
 
 
 @handles(END_TXN, {ResourceType.TRANSACTIONAL_ID: Operation.WRITE})
-async def end_txn(
+def end_txn(
     broker: Broker, context: RequestContext, request: EndTxnRequest
-) -> EndTxnResponse:
+) -> Reply[EndTxnResponse]:
     id, commit = request.transactional_id, request.committed
     producer = rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
-    if not id:
-        return EndTxnResponse(0, ErrorCode.INVALID_REQUEST)
     rule = partial(rules.end, producer=producer, commit=commit)
     if context.version >= _NEW_EPOCH_SINCE:
         new_id = broker.producer_ids.next_id
         rule = partial(rules.end_with_new_epoch, producer=producer, commit=commit, new_id=new_id)
+
+    def respond(outcome: Transaction | ErrorCode) -> EndTxnResponse:
+        if isinstance(outcome, ErrorCode):
+            return EndTxnResponse(0, context.fenced_since(_FENCED_SINCE, outcome))
+        return EndTxnResponse(0, 0, *rules.next_id_and_epoch(outcome))
+
     try:
-        state = await (await transaction_shard(broker, context, id)).change(id, rule)
+        return change_transaction(transaction_shard(broker, context, id), id, rule, respond)
     except ApiError as error:
-        return EndTxnResponse(0, context.fenced_since(_FENCED_SINCE, error.code))
-    return EndTxnResponse(0, 0, *rules.next_id_and_epoch(state))
+        return respond(error.code)

@@ -3,8 +3,9 @@
 from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import confirm_coordinator
 from floodmark.broker.request import RequestContext, handles
+from floodmark.coordinator.slices import in_slices
 from floodmark.protocol.acls import Operation, ResourceType
-from floodmark.protocol.errors import ApiError
+from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import LIST_GROUPS, ListGroupsRequest, ListGroupsResponse
 
 
@@ -20,12 +21,14 @@ async def list_groups(
     types = {each.strip().lower() for each in request.types_filter}
     states = {state.strip().lower() for state in request.states_filter}
     sees_all = context.may(ResourceType.CLUSTER, operation=Operation.DESCRIBE)
+    groups = (entry.group for shard in shards for entry in list(shard.entries.values()))
     listed = [
         ListGroupsResponse.ListedGroup(group.id, group.protocol_type, group.state, group.type)
-        for shard in shards
-        for group in (entry.group for entry in shard.entries.values())
+        async for group in in_slices(groups)
         if (not states or group.state.lower() in states)
         and (not types or group.type in types)
         and (sees_all or context.may(ResourceType.GROUP, group.id))
     ]
+    if any(shard.leader.resigned for shard in shards):  # It has dropped its groups meanwhile.
+        return ListGroupsResponse(error_code=ErrorCode.COORDINATOR_NOT_AVAILABLE)
     return ListGroupsResponse(groups=listed)

@@ -1,5 +1,7 @@
 """OffsetCommit. v5 drops the retention time, v6 adds the leader epoch, v10 names topics by id."""
 
+from collections.abc import Sequence
+
 from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import group_shard
 from floodmark.broker.partition_lookup import topic_with_partition
@@ -38,32 +40,37 @@ class RequestedCommits:
         self._expires_ms = -1 if keep_ms < 0 else min(self._wall_ms + keep_ms, LONG_MAX)
         self._known: list[_AnyResult] = []
 
-    def add(self, name_or_id: str | bytes, wanted: _AnyOffset, result: _AnyResult) -> None:
-        """Add a commit, or set the error in `result`. This may raise `StaleMetadata`."""
-        topic = topic_with_partition(
-            self._broker, self._context, name_or_id, wanted.partition_index
-        )
-        if isinstance(topic, ApiError):
-            result.error_code = topic.code
-            return
-        self._known.append(result)
-        text = wanted.committed_metadata or ""
-        if len(text) > self._broker.config.offset_metadata_max_bytes:
-            result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
-            return
-        self.commits[OffsetKey(self._group, topic.name, wanted.partition_index)] = Commit(
-            wanted.committed_offset,
-            wanted.committed_leader_epoch,
-            text,
-            self._wall_ms,
-            topic.id,
-            self._expires_ms,
-        )
+    def add(
+        self, name_or_id: str | bytes, offsets: Sequence[_AnyOffset], results: Sequence[_AnyResult]
+    ) -> None:
+        """Add a topic's commits, or set errors in their results. This may raise `StaleMetadata`."""
+        max_metadata, topic = self._broker.config.offset_metadata_max_bytes, None
+        for wanted, result in zip(offsets, results, strict=True):
+            index = wanted.partition_index
+            if topic is None or not 0 <= index < len(topic.partitions):
+                found = topic_with_partition(self._broker, self._context, name_or_id, index)
+                if isinstance(found, ApiError):
+                    result.error_code = found.code
+                    continue
+                topic = found
+            self._known.append(result)
+            text = wanted.committed_metadata or ""
+            if len(text) > max_metadata:
+                result.error_code = ErrorCode.OFFSET_METADATA_TOO_LARGE
+                continue
+            self.commits[OffsetKey(self._group, topic.name, index)] = Commit(
+                wanted.committed_offset,
+                wanted.committed_leader_epoch,
+                text,
+                self._wall_ms,
+                topic.id,
+                self._expires_ms,
+            )
 
     def set_error(self, error: ErrorCode) -> None:
         """Give an error of the whole request to every partition that was found."""
-        for result in self._known:
-            result.error_code = error or result.error_code
+        for result in self._known if error else ():
+            result.error_code = error
 
 
 @handles(OFFSET_COMMIT, {ResourceType.GROUP: Operation.READ, ResourceType.TOPIC: Operation.READ})
@@ -80,8 +87,7 @@ def offset_commit(
             OffsetCommitResponse.OffsetCommitResponseTopic(wanted.name, wanted.topic_id, results)
         )
         name_or_id = wanted.topic_id if context.version >= _IDS_SINCE else wanted.name
-        for each, result in zip(wanted.partitions, results, strict=True):
-            offsets.add(name_or_id, each, result)
+        offsets.add(name_or_id, wanted.partitions, results)
 
     def outcome(error: ErrorCode) -> OffsetCommitResponse:
         offsets.set_error(error)

@@ -9,6 +9,7 @@ from floodmark.broker.request import RequestContext, handles
 from floodmark.coordinator.group.consumer_group import ConsumerGroup
 from floodmark.coordinator.group.records import Commit, OffsetKey
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
+from floodmark.coordinator.slices import in_slices
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import OFFSET_FETCH
@@ -35,9 +36,11 @@ async def offset_fetch(broker: Broker, context: RequestContext, request: Request
     groups = [each.group_id for each in request.groups] if is_batched else [request.group_id]
     await confirm_coordinator(broker, context, broker.groups, groups)
     if is_batched:
-        distinct = {each.group_id: each for each in request.groups}.values()
+        distinct = in_slices({each.group_id: each for each in request.groups}.values())
         return Response(
-            groups=[_group(broker, context, each, request.require_stable) for each in distinct]
+            groups=[
+                _group(broker, context, each, request.require_stable) async for each in distinct
+            ]
         )
     named = request.topics
     wanted = (

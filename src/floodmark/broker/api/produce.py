@@ -161,7 +161,9 @@ class _Produce:
             await self._prepare_in_slices()
         if (id := self._request.transactional_id) is not None and not self.is_verified:
             add = self._context.version >= _ADDS_TO_TXN_SINCE
-            await self._broker.txn_verifier.verify(id, self.guards, add=add)
+            await self._broker.txn_verifier.verify(
+                self._broker.transactions, id, self.guards, add=add
+            )
         request_bytes = sum(len(each.data.records or b"") for each in self.writes)
         while True:
             if self._needs_worker:

@@ -44,8 +44,7 @@ def txn_offset_commit(
             Response.TxnOffsetCommitResponsePartition(p.partition_index) for p in wanted.partitions
         ]
         response.topics.append(Response.TxnOffsetCommitResponseTopic(wanted.name, results))
-        for each, result in zip(wanted.partitions, results, strict=True):
-            offsets.add(wanted.name, each, result)
+        offsets.add(wanted.name, wanted.partitions, results)
     try:
         shard = group_shard(broker, context, request.group_id)
     except ApiError as error:
@@ -69,7 +68,10 @@ async def _commit(
     producer = ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
     guard = VerificationGuard(shard.leader, (OFFSETS_TOPIC, shard.leader.key[1]), producer)
     await broker.txn_verifier.verify(
-        request.transactional_id, [guard], add=context.version >= _ADDS_TO_TXN_SINCE
+        broker.transactions,
+        request.transactional_id,
+        [guard],
+        add=context.version >= _ADDS_TO_TXN_SINCE,
     )
     if shard.leader.resigned:
         return ErrorCode.NOT_COORDINATOR

@@ -4,91 +4,73 @@ The fenced form also names the leader epoch and the coordinator's decision, so t
 cannot be taken for the marker of the producer's next transaction.
 """
 
-from collections.abc import Awaitable
+from functools import partial
+from itertools import chain
 
 from floodmark.broker.broker import Broker
+from floodmark.broker.coordinator_lookup import respond_to_all
 from floodmark.broker.partition_lookup import find_leader
 from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.response import DelayedResponse, Reply
+from floodmark.coordinator.gather import Start
 from floodmark.coordinator.transaction.marker_writer import (
     UNKNOWN_DECISION,
-    await_commit,
-    write_marker,
+    write_fenced_markers,
+    write_markers,
 )
 from floodmark.protocol import extensions as own
 from floodmark.protocol.acls import Operation, ResourceType
-from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import WRITE_TXN_MARKERS, WriteTxnMarkersRequest
 from floodmark.protocol.generated import WriteTxnMarkersResponse as Response
 from floodmark.protocol.markers import Marker
-from floodmark.replication.leader import Leader
-
-Written = tuple[Leader, int] | ApiError
 
 
-def _write(
-    broker: Broker, leader: Leader | ApiError, marker: Marker, version: int, decided_at: int
-) -> Written:
-    if isinstance(leader, ApiError):
-        return leader
-    wall_ms = broker.clock.wall_ms()
-    try:
-        return leader, write_marker(
-            leader, marker, version=version, decided_at=decided_at, wall_ms=wall_ms
-        )
-    except ApiError as error:
-        return error.with_traceback(None)
-
-
-async def _outcomes(broker: Broker, written: list[Written]) -> list[int]:
-    deadline_ms = broker.metadata.deadline(broker.config.offsets_commit_timeout_ms)
-    return [
-        each.code
-        if isinstance(each, ApiError)
-        else await await_commit(*each, broker.clock, deadline_ms)
-        for each in written
+def _fenced_write(
+    broker: Broker, context: RequestContext, request: own.WriteFencedTxnMarkersRequest
+) -> Start[own.WriteFencedTxnMarkersResponse]:
+    """Find the leaders, which may raise `StaleMetadata`. Nothing is written before the start."""
+    leaders = [
+        find_leader(broker, context, each.topic_id, each.partition, each.leader_epoch)
+        for each in request.partitions
     ]
+    return partial(write_fenced_markers, broker.config, broker.clock, request, leaders)
 
 
 @handles(own.WRITE_FENCED_TXN_MARKERS, {ResourceType.CLUSTER: Operation.CLUSTER_ACTION})
 def write_fenced_txn_markers(
     broker: Broker, context: RequestContext, request: own.WriteFencedTxnMarkersRequest
-) -> Awaitable[own.WriteFencedTxnMarkersResponse]:
-    leaders = [
-        find_leader(broker, context, each.topic_id, each.partition, each.leader_epoch)
-        for each in request.partitions
-    ]
-    marker = Marker(
-        request.producer_id, request.producer_epoch, request.commit, request.coordinator_epoch
-    )
-    written = [
-        _write(broker, each, marker, request.version, request.decided_at) for each in leaders
-    ]
+) -> Reply[own.WriteFencedTxnMarkersResponse]:
+    start = _fenced_write(broker, context, request)
     context.blocks_next_request = False
+    return DelayedResponse(start)
 
-    async def respond() -> own.WriteFencedTxnMarkersResponse:
-        return own.WriteFencedTxnMarkersResponse(await _outcomes(broker, written))
 
-    return respond()
+@handles(own.WRITE_FENCED_TXN_MARKERS_BATCH, {ResourceType.CLUSTER: Operation.CLUSTER_ACTION})
+def write_fenced_txn_markers_batch(
+    broker: Broker, context: RequestContext, batch: own.WriteFencedTxnMarkersBatchRequest
+) -> Reply[own.WriteFencedTxnMarkersBatchResponse]:
+    starts = [_fenced_write(broker, context, each) for each in batch.requests]
+    context.blocks_next_request = False
+    return respond_to_all(starts, own.WriteFencedTxnMarkersBatchResponse)
 
 
 @handles(WRITE_TXN_MARKERS, {ResourceType.CLUSTER: Operation.ALTER})
 def write_txn_markers(
     broker: Broker, context: RequestContext, request: WriteTxnMarkersRequest
-) -> Awaitable[Response]:
-    wanted = [
-        (each, find_leader(broker, context, topic.name, index))
-        for each in request.markers
-        for topic in each.topics
-        for index in topic.partition_indexes
-    ]
-    written = []
-    for each, leader in wanted:
+) -> Reply[Response]:
+    write, starts = partial(write_markers, broker.config, broker.clock), list[Start[list[int]]]()
+    for each in request.markers:
+        leaders = [
+            find_leader(broker, context, topic.name, index)
+            for topic in each.topics
+            for index in topic.partition_indexes
+        ]
         commit, version = each.transaction_result, each.transaction_version
         marker = Marker(each.producer_id, each.producer_epoch, commit, each.coordinator_epoch)
-        written.append(_write(broker, leader, marker, version, UNKNOWN_DECISION))
+        starts.append(partial(write, leaders, marker, version, UNKNOWN_DECISION))
 
-    async def respond() -> Response:
-        response, codes = Response(), iter(await _outcomes(broker, written))
+    def respond(outcomes: list[list[int]]) -> Response:
+        response, codes = Response(), chain.from_iterable(outcomes)
         for each in request.markers:
             topics, result = [], Response.WritableTxnMarkerPartitionResult
             for topic in each.topics:
@@ -97,4 +79,4 @@ def write_txn_markers(
             response.markers.append(Response.WritableTxnMarkerResult(each.producer_id, topics))
         return response
 
-    return respond()
+    return respond_to_all(starts, respond)

@@ -102,7 +102,12 @@ class ClassicGroup:
                 each.assignment,
             )
             self.members.add(member)
-            self._reset_session_timer(member)
+
+    def start_timers(self) -> None:
+        """Call this after `restore`. A member that was heard from meanwhile keeps its timer."""
+        for member in self.members.all():
+            if member.timer is None:
+                self._reset_session_timer(member)
 
     def _stored(self, assignments: Mapping[str, bytes]) -> StoredGroup:
         members = [

@@ -88,12 +88,18 @@ class ConsumerGroup:
     def restore(self, epoch: int, members: Iterable[ConsumerMember], *, is_written: bool) -> None:
         for member in members:
             self._register(member)
-            self.reset_session_timer(member)
-            self.reset_revocation_timer(member)
             if not is_written:
                 self._unwritten[member.id] = None
         self.epoch = self.assignment_epoch = max([epoch, *(m.epoch for m in self.members.values())])
         self._written_epoch = self.epoch if is_written else -1
+
+    def start_timers(self) -> None:
+        """Call this after `restore`. A member that was heard from meanwhile keeps its timers."""
+        for member in self.members.values():
+            if member.session_timer is None:
+                self.reset_session_timer(member)
+            if member.revoking:
+                self.start_rebalance_timer(member)
 
     def drop_records(self, member_ids: Iterable[str]) -> None:
         """Have the next save delete member records left by an unfinished change of protocol."""

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from floodmark.coordinator.group.shard import GroupCoordinatorShard
 from floodmark.coordinator.runtime import CoordinatorRuntime
+from floodmark.coordinator.slices import STEPS_PER_TURN
 from floodmark.metadata.topics import OFFSETS_TOPIC
 from floodmark.replication.leader import Leader
 from floodmark.security.authorizer import Authorizer
-
-GROUPS_PER_TURN = 200
 
 
 @dataclass(eq=False)
@@ -18,14 +17,19 @@ class GroupCoordinator(CoordinatorRuntime[GroupCoordinatorShard]):
 
     def _new(self, leader: Leader) -> GroupCoordinatorShard:
         return GroupCoordinatorShard(
-            self._config, self._host, leader, self._metadata_log, self._authorizer
+            self._config, self._host, leader, self._jobs, self._metadata_log, self._authorizer
         )
 
     async def expire_offsets(self) -> None:
         while True:
             await self._host.clock.sleep(self._config.offsets_retention_check_interval_ms)
             for shard in self.update().values():
-                for number, group in enumerate(list(shard.entries) if shard.is_loaded else ()):
-                    shard.expire(group)
-                    if number % GROUPS_PER_TURN == 0:
+                examined = 0
+                for id in list(shard.entries) if shard.is_loaded else ():
+                    if entry := shard.entries.get(id):
+                        examined += 1 + len(entry.offsets) + len(entry.stored_keys)
+                        shard.expire(id)
+                    if examined >= STEPS_PER_TURN:
+                        examined = 0
                         await self._host.clock.sleep(0)
+                await self._host.clock.sleep(0)

@@ -1,6 +1,6 @@
 """A group's committed offsets, and the rules by which they expire."""
 
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from floodmark.coordinator.group.classic_group import ClassicGroup, GroupState
@@ -17,8 +17,8 @@ class GroupEntry:
 
     group: ClassicGroup | ConsumerGroup
     offsets: dict[OffsetKey, Commit] = field(default_factory=dict)
-    # This counts each key's records that lie above the high watermark.
-    uncommitted: Counter[Key] = field(default_factory=Counter)
+    # These keys have records above the high watermark. Each maps to the last write that has one.
+    uncommitted: dict[Key, object] = field(default_factory=dict)
     # These offsets wait for a transaction marker. They are keyed by producer id, in log order.
     txn_offsets: dict[OffsetKey, dict[int, Commit]] = field(default_factory=dict)
     # The committed log has live records of the group and its members under these keys.
@@ -30,7 +30,8 @@ class GroupEntry:
 
     def commit(self, key: OffsetKey, commit: Commit | None) -> None:
         # Pending offsets lie earlier in the log, so their markers must not undo this commit.
-        self.txn_offsets.pop(key, None)
+        if self.txn_offsets:
+            self.txn_offsets.pop(key, None)
         if commit:
             self.offsets[key] = commit
         else:
@@ -87,7 +88,9 @@ def topics_in_use(group: ClassicGroup | ConsumerGroup, image: Image) -> frozense
     return frozenset(topics)
 
 
-def expired(entry: GroupEntry, image: Image, *, wall_ms: int, retention_ms: int) -> list[OffsetKey]:
+def expired(
+    entry: GroupEntry, image: Image, *, wall_ms: int, retention_ms: int
+) -> Iterator[OffsetKey]:
     group, state, in_use = entry.group, entry.group.state, topics_in_use(entry.group, image)
 
     def has_expired(key: OffsetKey, commit: Commit) -> bool:
@@ -105,5 +108,7 @@ def expired(entry: GroupEntry, image: Image, *, wall_ms: int, retention_ms: int)
         return wall_ms - max(commit.time_ms, emptied_ms) >= retention_ms
 
     # A tombstone that followed a pending commit in the log would delete that commit too.
-    stable = (key for key in entry.offsets if not entry.is_pending(key))
-    return [key for key in stable if has_expired(key, entry.offsets[key])]
+    offsets = entry.offsets.items()
+    return (
+        key for key, commit in offsets if has_expired(key, commit) and not entry.is_pending(key)
+    )

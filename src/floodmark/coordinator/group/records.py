@@ -6,11 +6,13 @@ Groups of the consumer protocol (KIP-848) use kinds of our own, which Kafka's to
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import struct
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from msgspec import Struct
 
+from floodmark.protocol.batch_builder import KeyAndValue
 from floodmark.protocol.codec import reader_for, writer_for
 from floodmark.protocol.schema import ZERO_UUID, Int32, Int64, Uuid, Wire
 
@@ -109,12 +111,46 @@ _KINDS: dict[int, tuple[type[Struct], type[Struct]]] = {
 _VALUE_VERSIONS = {Commit: 4, StoredGroup: 3, StoredConsumerGroup: 4, StoredConsumer: 4}
 _PREFIXES = {key: kind for kind, (key, _) in _KINDS.items()} | _VALUE_VERSIONS
 _FLEXIBLE_SINCE = 4
+_KEY_END = struct.Struct(">i")  # An offset's key ends with the partition.
+_COMMIT_START = struct.Struct(">hqi")  # Its value starts with the version, offset and leader epoch.
 
 
 def encode(item: Struct) -> bytes:
     number = _PREFIXES[type(item)]
     write = writer_for(type(item), number, number >= _FLEXIBLE_SINCE)
     return b"".join(write(item, bytearray(number.to_bytes(2))))
+
+
+def encode_all(changes: Iterable[GroupRecord], max_bytes: int) -> list[KeyAndValue] | None:
+    """Return None as soon as the keys and values exceed `max_bytes`.
+
+    Every key repeats the group's name, so a small request can make a huge batch.
+    """
+    encoded: list[KeyAndValue] = []
+    version, shared, key_start, value_end = _PREFIXES[Commit], None, b"", b""
+    for key, value in changes:
+        if type(key) is OffsetKey and type(value) is Commit:
+            # A request's commits for one topic mostly differ in three numbers alone.
+            rest = (
+                key.group,
+                key.topic,
+                value.metadata,
+                value.time_ms,
+                value.topic_id,
+                value.expires_ms,
+            )
+            if rest != shared:
+                shared, key_start = rest, encode(key)[: -_KEY_END.size]
+                value_end = encode(value)[_COMMIT_START.size :]
+            name = key_start + _KEY_END.pack(key.partition)
+            body = _COMMIT_START.pack(version, value.offset, value.leader_epoch) + value_end
+        else:
+            name, body = encode(key), b"" if value is None else encode(value)
+        max_bytes -= len(name) + len(body)
+        if max_bytes < 0:
+            return None
+        encoded.append((name, body or None))
+    return encoded
 
 
 def decode(key: bytes, value: bytes | None) -> tuple[Key, Value]:

@@ -4,9 +4,10 @@ The offsets in memory always match the committed log. A transaction's offsets ar
 its marker is replayed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice, repeat
 
 from floodmark.coordinator.group import migration, records
 from floodmark.coordinator.group.classic_group import ClassicGroup, GroupState
@@ -26,15 +27,16 @@ from floodmark.coordinator.group.records import (
     StoredGroup,
     Value,
 )
-from floodmark.coordinator.runtime import CoordinatorShard, Done
+from floodmark.coordinator.runtime import NO_PRODUCER, CoordinatorShard, Done
 from floodmark.metadata.metadata_log import MetadataLog
-from floodmark.protocol.batch import TRANSACTIONAL_BIT, BatchHeader
+from floodmark.protocol.batch import HEADER_BYTES, BatchHeader
+from floodmark.protocol.batch_builder import MAX_RECORD_OVERHEAD, BatchBuilder, KeyAndValue
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.markers import Marker, read_marker
-from floodmark.protocol.records import BatchRecord, build_batch, read_records
+from floodmark.protocol.records import read_records
 from floodmark.security.authorizer import Authorizer
 
-_NO_PRODUCER = (-1, -1)
+MAX_EXPIRED_PER_WRITE = 1000
 
 
 @dataclass(eq=False)
@@ -52,16 +54,21 @@ class GroupCoordinatorShard(CoordinatorShard):
 
     def _unload(self) -> None:
         entries, self.entries, self._in_transaction, self._loading = self.entries, {}, {}, {}
-        for entry in entries.values():
-            entry.group.close()
+        self._jobs.run(_close_groups(entries))
 
-    def _replay(self, header: BatchHeader, batch: memoryview) -> None:
+    def _replay(self, header: BatchHeader, batch: memoryview) -> Iterator[None]:
         if header.is_control:
             self._end_transaction(read_marker(batch))
             return
+        producer_id = header.producer_id if header.is_transactional else None
         for record in read_records(batch):
-            key, value = records.decode(record.key or b"", record.value)
-            entry = self.entry(key.group)
+            self._apply([records.decode(record.key or b"", record.value)], producer_id)
+            yield
+
+    def _apply(self, changes: Iterable[GroupRecord], producer_id: int | None) -> None:
+        """`producer_id` is given if the changes are part of a transaction."""
+        for key, value in changes:
+            entry = self.entries.get(key.group) or self.entry(key.group)
             if not isinstance(key, OffsetKey):
                 if value is None:
                     entry.stored_keys.pop(key, None)
@@ -69,11 +76,13 @@ class GroupCoordinatorShard(CoordinatorShard):
                     entry.stored_keys[key] = None
                 if not self.is_loaded:
                     self._loading[key] = value
-            elif header.is_transactional and isinstance(value, Commit):
-                entry.add_txn_offset(key, header.producer_id, value)
-                self._in_transaction.setdefault(header.producer_id, {})[key] = None
+            elif not isinstance(value, Commit):
+                entry.commit(key, None)
+            elif producer_id is None:
+                entry.commit(key, value)
             else:
-                entry.commit(key, value if isinstance(value, Commit) else None)
+                entry.add_txn_offset(key, producer_id, value)
+                self._in_transaction.setdefault(producer_id, {})[key] = None
             if value is None and not (isinstance(key, OffsetKey) and self.is_loaded):
                 self.forget_if_unused(key.group)
 
@@ -82,22 +91,29 @@ class GroupCoordinatorShard(CoordinatorShard):
             if entry := self.entries.get(key.group):
                 entry.complete_transaction(key, marker.producer_id, commit=marker.commit)
 
-    def _on_loaded(self) -> None:
+    def _restore(self) -> Iterator[None]:
         stored, self._loading = self._loading, {}
         for id, entry in self.entries.items():
-            if isinstance(header := stored.get(ConsumerGroupKey(id)), StoredConsumerGroup):
+            if isinstance(header := stored.pop(ConsumerGroupKey(id), None), StoredConsumerGroup):
                 members = [
                     ConsumerMember.restored(key.member, value)
                     for key in entry.stored_keys
                     if isinstance(key, ConsumerKey)
-                    and isinstance(value := stored[key], StoredConsumer)
+                    and isinstance(value := stored.pop(key), StoredConsumer)
                 ]
                 entry.group = self._new_consumer_group(id)
                 entry.group.restore(header.epoch, members, is_written=True)
                 entry.group.since_ms = header.since_ms
-            elif isinstance(classic := stored.get(GroupKey(id)), StoredGroup):
+            elif isinstance(classic := stored.pop(GroupKey(id), None), StoredGroup):
                 entry.group = group = self._new_classic_group(id)
                 group.restore(classic)
+            yield from repeat(None, 1 + len(entry.stored_keys))
+
+    def _on_loaded(self) -> Iterator[None]:
+        # A heartbeat is not noted while the shard loads, so no session may run out before now.
+        for entry in list(self.entries.values()):
+            entry.group.start_timers()
+            yield from repeat(None, 1 + len(entry.stored_keys))
 
     # Groups, and their protocols
 
@@ -155,6 +171,7 @@ class GroupCoordinatorShard(CoordinatorShard):
         old.close()
         entry.group = group = self._new_consumer_group(id)
         group.restore(old.generation if members else FIRST_EPOCH, members, is_written=False)
+        group.start_timers()
         group.drop_records(key.member for key in entry.known_keys if isinstance(key, ConsumerKey))
         return group
 
@@ -166,6 +183,7 @@ class GroupCoordinatorShard(CoordinatorShard):
             old.close()
             entry.group = group = self._new_classic_group(id)
             group.restore(stored)
+            group.start_timers()
             group.rebalance("its last member of the consumer protocol left")
 
     # Writing
@@ -175,51 +193,45 @@ class GroupCoordinatorShard(CoordinatorShard):
         changes: Sequence[GroupRecord],
         done: Done,
         *,
-        producer: tuple[int, int] = _NO_PRODUCER,
+        producer: tuple[int, int] = NO_PRODUCER,
     ) -> bool:
-        """Append the changes as one atomic batch, and return True unless that is refused.
+        """Write one group's changes atomically, and return True unless that is refused.
 
         `done` is called once, perhaps before this method returns.
         """
         if not changes:
             done(ErrorCode.NONE)
             return True
-        batch = self._batch(changes, producer)
-        error = ErrorCode.INVALID_COMMIT_OFFSET_SIZE if batch is None else self._write_error()
-        if batch is None or error:
+        encoded = self._encode(changes)
+        error = ErrorCode.INVALID_COMMIT_OFFSET_SIZE if encoded is None else self._write_error()
+        if encoded is None or error:
             done(error)
             return False
+        uncommitted = self.entry(changes[0][0].group).uncommitted
         for key, _ in changes:
-            self.entry(key.group).uncommitted[key] += 1
-        self._append(batch, partial(self._mark_committed, changes), done)
+            uncommitted[key] = changes
+
+        def apply(offset: int) -> None:
+            for key, _ in changes:
+                if uncommitted.get(key) is changes:
+                    del uncommitted[key]
+            self._apply(changes, None if producer == NO_PRODUCER else producer[0])
+
+        self._append(encoded, apply, done, producer)
         return True
 
-    def _batch(self, changes: Sequence[GroupRecord], producer: tuple[int, int]) -> bytearray | None:
-        """Encode the changes, or return None if the batch would exceed `max.message.bytes`."""
-        encoded, wall_ms = [], self._clock.wall_ms()
-        room = limit = self.leader.log.config.max_message_bytes
-        for key, value in changes:
-            body = None if value is None else records.encode(value)
-            encoded.append(record := BatchRecord(0, wall_ms, records.encode(key), body))
-            # Every key repeats the group's name, so a small request can make a huge batch.
-            if (room := room - len(record.key or b"") - len(record.value or b"")) < 0:
-                return None
-        flags = 0 if producer == _NO_PRODUCER else TRANSACTIONAL_BIT
-        batch = build_batch(
-            encoded, producer_id=producer[0], producer_epoch=producer[1], flags=flags
-        )
-        return batch if len(batch) <= limit else None
-
-    def _mark_committed(self, changes: Sequence[GroupRecord]) -> None:
-        for key, _ in changes:
-            uncommitted = self.entries[key.group].uncommitted
-            uncommitted[key] -= 1
-            if not uncommitted[key]:
-                del uncommitted[key]
+    def _encode(self, changes: Sequence[GroupRecord]) -> list[KeyAndValue] | None:
+        """Return None if a batch of these changes alone would exceed `max.message.bytes`."""
+        limit = self.leader.log.config.max_message_bytes
+        surely_fitting = limit - HEADER_BYTES - MAX_RECORD_OVERHEAD * len(changes)
+        if encoded := records.encode_all(changes, surely_fitting):
+            return encoded
+        encoded = records.encode_all(changes, limit)
+        return encoded if encoded and BatchBuilder().add(encoded, limit) else None
 
     def write_in_order(self, changes: Sequence[GroupRecord], done: Done) -> bool:
-        """Split the changes into batches that fit. If the last batch commits, all of them have."""
-        if len(changes) < 2 or self._batch(changes, _NO_PRODUCER) is not None:
+        """Split the changes into writes that fit a batch. If the last commits, all of them have."""
+        if len(changes) < 2 or self._encode(changes) is not None:
             return self.write(changes, done)
         errors: list[ErrorCode] = []
         if self.write_in_order(changes[: len(changes) // 2], errors.append):
@@ -265,8 +277,15 @@ class GroupCoordinatorShard(CoordinatorShard):
         if entry := self.entries.get(id):
             retention_ms = self._config.offsets_retention_minutes * 60_000
             image, wall_ms = self._metadata_log.image, self._clock.expiry_ms()
-            keys = expired(entry, image, wall_ms=wall_ms, retention_ms=retention_ms)
+            found = expired(entry, image, wall_ms=wall_ms, retention_ms=retention_ms)
+            keys = list(islice(found, MAX_EXPIRED_PER_WRITE))
             if entry.is_unused:
                 self.delete_group(id, lambda error: None)
             elif keys:
                 self.delete(keys, lambda error: self.expire(id) if not error else None)
+
+
+def _close_groups(entries: dict[str, GroupEntry]) -> Iterator[None]:
+    while entries:
+        entries.popitem()[1].group.close()
+        yield

@@ -1,71 +1,88 @@
 """The transaction coordinator stores state changes, times transactions out and completes them."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 
 from msgspec.structs import replace
 
 from floodmark.coordinator.runtime import CoordinatorRuntime, CoordinatorShard, Done
+from floodmark.coordinator.slices import in_slices
 from floodmark.coordinator.transaction import records, rules
-from floodmark.coordinator.transaction.marker_sender import deliver_markers
+from floodmark.coordinator.transaction.marker_sender import MarkerSender
 from floodmark.coordinator.transaction.records import Status, Transaction
 from floodmark.events import TransactionTimedOut
 from floodmark.host.interface import Timer
 from floodmark.metadata.topics import TRANSACTIONS_TOPIC
 from floodmark.protocol.batch import BatchHeader
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.records import BatchRecord, build_batch, read_records
-from floodmark.replication.inter_broker import InterBrokerClient
+from floodmark.protocol.extensions import VerifyTxnPartitionsRequest, VerifyTxnPartitionsResponse
+from floodmark.protocol.records import read_records
 from floodmark.replication.leader import Leader
 
-# A request waits this long for the previous state change, which spares the client a retry.
+# A request waits this long for the previous transaction's markers, which spares the client a retry.
 BUSY_WAIT_MS = 250
 RETRY_MS = 200
 MAX_EXPIRY_INTERVAL_MS = 600_000
 
 Rule = Callable[[Transaction | None], Transaction]
-SendMarkers = Callable[[Leader, Transaction, int], Awaitable[bool]]
+Changed = Callable[[Transaction | ErrorCode], None]
+
+
+@dataclass(slots=True, eq=False)
+class _WaitingChange:
+    rule: Rule
+    done: Changed
 
 
 @dataclass(eq=False)
 class TransactionShard(CoordinatorShard):
-    _send_markers: SendMarkers
+    _markers: MarkerSender
     _new_id: rules.NewId
 
     def __post_init__(self) -> None:
-        self.by_id: dict[str, Transaction] = {}
+        self.by_id: dict[str, Transaction] = {}  # These states are committed.
         self._decided_at: dict[str, int] = {}  # Each id's Prepare record has this offset.
-        self._uncommitted: dict[str, None] = {}
+        self._uncommitted: dict[str, Transaction | None] = {}  # Each id's latest write is here.
         self._timers: dict[str, Timer] = {}
-        self._changed: dict[str, asyncio.Event] = {}
+        self._waiting: dict[str, dict[_WaitingChange, Timer]] = {}
         super().__post_init__()
 
     def _unload(self) -> None:
         for timer in self._timers.values():
             timer.cancel()
         self.by_id, self._decided_at, self._timers = {}, {}, {}
+        for id in list(self._waiting):
+            self._retry_waiting(id)
 
-    def _replay(self, header: BatchHeader, batch: memoryview) -> None:
+    def _replay(self, header: BatchHeader, batch: memoryview) -> Iterator[None]:
         for record in read_records(batch):
-            id, state = records.decode(record.key or b"", record.value)
-            self._decided_at.pop(id, None)
-            if state is None:
-                self.by_id.pop(id, None)
-            else:
-                self.by_id[id] = state
-                if state.is_ending:
-                    self._decided_at[id] = record.offset
-                if self.is_loaded:
-                    self._schedule(id, state)
-            if changed := self._changed.pop(id, None):
-                changed.set()
+            self._apply(*records.decode(record.key or b"", record.value), record.offset)
+            yield
 
-    def _on_loaded(self) -> None:
-        for id, state in self.by_id.items():
+    def _apply(self, id: str, state: Transaction | None, offset: int) -> None:
+        self._decided_at.pop(id, None)
+        if state is None:
+            self.by_id.pop(id, None)
+        else:
+            self.by_id[id] = state
+            if state.is_ending:
+                self._decided_at[id] = offset
+
+    def _apply_own(self, id: str, state: Transaction | None, offset: int) -> None:
+        if id in self._uncommitted and self._uncommitted[id] is state:
+            del self._uncommitted[id]
+        self._apply(id, state, offset)
+        if state:
             self._schedule(id, state)
+        self._retry_waiting(id)
+
+    def _on_loaded(self) -> Iterator[None]:
+        for id, state in self.by_id.copy().items():
+            if self.by_id.get(id) is state:  # A later state was scheduled when it was committed.
+                self._schedule(id, state)
+            yield from repeat(None, 1 + len(state.partitions))
 
     def _schedule(self, id: str, state: Transaction) -> None:
         """Start an open transaction's timeout, or send the markers of a decided transaction."""
@@ -76,7 +93,8 @@ class TransactionShard(CoordinatorShard):
         elif state.is_ending:
             if timer := self._timers.pop(id, None):
                 timer.cancel()
-            self._host.tasks.spawn(self._finish(id, state, self._decided_at[id]))
+            complete = partial(self._complete, id, state)
+            self._markers.deliver(self.leader, state, self._decided_at[id], complete)
 
     def _time_out(self, id: str) -> None:
         self._timers[id] = self._clock.call_later(RETRY_MS, partial(self._time_out, id))
@@ -85,50 +103,101 @@ class TransactionShard(CoordinatorShard):
             aborted = rules.prepare(self.by_id[id], commit=False, new_id=self._new_id)
             self._write(id, aborted, lambda error: None)
 
-    async def _finish(self, id: str, state: Transaction, decided_at: int) -> None:
-        if await self._send_markers(self.leader, state, decided_at):
-            while not self.leader.resigned and self._write_error():
-                await self._clock.sleep(RETRY_MS)
+    def _complete(self, id: str, state: Transaction) -> None:
+        if not self._write_error():
             self._write(id, rules.complete(state), lambda error: None)
+            self._retry_waiting(id)  # The next transaction can begin in the same batch.
+        elif not self.leader.resigned:
+            self._clock.call_later(RETRY_MS, partial(self._complete, id, state))
 
     def _write(self, id: str, state: Transaction | None, done: Done) -> None:
-        wall_ms = self._clock.wall_ms()
-        value = records.encode_value(replace(state, updated_ms=wall_ms)) if state else None
-        batch = build_batch([BatchRecord(0, wall_ms, records.encode_key(id), value)])
-        if error := self._write_error():
-            done(error)
-            return
-        self._uncommitted[id] = None
-        self._append(batch, partial(self._uncommitted.pop, id), done)
+        """Check `_write_error` first."""
+        state = self._uncommitted[id] = state and replace(state, updated_ms=self._clock.wall_ms())
+        record = records.encode_key(id), records.encode_value(state) if state else None
+        self._append([record], partial(self._apply_own, id, state), done)
 
-    async def change(self, id: str, rule: Rule) -> Transaction:
-        """Apply a rule, and return the new state once it is committed. Raises `ApiError`."""
-        if self._is_busy(id):
-            with suppress(TimeoutError):
-                async with self._clock.timeout(BUSY_WAIT_MS):
-                    while self._is_busy(id):
-                        await self._changed.setdefault(id, asyncio.Event()).wait()
+    def change(self, id: str, rule: Rule, done: Changed) -> None:
+        """Apply a rule. `done` gets the new state once it is committed, or an error."""
+        if not self._try_change(id, rule, done, may_wait=True):
+            change = _WaitingChange(rule, done)
+            timer = self._clock.call_later(BUSY_WAIT_MS, partial(self._stop_waiting, id, change))
+            self._waiting.setdefault(id, {})[change] = timer
+
+    def _try_change(self, id: str, rule: Rule, done: Changed, *, may_wait: bool) -> bool:
+        """Return False, having done nothing, if the change must wait for the id's next state.
+
+        A change may build on an uncommitted state, since it commits only if that state does. A
+        refusal, or an answer that writes nothing, must rest on a committed state.
+        """
         if not self.is_current():
-            raise ApiError(ErrorCode.NOT_COORDINATOR)
-        if id in self._uncommitted:
-            raise ApiError(ErrorCode.CONCURRENT_TRANSACTIONS)
-        old = self.by_id.get(id)
-        if (new := rule(old)) != old:
+            done(ErrorCode.NOT_COORDINATOR)
+            return True
+        is_committed = id not in self._uncommitted
+        old = self.by_id.get(id) if is_committed else self._uncommitted[id]
+        if may_wait and old and old.is_ending:
+            return False
+        try:
+            new = rule(old)
             if old is None:
                 self._check_capacity(len(self.by_id), "transactional ids")
-            outcome: asyncio.Queue[ErrorCode] = asyncio.Queue(1)
-            self._write(id, new, outcome.put_nowait)
-            if error := await outcome.get():
-                raise ApiError(error)
-        return new
+        except ApiError as refusal:
+            outcome: Transaction | ErrorCode = refusal.code
+        else:
+            if new != old:
+                if error := self._write_error():
+                    done(error)
+                else:
+                    self._write(id, new, lambda error: done(error or new))
+                return True
+            outcome = new
+        if may_wait and not is_committed:
+            return False
+        done(outcome if is_committed else ErrorCode.CONCURRENT_TRANSACTIONS)
+        return True
 
-    def _is_busy(self, id: str) -> bool:
-        return id in self._uncommitted or id in self._decided_at
+    def _retry_waiting(self, id: str) -> None:
+        if id in self._waiting:
+            for change, timer in self._waiting.pop(id).items():
+                if self._try_change(id, change.rule, change.done, may_wait=True):
+                    timer.cancel()
+                else:
+                    self._waiting.setdefault(id, {})[change] = timer
+
+    def _stop_waiting(self, id: str, change: _WaitingChange) -> None:
+        del self._waiting[id][change]
+        if not self._waiting[id]:
+            del self._waiting[id]
+        self._try_change(id, change.rule, change.done, may_wait=False)
+
+    def verify(
+        self,
+        request: VerifyTxnPartitionsRequest,
+        done: Callable[[VerifyTxnPartitionsResponse], None],
+    ) -> None:
+        """Say for each partition whether it is in the transaction, after adding it if asked to."""
+        producer = rules.ProducerIdAndEpoch(request.producer_id, request.producer_epoch)
+        partitions = [(each.topic, each.partition) for each in request.partitions]
+
+        def rule(old: Transaction | None) -> Transaction:
+            if not request.add:
+                return rules.current(old, producer)
+            return rules.add_partitions(old, producer, partitions, wall_ms=self._clock.wall_ms())
+
+        def answer(state: Transaction | ErrorCode) -> None:
+            if isinstance(state, ErrorCode):
+                done(VerifyTxnPartitionsResponse([state] * len(partitions)))
+                return
+            added = frozenset(state.partitions)
+            codes = [0 if each in added else ErrorCode.TRANSACTION_ABORTABLE for each in partitions]
+            done(VerifyTxnPartitionsResponse(codes, self.leader.epoch))
+
+        self.change(request.transactional_id, rule, answer)
 
     def expire(self, id: str) -> None:
         state, limit_ms = self.by_id.get(id), self._config.transactional_id_expiration_ms
-        is_idle = state and state.status != Status.Ongoing and not self._is_busy(id)
-        if state and is_idle and self._clock.expiry_ms() - state.updated_ms > limit_ms:
+        is_idle = state and state.status != Status.Ongoing and not state.is_ending
+        has_expired = state and is_idle and self._clock.expiry_ms() - state.updated_ms > limit_ms
+        if has_expired and id not in self._uncommitted and not self._write_error():
             self._write(id, None, lambda error: None)
 
 
@@ -138,18 +207,19 @@ class TransactionCoordinator(CoordinatorRuntime[TransactionShard]):
     _new_id: rules.NewId
 
     def __post_init__(self) -> None:
-        peers = InterBrokerClient(self._config, self._host, self._metadata_log, "markers")
-        self._send_markers = partial(deliver_markers, self._host.clock, self._metadata_log, peers)
+        self._markers = MarkerSender(self._config, self._host, self._metadata_log, self._replicas)
         super().__post_init__()
 
     def _new(self, leader: Leader) -> TransactionShard:
-        return TransactionShard(self._config, self._host, leader, self._send_markers, self._new_id)
+        return TransactionShard(
+            self._config, self._host, leader, self._jobs, self._markers, self._new_id
+        )
 
     async def expire_ids(self) -> None:
         clock, config = self._host.clock, self._config
         while True:
             await clock.sleep(min(config.transactional_id_expiration_ms, MAX_EXPIRY_INTERVAL_MS))
             for shard in self.update().values():
-                for id in list(shard.by_id) if shard.is_loaded else ():
+                async for id in in_slices(list(shard.by_id) if shard.is_loaded else ()):
                     shard.expire(id)
-                    await clock.sleep(0)
+                await clock.sleep(0)

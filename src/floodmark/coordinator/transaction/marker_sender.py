@@ -1,19 +1,26 @@
 """The coordinator sends a decided transaction's markers to the leaders of its partitions."""
 
-import asyncio
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
+from floodmark.config.broker import BrokerConfig
+from floodmark.coordinator.gather import gather
+from floodmark.coordinator.transaction.batching_client import BatchingClient
+from floodmark.coordinator.transaction.marker_writer import write_fenced_markers
 from floodmark.coordinator.transaction.records import Status, Transaction
-from floodmark.host.interface import Clock
+from floodmark.host.broker_host import BrokerHost
 from floodmark.metadata.image import Image
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.stores.interface import StoreUnavailableError
 from floodmark.network.backoff import Backoff
-from floodmark.protocol.errors import ErrorCode
-from floodmark.protocol.extensions import WRITE_FENCED_TXN_MARKERS, WriteFencedTxnMarkersRequest
+from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.extensions import WRITE_FENCED_TXN_MARKERS, WRITE_FENCED_TXN_MARKERS_BATCH
+from floodmark.protocol.extensions import WriteFencedTxnMarkersRequest as Request
+from floodmark.protocol.extensions import WriteFencedTxnMarkersResponse as Response
 from floodmark.protocol.ids import TopicPartition
-from floodmark.replication.inter_broker import InterBrokerClient
 from floodmark.replication.leader import Leader
+from floodmark.replication.manager import ReplicaManager
 
 FIRST_RETRY_MS = 10
 MAX_RETRY_MS = 500
@@ -21,44 +28,72 @@ MAX_RETRY_MS = 500
 # A partition that knows a later producer epoch has had this marker already.
 _DELIVERED = (ErrorCode.NONE, ErrorCode.INVALID_PRODUCER_EPOCH)
 
-_Partitions = dict[TopicPartition, WriteFencedTxnMarkersRequest.TxnPartition]
+_Partitions = dict[TopicPartition, Request.TxnPartition]
 
 
-async def deliver_markers(
-    clock: Clock,
-    metadata_log: MetadataLog,
-    peers: InterBrokerClient,
-    coordinator: Leader,
-    state: Transaction,
-    decided_at: int,
-) -> bool:
-    """Retry until every marker is committed. Return False if the coordinator resigns first."""
-    remaining, backoff = dict.fromkeys(state.partitions), Backoff(FIRST_RETRY_MS, MAX_RETRY_MS)
+class MarkerSender:
+    def __init__(
+        self,
+        config: BrokerConfig,
+        host: BrokerHost,
+        metadata_log: MetadataLog,
+        replicas: ReplicaManager,
+    ) -> None:
+        self._config = config
+        self._host = host
+        self._metadata_log = metadata_log
+        self._replicas = replicas
+        apis = WRITE_FENCED_TXN_MARKERS, WRITE_FENCED_TXN_MARKERS_BATCH
+        self._peers = BatchingClient(config, host, metadata_log, "markers", *apis)
 
-    async def send(broker: int, entries: _Partitions) -> None:
-        request = WriteFencedTxnMarkersRequest(
-            state.producer_id,
-            state.epoch,
-            state.status == Status.PrepareCommit,
-            coordinator.epoch,
-            state.version,
-            decided_at,
-            list(entries.values()),
-        )
-        with suppress(OSError):
-            reply = await peers.ask(broker, WRITE_FENCED_TXN_MARKERS, request)
-            for partition, code in zip(entries, reply.error_codes, strict=True):
-                if code in _DELIVERED:
-                    del remaining[partition]
+    def deliver(
+        self, coordinator: Leader, state: Transaction, decided_at: int, done: Callable[[], None]
+    ) -> None:
+        """Retry until every marker is committed, and call `done`. Resigning ends the retries."""
+        remaining, backoff = dict.fromkeys(state.partitions), Backoff(FIRST_RETRY_MS, MAX_RETRY_MS)
+        commit = state.status == Status.PrepareCommit
+        decision = state.producer_id, state.epoch, commit, coordinator.epoch, state.version
 
-    while not coordinator.resigned:
-        await _drop_deleted(metadata_log, remaining)
-        by_leader = _by_leader(metadata_log.image, remaining)
-        await asyncio.gather(*(send(*each) for each in by_leader.items()))
-        if not remaining:
-            return True
-        await clock.sleep(backoff.next_ms())
-    return False
+        def attempt() -> None:
+            by_leader = _by_leader(self._metadata_log.image, remaining)
+            sends = [
+                partial(self._send, broker, Request(*decision, decided_at, [*entries.values()]))
+                for broker, entries in by_leader.items()
+            ]
+            gather(sends, partial(conclude, by_leader))
+
+        def conclude(by_leader: dict[int, _Partitions], replies: list[Response | None]) -> None:
+            for entries, reply in zip(by_leader.values(), replies, strict=True):
+                for partition, code in (
+                    zip(entries, reply.error_codes, strict=True) if reply else ()
+                ):
+                    if code in _DELIVERED:
+                        del remaining[partition]
+            if remaining:
+                self._host.tasks.spawn(retry())
+            else:
+                done()
+
+        async def retry() -> None:
+            await self._host.clock.sleep(backoff.next_ms())
+            await _drop_deleted(self._metadata_log, remaining)
+            if not coordinator.resigned:
+                attempt()
+
+        attempt()
+
+    def _send(self, broker: int, request: Request, done: Callable[[Response | None], None]) -> None:
+        if broker == self._config.broker_id:
+            leaders = [self._local_leader(each) for each in request.partitions]
+            write_fenced_markers(self._config, self._host.clock, request, leaders, done)
+        else:
+            self._peers.send(broker, request, done)
+
+    def _local_leader(self, wanted: Request.TxnPartition) -> Leader | ApiError:
+        try:
+            return self._replicas.leader(wanted.topic_id, wanted.partition, wanted.leader_epoch)
+        except ApiError as error:
+            return error.with_traceback(None)
 
 
 def _exists(image: Image, partition: TopicPartition) -> bool:
@@ -81,6 +116,6 @@ def _by_leader(image: Image, partitions: dict[TopicPartition, None]) -> dict[int
         topic = image.topics_by_name[name]
         state = topic.partitions[index]
         if state.leader >= 0:
-            entry = WriteFencedTxnMarkersRequest.TxnPartition(topic.id, index, state.leader_epoch)
+            entry = Request.TxnPartition(topic.id, index, state.leader_epoch)
             found.setdefault(state.leader, {})[name, index] = entry
     return found

@@ -4,18 +4,25 @@ Otherwise a write that arrives after its transaction's marker would open a hangi
 `read_committed` consumers would stop there for ever.
 """
 
+import asyncio
 from collections.abc import Sequence
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.coordinator.runtime import partition_for
+from floodmark.coordinator.transaction.batching_client import BatchingClient
+from floodmark.coordinator.transaction.coordinator import TransactionCoordinator
 from floodmark.coordinator.transaction.rules import ProducerIdAndEpoch
 from floodmark.host.broker_host import BrokerHost
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.topics import TRANSACTIONS_TOPIC
 from floodmark.protocol.errors import ApiError, ErrorCode
-from floodmark.protocol.extensions import VERIFY_TXN_PARTITIONS, VerifyTxnPartitionsRequest
+from floodmark.protocol.extensions import (
+    VERIFY_TXN_PARTITIONS,
+    VERIFY_TXN_PARTITIONS_BATCH,
+    VerifyTxnPartitionsRequest,
+    VerifyTxnPartitionsResponse,
+)
 from floodmark.protocol.ids import TopicPartition
-from floodmark.replication.inter_broker import InterBrokerClient
 from floodmark.replication.leader import Leader
 
 # These errors mean that the coordinator could not answer, so asking again may help.
@@ -75,22 +82,34 @@ class VerificationGuard:
 class AddPartitionsToTxnManager:
     def __init__(self, config: BrokerConfig, host: BrokerHost, metadata_log: MetadataLog) -> None:
         self._metadata_log = metadata_log
-        # The last argument becomes part of the client id that other brokers see.
-        self._peers = InterBrokerClient(config, host, metadata_log, "enrolment")
+        self._broker_id = config.broker_id
+        apis = VERIFY_TXN_PARTITIONS, VERIFY_TXN_PARTITIONS_BATCH
+        # The name becomes part of the client id that other brokers see.
+        self._peers = BatchingClient(config, host, metadata_log, "enrolment", *apis)
 
     async def verify(
-        self, transactional_id: str, guards: Sequence[VerificationGuard], *, add: bool
+        self,
+        local: TransactionCoordinator,
+        transactional_id: str,
+        guards: Sequence[VerificationGuard],
+        *,
+        add: bool,
     ) -> None:
         """Ask the coordinator. Without `add`, the client must have added the partitions itself."""
-        await self._ask(transactional_id, guards, add=add)
+        await self._ask(local, transactional_id, guards, add=add)
         # A marker that arrived meanwhile may belong to the previous transaction, so ask again.
         if invalidated := [each for each in guards if each.is_invalidated]:
             for each in invalidated:
                 each.reset()
-            await self._ask(transactional_id, invalidated, add=add)
+            await self._ask(local, transactional_id, invalidated, add=add)
 
     async def _ask(
-        self, transactional_id: str, guards: Sequence[VerificationGuard], *, add: bool
+        self,
+        local: TransactionCoordinator,
+        transactional_id: str,
+        guards: Sequence[VerificationGuard],
+        *,
+        add: bool,
     ) -> None:
         wanted = [each for each in guards if not each.is_verified]
         if not wanted:
@@ -103,9 +122,18 @@ class AddPartitionsToTxnManager:
         if topic is None:
             return
         state = topic.partitions[partition_for(transactional_id, len(topic.partitions))]
-        try:
-            reply = await self._peers.ask(state.leader, VERIFY_TXN_PARTITIONS, request)
-        except OSError:
-            return
-        for guard, code in zip(wanted, reply.error_codes, strict=True):
-            guard.answer(code, reply.coordinator_epoch)
+        answered: asyncio.Future[VerifyTxnPartitionsResponse | None] = asyncio.Future()
+
+        def on_reply(reply: VerifyTxnPartitionsResponse | None) -> None:
+            if not answered.cancelled():
+                answered.set_result(reply)
+
+        shard = local.find(transactional_id) if state.leader == self._broker_id else None
+        if shard and shard.is_loaded and transactional_id:
+            shard.verify(request, on_reply)
+        else:
+            # The handler also refuses an empty id, and waits for a log that is being created.
+            self._peers.send(state.leader, request, on_reply)
+        if reply := await answered:
+            for guard, code in zip(wanted, reply.error_codes, strict=True):
+                guard.answer(code, reply.coordinator_epoch)

@@ -1,6 +1,7 @@
 """Check a group's offset commits against the committed log of its offsets partition."""
 
 from floodmark.coordinator.group.records import Commit, StoredGroup, decode
+from floodmark.protocol.records import BatchRecord
 from floodmark.sim.checks.checker import Checker
 from floodmark.sim.checks.copies import Batch, records_of
 from floodmark.sim.checks.verdicts import Excuse, Guarantee
@@ -21,13 +22,15 @@ class CommitChecker:
         self._read = 0
         self._stored: StoredGroup | None = None
         self._batches: dict[int, Batch] = {}  # Each committed offset has the batch that holds it.
+        # A batch may hold several commits, so each also has its own record.
+        self._records: dict[int, BatchRecord] = {}
         self._acknowledged: list[int] = []
 
     def _catch_up(self) -> None:
         model = self._checker.offsets_log
         if model.lossy_epoch != self._lossy_epoch:
             self._lossy_epoch, self._read, self._stored = model.lossy_epoch, 0, None
-            self._batches = {}
+            self._batches, self._records = {}, {}
         for batch in model.committed[self._read :]:
             for record in () if batch.header.is_control else records_of(batch.data):
                 key, value = decode(record.key or b"", record.value)
@@ -35,7 +38,7 @@ class CommitChecker:
                     continue
                 if isinstance(value, Commit):
                     self._check_author(value)
-                    self._batches[value.offset] = batch
+                    self._batches[value.offset], self._records[value.offset] = batch, record
                 elif isinstance(value, StoredGroup):
                     self._stored = value
         self._read = len(model.committed)
@@ -68,6 +71,12 @@ class CommitChecker:
             excuse = Excuse.LOST_RECORD if self._was_lost(offset) else None
             self._checker.offsets_log.broke(Guarantee.GROUPS, detail, excuse)
 
+    def _position(self, offset: int) -> tuple[int, int]:
+        """Return where the commit of this offset lies in the log."""
+        if offset not in self._batches:
+            return -1, -1
+        return self._batches[offset].header.base_offset, self._records[offset].offset
+
     def before_fetch(self) -> int:
         """Return how many commits have been acknowledged so far."""
         return len(self._acknowledged)
@@ -76,16 +85,15 @@ class CommitChecker:
         self._catch_up()
         model, batches = self._checker.offsets_log, self._batches
         model.checking(Guarantee.GROUPS)
-        position = batches[offset].header.base_offset if offset in batches else -1
-        kept = (batches[o] for o in self._acknowledged[:before] if o in batches)
-        missed = [batch for batch in kept if batch.header.base_offset > position]
+        position = self._position(offset)
+        missed = [o for o in self._acknowledged[:before] if self._position(o) > position]
         if not missed and (offset == -1 or offset in batches):
             return
         excuse = None
-        if self._was_lost(offset) or (missed and all(batch in model.losses for batch in missed)):
+        if self._was_lost(offset) or (missed and all(batches[o] in model.losses for o in missed)):
             excuse = Excuse.LOST_RECORD
         elif missed and all(
-            model.losses.displaced_key(batch, records_of(batch.data)[0].key) for batch in missed
+            model.losses.displaced_key(batches[o], self._records[o].key) for o in missed
         ):
             excuse = Excuse.COMPACTED_FOR_LOST_RECORD
         model.broke(Guarantee.GROUPS, f"the group's offset was read as {offset}", excuse)
