@@ -26,7 +26,7 @@ def source(tmp_path):
     git, copy = require_program("git"), tmp_path / "source"
     leave_out = shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")
     shutil.copytree(CHECKOUT / "src", copy / "src", ignore=leave_out)
-    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, copy)
     who = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
     for step in (["init"], ["add", "."], [*who, "commit", "-m", "copy"]):
@@ -51,6 +51,9 @@ def test_installed_package_serves_every_client(tmp_path, source, route, monkeypa
     ask = "from floodmark.protocol import scan; print(scan.NATIVE, scan.__file__)"
     native, where = call(python, "-c", ask, cwd=tmp_path).split()
     assert (native, where.startswith(str(environment))) == (str(route == "wheel"), True)
+
+    ask = "from floodmark.protocol import codec; print(codec.implementation.__name__)"
+    assert ("native" in call(python, "-c", ask, cwd=tmp_path)) == (route == "wheel")
 
     if route == "wheel":
         call(*install, "pytest")

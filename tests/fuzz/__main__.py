@@ -1,4 +1,4 @@
-"""Runs atheris on each property in turn, with the C extension under sanitizers. Needs clang."""
+"""Runs atheris on each property in turn, with the C extensions under sanitizers. Needs clang."""
 
 import argparse
 import os
@@ -12,7 +12,7 @@ import atheris
 from tests.support.programs import CHECKOUT, require_program
 
 HOME = CHECKOUT / ".cache" / "fuzz"
-EXTENSION = HOME / "_scan.abi3.so"
+SOURCES = sorted(CHECKOUT.glob("src/floodmark/protocol/_*.c"))
 NAMES = ("codec", "batch", "recovery")
 
 
@@ -21,13 +21,13 @@ def fuzz(name, seconds):
         import floodmark.protocol
 
         floodmark.protocol.__path__.insert(0, str(HOME))
-        from floodmark.protocol import _scan
+        from floodmark.protocol import _codec, _scan, python_codec
         from tests.fuzz import properties
-    assert Path(_scan.__file__) == EXTENSION
+    assert Path(_scan.__file__).parent == Path(_codec.__file__).parent == HOME
     if name == "codec":  # Readers are compiled on first use, which no import hook sees.
         for api, kind, version in properties.MESSAGES:
             atheris.instrument_func(
-                properties.reader_for(kind, version, version >= api.flexible_since)
+                python_codec.reader_for(kind, version, version >= api.flexible_since)
             )
     holds, samples = properties.PROPERTIES[name]
     (corpus := HOME / name).mkdir(exist_ok=True)
@@ -51,9 +51,11 @@ def main():
         fuzz(*options.names, max(round(options.minutes * 60), 1))
     HOME.mkdir(parents=True, exist_ok=True)
     checks = ["-fsanitize=address,undefined,fuzzer-no-link", "-fsanitize-trap=undefined"]
-    source, headers = CHECKOUT / "src/floodmark/protocol/_scan.c", sysconfig.get_path("include")
+    headers = sysconfig.get_path("include")
     build = [require_program("clang"), "-O1", "-g", "-shared", "-fPIC", "-I", headers, *checks]
-    subprocess.run([*build, source, "-o", EXTENSION], check=True)
+    build.append("-DPy_LIMITED_API=0x030B0000")
+    for source in SOURCES:
+        subprocess.run([*build, source, "-o", HOME / f"{source.stem}.abi3.so"], check=True)
     sanitized = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
     for name in options.names:
         print(f"Fuzzing {name}. An input that breaks it is saved in {HOME}.", flush=True)

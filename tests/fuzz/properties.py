@@ -2,16 +2,19 @@
 
 import ctypes
 import random
+import struct
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+from msgspec import Struct, structs
 
 from floodmark.config.topic import TopicConfig
 from floodmark.host.system import SystemDisk
 from floodmark.log.flush import Flush
 from floodmark.log.recovery import open_log
 from floodmark.log.segment import DamageError
-from floodmark.protocol import extensions, generated, scan
+from floodmark.protocol import extensions, generated, native_codec, python_codec, scan
 from floodmark.protocol.batch import (
     HEADER_BYTES,
     accept_batch,
@@ -26,13 +29,14 @@ from floodmark.protocol.batch import (
     validate_produced,
     write_header,
 )
-from floodmark.protocol.codec import MalformedMessageError, reader_for, writer_for
 from floodmark.protocol.compression import Allowance, Compression
-from floodmark.protocol.errors import ApiError
+from floodmark.protocol.errors import ApiError, MalformedMessageError
+from floodmark.protocol.headers import RequestHeader
 from floodmark.protocol.records import BatchRecord, build_batch, read_records
 from floodmark.protocol.schema import Api
 from tests.support.messages import examples
 
+CODECS = native_codec, python_codec
 MESSAGES = [
     (api, kind, version)
     for api in (*vars(generated).values(), *vars(extensions).values())
@@ -43,21 +47,60 @@ MESSAGES = [
 
 
 def codec(data):
-    """Bytes are refused as malformed, or are a message that survives being written again."""
+    """A frame is refused as malformed, or survives being written again. Both codecs agree."""
     api, kind, version = MESSAGES[int.from_bytes(data[:2]) % len(MESSAGES)]
-    shape = kind, version, version >= api.flexible_since
-    try:
-        message, *_ = reader_for(*shape)(memoryview(data)[2:], 0)
-    except MalformedMessageError:
+    frame = _exact_copy(data[2:])
+    decoded, twin = (_decode(each, api, kind, version, frame) for each in CODECS)
+    assert _comparable(decoded) == _comparable(twin)
+    if decoded is None:
         return "refused"
-    again = b"".join(writer_for(*shape)(message, bytearray()))
-    assert reader_for(*shape)(memoryview(again), 0)[:2] == (message, len(again))
+    if kind is api.request:
+        decoded[0].api_key = api.key  # The caller has chosen the API by it, so it is not checked.
+    again, twin = (_encode(each, api, kind, version, *decoded[:2]) for each in CODECS)
+    assert again == twin
+    frame = memoryview(b"".join(again))[4:]
+    assert _comparable(_decode(native_codec, api, kind, version, frame)[:2]) == _comparable(
+        decoded[:2]
+    )
     return "accepted"
 
 
+def _decode(codec, api, kind, version, frame):
+    with suppress(MalformedMessageError):
+        if kind is api.request:
+            return codec.decode_request(api, frame)
+        return codec.decode_response(api, version, frame)
+    return None
+
+
+def _encode(codec, api, kind, version, header, message):
+    if kind is api.request:
+        return codec.encode_request(
+            api, header.version, header.correlation_id, header.client_id, message
+        )
+    return codec.encode_response(api, version, header, message)
+
+
+def _comparable(value):
+    """Return the value with its types, and with each float as bytes, since NaN equals nothing."""
+    if isinstance(value, Struct):
+        return type(value), _comparable(structs.astuple(value))
+    if isinstance(value, list | tuple):
+        return type(value), [_comparable(each) for each in value]
+    return type(value), struct.pack("d", value) if isinstance(value, float) else value
+
+
+def _exact_copy(data):
+    """The copy has no spare byte behind it, so that a sanitizer sees a read beyond the end."""
+    return memoryview((ctypes.c_ubyte * len(data)).from_buffer_copy(data)).cast("B")
+
+
 def codec_samples():
-    for number, message in enumerate(MESSAGES):
-        yield from (number.to_bytes(2) + data for _, data in examples(*message, 1))
+    for number, (api, kind, version) in enumerate(MESSAGES):
+        header = RequestHeader(api.key, version, 7, "client") if kind is api.request else 7
+        for message, _ in examples(api, kind, version, 1):
+            chunks = _encode(python_codec, api, kind, version, header, message)
+            yield number.to_bytes(2) + b"".join(chunks)[4:]
 
 
 def batch(data):
@@ -65,10 +108,7 @@ def batch(data):
     given = bytearray(data)
     if len(given) >= HEADER_BYTES:
         header = read_header(given)
-        # This copy has no spare byte behind it, so that a sanitizer sees a read beyond the end.
-        exact = memoryview(
-            (ctypes.c_ubyte * (len(given) - HEADER_BYTES)).from_buffer_copy(given, HEADER_BYTES)
-        ).cast("B")
+        exact = _exact_copy(given[HEADER_BYTES:])
         arguments = exact, header.record_count, header.base_timestamp, bool(header.crc & 1)
         assert scan.scan(*arguments) == scan.scan_in_python(*arguments)
         if header.leader_epoch % 8:  # Without a new checksum, nearly every input would be refused.

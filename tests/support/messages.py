@@ -2,7 +2,7 @@
 
 import random
 
-from floodmark.protocol.codec import writer_for
+from floodmark.protocol.codec import implementation
 from floodmark.protocol.layout import Array, Blob, layout_of
 from floodmark.protocol.schema import Fixed
 
@@ -25,8 +25,8 @@ def arbitrary(shape, rng, name=""):
     return shape.struct(**{f.name: arbitrary(f.shape, rng, f.name) for f in on_wire})
 
 
-def examples(api, kind, version, count):
+def examples(api, kind, version, count, codec=implementation):
     rng, flexible = random.Random(version), version >= api.flexible_since
     for _ in range(count):
         message = arbitrary(layout_of(kind, version), rng)
-        yield message, b"".join(writer_for(kind, version, flexible)(message, bytearray()))
+        yield message, b"".join(codec.writer_for(kind, version, flexible)(message, bytearray()))

@@ -1,27 +1,22 @@
-"""The reader and the writer for each version of a message, compiled on first use."""
+"""The reader and the writer for each version of a message: in C if that was built, else in Python.
 
-from functools import cache
+For any input, the two must give the same message or bytes, or must both refuse it.
+"""
 
-from msgspec import Struct
+from typing import TYPE_CHECKING
 
 from floodmark.protocol.errors import MalformedMessageError
-from floodmark.protocol.layout import layout_of
-from floodmark.protocol.reader import MAX_ELEMENTS, MAX_REQUEST_ELEMENTS, Reader, compile_reader
-from floodmark.protocol.writer import Chunks, Writer, compile_writer
+from floodmark.protocol.schema import Chunks
 
-__all__ = ["Chunks", "MalformedMessageError", "reader_for", "writer_for"]
+__all__ = ["Chunks", "MalformedMessageError", "implementation", "reader_for", "writer_for"]
 
+if TYPE_CHECKING:
+    from floodmark.protocol import native_codec as implementation
+else:
+    try:
+        from floodmark.protocol import native_codec as implementation
+    except ImportError:
+        from floodmark.protocol import python_codec as implementation
 
-@cache
-def reader_for(message: type[Struct], version: int, flexible: bool) -> Reader:
-    title = f"{message.__name__} v{version}"
-    is_from_client = message.__name__.endswith(("Request", "Subscription"))
-    budget = MAX_REQUEST_ELEMENTS if is_from_client else MAX_ELEMENTS
-    layout = layout_of(message, version)
-    return compile_reader(layout, flexible=flexible, title=title, budget=budget)
-
-
-@cache
-def writer_for(message: type[Struct], version: int, flexible: bool) -> Writer:
-    title = f"{message.__name__} v{version}"
-    return compile_writer(layout_of(message, version), flexible=flexible, title=title)
+reader_for = implementation.reader_for
+writer_for = implementation.writer_for

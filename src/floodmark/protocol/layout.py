@@ -10,6 +10,14 @@ from msgspec import NODEFAULT, Struct, structs
 
 from floodmark.protocol.schema import Fixed, Wire, ZeroCopy
 
+# One byte on the wire can become a hundred in memory, so a limit on bytes alone is not enough.
+MAX_REQUEST_ELEMENTS = 250_000
+MAX_ELEMENTS = 1_000_000
+MAX_STRING_BYTES = 2**15 - 1
+
+# Records below this size are copied, which costs less than one more chunk for the socket.
+PASS_THROUGH_BYTES = 32 * 1024
+
 
 @dataclass(frozen=True, slots=True)
 class Blob:
@@ -56,13 +64,20 @@ def layout_of(struct: type[Struct], version: int, *, nullable: bool = False) -> 
     return StructLayout(struct, tuple(_fields(struct, version)), nullable)
 
 
+def max_elements_of(message: type[Struct]) -> int:
+    is_from_client = message.__name__.endswith(("Request", "Subscription"))
+    return MAX_REQUEST_ELEMENTS if is_from_client else MAX_ELEMENTS
+
+
 def _fields(struct: type[Struct], version: int) -> Iterator[FieldLayout]:
     for name, hint, default in _declarations(struct):
         base, marks, optional = _unwrap(hint)
         wire = next((mark for mark in marks if isinstance(mark, Wire)), Wire())
         on_wire = wire.since <= version <= wire.until
-        if default is NODEFAULT and (wire.tag is not None or not on_wire):
-            raise TypeError(f"{struct.__qualname__}.{name} can be absent, so it needs a default")
+        if (wire.tag is not None or not on_wire) and not _is_plain(default):
+            raise TypeError(
+                f"{struct.__qualname__}.{name} can be absent, so it needs a plain default"
+            )
         # For a tagged struct, None stands for a missing tag rather than a null.
         optional = optional and not (wire.tag is not None and _is_struct(base))
         nullable = optional and version >= wire.nullable_since
@@ -72,8 +87,14 @@ def _fields(struct: type[Struct], version: int) -> Iterator[FieldLayout]:
         )
 
 
+def _is_plain(default: object) -> bool:
+    return default == [] or isinstance(default, NoneType | int | float | str | bytes)
+
+
 @cache
 def _declarations(struct: type[Struct]) -> list[tuple[str, Any, object]]:
+    if hasattr(struct, "__post_init__"):
+        raise TypeError(f"{struct.__qualname__} is a message, so it cannot have a __post_init__")
     hints = get_type_hints(struct, include_extras=True)
     declarations = []
     for field in structs.fields(struct):

@@ -6,23 +6,20 @@ final check fails.
 """
 
 import struct
-from collections.abc import Callable
 from itertools import groupby
-from typing import Any
 
 from floodmark.protocol import varint
 from floodmark.protocol.errors import MalformedMessageError
-from floodmark.protocol.layout import Array, Blob, Layout, StructLayout, length_code
-from floodmark.protocol.schema import Fixed
+from floodmark.protocol.layout import (
+    MAX_STRING_BYTES,
+    Array,
+    Blob,
+    Layout,
+    StructLayout,
+    length_code,
+)
+from floodmark.protocol.schema import Fixed, Reader
 from floodmark.protocol.source import FunctionSource
-
-# One byte on the wire can become a hundred in memory, so a limit on bytes alone is not enough.
-MAX_REQUEST_ELEMENTS = 250_000
-MAX_ELEMENTS = 1_000_000
-MAX_STRING_BYTES = 2**15 - 1
-
-# A reader takes a frame and a position. It returns the message, its end and its element count.
-Reader = Callable[[memoryview, int], tuple[Any, int, int]]
 
 
 def compile_reader(layout: StructLayout, *, flexible: bool, title: str, budget: int) -> Reader:
@@ -161,7 +158,7 @@ class _ReadEmitter:
 
     def _spend(self, elements: str) -> None:
         self._source.add(f"budget -= {elements}")
-        self._refuse("budget < 0", f"more than {self._budget:,} elements")
+        self._refuse("budget < 0", f"more than {self._budget} elements")
 
     def _refuse(self, condition: str, reason: str) -> None:
         self._source.add(f"if {condition}: raise ValueError({reason!r})")

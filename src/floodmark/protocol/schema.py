@@ -14,16 +14,24 @@ A message is a `msgspec.Struct` at module level, or nested in one, whose annotat
 
 Fields go on the wire in order. A field is one of the aliases below, `bool`, `float`, `str`,
 `bytes`, another struct or a list of these; `| None` makes it nullable. A field that some version
-lacks, or that is tagged, needs a default.
+lacks, or that is tagged, needs a default, which is a plain value or an empty list. A message has no
+`__post_init__`, because the reader in C fills its fields without calling its class.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import Struct
 
 Req = TypeVar("Req", bound=Struct)
 Resp = TypeVar("Resp", bound=Struct)
+
+Chunks = list[bytes | bytearray | memoryview]
+# A reader takes a frame and a position. It returns the message, its end and its element count.
+Reader = Callable[[memoryview, int], tuple[Any, int, int]]
+# A writer appends a message to a buffer. It returns that buffer and any chunks that follow it.
+Writer = Callable[[Any, bytearray], Chunks]
 
 NEVER = 2**15  # This is above every version.
 ZERO_UUID = bytes(16)
@@ -77,3 +85,9 @@ class Api(Generic[Req, Resp]):
         self.response = response
         self.min_version, self.max_version = versions
         self.flexible_since = flexible_since
+
+    def check_version(self, version: int, error: type[Exception]) -> None:
+        if not self.min_version <= version <= self.max_version:
+            raise error(
+                f"{self.name} has versions {self.min_version} to {self.max_version}, not {version}"
+            )

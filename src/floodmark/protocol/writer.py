@@ -4,12 +4,12 @@ Neighbouring values of a fixed size, lengths included, are written by a single `
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from floodmark.protocol import varint
 from floodmark.protocol.layout import (
+    PASS_THROUGH_BYTES,
     Array,
     Blob,
     FieldLayout,
@@ -18,15 +18,8 @@ from floodmark.protocol.layout import (
     is_text,
     length_code,
 )
-from floodmark.protocol.schema import Fixed
+from floodmark.protocol.schema import Fixed, Writer
 from floodmark.protocol.source import FunctionSource
-
-# Below this size, a copy costs less than one more chunk for the socket.
-PASS_THROUGH_BYTES = 16 * 1024
-
-Chunks = list[bytes | bytearray | memoryview]
-# A writer appends a message to a buffer. It returns that buffer and any chunks that follow it.
-Writer = Callable[[Any, bytearray], Chunks]
 
 
 def compile_writer(layout: StructLayout, *, flexible: bool, title: str) -> Writer:
