@@ -172,7 +172,7 @@ def test_truncating_into_an_unfinished_compaction_empties_the_log(tmp_path):
         assign_offset(batch, header := read_header(batch), log.end_offset, 0)
         log.append(batch, header)
         log.roll()
-    cleaning, group = CleanerPass(log, log.segments[:-1], 0, max_keys=10), log.segments[:1]
+    cleaning, group = CleanerPass(log, log.segments[:-1], 0, 1200, bytes(16)), log.segments[:1]
     cleaned = Segment.create_temporary(log.disk, tmp_path / "cleaned", SegmentSummary(0))
     list(chain(cleaning.build_offset_map(), cleaning.rewrite(group, cleaned)))
     log.start_state = cleaning.start_state_before_replacing(log.start_state)

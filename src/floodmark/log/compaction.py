@@ -7,26 +7,46 @@ see gaps, as in Kafka, because `empty_batches.py` hides these batches from them.
 Aborted records are removed, and supersede nothing. A transaction marker stays while any batch of
 its transaction does, and is then treated as a tombstone.
 
-The work is done by generators, which yield now and then so that the event loop can serve others.
+The rules are here. `offset_map.py` walks the records, and `cleaner_io.py` keeps each turn short.
 """
 
-from collections.abc import Generator, Iterator
-from hashlib import blake2b
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from floodmark.log.cleaner_io import (
+    BatchSlice,
+    HeavyBatches,
+    Steps,
+    is_light,
+    read_slices,
+    write_batches,
+)
 from floodmark.log.log import MAX_OFFSETS_PER_SEGMENT, Log
+from floodmark.log.offset_map import (
+    BYTES_PER_KEY,
+    LATEST,
+    MAX_KEYS,
+    SUPERSEDED,
+    UNDECIDED,
+    OffsetMap,
+)
 from floodmark.log.producers import REMEMBERED_BATCHES
 from floodmark.log.segment import Segment, SegmentSummary
 from floodmark.log.start_state import LogStartState
-from floodmark.protocol.batch import BatchHeader, Bytes, gap_batch, read_header, with_records
-from floodmark.protocol.records import Outline, outline_records
+from floodmark.protocol.batch import (
+    CONTROL_BIT,
+    HEADER_BYTES,
+    TRANSACTIONAL_BIT,
+    BatchHeader,
+    Bytes,
+    gap_batch,
+    with_records,
+)
 
-BYTES_PER_KEY = 120  # One entry of the offset map takes about this much memory.
-RECORDS_PER_YIELD = 500
+# A pass begins no further batch once its map is a third full, so the last one nearly always fits.
+BUFFER_BYTES_PER_KEY = 3 * BYTES_PER_KEY
 MAX_TOMBSTONE_MARKS = 32
-
-CleanerSteps = Generator[None, None, None]
 
 
 class CleanerPass:
@@ -35,13 +55,18 @@ class CleanerPass:
     Abandon the pass if the log changes meanwhile.
     """
 
-    def __init__(self, log: Log, segments: list[Segment], purge_below: int, max_keys: int) -> None:
+    def __init__(
+        self, log: Log, segments: list[Segment], purge_below: int, buffer_bytes: int, secret: bytes
+    ) -> None:
         self.has_changed_group = False
         self._purge_below = purge_below
         self._log = log
         self._segments = segments
-        self._max_keys = max_keys
-        self._offset_map: dict[bytes, int] = {}
+        dirty_offsets = log.end_offset - log.start_state.first_dirty_offset
+        max_keys = max(min(buffer_bytes // BYTES_PER_KEY, dirty_offsets, MAX_KEYS), 1)
+        self._offset_map = OffsetMap(max_keys, secret)
+        self._enough_keys = min(max(buffer_bytes // BUFFER_BYTES_PER_KEY, 1), MAX_KEYS)
+        self._heavy = HeavyBatches()
         self._map_end = log.start_state.first_dirty_offset
         self._purged_through = log.start_state.purged_through
         self._saw_tombstone = False
@@ -50,33 +75,66 @@ class CleanerPass:
         # These producers' current transactions have kept a batch.
         self._with_data: set[int] = set()
         self.purged_markers: frozenset[int] = frozenset()  # The last `rewrite` removed these.
-        self._until_yield = RECORDS_PER_YIELD
+        self._newly_purged_markers: list[int] = []
+        self._gap: BatchHeader | None = None  # This spans the batches removed since the last kept.
 
-    def _should_yield(self) -> bool:
-        self._until_yield = (self._until_yield - 1) % RECORDS_PER_YIELD
-        return not self._until_yield
-
-    def build_offset_map(self) -> CleanerSteps:
-        """Map each key to its last offset, until the map holds `max_keys` keys."""
+    def build_offset_map(self) -> Steps[None]:
+        """Map each key to its last offset, until the map holds enough keys for one pass."""
         for number, segment in enumerate(self._segments):
-            for position, header in self._log.use(segment).headers(0):
-                if header.next_offset > self._map_end:
-                    if len(self._offset_map) >= self._max_keys:
-                        del self._segments[number + 1 :]
-                        return
-                    self._saw_tombstone |= header.is_control
-                    counts = not (header.is_control or self._log.transactions.is_aborted(header))
-                    batch = segment.batch_at(position, header)
-                    for record in outline_records(batch) if counts else ():
-                        if record.key is not None:
-                            self._offset_map[_digest(record.key)] = record.offset
-                            self._saw_tombstone |= record.is_tombstone
-                        if self._should_yield():
-                            yield
-                    self._map_end = header.next_offset
-                self._track_producer(header)
-                if self._should_yield():
-                    yield
+            for batches in read_slices(self._log.use(segment)):
+                if batches is None:
+                    yield None
+                    continue
+                end = batches.headers[-1].next_offset
+                if end > self._map_end and not self._map_at_once(batches):
+                    yield from self._map_one_by_one(batches)
+                for header in batches.headers:
+                    if header.producer_id >= 0 and header.base_offset < self._map_end:
+                        self._track_producer(header)
+                if end > self._map_end:
+                    del self._segments[number + 1 :]
+                    return
+
+    def _map_at_once(self, batches: BatchSlice) -> bool:
+        """Map a whole slice, unless some batch in it needs a decision or needs decompressing."""
+        one_of_each_kind = {header.attributes: header for header in batches.headers}.values()
+        if (
+            batches.is_oversized
+            or batches.headers[0].base_offset < self._map_end
+            or len(self._offset_map) + batches.record_count >= self._enough_keys
+            or any(header.compression for header in one_of_each_kind)
+            or self._may_hold_aborted(batches)
+        ):
+            return False
+        self._saw_tombstone |= any(header.is_control for header in one_of_each_kind)
+        self._advance_map(batches.headers[-1], *self._offset_map.add_batches(batches.data))
+        return True
+
+    def _may_hold_aborted(self, batches: BatchSlice) -> bool:
+        first, end = batches.headers[0].base_offset, batches.headers[-1].next_offset
+        return any(self._log.transactions.aborted_within(first, end))
+
+    def _map_one_by_one(self, batches: BatchSlice) -> Steps[None]:
+        for header, batch in batches.batches():
+            if header.next_offset <= self._map_end:
+                continue
+            if len(self._offset_map) >= self._enough_keys:
+                return
+            if header.is_control or self._log.transactions.is_aborted(header):
+                self._advance_map(header, None, header.is_control)
+            elif is_light(header):
+                self._map_records(header, batch, batch[HEADER_BYTES:])
+            else:
+                yield from self._heavy.run(self._map_records, header, batch)
+
+    def _map_records(self, header: BatchHeader, batch: memoryview, records: memoryview) -> None:
+        count, base_offset = header.record_count, header.base_offset
+        self._advance_map(header, *self._offset_map.add(records, count, base_offset, self._map_end))
+
+    def _advance_map(self, last: BatchHeader, stopped_at: int | None, saw_tombstone: bool) -> None:
+        # If the keys of a batch do not all fit, the next pass begins inside that batch.
+        self._map_end = last.next_offset if stopped_at is None else stopped_at
+        self._saw_tombstone |= saw_tombstone
 
     def _track_producer(self, header: BatchHeader) -> None:
         """Remember each active producer's last batches and last marker, which must survive."""
@@ -102,62 +160,102 @@ class CleanerPass:
             size += segment.summary.size
         yield group
 
-    def rewrite(self, group: list[Segment], cleaned: Segment) -> CleanerSteps:
-        interval, gap = self._log.config.index_interval_bytes, None
-        self.has_changed_group, purged_markers = False, []
-
-        def write(batch: Bytes) -> None:
-            cleaned.append(batch)
-            cleaned.track_batch(read_header(batch), interval)
-
+    def rewrite(self, group: list[Segment], cleaned: Segment) -> Steps[None]:
+        interval = self._log.config.index_interval_bytes
+        self.has_changed_group = False
         for segment in group:
-            for position, header in self._log.use(segment).headers(0):
-                batch = yield from self._clean(segment.batch_at(position, header), header)
-                if header.is_control:
-                    self._with_data.discard(header.producer_id)
-                    purged_markers += [header.base_offset] if batch is None else []
-                elif header.is_transactional and batch is not None:
-                    self._with_data.add(header.producer_id)
-                if gap and (batch is not None or gap.leader_epoch != header.leader_epoch):
-                    write(gap_batch(gap))
-                    gap = None
-                if batch is not None:
-                    write(batch)
-                elif gap:
-                    gap.last_offset_delta = header.last_offset - gap.base_offset
-                    gap.max_timestamp = max(gap.max_timestamp, header.max_timestamp)
-                else:
-                    gap = header
-                if self._should_yield():
-                    yield
-        if gap:
-            write(gap_batch(gap))
-        self.purged_markers = frozenset(purged_markers)
-        if purged_markers or cleaned.summary.size != group[0].summary.size:
+            for batches in read_slices(self._log.use(segment)):
+                if batches is None:
+                    yield None
+                    continue
+                kept = yield from self._clean_slice(batches)
+                yield from write_batches(cleaned, kept, interval)
+        if self._gap:
+            yield from write_batches(cleaned, [gap_batch(self._gap)], interval)
+        self.purged_markers = frozenset(self._newly_purged_markers)
+        self._gap, self._newly_purged_markers = None, []
+        if self.purged_markers or cleaned.summary.size != group[0].summary.size:
             self.has_changed_group = True
 
-    def _clean(self, batch: bytes, header: BatchHeader) -> Generator[None, None, Bytes | None]:
-        if header.base_offset >= self._map_end:
-            return batch
-        if header.is_control:
-            return batch if self._keeps_marker(header) else None
-        kept, count, newest = bytearray(), 0, -1
-        for record in () if self._log.transactions.is_aborted(header) else outline_records(batch):
-            if self._keeps(record):
-                kept += record.encoded
-                count, newest = count + 1, max(newest, record.timestamp)
-            if self._should_yield():
-                yield
-        self.has_changed_group |= count != header.record_count
-        # A producer's last batches stay even if empty, or a retry would be taken for a new batch.
-        if not count and header.base_offset not in self._last_batches.get(header.producer_id, ()):
-            return None
+    def _clean_slice(self, batches: BatchSlice) -> Steps[list[Bytes]]:
+        """Return the batches to write. The last gap is held back, because it may grow."""
+        kept: list[Bytes] = []
+        gap, data, end = self._gap, batches.data, 0
+        may_hold_aborted = self._may_hold_aborted(batches)
+        verdicts = [UNDECIDED] if batches.is_oversized else self._offset_map.classify(data)
+        for header, verdict in zip(batches.headers, verdicts, strict=True):
+            start, end = end, end + header.size
+            batch = data[start:end]
+            cleaned: Bytes | None
+            if header.base_offset >= self._map_end:
+                cleaned = batch
+            elif verdict == SUPERSEDED or (
+                may_hold_aborted and self._log.transactions.is_aborted(header)
+            ):
+                cleaned = self._without_records(header, batch)
+            elif verdict == LATEST:
+                cleaned = batch
+            elif header.is_control:
+                cleaned = batch if self._keeps_marker(header) else None
+            elif is_light(header):
+                cleaned = self._clean_records(header, batch, batch[HEADER_BYTES:])
+            else:
+                cleaned = yield from self._heavy.run(self._clean_records, header, batch)
+            if header.attributes & (CONTROL_BIT | TRANSACTIONAL_BIT):
+                self._track_transaction(header, is_kept=cleaned is not None)
+            if gap and (cleaned is not None or gap.leader_epoch != header.leader_epoch):
+                kept.append(gap_batch(gap))
+                gap = None
+            if cleaned is not None:
+                kept.append(cleaned)
+            elif gap:
+                gap.last_offset_delta = header.last_offset - gap.base_offset
+                if header.max_timestamp > gap.max_timestamp:
+                    gap.max_timestamp = header.max_timestamp
+            else:
+                gap = header
+        self._gap = gap
+        return kept
+
+    def _clean_records(
+        self, header: BatchHeader, batch: memoryview, records: memoryview
+    ) -> Bytes | None:
+        kept, count, newest, last_purged = self._offset_map.select(
+            records,
+            header.record_count,
+            header.base_offset,
+            header.base_timestamp,
+            self._purge_below,
+        )
+        if last_purged >= self._purged_through:
+            self._purged_through = last_purged + 1
+        if not count:
+            return self._without_records(header, batch)
         if count == header.record_count:
             return batch
-        header = replace(
-            header, record_count=count, max_timestamp=newest if count else header.max_timestamp
+        self.has_changed_group = True
+        if header.has_log_append_time:
+            newest = header.max_timestamp
+        header = replace(header, record_count=count, max_timestamp=newest)
+        return with_records(header, kept, header.compression)
+
+    def _without_records(self, header: BatchHeader, batch: memoryview) -> Bytes | None:
+        if header.record_count:
+            self.has_changed_group = True
+        # A producer's last batches stay even if empty, or a retry would be taken for a new batch.
+        if header.base_offset not in self._last_batches.get(header.producer_id, ()):
+            return None
+        return (
+            with_records(replace(header, record_count=0), b"", 0) if header.record_count else batch
         )
-        return with_records(header, kept, header.compression if count else 0)
+
+    def _track_transaction(self, header: BatchHeader, *, is_kept: bool) -> None:
+        if header.is_control:
+            self._with_data.discard(header.producer_id)
+            if not is_kept:
+                self._newly_purged_markers.append(header.base_offset)
+        elif is_kept:
+            self._with_data.add(header.producer_id)
 
     def _keeps_marker(self, header: BatchHeader) -> bool:
         # An active producer's last marker holds the epoch that fences its older instances.
@@ -167,14 +265,6 @@ class CleanerPass:
             return True
         self._purged_through = max(self._purged_through, header.next_offset)
         return False
-
-    def _keeps(self, record: Outline) -> bool:
-        if record.key is None or self._offset_map.get(_digest(record.key), -1) > record.offset:
-            return False
-        if record.is_tombstone and record.offset < self._purge_below:
-            self._purged_through = max(self._purged_through, record.offset + 1)
-            return False
-        return True
 
     def start_state_before_replacing(self, state: LogStartState) -> LogStartState:
         """Return the state to save before any record is removed, as the pass may never finish."""
@@ -195,7 +285,7 @@ class CleanerPass:
 
 
 def plan_cleaning(
-    log: Log, *, committed: int, wall_ms: int, max_keys: int, may_purge: bool
+    log: Log, *, committed: int, wall_ms: int, buffer_bytes: int, secret: bytes, may_purge: bool
 ) -> CleanerPass | None:
     """Return a pass over the log's inactive segments, if one is due."""
     config, state = log.config, log.start_state
@@ -220,13 +310,9 @@ def plan_cleaning(
         or any(is_overdue(log, summary, wall_ms) for summary in dirty)
     )
     if segments and (is_due or purge_below):
-        return CleanerPass(log, segments, purge_below, max_keys)
+        return CleanerPass(log, segments, purge_below, buffer_bytes, secret)
     return None
 
 
 def is_overdue(log: Log, summary: SegmentSummary, wall_ms: int) -> bool:
     return 0 <= summary.first_timestamp < wall_ms - log.config.max_compaction_lag_ms
-
-
-def _digest(key: memoryview) -> bytes:
-    return blake2b(key, digest_size=16).digest()

@@ -19,7 +19,7 @@ import struct
 
 from fastcrc import crc32
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from floodmark.protocol.compression import (
     Allowance,
@@ -38,6 +38,8 @@ HEADER_BYTES = 61
 MAGIC = 2
 
 _HEADER = struct.Struct(">qiibIhiqqqhii")
+_UNCOVERED = struct.Struct(">qiibI")  # These are the header's two parts, as the checksum sees it.
+_COVERED = struct.Struct(">hiqqqhii")
 _START = struct.Struct(">qii")
 _LENGTH = struct.Struct(">i")
 _CRC = struct.Struct(">I")
@@ -189,9 +191,10 @@ def with_records(
 
 def gap_batch(span: BatchHeader) -> bytearray:
     """Build a batch with no records and no producer, and the offsets, epoch and time of `span`."""
-    nobody = {"producer_id": -1, "producer_epoch": -1, "base_sequence": -1}
-    return with_records(
-        replace(span, attributes=0, base_timestamp=-1, record_count=0, **nobody), b"", 0
+    covered = _COVERED.pack(0, span.last_offset_delta, -1, span.max_timestamp, -1, -1, -1, 0)
+    length, crc = HEADER_BYTES - _LENGTH_END, crc32.iscsi(covered)
+    return bytearray(
+        _UNCOVERED.pack(span.base_offset, length, span.leader_epoch, span.magic, crc) + covered
     )
 
 

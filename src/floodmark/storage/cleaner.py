@@ -1,6 +1,7 @@
 """The log cleaner: each replica compacts its own log, below what is committed and fsynced.
 
-A pass runs on the event loop in short turns, and holds the log's lock only to switch files.
+A pass runs on the event loop in short turns, and hands large batches to a worker. It holds the
+log's lock only to switch files.
 """
 
 from collections.abc import Callable
@@ -12,19 +13,17 @@ from floodmark.events import Compacted, CompactionPutOff
 from floodmark.host.broker_host import BrokerHost
 from floodmark.host.files import is_disk_full
 from floodmark.log.checkpoint import remove_checkpoints
-from floodmark.log.compaction import (
-    BYTES_PER_KEY,
-    CleanerPass,
-    CleanerSteps,
-    is_overdue,
-    plan_cleaning,
-)
+from floodmark.log.cleaner_io import Steps
+from floodmark.log.compaction import CleanerPass, is_overdue, plan_cleaning
 from floodmark.log.log import Log
+from floodmark.log.offset_map import SECRET_BYTES
 from floodmark.log.segment import Segment, SegmentSummary, remove_segments
 from floodmark.protocol.ids import TopicIdPartition
 from floodmark.storage.log_files import LogFiles
 from floodmark.storage.log_manager import LogManager
 from floodmark.storage.replica_log import ReplicaLog
+
+_LOGS_PER_TURN = 200
 
 
 class _Aborted(Exception):
@@ -40,7 +39,7 @@ class _LogCleaner:
         replica_log: ReplicaLog,
         log: Log,
     ) -> None:
-        self._max_keys = max(config.cleaner_buffer_bytes // BYTES_PER_KEY, 1)
+        self._buffer_bytes = config.cleaner_buffer_bytes
         self._host = host
         self._clock = host.clock
         self._in_worker = host.workers.run
@@ -67,7 +66,8 @@ class _LogCleaner:
             log,
             committed=self._replica_log.high_watermark,
             wall_ms=wall_ms,
-            max_keys=self._max_keys,
+            buffer_bytes=self._buffer_bytes,
+            secret=self._host.secret(SECRET_BYTES),
             may_purge=may_purge,
         )
         if cleaning is None:
@@ -93,11 +93,11 @@ class _LogCleaner:
         if not is_current or log.segments[0].base_offset != self._first_base:
             raise _Aborted
 
-    async def _in_turns(self, work: CleanerSteps) -> None:
+    async def _in_turns(self, work: Steps[None]) -> None:
         with closing(work):
             self._check()
-            for _ in work:
-                await self._clock.sleep(0)
+            for step in work:
+                await (self._in_worker(step) if step else self._clock.sleep(0))
                 self._check()
 
     async def _replace(self, cleaning: CleanerPass, group: list[Segment]) -> None:
@@ -113,10 +113,12 @@ class _LogCleaner:
             await self._in_turns(cleaning.rewrite(group, draft))
             is_unchanged = len(group) == 1 and not cleaning.has_changed_group
             # The draft stays open until it is fsynced, so that the kernel cannot forget an error.
-            await self._in_worker(partial(disk.remove if is_unchanged else disk.sync, path))
+            if not is_unchanged:
+                await self._in_worker(partial(disk.sync, path))
         finally:
             draft.release()
         if is_unchanged:
+            await self._in_worker(partial(disk.remove, path))
             return
         async with self._replica_log.disk_lock:
             self._check()
@@ -125,10 +127,15 @@ class _LogCleaner:
             )
             await self._in_worker(partial(remove_checkpoints, disk, log.directory))
             self._check()
-            # This runs on the loop, so that no read can pair the new file with the old index. Now
-            # the other files of the group are leftovers, which recovery would remove too.
-            log.replace_segments(group, draft)
-            log.transactions.forget_markers(cleaning.purged_markers)
+            # Freeing a large file is slow, and falls to whoever closes it last.
+            replaced = disk.open(group[0].path)
+            try:
+                # This runs on the loop, so that no read can pair the new file with the old index.
+                # Now the group's other files are leftovers, which recovery would remove too.
+                log.replace_segments(group, draft)
+                log.transactions.forget_markers(cleaning.purged_markers)
+            finally:
+                await self._in_worker(replaced.close)
             await self._in_worker(partial(disk.sync, log.directory))
             covered = [segment.base_offset for segment in group[1:]]
             await self._in_worker(partial(remove_segments, disk, log.directory, covered))
@@ -142,7 +149,9 @@ async def run_cleaner(
 ) -> None:
     while True:
         await host.clock.sleep(config.cleaner_backoff_ms)
-        for key, each in list(logs.logs.items()):
+        for number, (key, each) in enumerate(list(logs.logs.items()), 1):
+            if not number % _LOGS_PER_TURN:
+                await host.clock.sleep(0)
             if each.config.compact and (log := each.log):
                 with each.catching_disk_errors():
                     cleaner = _LogCleaner(config, host, logs.files, each, log)
