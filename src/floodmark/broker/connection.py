@@ -9,7 +9,6 @@ import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from types import CoroutineType
 from typing import Any, cast
@@ -37,11 +36,13 @@ from floodmark.replication.commit_window import FETCHES_AHEAD
 MAX_PENDING_REQUESTS = 256
 LINGER_MS = 500
 BYTES_PER_ELEMENT = 300  # A decoded element and its share of the response take about this much.
+# The memory pool is not told of a change in what a connection holds until it is this large.
+UNREPORTED_BYTES = 16 * 1024
+COALESCED_BYTES = 64 * 1024  # Responses that are ready together share a send, up to this size.
 MAX_UNREAD_BYTES = 64 * 1024  # This much is still received while no further request may start.
 
 
-@dataclass(slots=True, eq=False)
-class _PendingRequest:
+class _PendingRequest(Struct, eq=False):
     """A request that has started, and whose response has not been written yet."""
 
     context: RequestContext
@@ -56,6 +57,7 @@ class _PendingRequest:
 class ClientConnection(asyncio.BufferedProtocol):
     _transport: asyncio.Transport
     _auth: AuthSession
+    _loop: asyncio.AbstractEventLoop
 
     def __init__(self, broker: Broker, listener: str) -> None:
         self._broker = broker
@@ -64,7 +66,10 @@ class ClientConnection(asyncio.BufferedProtocol):
         self.fetch_session: FetchSession | None = None
         self._quotas = broker.quotas
         self._frames = FrameBuffer(MAX_BYTES_BEFORE_LOGIN)
-        self._received = self._written = self._weight = 0
+        self._received = self._written = self._weight = self._reported_weight = 0
+        self._needs_memory_check = False  # The receive buffer may have changed its size.
+        self._output: list[Bytes] = []  # These responses go out together, later in this turn.
+        self._output_bytes = 0
         self._pending: deque[_PendingRequest] = deque()
         self._uncommitted_bytes = 0
         self._awaits_commit = False  # No request starts until the oldest one has been answered.
@@ -77,6 +82,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._loop = asyncio.get_running_loop()
         host, port = (transport.get_extra_info("peername") or ("?", 0))[:2]
         self._peer = f"{host}:{port}"
         self._auth = AuthSession(self._broker, host, self._listener)
@@ -98,6 +104,7 @@ class ClientConnection(asyncio.BufferedProtocol):
     def close(self) -> None:
         """Close the connection. Responses that are already written still go out."""
         self._cancel_requests()
+        self._flush()
         self._transport.close()
 
     def _drop(self, reason: str) -> None:
@@ -109,6 +116,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         """Some clients overlook a last response if the connection ends right behind it."""
         self._broker.host.emit(ConnectionDropped(self._peer, reason))
         self._cancel_requests()
+        self._flush()
         self._transport.pause_reading()
         self._broker.clock.call_later(LINGER_MS, self._transport.close)
 
@@ -149,6 +157,7 @@ class ClientConnection(asyncio.BufferedProtocol):
     def report_memory(self, *, shrink: bool = False) -> None:
         if shrink and not self._is_processing:
             self._frames.shrink(0)
+        self._reported_weight = self._weight
         held = self.backlog_bytes + (0 if self._closed else self._frames.taken)
         if self in self._quotas.connections:
             self._quotas.set_held_bytes(self, held)
@@ -196,20 +205,32 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def process_requests(self) -> None:
         """Start every received request that may start, and decide whether to receive more."""
-        self._is_processing = True
+        frames, self._is_processing = self._frames, True
         try:
-            while not self._closed and self._may_start_request():
+            while frames.unread and not self._closed and self._may_start_request():
                 if self._auth.is_authenticated or not self._auth.security.mechanisms:
-                    self._frames.max_frame_bytes = self._broker.config.socket_request_max_bytes
-                frame = self._frames.pop()
+                    frames.max_frame_bytes = self._broker.config.socket_request_max_bytes
+                frame = frames.pop()
                 if frame is None:
                     break
                 self._start_request(frame)
         except Exception as error:
             self._close_after(error)
+        if self._output:
+            self._flush()
         self._is_processing = False
-        if self._closed:
-            return
+        is_partial = frames.unread > 0
+        if not self._closed and (
+            is_partial
+            or self._needs_memory_check
+            or self._leaving
+            or not (self._reading and self._writable)
+            or abs(self._weight - self._reported_weight) > UNREPORTED_BYTES
+        ):
+            self._needs_memory_check = is_partial
+            self._regulate_reading()
+
+    def _regulate_reading(self) -> None:
         self._frames.shrink()
         self.report_memory(shrink=self._quotas.is_memory_short)
         self._quotas.enforce()
@@ -241,7 +262,7 @@ class ClientConnection(asyncio.BufferedProtocol):
     def _process_soon(self) -> None:
         # Requests must not start now, since the caller may be inside another connection's request.
         if not self._is_processing and (self._frames.unread or self._leaving):
-            asyncio.get_running_loop().call_soon(self.process_requests)
+            self._loop.call_soon(self.process_requests)
 
     def _start_request(self, frame: memoryview) -> None:
         self.requests += 1
@@ -285,9 +306,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         api, context = handler.api, pending.context
         header, request, elements = decode_request(api, frame)
         context.client_id = header.client_id or ""
-        if ResourceType.CLUSTER in handler.needs and (
-            denial := context.denial(ResourceType.CLUSTER)
-        ):
+        if handler.needs_cluster_right and (denial := context.denial(ResourceType.CLUSTER)):
             self._respond(pending, refusal(api.response, request, denial.code))
             return
         reply = handler.serve(self._broker, context, request)
@@ -301,7 +320,7 @@ class ClientConnection(asyncio.BufferedProtocol):
             # A waiting Produce request has appended its batches, and no longer holds them.
             held_bytes = 0 if api is wire.PRODUCE else len(frame)
             self._set_weight(pending, elements * BYTES_PER_ELEMENT + held_bytes)
-        self._respond(pending, cast("Reply[Any]", reply))
+        self._respond(pending, reply)
 
     async def _await_reply(self, pending: _PendingRequest, reply: Awaitable[Reply[Any]]) -> None:
         self._respond(pending, await reply)
@@ -349,18 +368,18 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def _respond(self, pending: _PendingRequest, reply: Reply[Any]) -> None:
         """Act on what a handler has returned, or on the result of its `DelayedResponse`."""
-        if pending.is_bare_token and isinstance(reply, wire.SaslAuthenticateResponse):
-            self._send(pending, [len(reply.auth_bytes).to_bytes(4) + reply.auth_bytes])
-        elif isinstance(reply, Struct):
-            context = pending.context
-            chunks = encode_response(context.api, context.version, context.correlation_id, reply)
-            self._send(pending, chunks)
-        elif isinstance(reply, DelayedResponse):
+        if isinstance(reply, DelayedResponse):
             if reply.uncommitted_bytes:
                 self._pace_by_commits(pending, reply)
             reply.start(partial(self._respond, pending))
             if pending.chunks is None:
                 pending.delayed = reply
+        elif pending.is_bare_token and isinstance(reply, wire.SaslAuthenticateResponse):
+            self._send(pending, [len(reply.auth_bytes).to_bytes(4) + reply.auth_bytes])
+        elif isinstance(reply, Struct):
+            context = pending.context
+            chunks = encode_response(context.api, context.version, context.correlation_id, reply)
+            self._send(pending, chunks)
         elif reply is None:
             self._send(pending, [])
         elif reply.last_response is None:
@@ -384,9 +403,10 @@ class ClientConnection(asyncio.BufferedProtocol):
         pending.chunks, pending.delayed = chunks, None
         if chunks and queue and queue[0] is not pending:
             self._set_weight(pending, sum(map(len, chunks)))
-        ready: list[Bytes] = []
+        is_flush_due = self._is_processing or bool(self._output)
         while queue and (oldest := queue[0].chunks) is not None:
-            ready += oldest
+            self._output += oldest
+            self._output_bytes += sum(map(len, oldest))
             done = queue.popleft()
             self._weight -= done.weight
             self._uncommitted_bytes -= done.uncommitted_bytes
@@ -394,10 +414,27 @@ class ClientConnection(asyncio.BufferedProtocol):
             if stats := self._broker.stats:
                 elapsed_ms = self._broker.clock.monotonic_ms() - done.began_ms
                 stats.served(done.context.api.name, elapsed_ms)
-        if ready and not self._transport.is_closing():
-            for chunk in ready:
-                self._written += len(chunk)
-                self._transport.write(chunk)
+        # Later requests are often answered in this same turn, and can then share the send.
+        if self._output_bytes > COALESCED_BYTES or not (queue or self._is_processing):
+            self._flush()
+        elif self._output and not is_flush_due:
+            self._loop.call_soon(self._flush)
         if not self._is_processing:
+            if abs(self._weight - self._reported_weight) > UNREPORTED_BYTES:
+                self.report_memory()
+            if self._frames.unread or self._leaving:
+                self._process_soon()
+
+    def _flush(self) -> None:
+        chunks, size = self._output, self._output_bytes
+        self._output, self._output_bytes = [], 0
+        if not chunks or self._transport.is_closing():
+            return
+        self._written += size
+        if len(chunks) > 1 and size <= 2 * COALESCED_BYTES:
+            self._transport.write(b"".join(chunks))
+        else:
+            for chunk in chunks:
+                self._transport.write(chunk)
+        if not (self._writable or self._is_processing):
             self.report_memory()
-        self._process_soon()

@@ -1,13 +1,12 @@
 """What a connection's fetches have asked for and been told, so that they name only changes.
 
-This is Kafka's incremental fetch session (KIP-227). A partition with no news becomes idle, and
-costs a fetch nothing until the partition wakes it. A session ends with its connection.
+This is Kafka's incremental fetch session (KIP-227). A partition with nothing to read becomes idle,
+and costs a fetch nothing until the partition wakes it. A session ends with its connection.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from floodmark.network.quotas import ConnectionQuotas
-from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import FetchRequest
 from floodmark.replication.leader import Leader
 from floodmark.replication.reads import Located
@@ -20,21 +19,23 @@ MAX_CACHED_PARTITIONS = 200_000
 _LAST_EPOCH = 2**31 - 1
 
 
-@dataclass(slots=True, eq=False)
-class CachedPartition:
+class CachedPartition(Struct, eq=False):
     """One partition of a session."""
 
     session: "FetchSession"
     topic: str | bytes
     request: FetchRequest.FetchPartition
-    last_sent: tuple[int, int, int] | None = None  # The high watermark, the LSO and the log start.
+    last_sent: tuple[int, int] | None = None  # This is the high watermark and the log start offset.
     readers: dict[Reader, None] | None = None  # The partition wakes the entries in here.
     idle_follower: FollowerState | None = None
-    # `DelayedFetch` sets the rest anew for each request.
+    # The look-up and the check of the client's rights hold while the metadata is at this position.
     leader: Leader | None = None
-    error: ErrorCode = ErrorCode.NONE
+    found_at: int = -1
+    is_checked: bool = False  # The fetch offset has been found to match the leader's log.
+    # `DelayedFetch` sets the rest anew for each request.
+    error: int = 0
     diverging: EpochEnd | None = None
-    located: Located | None = None
+    chosen: list[bytes] | Located | None = None  # The batches are in memory, or in the log.
     is_throttled: bool = False
 
     def watch(self, leader: Leader | None) -> None:
@@ -50,11 +51,18 @@ class CachedPartition:
         self.readers = readers
 
     def wake(self) -> WaitingFetch | None:
-        self.session.active.setdefault(self)
+        session = self.session
+        session.active[self] = None
         if follower := self.idle_follower:
             self.idle_follower = None
-            follower.end_idling(self.session.times)
-        return self.session.waiting_fetch
+            follower.end_idling(session.times)
+        return session.waiting_fetch
+
+    def note_new_high_watermark(self) -> None:
+        self.session.new_offsets[self] = None
+
+    def forget_leader(self) -> None:
+        self.leader = None
 
 
 class FetchSession:
@@ -67,57 +75,77 @@ class FetchSession:
         self.sender = sender
         self.is_follower = sender.replica_id >= 0
         self.next_epoch = 0
+        # A session's first response names every partition in the request's order, so none is idle.
+        self.is_incremental = False
+        self.follower_allowed_at = -1  # The metadata position at which it may act as a follower.
         self.times = FetchTimes()
         self.partitions: dict[tuple[str | bytes, int], CachedPartition] = {}
         self.active: dict[CachedPartition, None] = {}  # A fetch reads these, in this order.
+        # The next response tells these partitions' offsets, which are no reason to end a wait.
+        self.new_offsets: dict[CachedPartition, None] = {}
         self.waiting_fetch: WaitingFetch | None = None
         self._quotas = quotas
         self._is_counted = bool(id) and not self.is_follower
 
-    def has_room(self, count: int) -> bool:
-        return (
-            not self._is_counted or self._quotas.cached_partitions + count <= MAX_CACHED_PARTITIONS
-        )
+    def has_room(self, topics: list[FetchRequest.FetchTopic]) -> bool:
+        count = self._quotas.cached_partitions
+        for topic in topics:
+            count += len(topic.partitions)
+        return count <= MAX_CACHED_PARTITIONS or not self._is_counted
 
-    def put(self, topic: str | bytes, request: FetchRequest.FetchPartition) -> None:
-        partition = self.partitions.get(key := (topic, request.partition))
-        if partition is None:
-            partition = self.partitions[key] = CachedPartition(self, topic, request)
-            self._quotas.cached_partitions += self._is_counted
-        partition.request = request
-        if self.is_follower:
-            partition.last_sent = None  # A follower may have had to ignore the last response.
-        partition.wake()
-        self.move_to_back(partition)
+    def put(self, topic: str | bytes, requests: list[FetchRequest.FetchPartition]) -> None:
+        """Each partition goes to the back of the active ones."""
+        partitions, active = self.partitions, self.active
+        for request in requests:
+            partition = partitions.get(key := (topic, request.partition))
+            if partition is None:
+                partition = partitions[key] = CachedPartition(self, topic, request)
+                self._quotas.cached_partitions += self._is_counted
+            else:
+                # A follower that has not moved on may have had to ignore the last response.
+                if self.is_follower and request.fetch_offset <= partition.request.fetch_offset:
+                    partition.last_sent = None
+                partition.request, partition.is_checked = request, False
+                if partition.idle_follower:
+                    partition.wake()
+                active.pop(partition, None)
+            active[partition] = None
 
     def forget(self, topic: str | bytes, index: int) -> None:
         if partition := self.partitions.pop((topic, index), None):
-            partition.wake()
-            partition.watch(None)
-            del self.active[partition]
-            self._quotas.cached_partitions -= self._is_counted
+            self._detach(partition)
+            self.active.pop(partition, None)
+            self.new_offsets.pop(partition, None)
 
     def close(self) -> None:
-        for key in list(self.partitions):
-            self.forget(*key)
+        for partition in self.partitions.values():
+            self._detach(partition)
+        self.partitions, self.active, self.new_offsets = {}, {}, {}
+
+    def _detach(self, partition: CachedPartition) -> None:
+        if partition.idle_follower:
+            partition.idle_follower.end_idling(self.times)
+        if partition.readers is not None:
+            del partition.readers[partition]
+        self._quotas.cached_partitions -= self._is_counted
 
     def record_fetch(self, now_ms: int) -> None:
+        self.is_incremental = self.next_epoch > 0
         self.next_epoch = self.next_epoch % _LAST_EPOCH + 1
         self.times.record(now_ms)
 
-    def move_to_back(self, partition: CachedPartition) -> None:
-        """Partitions take turns, so that busy ones cannot fill every response."""
-        self.active[partition] = self.active.pop(partition)
-
     def mark_idle(self, partition: CachedPartition, leader: Leader) -> None:
-        """Skip the partition from now on, if a fetch can get nothing until it changes."""
-        if not partition.request.fetch_offset == leader.log.end_offset == leader.high_watermark:
-            return
+        """The partition has nothing to read, so skip it until that changes."""
         if self.is_follower:
+            broker = self.sender.replica_id
+            follower = leader.tracker.followers.get(broker)
             # Only its fetches can bring a follower back into the ISR, so those must go on.
-            if self.sender.replica_id not in leader.state.isr:
+            if not follower or broker not in leader.state.isr:
                 return
-            partition.idle_follower = leader.tracker.followers[self.sender.replica_id]
-            partition.idle_follower.idle_sessions.append(self.times)
-        partition.watch(leader)
+            if follower.end_offset != leader.log.end_offset:
+                return  # This leader began during the wait, and has yet to count a fetch.
+            partition.idle_follower = follower
+            follower.idle_sessions.append(self.times)
         del self.active[partition]
+        if partition.last_sent != (leader.high_watermark, leader.log.start_offset):
+            self.new_offsets[partition] = None

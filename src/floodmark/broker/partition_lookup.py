@@ -33,7 +33,8 @@ def find_leader(
     broker: Broker, context: RequestContext, topic: str | bytes, partition: int, epoch: int = -1
 ) -> Leader | ApiError:
     try:
-        authorize_topic(broker, context, topic)
+        if broker.config.security.checks_acls:
+            authorize_topic(broker, context, topic)
         return broker.replicas.leader(topic, partition, epoch)
     except ApiError as error:
         return context.unless_stale(error)

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from floodmark.broker.auth_session import AuthSession
 from floodmark.broker.broker import Broker
@@ -43,8 +44,7 @@ class Channel(Protocol):
     fetch_session: FetchSession | None
 
 
-@dataclass(slots=True, eq=False, weakref_slot=True)
-class RequestContext:
+class RequestContext(Struct, eq=False, weakref=True):
     api: Api[Any, Any]
     version: int
     correlation_id: int
@@ -112,6 +112,7 @@ class Handler(NamedTuple):
     api: Api[Any, Any]
     serve: Serve[Any, Any]
     needs: Needs
+    needs_cluster_right: bool
     before_serving: bool  # The handler needs no metadata or logs, so it answers during start-up.
 
 
@@ -127,7 +128,9 @@ def handles(
     """
 
     def register(serve: Serve[Req, Resp]) -> Serve[Req, Resp]:
-        HANDLERS[api.key] = Handler(api, serve, needs, before_serving)
+        HANDLERS[api.key] = Handler(
+            api, serve, needs, ResourceType.CLUSTER in needs, before_serving
+        )
         return serve
 
     return register

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias
 
+from msgspec import Struct
+
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import SaslAuthenticateResponse, SaslHandshakeResponse
 from floodmark.protocol.schema import Resp
@@ -19,8 +21,7 @@ class CloseConnection:
 Complete: TypeAlias = Callable[[Resp | CloseConnection | None], None]
 
 
-@dataclass(slots=True)
-class DelayedResponse(Generic[Resp]):
+class DelayedResponse(Struct, Generic[Resp]):
     """The response to a request that waits without a task, as in Kafka's purgatory.
 
     The connection calls `start` as soon as the handler returns, and gives it a function to call

@@ -15,6 +15,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import PurePath
 
 from floodmark.host import kernel
+from floodmark.host.deadlines import DeadlineQueue
 from floodmark.host.interface import Bytes, Closeable, File, Host, Listener, T, Timer
 from floodmark.host.open_files import LISTEN_BACKLOG, open_file_budget
 
@@ -28,6 +29,9 @@ def system_host() -> Host:
 
 
 class SystemClock:
+    def __init__(self) -> None:
+        self._deadlines: DeadlineQueue | None = None
+
     def monotonic_ms(self) -> int:
         return time.monotonic_ns() // 1_000_000
 
@@ -35,7 +39,10 @@ class SystemClock:
         return time.time_ns() // 1_000_000
 
     def call_later(self, delay_ms: int, callback: Callable[[], object]) -> Timer:
-        return asyncio.get_running_loop().call_later(delay_ms / 1000, callback)
+        deadlines = self._deadlines
+        if deadlines is None or not deadlines.loop.is_running():
+            deadlines = self._deadlines = DeadlineQueue(asyncio.get_running_loop())
+        return deadlines.add(delay_ms, callback)
 
     async def sleep(self, delay_ms: int) -> None:
         await asyncio.sleep(delay_ms / 1000)

@@ -28,11 +28,15 @@ class LeaderEpochCache:
         then have to truncate further (KIP-279). If the log has only later epochs, `epoch` ends
         where the first of them starts.
         """
+        if epoch == self.last_epoch:
+            return epoch, log_end
         after = bisect_right(self.starts, epoch, key=itemgetter(0))
         end = self.starts[after][1] if after < len(self.starts) else log_end
         return (self.starts[after - 1][0] if after else epoch), end
 
     def epoch_at(self, offset: int) -> int:
+        if self.starts and offset >= self.starts[-1][1]:
+            return self.starts[-1][0]
         after = bisect_right(self.starts, offset, key=itemgetter(1))
         return self.starts[after - 1][0] if after else NO_EPOCH
 

@@ -19,7 +19,13 @@ from floodmark.log.open_segments import OpenSegments
 from floodmark.log.producers import ProducerStateManager
 from floodmark.log.segment import DamageError, Segment, SegmentSummary, segment_path
 from floodmark.log.start_state import LogStartState
-from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, read_header
+from floodmark.protocol.batch import (
+    CONTROL_BIT,
+    HEADER_BYTES,
+    TRANSACTIONAL_BIT,
+    BatchHeader,
+    read_header,
+)
 from floodmark.protocol.markers import read_marker
 
 LOADED_OLD_SEGMENTS = 4
@@ -111,22 +117,26 @@ class Log:
     def track_batch(self, batch: Bytes, header: BatchHeader) -> None:
         """Update the derived state for a batch that is in the file, right after the last batch."""
         self.segments[-1].track_batch(header, self.config.index_interval_bytes)
-        self.epochs.assign(header.leader_epoch, header.base_offset)
+        if header.leader_epoch > self.epochs.last_epoch:
+            self.epochs.assign(header.leader_epoch, header.base_offset)
         if header.producer_id >= 0:
             producer = self.producers.update(header)
-            if header.is_control:
+            if header.attributes & CONTROL_BIT:
                 marker = read_marker(batch)
                 producer.marker_offset = header.base_offset
                 producer.coordinator_epoch = marker.coordinator_epoch
                 self.transactions.end_transaction(header, commit=marker.commit)
-            elif header.is_transactional:
+            elif header.attributes & TRANSACTIONAL_BIT:
                 self.transactions.begin_transaction(header)
-        self.end_offset = header.next_offset
+        self.end_offset = header.base_offset + header.last_offset_delta + 1
         self.batches_since_checkpoint += 1
 
     def last_stable_offset(self, high_watermark: int) -> int:
         """Return the offset below which every transaction is decided for good (KIP-98)."""
-        return max(self.transactions.first_unstable_offset(high_watermark), self.start_offset)
+        transactions, stable = self.transactions, high_watermark
+        if transactions.open or transactions.unreplicated:
+            stable = transactions.first_unstable_offset(high_watermark)
+        return max(stable, self.start_offset)
 
     def roll(self) -> None:
         self.disk.open(segment_path(self.directory, self.end_offset), create=True).close()

@@ -5,7 +5,11 @@ Any failure, including a timeout, closes the connection and is raised as an `OSE
 
 import asyncio
 from collections import deque
-from typing import Any, NamedTuple, Self, cast
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self, cast
+
+from msgspec import Struct
 
 from floodmark import __version__
 from floodmark.config.credentials import NO_CREDENTIALS, Credentials, Login
@@ -29,11 +33,11 @@ class LoginError(ConnectionError):
     pass
 
 
-class _InFlightRequest(NamedTuple):
+class _InFlightRequest(Struct):
     api: Api[Any, Any]
     version: int
     correlation_id: int
-    reply: asyncio.Future[Any]
+    on_reply: Callable[[Any], None]
     timer: Timer
 
 
@@ -43,6 +47,7 @@ class Connection(asyncio.BufferedProtocol):
     def __init__(self, host: Host, peer: str, client_id: str) -> None:
         self.peer = peer
         self.replies = 0
+        self.is_closed = False
         self._host = host
         self._client_id = client_id
         self._frames = FrameBuffer(MAX_RESPONSE_BYTES)
@@ -124,24 +129,39 @@ class Connection(asyncio.BufferedProtocol):
         self, api: Api[Req, Resp], message: Req, *, timeout_ms: int, newest: int = NEVER
     ) -> Resp:
         """Records in the reply point into the receive buffer, so use them before the next await."""
-        version = self.version(api)
-        if version is None:
+        version = min(self._required_version(api), newest)
+        return await self.send(api, version, message, timeout_ms=timeout_ms)
+
+    def _required_version(self, api: Api[Any, Any]) -> int:
+        if (version := self.version(api)) is None:
             raise ConnectionError(f"{self.peer} does not support {api.name}")
-        return await self.send(api, min(version, newest), message, timeout_ms=timeout_ms)
+        return version
 
     def send(
         self, api: Api[Req, Resp], version: int, message: Req, *, timeout_ms: int
     ) -> asyncio.Future[Resp]:
         """Send the request now, in the given version, without waiting for earlier replies."""
-        self.send_unanswered(api, version, message)
         reply: asyncio.Future[Resp] = asyncio.get_running_loop().create_future()
-
-        def expire() -> None:
-            self._fail(TimeoutError, f"{self.peer} did not answer {api.name} in {timeout_ms} ms")
-
-        timer = self._host.clock.call_later(timeout_ms, expire)
-        self._pending.append(_InFlightRequest(api, version, self._correlation_id, reply, timer))
+        self.call(api, message, timeout_ms, partial(_resolve, reply), version)
         return reply
+
+    def call(
+        self,
+        api: Api[Req, Resp],
+        message: Req,
+        timeout_ms: int,
+        on_reply: Callable[[Resp | OSError], None],
+        version: int | None = None,
+    ) -> None:
+        """Send the request now. `on_reply` gets the reply or the failure, and must not raise."""
+        if version is None:
+            version = self._required_version(api)
+        self.send_unanswered(api, version, message)
+        timer = self._host.clock.call_later(timeout_ms, partial(self._expire, api, timeout_ms))
+        self._pending.append(_InFlightRequest(api, version, self._correlation_id, on_reply, timer))
+
+    def _expire(self, api: Api[Any, Any], timeout_ms: int) -> None:
+        self._fail(TimeoutError, f"{self.peer} did not answer {api.name} in {timeout_ms} ms")
 
     def send_unanswered(self, api: Api[Req, Any], version: int, message: Req) -> None:
         """Send a request without expecting a reply, as Produce with acks=0 needs."""
@@ -151,10 +171,6 @@ class Connection(asyncio.BufferedProtocol):
         chunks = encode_request(api, version, self._correlation_id, self._client_id, message)
         self._transport.write(b"".join(chunks))
 
-    @property
-    def is_closed(self) -> bool:
-        return self._closed.is_set()
-
     async def wait_closed(self) -> None:
         await self._closed.wait()
 
@@ -162,13 +178,13 @@ class Connection(asyncio.BufferedProtocol):
         self._fail(ConnectionAbortedError, f"the connection to {self.peer} was closed")
 
     def _fail(self, kind: type[OSError], message: str) -> None:
+        self.is_closed = True
         self._closed.set()
         self._transport.abort()
         while self._pending:
             pending = self._pending.popleft()
             pending.timer.cancel()
-            if not pending.reply.done():
-                pending.reply.set_exception(kind(message))
+            pending.on_reply(kind(message))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -183,11 +199,13 @@ class Connection(asyncio.BufferedProtocol):
         return self._frames.space()
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._frames.received(nbytes)
+        frames = self._frames
+        frames.received(nbytes)
         try:
-            while (frame := self._frames.pop()) is not None:
+            while frames.unread and (frame := frames.pop()) is not None:
                 self._deliver(frame)
-            self._frames.shrink()
+            if frames.taken:
+                frames.shrink()
         except MalformedMessageError as error:
             self._fail(ConnectionError, f"{self.peer} sent a malformed reply: {error}")
 
@@ -203,5 +221,13 @@ class Connection(asyncio.BufferedProtocol):
         self._pending.popleft()
         self.replies += 1
         pending.timer.cancel()
-        if not pending.reply.done():
-            pending.reply.set_result(response)
+        pending.on_reply(response)
+
+
+def _resolve(future: asyncio.Future[Any], reply: object) -> None:
+    if future.done():
+        return
+    if isinstance(reply, OSError):
+        future.set_exception(reply)
+    else:
+        future.set_result(reply)

@@ -1,8 +1,11 @@
 """Splits a byte stream into size-prefixed frames, without copying them."""
 
-from floodmark.protocol.codec import MalformedMessageError
+import struct
 
-_SIZE_BYTES = 4
+from floodmark.protocol.errors import MalformedMessageError
+
+_SIZE = struct.Struct(">i")
+_SIZE_BYTES = _SIZE.size
 _INITIAL_BYTES = 16 * 1024
 _MAX_IDLE_BYTES = 16 * 1024 * 1024
 _READ_AHEAD_BYTES = 64 * 1024
@@ -18,36 +21,31 @@ class FrameBuffer:
         self.max_frame_bytes = max_frame_bytes
         self._view = memoryview(bytearray(_INITIAL_BYTES))
         self._start = 0
-        self._end = 0
+        self.unread = 0  # So many bytes from `_start` on are received, but not yet popped.
+        self.taken = 0  # The buffer has grown by so many bytes beyond its initial size.
         self.needed = _SIZE_BYTES  # The frame at `_start` needs at least this many bytes.
-
-    @property
-    def unread(self) -> int:
-        return self._end - self._start
-
-    @property
-    def taken(self) -> int:
-        """The bytes by which the buffer has grown beyond its initial size."""
-        return len(self._view) - _INITIAL_BYTES
 
     @property
     def growth(self) -> int:
         """The bytes by which the next call of `space` will grow the buffer."""
         capacity = len(self._view)
-        if self._end - self._start < capacity:
+        if self.unread < capacity:
             return 0
         return max(min(capacity * 3, self.needed + _READ_AHEAD_BYTES - capacity), 4096)
 
     def space(self) -> memoryview:
         """Return the part of the buffer that the next bytes are to be received into."""
-        unread, capacity = self._end - self._start, len(self._view)
-        if unread == capacity:
-            self._move_to(capacity + self.growth)
+        unread = self.unread
+        if not (unread or self.taken):
+            self._start = 0
+            return self._view
+        if unread == len(self._view):
+            self._move_to(unread + self.growth)
         elif self._start:
-            self._view[:unread] = self._view[self._start : self._end]
-            self._start, self._end = 0, unread
+            self._view[:unread] = self._view[self._start : self._start + unread]
+            self._start = 0
         # Whatever is read beyond this frame must be moved to the front later, so keep that short.
-        return self._view[self._end : max(self.needed, self._end) + _READ_AHEAD_BYTES]
+        return self._view[unread : max(self.needed, unread) + _READ_AHEAD_BYTES]
 
     def shrink(self, max_idle_bytes: int = _MAX_IDLE_BYTES) -> None:
         """Release a mostly empty buffer that grew by over `max_idle_bytes`. Frames stay valid."""
@@ -55,26 +53,27 @@ class FrameBuffer:
             self._move_to(_INITIAL_BYTES + self.unread)
 
     def _move_to(self, capacity: int) -> None:
-        unread = self._view[self._start : self._end]
+        unread = self._view[self._start : self._start + self.unread]
         self._view = memoryview(bytearray(capacity))
         self._view[: len(unread)] = unread
-        self._start, self._end = 0, len(unread)
+        self._start, self.taken = 0, capacity - _INITIAL_BYTES
 
     def received(self, count: int) -> None:
-        self._end += count
+        self.unread += count
 
     def pop(self) -> memoryview | None:
-        body = self._start + _SIZE_BYTES
-        if body > self._end:
+        if self.unread < _SIZE_BYTES:
             return None
-        size = int.from_bytes(self._view[self._start : body], signed=True)
+        (size,) = _SIZE.unpack_from(self._view, self._start)
         if not 0 <= size <= self.max_frame_bytes:
             raise MalformedMessageError(
                 f"a frame claims {size} bytes, and the limit is {self.max_frame_bytes}; "
                 "does only one end use TLS?"
             )
-        if body + size > self._end:
+        if _SIZE_BYTES + size > self.unread:
             self.needed = _SIZE_BYTES + size
             return None
+        body = self._start + _SIZE_BYTES
+        self.unread -= _SIZE_BYTES + size
         self._start, self.needed = body + size, _SIZE_BYTES
         return self._view[body : self._start]

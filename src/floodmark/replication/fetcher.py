@@ -49,6 +49,9 @@ class _FetchState:
 
 
 class ReplicaFetcher:
+    # This ends when the task must take over. Its result is how long there is nothing to fetch.
+    _paused: asyncio.Future[int]
+
     def __init__(
         self,
         config: BrokerConfig,
@@ -71,6 +74,8 @@ class ReplicaFetcher:
         self._peers = InterBrokerClient(config, host, metadata_log, "fetcher")
         self._connection: Connection | None = None
         self._wakeup = Wakeup(host.clock)
+        self._backoff = Backoff(FIRST_BACKOFF_MS, MAX_BACKOFF_MS)
+        self._unflushed: list[Follower] = []  # These must fsync what the last response brought.
         self._expects_more = False
         self._adding_until_ms = 0
         self._wait_ms = 0  # The fetch that is in flight may wait this long.
@@ -97,53 +102,74 @@ class ReplicaFetcher:
 
     def _requested_by(self, key: TopicIdPartition) -> Follower | None:
         """The follower that the session's entry is for, if that entry still describes its log."""
-        if key not in self._in_session:
+        if (entry := self._in_session.get(key)) is None:
             return None
-        follower, offset = self._in_session[key]
+        follower, offset = entry
         return follower if not follower.resigned and follower.log.end_offset == offset else None
 
     async def run(self) -> None:
-        backoff = Backoff(FIRST_BACKOFF_MS, MAX_BACKOFF_MS)
         try:
             while True:
                 if not (self._partitions or self._in_session):
                     await self._wakeup.wait()
                     continue
                 try:
-                    response = await self._fetch()
+                    await self._fetch()
                 except OSError as error:
                     if not isinstance(error, ConnectionAbortedError):
-                        if backoff.next_ms() == MAX_BACKOFF_MS:
+                        if self._backoff.next_ms() == MAX_BACKOFF_MS:
                             self._report(str(error))
-                        await self._wakeup.wait(backoff.delay_ms)
-                    continue
-                backoff.reset()
-                if response is not None:
-                    await self._handle_response(response)
+                        await self._wakeup.wait(self._backoff.delay_ms)
         finally:
             if self._connection:
                 self._connection.close()
 
     # The request
 
-    async def _fetch(self) -> FetchResponse | None:
+    async def _fetch(self) -> None:
+        """Fetch again and again, until there is something other than the leader to wait for."""
         if self._connection is None or self._connection.is_closed:
             self._end_session()
             if not self._partitions:
-                return None
+                return
             if (leader := self._metadata_log.image.brokers.get(self._leader)) is None:
                 raise ConnectionError(f"broker {self._leader} is no longer registered")
             self._connection = await self._peers.connect(leader, self._config.session_timeout_ms)
+        self._paused = asyncio.get_running_loop().create_future()
+        self._send_next(self._connection)
+        if idle_ms := await self._paused:
+            await self._wakeup.wait(idle_ms)
+        while self._unflushed:
+            follower = self._unflushed.pop()
+            while (flushing := follower.replica_log.flushing) and follower.must_flush_before_fetch:
+                await asyncio.shield(flushing)
+
+    def _send_next(self, connection: Connection) -> None:
         request = self._next_request()
         if not (self._in_session or request.forgotten_topics_data):
-            await self._wakeup.wait(request.max_wait_ms)
-            return None
-        self._wait_ms = request.max_wait_ms
+            self._paused.set_result(max(request.max_wait_ms, 1))
+            return
         timeout_ms = request.max_wait_ms + self._config.replica_lag_time_max_ms
+        connection.call(FETCH, request, timeout_ms, self._on_reply)
+        self._wait_ms = request.max_wait_ms
+
+    def _on_reply(self, reply: FetchResponse | OSError) -> None:
+        """The next fetch leaves from here, which saves waking the task for each response."""
+        self._wait_ms = 0
+        if self._paused.done():  # The broker is stopping.
+            return
+        if isinstance(reply, OSError):
+            self._paused.set_exception(reply)
+            return
+        self._backoff.reset()
         try:
-            return await self._connection.request(FETCH, request, timeout_ms=timeout_ms)
-        finally:
-            self._wait_ms = 0
+            self._handle_response(reply)
+            if self._unflushed or self._connection is None:
+                self._paused.set_result(0)
+            else:
+                self._send_next(self._connection)
+        except Exception as error:
+            self._paused.set_exception(error)
 
     def _end_session(self) -> None:
         self._session_id = self._session_epoch = 0
@@ -178,7 +204,8 @@ class ReplicaFetcher:
             return False
         if partition.backoff.delay_ms:
             pause_ms = partition.retry_at_ms - self._clock.monotonic_ms()
-        if is_throttled := self._is_throttled(follower):
+        is_throttled = follower.log.config.throttled_followers and self._is_throttled(follower)
+        if is_throttled:
             max_bytes = min(max_bytes, self._throttle.allowance())
             pause_ms = pause_ms if max_bytes else max(pause_ms, THROTTLED_WAIT_MS)
         if is_throttled or pause_ms > 0:
@@ -194,19 +221,15 @@ class ReplicaFetcher:
 
     def _is_throttled(self, follower: Follower) -> bool:
         listed, me = follower.log.config.throttled_followers, self._config.broker_id
-        return bool(listed) and self._throttle.applies(
-            listed, follower.key[1], me, follower.state.isr
-        )
+        return self._throttle.applies(listed, follower.key[1], me, follower.state.isr)
 
     # The response
 
-    async def _handle_response(self, response: FetchResponse) -> None:
-        answered = []
+    def _handle_response(self, response: FetchResponse) -> None:
         for topic in response.responses:
             for data in topic.partitions:
                 if follower := self._requested_by(key := (topic.topic_id, data.partition_index)):
                     self._handle_partition(follower, data)
-                    answered.append(follower)
                 if data.records or data.error_code:
                     self._changed[key] = None
         if response.session_id:
@@ -214,12 +237,8 @@ class ReplicaFetcher:
             self._session_epoch = self._session_epoch % _LAST_SESSION_EPOCH + 1
         else:
             self._end_session()
-        for follower in answered:
-            while (flushing := follower.replica_log.flushing) and follower.must_flush_before_fetch:
-                await asyncio.shield(flushing)
 
     def _handle_partition(self, follower: Follower, data: FetchResponse.PartitionData) -> None:
-        partition = self._partitions[follower.key]
         try:
             was_accepted = follower.handle_response(data)
         except OSError as error:
@@ -229,12 +248,15 @@ class ReplicaFetcher:
             was_accepted = False
             if error.code not in _RETRIABLE_ERRORS:
                 self._report(f"{follower.replica_log.name}: {error.message}")
+        partition = self._partitions[follower.key]
         if not was_accepted:
             partition.retry_at_ms = self._clock.monotonic_ms() + partition.backoff.next_ms()
             return
-        partition.backoff.reset()
+        partition.backoff.delay_ms = 0
         if data.records:
-            if self._is_throttled(follower):
+            if follower.replica_log.flushing and follower.must_flush_before_fetch:
+                self._unflushed.append(follower)
+            if follower.log.config.throttled_followers and self._is_throttled(follower):
                 self._throttle.spend(len(data.records))
             self._expects_more, self._last_error = True, ""
 

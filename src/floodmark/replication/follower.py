@@ -52,12 +52,13 @@ class Follower:
         return self.replica_log.confirmable_end_offset(self.log) < self.log.end_offset
 
     def next_fetch(self, max_bytes: int) -> FetchRequest.FetchPartition:
+        log = self.log
         return FetchRequest.FetchPartition(
             partition=self.key[1],
             current_leader_epoch=self.epoch,
-            fetch_offset=self.log.end_offset,
-            last_fetched_epoch=self.log.epochs.last_epoch,
-            log_start_offset=self.log.start_state.start_offset,
+            fetch_offset=log.end_offset,
+            last_fetched_epoch=log.epochs.last_epoch,
+            log_start_offset=log.start_state.start_offset,
             partition_max_bytes=max_bytes,
         )
 
@@ -68,14 +69,22 @@ class Follower:
         if diverging := response.diverging_epoch:
             self._truncate(EpochEnd(diverging.epoch, diverging.end_offset))
             return True
-        if self._maybe_truncate_fully(_leaders_start(response)):
+        replica_log, log, records = self.replica_log, self.log, response.records
+        # Without a notice from the leader, only a copy that was broken off leaves anything to do.
+        is_purged_ahead = log.start_state.purged_through > log.end_offset
+        may_lack_records = response.snapshot_id or replica_log.purge_offset_at_copy
+        if (may_lack_records or is_purged_ahead) and self._maybe_truncate_fully(
+            _leaders_start(response)
+        ):
             return True
-        has_room = not response.records or self._check_disk_space()
+        has_room = not records or self._check_disk_space()
         if has_room:
-            self._append(memoryview(response.records or b""))
+            if records:
+                self._append(memoryview(records))
             self._advance_high_watermark(response.high_watermark)
         # The leader's retention frees this replica's disk too, even while that is full.
-        self.replica_log.advance_log_start(response.log_start_offset)
+        if response.log_start_offset > log.start_offset:
+            replica_log.advance_log_start(response.log_start_offset)
         return has_room
 
     # Truncating

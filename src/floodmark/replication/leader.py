@@ -24,6 +24,7 @@ from floodmark.replication.broker_session import BrokerSession
 from floodmark.replication.commit_window import CommitWindow
 from floodmark.replication.delete_records import gap_batch_of
 from floodmark.replication.idempotence import ProducerChecks
+from floodmark.replication.recent_batches import RecentBatches
 from floodmark.replication.rules import fencing, handover, high_watermark, reassignment
 from floodmark.replication.rules.isr import IsrTracker
 from floodmark.replication.rules.min_isr import is_under_min_isr, refuses_write
@@ -43,6 +44,7 @@ class Leader:
         log: Log,
         state: PartitionState,
         waiting: WaitingRequests,
+        recent: RecentBatches,
     ) -> None:
         """Call `update` before anything else."""
         self.replica_log, self.log, self.key = replica_log, log, replica_log.key
@@ -66,7 +68,10 @@ class Leader:
         self._session = session
         self.waiting = waiting
         self._space = replica_log.log_dir.space
+        self._recent = recent
         self._min_isr = 1
+        self._was_fetched = False  # A follower's fetch since the last step may commit records.
+        self._has_plans = False  # A handover or the end of a reassignment is under way.
         self._has_resigned = False
         log.recently_appended_from = self._end_at_last_tick = log.end_offset
         if deletion := state.deletion:
@@ -87,8 +92,18 @@ class Leader:
         if state.deletion:
             self._apply_deletion(state.deletion)
 
+    def step(self) -> None:
+        """Act once on all the appends, fetches and fsyncs of this turn of the loop."""
+        was_fetched, self._was_fetched = self._was_fetched, False
+        # A leader also commits without a fetch if it is alone in the ISR, or after its own fsync.
+        if was_fetched or len(self.state.isr) == 1 or self.log.config.flush_messages == 1:
+            self.advance_high_watermark()
+        if was_fetched and self._has_plans and self._planned_change(self._clock.monotonic_ms()):
+            self.has_proposal = True
+
     def resign(self) -> None:
         self._has_resigned = True
+        self._recent.clear()
         self.waiting.for_commit.fail(ErrorCode.NOT_LEADER_OR_FOLLOWER)
         self.waiting.for_flush.fail(ErrorCode.NOT_LEADER_OR_FOLLOWER)
         for listener in self.commit_listeners:
@@ -164,8 +179,8 @@ class Leader:
         # A fetch gives a follower the batches of one segment at most.
         fetch_bytes = min(self._config.replica_fetch_max_bytes, log.config.segment_bytes)
         self.window.note_append(header.size, log.end_offset, fetch_bytes=fetch_bytes)
+        self._recent.add(batch, log.end_offset)
         self.replica_log.mark_changed()
-        self.advance_high_watermark()  # A leader that is alone in the ISR commits at once.
         return True
 
     def add_waiting_write(self, end_offset: int, acks: int, done: WriteDone) -> bool:
@@ -183,22 +198,29 @@ class Leader:
         self.waiting.for_commit.pop(done, None)
         self.waiting.for_flush.pop(done, None)
 
+    def recent_batches(self, offset: int, below: int) -> list[bytes]:
+        """Return the batches between the offsets if they are in memory, or else none."""
+        # Compaction may have changed all but the active segment.
+        return (
+            self._recent.find(offset, below) if offset >= self.log.segments[-1].base_offset else []
+        )
+
     # Committing
 
     def record_follower_fetch(
-        self, broker: int, broker_epoch: int, offset: int, start: int
+        self, broker: int, broker_epoch: int, offset: int, start: int, now_ms: int
     ) -> None:
         """The fetch must name this leader epoch, and its sender's log must not have diverged."""
-        now_ms, end = self._clock.monotonic_ms(), self.log.end_offset
-        self.tracker.record_fetch(broker, broker_epoch, offset, leader_end=end, now_ms=now_ms)
-        self.tracker.followers[broker].start_offset = start
-        self.advance_high_watermark()
-        info, committed = self._metadata_log.image.brokers[broker], self.high_watermark
-        may_join = self.tracker.may_join(
-            info, high_watermark=committed, leader_end=end, now_ms=now_ms
-        )
-        if may_join or self._planned_change(now_ms):
-            self._request_proposal()
+        tracker, end, committed = self.tracker, self.log.end_offset, self.high_watermark
+        tracker.record_fetch(broker, broker_epoch, offset, leader_end=end, now_ms=now_ms)
+        tracker.followers[broker].start_offset = start
+        if offset > committed or self._has_plans:
+            self._was_fetched = True
+            self.replica_log.mark_changed()
+        if broker not in tracker.isr:
+            info = self._metadata_log.image.brokers[broker]
+            if tracker.may_join(info, high_watermark=committed, leader_end=end, now_ms=now_ms):
+                self._request_proposal()
 
     def advance_high_watermark(self) -> None:
         """Commit what the ISR now has, and acknowledge the writes that waited for that."""
@@ -217,8 +239,6 @@ class Leader:
         if deletion := self.state.deletion:
             self._apply_deletion(deletion)
         waiting.for_commit.complete_through(committed)
-        if waiting.consumers:
-            self.replica_log.mark_changed()
         for listener in self.commit_listeners:
             listener()
 
@@ -304,6 +324,7 @@ class Leader:
         self.check_for_changes()
         # What was appended before the last tick may have left the page cache, so reads check it.
         self.log.recently_appended_from = self._end_at_last_tick
+        self._recent.drop_below(self._end_at_last_tick)
         self._end_at_last_tick = self.log.end_offset
 
     def check_for_changes(self) -> None:
@@ -312,6 +333,7 @@ class Leader:
         now_ms = self._clock.monotonic_ms()
         drops_replicas = self._can_complete_reassignment and self.state.removing
         must_pause = self._session.is_stopping or drops_replicas or self._successors()
+        self._has_plans = bool(must_pause or self.state.reassignment)
         if must_pause and self.handover.try_pause(now_ms):
             self._clock.call_later(handover.DRAIN_MS, self.check_for_changes)
         lagging = self.tracker.out_of_sync_replicas(leader_end=self.log.end_offset, now_ms=now_ms)
@@ -345,6 +367,7 @@ class Leader:
         self.tracker.pending_isr_additions = ()
         self.handover.in_doubt = False
         self.advance_high_watermark()
+        self.replica_log.mark_changed()
 
     def _planned_change(self, now_ms: int) -> HandOver | EndReassignment | None:
         may_end_epoch = self.handover.may_end_epoch(

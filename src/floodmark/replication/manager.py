@@ -21,6 +21,7 @@ from floodmark.replication.fetcher import ReplicaFetcher
 from floodmark.replication.leader import Leader
 from floodmark.replication.missing_records import MissingRecords
 from floodmark.replication.partition import Partition, Ready, Role, replica_status
+from floodmark.replication.recent_batches import CacheBudget
 from floodmark.replication.repair import Repairs
 from floodmark.replication.rules.fencing import ANY_EPOCH, check_leader_epoch
 from floodmark.replication.rules.flush import must_flush_on_one_machine
@@ -51,6 +52,10 @@ class ReplicaManager:
         self._metadata_log = metadata_log
         self._session = session
         self._logs = logs
+        self._cache_budget = CacheBudget()
+        # These look-ups hold while the metadata is at the position `_known_at`.
+        self._known_leaders: dict[tuple[str | bytes, int], Leader] = {}
+        self._known_at = -1
         self._changes = ChangeQueue(self._step_partitions)
         self._by_log: dict[ReplicaLog, Partition] = {}
         self._leaderless: dict[Partition, None] = {}
@@ -89,12 +94,19 @@ class ReplicaManager:
 
     def leader(self, name_or_id: str | bytes, index: int, epoch: int = ANY_EPOCH) -> Leader:
         """`epoch` is the leader epoch that the request names. Raises `ApiError`."""
-        topic = find_topic(self._metadata_log.image, name_or_id)
+        image = self._metadata_log.image
+        if self._known_at != image.position:
+            self._known_leaders, self._known_at = {}, image.position
+        known = self._known_leaders.get((name_or_id, index))
+        if known and epoch in (ANY_EPOCH, known.epoch) and not known.resigned:
+            return known
+        topic = find_topic(image, name_or_id)
         state, partition = find_partition(topic, index), self.get((topic.id, index))
         if partition and (error := check_leader_epoch(epoch, state.leader_epoch)):
             raise ApiError(error)
         if partition is None or partition.leader is None or partition.leader.resigned:
             raise ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER)
+        self._known_leaders[name_or_id, index] = partition.leader
         return partition.leader
 
     def leader_logs(self) -> list[ReplicaLog]:
@@ -148,7 +160,7 @@ class ReplicaManager:
         min_isr = self._metadata_log.image.min_isr(topic, state)
         status = replica_status(state, self._config.broker_id, min_isr)
         replica_log = self._logs.add((topic.id, index), topic.name, config, status, self._changes)
-        broker = self._config, self._host, self._metadata_log, self._session
+        broker = self._config, self._host, self._metadata_log, self._session, self._cache_budget
         self._by_log[replica_log] = partition = Partition(*broker, replica_log, state, min_isr)
         return partition
 

@@ -11,12 +11,13 @@ The role follows from the partition's state in the metadata, and from the state 
 
 A role lasts for one leader epoch and one `Log`. A role or a log that has changed never calls up to
 the partition. It notes the change in a queue, and once the loop has run the callbacks that were
-already due, `step` returns what the `ReplicaManager` must do about it. So many appends in one turn
-of the loop wake each waiting fetch once.
+already due, `step` returns what the `ReplicaManager` must do about it. So all the appends and
+fetches of one turn raise the high watermark once, and wake each waiting fetch once.
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from floodmark import events
 from floodmark.config.broker import BrokerConfig
@@ -30,6 +31,7 @@ from floodmark.replication.broker_session import BrokerSession
 from floodmark.replication.follower import Follower
 from floodmark.replication.leader import Leader
 from floodmark.replication.leaderless import propose_recovery
+from floodmark.replication.recent_batches import CacheBudget, RecentBatches
 from floodmark.replication.rules.min_isr import can_spare_replica
 from floodmark.replication.rules.truncation import truncate_fully_to_lead
 from floodmark.replication.rules.trust import trust_in
@@ -44,7 +46,7 @@ class Role(Enum):
     NONE = auto()  # The log is not open, or the metadata still lists the replica as offline.
 
 
-class Ready(NamedTuple):
+class Ready(Struct):
     """What the caller of `Partition.step` must do."""
 
     has_new_role: bool
@@ -65,6 +67,7 @@ class Partition:
         host: BrokerHost,
         metadata_log: MetadataLog,
         session: BrokerSession,
+        cache_budget: CacheBudget,
         replica_log: ReplicaLog,
         state: PartitionState,
         min_isr: int,
@@ -80,6 +83,7 @@ class Partition:
         self._host = host
         self._metadata_log = metadata_log
         self._session = session
+        self._cache_budget = cache_budget
         self._me = config.broker_id
         self._log_and_epoch: tuple[Log | None, int] = None, -1  # The role began with these.
         self._has_new_role = False
@@ -106,9 +110,10 @@ class Partition:
 
     def step(self) -> Ready:
         """React to all that has happened to the log and the role since the last step."""
-        self._transition()
+        if not self.leader or self.leader.log is not self.replica_log.log:
+            self._transition()
         if leader := self.leader:
-            leader.advance_high_watermark()  # An fsync may have finished.
+            leader.step()
             has_proposal, leader.has_proposal = leader.has_proposal, False
         else:
             has_proposal = self.role is Role.LEADERLESS or self._has_log_trouble
@@ -162,7 +167,8 @@ class Partition:
             self.follower = Follower(self._metadata_log, self.replica_log, log, state)
         elif role is Role.LEADER:
             broker = self._config, self._host.clock, self._metadata_log, self._session
-            self.leader = Leader(*broker, self.replica_log, log, state, self.waiting)
+            recent = RecentBatches(self._cache_budget, log.end_offset)
+            self.leader = Leader(*broker, self.replica_log, log, state, self.waiting, recent)
             self.leader.update(state, self.min_isr)
 
     def _announce(self, log: Log) -> None:

@@ -1,6 +1,6 @@
 """Reading a partition for a fetch. It takes only a log and its high watermark, and no role."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from floodmark.host.interface import Bytes
 from floodmark.log.empty_batches import EmptyBatches, first_shown, without_hidden
@@ -10,13 +10,13 @@ from floodmark.protocol.records import split_batches
 from floodmark.replication.rules.truncation import LogStart
 
 
-class FetchParams(NamedTuple):
+class FetchParams(Struct, frozen=True):
     is_follower: bool
     read_committed: bool
     empty_batches: EmptyBatches  # This says which batches without records a consumer is sent.
 
 
-class Located(NamedTuple):
+class Located(Struct):
     """The batches that a fetch will get, if it is answered now."""
 
     slice: Slice
@@ -38,10 +38,10 @@ def readable_end(log: Log, high_watermark: int, params: FetchParams) -> int:
 
 
 def locate(
-    log: Log, high_watermark: int, offset: int, params: FetchParams, max_bytes: int, is_first: bool
+    log: Log, offset: int, end: int, params: FetchParams, max_bytes: int, is_first: bool
 ) -> Located:
     """The first partition with records gets one batch even if that exceeds the limit (KIP-74)."""
-    end, filter_by, is_only_gap = readable_end(log, high_watermark, params), None, False
+    filter_by, is_only_gap = None, False
     # What producers have just appended to the active segment cannot have been compacted.
     if not params.is_follower and offset < min(
         end, max(log.recently_appended_from, log.segments[-1].base_offset)

@@ -14,9 +14,14 @@ WriteDone = Callable[[ErrorCode], None]
 class WaitingWrites(OrderedDict[WriteDone, int]):
     """Maps each write's callback (see `broker/delayed_produce.py`) to the offset it waits for."""
 
+    _greatest = -1  # No write has waited for a greater offset.
+
     def add(self, done: WriteDone, offset: int) -> None:
+        if offset >= self._greatest:
+            self[done] = self._greatest = offset
+            return
         # A retry waits for the offset of its first try, so it goes ahead of later writes.
-        later = list(takewhile(lambda each: self[each] > offset, reversed(self))) if self else ()
+        later = list(takewhile(lambda each: self[each] > offset, reversed(self)))
         self[done] = offset
         for each in reversed(later):
             self.move_to_end(each)
@@ -43,6 +48,12 @@ class Reader(Protocol):
     def wake(self) -> WaitingFetch | None:
         """The partition has news. Return the session's fetch, if one is waiting."""
 
+    def note_new_high_watermark(self) -> None:
+        """A follower hears of the high watermark in its next response, whenever that is due."""
+
+    def forget_leader(self) -> None:
+        """An entry that is not fetched again must not keep an old leader's log alive."""
+
 
 class WaitingRequests:
     def __init__(self) -> None:
@@ -65,9 +76,20 @@ class WaitingRequests:
         log, committed = replica_log.log, replica_log.high_watermark
         start, end = (log.start_offset, log.end_offset) if log else (0, -1)
         woken: list[Reader] = []
-        if start != self._start or end != self._end:
-            woken += self.followers
-        if start != self._start or committed != self._high_watermark:
-            woken += self.consumers
+        if start != self._start:
+            woken = [*self.followers, *self.consumers]
+            for reader in woken:
+                reader.forget_leader()
+        else:
+            if end != self._end:
+                woken += self.followers
+            if committed != self._high_watermark:
+                woken += self.consumers
+                for reader in self.followers:
+                    reader.note_new_high_watermark()
         self._start, self._end, self._high_watermark = start, end, committed
-        return [fetch for reader in woken if (fetch := reader.wake())]
+        fetches = []
+        for reader in woken:
+            if fetch := reader.wake():
+                fetches.append(fetch)
+        return fetches

@@ -3,6 +3,8 @@
 v7 adds sessions (KIP-227), v12 the diverging epoch (KIP-595), and v13 topic ids (KIP-516).
 """
 
+from functools import cache
+
 from floodmark.broker.broker import Broker
 from floodmark.broker.delayed_fetch import DelayedFetch
 from floodmark.broker.fetch_session import FetchSession
@@ -24,10 +26,12 @@ _NEW_SESSION, _NO_SESSION = 0, -1  # A request with either session epoch names a
 @handles(FETCH, {ResourceType.TOPIC: Operation.READ})
 def fetch(broker: Broker, context: RequestContext, request: FetchRequest) -> Reply[FetchResponse]:
     sender = request.replica_state or FetchRequest.ReplicaState(request.replica_id)
+    session, position = context.channel.fetch_session, broker.metadata_log.image.position
     if is_follower := sender.replica_id >= 0:
         context.needs = _AS_FOLLOWER
         context.awaits_new_logs = False  # Commits on its other partitions would wait too.
-        if context.denial(ResourceType.CLUSTER):
+        was_allowed = session is not None and session.follower_allowed_at == position
+        if not was_allowed and context.denial(ResourceType.CLUSTER):
             refused = refusal(FetchResponse, request, ErrorCode.TOPIC_AUTHORIZATION_FAILED)
             refused.error_code = 0
             return refused
@@ -35,16 +39,16 @@ def fetch(broker: Broker, context: RequestContext, request: FetchRequest) -> Rep
         session = _find_session(broker, context.channel, request, sender)
     except ApiError as error:
         return FetchResponse(error_code=error.code)
+    if is_follower:
+        session.follower_allowed_at = position
     # After `StaleMetadata` this runs a second time, which changes nothing more.
     by_id = context.version >= _TOPIC_IDS_SINCE
     for topic in request.topics:
-        for partition in topic.partitions:
-            session.put(topic.topic_id if by_id else topic.topic, partition)
+        session.put(topic.topic_id if by_id else topic.topic, topic.partitions)
     for gone in request.forgotten_topics_data if session.id else ():
         for index in gone.partitions:
             session.forget(gone.topic_id if by_id else gone.topic, index)
-    read_committed = request.isolation_level == _READ_COMMITTED
-    params = FetchParams(is_follower, read_committed, _empty_batches(context.version))
+    params = _params(is_follower, request.isolation_level == _READ_COMMITTED, context.version)
     return DelayedFetch(broker, context, request, session, params).reply()
 
 
@@ -52,24 +56,28 @@ def _find_session(
     broker: Broker, channel: Channel, request: FetchRequest, sender: FetchRequest.ReplicaState
 ) -> FetchSession:
     session, epoch = channel.fetch_session, request.session_epoch
-    count = sum([len(topic.partitions) for topic in request.topics])
     if epoch not in (_NEW_SESSION, _NO_SESSION):
-        if not (session and (session.id, session.sender) == (request.session_id, sender)):
+        if not (session and session.id == request.session_id and session.sender == sender):
             raise ApiError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         if epoch != session.next_epoch:
             raise ApiError(ErrorCode.INVALID_FETCH_SESSION_EPOCH)
-        if not session.has_room(count):
+        if not session.has_room(request.topics):
             raise ApiError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         return session
     if session and (epoch == _NEW_SESSION or request.session_id == session.id):
         session.close()
         channel.fetch_session = None
-    if epoch == _NEW_SESSION and count:
+    if epoch == _NEW_SESSION and any(topic.partitions for topic in request.topics):
         session = FetchSession(broker.host.random.randrange(1, 2**31), sender, broker.quotas)
-        if session.has_room(count):
+        if session.has_room(request.topics):
             channel.fetch_session = session
             return session
     return FetchSession(0, sender, broker.quotas)
+
+
+@cache
+def _params(is_follower: bool, read_committed: bool, version: int) -> FetchParams:
+    return FetchParams(is_follower, read_committed, _empty_batches(version))
 
 
 def _empty_batches(version: int) -> EmptyBatches:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Awaitable, Iterator
-from dataclasses import replace
 from functools import partial
 from inspect import iscoroutine
 from typing import Any
@@ -94,7 +93,7 @@ def _count_use(fault: RequestFault) -> bool:
 def _lose_response(reply: Any) -> Any:
     """Responses leave in order, so the only way to lose one is to lose the connection."""
     if isinstance(reply, DelayedResponse):
-        return replace(reply, start=lambda complete: reply.start(lambda _: complete(_LOST)))
+        return structs.replace(reply, start=lambda complete: reply.start(lambda _: complete(_LOST)))
     return _lose_later(reply) if iscoroutine(reply) else _LOST
 
 
