@@ -19,6 +19,7 @@ from floodmark.protocol.records import BatchRecord, build_batch
 from floodmark.protocol.scan import NATIVE
 from floodmark.replication.leader import Leader
 from floodmark.sim.cluster import SimCluster
+from floodmark.sim.world.scheduler import SECOND
 from tests.sim.directed import DirectedRun
 from tests.support.programs import require
 from tests.support.wire import BY_NAME, batch_of, produce_request
@@ -227,3 +228,22 @@ def test_the_queue_runs_one_batch_at_a_time_and_is_bounded():
         assert await queue.run(lambda: "again", MIB) == "again"
 
     asyncio.run(scenario())
+
+
+def test_requests_larger_than_the_memory_pool_survive_a_slow_worker(worker):
+    with simulated() as run:
+        run.play(f"alter max.message.bytes={40 * MIB}")
+        run.play("set queued.max.request.bytes=1000000\nstop 1\nstart 1\nadvance 2s -> leader=1")
+        request = produce_request("t", batch_of(bytes(34 * MIB)))
+        worker.is_held = True
+        answers = [
+            run.cluster.spawn(run.cluster.client(60_000).ask(api.PRODUCE, request, 1, BY_NAME))
+            for _ in range(2)
+        ]
+        run.cluster.scheduler.run_until(lambda: worker.batches, limit=20 * SECOND, step=SECOND)
+        run.play("advance 3s")
+        assert worker.batches == 1  # The second request is not read until the first is done.
+        worker.is_held = False
+        run.play("advance 20s")
+        results = [each.result().responses[0].partition_responses[0] for each in answers]
+        assert sorted(each.base_offset for each in results) == [0, 1]

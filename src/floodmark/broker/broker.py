@@ -8,6 +8,7 @@ from floodmark.broker.metadata_access import MetadataAccess
 from floodmark.broker.producer_ids import ProducerIdGenerator
 from floodmark.broker.refused_batches import RefusedBatches
 from floodmark.broker.stats import BrokerStats
+from floodmark.broker.validation_queue import ValidationQueue
 from floodmark.config.broker import BrokerConfig
 from floodmark.coordinator.group.coordinator import GroupCoordinator
 from floodmark.coordinator.transaction.coordinator import TransactionCoordinator
@@ -52,6 +53,7 @@ class Broker:
         self.producer_ids = ProducerIdGenerator(config.broker_id, metadata_log)
         self.txn_verifier = AddPartitionsToTxnManager(config, host, metadata_log)
         self.refused_batches = RefusedBatches()
+        self.validation_queue = ValidationQueue(host.workers, config.max_queued_bytes)
         self.quotas = ConnectionQuotas(config, host.clock)
         self.authorizer = Authorizer(config.security, metadata_log)
         self.decoy_key = host.secret(32)  # SCRAM makes up salts for unknown users from this key.

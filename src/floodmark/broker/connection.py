@@ -154,6 +154,13 @@ class ClientConnection(asyncio.BufferedProtocol):
     def is_waiting(self) -> bool:
         return bool(self._pending) and self._writable
 
+    @property
+    def is_appending(self) -> bool:
+        context = self._pending[-1].context if self._pending else None
+        if context is None or context.api is not wire.PRODUCE:
+            return False
+        return context.blocks_next_request and self._pending[-1].chunks is None
+
     def report_memory(self, *, shrink: bool = False) -> None:
         if shrink and not self._is_processing:
             self._frames.shrink(0)
@@ -298,9 +305,8 @@ class ClientConnection(asyncio.BufferedProtocol):
                 return
             except StaleMetadata as stale:
                 after_ms = stale.after_ms
-        copy = memoryview(bytearray(frame))  # The receive buffer will be reused meanwhile.
-        self._set_weight(pending, len(copy))
-        self._spawn(partial(self._serve_after_refresh, handler, pending, copy, after_ms))
+        self._set_weight(pending, self._keep(frame))
+        self._spawn(partial(self._serve_after_refresh, handler, pending, frame, after_ms))
 
     def _serve(self, handler: Handler, pending: _PendingRequest, frame: memoryview) -> None:
         api, context = handler.api, pending.context
@@ -311,9 +317,10 @@ class ClientConnection(asyncio.BufferedProtocol):
             return
         reply = handler.serve(self._broker, context, request)
         if isinstance(reply, CoroutineType):
-            self._set_weight(pending, elements * BYTES_PER_ELEMENT + len(frame))
+            held_bytes = self._keep(frame) if api is wire.PRODUCE else len(frame)
+            self._set_weight(pending, elements * BYTES_PER_ELEMENT + held_bytes)
             # A task that is cancelled before its first step would leave the coroutine unclosed.
-            task = self._spawn(partial(self._await_reply, pending, reply))
+            task = self._spawn(partial(self._await_reply, pending, reply, held_bytes))
             task.add_done_callback(lambda _: reply.close())
             return
         if isinstance(reply, DelayedResponse):
@@ -322,8 +329,19 @@ class ClientConnection(asyncio.BufferedProtocol):
             self._set_weight(pending, elements * BYTES_PER_ELEMENT + held_bytes)
         self._respond(pending, reply)
 
-    async def _await_reply(self, pending: _PendingRequest, reply: Awaitable[Reply[Any]]) -> None:
-        self._respond(pending, await reply)
+    def _keep(self, frame: memoryview) -> int:
+        """Keep the frame valid without copying it. Return the bytes of memory that this holds."""
+        self._frames.detach()
+        return memoryview(frame.obj).nbytes
+
+    async def _await_reply(
+        self, pending: _PendingRequest, work: Awaitable[Reply[Any]], held_bytes: int
+    ) -> None:
+        reply = await work
+        if pending.context.api is wire.PRODUCE:  # It has appended its batches.
+            self._set_weight(pending, pending.weight - held_bytes)
+        self._respond(pending, reply)
+        self.report_memory()
         self._process_soon()
 
     async def _serve_after_refresh(

@@ -28,12 +28,14 @@ class DelayedProduce:
         self._request = request
         self._waiting: dict[int, tuple[Result, Leader, Callable[[ErrorCode], None]]] = {}
         self._timer: Timer | None = None
-        self._failure = ErrorCode.NONE
+        self._failure: ErrorCode | None = None
+        self._is_window_full = False
 
     def respond_when_safe(self, result: Result, leader: Leader, end_offset: int, acks: int) -> None:
         done = partial(self._partition_done, result)
         if leader.add_waiting_write(end_offset, acks, done):
             self._waiting[id(result)] = result, leader, done  # A request may repeat a partition.
+            self._is_window_full |= leader.window.is_full(leader.high_watermark)
 
     def fail(self, result: Result, error: ErrorCode, message: str = "") -> None:
         result.error_code = self._failure = error
@@ -51,10 +53,7 @@ class DelayedProduce:
         self._context.blocks_next_request = False
         if self._request.acks != ACKS_ALL:
             return DelayedResponse(self._start_waiting, self._stop_waiting)
-        is_window_full = any(
-            each.window.is_full(each.high_watermark) for _, each, _ in self._waiting.values()
-        )
-        return DelayedResponse(self._start_waiting, self._stop_waiting, size, is_window_full)
+        return DelayedResponse(self._start_waiting, self._stop_waiting, size, self._is_window_full)
 
     def _start_waiting(self, complete: Complete[ProduceResponse]) -> None:
         self._complete = complete

@@ -109,10 +109,26 @@ class Log:
     def append(self, batch: Bytes, header: BatchHeader) -> None:
         assert header.base_offset == self.end_offset
         assert header.leader_epoch >= self.epochs.last_epoch
-        if self._must_roll(header):
+        if self._must_roll(header, header.size):
             self.roll()
         self.segments[-1].append(batch)
         self.track_batch(batch, header)
+
+    def append_all(self, batches: memoryview, headers: list[BatchHeader]) -> None:
+        """Append consecutive batches, with one write if they all belong in the active segment."""
+        assert headers[0].base_offset == self.end_offset
+        segment, position = self.segments[-1], 0
+        newest = max(headers, key=attrgetter("max_timestamp"))
+        # In an empty segment, the first batch's timestamp will decide where the others go.
+        is_one_write = segment.summary.size and not (
+            self._must_roll(newest, 0) or self._must_roll(headers[-1], len(batches))
+        )
+        if is_one_write:
+            segment.append(batches)
+        add = self.track_batch if is_one_write else self.append
+        for header in headers:
+            add(batches[position : position + header.size], header)
+            position += header.size
 
     def track_batch(self, batch: Bytes, header: BatchHeader) -> None:
         """Update the derived state for a batch that is in the file, right after the last batch."""
@@ -173,13 +189,14 @@ class Log:
         self.segments[-1].open_segments = self._open_segments
         self.checkpoint_is_stale = True
 
-    def _must_roll(self, header: BatchHeader) -> bool:
+    def _must_roll(self, header: BatchHeader, added_bytes: int) -> bool:
         # Only the batches decide, never this broker's clock, so replicas roll at the same offsets.
         active = self.segments[-1].summary
         return active.size > 0 and (
-            active.size + header.size > self.config.segment_bytes
+            active.size + added_bytes > self.config.segment_bytes
             or 0 <= active.first_timestamp < header.max_timestamp - self.config.segment_ms
-            or header.last_offset - active.base_offset > MAX_OFFSETS_PER_SEGMENT
+            or header.base_offset + header.last_offset_delta - active.base_offset
+            > MAX_OFFSETS_PER_SEGMENT
         )
 
     def locate(self, offset: int, *, below: int, max_bytes: int, at_least_one: bool) -> Slice:

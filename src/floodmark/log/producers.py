@@ -55,10 +55,12 @@ class ProducerStateManager:
         elif header.producer_epoch > producer.epoch:
             expected = 0
         else:
+            expected = 0
             for sequence, delta, base_offset in producer.batches:
                 if sequence == header.base_sequence and delta == header.last_offset_delta:
                     return base_offset
-            expected = (producer.last_sequence + 1) & SEQUENCE_MASK
+                expected = sequence + delta + 1
+            expected &= SEQUENCE_MASK
         if header.base_sequence != expected:
             raise ApiError(
                 ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,

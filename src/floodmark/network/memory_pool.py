@@ -49,6 +49,10 @@ class LimitedConnection(Protocol):
     def is_waiting(self) -> bool:
         """True if the client is waiting for the broker to answer a request."""
 
+    @property
+    def is_appending(self) -> bool:
+        """True while the broker works on a Produce request, whose memory it will soon free."""
+
     def process_requests(self) -> None: ...
 
     def report_memory(self, *, shrink: bool = False) -> None:
@@ -73,7 +77,11 @@ class MemoryPool:
         usage = self.connections[connection]
         change, usage.held_bytes = held_bytes - usage.held_bytes, held_bytes
         self.used_bytes += change
-        if self._exempt is connection and connection.requests != self._exempt_request_number:
+        if (
+            self._exempt is connection
+            and connection.requests != self._exempt_request_number
+            and not connection.is_appending
+        ):
             self._end_exemption()
         if (change < 0 and self._waiting) or (change > 0 and self._free_bytes < -SLACK_BYTES):
             self._retry_waiting_soon()

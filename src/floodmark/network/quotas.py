@@ -70,12 +70,15 @@ class ConnectionQuotas(MemoryPool):
         usage.age_ms += step_ms
         usage.idle_ms += step_ms
         is_blocking = connection is self._exempt and bool(self._waiting)
-        usage.blocking_ms = usage.blocking_ms + step_ms if is_blocking else 0
+        usage.blocking_ms = (
+            usage.blocking_ms + step_ms if is_blocking and not connection.is_appending else 0
+        )
         if (
             connection.transferred_bytes - usage.bytes_at_last_progress >= SMALL_BYTES
             or (connection.is_mid_request and not usage.was_mid_request)
             or connection.requests != usage.requests_at_last_progress
             or connection in self._waiting  # Waiting for memory is not the client's fault.
+            or connection.is_appending
         ):
             usage.bytes_at_last_progress = connection.transferred_bytes
             usage.requests_at_last_progress = connection.requests

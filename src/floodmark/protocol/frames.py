@@ -14,7 +14,7 @@ _READ_AHEAD_BYTES = 64 * 1024
 class FrameBuffer:
     """A receive buffer that grows with the bytes received, never with a size merely claimed.
 
-    A frame from `pop` is valid only until the next call of `space`.
+    A frame from `pop` is valid only until the next call of `space`, unless `detach` comes first.
     """
 
     def __init__(self, max_frame_bytes: int) -> None:
@@ -50,7 +50,11 @@ class FrameBuffer:
     def shrink(self, max_idle_bytes: int = _MAX_IDLE_BYTES) -> None:
         """Release a mostly empty buffer that grew by over `max_idle_bytes`. Frames stay valid."""
         if self.taken > max_idle_bytes and self.unread < self.taken // 4:
-            self._move_to(_INITIAL_BYTES + self.unread)
+            self.detach()
+
+    def detach(self) -> None:
+        """Leave the buffer to the frames popped so far, and go on in a new one."""
+        self._move_to(_INITIAL_BYTES + self.unread)
 
     def _move_to(self, capacity: int) -> None:
         unread = self._view[self._start : self._start + self.unread]

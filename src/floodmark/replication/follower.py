@@ -7,7 +7,7 @@ requests of all the followers of one leader. Nothing here awaits.
 from floodmark.log.log import Log
 from floodmark.metadata.metadata_log import MetadataLog
 from floodmark.metadata.model import PartitionState
-from floodmark.protocol.batch import BatchHeader, gap_batch, is_intact, read_header
+from floodmark.protocol.batch import BatchHeader, gap_batch, intact_headers, read_header
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import FetchRequest, FetchResponse
 from floodmark.protocol.records import split_batches
@@ -121,20 +121,36 @@ class Follower:
         return False
 
     def _append(self, batches: memoryview) -> None:
-        log = self.log
-        for header, batch in split_batches(batches):
-            is_gap = not header.record_count
-            if is_gap and header.base_offset < log.end_offset <= header.last_offset:
-                batch, header = _rest_of_gap(header, log.end_offset)
-            if (
-                header.base_offset != log.end_offset
-                or not log.epochs.last_epoch <= header.leader_epoch <= self.epoch
-                or not is_intact(batch, header)
-            ):
-                raise ApiError(
-                    ErrorCode.CORRUPT_MESSAGE, f"its batch at offset {log.end_offset} is damaged"
-                )
-            self.replica_log.append(log, batch, header)
+        """Append the batches with one write, up to any that is damaged or out of place."""
+        log, headers = self.log, intact_headers(batches)
+        if headers and _is_gap_across(headers[0], log.end_offset):
+            first = headers.pop(0)
+            batches = batches[first.size :]
+            rest = _rest_of_gap(first, log.end_offset)
+            if not self._append_in_order(rest, [read_header(rest)]):
+                raise self._damage()
+        size = self._append_in_order(batches, headers)
+        # A response may end with a part of a batch.
+        if size < len(batches) and next(split_batches(batches[size:]), None):
+            raise self._damage()
+
+    def _append_in_order(self, batches: memoryview, headers: list[BatchHeader]) -> int:
+        """Append the leading batches that continue this log, and return their size."""
+        log, size = self.log, 0
+        offset, epoch = log.end_offset, log.epochs.last_epoch
+        for count, header in enumerate(headers):
+            if header.base_offset != offset or not epoch <= header.leader_epoch <= self.epoch:
+                del headers[count:]
+                break
+            offset, epoch = offset + header.last_offset_delta + 1, header.leader_epoch
+            size += header.size
+        if size:
+            self.replica_log.append(log, batches[:size], headers)
+        return size
+
+    def _damage(self) -> ApiError:
+        message = f"its batch at offset {self.log.end_offset} is damaged"
+        return ApiError(ErrorCode.CORRUPT_MESSAGE, message)
 
     # Committing
 
@@ -152,8 +168,11 @@ def _leaders_start(response: FetchResponse.PartitionData) -> LogStart:
     return LogStart(response.log_start_offset, gone.epoch, gone.end_offset)
 
 
-def _rest_of_gap(header: BatchHeader, offset: int) -> tuple[memoryview, BatchHeader]:
+def _is_gap_across(header: BatchHeader, offset: int) -> bool:
     """The leader's compaction has merged batches that this log holds with some that it lacks."""
+    return not header.record_count and header.base_offset < offset <= header.last_offset
+
+
+def _rest_of_gap(header: BatchHeader, offset: int) -> memoryview:
     header.base_offset, header.last_offset_delta = offset, header.last_offset - offset
-    batch = memoryview(gap_batch(header))
-    return batch, read_header(batch)
+    return memoryview(gap_batch(header))

@@ -17,10 +17,12 @@ class ProducerChecks:
     def check_batch(self, header: BatchHeader) -> int | None:
         """Raise `ApiError` if the batch is out of order. Return its old offset if it is a retry."""
         log, known = self._log, self._log.producers.by_id
-        if len(known) >= self._max_producers and header.producer_id not in known:
+        is_new = header.producer_id not in known
+        if is_new and len(known) >= self._max_producers:
             reached = LimitReached(log.directory.name, len(known), "producers", "producers")
             raise ApiError(ErrorCode.POLICY_VIOLATION, reached.describe())
-        earlier = log.producers.check(header, first_sequence=self._first_sequence(header))
+        first_sequence = self._first_sequence(header) if is_new else 0
+        earlier = log.producers.check(header, first_sequence=first_sequence)
         is_in_transaction = header.producer_id in log.transactions.open
         if earlier is None and is_in_transaction and not header.is_transactional:
             raise ApiError(ErrorCode.INVALID_TXN_STATE, "The producer has an open transaction.")
@@ -50,4 +52,5 @@ class ProducerChecks:
                 del first[next(iter(first))]
 
     def forget_first_sequence(self, header: BatchHeader) -> None:
-        self._first_sequences.pop((header.producer_id, header.producer_epoch), None)
+        if self._first_sequences:
+            self._first_sequences.pop((header.producer_id, header.producer_epoch), None)

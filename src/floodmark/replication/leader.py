@@ -167,7 +167,7 @@ class Leader:
         assign_offset(batch, header, log.end_offset, self.epoch)
         try:
             try:
-                self.replica_log.append(log, batch, header)
+                self.replica_log.append(log, batch, [header])
             except OSError as error:
                 if not is_disk_full(error):
                     raise

@@ -9,6 +9,7 @@ from floodmark.protocol.errors import ErrorCode
 from floodmark.storage.replica_log import ReplicaLog
 
 WriteDone = Callable[[ErrorCode], None]
+_NO_ERROR = ErrorCode.NONE  # Looking up an enum's member is slow in Python 3.11.
 
 
 class WaitingWrites(OrderedDict[WriteDone, int]):
@@ -29,7 +30,7 @@ class WaitingWrites(OrderedDict[WriteDone, int]):
     def complete_through(self, offset: int) -> None:
         while self and next(iter(self.values())) <= offset:
             done, _ = self.popitem(last=False)
-            done(ErrorCode.NONE)
+            done(_NO_ERROR)
 
     def fail(self, error: ErrorCode) -> None:
         while self:

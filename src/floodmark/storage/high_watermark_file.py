@@ -25,9 +25,8 @@ from floodmark.metadata.model import HighWatermarkCheckpoint
 from floodmark.protocol.ids import TopicIdPartition
 
 _SLOT = struct.Struct(">60sI")
-_VALUE = struct.Struct(
-    ">16siiqq"
-)  # It has the topic id, the partition and a `HighWatermarkCheckpoint`.
+# A value has the topic id, the partition and a `HighWatermarkCheckpoint`.
+_VALUE = struct.Struct(">16siiqq20x")
 _PROOF_BYTES = 16
 _FORMER_FILE = "high-watermarks.json"  # Releases with metadata formats 1 and 2 wrote this.
 
@@ -88,7 +87,7 @@ class HighWatermarkFile:
         """Call before registering. What is known of `previous` stays, in case that fails."""
         kept = self._proof(previous) if self.was_last_written_by(previous) else b""
         self._proofs = self._proof(incarnation), kept
-        self._write(0, b"".join(self._proofs))
+        self._write(0, b"".join(self._proofs).ljust(_VALUE.size, b"\0"))
         for key, committed in self.found.items():
             if key not in self:
                 self.remember(key, committed)
@@ -114,11 +113,7 @@ class HighWatermarkFile:
 
     def _write(self, slot: int, value: bytes | None) -> None:
         self.is_synced = False
-        if value is None:
-            data = bytes(_SLOT.size)
-        else:
-            value = value.ljust(_SLOT.size - 4, b"\0")
-            data = _SLOT.pack(value, zlib.crc32(value))
+        data = bytes(_SLOT.size) if value is None else _SLOT.pack(value, zlib.crc32(value))
         try:  # noqa: SIM105, since `suppress` is slow for a path that every commit takes.
             self._file.write(slot * _SLOT.size, data)
         except OSError:

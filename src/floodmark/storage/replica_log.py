@@ -240,10 +240,13 @@ class ReplicaLog:
 
     # Appending and committing
 
-    def append(self, log: Log, batch: memoryview, header: BatchHeader) -> None:
+    def append(self, log: Log, batches: memoryview, headers: list[BatchHeader]) -> None:
         """Write to the page cache. Raises `OSError`."""
-        log.append(batch, header)
-        self.log_dir.space.note_append(header.size)
+        if len(headers) == 1:
+            log.append(batches, headers[0])
+        else:
+            log.append_all(batches, headers)
+        self.log_dir.space.note_append(len(batches))
         self.flush_if_due()
 
     def confirmable_end_offset(self, log: Log) -> int:

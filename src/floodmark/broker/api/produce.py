@@ -10,23 +10,29 @@ are appended in order, and the connection's next request waits.
 """
 
 from collections.abc import Awaitable
-from dataclasses import dataclass
 from functools import partial
 from math import inf
-from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.delayed_produce import TOPIC_IDS_SINCE, DelayedProduce, Result
 from floodmark.broker.partition_lookup import await_new_logs, find_leader
 from floodmark.broker.request import RequestContext, StaleMetadata, handles, yield_to_loop
 from floodmark.broker.response import Reply
-from floodmark.broker.validation_queue import ValidationQueue
 from floodmark.config.topic import TopicConfig
 from floodmark.coordinator.transaction.rules import ProducerIdAndEpoch
 from floodmark.coordinator.transaction.verification import RETRIABLE_ERRORS, VerificationGuard
 from floodmark.metadata.topics import INTERNAL_TOPICS
 from floodmark.protocol.acls import Operation, ResourceType
-from floodmark.protocol.batch import HEADER_BYTES, MAGIC, BatchHeader, read_header, set_append_time
+from floodmark.protocol.batch import (
+    HEADER_BYTES,
+    MAGIC,
+    TRANSACTIONAL_BIT,
+    BatchHeader,
+    read_header,
+    set_append_time,
+)
 from floodmark.protocol.compression import Allowance, TooCostlyError
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import PRODUCE, ProduceRequest, ProduceResponse
@@ -55,12 +61,8 @@ MAX_SLICE_COST = 2 * MAX_STEP_COST
 _PARTITION_COST = MAX_SLICE_COST // 512
 _LOOKUPS_PER_SLICE = 1024
 
-# A broker has a queue for as long as one of its requests uses it.
-_VALIDATION_QUEUES: WeakValueDictionary[Broker, ValidationQueue] = WeakValueDictionary()
 
-
-@dataclass(slots=True)
-class _PartitionWrite:
+class _PartitionWrite(Struct):
     topic: str | bytes
     data: ProduceRequest.PartitionProduceData
     leader: Leader | ApiError
@@ -82,10 +84,7 @@ def produce(
             work.guards = _add_guards(broker, work.writes)
         if (not work.guards or work.is_verified) and work.append_slice():
             return work.delayed.reply()
-    for topic in request.topic_data:  # The receive buffer will be reused meanwhile.
-        for data in topic.partition_data:
-            data.records = data.records and memoryview(bytearray(data.records))
-    return work.finish()
+    return work.finish()  # The connection keeps the request's bytes valid meanwhile.
 
 
 class _Produce:
@@ -123,8 +122,9 @@ class _Produce:
     ) -> None:
         broker, context = self._broker, self._context
         key = topic.topic_id if context.version >= TOPIC_IDS_SINCE else topic.name
+        refusal = self._refusal or _internal_topic_error(broker, key)
         for data in partitions:
-            leader = self._refusal or _writable_leader(broker, context, key, data.index)
+            leader = refusal or find_leader(broker, context, key, data.index)
             results.append(result := Result(data.index))
             self.writes.append(_PartitionWrite(key, data, leader, result))
 
@@ -132,6 +132,7 @@ class _Produce:
         """Append as much as one turn of the event loop may. Return True if nothing is left."""
         writes, allowance = self.writes, self._allowance
         allow_zstd, allowance.cost = self._context.version >= _ZSTD_SINCE, 0
+        now_ms = self._broker.clock.wall_ms()
         while self._done < len(writes):
             if allowance.cost > MAX_SLICE_COST:
                 return False
@@ -143,7 +144,7 @@ class _Produce:
             else:
                 try:
                     acks = leader.check_can_append(self._request.acks)
-                    now_ms, config = self._broker.clock.wall_ms(), leader.log.config
+                    config = leader.log.config
                     batch, header = validate_batch(
                         batch, config, now_ms, allowance, allow_zstd=allow_zstd
                     )
@@ -208,12 +209,9 @@ class _Produce:
             allowance,
             allow_zstd=self._context.version >= _ZSTD_SINCE,
         )
-        queue = _VALIDATION_QUEUES.setdefault(
-            broker, ValidationQueue(broker.host.workers, broker.config.max_queued_bytes)
-        )
         allowance.max_step_cost = inf
         try:
-            batch, header = await queue.run(validate, request_bytes)
+            batch, header = await broker.validation_queue.run(validate, request_bytes)
             # Leadership and the ISR may have changed meanwhile.
             acks = leader.check_can_append(self._request.acks)
             self._append(write, leader, config, batch, header, acks)
@@ -232,7 +230,7 @@ class _Produce:
     ) -> None:
         """Nothing may be awaited between `check_can_append`, which gives `acks`, and this."""
         broker, log, result = self._broker, leader.log, write.result
-        if header.is_transactional:
+        if header.attributes & TRANSACTIONAL_BIT:
             _check_verified(self._context, write.guard)
         if config.log_append_time:
             set_append_time(batch, header, broker.clock.wall_ms())
@@ -261,13 +259,11 @@ def _request_error(context: RequestContext, request: ProduceRequest) -> ApiError
     return None
 
 
-def _writable_leader(
-    broker: Broker, context: RequestContext, topic: str | bytes, partition: int
-) -> Leader | ApiError:
+def _internal_topic_error(broker: Broker, topic: str | bytes) -> ApiError | None:
     by_id = broker.image.topics.get(topic) if isinstance(topic, bytes) else None
     if (by_id.name if by_id else topic) in INTERNAL_TOPICS:
         return ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, "Only coordinators write to this topic.")
-    return find_leader(broker, context, topic, partition)
+    return None
 
 
 def _time_of_duplicate(leader: Leader, header: BatchHeader, base_offset: int) -> int:
