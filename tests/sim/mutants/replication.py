@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from floodmark.broker.delayed_fetch import DelayedFetch
 from floodmark.metadata.image import Image
 from floodmark.metadata.model import PartitionState
+from floodmark.metadata.records import ChangeIsr
 from floodmark.protocol.errors import ErrorCode
 from floodmark.replication import leaderless, offsets, reads, repair
 from floodmark.replication.fetcher import ReplicaFetcher
@@ -58,10 +59,13 @@ def waits_only_for_the_stored_isr(real, tracker):
     return [each for broker, each in tracker.followers.items() if broker in tracker.isr]
 
 
-def takes_the_proposal_as_stored(real, tracker, *arguments, **keywords):
-    if proposal := real(tracker, *arguments, **keywords):
-        tracker.isr = proposal.isr
-    return proposal
+def takes_the_proposal_as_stored(real, leader):
+    records = real(leader)
+    for record in records:
+        if isinstance(record, ChangeIsr):
+            leader.tracker.isr = record.isr
+            leader.advance_high_watermark()
+    return records
 
 
 def joins_at_the_high_watermark(real, tracker, *arguments, **keywords):
@@ -110,7 +114,7 @@ MUTANTS = {
         Instead(IsrTracker.maximal_isr, waits_only_for_the_stored_isr)
     ],
     "a lagging replica is waited for until its removal is stored": [
-        Instead(IsrTracker.propose, takes_the_proposal_as_stored)
+        Instead(Leader.propose, takes_the_proposal_as_stored)
     ],
     "joining takes more than reaching the high watermark": [
         Instead(IsrTracker.may_join, joins_at_the_high_watermark)
