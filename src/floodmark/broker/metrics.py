@@ -33,45 +33,37 @@ _COUNTED_EVENTS = {
 
 
 F = TypeVar("F", CounterMetricFamily, GaugeMetricFamily)
+Row = tuple[object, ...]  # A row has the labels' values, and then the number.
 
 
 def _one(kind: type[F], name: str, meaning: str, value: float) -> F:
     return kind(f"floodmark_{name}", meaning, value)
 
 
-def _many(
-    kind: type[F], name: str, meaning: str, labels: str, rows: Iterable[tuple[object, ...]]
-) -> F:
-    """Build a family from rows, each of which has the labels' values and then the number."""
-    family = kind(f"floodmark_{name}", meaning, labels=labels.split())
-    for *named, value in rows:
-        assert isinstance(value, int)
-        family.add_metric(list(map(str, named)), value)
-    return family
-
-
 class Metrics:
     def __init__(self, broker: Broker, stats: BrokerStats) -> None:
         self._broker = broker
         self._stats = stats
+        self._slices = broker.host.pacer.slices
         self._peers = InterBrokerClient(broker.config, broker.host, broker.metadata_log, "metrics")
 
     async def gather(self) -> list[Metric]:
-        found = [*self._traffic(), *self._events(), *self._process()]
+        found = [*await self._traffic(), *self._events(), *self._process()]
         if self._broker.serving.is_set():
-            found += [*self._partitions(), *await self._disks(), await self._lag()]
+            found += [*await self._partitions(), *await self._disks(), await self._lag()]
         return found
 
-    def _traffic(self) -> Iterator[Metric]:
+    async def _traffic(self) -> list[Metric]:
         stats, topics = self._stats, self._broker.image.topics
-        stats.keep_only(topics)
+        found: list[Metric] = []
         for name, meaning, counts in (
             ("produced_bytes", "Appended for producers.", stats.bytes_in),
             ("produced_records", "Appended for producers.", stats.records_in),
             ("fetched_bytes", "Sent to consumers.", stats.bytes_out),
         ):
-            rows = ((topics[id].name, count) for id, count in counts.items())
-            yield _many(CounterMetricFamily, name, meaning, "topic", rows)
+            stats.keep_only(topics)
+            rows = [(topics[id].name, count) for id, count in counts.items()]
+            found.append(await self._many(CounterMetricFamily, name, meaning, "topic", rows))
         latency = HistogramMetricFamily(
             "floodmark_request_seconds", "From a request to its reply, waits too.", labels=["api"]
         )
@@ -79,7 +71,7 @@ class Metrics:
         for api, counts_by_bound in stats.latencies.items():
             buckets = list(zip(bounds, accumulate(counts_by_bound), strict=True))
             latency.add_metric([api], buckets, stats.total_ms[api] / 1000)
-        yield latency
+        return [*found, latency]
 
     def _events(self) -> Iterator[Metric]:
         stats = self._stats
@@ -111,75 +103,97 @@ class Metrics:
             turns.add_metric([window], self._stats.turns.longest_ms(since_ms) / 1000)
         yield turns
 
-    def _partitions(self) -> Iterator[Metric]:
+    async def _partitions(self) -> list[Metric]:
         image, me = self._broker.image, self._broker.config.broker_id
         counts: Counter[str] = Counter()
-        for topic, _, state in image.partitions():
-            counts["offline"] += state.leader == NO_LEADER
-            if state.leader == me:
-                counts["led"] += 1
-                counts["behind"] += len(state.isr) < state.replication_factor
-                counts["stuck"] += len(state.isr) < image.min_isr(topic, state)
+        for topic in list(image.topics.values()):
+            async for states in self._slices(topic.partitions):
+                for state in states:
+                    counts["offline"] += state.leader == NO_LEADER
+                    if state.leader == me:
+                        counts["led"] += 1
+                        counts["behind"] += len(state.isr) < state.replication_factor
+                        counts["stuck"] += len(state.isr) < image.min_isr(topic, state)
         losses = sum(each.is_serious for each in image.ledger.losses.values())
-        for name, meaning, value in (
+        rows = (
             ("brokers_running", "In the cluster.", len(image.running_brokers())),
             ("offline_partitions", "Without a leader, in the cluster.", counts["offline"]),
             ("ledger_entries", "Possible and certain losses, in the cluster.", losses),
             ("led_partitions", "Those that it leads.", counts["led"]),
             ("under_replicated_partitions", "Of those, with a short ISR.", counts["behind"]),
             ("under_min_isr_partitions", "Of those, unable to commit.", counts["stuck"]),
-        ):
-            yield _one(GaugeMetricFamily, name, meaning, value)
+        )
+        return [_one(GaugeMetricFamily, *row) for row in rows]
 
     async def _disks(self) -> list[Metric]:
         replicas, log_dirs = self._broker.replicas, self._broker.log_dirs
         spaces = [(each, *await log_dirs.measure(each)) for each in log_dirs]
-        sizes = (
-            (topic.name, sum(log.size for p in held.values() if (log := p.replica_log.log)))
-            for id, held in replicas.by_topic.items()
-            if (topic := self._broker.image.topics.get(id))
-        )
+        sizes: Counter[str] = Counter()
+        for topic in list(self._broker.image.topics.values()):
+            async for held in self._slices(replicas.by_topic.get(topic.id, {}).values()):
+                sizes[topic.name] += sum(log.size for p in held if (log := p.replica_log.log))
         gauge, scrubbed = GaugeMetricFamily, self._broker.logs.scrubber.checked_bytes
         return [
-            _many(gauge, "log_bytes", "Of its replicas.", "topic", sizes),
-            *(
-                _many(gauge, f"disk_{name}", meaning, "directory", rows)
+            await self._many(gauge, "log_bytes", "Of its replicas.", "topic", sizes.items()),
+            *[
+                await self._many(gauge, f"disk_{name}", meaning, "directory", rows)
                 for name, meaning, rows in (
                     ("bytes", "The file system.", [(v.path, n) for v, n, _ in spaces if n >= 0]),
                     ("free_bytes", "Usable.", [(v.path, n) for v, _, n in spaces if n >= 0]),
                     ("failed", "1 if out of use.", [(v.path, bool(v.trouble)) for v, *_ in spaces]),
                 )
-            ),
+            ],
             _one(gauge, "damaged_segments", "Awaiting repair.", len(replicas.repairs.pending)),
             _one(CounterMetricFamily, "scrubbed_bytes", "Checked for damage.", scrubbed),
         ]
 
     async def _lag(self) -> Metric:
-        image = self._broker.image
-        commits = [
-            (key.group, (key.topic, key.partition), commit.offset)
-            for shard in self._broker.groups.update().values()
-            for entry in (shard.entries.values() if shard.is_loaded and shard.is_current() else ())
-            for key, commit in entry.offsets.items()
-            if is_of_live_topic(image, key, commit)
-        ]
+        commits = await self._commits()
         by_leader: dict[int, dict[str, dict[int, None]]] = {}
-        for _, (topic, index), _ in commits:
-            for state in image.topics_by_name[topic].partitions[index : index + 1]:
-                by_leader.setdefault(state.leader, {}).setdefault(topic, {})[index] = None
+        async for part in self._slices(commits):
+            for _, (name, index), _ in part:
+                topic = self._broker.image.topics_by_name.get(name)
+                for state in topic.partitions[index : index + 1] if topic else ():
+                    by_leader.setdefault(state.leader, {}).setdefault(name, {})[index] = None
         ends: dict[TopicPartition, int] = {}
         for leader, wanted in by_leader.items():
             ends |= await self._end_offsets(leader, wanted)
         lags: Counter[tuple[str, str]] = Counter()
-        unknown = {
-            (group, partition[0]) for group, partition, _ in commits if partition not in ends
-        }
-        for group, partition, offset in commits:
-            if (group, partition[0]) not in unknown:  # A partial sum would look like good news.
-                lags[group, partition[0]] += max(ends[partition] - offset, 0)
-        rows = ((*labels, lag) for labels, lag in lags.items())
+        unknown: set[tuple[str, str]] = set()  # A partial sum would look like good news.
+        async for part in self._slices(commits):
+            for group, partition, offset in part:
+                if partition in ends:
+                    lags[group, partition[0]] += max(ends[partition] - offset, 0)
+                else:
+                    unknown.add((group, partition[0]))
+        rows = ((*labels, lag) for labels, lag in lags.items() if labels not in unknown)
         meaning = "Offsets behind, for groups that it coordinates."
-        return _many(GaugeMetricFamily, "group_lag", meaning, "group topic", rows)
+        return await self._many(GaugeMetricFamily, "group_lag", meaning, "group topic", rows)
+
+    async def _commits(self) -> list[tuple[str, TopicPartition, int]]:
+        """Return the group, partition and offset of each commit that this broker coordinates."""
+        commits: list[tuple[str, TopicPartition, int]] = []
+        for shard in list(self._broker.groups.update().values()):
+            for entry in list(
+                shard.entries.values() if shard.is_loaded and shard.is_current() else ()
+            ):
+                async for part in self._slices(entry.offsets.items()):
+                    commits += (
+                        (key.group, (key.topic, key.partition), commit.offset)
+                        for key, commit in part
+                        if is_of_live_topic(self._broker.image, key, commit)
+                    )
+        return commits
+
+    async def _many(
+        self, kind: type[F], name: str, meaning: str, labels: str, rows: Iterable[Row]
+    ) -> F:
+        family = kind(f"floodmark_{name}", meaning, labels=labels.split())
+        async for part in self._slices(rows):
+            for *named, value in part:
+                assert isinstance(value, int)
+                family.add_metric(list(map(str, named)), value)
+        return family
 
     async def _end_offsets(
         self, leader: int, wanted: Mapping[str, Iterable[int]]

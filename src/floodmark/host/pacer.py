@@ -2,9 +2,13 @@
 
 import asyncio
 from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
 
 # A cost of 1 stands for handling one partition or record in Python: a few microseconds.
 COST_PER_TURN = 1000
+
+T = TypeVar("T")
 
 
 class Pacer:
@@ -27,6 +31,14 @@ class Pacer:
             if not self._spent:
                 loop.call_soon(self._begin_turn)
             self._spent += cost
+
+    async def slices(self, items: Iterable[T], *, cost_each: int = 1) -> AsyncIterator[list[T]]:
+        """Yield the items as they are now, in lists that each fit in a turn."""
+        copied, count = list(items), max(COST_PER_TURN // cost_each, 1)
+        for first in range(0, len(copied), count):
+            part = copied[first : first + count]
+            await self.pace(len(part) * cost_each)
+            yield part
 
     def _begin_turn(self) -> None:
         self._spent = 0

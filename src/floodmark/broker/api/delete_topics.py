@@ -3,7 +3,7 @@
 from collections import Counter
 
 from floodmark.broker.broker import Broker
-from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.request import RequestContext, handles, yield_to_loop
 from floodmark.broker.response import errors_into
 from floodmark.metadata.image import Image
 from floodmark.metadata.records import DeleteTopic
@@ -26,6 +26,7 @@ async def delete_topics(
     wanted: list[tuple[str | None, bytes]] = [(name, ZERO_UUID) for name in request.topic_names]
     wanted += [(topic.name, topic.topic_id) for topic in request.topics]
     for (name, topic_id), times_named in Counter(wanted).items():
+        await yield_to_loop()
         result = Result(name, topic_id)
         with errors_into(result):
             if times_named > 1 or (name is None) == (topic_id == ZERO_UUID):

@@ -27,14 +27,17 @@ async def _describe(
     result.total_bytes, result.usable_bytes = await broker.log_dirs.measure(log_dir)
     if log_dir.trouble:
         result.error_code = ErrorCode.KAFKA_STORAGE_ERROR
-    for topic in broker.image.topics.values():
-        partitions = [
-            Response.DescribeLogDirsPartition(index, log.size)
-            for index, replica in broker.replicas.by_topic.get(topic.id, {}).items()
-            if (log := replica.replica_log.log)
-            and replica.replica_log.log_dir is log_dir
-            and (wanted is None or (topic.name, index) in wanted)
-        ]
+    pacer = broker.host.pacer
+    for topic in list(broker.image.topics.values()):
+        partitions: list[Response.DescribeLogDirsPartition] = []
+        async for replicas in pacer.slices(broker.replicas.by_topic.get(topic.id, {}).values()):
+            partitions += (
+                Response.DescribeLogDirsPartition(replica.key[1], log.size)
+                for replica in replicas
+                if (log := replica.replica_log.log)
+                and replica.replica_log.log_dir is log_dir
+                and (wanted is None or (topic.name, replica.key[1]) in wanted)
+            )
         if partitions:
             result.topics.append(Response.DescribeLogDirsTopic(topic.name, partitions))
     return result

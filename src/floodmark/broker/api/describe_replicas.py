@@ -15,15 +15,17 @@ from floodmark.replication.status import why_offline, why_out_of_sync
 async def describe_replicas(broker: Broker, context: RequestContext, request: Request) -> Response:
     await broker.metadata.refresh()
     await await_new_logs(broker)
-    return Response(
-        [
-            _describe(broker, name, replica)
-            for name in dict.fromkeys(request.topics)
-            if context.may(ResourceType.TOPIC, name)
-            and (topic := broker.image.topics_by_name.get(name))
-            for replica in broker.replicas.by_topic.get(topic.id, {}).values()
-        ]
-    )
+    described: list[Response.Replica] = []
+    for name in dict.fromkeys(request.topics):
+        await broker.host.pacer.pace(1)
+        topic = broker.image.topics_by_name.get(name)
+        if topic is None or not context.may(ResourceType.TOPIC, name):
+            continue
+        held = broker.replicas.by_topic.get(topic.id, {}).values()
+        async for replicas in broker.host.pacer.slices(held, cost_each=3):
+            still_held = (each for each in replicas if broker.replicas.get(each.key) is each)
+            described += (_describe(broker, name, each) for each in still_held)
+    return Response(described)
 
 
 def _describe(broker: Broker, topic: str, replica: Partition) -> Response.Replica:

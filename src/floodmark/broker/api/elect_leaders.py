@@ -59,6 +59,7 @@ class _Election:
         while self._undecided and broker.clock.monotonic_ms() < deadline_ms:
             remaining = iter(list(self._undecided))
             while chunk := list(islice(remaining, elections.MAX_PARTITIONS_PER_ENTRY)):
+                await broker.host.pacer.pace(2 * len(chunk))
                 try:
                     await broker.metadata.change(partial(self._decide, chunk), deadline_ms)
                 except ApiError:

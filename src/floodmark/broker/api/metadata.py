@@ -8,6 +8,7 @@ from floodmark.broker.partition_lookup import authorize_topic
 from floodmark.broker.request import RequestContext, handles
 from floodmark.events import AutoCreationFailed
 from floodmark.metadata import topics
+from floodmark.metadata.image import Image
 from floodmark.metadata.model import NO_LEADER, PartitionState, Topic
 from floodmark.protocol.acls import Operation, ResourceType
 from floodmark.protocol.errors import ApiError, ErrorCode
@@ -15,6 +16,7 @@ from floodmark.protocol.generated import METADATA, MetadataRequest, MetadataResp
 from floodmark.protocol.schema import ZERO_UUID
 
 MAX_AUTO_CREATED = 100  # One request creates at most so many. Clients ask again for the rest.
+_REQUEST_COST = 20
 _LISTENER_ERROR_SINCE = 6
 _SETTING_AT_FAULT = {
     ErrorCode.INVALID_REPLICATION_FACTOR: "default.replication.factor",
@@ -39,6 +41,8 @@ async def metadata(
         if request.allow_auto_topic_creation and broker.config.auto_create_topics:
             refusals = await _create_missing(broker, context, wanted)
 
+    known = filter(None, (_find(broker.image, key) for key in wanted))
+    await broker.host.pacer.pace(_REQUEST_COST + sum(len(each.partitions) for each in known))
     image, listener, me = broker.image, context.listener, broker.config.broker_id
     # The Java client discards a response without brokers.
     nodes = nodes_on(image, listener) or {me: nodes_on(image, listener, include_fenced=True)[me]}
@@ -56,6 +60,10 @@ async def metadata(
                 ResourceType.TOPIC, topic.name or ""
             )
     return response
+
+
+def _find(image: Image, key: str | bytes) -> Topic | None:
+    return image.topics.get(key) if isinstance(key, bytes) else image.topics_by_name.get(key)
 
 
 def cluster_operations(context: RequestContext) -> int:

@@ -48,6 +48,7 @@ async def alter_reassignments(
 
     deadline_ms, remaining = broker.metadata.deadline(request.timeout_ms), iter(wanted)
     while chunk := list(islice(remaining, MAX_PARTITIONS_PER_ENTRY)):
+        await broker.host.pacer.pace(2 * len(chunk))
         try:
             await broker.metadata.change(partial(decide, chunk), deadline_ms)
         except ApiError as error:
