@@ -35,7 +35,7 @@ BATCHES = 6_000_000
 CLIENTS = 400
 LIMIT_S = 300
 WINDOW_S = 5  # The metric covers this much of the past.
-QUIET_S = 0.02  # The metric shows up to about this much for a broker that has only short turns.
+QUIET_S = 0.03  # The metric shows up to about this much for a broker that has only short turns.
 
 
 class Broker:

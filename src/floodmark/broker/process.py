@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from floodmark.broker.heap import SurvivorFreezer
 from floodmark.broker.server import BrokerServer
 from floodmark.broker.turn_watch import TurnWatch
 from floodmark.config.broker import BrokerConfig
@@ -40,6 +41,7 @@ def prepare(config: BrokerConfig) -> BrokerConfig:
     for warning in config.warnings:
         log_event(config, SettingsWarning(warning))
     gc.freeze()  # Modules never become garbage, and scanning them would add to every pause.
+    gc.callbacks.append(SurvivorFreezer())
     raise_open_file_limit(_WANTED_OPEN_FILES)
     budget = open_file_budget()
     return replace(

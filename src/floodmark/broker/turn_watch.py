@@ -12,6 +12,7 @@ waiting for the disk is not counted.
 import asyncio
 import gc
 import signal
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NamedTuple
 
+from floodmark.broker.heap import OLDEST_GENERATION
 from floodmark.broker.request import RequestContext
 from floodmark.broker.stats import BrokerStats
 from floodmark.events import EventSink, LongTurn
@@ -37,6 +39,9 @@ class _Sample(NamedTuple):
     function: str = ""
 
 
+_COLLECTION = _Sample("garbage collection")
+
+
 class TurnWatch:
     """Use this on the main thread, which must run the loop."""
 
@@ -45,8 +50,9 @@ class TurnWatch:
         self._emit = emit
         self._stats = stats
         self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
         self._began_ms = self._sampled_ms = _cpu_ms()
-        self._is_running = self._is_callback_queued = False
+        self._is_running = self._is_callback_queued = self._is_collecting = False
         self._spent_ms: Counter[str] = Counter()  # These two are keyed by the name of the work.
         self._samples: dict[str, _Sample] = {}
         self._delay_ms = _TICK_MS
@@ -57,7 +63,7 @@ class TurnWatch:
         self._is_running = True
         signal.signal(signal.SIGPROF, self._on_signal)
         signal.siginterrupt(signal.SIGPROF, False)
-        gc.callbacks.append(_in_garbage_collection)
+        gc.callbacks.append(self._on_collection)
         _set_timer(_TICK_MS)
         try:
             yield
@@ -65,7 +71,7 @@ class TurnWatch:
             self._is_running = False
             _set_timer(0)
             signal.signal(signal.SIGPROF, signal.SIG_IGN)  # By default it would end the process.
-            gc.callbacks.remove(_in_garbage_collection)
+            gc.callbacks.remove(self._on_collection)
 
     def _on_signal(self, _: int, frame: FrameType | None) -> None:
         if not self._is_running:
@@ -73,10 +79,7 @@ class TurnWatch:
         now_ms = _cpu_ms()
         elapsed_ms = now_ms - self._began_ms
         if elapsed_ms >= _SAMPLE_AFTER_MS:
-            sample = _describe(frame)
-            self._samples[sample.work] = sample
-            self._spent_ms[sample.work] += now_ms - self._sampled_ms
-            self._sampled_ms = now_ms
+            self._blame(_COLLECTION if self._is_collecting else _describe(frame), now_ms)
         if not self._is_callback_queued:
             self._is_callback_queued = True
             self._loop.call_soon_threadsafe(self._on_next_turn)
@@ -85,6 +88,18 @@ class TurnWatch:
         # signals get rarer as the turn goes on.
         _set_timer(self._delay_ms)
         self._delay_ms += self._delay_ms // 4
+
+    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
+        """A collection may start in any work, which must not get the blame."""
+        if info["generation"] == OLDEST_GENERATION and threading.get_ident() == self._thread:
+            self._is_collecting = phase == "start"
+            if not self._is_collecting:
+                self._blame(_COLLECTION, _cpu_ms())
+
+    def _blame(self, sample: _Sample, now_ms: int) -> None:
+        self._samples[sample.work] = sample
+        self._spent_ms[sample.work] += now_ms - self._sampled_ms
+        self._sampled_ms = now_ms
 
     def _on_next_turn(self) -> None:
         if not self._is_running:
@@ -114,17 +129,11 @@ def _set_timer(delay_ms: int) -> None:
     signal.setitimer(signal.ITIMER_PROF, delay_ms / 1000)
 
 
-def _in_garbage_collection(*_: object) -> None:
-    """A signal that arrives during a collection is handled here, so it blames no other work."""
-
-
 def _describe(frame: FrameType | None) -> _Sample:
     """Name the request that the stack serves, or else the function that the loop has called."""
     functions: list[str] = []
     while frame and frame.f_code is not asyncio.Handle._run.__code__:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        if code is _in_garbage_collection.__code__:
-            return _Sample("garbage collection")
         if module.startswith("floodmark."):
             functions.append(f"{module.removeprefix('floodmark.')}.{code.co_qualname}")
             if context := _request_in(frame):

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 # A cost of 1 stands for handling one partition or record in Python: a few microseconds.
 COST_PER_TURN = 1000
+_SLICE_COST = 5
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ class Pacer:
         copied, count = list(items), max(COST_PER_TURN // cost_each, 1)
         for first in range(0, len(copied), count):
             part = copied[first : first + count]
-            await self.pace(len(part) * cost_each)
+            await self.pace(_SLICE_COST + len(part) * cost_each)
             yield part
 
     def _begin_turn(self) -> None:
