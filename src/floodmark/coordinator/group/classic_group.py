@@ -69,7 +69,7 @@ class ClassicGroup:
     id: str
     _config: BrokerConfig
     _host: BrokerHost
-    _store: Callable[[StoredGroup, Done], None]
+    _store: Callable[[str, StoredGroup, Done], None]
 
     def __post_init__(self) -> None:
         self.state = GroupState.EMPTY
@@ -205,6 +205,7 @@ class ClassicGroup:
                 joined = joined._replace(leader=old.id, members=())
         assignments = {member.id: member.assignment for member in self.members.all()}
         self._store(
+            self.id,
             self._stored(assignments),
             lambda error: done(JoinResult(error, "") if error else joined),
         )
@@ -271,7 +272,7 @@ class ClassicGroup:
             self.protocol = self._leader = None
             self._transition_to(GroupState.EMPTY)
             self._set_phase_timer(0, None)
-            self._store(self._stored({}), lambda error: None)
+            self._store(self.id, self._stored({}), lambda error: None)
             return
         joining, self._joining = self._joining, {}
         if self.members.by_id.get(self._leader or "") not in joining:
@@ -315,7 +316,7 @@ class ClassicGroup:
                 superseded(SyncResult(ErrorCode.REBALANCE_IN_PROGRESS))
             elif member.id == self._leader:
                 stored = partial(self._on_assignment_stored, self.generation, assignments)
-                self._store(self._stored(assignments), stored)
+                self._store(self.id, self._stored(assignments), stored)
 
     def _on_assignment_stored(
         self, generation: int, assignments: Mapping[str, bytes], error: ErrorCode

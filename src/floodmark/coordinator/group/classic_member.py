@@ -46,7 +46,7 @@ class ClassicMember:
 class ClassicMembers:
     by_id: dict[str, ClassicMember] = field(default_factory=dict)
     by_instance: dict[str, ClassicMember] = field(default_factory=dict)
-    _support: Counter[str] = field(default_factory=Counter)  # This counts each protocol's members.
+    _support: dict[str, int] = field(default_factory=dict)  # This counts each protocol's members.
 
     def __len__(self) -> int:
         return len(self.by_id)
@@ -58,7 +58,7 @@ class ClassicMembers:
         self.by_id[member.id] = member
         if member.instance_id is not None:
             self.by_instance[member.instance_id] = member
-        self._support.update(member.protocols.keys())
+        self._add_support(member)
 
     def remove(self, member: ClassicMember) -> None:
         del self.by_id[member.id]
@@ -71,7 +71,11 @@ class ClassicMembers:
         member.protocols = request.protocols
         member.rebalance_timeout_ms = request.rebalance_timeout_ms
         member.session_timeout_ms = request.session_timeout_ms
-        self._support.update(member.protocols.keys())
+        self._add_support(member)
+
+    def _add_support(self, member: ClassicMember) -> None:
+        for name in member.protocols:
+            self._support[name] = self._support.get(name, 0) + 1
 
     def _remove_support(self, member: ClassicMember) -> None:
         for name in member.protocols:
@@ -90,7 +94,7 @@ class ClassicMembers:
         return member
 
     def all_support(self, protocol: str) -> bool:
-        return self._support[protocol] == len(self.by_id)
+        return self._support.get(protocol, 0) == len(self.by_id)
 
     def vote(self) -> str:
         """Each member votes for its favourite among the protocols that all support."""

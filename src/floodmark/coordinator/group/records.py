@@ -17,13 +17,13 @@ from floodmark.protocol.codec import reader_for, writer_for
 from floodmark.protocol.schema import ZERO_UUID, Int32, Int64, Uuid, Wire
 
 
-class OffsetKey(Struct, frozen=True):
+class OffsetKey(Struct, frozen=True, gc=False):
     group: str
     topic: str
     partition: Int32
 
 
-class GroupKey(Struct, frozen=True):
+class GroupKey(Struct, frozen=True, gc=False):
     group: str
 
 
@@ -56,7 +56,7 @@ class StoredGroup(Struct):
     members: list[StoredGroup.Member]
 
 
-class ConsumerGroupKey(Struct, frozen=True):
+class ConsumerGroupKey(Struct, frozen=True, gc=False):
     group: str
 
 
@@ -65,7 +65,7 @@ class StoredConsumerGroup(Struct):
     since_ms: Int64
 
 
-class ConsumerKey(Struct, frozen=True):
+class ConsumerKey(Struct, frozen=True, gc=False):
     group: str
     member: str
 

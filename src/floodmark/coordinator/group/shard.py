@@ -48,6 +48,8 @@ class GroupCoordinatorShard(CoordinatorShard):
         self.entries: dict[str, GroupEntry] = {}
         self._in_transaction: dict[int, dict[OffsetKey, None]] = {}  # Keys are producer ids.
         self._loading: dict[Key, Value] = {}
+        # All groups share this bound method, since every object adds to a garbage collection.
+        self._store = self._store_classic
         super().__post_init__()
 
     # Reading the log
@@ -133,7 +135,7 @@ class GroupCoordinatorShard(CoordinatorShard):
             del self.entries[id]
 
     def _new_classic_group(self, id: str) -> ClassicGroup:
-        return ClassicGroup(id, self._config, self._host, partial(self._store_classic, id))
+        return ClassicGroup(id, self._config, self._host, self._store)
 
     def _new_consumer_group(self, id: str) -> ConsumerGroup:
         uses = self._config, self._host, self._metadata_log, self._authorizer
