@@ -3,6 +3,8 @@
 Kafka's leaders send AddPartitionsToTxn v4 instead (KIP-890), which lacks the coordinator's epoch.
 """
 
+from __future__ import annotations  # Nested functions would evaluate theirs for every request.
+
 from collections.abc import Awaitable
 from functools import partial
 

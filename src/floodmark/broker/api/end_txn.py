@@ -1,5 +1,7 @@
 """EndTxn. The response waits until the decision is committed. v5 bumps the epoch (KIP-890)."""
 
+from __future__ import annotations  # Nested functions would evaluate theirs for every request.
+
 from functools import partial
 
 from floodmark.broker.broker import Broker

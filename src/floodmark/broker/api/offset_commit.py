@@ -1,5 +1,7 @@
 """OffsetCommit. v5 drops the retention time, v6 adds the leader epoch, v10 names topics by id."""
 
+from __future__ import annotations  # Nested functions would evaluate theirs for every request.
+
 from collections.abc import Sequence
 
 from floodmark.broker.broker import Broker

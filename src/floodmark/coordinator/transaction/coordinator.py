@@ -1,5 +1,7 @@
 """The transaction coordinator stores state changes, times transactions out and completes them."""
 
+from __future__ import annotations  # Nested functions would evaluate theirs for every request.
+
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial

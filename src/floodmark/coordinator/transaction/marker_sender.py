@@ -1,5 +1,7 @@
 """The coordinator sends a decided transaction's markers to the leaders of its partitions."""
 
+from __future__ import annotations  # Nested functions would evaluate theirs for every request.
+
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial

@@ -4,6 +4,8 @@ Otherwise a write that arrives after its transaction's marker would open a hangi
 `read_committed` consumers would stop there for ever.
 """
 
+from __future__ import annotations  # Nested functions would evaluate theirs for every request.
+
 import asyncio
 from collections.abc import Sequence
 
