@@ -6,9 +6,10 @@ import tempfile
 from dataclasses import dataclass
 from functools import cache
 
-from bench.systems import cpu_seconds, resident_mb
+from bench.systems import cpu_seconds, ended, resident_mb
 from tests.support.programs import CHECKOUT, require_program
 
+PATIENCE_S = 30
 # The dashboard's benchmark gives these settings to confluent-kafka.
 CLIENT = {
     "acks": "all",
@@ -28,6 +29,7 @@ class Load:
     # A round writes so much that its topic must be deleted before the kernel writes it back.
     is_bulky: bool = False
     uses_tls: bool = False
+    shows_fsync: bool = False  # It also runs with the fsync of replicas on one machine.
 
     @property
     def is_paced(self):
@@ -37,7 +39,9 @@ class Load:
 
 _BULK = "-size 1024 -linger 5ms"
 LOADS = {
-    "bulk": Load("1 producer, 3 partitions, 1 KiB, flat out", _BULK, is_bulky=True),
+    "bulk": Load(
+        "1 producer, 3 partitions, 1 KiB, flat out", _BULK, is_bulky=True, shows_fsync=True
+    ),
     "wide": Load(
         "8 producers, 96 partitions, flat out",
         "-producers 8 -partitions 96 -linger 5ms",
@@ -54,6 +58,7 @@ LOADS = {
     "waiting": Load(
         "32 producers on 12 partitions, each waiting for each record",
         "-producers 32 -partitions 12 -wait",
+        shows_fsync=True,
     ),
     "single": Load("1 producer on 3 partitions, waiting for each record", "-wait"),
     "transactions": Load(
@@ -79,8 +84,8 @@ LOADS = {
         "-producers 10 -partitions 500 -busy 10 -rate 1000 -readers 1",
     ),
     "read-committed": Load(
-        "4 producers, 100 transactions of 10 records a second, 2 `read_committed` readers",
-        "-producers 4 -partitions 6 -transaction 10 -rate 100 -readers 2",
+        "4 producers, 50 transactions of 10 records a second, 2 `read_committed` readers",
+        "-producers 4 -partitions 6 -transaction 10 -rate 50 -readers 2",
         "transactions",
     ),
     "tls": Load("1 producer over TLS, 1 KiB, flat out", _BULK, is_bulky=True, uses_tls=True),
@@ -111,12 +116,13 @@ def program():
 def run_round(load, cluster, topic, seconds, *, others=(), when_ready=lambda: None):
     """Return the figures of one round. The CPU time of `others`, idle clusters, is given too."""
     command = [program(), "-handshake", "-topic", topic, "-seconds", str(seconds)]
+    command += ["-patience", f"{PATIENCE_S}s"]
     if load.uses_tls:
         command += ["-servers", cluster.tls.servers, "-ca", cluster.tls.authority.file]
     else:
         command += ["-servers", cluster.bootstrap_servers]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    cpu, line = {}, ""
+    cpu = {}
     with (
         tempfile.TemporaryFile("w+") as errors,
         subprocess.Popen([*command, *load.flags.split()], stderr=errors, **pipes) as process,
@@ -130,6 +136,9 @@ def run_round(load, cluster, topic, seconds, *, others=(), when_ready=lambda: No
         if status := process.wait():
             errors.seek(0)
             raise RoundError(errors.read().strip() or f"The load ended with status {status}.")
+    # Two replicas would be cheaper than three. Kafka lists a dead broker until its session ends.
+    if ended(cluster) or any(len(each.isr_nodes) < 3 for each in cluster.listed(topic)):
+        raise RoundError("A broker ended, or left an ISR.")
     figures = json.loads(line)
     own, idle = (after - before for before, after in zip(cpu["begin"], cpu["end"], strict=True))
     return figures | {

@@ -3,17 +3,19 @@
 import statistics
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 import floodmark
-from floodmark.admin.cluster import wait_for_cluster
 from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
+from floodmark.protocol.generated import METADATA, MetadataRequest
 from floodmark.testing.observer import Observer
 from tests.support import apache_kafka
 from tests.support.inspection import Inspection
-from tests.support.programs import free_ports
+from tests.support.programs import CHECKOUT, free_ports, require_program, wait_until
 from tests.support.secured import Authority, java_settings, write_settings
 
 BROKERS = [1, 2, 3]
@@ -27,15 +29,17 @@ KAFKA_JVM = (
 )
 SHARED_SETTINGS = {"min.insync.replicas": 2, "inter.broker.listener.name": "PLAINTEXT"}
 KAFKA_SETTINGS = {
-    # Floodmark frees a deleted topic's page cache at once, so let Kafka do so too.
-    "log.segment.delete.delay.ms": 0,
+    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT",
+    # Floodmark frees a deleted topic's page cache at once, so let Kafka do so too. This is also
+    # how often Kafka looks for such topics, so 0 would keep it busy.
+    "log.segment.delete.delay.ms": 200,
     "log.initial.task.delay.ms": 0,
     "group.initial.rebalance.delay.ms": 0,  # This shortens only the set-up of a round.
 }
 
 
 class TlsListener:
-    """Each broker has a second listener, so that TLS is measured on the same warm processes."""
+    """TLS is a second listener for clients, so that Kafka's warm processes can serve it."""
 
     def __init__(self, folder):
         self.authority = Authority(folder)
@@ -57,6 +61,13 @@ class Kafka(apache_kafka.KafkaCluster):
             plain = f"PLAINTEXT://{self.address(id)},CONTROLLER://127.0.0.1:{self._voters[id]}"
             self._own_settings[id] = {"listeners": f"{plain},{self.tls.of(id)}"}
 
+    def start(self, *ids):
+        self.started_at = time.perf_counter()
+        super().start(*ids)
+
+    def pid(self, id):
+        return None if id in ended(self) else super().pid(id)
+
 
 class Floodmark(Observer, Inspection):
     """These are three `floodmark broker` processes that run the code in the folder `source`.
@@ -64,28 +75,28 @@ class Floodmark(Observer, Inspection):
     Unlike the brokers of `floodmark.testing`, they have no layer that injects faults.
     """
 
-    def __init__(self, folder, source=SOURCE, *, fsyncs=False):
+    def __init__(self, folder, source=SOURCE, *, fsyncs=False, tls=False):
         self.data, self.source, self.brokers, self.processes = folder, source, BROKERS, {}
-        self.tls = TlsListener(folder)
+        folder.mkdir(exist_ok=True)
+        self.tls = TlsListener(folder) if tls else None
         self._ports = dict(zip(BROKERS, free_ports(len(BROKERS)), strict=True))
         self.bootstrap_servers = ",".join(map(self.address, BROKERS))
         for id in BROKERS:
             own = {
                 "broker.id": id,
-                "listeners": f"PLAINTEXT://{self.address(id)},{self.tls.of(id)}",
+                "listeners": f"PLAINTEXT://{self.address(id)}",
                 "log.dirs": folder / f"node-{id}",
                 "metadata.store": folder / "metadata.db",
                 FLUSH_ON_ONE_MACHINE: str(fsyncs).lower(),
             }
-            settings = SHARED_SETTINGS | self.tls.settings | own
-            write_settings(folder / f"node-{id}.properties", settings)
+            if self.tls:
+                own |= self.tls.settings | {"listeners": f"{own['listeners']},{self.tls.of(id)}"}
+            write_settings(folder / f"node-{id}.properties", SHARED_SETTINGS | own)
 
     def __enter__(self):
         try:
             self.start(*BROKERS)
-            self._run(
-                lambda admin: wait_for_cluster(admin, brokers=3, in_sync=False, timeout_ms=60_000)
-            )
+            wait_until(self._is_serving, "three brokers")
         except BaseException:
             self.__exit__()
             raise
@@ -94,7 +105,17 @@ class Floodmark(Observer, Inspection):
     def __exit__(self, *_):
         self.kill(*self.processes)
 
+    def _is_serving(self):
+        assert len(self._answering()) == len(BROKERS), self.logs()
+        with suppress(OSError), self.wire() as wire:
+            return len(wire.ask(METADATA, MetadataRequest([])).brokers) == len(BROKERS)
+        return False
+
+    def logs(self):
+        return "".join((self.data / f"node-{id}.log").read_text() for id in BROKERS)
+
     def start(self, *ids):
+        self.started_at = time.perf_counter()
         for id in ids:
             path = self.data / f"node-{id}.properties"
             with path.with_suffix(".log").open("ab") as log:
@@ -113,7 +134,7 @@ class Floodmark(Observer, Inspection):
         return {id: self.address(id) for id in BROKERS if self.processes[id].poll() is None}
 
     def pid(self, id):
-        return self.processes[id].pid
+        return None if id in ended(self) else self.processes[id].pid
 
 
 def python(source, *arguments):
@@ -121,8 +142,39 @@ def python(source, *arguments):
     return ["env", f"PYTHONPATH={source}", sys.executable, "-P", *map(str, arguments)]
 
 
+def install(commit, folder):
+    """Build a commit of this repository as pip does for a user, and return where its code is."""
+    folder.mkdir()
+    archive, target = folder / "source.tar.gz", folder / "installed"
+    export = [require_program("git"), "archive", "--prefix=source/", "-o", archive, commit]
+    subprocess.run(export, cwd=CHECKOUT, check=True)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--disable-pip-version-check"]
+    subprocess.run([*pip, "--no-deps", "--target", target, archive], check=True)
+    return target
+
+
+def check_source(source):
+    """Raise unless a broker would run the code in `source`, with each of its C extensions."""
+    files = [*source.glob("floodmark/*/_*.c"), *source.glob("floodmark/*/_*.pyi")]
+    extensions = sorted({f"floodmark.{file.parent.name}.{file.stem}" for file in files})
+    script = (
+        "import sys, importlib\nfor n in sys.argv[1:]: print(importlib.import_module(n).__file__)"
+    )
+    command = python(source, "-c", script, "floodmark", *extensions)
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{source} is not fully built: {done.stderr.splitlines()[-1]}")
+    for path in done.stdout.splitlines():
+        if not Path(path).is_relative_to(source):
+            raise SystemExit(f"Python imports {path}, which is not in {source}.")
+
+
 def brokers_of(cluster):
     return [psutil.Process(pid) for id in cluster.brokers if (pid := cluster.pid(id))]
+
+
+def ended(cluster):
+    return [id for id, process in cluster.processes.items() if process.poll() is not None]
 
 
 def cpu_seconds(cluster):

@@ -43,7 +43,7 @@ func connect(options ...kgo.Opt) *kgo.Client {
 	return must(kgo.NewClient(options...))
 }
 
-// createTopic spreads the leaders evenly over the brokers, and returns when each of them serves.
+// createTopic returns when every partition's leader serves.
 func createTopic() {
 	wanted := kmsg.NewCreateTopicsRequestTopic()
 	wanted.Topic = *topic

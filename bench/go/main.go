@@ -44,7 +44,7 @@ var (
 
 	seconds   = flag.Float64("seconds", 3, "how long the measured load is offered")
 	ramp      = flag.Duration("ramp", 200*time.Millisecond, "how long the load runs unmeasured")
-	patience  = flag.Duration("patience", time.Minute, "fail after this much time beyond -seconds")
+	patience  = flag.Duration("patience", time.Minute, "fail if a step overruns by this much")
 	handshake = flag.Bool("handshake", false,
 		"print a line and wait for one after the set-up, before the window and after it")
 )
@@ -67,25 +67,28 @@ func main() {
 	// The brokers share this machine's cores, so spend memory to collect garbage less often.
 	debug.SetGCPercent(400)
 	window := time.Duration(*seconds * float64(time.Second))
-	time.AfterFunc(window+*patience, func() { log.Fatal("The load did not end in time.") })
 
-	createTopic()
 	var chosen load
-	if *groups > 0 {
-		chosen = newCommits()
-	} else {
-		chosen = newRecords()
-	}
+	within(*patience, "Creating the topic", createTopic)
+	within(*patience, "Setting up the clients", func() {
+		if *groups > 0 {
+			chosen = newCommits()
+		} else {
+			chosen = newRecords()
+		}
+	})
 	pause("ready")
 	if *backlog == 0 {
-		chosen.run(*ramp)
+		within(*ramp+*patience, "The ramp", func() { chosen.run(*ramp) })
 	}
 	pause("begin")
+	var operations int
+	var latencies []time.Duration
 	began, cpuBefore := time.Now(), ownCPU()
-	operations, latencies := chosen.run(window)
+	within(window+*patience, "The load", func() { operations, latencies = chosen.run(window) })
 	elapsed, cpu := time.Since(began), ownCPU()-cpuBefore
 	pause("end")
-	chosen.finish()
+	within(*patience, "Checking what arrived", chosen.finish)
 
 	result := map[string]float64{
 		"operations":   float64(operations),
@@ -99,6 +102,12 @@ func main() {
 		result["p99_ms"] = latencies[len(latencies)*99/100].Seconds() * 1000
 	}
 	check(json.NewEncoder(os.Stdout).Encode(result))
+}
+
+func within(limit time.Duration, step string, work func()) {
+	timer := time.AfterFunc(limit, func() { log.Fatalf("%s did not end within %v.", step, limit) })
+	defer timer.Stop()
+	work()
 }
 
 var input = bufio.NewReader(os.Stdin)

@@ -52,7 +52,7 @@ func newProducer(number int) *producer {
 	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(*topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerLinger(*linger), kgo.ProducerBatchCompression(codec),
-		kgo.MaxBufferedRecords(10_000),
+		kgo.MaxBufferedBytes(32 << 20), // This is the default of Kafka's own producer.
 	}
 	if *leaderAck {
 		options = append(options, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite(),
