@@ -53,6 +53,7 @@ def failover(cluster, topic, when_ready):
         "three brokers",
         lambda: cluster.target.run(lambda admin: admin.metadata([])).brokers,
         lambda brokers: len(brokers) == 3,
+        timeout=60,
     )
     cluster.create_topic(topic, assignments=[[1, 2, 3]])
     cluster.wait_for_isr(topic)
