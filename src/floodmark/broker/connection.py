@@ -21,7 +21,7 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.fetch_session import FetchSession
 from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import HANDLERS, Handler, RequestContext, StaleMetadata
-from floodmark.broker.response import DelayedResponse, Reply
+from floodmark.broker.response import DelayedResponse, EncodedResponse, Reply
 from floodmark.events import ConnectionDropped, HandlerCrashed
 from floodmark.host.interface import Bytes
 from floodmark.network.tls import TlsError
@@ -38,7 +38,6 @@ LINGER_MS = 500
 BYTES_PER_ELEMENT = 300  # A decoded element and its share of the response take about this much.
 # The memory pool is not told of a change in what a connection holds until it is this large.
 UNREPORTED_BYTES = 16 * 1024
-COALESCED_BYTES = 64 * 1024  # Responses that are ready together share a send, up to this size.
 MAX_UNREAD_BYTES = 64 * 1024  # This much is still received while no further request may start.
 
 
@@ -68,8 +67,9 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._frames = FrameBuffer(MAX_BYTES_BEFORE_LOGIN)
         self._received = self._written = self._weight = self._reported_weight = 0
         self._needs_memory_check = False  # The receive buffer may have changed its size.
-        self._output: list[Bytes] = []  # These responses go out together, later in this turn.
-        self._output_bytes = 0
+        # A transport that is behind keeps whole responses, even the parts that it has sent.
+        self._written_when_drained = 0
+        self._is_admitted = False  # The client has logged in, or need not.
         self._pending: deque[_PendingRequest] = deque()
         self._uncommitted_bytes = 0
         self._awaits_commit = False  # No request starts until the oldest one has been answered.
@@ -104,7 +104,6 @@ class ClientConnection(asyncio.BufferedProtocol):
     def close(self) -> None:
         """Close the connection. Responses that are already written still go out."""
         self._cancel_requests()
-        self._flush()
         self._transport.close()
 
     def _drop(self, reason: str) -> None:
@@ -116,7 +115,6 @@ class ClientConnection(asyncio.BufferedProtocol):
         """Some clients overlook a last response if the connection ends right behind it."""
         self._broker.host.emit(ConnectionDropped(self._peer, reason))
         self._cancel_requests()
-        self._flush()
         self._transport.pause_reading()
         self._broker.clock.call_later(LINGER_MS, self._transport.close)
 
@@ -131,16 +129,13 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._quotas.set_held_bytes(self, 0)
 
     @property
-    def _unsent(self) -> int:
-        return 0 if self._writable else self._transport.get_write_buffer_size()
-
-    @property
     def transferred_bytes(self) -> int:
-        return self._received + self._written - self._unsent
+        unsent = 0 if self._writable else self._transport.get_write_buffer_size()
+        return self._received + self._written - unsent
 
     @property
     def backlog_bytes(self) -> int:
-        return self._weight + self._unsent
+        return self._weight + (0 if self._writable else self._written - self._written_when_drained)
 
     @property
     def is_unauthenticated(self) -> bool:
@@ -215,16 +210,12 @@ class ClientConnection(asyncio.BufferedProtocol):
         frames, self._is_processing = self._frames, True
         try:
             while frames.unread and not self._closed and self._may_start_request():
-                if self._auth.is_authenticated or not self._auth.security.mechanisms:
-                    frames.max_frame_bytes = self._broker.config.socket_request_max_bytes
-                frame = frames.pop()
+                frame = frames.pop() if self._is_admitted else self._pop_before_login()
                 if frame is None:
                     break
                 self._start_request(frame)
         except Exception as error:
             self._close_after(error)
-        if self._output:
-            self._flush()
         self._is_processing = False
         is_partial = frames.unread > 0
         if not self._closed and (
@@ -271,19 +262,29 @@ class ClientConnection(asyncio.BufferedProtocol):
         if not self._is_processing and (self._frames.unread or self._leaving):
             self._loop.call_soon(self.process_requests)
 
-    def _start_request(self, frame: memoryview) -> None:
-        self.requests += 1
-        broker, auth = self._broker, self._auth
+    def _pop_before_login(self) -> memoryview | None:
+        """Return the next request, if it is whole and the client may send it."""
+        auth, frames = self._auth, self._frames
+        self._is_admitted = auth.is_authenticated
+        if auth.is_authenticated or not auth.security.mechanisms:
+            frames.max_frame_bytes = self._broker.config.socket_request_max_bytes
+        frame = frames.pop()
+        if frame is None or auth.is_authenticated:
+            return frame
         if auth.sends_bare_tokens:
             token = wire.SaslAuthenticateRequest(bytes(frame))
             chunks = encode_request(wire.SASL_AUTHENTICATE, 0, 0, "", token)
             frame = memoryview(b"".join(chunks))[4:]
-        key, version, correlation_id = peek_request(frame)
-        if not auth.is_authenticated and (
-            reason := auth.admit_unauthenticated(key, self._transport.get_extra_info("peercert"))
-        ):
+        certificate = self._transport.get_extra_info("peercert")
+        if reason := auth.admit_unauthenticated(peek_request(frame)[0], certificate):
             self._drop(reason)
-            return
+            return None
+        return frame
+
+    def _start_request(self, frame: memoryview) -> None:
+        self.requests += 1
+        broker, auth = self._broker, self._auth
+        key, version, correlation_id = peek_request(frame)
         handler = HANDLERS.get(key)
         if handler is None:
             raise MalformedMessageError(f"API key {key} is not supported")
@@ -398,6 +399,8 @@ class ClientConnection(asyncio.BufferedProtocol):
             context = pending.context
             chunks = encode_response(context.api, context.version, context.correlation_id, reply)
             self._send(pending, chunks)
+        elif isinstance(reply, EncodedResponse):
+            self._send(pending, reply.chunks)
         elif reply is None:
             self._send(pending, [])
         elif reply.last_response is None:
@@ -421,38 +424,22 @@ class ClientConnection(asyncio.BufferedProtocol):
         pending.chunks, pending.delayed = chunks, None
         if chunks and queue and queue[0] is not pending:
             self._set_weight(pending, sum(map(len, chunks)))
-        is_flush_due = self._is_processing or bool(self._output)
+        if self._writable:
+            self._written_when_drained = self._written
         while queue and (oldest := queue[0].chunks) is not None:
-            self._output += oldest
-            self._output_bytes += sum(map(len, oldest))
             done = queue.popleft()
+            # The loop sends all that a turn has written to a connection with one system call.
+            for chunk in () if self._transport.is_closing() else oldest:
+                self._written += len(chunk)
+                self._transport.write(chunk)
             self._weight -= done.weight
             self._uncommitted_bytes -= done.uncommitted_bytes
             self._awaits_commit = False
             if stats := self._broker.stats:
                 elapsed_ms = self._broker.clock.monotonic_ms() - done.began_ms
                 stats.served(done.context.api.name, elapsed_ms)
-        # Later requests are often answered in this same turn, and can then share the send.
-        if self._output_bytes > COALESCED_BYTES or not (queue or self._is_processing):
-            self._flush()
-        elif self._output and not is_flush_due:
-            self._loop.call_soon(self._flush)
         if not self._is_processing:
-            if abs(self._weight - self._reported_weight) > UNREPORTED_BYTES:
+            if not self._writable or abs(self._weight - self._reported_weight) > UNREPORTED_BYTES:
                 self.report_memory()
             if self._frames.unread or self._leaving:
                 self._process_soon()
-
-    def _flush(self) -> None:
-        chunks, size = self._output, self._output_bytes
-        self._output, self._output_bytes = [], 0
-        if not chunks or self._transport.is_closing():
-            return
-        self._written += size
-        if len(chunks) > 1 and size <= 2 * COALESCED_BYTES:
-            self._transport.write(b"".join(chunks))
-        else:
-            for chunk in chunks:
-                self._transport.write(chunk)
-        if not (self._writable or self._is_processing):
-            self.report_memory()

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import uvloop
 
 from floodmark.broker.heap import SurvivorFreezer
 from floodmark.broker.server import BrokerServer
@@ -33,7 +34,7 @@ def run_broker(config: BrokerConfig) -> None:
         emit = partial(log_event, config)
         await run_until_signal(BrokerServer(config, system_host(), new_store(config), emit))
 
-    asyncio.run(run())
+    uvloop.run(run())
 
 
 def prepare(config: BrokerConfig) -> BrokerConfig:

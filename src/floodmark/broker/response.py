@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeAlias
 
 from msgspec import Struct
 
+from floodmark.host.interface import Bytes
 from floodmark.protocol.errors import ApiError
 from floodmark.protocol.generated import SaslAuthenticateResponse, SaslHandshakeResponse
 from floodmark.protocol.schema import Resp
@@ -16,6 +17,13 @@ from floodmark.protocol.schema import Resp
 class CloseConnection:
     reason: str  # This goes to the broker's log.
     last_response: SaslHandshakeResponse | SaslAuthenticateResponse | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class EncodedResponse:
+    """A whole frame, as from `encode_response`, for a handler that shares the work of encoding."""
+
+    chunks: list[Bytes]
 
 
 Complete: TypeAlias = Callable[[Resp | CloseConnection | None], None]
@@ -37,7 +45,7 @@ class DelayedResponse(Struct, Generic[Resp]):
 
 
 # None means that the client expects no response, as after a Produce request with acks=0.
-Reply: TypeAlias = Resp | DelayedResponse[Resp] | CloseConnection | None
+Reply: TypeAlias = Resp | DelayedResponse[Resp] | EncodedResponse | CloseConnection | None
 
 
 @contextmanager

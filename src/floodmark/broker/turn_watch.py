@@ -132,7 +132,7 @@ def _set_timer(delay_ms: int) -> None:
 def _describe(frame: FrameType | None) -> _Sample:
     """Name the request that the stack serves, or else the function that the loop has called."""
     functions: list[str] = []
-    while frame and frame.f_code is not asyncio.Handle._run.__code__:
+    while frame and frame.f_code is not asyncio.Runner.run.__code__:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
         if module.startswith("floodmark."):
             functions.append(f"{module.removeprefix('floodmark.')}.{code.co_qualname}")

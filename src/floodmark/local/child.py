@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import uvloop
 
 from floodmark.broker import process
 from floodmark.broker.server import BrokerServer
@@ -32,7 +33,7 @@ TOPIC_CREATION_LIMIT_MS = 30_000
 def run_child(child_socket: socket.socket) -> int:
     """Run a broker until the supervisor closes the control socket. Return the exit status."""
     try:
-        asyncio.run(_run(child_socket))
+        uvloop.run(_run(child_socket))
     except FloodmarkError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

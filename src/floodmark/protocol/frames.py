@@ -1,5 +1,6 @@
 """Splits a byte stream into size-prefixed frames, without copying them."""
 
+import mmap
 import struct
 
 from floodmark.protocol.errors import MalformedMessageError
@@ -9,6 +10,7 @@ _SIZE_BYTES = _SIZE.size
 _INITIAL_BYTES = 16 * 1024
 _MAX_IDLE_BYTES = 16 * 1024 * 1024
 _READ_AHEAD_BYTES = 64 * 1024
+_MAX_COPIED_BYTES = 4 * 1024 * 1024
 
 
 class FrameBuffer:
@@ -19,7 +21,7 @@ class FrameBuffer:
 
     def __init__(self, max_frame_bytes: int) -> None:
         self.max_frame_bytes = max_frame_bytes
-        self._view = memoryview(bytearray(_INITIAL_BYTES))
+        self._view = self._reserved = memoryview(bytearray(_INITIAL_BYTES))
         self._start = 0
         self.unread = 0  # So many bytes from `_start` on are received, but not yet popped.
         self.taken = 0  # The buffer has grown by so many bytes beyond its initial size.
@@ -40,7 +42,7 @@ class FrameBuffer:
             self._start = 0
             return self._view
         if unread == len(self._view):
-            self._move_to(unread + self.growth)
+            self._grow_to(unread + self.growth)
         elif self._start:
             self._view[:unread] = self._view[self._start : self._start + unread]
             self._start = 0
@@ -54,13 +56,24 @@ class FrameBuffer:
 
     def detach(self) -> None:
         """Leave the buffer to the frames popped so far, and go on in a new one."""
-        self._move_to(_INITIAL_BYTES + self.unread)
+        self._move_to(bytearray(_INITIAL_BYTES + self.unread))
+        self.taken = self.unread
 
-    def _move_to(self, capacity: int) -> None:
+    def _grow_to(self, capacity: int) -> None:
+        if capacity <= _MAX_COPIED_BYTES:
+            self._move_to(bytearray(capacity))
+        elif capacity > len(self._reserved):
+            # Copying a large frame again and again would hold up the loop. A mapping can have the
+            # frame's whole size, since it takes memory only as it is filled.
+            size = max(self.needed + _READ_AHEAD_BYTES, capacity)
+            self._move_to(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+        self._view, self.taken = self._reserved[:capacity], capacity - _INITIAL_BYTES
+
+    def _move_to(self, memory: bytearray | mmap.mmap) -> None:
         unread = self._view[self._start : self._start + self.unread]
-        self._view = memoryview(bytearray(capacity))
+        self._view = self._reserved = memoryview(memory)
         self._view[: len(unread)] = unread
-        self._start, self.taken = 0, capacity - _INITIAL_BYTES
+        self._start = 0
 
     def received(self, count: int) -> None:
         self.unread += count

@@ -68,6 +68,7 @@ class _FaultyConnection(asyncio.BufferedProtocol):
         self._socket_is_full = False
         self._writer_is_paused = False
         self._closing = False
+        self._early_bytes = 0
 
     def apply(self) -> None:
         faults = self._network.faults
@@ -75,6 +76,9 @@ class _FaultyConnection(asyncio.BufferedProtocol):
         reads = self._wants_to_read and not self._is_cut
         (self._transport.resume_reading if reads else self._transport.pause_reading)()
         self._release()
+        if reads and (count := self._early_bytes):
+            self._early_bytes = 0
+            self._protocol.buffer_updated(count)
 
     def _release(self) -> None:
         if self._timer:
@@ -115,7 +119,11 @@ class _FaultyConnection(asyncio.BufferedProtocol):
         return self._protocol.get_buffer(sizehint)
 
     def buffer_updated(self, nbytes: int) -> None:
-        self._protocol.buffer_updated(nbytes)
+        if self._is_cut:  # uvloop starts reading a new connection even if that has been paused.
+            self._early_bytes = nbytes
+            self._transport.pause_reading()
+        else:
+            self._protocol.buffer_updated(nbytes)
 
     def eof_received(self) -> bool | None:
         self._wants_to_read = False
