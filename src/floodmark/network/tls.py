@@ -136,8 +136,17 @@ class TlsLayer(asyncio.BufferedProtocol):
             return None if self._held_writes is not None else self._tls.getpeercert()
         return self._transport.get_extra_info(name)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+    def get_write_buffer_size(self) -> int:
+        return self._transport.get_write_buffer_size()
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()
 
 
 def _failure_of(error: ssl.SSLError) -> TlsError:
