@@ -191,3 +191,23 @@ def test_a_file_that_is_shortened_under_its_newest_batch_is_damage(tmp_path):
     log.segments[-1].file.truncate(0)
     with pytest.raises(DamageError):
         log.read(log.locate(0, below=1, max_bytes=1000, at_least_one=True), 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_batches_appended_together_make_the_same_segments(tmp_path, seed):
+    config = TopicConfig.resolve({"segment.bytes": "3000", "segment.ms": "6000"})
+    folders = [tmp_path / name for name in ("singly", "together")]
+    for folder in folders:
+        folder.mkdir()
+    model = Model(folders[0], seed)
+    model.log.config = config
+    model.append(300)
+    log, rest = open_log(SystemDisk(), folders[1], config, model.save), model.batches
+    while rest:
+        count = model.rng.randint(1, 12)
+        some, rest = rest[:count], rest[count:]
+        log.append_all(memoryview(b"".join(some)), [read_header(each) for each in some])
+    first, second = ({f.name: f.read_bytes() for f in each.glob("*.log")} for each in folders)
+    assert first == second and len(first) > 10
+    assert [each.summary for each in log.segments] == [each.summary for each in model.log.segments]
+    assert log.producers.by_id == model.log.producers.by_id

@@ -88,6 +88,19 @@ def test_without_a_right_to_the_cluster_nobody_can_pose_as_a_follower(cluster):
         assert denials_in(wire.ask(api.FETCH, request, 12))
 
 
+@pytest.mark.parametrize("replica_id", [-1, 2])
+def test_a_fetch_session_loses_a_right_as_soon_as_it_is_taken_away(cluster, replica_id):
+    allow(cluster, [(ResourceType.TOPIC, Operation.ALL), (ResourceType.CLUSTER, Operation.ALL)])
+    request = fetch_request(SECRET, 0)
+    request.replica_id, request.session_epoch = replica_id, 0
+    with cluster.wire(source=OTHER_HOST) as wire:
+        first = wire.ask(api.FETCH, request, 12)
+        assert first.session_id and not denials_in(first)
+        allow(cluster, [])
+        request.session_id, request.session_epoch = first.session_id, 1
+        assert denials_in(wire.ask(api.FETCH, request, 12))
+
+
 def test_a_listing_of_all_topics_has_only_those_allowed(cluster):
     for rights, names in (([], []), ([(ResourceType.TOPIC, Operation.WRITE)], [SECRET])):
         allow(cluster, rights)

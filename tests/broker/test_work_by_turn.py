@@ -1,0 +1,80 @@
+"""What one turn of the loop shares. These tests count the work, and do not time it."""
+
+from collections import Counter
+
+import pytest
+
+from floodmark.admin.topics import create_topic
+from floodmark.protocol import generated as api
+from floodmark.replication.leader import Leader
+from floodmark.sim.world import disk
+from tests.support.wire import batch_of, fetch_request, produce_request, values_in
+from tests.support.world import simulated
+
+
+@pytest.fixture
+def world():
+    with simulated() as world:
+        cluster = world.cluster
+        cluster.machine(2).start()
+        world.start(floodmark_flush_on_one_machine="false")
+        with cluster.admin([1]) as admin:
+            world.topic = cluster.complete(create_topic(admin, "t", assignments=[[1, 2]])).topic_id
+        world.wait(2)
+        yield world
+
+
+@pytest.fixture
+def segment_calls(monkeypatch):
+    calls = Counter()
+    for name in ("read", "write"):
+        real = getattr(disk.OpenFile, name)
+
+        def counting(file, *arguments, name=name, real=real):
+            calls[name] += file._path.parent.name == "t-0" and file._path.suffix == ".log"
+            return real(file, *arguments)
+
+        monkeypatch.setattr(disk.OpenFile, name, counting)
+    return calls
+
+
+def by_id(world, request):
+    for topic in getattr(request, "topics", None) or request.topic_data:
+        topic.topic_id = world.topic
+    return request
+
+
+def produce(world, value, **options):
+    return world.send(api.PRODUCE, by_id(world, produce_request("t", batch_of(value), **options)))
+
+
+def test_readers_who_keep_up_never_read_the_disk(world, segment_calls):
+    request = by_id(world, fetch_request("t", 0, wait_ms=60_000))
+    fetches = [world.send(api.FETCH, request) for _ in range(20)]
+    world.wait(0.1)
+    produce(world, b"news")
+    world.wait(0.1)
+    for fetch in fetches:
+        assert values_in(fetch.result().responses[0].partitions[0].records) == [b"news"]
+    assert segment_calls == {"write": 2}
+    world.wait(2)  # The cache then lets go of the batch.
+    assert values_in(world.ask(api.FETCH, request).responses[0].partitions[0].records) == [b"news"]
+    assert segment_calls["read"]
+
+
+def test_a_follower_writes_a_reply_once_and_one_step_commits_it(world, segment_calls, monkeypatch):
+    produce(world, b"first")
+    world.wait(0.1)
+    world.cluster.machine(2).pause()
+    produce(world, b"ends the waiting fetch")
+    world.wait(0.1)
+    writes = [produce(world, b"%d" % number) for number in range(30)]
+    world.wait(0.1)
+    segment_calls.clear()
+    advances, real = [], Leader.advance_high_watermark
+    monkeypatch.setattr(Leader, "advance_high_watermark", lambda self: advances.append(real(self)))
+    world.cluster.machine(2).resume()
+    world.wait(0.1)
+    results = [write.result().responses[0].partition_responses[0] for write in writes]
+    assert sorted(each.base_offset for each in results) == list(range(2, 32))
+    assert (segment_calls, len(advances)) == ({"write": 2}, 2)
