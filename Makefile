@@ -27,7 +27,8 @@ lint: .venv/tests
 	$(BIN)/lint-imports
 
 bench: .venv/tests
-	$(BIN)/python -m bench.compare $(ARGS)
+	$(BIN)/python -m bench.compare --json .cache/bench.json $(ARGS)
+	$(BIN)/python -m bench.turns
 	$(BIN)/python -m bench.scale
 	$(BIN)/python -m bench.growth
 	$(BIN)/python -m bench.dashboard
