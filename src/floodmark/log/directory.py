@@ -253,36 +253,42 @@ class DataDirectory:
             self._disk.remove(self.path / "trash" / name)
         replace_file(self._disk, self.path / "trash" / "probe", bytes(4096))
 
-    def create_partition_dirs(self, new_dirs: list[PartitionDir]) -> None:
+    def create_partition_dirs(self, new_dirs: list[PartitionDir]) -> list[PartitionDir]:
         """Create each directory atomically with its topic id, so no log passes for another topic's.
 
         Each step is done for all of them, so that the file system can commit them together. A
-        directory is skipped if another log has its name.
+        directory is skipped if another log has its name. Return the others, which are now durable.
         """
-        disk, staged = self._disk, {}
+        disk, trash, staged = self._disk, self.path / "trash", []
+        unsynced: list[PurePath] = []
         for directory in new_dirs:
             path, (topic_id, partition) = directory.path, directory.key
             if disk.exists(path):
                 if self._topic_id_in(path) or self.may_hold_records(directory):
                     continue
                 self.set_aside(directory)
-            staged[path] = temporary = self.path / "trash" / f"new-{id_text(topic_id)}-{partition}"
+            temporary = trash / f"new-{id_text(topic_id)}-{partition}"
+            staged.append((directory, temporary))
             disk.make_directory(temporary)
-            write_file(disk, temporary / _TOPIC_ID, _partition_metadata(directory))
-            write_file(disk, segment_path(temporary, 0), b"")
-        for temporary in staged.values():
-            disk.sync(temporary / _TOPIC_ID)
-            disk.sync(temporary)
-        for path, temporary in staged.items():
-            disk.rename(temporary, path)
+            write_file(disk, id_file := temporary / _TOPIC_ID, _partition_metadata(directory))
+            disk.open(segment_path(temporary, 0), create=True).close()
+            unsynced += id_file, temporary
+        for path in unsynced:
+            disk.sync(path)
+        for directory, temporary in staged:
+            disk.rename(temporary, directory.path)
         disk.sync(self.path)
+        return [directory for directory, _ in staged]
 
-    def delete_partition_dir(self, directory: PartitionDir) -> None:
-        trashed = self.path / "trash" / directory.path.name
-        self._disk.remove(trashed)
-        self._disk.rename(directory.path, trashed)
+    def delete_partition_dirs(self, directories: list[PartitionDir]) -> None:
+        """Each loses its name durably before any of its files go, so no log is left in part."""
+        trashed = [self.path / "trash" / each.path.name for each in directories]
+        for directory, target in zip(directories, trashed, strict=True):
+            self._disk.remove(target)
+            self._disk.rename(directory.path, target)
         self._disk.sync(self.path)
-        self._disk.remove(trashed)
+        for target in trashed:
+            self._disk.remove(target)
 
     def set_aside(self, directory: PartitionDir) -> PurePath:
         target = self.path / "stray" / str(self._clock.wall_ms()) / directory.path.name

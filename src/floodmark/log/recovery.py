@@ -33,9 +33,15 @@ from floodmark.log.tails import TailFiles
 from floodmark.protocol.batch import HEADER_BYTES, BatchHeader, is_intact, read_header
 
 _READ_BYTES = 1 << 20
+_NEW_LOG = LogStartState()
 
 # This callback saves a tail before it is truncated. It gets the tail's first offset and its files.
 SaveTail = Callable[[int, TailFiles], None]
+
+
+def empty_log(disk: Disk, directory: PurePath, config: TopicConfig) -> Log:
+    """Return the log of a directory that has just been created. This does not touch the disk."""
+    return Log(disk, directory, config, _empty_checkpoint(_NEW_LOG), _NEW_LOG)
 
 
 def open_log(
@@ -243,7 +249,8 @@ def _usable_checkpoint(state: LogStartState, found: FoundFiles) -> Checkpoint | 
 
 def _empty_checkpoint(state: LogStartState) -> Checkpoint:
     base = state.first_base
-    return Checkpoint(base, [SegmentSummary(base)], list(state.epochs), deepcopy(state.producers))
+    producers = deepcopy(state.producers) if state.producers else {}
+    return Checkpoint(base, [SegmentSummary(base)], list(state.epochs), producers)
 
 
 def _remove_checkpoints_after(disk: Disk, directory: PurePath, offset: int) -> None:

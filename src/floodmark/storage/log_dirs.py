@@ -54,12 +54,16 @@ class LogDirs:
             path: LogDir(path, DiskSpace(host, path, config.disk_reserve_bytes))
             for path in config.log_dirs
         }
+        self._by_parts = {each.path.parts: each for each in self}
 
     def __iter__(self) -> Iterator[LogDir]:
         return iter(self._by_path.values())
 
     def __getitem__(self, path: PurePath) -> LogDir:
         return self._by_path[path]
+
+    def holding(self, child: PurePath) -> LogDir:
+        return self._by_parts[child.parts[:-1]]  # This is far cheaper than `child.parent`.
 
     def usable(self) -> Iterator[LogDir]:
         return (each for each in self if not each.trouble)

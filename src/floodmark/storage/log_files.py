@@ -23,6 +23,7 @@ from floodmark.log.open_segments import OpenSegments
 from floodmark.log.recovery import (
     SaveTail,
     copy_tail,
+    empty_log,
     open_log,
     truncate_fully,
     truncate_log,
@@ -134,7 +135,7 @@ class LogFiles:
         return leader not in (NO_LEADER, self._config.broker_id)
 
     def log_dir_of(self, directory: PartitionDir) -> LogDir:
-        return self.log_dirs[directory.path.parent]
+        return self.log_dirs.holding(directory.path)
 
     def _data_directory(self, directory: PartitionDir) -> DataDirectory:
         return self.log_dir_of(directory).directory
@@ -142,13 +143,26 @@ class LogFiles:
     async def exists(self, directory: PartitionDir) -> bool:
         return await self._run(partial(self._data_directory(directory).holds, directory))
 
-    async def create(self, directories: list[PartitionDir]) -> None:
-        """All must be in the same log directory."""
-        await self._run(
+    async def create(self, directories: list[PartitionDir]) -> list[PartitionDir]:
+        """All must be in the same log directory. Return those that did not exist before."""
+        created = await self._run(
             partial(self._data_directory(directories[0]).create_partition_dirs, directories)
         )
         await self.high_watermarks.note_created(
             directories[0].path.parent, [each.key for each in directories]
+        )
+        return created
+
+    def open_created(self, directory: PartitionDir, config: TopicConfig) -> Log:
+        """What `create` has just returned is empty and durable, so it needs no recovery."""
+        log = empty_log(self._host.disk, directory.path, config)
+        log.bound_open_files(self._open_segments)
+        return log
+
+    async def erase(self, directories: list[PartitionDir]) -> None:
+        """All must be in the same log directory."""
+        await self._run(
+            partial(self._data_directory(directories[0]).delete_partition_dirs, directories)
         )
 
     async def create_again(self, directory: PartitionDir, *, can_be_spared: bool) -> None:
@@ -196,7 +210,7 @@ class LogFiles:
             return
         self._host.emit(events.ReplicaRetired(directory.path.name))
         (await self._save_lost_records(directory, log)).close()
-        await self._run(partial(self._data_directory(directory).delete_partition_dir, directory))
+        await self.erase([directory])
 
     async def set_aside(self, directory: PartitionDir, log: Log) -> None:
         """Put away a log that restored metadata does not expect, and save what only it holds."""
@@ -259,9 +273,7 @@ class LogFiles:
     async def discard(self, directory: PartitionDir) -> None:
         """Erase a log only if the metadata says that its topic was deleted. Else move it aside."""
         if directory.topic_id in self._metadata_log.image.deleted_topics:
-            await self._run(
-                partial(self._data_directory(directory).delete_partition_dir, directory)
-            )
+            await self.erase([directory])
         else:
             path = await self._run(partial(self._data_directory(directory).set_aside, directory))
             self._host.emit(events.LogSetAside(directory.path.name, str(path)))

@@ -1,7 +1,7 @@
 """All the logs of a broker: creating, reopening and removing them, and closing them at a stop.
 
-Partition directories are created and removed one at a time, in the order asked for, because a topic
-that is created again has the same directory names.
+Partition directories are created and removed in the order asked for, because a topic that is
+created again has the same directory names. Neighbours in that order share their fsyncs.
 """
 
 import asyncio
@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import PurePath
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.topic import TopicConfig
@@ -31,13 +30,16 @@ from floodmark.storage.log_files import LogFiles
 from floodmark.storage.replica_log import LogState, ReplicaLog, ReplicaStatus
 from floodmark.storage.scrubber import Scrubber
 
-CREATED_TOGETHER = 64
+MAX_BATCH = 1000
+OPENED_PER_TURN = 250
 RECOVERY_INTERVAL_MS = 1000
 REOPEN_PAUSE_FACTOR = 10
 MAX_EXPIRY_INTERVAL_MS = 600_000
 NO_CHECKPOINT = HighWatermarkCheckpoint(
     NO_EPOCH - 1, 0, 0
 )  # This is below even an empty log's value.
+
+BatchJob = Callable[[list[ReplicaLog]], Awaitable[None]]
 
 
 class LogManager:
@@ -58,10 +60,11 @@ class LogManager:
         self._metadata_log = metadata_log
         self.files = files
         self._loaded = loaded
-        self._log_counts: Counter[PurePath] = Counter()
+        self._log_counts: Counter[LogDir] = Counter()
         self._order = asyncio.Lock()
         self._last_job: asyncio.Task[object] | None = None
-        self._to_create: list[ReplicaLog] = []  # The last job in line creates these together.
+        # If the last job in line is for a batch, and has not begun, more logs can join it.
+        self._open_batch: tuple[BatchJob, list[ReplicaLog]] | None = None
         # These directories have yet to be removed. The value says if the replica was reassigned.
         self._unwanted: dict[PartitionDir, bool] = {}
         self._next_reopen_ms: dict[TopicIdPartition, int] = {}
@@ -74,8 +77,21 @@ class LogManager:
                 if not self._is_stopped:
                     await job()
 
-        self._to_create = []
+        self._open_batch = None
         self._last_job = self._host.tasks.spawn(run())
+
+    def _in_batch(self, job: BatchJob, replica_log: ReplicaLog) -> None:
+        if (last := self._open_batch) and last[0] == job and len(last[1]) < MAX_BATCH:
+            last[1].append(replica_log)
+            return
+
+        async def run() -> None:
+            if self._open_batch is batch:
+                self._open_batch = None
+            await job(batch[1])
+
+        self._in_order(run)
+        self._open_batch = batch = job, [replica_log]
 
     async def wait_for_directories(self) -> None:
         """Return once the directory work that has been ordered so far is done."""
@@ -137,6 +153,10 @@ class LogManager:
 
     # Adding
 
+    def has_found(self, key: TopicIdPartition) -> bool:
+        """True if this replica's log was found at start, and has not been added yet."""
+        return key in self._loaded.logs
+
     def add(
         self,
         key: TopicIdPartition,
@@ -147,8 +167,8 @@ class LogManager:
     ) -> ReplicaLog:
         """Take over the log that was found at start, or create one in the background."""
         log = self._loaded.logs.pop(key, None)
-        log_dir = self.log_dirs[log.directory.parent] if log else self._choose_log_dir(key)
-        self._log_counts[log_dir.path] += 1
+        log_dir = self.log_dirs.holding(log.directory) if log else self._choose_log_dir(key)
+        self._log_counts[log_dir] += 1
         directory = PartitionDir(log_dir.path / f"{topic}-{key[1]}", *key)
         committed = self._loaded.committed.pop(key, NO_CHECKPOINT)
         added = ReplicaLog(self._host, self.files, changes, directory, config, committed)
@@ -163,10 +183,7 @@ class LogManager:
         elif reason := self._loaded.unusable.pop(key, None):
             added.wait_for_operator(reason)
         else:
-            if not 0 < len(self._to_create) < CREATED_TOGETHER:
-                self._in_order(partial(self._create, together := list[ReplicaLog]()))
-                self._to_create = together
-            self._to_create.append(added)
+            self._in_batch(self._create, added)
         return added
 
     def _choose_log_dir(self, key: TopicIdPartition) -> LogDir:
@@ -180,27 +197,33 @@ class LogManager:
                 d.has_failed,
                 bool(d.trouble),
                 d.space.is_full,
-                self._log_counts[d.path],
+                self._log_counts[d],
             ),
         )
 
     async def _create(self, together: list[ReplicaLog]) -> None:
-        if self._to_create is together:
-            self._to_create = []
         for log_dir in self.log_dirs.usable():
             here = [each for each in together if each.log_dir is log_dir]
             needed = [each for each in here if each.state is LogState.CREATING]
             with self.log_dirs.catching_errors(log_dir, can_wait_for_space=True):
                 if needed:
-                    await self.files.create([each.directory for each in needed])
-                for each in needed:
-                    try:
-                        each.attach(await self.files.open(each.directory, each.config), 0)
-                    except UnusableLogError as error:
-                        each.wait_for_operator(str(error))
+                    await self._create_and_open(needed)
             for each in needed:
                 if each.state is LogState.CREATING and log_dir.space.has_failed_write:
                     each.fail(FULL_DISK)
+
+    async def _create_and_open(self, needed: list[ReplicaLog]) -> None:
+        created = {each.key for each in await self.files.create([x.directory for x in needed])}
+        for count, each in enumerate(needed, start=1):
+            if each.key in created:
+                each.attach(self.files.open_created(each.directory, each.config), 0)
+            else:
+                try:
+                    each.attach(await self.files.open(each.directory, each.config), 0)
+                except UnusableLogError as error:
+                    each.wait_for_operator(str(error))
+            if count % OPENED_PER_TURN == 0:
+                await asyncio.sleep(0)
 
     # Removing
 
@@ -212,10 +235,32 @@ class LogManager:
 
         removed = self.logs.pop(key)
         removed.stop()
-        self.files.high_watermarks.forget(key)
         self._next_reopen_ms.pop(key, None)
-        self._log_counts[removed.log_dir.path] -= 1
-        self._in_order(remove)
+        self._log_counts[removed.log_dir] -= 1
+        if key[0] in self._metadata_log.image.deleted_topics:
+            self._in_batch(self._erase, removed)
+        else:
+            self.files.high_watermarks.forget(key)
+            self._in_order(remove)
+
+    async def _erase(self, together: list[ReplicaLog]) -> None:
+        """Erase the logs of deleted topics."""
+        by_log_dir: dict[LogDir, list[PartitionDir]] = {}
+        for each in together:
+            self.files.high_watermarks.forget(each.key)
+            log = await each.close(flush=False)
+            # Moving many directories to the trash takes space, so a full disk gets one at a time.
+            if log and each.log_dir.is_writable and not each.log_dir.space.is_full:
+                by_log_dir.setdefault(each.log_dir, []).append(each.directory)
+            else:
+                await self._remove(each.directory, log, True)
+        for log_dir, directories in by_log_dir.items():
+            self._unwanted.update(dict.fromkeys(directories, True))
+            if not log_dir.has_failed:
+                with self.log_dirs.catching_errors(log_dir):
+                    await self.files.erase(directories)
+                    for directory in directories:
+                        del self._unwanted[directory]
 
     def _remove_later(
         self, directory: PartitionDir, log: Log | None = None, *, was_reassigned: bool
@@ -261,11 +306,13 @@ class LogManager:
                         self._remove_later(directory, was_reassigned=was_reassigned)
                     self.files.tails_changed.ring()
             for key, each in self.logs.items():
+                if not (each.failure or each.status.is_offline):
+                    continue
                 if each.is_failure_known:
                     is_due = clock.monotonic_ms() >= self._next_reopen_ms.get(key, 0)
                     if is_due and not each.log_dir.trouble:
                         self._in_order(partial(self._reopen, each))
-                elif each.failure or each.status.is_offline:
+                else:
                     each.mark_changed()  # Its partition then tells the metadata log again.
             await self.wait_for_directories()
             await clock.sleep(RECOVERY_INTERVAL_MS)
