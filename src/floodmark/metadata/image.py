@@ -1,7 +1,8 @@
 """The cluster as of one position in the metadata log, and how a record changes it."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from functools import cache
 from typing import NamedTuple, assert_never
 
 import msgspec
@@ -17,6 +18,7 @@ from floodmark.metadata.ledger import Ledger, Loss, of_election
 from floodmark.metadata.lineage import MAX_WRITERS, Lineage, Restore
 from floodmark.metadata.model import NO_LEADER, BrokerInfo, DynamicDefault, PartitionState, Topic
 from floodmark.protocol.acls import Acl
+from floodmark.protocol.ids import TopicIdPartition
 from floodmark.protocol.scram import Verifier
 from floodmark.replication.rules import election, reassignment
 from floodmark.replication.rules.flush import all_replicas_flush
@@ -27,7 +29,8 @@ from floodmark.replication.rules.trust import without
 MAX_RECENT_CHANGES = 5000
 _MOST_COMPLETE_LOG = "the most complete log after unclean restarts"
 
-Touched = dict[bytes, None]  # It has the ids of the topics that changed, in order.
+# This maps the id of each topic that changed to the partitions that did. None stands for all.
+Touched = dict[bytes, dict[int, None] | None]
 
 
 class Change(NamedTuple):
@@ -136,7 +139,10 @@ class Image:
         return int(self._shared_setting(topic, "min.insync.replicas"))
 
     def _shared_setting(self, topic: Topic, name: str) -> str:
-        return next(layer[name] for layer in self.config_layers(topic) if name in layer)
+        for layer in self.config_layers(topic):
+            if name in layer:
+                return layer[name]
+        raise KeyError(name)
 
     def throttle_rate(self, broker: int, name: str) -> int | None:
         layers = (self.throttles.get(each, {}) for each in (broker, ALL_BROKERS))
@@ -231,16 +237,21 @@ class Image:
             case _:
                 topic = self.topics[record.topic]
                 state = topic.partitions[record.partition]
-                self._set(topic, record.partition, self._changed(topic, state, record))
-                if state.reassignment:
-                    _lift_idle_throttle(topic)
-                touched[topic.id] = None
+                new = self._stamped(topic, state, self._changed(topic, state, record))
+                self._set(topic, record.partition, new)
+                if state.reassignment and _lift_idle_throttle(topic):
+                    touched[topic.id] = None
+                elif (indexes := touched.setdefault(topic.id, {})) is not None:
+                    indexes[record.partition] = None
+
+    def _stamped(self, topic: Topic, old: PartitionState, new: PartitionState) -> PartitionState:
+        """Record in the new state what has begun with this entry: a leadership, or fsyncing."""
+        new = self._with_flushing(topic, new, since=self.sequence)
+        is_elected = new.leader != NO_LEADER and new.leader_epoch != old.leader_epoch
+        return replace(new, elected_at=self.sequence) if is_elected else new
 
     def _set(self, topic: Topic, index: int, new: PartitionState) -> None:
-        old, new = topic.partitions[index], self._with_flushing(topic, new, since=self.sequence)
-        if new.leader != NO_LEADER and new.leader_epoch != old.leader_epoch:
-            new = replace(new, elected_at=self.sequence)
-        topic.partitions[index] = new
+        old, topic.partitions[index] = topic.partitions[index], new
         if old.leader_epoch != new.leader_epoch or sorted(old.isr) != sorted(new.isr):
             self.recent_changes.append(Change(self._time_ms, topic.name, index, old, new))
 
@@ -296,8 +307,13 @@ class Image:
     ) -> None:
         # A restore may have undone an earlier partition of this name, whose logs must not match.
         epoch = self.restore_epoch_base
-        created = (election.new_partition(r, self.brokers, epoch) for r in assignments)
-        topic.partitions += [self._with_flushing(topic, state, since=0) for state in created]
+
+        @cache
+        def new_state(replicas: tuple[int, ...]) -> PartitionState:
+            state = election.new_partition(replicas, self.brokers, epoch)
+            return self._with_flushing(topic, state, since=0)
+
+        topic.partitions += map(new_state, assignments)
         self.partition_count += len(assignments)
         touched[topic.id] = None
 
@@ -310,14 +326,15 @@ class Image:
         for topic in topics:
             self._note_flushing(topic, since=self.sequence)
             # A lower minimum can let records commit, and then the ELR is no longer complete.
-            topic.partitions = [
-                self._with_flushing(
+            new = {
+                state: self._with_flushing(
                     topic,
                     with_isr(state, state.isr, self.min_isr(topic, state)),
                     since=self.sequence,
                 )
-                for state in topic.partitions
-            ]
+                for state in dict.fromkeys(topic.partitions)
+            }
+            topic.partitions = [new[state] for state in topic.partitions]
             touched[topic.id] = None
 
     def _note_flushing(self, topic: Topic, *, since: int) -> None:
@@ -340,7 +357,7 @@ class Image:
     def _fence(self, broker: int, reason: str, touched: Touched) -> None:
         self.brokers[broker] = replace(self.brokers[broker], fenced=reason)
 
-        def fence(topic: Topic, _: int, state: PartitionState) -> PartitionState:
+        def fence(topic: Topic, state: PartitionState, _: bool) -> PartitionState:
             min_isr = self.min_isr(topic, state)
             return election.after_fencing(state, broker, self.brokers, min_isr)
 
@@ -381,14 +398,14 @@ class Image:
         if is_wiped or damaged or (lost_power and not record.clean):
             self.ledger.drop_witness(broker)
 
-        def admit(topic: Topic, index: int, state: PartitionState) -> PartitionState:
-            if not record.clean or (topic.id, index) in damaged:
+        def admit(topic: Topic, state: PartitionState, is_damaged: bool) -> PartitionState:
+            if not record.clean or is_damaged:
                 # The setting to fsync counts only if it came before the last process started.
                 flushes = last is not None and any(
                     since is not None and last.epoch > since
                     for since in (topic.flushes_since, state.flushes_since)
                 )
-                lost = is_wiped or (topic.id, index) in damaged or (lost_power and not flushes)
+                lost = is_wiped or is_damaged or (lost_power and not flushes)
                 state = election.after_unclean_shutdown(state, broker, lost_data=lost)
             state = self._with_flushing(topic, state, since=self.sequence)
             if state.leader != NO_LEADER:
@@ -396,7 +413,7 @@ class Image:
             min_isr = self.min_isr(topic, state)
             return election.elect_cleanly(state, self.brokers, min_isr) or state
 
-        self._change_replicas_of(broker, admit, f"broker {broker} returned", touched)
+        self._change_replicas_of(broker, admit, f"broker {broker} returned", touched, damaged)
         if record.defaults != self.published_defaults:
             self.published_defaults = record.defaults
             self._reconfigure(list(self.topics.values()), touched)
@@ -404,14 +421,24 @@ class Image:
     def _change_replicas_of(
         self,
         broker: int,
-        change: Callable[[Topic, int, PartitionState], PartitionState],
+        change: Callable[[Topic, PartitionState, bool], PartitionState],
         cause: str,
         touched: Touched,
+        damaged: Container[TopicIdPartition] = (),
     ) -> None:
+        """The last argument of `change` says whether the partition is among the `damaged`."""
+
+        @cache  # Most partitions of a large topic are in one of a few states.
+        def changed(id: bytes, old: PartitionState, is_damaged: bool) -> PartitionState | None:
+            if (new := change(self.topics[id], old, is_damaged)) == old:
+                return None
+            if (new.leader_epoch, new.isr) != (old.leader_epoch, old.isr):
+                new = replace(new, cause=cause)
+            return self._stamped(self.topics[id], old, new)
+
         for topic, index, old in self.partitions():
-            if broker in old.replicas and (new := change(topic, index, old)) != old:
-                if (new.leader_epoch, new.isr) != (old.leader_epoch, old.isr):
-                    new = replace(new, cause=cause)
+            is_damaged = (topic.id, index) in damaged
+            if broker in old.replicas and (new := changed(topic.id, old, is_damaged)):
                 self._set(topic, index, new)
                 touched[topic.id] = None
 
@@ -492,8 +519,10 @@ def _without_owner(defaults: list[DynamicDefault], broker: int) -> list[DynamicD
     return list(kept.values())
 
 
-def _lift_idle_throttle(topic: Topic) -> None:
+def _lift_idle_throttle(topic: Topic) -> bool:
     # A throttle that outlived its reassignment would slow later recoveries of these replicas.
     is_throttled = any(name in topic.config for name in THROTTLED_REPLICAS)
-    if is_throttled and not any(state.reassignment for state in reversed(topic.partitions)):
-        topic.config = {k: v for k, v in topic.config.items() if k not in THROTTLED_REPLICAS}
+    if not is_throttled or any(state.reassignment for state in reversed(topic.partitions)):
+        return False
+    topic.config = {k: v for k, v in topic.config.items() if k not in THROTTLED_REPLICAS}
+    return True

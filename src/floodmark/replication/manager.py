@@ -1,7 +1,10 @@
 """Keeps this broker's partitions in step with the metadata, and acts on what their steps return."""
 
+import asyncio
 import traceback
-from dataclasses import replace
+from collections.abc import Iterable
+from itertools import islice
+from math import inf
 
 from floodmark.config.broker import BrokerConfig
 from floodmark.config.throttles import FOLLOWER_RATE, LEADER_RATE
@@ -11,7 +14,7 @@ from floodmark.host.broker_host import BrokerHost
 from floodmark.host.tasks import Wakeup
 from floodmark.metadata.image import Touched
 from floodmark.metadata.metadata_log import MetadataLog
-from floodmark.metadata.model import PartitionState, Topic
+from floodmark.metadata.model import BrokerInfo, PartitionState, Topic
 from floodmark.metadata.topics import find_partition, find_topic
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.ids import TopicIdPartition
@@ -30,8 +33,10 @@ from floodmark.replication.waiting import WaitingFetch
 from floodmark.storage.change_queue import ChangeQueue
 from floodmark.storage.log_manager import LogManager
 from floodmark.storage.replica_log import LogState, ReplicaLog
+from floodmark.storage.topic_configs import configs_of
 
 MAX_TICK_MS = 500
+UPDATES_PER_TURN = 250
 
 
 class ReplicaManager:
@@ -59,6 +64,9 @@ class ReplicaManager:
         self._changes = ChangeQueue(self._step_partitions)
         self._by_log: dict[ReplicaLog, Partition] = {}
         self._leaderless: dict[Partition, None] = {}
+        self._brokers: dict[int, BrokerInfo] = {}  # The last update saw these.
+        self._postponed: dict[TopicIdPartition, None] = {}  # These may be behind the image.
+        self._has_postponed = Wakeup(host.clock)
         self._alter_partition = AlterPartitionManager(host.clock, metadata_log)
         self._missing_records = MissingRecords(config, host, metadata_log)
         self._fetch_throttle = Throttle(host.clock, metadata_log, config.broker_id, FOLLOWER_RATE)
@@ -69,10 +77,11 @@ class ReplicaManager:
     def start(self) -> None:
         """Call once registered: what the image said of this broker before that no longer holds."""
         self._logs.remove_unassigned()
-        self.update(dict.fromkeys(self._metadata_log.image.topics))
+        self._follow(dict.fromkeys(self._metadata_log.image.topics), allowance=inf)
         self._logs.start()
         for duty in (self._alter_partition, self.repairs, self._missing_records):
             self._host.tasks.spawn(duty.run())
+        self._host.tasks.spawn(self._update_postponed())
         self._host.tasks.spawn(self._tick_leaders())
 
     def stop(self) -> None:
@@ -120,39 +129,94 @@ class ReplicaManager:
     # Following the metadata
 
     def update(self, touched: Touched) -> None:
+        """Follow a change of the image. Of a large one, what can safely wait is left for later."""
+        self._follow(touched, allowance=UPDATES_PER_TURN)
+
+    def _follow(self, touched: Touched, *, allowance: float) -> None:
         if self._is_stopped:
             return
-        topics = self._metadata_log.image.topics
+        image = self._metadata_log.image
         # Deletions come first, because a new topic may reuse the name, and so the directories.
         for topic_id in touched:
-            if topic_id not in topics:
+            if topic_id not in image.topics:
                 for partition in self.by_topic.pop(topic_id, {}).values():
                     self._remove(partition)
-        for topic_id in touched:
-            if topic_id in topics:
-                self._update_topic(topics[topic_id])
-        # Any change can end the wait for an election: a broker that has not reported may be fenced.
-        for partition in self._leaderless:
-            self._alter_partition.enqueue(partition)
+        for topic_id, indexes in touched.items():
+            if topic := image.topics.get(topic_id):
+                which = range(len(topic.partitions)) if indexes is None else indexes
+                allowance = self._update_topic(topic, which, allowance)
+        # A change of the brokers can end the wait for an election: one that has not reported may
+        # be fenced.
+        if image.brokers != self._brokers:
+            self._brokers = dict(image.brokers)
+            for partition in self._leaderless:
+                self._alter_partition.enqueue(partition)
         self._logs.set_aside_unexpected()
 
-    def _update_topic(self, topic: Topic) -> None:
+    def _update_topic(self, topic: Topic, indexes: Iterable[int], allowance: float) -> float:
+        """Return what is left of the allowance. Without any, only urgent updates are made."""
         image, me = self._metadata_log.image, self._config.broker_id
-        usual = TopicConfig.resolve(*image.config_layers(topic), self._config.topic_defaults)
-        flushing = replace(usual, flush_messages=1)
+        usual, flushing = configs_of(topic, image, self._config)
         partitions = self.by_topic.setdefault(topic.id, {})
-        for index, state in enumerate(topic.partitions):
-            partition = partitions.get(index)
+        config_by_isr: dict[tuple[int, ...], TopicConfig] = {}
+        for index in indexes:
+            state, partition = topic.partitions[index], partitions.get(index)
             if me not in state.replicas:
                 if partition:
                     self._remove(partitions.pop(index))
                 continue
-            must_flush = must_flush_on_one_machine(state, image.brokers, usual.flush_on_one_machine)
-            config = flushing if must_flush else usual
-            if partition is None:
-                partitions[index] = self._add(topic, index, state, config)
-            elif partition.state is not state or partition.replica_log.config != config:
+            if (config := config_by_isr.get(state.isr)) is None:
+                flushes = must_flush_on_one_machine(
+                    state, image.brokers, usual.flush_on_one_machine
+                )
+                config = config_by_isr[state.isr] = flushing if flushes else usual
+            if partition and partition.state is state and partition.replica_log.config is config:
+                continue
+            if allowance <= 0 and self._can_wait((topic.id, index), partition, state, config):
+                self._postponed[topic.id, index] = None
+                continue
+            allowance -= 1
+            if partition:
                 partition.update(state, config, image.min_isr(topic, state))
+            else:
+                partitions[index] = self._add(topic, index, state, config)
+        if self._postponed:
+            self._has_postponed.ring()
+        return allowance
+
+    def _can_wait(
+        self,
+        key: TopicIdPartition,
+        partition: Partition | None,
+        new: PartitionState,
+        config: TopicConfig,
+    ) -> bool:
+        """True for a replica without a log, and for a follower that is in sync and stays so.
+
+        Until its turn, such a follower is like one whose broker has yet to read the entry. A leader
+        cannot wait, because it proposes from its state, and requests are checked against the image.
+        """
+        if partition is None:
+            return not self._logs.has_found(key)
+        old, me = partition.state, self._config.broker_id
+        return (
+            partition.role is Role.FOLLOWER
+            and me in old.isr
+            and me in new.isr
+            and new.loss_marks == old.loss_marks
+            and config is partition.replica_log.config
+        )
+
+    async def _update_postponed(self) -> None:
+        while True:
+            await self._has_postponed.wait()
+            while self._postponed:
+                due: dict[bytes, dict[int, None]] = {}
+                for topic_id, index in list(islice(self._postponed, UPDATES_PER_TURN)):
+                    del self._postponed[topic_id, index]
+                    due.setdefault(topic_id, {})[index] = None
+                self._follow(dict(due), allowance=inf)
+                await asyncio.sleep(0)
 
     def _add(
         self, topic: Topic, index: int, state: PartitionState, config: TopicConfig

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import PurePath
 
 from floodmark.config.broker import BrokerConfig
-from floodmark.config.topic import TopicConfig
 from floodmark.events import LogFilesChanged
 from floodmark.host.broker_host import BrokerHost
 from floodmark.log.directory import CleanShutdownMarker, PartitionDir
@@ -18,6 +17,7 @@ from floodmark.protocol.ids import TopicIdPartition
 from floodmark.storage.high_watermarks import HighWatermarks
 from floodmark.storage.log_dirs import LogDir
 from floodmark.storage.log_files import LogFiles
+from floodmark.storage.topic_configs import configs_of
 
 
 @dataclass
@@ -165,7 +165,7 @@ class LogLoader:
         ):
             loaded.unknown.append(directory)
             return
-        config = TopicConfig.resolve(*image.config_layers(topic), self._config.topic_defaults)
+        config = configs_of(topic, image, self._config).usual
         if not log_dir.trouble:
             with self._files.log_dirs.catching_errors(log_dir):
                 try:
