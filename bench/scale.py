@@ -1,4 +1,4 @@
-"""Measure partitions, connections, log and metadata at two sizes, and the failure of a rack."""
+"""Measure partitions, failover, connections, log, metadata and a rack's failure, at two sizes."""
 
 import argparse
 import os
@@ -7,9 +7,11 @@ import resource
 import statistics
 import time
 from contextlib import ExitStack
+from functools import partial
 
 from bench.systems import brokers_of, cpu_seconds, resident_mb
-from floodmark.admin.topics import create_topic
+from floodmark.admin.cluster import elect_leaders
+from floodmark.admin.topics import create_topic, topic_metadata
 from floodmark.cli.output import note, print_table
 from floodmark.protocol import generated as api
 from floodmark.protocol.batch import read_header, write_header
@@ -22,6 +24,9 @@ from tests.support.wire import BY_NAME, batch_of, fetch_request
 
 LIMIT_S = 900
 IDLE_S = 4
+PARTITION_COUNTS = 1000, 10_000  # With these, broker 1 is the last partition's preferred leader.
+KILLS = 5
+RETRY_S = 0.005
 
 
 def seconds(work):
@@ -34,30 +39,27 @@ def median_ms(work, times=200):
     return 1000 * statistics.median(seconds(work) for _ in range(times))
 
 
-def add_waiting_write(cluster, broker, partition):
+def write_when_led(cluster, broker, partition):
+    """Brokers take partitions in order, so a commit on the last one shows that all are ready."""
+    deadline = time.monotonic() + LIMIT_S
     with cluster.wire(broker) as wire:
-        wait_until(
-            lambda: not wire.produce("t", batch_of(b"x"), partition=partition).error_code,
-            "a write",
-            LIMIT_S,
-        )
+        while code := wire.produce("t", batch_of(b"x"), partition=partition).error_code:
+            assert time.monotonic() < deadline, f"the write still fails with error {code}"
+            time.sleep(RETRY_S)
+
+
+def create(cluster, count):
+    turns = [[1, 2, 3], [2, 3, 1], [3, 1, 2]]
+    placed = [turns[index % 3] for index in range(count)]
+    cluster.target.run(lambda admin: create_topic(admin, "t", assignments=placed))
+    write_when_led(cluster, 1, count - 1)
 
 
 def partitions():
-    for count in (1000, 10_000):
+    for count in PARTITION_COUNTS:
         with Cluster() as cluster:
-            base_mb, turns = resident_mb(cluster), [[1, 2, 3], [2, 3, 1], [3, 1, 2]]
-            placed = [turns[index % 3] for index in range(count)]
-
-            def create(cluster=cluster, placed=placed):
-                cluster.target.run(lambda admin: create_topic(admin, "t", assignments=placed))
-                add_waiting_write(cluster, 1, len(placed) - 1)
-
-            def fail_over(cluster=cluster, last=count - 1):
-                cluster.kill(1)
-                add_waiting_write(cluster, 2, last)
-
-            figures = {"create, s": seconds(create)}
+            base_mb = resident_mb(cluster)
+            figures = {"create, s": seconds(partial(create, cluster, count))}
             time.sleep(2)
             before = cpu_seconds(cluster)
             time.sleep(IDLE_S)
@@ -66,8 +68,45 @@ def partitions():
                 figures["one write, ms"] = median_ms(lambda w=wire: w.produce("t", batch_of(b"x")))
             figures["added memory, MB"] = resident_mb(cluster) - base_mb
             figures["open files"] = brokers_of(cluster)[0].num_fds()
-            figures["failover, s"] = seconds(fail_over)
         yield f"{count} partitions", figures
+
+
+def failover():
+    for count in PARTITION_COUNTS:
+        with Cluster() as cluster:
+            create(cluster, count)
+            times = []
+            for kill in range(KILLS):
+                if kill:
+                    bring_back(cluster)
+                time.sleep(2)
+                times.append(1000 * seconds(partial(fail_over, cluster, count)))
+        figures = {f"failover, median of {KILLS} kills, ms": statistics.median(times)}
+        yield (
+            f"{count} partitions",
+            figures | {"fastest, ms": min(times), "slowest, ms": max(times)},
+        )
+
+
+def fail_over(cluster, count):
+    cluster.kill(1)
+    write_when_led(cluster, 2, count - 1)
+
+
+def bring_back(cluster):
+    """Start broker 1, and wait until it leads a third of the partitions again."""
+
+    async def is_as_created(admin):
+        (topic,) = (await topic_metadata(admin, "t")).topics
+        if any(len(each.isr_nodes) < len(each.replica_nodes) for each in topic.partitions):
+            return False
+        if all(each.leader_id == each.replica_nodes[0] for each in topic.partitions):
+            return True
+        await elect_leaders(admin, topic=None, partition=None, unclean=False)
+        return False
+
+    cluster.start(1)
+    wait_until(lambda: cluster.target.run(is_as_created), "the preferred leaders", LIMIT_S)
 
 
 def connections(rounds=20):
@@ -189,15 +228,18 @@ def _lose_rack(cluster, count):
 
 
 def main():
-    jobs = {job.__name__: job for job in (partitions, connections, log, metadata, rack)}
+    jobs = {job.__name__: job for job in (partitions, failover, connections, log, metadata, rack)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=jobs, help=", ".join(jobs))
+    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(jobs)}; by default, all")
+    names = parser.parse_args().jobs or list(jobs)
+    if unknown := [name for name in names if name not in jobs]:
+        parser.error(f"there is no job {unknown[0]!r}; choose from {', '.join(jobs)}")
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    for name in parser.parse_args().jobs:
+    for name in names:
         note(f"Measuring {name}.")
         (small, few), (large, many) = jobs[name]()
         rows = [
-            [key, f"{few[key]:.3g}", f"{many[key]:.3g}", few[key] and f"{many[key] / few[key]:.1f}"]
+            [key, f"{few[key]:.4g}", f"{many[key]:.4g}", few[key] and f"{many[key] / few[key]:.1f}"]
             for key in few
         ]
         print_table(["", small.upper(), large.upper(), "TIMES"], rows)
