@@ -31,6 +31,7 @@ bench: .venv/tests
 	$(BIN)/python -m bench.turns
 	$(BIN)/python -m bench.scale
 	$(BIN)/python -m bench.growth
+	$(BIN)/python -m bench.turns
 	$(BIN)/python -m bench.dashboard
 
 compat: .venv/tests
