@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from floodmark.broker.metadata_cache import MetadataCache
 from floodmark.host.interface import Clock
 from floodmark.metadata.image import Image
 from floodmark.metadata.metadata_log import MetadataLog, OutcomeUnknownError
@@ -20,6 +21,7 @@ R = TypeVar("R", bound=MetadataRecord)
 
 class MetadataAccess:
     def __init__(self, clock: Clock, metadata_log: MetadataLog) -> None:
+        self.cache = MetadataCache()
         self._clock = clock
         self._log = metadata_log
 

@@ -2,11 +2,12 @@
 
 from floodmark.broker import settings
 from floodmark.broker.broker import Broker
-from floodmark.broker.request import RequestContext, handles, yield_to_loop
-from floodmark.broker.response import errors_into
+from floodmark.broker.request import RequestContext, handles
+from floodmark.broker.response import EncodedResponse, errors_into
 from floodmark.config.setting import quoted
 from floodmark.metadata.topics import check_name, find_topic
 from floodmark.protocol.acls import Operation, ResourceType
+from floodmark.protocol.array_encoder import ArrayEncoder
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import DESCRIBE_CONFIGS
 from floodmark.protocol.generated import DescribeConfigsRequest as Request
@@ -14,15 +15,26 @@ from floodmark.protocol.generated import DescribeConfigsResponse as Response
 from floodmark.protocol.resources import ConfigResourceType
 
 MAX_RESOURCES = 10_000  # A few bytes of request make kilobytes of response.
+_RESOURCE_COST = 100
 
 
 @handles(DESCRIBE_CONFIGS, {ResourceType.TOPIC: Operation.DESCRIBE_CONFIGS})
-async def describe_configs(broker: Broker, context: RequestContext, request: Request) -> Response:
+async def describe_configs(
+    broker: Broker, context: RequestContext, request: Request
+) -> EncodedResponse:
     await broker.metadata.refresh()
-    response = Response()
+    example, encoded = Response.DescribeConfigsResult(), []
+    encoder = ArrayEncoder(
+        DESCRIBE_CONFIGS,
+        context.version,
+        context.correlation_id,
+        Response(),
+        field="results",
+        example=example,
+    )
     distinct = {(each.resource_type, each.resource_name): each for each in request.resources}
     for number, resource in enumerate(distinct.values()):
-        await yield_to_loop()
+        await broker.host.pacer.pace(_RESOURCE_COST)
         kind, name = resource.resource_type, resource.resource_name
         result = Response.DescribeConfigsResult(0, None, kind, name)
         keys = frozenset(resource.configuration_keys or ())
@@ -35,8 +47,8 @@ async def describe_configs(broker: Broker, context: RequestContext, request: Req
                 for found in _settings(broker, kind, name)
                 if not keys or found.setting.name in keys
             ]
-        response.results.append(result)
-    return response
+        encoded.append(encoder.encode([result]))
+    return EncodedResponse([encoder.frame(len(encoded), encoded)])
 
 
 def require_resource(context: RequestContext, kind: int, name: str) -> None:

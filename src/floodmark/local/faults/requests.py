@@ -12,11 +12,12 @@ from msgspec import Struct, structs
 
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import HANDLERS, RequestContext, Serve, StaleMetadata
-from floodmark.broker.response import CloseConnection, DelayedResponse
+from floodmark.broker.response import CloseConnection, DelayedResponse, EncodedResponse
 from floodmark.local.messages import HARNESS_CLIENT_ID, RequestFault
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import FETCH, METADATA, FetchResponse, MetadataResponse
 from floodmark.protocol.refusal import refusal
+from floodmark.protocol.wire import decode_response
 
 _EXEMPT_CLIENTS = re.compile(rf"broker-[0-9]+-\w+|{HARNESS_CLIENT_ID}")
 _LOST = CloseConnection("a fault dropped a reply")
@@ -60,7 +61,7 @@ def _intercept(
         _TO_LOSE.add(context)
         return _lose_response(serve(broker, context, request))
     if context.api is METADATA:  # Clients discard a reply that lists no brokers.
-        return _fail_topics(serve(broker, context, request), fault)
+        return _fail_topics(serve(broker, context, request), context.version, fault)
     if getattr(request, "acks", None) == 0:
         return CloseConnection("a fault failed a write with acks=0")
     response = refusal(context.api.response, request, fault.value)
@@ -101,8 +102,10 @@ async def _lose_later(work: Awaitable[Any]) -> Any:
     return _lose_response(await work)
 
 
-async def _fail_topics(work: Any, fault: RequestFault) -> MetadataResponse:
-    response: MetadataResponse = await work
+async def _fail_topics(work: Any, version: int, fault: RequestFault) -> MetadataResponse:
+    response: MetadataResponse | EncodedResponse = await work
+    if isinstance(response, EncodedResponse):
+        _, response = decode_response(METADATA, version, memoryview(b"".join(response.chunks))[4:])
     for topic in response.topics:
         if fault.topic in (None, topic.name):
             topic.error_code, topic.partitions = fault.value, []
