@@ -12,6 +12,10 @@ from floodmark.replication import reads
 from floodmark.replication.leader import Leader
 from floodmark.replication.rules.truncation import diverging_epoch
 
+# One turn of the loop reads a whole response, so this bounds the turn and the memory. Only a larger
+# first batch, or a larger `min_bytes`, goes beyond it.
+MAX_RESPONSE_BYTES = 4 * 1024 * 1024
+
 
 class DelayedFetch:
     def __init__(
@@ -113,11 +117,9 @@ class DelayedFetch:
     def _choose_records(self) -> bool:
         """Choose what each partition gives. True if there is no reason to wait for more."""
         broker, session, params = self._broker, self._session, self._params
-        limit, total, is_ready = (
-            min(self._request.max_bytes, broker.config.fetch_max_bytes),
-            0,
-            False,
-        )
+        request, total, is_ready = self._request, 0, False
+        limit = max(MAX_RESPONSE_BYTES, request.min_bytes)
+        limit = min(limit, request.max_bytes, broker.config.fetch_max_bytes)
         if not params.is_follower:
             limit = min(limit, broker.quotas.reply_allowance)
         for partition in list(session.active):
@@ -152,7 +154,7 @@ class DelayedFetch:
             elif not found.is_only_gap:
                 total += found.slice.size
                 is_ready = is_ready or found.slice.more
-        return is_ready or total >= min(self._request.min_bytes, limit)
+        return is_ready or total >= min(request.min_bytes, limit)
 
     def _locate(
         self, partition: CachedPartition, leader: Leader, end: int, max_bytes: int, is_first: bool

@@ -171,6 +171,10 @@ class Connection(asyncio.BufferedProtocol):
         chunks = encode_request(api, version, self._correlation_id, self._client_id, message)
         self._transport.write(b"".join(chunks))
 
+    def release_buffer(self) -> None:
+        """Give back the memory that large replies have needed."""
+        self._frames.shrink(0)
+
     async def wait_closed(self) -> None:
         await self._closed.wait()
 

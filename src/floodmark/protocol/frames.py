@@ -10,7 +10,7 @@ _SIZE_BYTES = _SIZE.size
 _INITIAL_BYTES = 16 * 1024
 _MAX_IDLE_BYTES = 16 * 1024 * 1024
 _READ_AHEAD_BYTES = 64 * 1024
-_MAX_COPIED_BYTES = 4 * 1024 * 1024
+_MAX_COPIED_BYTES = 256 * 1024
 
 
 class FrameBuffer:
@@ -63,8 +63,8 @@ class FrameBuffer:
         if capacity <= _MAX_COPIED_BYTES:
             self._move_to(bytearray(capacity))
         elif capacity > len(self._reserved):
-            # Copying a large frame again and again would hold up the loop. A mapping can have the
-            # frame's whole size, since it takes memory only as it is filled.
+            # A mapping takes memory only as it is filled, and gives all of it back. So it can have
+            # the frame's whole size at once, and a large frame is not copied again and again.
             size = max(self.needed + _READ_AHEAD_BYTES, capacity)
             self._move_to(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
         self._view, self.taken = self._reserved[:capacity], capacity - _INITIAL_BYTES

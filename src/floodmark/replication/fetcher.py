@@ -155,7 +155,7 @@ class ReplicaFetcher:
 
     def _on_reply(self, reply: FetchResponse | OSError) -> None:
         """The next fetch leaves from here, which saves waking the task for each response."""
-        self._wait_ms = 0
+        was_long, self._wait_ms = self._wait_ms > BRIEF_WAIT_MS, 0
         if self._paused.done():  # The broker is stopping.
             return
         if isinstance(reply, OSError):
@@ -164,7 +164,10 @@ class ReplicaFetcher:
         self._backoff.reset()
         try:
             self._handle_response(reply)
-            if self._unflushed or self._connection is None:
+            assert self._connection is not None
+            if was_long and not reply.responses:
+                self._connection.release_buffer()
+            if self._unflushed:
                 self._paused.set_result(0)
             else:
                 self._send_next(self._connection)

@@ -11,7 +11,7 @@ from floodmark.host.interface import Bytes
 
 MAX_BATCH_BYTES = 64 * 1024
 MAX_PARTITION_BYTES = 256 * 1024
-MAX_BROKER_BYTES = 8 * 1024 * 1024
+MAX_BROKER_BYTES = 4 * 1024 * 1024
 _OVERHEAD_BYTES = 100  # Python's objects take about this much for each batch.
 
 

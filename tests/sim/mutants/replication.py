@@ -210,7 +210,7 @@ MUTANTS = {
     "read_committed stops at the stable offset": [
         Instead(
             reads.readable_end,
-            lambda real, log, end, params: real(log, end, params._replace(read_committed=False)),
+            lambda real, log, end, params: real(log, end, replace(params, read_committed=False)),
         )
     ],
     "a fetch names every abort that overlaps it": [
