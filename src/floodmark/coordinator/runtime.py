@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import ClassVar, Generic, TypeVar
 
@@ -37,6 +37,7 @@ MARKER_READ_BYTES = 1024
 REPAIR_WAIT_MS = 200
 MAX_UNCOMMITTED_WRITES = 10_000
 NO_PRODUCER = (-1, -1)
+_MAX_REMEMBERED_KEY_LENGTH = 255
 
 Done = Callable[[ErrorCode], None]
 Apply = Callable[[int], None]  # It is given the offset of the write's first record.
@@ -334,7 +335,16 @@ class CoordinatorRuntime(ABC, Generic[S]):
 
 def partition_for(key: str, partitions: int) -> int:
     """Choose the partition for a key as Kafka does, by Java's `String.hashCode`."""
+    is_usual = len(key) <= _MAX_REMEMBERED_KEY_LENGTH
+    return (_remembered_hash(key) if is_usual else _java_hash(key)) % partitions
+
+
+def _java_hash(key: str) -> int:
     code, units = 0, key.encode("utf-16-be")
     for unit in struct.unpack(f">{len(units) // 2}H", units):
         code = (code * 31 + unit) & 0xFFFFFFFF
-    return (-code & 0x7FFFFFFF if code >> 31 else code) % partitions
+    return -code & 0x7FFFFFFF if code >> 31 else code
+
+
+# Every request to a coordinator needs its key's hash, which takes a step for each character.
+_remembered_hash = lru_cache(maxsize=4096)(_java_hash)

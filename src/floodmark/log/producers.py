@@ -55,19 +55,18 @@ class ProducerStateManager:
         elif header.producer_epoch > producer.epoch:
             expected = 0
         else:
-            expected = 0
+            expected = (producer.last_sequence + 1) & SEQUENCE_MASK
+        if header.base_sequence == expected:
+            return None
+        if producer and header.producer_epoch == producer.epoch:
             for sequence, delta, base_offset in producer.batches:
                 if sequence == header.base_sequence and delta == header.last_offset_delta:
                     return base_offset
-                expected = sequence + delta + 1
-            expected &= SEQUENCE_MASK
-        if header.base_sequence != expected:
-            raise ApiError(
-                ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
-                f"Producer {header.producer_id} sent sequence {header.base_sequence}, but "
-                f"{expected} is next.",
-            )
-        return None
+        raise ApiError(
+            ErrorCode.OUT_OF_ORDER_SEQUENCE_NUMBER,
+            f"Producer {header.producer_id} sent sequence {header.base_sequence}, but "
+            f"{expected} is next.",
+        )
 
     def update(self, header: BatchHeader) -> ProducerStateEntry:
         producer = self.by_id.get(header.producer_id)
