@@ -88,19 +88,6 @@ def greatest_in_batch(batch: bytes, start_offset: int) -> int:
     return max((each.timestamp for each in records), default=-1)
 
 
-def first_at_or_after(log: Log, timestamp: int, *, below: int) -> Outline | None:
-    batches = filter(None, batches_reaching(log, timestamp, below=below))
-    records = (first_in_batch(each, timestamp, log.start_offset) for each in batches)
-    return next(filter(None, records), None)
-
-
-def max_timestamp_record(log: Log, *, below: int) -> Outline | None:
-    timestamp = max(greatest_timestamps(log, below=below, use_indexes=False), default=-1)
-    if batch := partly_deleted_batch(log, below=below):
-        timestamp = max(timestamp, greatest_in_batch(batch, log.start_offset))
-    return first_at_or_after(log, timestamp, below=below) if timestamp >= 0 else None
-
-
 def _batch_with(segment: Segment, offset: int) -> tuple[int, BatchHeader]:
     position = segment.find(offset)[0] if offset > segment.base_offset else 0
     return position, segment.header_at(position)

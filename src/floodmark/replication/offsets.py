@@ -1,8 +1,7 @@
-"""Finding an offset by time, among the committed records of a partition."""
+"""The earliest and latest offsets of a partition. `time_search.py` finds those in between."""
 
 from typing import NamedTuple
 
-from floodmark.log import search
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.replication.leader import Leader
 
@@ -23,24 +22,14 @@ def latest_offset(leader: Leader, *, read_committed: bool) -> int:
 
 
 def find_offset(leader: Leader, time: int, *, read_committed: bool) -> FoundOffset | None:
+    """`time` is one of the special times, except `MAX_TIMESTAMP`."""
     log = leader.log
-    committed = latest_offset(leader, read_committed=read_committed)
     if time in (EARLIEST, EARLIEST_LOCAL):
         is_empty = log.start_offset == log.end_offset
         epoch = leader.epoch if is_empty else log.epochs.epoch_at(log.start_offset)
         return FoundOffset(-1, log.start_offset, epoch)
     if time < EARLIEST_LOCAL:
         return None
-    try:
-        record = search.first_at_or_after(log, time, below=committed) if time >= 0 else None
-        if record is None and not leader.knows_latest_offset:
-            raise ApiError(ErrorCode.OFFSET_NOT_AVAILABLE)
-        if time == MAX_TIMESTAMP:
-            record = search.max_timestamp_record(log, below=committed)
-    except OSError as error:
-        raise leader.handle_disk_error(error) from error
-    if time == LATEST:
-        return FoundOffset(-1, committed, leader.epoch)
-    if record is None:
-        return None
-    return FoundOffset(record.timestamp, record.offset, log.epochs.epoch_at(record.offset))
+    if not leader.knows_latest_offset:
+        raise ApiError(ErrorCode.OFFSET_NOT_AVAILABLE)
+    return FoundOffset(-1, latest_offset(leader, read_committed=read_committed), leader.epoch)
