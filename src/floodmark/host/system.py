@@ -10,14 +10,14 @@ import shutil
 import socket
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import PurePath
 
 from floodmark.host import kernel
 from floodmark.host.deadlines import DeadlineQueue
-from floodmark.host.interface import Bytes, Closeable, File, Host, Listener, T, Timer
+from floodmark.host.interface import Bytes, Closeable, File, Host, Listener, Timer
 from floodmark.host.open_files import LISTEN_BACKLOG, open_file_budget
+from floodmark.host.workers import ThreadWorkers
 
 # Records are for the broker's user alone, whatever the umask says.
 PRIVATE_FILE = 0o600
@@ -25,7 +25,8 @@ PRIVATE_DIRECTORY = 0o700
 
 
 def system_host() -> Host:
-    return Host(SystemClock(), random.Random(), SystemDisk(), SystemNetwork(), ThreadWorkers())
+    workers = ThreadWorkers(open_file_budget().workers)
+    return Host(SystemClock(), random.Random(), SystemDisk(), SystemNetwork(), workers)
 
 
 class SystemClock:
@@ -178,12 +179,3 @@ async def _addresses(host: str) -> list[str]:
     except ValueError:
         raise OSError(f"{host!r} is not a host name") from None
     return [str(address[0]) for *_, address in found]
-
-
-class ThreadWorkers:
-    def __init__(self) -> None:
-        # The loop's default executor is not used, because slow name lookups can fill it.
-        self._threads = ThreadPoolExecutor(open_file_budget().workers)
-
-    async def run(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)

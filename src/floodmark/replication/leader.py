@@ -72,6 +72,8 @@ class Leader:
         self._min_isr = 1
         self._was_fetched = False  # A follower's fetch since the last step may commit records.
         self._has_plans = False  # A handover or the end of a reassignment is under way.
+        # While the log ends at this offset, no follower can come to lag, so ticks have no work.
+        self._idle_at_offset = -1
         self._has_resigned = False
         log.recently_appended_from = self._end_at_last_tick = log.end_offset
         if deletion := state.deletion:
@@ -214,6 +216,8 @@ class Leader:
         tracker, end, committed = self.tracker, self.log.end_offset, self.high_watermark
         tracker.record_fetch(broker, broker_epoch, offset, leader_end=end, now_ms=now_ms)
         tracker.followers[broker].start_offset = start
+        if offset < end:
+            self._idle_at_offset = -1
         if offset > committed or self._has_plans:
             self._was_fetched = True
             self.replica_log.mark_changed()
@@ -321,13 +325,20 @@ class Leader:
 
     def tick(self) -> None:
         """Call at intervals, for what only the passing of time changes."""
+        end = self.log.end_offset
+        if self._idle_at_offset == end and not self._space.is_full:
+            return
         self.check_for_changes()
         # What was appended before the last tick may have left the page cache, so reads check it.
         self.log.recently_appended_from = self._end_at_last_tick
         self._recent.drop_below(self._end_at_last_tick)
-        self._end_at_last_tick = self.log.end_offset
+        self._end_at_last_tick = end
+        is_quiet = self.log.recently_appended_from == end and not self._has_plans
+        if is_quiet and all(each.end_offset == end for each in self.tracker.maximal_isr()):
+            self._idle_at_offset = end
 
     def check_for_changes(self) -> None:
+        self._idle_at_offset = -1
         if self.resigned:
             return
         now_ms = self._clock.monotonic_ms()
