@@ -28,7 +28,6 @@ lint: .venv/tests
 
 bench: .venv/tests
 	$(BIN)/python -m bench.compare --json .cache/bench.json $(ARGS)
-	$(BIN)/python -m bench.turns
 	$(BIN)/python -m bench.scale
 	$(BIN)/python -m bench.growth
 	$(BIN)/python -m bench.turns

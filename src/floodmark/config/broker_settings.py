@@ -85,12 +85,13 @@ class BrokerSettings:
     )
     replica_fetch_response_max_bytes: int = _define(
         "replica.fetch.response.max.bytes", Integer(0), 10 * 2**20
-    ).doc("What a follower asks for in one fetch, over all partitions.")
+    ).doc("What a follower asks for in one fetch, over all partitions. It gets up to 4 MiB.")
     high_watermark_checkpoint_interval_ms: int = _define(
         "replica.high.watermark.checkpoint.interval.ms", Long(1), 5000
     ).doc("How often high watermarks are fsynced. Each reaches the page cache at once.")
     fetch_max_bytes: int = _define("fetch.max.bytes", Integer(1024), 55 * 2**20).doc(
-        "The most that one fetch returns. A larger first batch still gets through."
+        "The most that one fetch returns. Beyond 4 MiB it must also ask for that much with "
+        "`fetch.min.bytes`. A larger first batch still gets through."
     )
     socket_request_max_bytes: int = _define(
         "socket.request.max.bytes", Integer(1), 100 * 2**20
