@@ -6,7 +6,7 @@ replace the machine. Disk and network failures are raised as `OSError`.
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -71,6 +71,9 @@ class Disk(Protocol):
 
     def sync(self, path: PurePath) -> None:
         """Make a file's content or a directory's names durable. This is slow, so use a worker."""
+
+    def sync_all(self, paths: Sequence[PurePath]) -> None:
+        """Do what `sync` does for each of these paths, which must be on one file system."""
 
     def space(self, path: PurePath) -> tuple[int, int]:
         """Return the total and the usable bytes of the file system."""

@@ -3,13 +3,20 @@
 import errno
 import fcntl
 import os
+import re
 import resource
+import sys
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 # These errors mean that the file system lacks the operation, so no write was tried and lost.
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL, errno.ENOSYS)
 _MAX_BOOT_ID_BYTES = 64
+_SYNCFS_REPORTS_ERRORS_SINCE = [5, 8]  # This is a version of Linux.
+# These are the `statfs` types of ext4, XFS and Btrfs. On some others, such as FUSE, `syncfs`
+# promises less than an fsync.
+_SYNCFS_TYPES = (0xEF53, 0x58465342, 0x9123683E)
+_STATFS_WORDS = 64  # This is more than `struct statfs` takes. Its first word is the type.
 
 
 def fsync(descriptor: int) -> None:
@@ -24,6 +31,28 @@ def fsync(descriptor: int) -> None:
             if error.errno not in _UNSUPPORTED:
                 raise
     os.fsync(descriptor)
+
+
+def sync_file_system(path: PurePath) -> bool:
+    """Write back the whole file system with `syncfs`. False if that cannot replace fsyncs here."""
+    version = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
+    if sys.platform != "linux" or version < _SYNCFS_REPORTS_ERRORS_SINCE:
+        return False
+    import ctypes
+
+    libc, status = ctypes.CDLL(None, use_errno=True), (ctypes.c_ulong * _STATFS_WORDS)()
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if libc.fstatfs(descriptor, status) != 0 or status[0] not in _SYNCFS_TYPES:
+            return False
+        if libc.syncfs(descriptor) == 0:
+            return True
+        if (code := ctypes.get_errno()) in (errno.ENOSYS, errno.EPERM):
+            return False  # A sandbox does not offer the call, so no write was tried and lost.
+        # The kernel may have dropped the pages, so callers must not take this for a full disk.
+        raise OSError(errno.EIO, f"syncfs failed ({os.strerror(code)})", str(path))
+    finally:
+        os.close(descriptor)
 
 
 def boot_id() -> str:

@@ -9,7 +9,7 @@ import random
 import shutil
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import PurePath
 
@@ -22,6 +22,8 @@ from floodmark.host.workers import ThreadWorkers
 # Records are for the broker's user alone, whatever the umask says.
 PRIVATE_FILE = 0o600
 PRIVATE_DIRECTORY = 0o700
+# `syncfs` also waits for the writes to all other files, so it pays only in place of many fsyncs.
+SYNCFS_MIN_PATHS = 400
 
 
 def system_host() -> Host:
@@ -108,6 +110,14 @@ class SystemDisk:
             raise OSError(errno.EIO, f"fsync failed ({error.strerror})", str(path)) from None
         finally:
             os.close(descriptor)
+
+    def sync_all(self, paths: Sequence[PurePath]) -> None:
+        if len(paths) >= SYNCFS_MIN_PATHS and kernel.sync_file_system(paths[-1]):
+            # On ext4 without a journal, the last writes of `syncfs` may still be in the drive's
+            # cache. One fsync empties that.
+            paths = paths[-1:]
+        for path in paths:
+            self.sync(path)
 
     def space(self, path: PurePath) -> tuple[int, int]:
         total, _, usable = shutil.disk_usage(path)

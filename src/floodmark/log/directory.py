@@ -273,8 +273,7 @@ class DataDirectory:
             write_file(disk, id_file := temporary / _TOPIC_ID, _partition_metadata(directory))
             disk.open(segment_path(temporary, 0), create=True).close()
             unsynced += id_file, temporary
-        for path in unsynced:
-            disk.sync(path)
+        disk.sync_all(unsynced)
         for directory, temporary in staged:
             disk.rename(temporary, directory.path)
         disk.sync(self.path)

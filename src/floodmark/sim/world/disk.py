@@ -7,7 +7,7 @@ failed fsync forgets the writes that it should have saved, so that a second fsyn
 
 import errno
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from random import Random
 from typing import NamedTuple
@@ -264,6 +264,10 @@ class ProcessDisk:
             node.sync()
         else:
             self.files.sync_directory(node)
+
+    def sync_all(self, paths: Sequence[PurePath]) -> None:
+        for path in paths:
+            self.sync(path)
 
     def space(self, path: PurePath) -> tuple[int, int]:
         return -1, -1  # The simulated disk has no size.
