@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from floodmark.broker.api import produce
+from floodmark.broker import produce_work
 from floodmark.broker.validation_queue import ValidationQueue
 from floodmark.host.tasks import Tasks
 from floodmark.protocol import generated as api
@@ -171,7 +171,7 @@ def test_a_transaction_that_ends_during_validation_gets_no_record(worker):
 @pytest.mark.parametrize(("count", "size", "most"), [(3000, 1, 600), (12, MIB, 5)])
 def test_a_request_with_many_batches_is_appended_in_slices(monkeypatch, count, size, most):
     turn, appends = [0], Counter()
-    append, pause, spawn = Leader.append, produce.yield_to_loop, Tasks.spawn
+    append, pause, spawn = Leader.append, produce_work.yield_to_loop, Tasks.spawn
 
     def counted_append(*arguments):
         appends[turn[0]] += 1
@@ -187,7 +187,7 @@ def test_a_request_with_many_batches_is_appended_in_slices(monkeypatch, count, s
 
     monkeypatch.setattr(Tasks, "spawn", counted_spawn)
     monkeypatch.setattr(Leader, "append", counted_append)
-    monkeypatch.setattr(produce, "yield_to_loop", counted_pause)
+    monkeypatch.setattr(produce_work, "yield_to_loop", counted_pause)
     with simulated() as run:
         request = produce_request("t", batch_of(bytes(size)))
         partitions = request.topic_data[0].partition_data

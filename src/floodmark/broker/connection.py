@@ -1,4 +1,4 @@
-"""One incoming connection: requests take effect in order, and responses leave in order.
+"""One incoming connection: its bytes, its memory and its end. `RequestPipeline` serves it.
 
 A client that sends faster than it is served, or does not read, is simply not read from.
 """
@@ -6,73 +6,43 @@ A client that sends faster than it is served, or does not read, is simply not re
 import asyncio
 import socket
 import traceback
-from collections import deque
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
-from types import CoroutineType
-from typing import Any, cast
+from typing import cast
 
-from msgspec import Struct
-
-from floodmark.broker.api.api_versions import unsupported_version
 from floodmark.broker.auth_session import MAX_BYTES_BEFORE_LOGIN, AuthSession
 from floodmark.broker.broker import Broker
-from floodmark.broker.fetch_session import FetchSession
-from floodmark.broker.partition_lookup import await_new_logs
-from floodmark.broker.request import HANDLERS, Handler, RequestContext, StaleMetadata
-from floodmark.broker.response import DelayedResponse, EncodedResponse, Reply
+from floodmark.broker.pipeline import RequestPipeline
 from floodmark.events import ConnectionDropped, HandlerCrashed
 from floodmark.host.interface import Bytes
 from floodmark.network.tls import TlsError
 from floodmark.protocol import generated as wire
-from floodmark.protocol.acls import ResourceType
 from floodmark.protocol.codec import MalformedMessageError
 from floodmark.protocol.frames import FrameBuffer
-from floodmark.protocol.refusal import refusal
-from floodmark.protocol.wire import decode_request, encode_request, encode_response, peek_request
-from floodmark.replication.commit_window import FETCHES_AHEAD
+from floodmark.protocol.wire import encode_request, peek_request
 
-MAX_PENDING_REQUESTS = 256
 LINGER_MS = 500
-BYTES_PER_ELEMENT = 300  # A decoded element and its share of the response take about this much.
 # The memory pool is not told of a change in what a connection holds until it is this large.
 UNREPORTED_BYTES = 16 * 1024
 MAX_UNREAD_BYTES = 64 * 1024  # This much is still received while no further request may start.
 
 
-class _PendingRequest(Struct, eq=False):
-    """A request that has started, and whose response has not been written yet."""
-
-    context: RequestContext
-    is_bare_token: bool
-    began_ms: int = 0
-    weight: int = 0  # This estimates the bytes of memory that the request holds while it waits.
-    uncommitted_bytes: int = 0
-    delayed: DelayedResponse[Any] | None = None
-    chunks: list[Bytes] | None = None  # The encoded response waits here for earlier ones.
-
-
 class ClientConnection(asyncio.BufferedProtocol):
     _transport: asyncio.Transport
     _auth: AuthSession
+    _pipeline: RequestPipeline
     _loop: asyncio.AbstractEventLoop
 
     def __init__(self, broker: Broker, listener: str) -> None:
         self._broker = broker
         self._listener = listener
         self.requests = 0
-        self.fetch_session: FetchSession | None = None
         self._quotas = broker.quotas
         self._frames = FrameBuffer(MAX_BYTES_BEFORE_LOGIN)
-        self._received = self._written = self._weight = self._reported_weight = 0
+        self._received = self._written = self._reported_weight = 0
         self._needs_memory_check = False  # The receive buffer may have changed its size.
         # A transport that is behind keeps whole responses, even the parts that it has sent.
         self._written_when_drained = 0
         self._is_admitted = False  # The client has logged in, or need not.
-        self._pending: deque[_PendingRequest] = deque()
-        self._uncommitted_bytes = 0
-        self._awaits_commit = False  # No request starts until the oldest one has been answered.
         self._peer = ""
         self._closed = False
         self._leaving = False  # The peer has closed its side.
@@ -86,8 +56,9 @@ class ClientConnection(asyncio.BufferedProtocol):
         host, port = (transport.get_extra_info("peername") or ("?", 0))[:2]
         self._peer = f"{host}:{port}"
         self._auth = AuthSession(self._broker, host, self._listener)
+        self._pipeline = RequestPipeline(self._broker, self._listener, self._auth, self)
         if reason := self._quotas.register(self, host, self._listener):
-            self._drop(reason)
+            self.drop(reason)
         elif endpoint := transport.get_extra_info("socket"):
             # Without keep-alive, the connection of a peer that vanished would stay for ever.
             with suppress(OSError):
@@ -106,12 +77,12 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._cancel_requests()
         self._transport.close()
 
-    def _drop(self, reason: str) -> None:
+    def drop(self, reason: str) -> None:
         if not self._closed:
             self._broker.host.emit(ConnectionDropped(self._peer, reason))
             self.close()
 
-    def _drop_after_linger(self, reason: str) -> None:
+    def drop_after_linger(self, reason: str) -> None:
         """Some clients overlook a last response if the connection ends right behind it."""
         self._broker.host.emit(ConnectionDropped(self._peer, reason))
         self._cancel_requests()
@@ -122,7 +93,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def abort(self, reason: str) -> None:
         if reason:
-            self._drop(reason)
+            self.drop(reason)
         self._cancel_requests()
         self._writable = True
         self._transport.abort()
@@ -135,7 +106,8 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     @property
     def backlog_bytes(self) -> int:
-        return self._weight + (0 if self._writable else self._written - self._written_when_drained)
+        held = 0 if self._writable else self._written - self._written_when_drained
+        return self._pipeline.weight + held
 
     @property
     def is_unauthenticated(self) -> bool:
@@ -147,30 +119,23 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     @property
     def is_waiting(self) -> bool:
-        return bool(self._pending) and self._writable
+        return bool(self._pipeline.pending) and self._writable
 
     @property
     def is_appending(self) -> bool:
-        context = self._pending[-1].context if self._pending else None
-        if context is None or context.api is not wire.PRODUCE:
-            return False
-        return context.blocks_next_request and self._pending[-1].chunks is None
+        return self._pipeline.is_appending
 
     def report_memory(self, *, shrink: bool = False) -> None:
         if shrink and not self._is_processing:
             self._frames.shrink(0)
-        self._reported_weight = self._weight
+        self._reported_weight = self._pipeline.weight
         held = self.backlog_bytes + (0 if self._closed else self._frames.taken)
         if self in self._quotas.connections:
             self._quotas.set_held_bytes(self, held)
 
     def _cancel_requests(self) -> None:
-        self._closed, self._weight = True, 0
-        while self._pending:
-            if (delayed := self._pending.popleft().delayed) and delayed.cancel:
-                delayed.cancel()
-        if self.fetch_session:
-            self.fetch_session.close()
+        self._closed = True
+        self._pipeline.close()
 
     # The transport calls these methods.
 
@@ -194,28 +159,22 @@ class ClientConnection(asyncio.BufferedProtocol):
     def resume_writing(self) -> None:
         self._writable = True
         self.report_memory()
-        self._process_soon()
+        self.resume()
 
     # Starting requests
 
-    def _may_start_request(self) -> bool:
-        queue = self._pending
-        if not (queue and self._writable):
-            return self._writable
-        is_blocked = queue[-1].context.blocks_next_request or self._awaits_commit
-        return not is_blocked and len(queue) < MAX_PENDING_REQUESTS
-
     def process_requests(self) -> None:
         """Start every received request that may start, and decide whether to receive more."""
-        frames, self._is_processing = self._frames, True
+        frames, pipeline, self._is_processing = self._frames, self._pipeline, True
         try:
-            while frames.unread and not self._closed and self._may_start_request():
+            while frames.unread and self._writable and pipeline.may_start():
                 frame = frames.pop() if self._is_admitted else self._pop_before_login()
                 if frame is None:
                     break
-                self._start_request(frame)
+                self.requests += 1
+                pipeline.start(frame)
         except Exception as error:
-            self._close_after(error)
+            self.close_after(error)
         self._is_processing = False
         is_partial = frames.unread > 0
         if not self._closed and (
@@ -223,10 +182,13 @@ class ClientConnection(asyncio.BufferedProtocol):
             or self._needs_memory_check
             or self._leaving
             or not (self._reading and self._writable)
-            or abs(self._weight - self._reported_weight) > UNREPORTED_BYTES
+            or abs(pipeline.weight - self._reported_weight) > UNREPORTED_BYTES
         ):
             self._needs_memory_check = is_partial
             self._regulate_reading()
+
+    def _may_start_request(self) -> bool:
+        return self._writable and self._pipeline.may_start()
 
     def _regulate_reading(self) -> None:
         self._frames.shrink()
@@ -253,14 +215,10 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def _has_work_left(self) -> bool:
         """True if a request has yet to take effect. A peer that has left needs no responses."""
-        if self._pending and self._pending[-1].context.blocks_next_request:
-            return self._pending[-1].delayed is None
+        pending = self._pipeline.pending
+        if pending and pending[-1].context.blocks_next_request:
+            return pending[-1].delayed is None
         return bool(self._frames.unread) and not self._may_start_request()
-
-    def _process_soon(self) -> None:
-        # Requests must not start now, since the caller may be inside another connection's request.
-        if not self._is_processing and (self._frames.unread or self._leaving):
-            self._loop.call_soon(self.process_requests)
 
     def _pop_before_login(self) -> memoryview | None:
         """Return the next request, if it is whole and the client may send it."""
@@ -277,169 +235,41 @@ class ClientConnection(asyncio.BufferedProtocol):
             frame = memoryview(b"".join(chunks))[4:]
         certificate = self._transport.get_extra_info("peercert")
         if reason := auth.admit_unauthenticated(peek_request(frame)[0], certificate):
-            self._drop(reason)
+            self.drop(reason)
             return None
         return frame
 
-    def _start_request(self, frame: memoryview) -> None:
-        self.requests += 1
-        broker, auth = self._broker, self._auth
-        key, version, correlation_id = peek_request(frame)
-        handler = HANDLERS.get(key)
-        if handler is None:
-            raise MalformedMessageError(f"API key {key} is not supported")
-        api, needs = handler.api, handler.needs
-        context = RequestContext(api, version, correlation_id, self._listener, auth, self, needs)
-        pending = _PendingRequest(context, auth.sends_bare_tokens)
-        if broker.stats:
-            pending.began_ms = broker.clock.monotonic_ms()
-        self._pending.append(pending)
-        if not api.min_version <= version <= api.max_version:
-            if api is not wire.API_VERSIONS:
-                raise MalformedMessageError(f"{api.name} version {version} is not supported")
-            self._respond(pending, unsupported_version())
-            return
-        after_ms = 0
-        if handler.before_serving or broker.takes_requests.is_set():
-            try:
-                self._serve(handler, pending, frame)
-                return
-            except StaleMetadata as stale:
-                after_ms = stale.after_ms
-        self._set_weight(pending, self._keep(frame))
-        self._spawn(partial(self._serve_after_refresh, handler, pending, frame, after_ms))
+    # `RequestPipeline` uses these methods.
 
-    def _serve(self, handler: Handler, pending: _PendingRequest, frame: memoryview) -> None:
-        api, context = handler.api, pending.context
-        header, request, elements = decode_request(api, frame)
-        context.client_id = header.client_id or ""
-        if handler.needs_cluster_right and (denial := context.denial(ResourceType.CLUSTER)):
-            self._respond(pending, refusal(api.response, request, denial.code))
-            return
-        reply = handler.serve(self._broker, context, request)
-        if isinstance(reply, CoroutineType):
-            held_bytes = self._keep(frame) if api is wire.PRODUCE else len(frame)
-            self._set_weight(pending, elements * BYTES_PER_ELEMENT + held_bytes)
-            # A task that is cancelled before its first step would leave the coroutine unclosed.
-            task = self._spawn(partial(self._await_reply, pending, reply, held_bytes))
-            task.add_done_callback(lambda _: reply.close())
-            return
-        if isinstance(reply, DelayedResponse):
-            # A waiting Produce request has appended its batches, and no longer holds them.
-            held_bytes = 0 if api is wire.PRODUCE else len(frame)
-            self._set_weight(pending, elements * BYTES_PER_ELEMENT + held_bytes)
-        self._respond(pending, reply)
-
-    def _keep(self, frame: memoryview) -> int:
-        """Keep the frame valid without copying it. Return the bytes of memory that this holds."""
+    def keep(self, frame: memoryview) -> int:
         self._frames.detach()
         return memoryview(frame.obj).nbytes
 
-    async def _await_reply(
-        self, pending: _PendingRequest, work: Awaitable[Reply[Any]], held_bytes: int
-    ) -> None:
-        reply = await work
-        if pending.context.api is wire.PRODUCE:  # It has appended its batches.
-            self._set_weight(pending, pending.weight - held_bytes)
-        self._respond(pending, reply)
-        self.report_memory()
-        self._process_soon()
+    def write(self, chunks: list[Bytes]) -> None:
+        if self._writable:
+            self._written_when_drained = self._written
+        # The loop sends all that a turn has written to a connection with one system call.
+        for chunk in chunks:
+            if not self._transport.is_closing():
+                self._written += len(chunk)
+                self._transport.write(chunk)
+        if self._is_processing:
+            return
+        weight_change = abs(self._pipeline.weight - self._reported_weight)
+        if weight_change > UNREPORTED_BYTES or not self._writable:
+            self.report_memory()
+        if self._frames.unread or self._leaving:
+            self.resume()
 
-    async def _serve_after_refresh(
-        self, handler: Handler, pending: _PendingRequest, frame: memoryview, after_ms: int
-    ) -> None:
-        if after_ms:
-            await self._broker.clock.sleep(after_ms)
-        await self._broker.takes_requests.wait()
-        await self._broker.metadata.refresh()
-        if pending.context.awaits_new_logs:
-            await await_new_logs(self._broker)
-        if not self._closed:
-            pending.context.refreshed = True
-            self._serve(handler, pending, frame)
-            self._process_soon()
+    def resume(self) -> None:
+        # Requests must not start now, since the caller may be inside another connection's request.
+        if not self._is_processing and (self._frames.unread or self._leaving):
+            self._loop.call_soon(self.process_requests)
 
-    def _spawn(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[object]:
-        """Run part of a request in a task. An exception ends this connection, not the broker."""
-
-        async def run() -> None:
-            try:
-                await work()
-            except Exception as error:
-                self._close_after(error)
-
-        return self._broker.host.tasks.spawn(run())
-
-    def _close_after(self, error: Exception) -> None:
+    def close_after(self, error: Exception) -> None:
         if isinstance(error, MalformedMessageError):
-            self._drop(f"malformed request: {error}")
+            self.drop(f"malformed request: {error}")
         else:
             trace = "".join(traceback.format_exception(error))
             self._broker.host.emit(HandlerCrashed(self._peer, trace))
             self.close()
-
-    def _set_weight(self, pending: _PendingRequest, weight: int) -> None:
-        if not self._closed:
-            self._weight += weight - pending.weight
-            pending.weight = weight
-
-    # Sending responses
-
-    def _respond(self, pending: _PendingRequest, reply: Reply[Any]) -> None:
-        """Act on what a handler has returned, or on the result of its `DelayedResponse`."""
-        if isinstance(reply, DelayedResponse):
-            if reply.uncommitted_bytes:
-                self._pace_by_commits(pending, reply)
-            reply.start(partial(self._respond, pending))
-            if pending.chunks is None:
-                pending.delayed = reply
-        elif pending.is_bare_token and isinstance(reply, wire.SaslAuthenticateResponse):
-            self._send(pending, [len(reply.auth_bytes).to_bytes(4) + reply.auth_bytes])
-        elif isinstance(reply, Struct):
-            context = pending.context
-            chunks = encode_response(context.api, context.version, context.correlation_id, reply)
-            self._send(pending, chunks)
-        elif isinstance(reply, EncodedResponse):
-            self._send(pending, reply.chunks)
-        elif reply is None:
-            self._send(pending, [])
-        elif reply.last_response is None:
-            self._drop(reply.reason)
-        else:
-            if not pending.is_bare_token:  # A bare token has no room for an error.
-                self._respond(pending, reply.last_response)
-            self._drop_after_linger(reply.reason)
-
-    def _pace_by_commits(self, pending: _PendingRequest, write: DelayedResponse[Any]) -> None:
-        """Make a producer wait for its commits once the followers have enough to copy."""
-        pending.uncommitted_bytes = write.uncommitted_bytes
-        self._uncommitted_bytes += write.uncommitted_bytes
-        # Partitions share a follower's fetch, so the sum over them needs a bound too.
-        limit = FETCHES_AHEAD * self._broker.config.replica_fetch_response_max_bytes
-        self._awaits_commit = write.is_window_full or self._uncommitted_bytes >= limit
-
-    def _send(self, pending: _PendingRequest, chunks: list[Bytes]) -> None:
-        """Queue the response, and write every response that no earlier request holds back."""
-        queue = self._pending
-        pending.chunks, pending.delayed = chunks, None
-        if chunks and queue and queue[0] is not pending:
-            self._set_weight(pending, sum(map(len, chunks)))
-        if self._writable:
-            self._written_when_drained = self._written
-        while queue and (oldest := queue[0].chunks) is not None:
-            done = queue.popleft()
-            # The loop sends all that a turn has written to a connection with one system call.
-            for chunk in () if self._transport.is_closing() else oldest:
-                self._written += len(chunk)
-                self._transport.write(chunk)
-            self._weight -= done.weight
-            self._uncommitted_bytes -= done.uncommitted_bytes
-            self._awaits_commit = False
-            if stats := self._broker.stats:
-                elapsed_ms = self._broker.clock.monotonic_ms() - done.began_ms
-                stats.served(done.context.api.name, elapsed_ms)
-        if not self._is_processing:
-            if not self._writable or abs(self._weight - self._reported_weight) > UNREPORTED_BYTES:
-                self.report_memory()
-            if self._frames.unread or self._leaving:
-                self._process_soon()

@@ -42,7 +42,8 @@ def run_child(child_socket: socket.socket) -> int:
 
 async def _run(child_socket: socket.socket) -> None:
     def report(status: ChildStatus) -> None:
-        writer.write(as_line(status))
+        if not writer.is_closing():
+            writer.write(as_line(status))
 
     lines, writer = await asyncio.open_connection(sock=child_socket.dup(), limit=MAX_LINE_BYTES)
     try:
