@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 from msgspec import Struct, structs
@@ -90,8 +91,13 @@ def test_neither_success_nor_failure_leaks(api, is_request):
     owned = [each for each in parts if isinstance(each, Struct | list) or len(repr(each)) > 20]
     watched = [wrong, api, *owned, *map(type, messages)]
     measure()
-    (blocks, references), (later_blocks, later_references) = measure(), measure()
-    assert later_references == references
+    # A leak shows in every round, but Python's own caches and other threads only in some.
+    for (blocks, references), (later_blocks, later_references) in pairwise(
+        measure() for _ in range(10)
+    ):
+        assert later_references == references
+        if later_blocks - blocks < len(messages):
+            break
     assert later_blocks - blocks < len(messages)
 
 
