@@ -169,9 +169,7 @@ class Connection(asyncio.BufferedProtocol):
             raise ConnectionError(f"the connection to {self.peer} is closed")
         self._correlation_id = (self._correlation_id + 1) & 0x7FFFFFFF
         chunks = encode_request(api, version, self._correlation_id, self._client_id, message)
-        # uvloop refuses a write to a broken transport, even before it calls `connection_lost`.
-        if not self._transport.is_closing():
-            self._transport.write(b"".join(chunks))
+        self._transport.write(b"".join(chunks))
 
     def release_buffer(self) -> None:
         """Give back the memory that large replies have needed."""
