@@ -17,7 +17,7 @@ def test_frames_of_any_size_survive_any_split(seed):
         space = buffer.space()
         count = min(len(space), len(stream), rng.choice([3, 1000, 1 << 22]))
         space[:count], stream = stream[:count], stream[count:]
-        buffer.received(count)
+        buffer.unread += count
         while (frame := buffer.pop()) is not None:
             if rng.random() < 0.3:
                 buffer.detach()

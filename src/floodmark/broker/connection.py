@@ -144,7 +144,7 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._received += nbytes
-        self._frames.received(nbytes)
+        self._frames.unread += nbytes
         self.process_requests()
 
     def eof_received(self) -> bool:

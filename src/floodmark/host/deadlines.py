@@ -10,21 +10,19 @@ import time
 from collections.abc import Callable
 from heapq import heappop, heappush
 
+from msgspec import Struct
+
 # A timer may be late by 1/64 of its delay, so there are at most 128 slots for each power of two.
 _PRECISION_BITS = 7
 
 
-class Deadline:
-    __slots__ = ("_slot", "callback")
-
-    def __init__(self, slot: dict["Deadline", None], callback: Callable[[], object]) -> None:
-        self._slot = slot
-        self.callback: Callable[[], object] | None = callback
-        slot[self] = None
+class Deadline(Struct, eq=False):
+    slot: dict["Deadline", None]
+    callback: Callable[[], object] | None
 
     def cancel(self) -> None:
         self.callback = None
-        self._slot.pop(self, None)
+        self.slot.pop(self, None)
 
     def run(self) -> None:
         callback = self.callback
@@ -51,7 +49,8 @@ class DeadlineQueue:
             heappush(self._times, due_ms)
             if self._times[0] == due_ms:
                 self._wake_at(due_ms)
-        return Deadline(slot, callback)
+        slot[deadline := Deadline(slot, callback)] = None
+        return deadline
 
     def _wake_at(self, due_ms: int) -> None:
         if self._wakeup:

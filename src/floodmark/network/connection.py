@@ -129,10 +129,10 @@ class Connection(asyncio.BufferedProtocol):
         self, api: Api[Req, Resp], message: Req, *, timeout_ms: int, newest: int = NEVER
     ) -> Resp:
         """Records in the reply point into the receive buffer, so use them before the next await."""
-        version = min(self._required_version(api), newest)
+        version = min(self.required_version(api), newest)
         return await self.send(api, version, message, timeout_ms=timeout_ms)
 
-    def _required_version(self, api: Api[Any, Any]) -> int:
+    def required_version(self, api: Api[Any, Any]) -> int:
         if (version := self.version(api)) is None:
             raise ConnectionError(f"{self.peer} does not support {api.name}")
         return version
@@ -142,20 +142,18 @@ class Connection(asyncio.BufferedProtocol):
     ) -> asyncio.Future[Resp]:
         """Send the request now, in the given version, without waiting for earlier replies."""
         reply: asyncio.Future[Resp] = asyncio.get_running_loop().create_future()
-        self.call(api, message, timeout_ms, partial(_resolve, reply), version)
+        self.call(api, version, message, timeout_ms, partial(_resolve, reply))
         return reply
 
     def call(
         self,
         api: Api[Req, Resp],
+        version: int,
         message: Req,
         timeout_ms: int,
         on_reply: Callable[[Resp | OSError], None],
-        version: int | None = None,
     ) -> None:
         """Send the request now. `on_reply` gets the reply or the failure, and must not raise."""
-        if version is None:
-            version = self._required_version(api)
         self.send_unanswered(api, version, message)
         timer = self._host.clock.call_later(timeout_ms, partial(self._expire, api, timeout_ms))
         self._pending.append(_InFlightRequest(api, version, self._correlation_id, on_reply, timer))
@@ -204,7 +202,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         frames = self._frames
-        frames.received(nbytes)
+        frames.unread += nbytes
         try:
             while frames.unread and (frame := frames.pop()) is not None:
                 self._deliver(frame)

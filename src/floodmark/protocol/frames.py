@@ -36,7 +36,7 @@ class FrameBuffer:
         return max(min(capacity * 3, self.needed + _READ_AHEAD_BYTES - capacity), 4096)
 
     def space(self) -> memoryview:
-        """Return the part of the buffer that the next bytes are to be received into."""
+        """Return the part of the buffer to receive into. Add what arrives to `unread`."""
         unread = self.unread
         if not (unread or self.taken):
             self._start = 0
@@ -74,9 +74,6 @@ class FrameBuffer:
         self._view = self._reserved = memoryview(memory)
         self._view[: len(unread)] = unread
         self._start = 0
-
-    def received(self, count: int) -> None:
-        self.unread += count
 
     def pop(self) -> memoryview | None:
         if self.unread < _SIZE_BYTES:

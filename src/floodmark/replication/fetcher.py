@@ -70,7 +70,7 @@ class ReplicaFetcher:
         # The leader's session has these partitions, each for a follower at a fetch offset.
         self._in_session: dict[TopicIdPartition, tuple[Follower, int]] = {}
         self._changed: dict[TopicIdPartition, None] = {}  # These may differ from the session.
-        self._session_id = self._session_epoch = 0
+        self._session_id = self._session_epoch = self._version = 0
         self._peers = InterBrokerClient(config, host, metadata_log, "fetcher")
         self._connection: Connection | None = None
         self._wakeup = Wakeup(host.clock)
@@ -135,6 +135,7 @@ class ReplicaFetcher:
             if (leader := self._metadata_log.image.brokers.get(self._leader)) is None:
                 raise ConnectionError(f"broker {self._leader} is no longer registered")
             self._connection = await self._peers.connect(leader, self._config.session_timeout_ms)
+        self._version = self._connection.required_version(FETCH)
         self._paused = asyncio.get_running_loop().create_future()
         self._send_next(self._connection)
         if idle_ms := await self._paused:
@@ -150,7 +151,7 @@ class ReplicaFetcher:
             self._paused.set_result(max(request.max_wait_ms, 1))
             return
         timeout_ms = request.max_wait_ms + self._config.replica_lag_time_max_ms
-        connection.call(FETCH, request, timeout_ms, self._on_reply)
+        connection.call(FETCH, self._version, request, timeout_ms, self._on_reply)
         self._wait_ms = request.max_wait_ms
 
     def _on_reply(self, reply: FetchResponse | OSError) -> None:

@@ -61,7 +61,7 @@ def _find_session(
             raise ApiError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         if epoch != session.next_epoch:
             raise ApiError(ErrorCode.INVALID_FETCH_SESSION_EPOCH)
-        if not session.has_room(request.topics):
+        if not (session.is_follower or session.has_room(request.topics)):
             raise ApiError(ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         return session
     if session and (epoch == _NEW_SESSION or request.session_id == session.id):
