@@ -264,7 +264,7 @@ def test_frames_survive_any_splitting_of_the_stream():
     stream = io.BytesIO(b"".join(len(frame).to_bytes(4) + frame for frame in sent))
     frames, received = FrameBuffer(1 << 20), []
     while count := stream.readinto(frames.space()[: rng.choice([1, 3, 5000, 1 << 20])]):
-        frames.received(count)
+        frames.unread += count
         while (frame := frames.pop()) is not None:
             received.append(bytes(frame))
     assert received == sent
@@ -273,7 +273,7 @@ def test_frames_survive_any_splitting_of_the_stream():
 def test_a_claimed_size_takes_no_memory():
     frames = FrameBuffer(1 << 30)
     frames.space()[:4] = (1 << 30).to_bytes(4)
-    frames.received(4)
+    frames.unread += 4
     assert frames.pop() is None
     assert len(frames.space().obj) < 100_000
 

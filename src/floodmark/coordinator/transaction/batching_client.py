@@ -87,8 +87,10 @@ class BatchingClient(InterBrokerClient, Generic[Req, Resp]):
         try:
             if len(batch) > 1:
                 requests = self._batched.request([request for request, _ in batch])
-                connection.call(self._batched, requests, timeout_ms, on_reply)
+                version = connection.required_version(self._batched)
+                connection.call(self._batched, version, requests, timeout_ms, on_reply)
             else:
-                connection.call(self._single, batch[0][0], timeout_ms, on_reply)
+                version = connection.required_version(self._single)
+                connection.call(self._single, version, batch[0][0], timeout_ms, on_reply)
         except OSError as error:
             on_reply(error)
