@@ -1,6 +1,9 @@
 """Idle partitions in a fetch session (KIP-227) miss nothing, and cost nothing."""
 
+import pytest
+
 from floodmark.admin.topics import create_topic, delete_topic
+from floodmark.broker.delayed_fetch import MAX_RESPONSE_BYTES
 from floodmark.protocol import generated as api
 from floodmark.protocol.errors import ErrorCode
 from tests.support.wire import BY_NAME, batch_of, fetch_request, values_in
@@ -52,3 +55,27 @@ def test_a_follower_keeps_its_session_while_partitions_keep_arriving():
             connections |= {end for end in cluster.network.open_ends if end.route == route}
         assert connections == {end for end in cluster.network.open_ends if end.route == route}
         assert connections
+
+
+@pytest.mark.parametrize("has_session", [False, True])
+def test_no_partition_starves_under_the_bound_on_a_response(shared, name, has_session):
+    count, size = 9, MAX_RESPONSE_BYTES // 5
+    shared.create_topic(name, assignments=[[1, 2, 3]] * count)
+    shared.wait_for_isr(name)
+    request = fetch_request(name, 0, max_bytes=1 << 30)
+    request.session_epoch = 0 if has_session else -1
+    request.topics[0].partitions = [
+        fetch_request(name, 0, partition=index).topics[0].partitions[0] for index in range(count)
+    ]
+    with shared.wire(1) as wire:
+        for index in range(count):
+            wire.produce(name, batch_of(bytes(size)), partition=index)
+        served = []
+        for _ in range(3):  # The offsets stay, as if every partition always had more.
+            reply = wire.ask(api.FETCH, request, BY_NAME)
+            served.append({p.partition_index for p in reply.responses[0].partitions if p.records})
+            if has_session:
+                request.session_id, request.topics = reply.session_id, []
+                request.session_epoch += 1
+    assert [len(each) for each in served] == [4, 4, 4]
+    assert set.union(*served) == set(range(count))

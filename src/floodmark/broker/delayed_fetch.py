@@ -122,7 +122,7 @@ class DelayedFetch:
         limit = min(limit, request.max_bytes, broker.config.fetch_max_bytes)
         if not params.is_follower:
             limit = min(limit, broker.quotas.reply_allowance)
-        for partition in list(session.active):
+        for partition in list(session.active) if session.id else self._in_fair_order():
             leader, offset = partition.leader, partition.request.fetch_offset
             partition.chosen = None
             if leader is None or partition.error or partition.diverging:
@@ -154,7 +154,24 @@ class DelayedFetch:
             elif not found.is_only_gap:
                 total += found.slice.size
                 is_ready = is_ready or found.slice.more
+                if found.slice.more and not found.slice.size and limit < request.max_bytes:
+                    channel = self._context.channel
+                    channel.left_out = channel.left_out or (
+                        partition.topic,
+                        partition.request.partition,
+                    )
         return is_ready or total >= min(request.min_bytes, limit)
+
+    def _in_fair_order(self) -> list[CachedPartition]:
+        """Begin where a limit of the broker's ended the connection's last response.
+
+        A client without a session may always name its partitions in the same order, if it has
+        asked for enough bytes for all of them.
+        """
+        channel, partitions = self._context.channel, list(self._session.active)
+        first = channel.left_out and self._session.partitions.get(channel.left_out)
+        start, channel.left_out = partitions.index(first) if first else 0, None
+        return partitions[start:] + partitions[:start]
 
     def _locate(
         self, partition: CachedPartition, leader: Leader, end: int, max_bytes: int, is_first: bool

@@ -66,6 +66,7 @@ class RequestPipeline:
         self.pending: deque[_PendingRequest] = deque()
         self.weight = 0  # This is the sum over the pending requests.
         self.fetch_session: FetchSession | None = None
+        self.left_out: tuple[str | bytes, int] | None = None
         self._broker = broker
         self._listener = listener
         self._auth = auth

@@ -42,6 +42,7 @@ class Channel(Protocol):
     """The state that a connection keeps for its handlers, from one request to the next."""
 
     fetch_session: FetchSession | None
+    left_out: tuple[str | bytes, int] | None  # The last fetch had no room for this partition.
 
 
 class RequestContext(Struct, eq=False, weakref=True):
