@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from floodmark.broker import produce_work
 from floodmark.broker.validation_queue import ValidationQueue
 from floodmark.host.tasks import Tasks
+from floodmark.log import search
 from floodmark.protocol import generated as api
 from floodmark.protocol.batch import read_header
 from floodmark.protocol.compression import Compression
@@ -247,3 +248,50 @@ def test_requests_larger_than_the_memory_pool_survive_a_slow_worker(worker):
         run.play("advance 20s")
         results = [each.result().responses[0].partition_responses[0] for each in answers]
         assert sorted(each.base_offset for each in results) == [0, 1]
+
+
+def test_a_batch_does_not_overtake_a_first_one_that_the_worker_had_no_room_for(monkeypatch):
+    async def has_no_room(*_):
+        raise ApiError(ErrorCode.REQUEST_TIMED_OUT)
+
+    with simulated() as run:
+        run.do(send(run, produce_request("t", batch_of(b"older"))))
+        given = run.do(run.client.ask(api.INIT_PRODUCER_ID, api.InitProducerIdRequest(None, 1), 1))
+        producer = {"producer_id": given.producer_id, "producer_epoch": 0}
+        first = batch_of(bytes(MIB), compression=Compression.ZSTD, base_sequence=0, **producer)
+        second = batch_of(b"cheap", base_sequence=1, **producer)
+
+        def errors():
+            requests = (produce_request("t", each) for each in (first, second))
+            replies = [run.do(run.client.ask(api.PRODUCE, each, 1, BY_NAME)) for each in requests]
+            return [each.responses[0].partition_responses[0].error_code for each in replies]
+
+        with monkeypatch.context() as patched:
+            patched.setattr(ValidationQueue, "run", has_no_room)
+            assert errors() == [ErrorCode.REQUEST_TIMED_OUT] * 2
+        assert errors() == [0, 0]
+
+
+def test_seeks_by_time_decompress_one_batch_at_a_time(monkeypatch):
+    with simulated() as run:
+        run.do(send(run, produce_request("t", BOMB)))
+        workers = run.cluster.machines[1].run.broker.host.workers
+        real, running, most = type(workers).run, [], []
+
+        async def counted(self, work):
+            if getattr(work, "func", None) is not search.first_in_batch:
+                return await real(self, work)
+            running.append(work)
+            most.append(len(running))
+            await run.cluster.machines[1].run.broker.clock.sleep(100)
+            running.remove(work)
+            return await real(self, work)
+
+        monkeypatch.setattr(type(workers), "run", counted)
+        shape = api.ListOffsetsRequest
+        wanted = shape.ListOffsetsTopic("t", [shape.ListOffsetsPartition(0, -1, 5)])
+        request = shape(replica_id=-1, topics=[wanted])
+        for _ in range(6):
+            run.cluster.spawn(run.cluster.client(60_000).ask(api.LIST_OFFSETS, request, 1))
+        run.play("advance 5s")
+        assert most == [1] * 6

@@ -5,8 +5,10 @@ import pytest
 from floodmark.admin.topics import create_topic, delete_topic
 from floodmark.broker.delayed_fetch import MAX_RESPONSE_BYTES
 from floodmark.protocol import generated as api
+from floodmark.protocol.batch import TRANSACTIONAL_BIT
 from floodmark.protocol.errors import ErrorCode
-from tests.support.wire import BY_NAME, batch_of, fetch_request, values_in
+from tests.sim.directed import DirectedRun
+from tests.support.wire import BY_NAME, batch_of, fetch_request, produce_request, values_in
 from tests.support.world import simulated
 
 
@@ -79,3 +81,21 @@ def test_no_partition_starves_under_the_bound_on_a_response(shared, name, has_se
                 request.session_epoch += 1
     assert [len(each) for each in served] == [4, 4, 4]
     assert set.union(*served) == set(range(count))
+
+
+def test_a_session_that_stops_asking_for_committed_records_gets_the_open_transaction():
+    with simulated() as world:
+        run = DirectedRun(world.cluster)
+        world.machine.settings = {}
+        run.begin()
+        id, epoch = run.producer().id_and_epoch
+        options = {"producer_id": id, "producer_epoch": epoch, "base_sequence": 0}
+        write = produce_request("t", batch_of(b"open", flags=TRANSACTIONAL_BIT, **options))
+        write.transactional_id = "a"
+        run.do(run.client.ask(api.PRODUCE, write, 1, BY_NAME))
+        request, seen = fetch_request("t", 0), []
+        for request.session_epoch, request.isolation_level in enumerate([1, 1, 0]):
+            reply = run.do(run.client.ask(api.FETCH, request, 1, BY_NAME))
+            request.session_id, request.topics = reply.session_id, []
+            seen.append([values_in(p.records) for t in reply.responses for p in t.partitions])
+        assert seen == [[[]], [], [[b"open"]]]

@@ -1,5 +1,7 @@
 """What one turn of the loop shares. These tests count the work, and do not time it."""
 
+import gc
+import weakref
 from collections import Counter
 
 import pytest
@@ -78,3 +80,25 @@ def test_a_follower_writes_a_reply_once_and_one_step_commits_it(world, segment_c
     results = [write.result().responses[0].partition_responses[0] for write in writes]
     assert sorted(each.base_offset for each in results) == list(range(2, 32))
     assert (segment_calls, len(advances)) == ({"write": 2}, 2)
+
+
+def test_a_closed_connection_lets_go_of_its_requests_without_the_garbage_collector(world):
+    quotas = world.machine.run.broker.quotas
+    before = set(quotas.connections)
+    request = by_id(world, fetch_request("t", 0, wait_ms=60_000))
+
+    async def fetch():
+        with pytest.raises(OSError):
+            await world.cluster.client(10**7).ask(api.FETCH, request, 1)
+
+    world.cluster.spawn(fetch())
+    world.wait(0.1)
+    (connection,) = set(quotas.connections) - before
+    pipeline = weakref.ref(connection._pipeline)
+    gc.disable()
+    try:
+        world.cluster.network.reset(lambda route: True)
+        world.wait(0.1)
+        assert pipeline() is None
+    finally:
+        gc.enable()

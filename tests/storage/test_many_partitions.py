@@ -10,6 +10,7 @@ import pytest
 
 from floodmark.admin.topics import create_topic, delete_topic
 from floodmark.log.directory import DataDirectory, PartitionDir
+from floodmark.protocol.generated import PRODUCE
 from floodmark.replication import manager
 from floodmark.replication.manager import ReplicaManager
 from floodmark.replication.partition import Partition
@@ -19,6 +20,7 @@ from floodmark.sim.world.disk import FileSystem, ProcessDisk
 from floodmark.sim.world.machine import DATA
 from floodmark.sim.world.process import SimWorkers
 from floodmark.sim.world.scheduler import SECOND
+from tests.support.wire import BY_NAME, batch_of, produce_request
 
 PARTITIONS, PER_TURN = 60, 4
 DIRS = [PartitionDir(DATA / f"t-{index}", b"i" * 16, index) for index in range(3)]
@@ -125,6 +127,26 @@ def test_a_topic_is_created_and_deleted_with_a_few_jobs_for_workers(monkeypatch)
         for machine in cluster.machines.values():
             assert not [name for name in machine.files.find(DATA).names if name.startswith("t-")]
             assert not machine.files.find(DATA / "trash").names
+
+
+def test_a_write_waits_for_a_new_partition_whose_turn_has_not_come(monkeypatch):
+    monkeypatch.setattr(manager, "UPDATES_PER_TURN", 1)
+    real, is_held = ReplicaManager._update_postponed, True
+
+    async def late(self):
+        while is_held:
+            await self._host.clock.sleep(10)
+        await real(self)
+
+    monkeypatch.setattr(ReplicaManager, "_update_postponed", late)
+    with three_brokers() as cluster:
+        ask(cluster, create_topic, "t", assignments=[[1]] * 5)
+        request = produce_request("t", batch_of(b"x"), partition=4)
+        reply = cluster.spawn(cluster.client().ask(PRODUCE, request, 1, BY_NAME))
+        cluster.scheduler.run_for(SECOND // 5)
+        is_held = False
+        cluster.scheduler.run_for(SECOND)
+        assert reply.result().responses[0].partition_responses[0].error_code == 0
 
 
 def test_only_leaders_follow_a_large_change_at_once(monkeypatch):

@@ -18,6 +18,7 @@ def seek(log, timestamp, below, meanwhile=lambda: None, has_resigned=lambda: Fal
         return result
 
     host = SimpleNamespace(pacer=SimpleNamespace(pace=pace), workers=SimpleNamespace(run=run))
+    host.seek_lock = asyncio.Lock()
     search = TimeSearch(host, log, below, has_resigned)
     found = asyncio.run(
         search.first_with_max_timestamp()

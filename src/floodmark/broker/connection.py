@@ -71,6 +71,7 @@ class ClientConnection(asyncio.BufferedProtocol):
         self._quotas.unregister(self)
         # With TLS this object is part of a cycle, and its buffer must not wait for the collector.
         self._frames = FrameBuffer(0)
+        del self._pipeline  # It refers to this object, so neither would be freed at once.
 
     def close(self) -> None:
         """Close the connection. Responses that are already written still go out."""
@@ -126,16 +127,18 @@ class ClientConnection(asyncio.BufferedProtocol):
         return self._pipeline.is_appending
 
     def report_memory(self, *, shrink: bool = False) -> None:
+        if self not in self._quotas.connections:
+            return
         if shrink and not self._is_processing:
             self._frames.shrink(0)
         self._reported_weight = self._pipeline.weight
         held = self.backlog_bytes + (0 if self._closed else self._frames.taken)
-        if self in self._quotas.connections:
-            self._quotas.set_held_bytes(self, held)
+        self._quotas.set_held_bytes(self, held)
 
     def _cancel_requests(self) -> None:
-        self._closed = True
-        self._pipeline.close()
+        if not self._closed:
+            self._closed = True
+            self._pipeline.close()
 
     # The transport calls these methods.
 
@@ -165,6 +168,8 @@ class ClientConnection(asyncio.BufferedProtocol):
 
     def process_requests(self) -> None:
         """Start every received request that may start, and decide whether to receive more."""
+        if self._closed:
+            return
         frames, pipeline, self._is_processing = self._frames, self._pipeline, True
         try:
             while frames.unread and self._writable and pipeline.may_start():
@@ -253,7 +258,7 @@ class ClientConnection(asyncio.BufferedProtocol):
             if not self._transport.is_closing():
                 self._written += len(chunk)
                 self._transport.write(chunk)
-        if self._is_processing:
+        if self._is_processing or self._closed:
             return
         weight_change = abs(self._pipeline.weight - self._reported_weight)
         if weight_change > UNREPORTED_BYTES or not self._writable:

@@ -77,6 +77,7 @@ class FetchSession:
         self.next_epoch = 0
         # A session's first response names every partition in the request's order, so none is idle.
         self.is_incremental = False
+        self.read_committed = False
         self.follower_allowed_at = -1  # The metadata position at which it may act as a follower.
         self.times = FetchTimes()
         self.partitions: dict[tuple[str | bytes, int], CachedPartition] = {}
@@ -128,6 +129,12 @@ class FetchSession:
         if partition.readers is not None:
             del partition.readers[partition]
         self._quotas.cached_partitions -= self._is_counted
+
+    def set_isolation(self, *, read_committed: bool) -> None:
+        """A partition that is idle at its last stable offset may now have more to read."""
+        self.read_committed = read_committed
+        for partition in self.partitions.values():
+            partition.wake()
 
     def record_fetch(self, now_ms: int) -> None:
         self.is_incremental = self.next_epoch > 0

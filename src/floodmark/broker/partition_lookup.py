@@ -55,6 +55,7 @@ async def await_new_logs(broker: Broker) -> None:
     """Wait briefly for the logs of newly assigned partitions, which worker threads create."""
     with suppress(TimeoutError):
         async with broker.clock.timeout(REFRESH_LIMIT_MS):
+            await broker.replicas.wait_for_postponed()
             await broker.logs.wait_for_directories()
 
 

@@ -78,7 +78,9 @@ class RequestPipeline:
     def close(self) -> None:
         self._closed, self.weight = True, 0
         while self.pending:
-            if (delayed := self.pending.popleft().delayed) and delayed.cancel:
+            pending = self.pending.popleft()
+            delayed, pending.delayed = pending.delayed, None  # The two refer to each other.
+            if delayed and delayed.cancel:
                 delayed.cancel()
         if self.fetch_session:
             self.fetch_session.close()

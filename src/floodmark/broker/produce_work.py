@@ -13,6 +13,7 @@ from msgspec import Struct
 from floodmark.broker.broker import Broker
 from floodmark.broker.delayed_produce import TOPIC_IDS_SINCE, DelayedProduce, Result
 from floodmark.broker.partition_lookup import await_new_logs, find_leader
+from floodmark.broker.refused_batches import RETRIABLE_REFUSALS
 from floodmark.broker.request import RequestContext, StaleMetadata, yield_to_loop
 from floodmark.broker.response import Reply
 from floodmark.config.topic import TopicConfig
@@ -271,6 +272,8 @@ def _refuse(
     if records and len(records) >= HEADER_BYTES:
         header = read_header(records)
         answer = broker.refused_batches.error_for(write.topic, result.index, header, error)
+        if answer.code in RETRIABLE_REFUSALS and isinstance(leader, Leader):
+            leader.producers.record_first_sequence(header)
         is_one_batch = (header.magic, header.size) == (MAGIC, len(records))
         is_verified = write.guard is None or write.guard.is_verified
         if is_one_batch and is_verified and isinstance(leader, Leader):

@@ -10,7 +10,7 @@ from floodmark.protocol.errors import ApiError, ErrorCode
 
 MAX_REFUSED_BATCHES = 10_000
 
-_RETRIABLE = (
+RETRIABLE_REFUSALS = (
     ErrorCode.NOT_LEADER_OR_FOLLOWER,
     ErrorCode.NOT_ENOUGH_REPLICAS,
     ErrorCode.REQUEST_TIMED_OUT,
@@ -34,7 +34,7 @@ class RefusedBatches:
             and header.base_sequence == sequence
         ):
             error = ApiError(cause, "The batch before this one was refused. Send both again.")
-        if header.producer_id >= 0 and error.code in _RETRIABLE:
+        if header.producer_id >= 0 and error.code in RETRIABLE_REFUSALS:
             following = (header.base_sequence + header.last_offset_delta + 1) & SEQUENCE_MASK
             self._expected[key] = following, error.code
             if len(self._expected) > MAX_REFUSED_BATCHES:

@@ -1,5 +1,6 @@
 """The `Host` of a running broker."""
 
+import asyncio
 from dataclasses import KW_ONLY, dataclass, field
 
 from floodmark.events import EventSink
@@ -17,4 +18,6 @@ class BrokerHost(Host):
     _: KW_ONLY
     tasks: Tasks  # A task that fails stops the broker.
     emit: EventSink
+    # Seeks by time decompress one batch at a time, which bounds their memory and their threads.
+    seek_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     pacer: Pacer = field(default_factory=Pacer)

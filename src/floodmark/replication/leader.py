@@ -148,7 +148,6 @@ class Leader:
         if header.producer_id >= 0 and (first := self.producers.check_batch(header)) is not None:
             return first
         if self._space.is_full or not self._try_append(batch, header):
-            self.producers.record_first_sequence(header)
             raise ApiError(
                 ErrorCode.KAFKA_STORAGE_ERROR,
                 f"The leader's disk is full: {self._space.describe()}. Free some space, lower a "

@@ -67,6 +67,7 @@ class ReplicaManager:
         self._brokers: dict[int, BrokerInfo] = {}  # The last update saw these.
         self._postponed: dict[TopicIdPartition, None] = {}  # These may be behind the image.
         self._has_postponed = Wakeup(host.clock)
+        self._has_caught_up = asyncio.Event()
         self._alter_partition = AlterPartitionManager(host.clock, metadata_log)
         self._missing_records = MissingRecords(config, host, metadata_log)
         self._fetch_throttle = Throttle(host.clock, metadata_log, config.broker_id, FOLLOWER_RATE)
@@ -207,6 +208,11 @@ class ReplicaManager:
             and config is partition.replica_log.config
         )
 
+    async def wait_for_postponed(self) -> None:
+        """Return once every replica follows the image."""
+        while self._postponed and not self._is_stopped:
+            await self._has_caught_up.wait()
+
     async def _update_postponed(self) -> None:
         while True:
             await self._has_postponed.wait()
@@ -217,6 +223,8 @@ class ReplicaManager:
                     due.setdefault(topic_id, {})[index] = None
                 self._follow(dict(due), allowance=inf)
                 await asyncio.sleep(0)
+            self._has_caught_up.set()
+            self._has_caught_up.clear()
 
     def _add(
         self, topic: Topic, index: int, state: PartitionState, config: TopicConfig

@@ -89,7 +89,8 @@ class TimeSearch:
         """A compressed batch goes to a worker, since only decompressing it shows its size."""
         header = read_header(batch)
         if header.compression or header.record_count > _MAX_RECORDS_ON_LOOP:
-            result = await self._host.workers.run(read)
+            async with self._host.seek_lock:
+                result = await self._host.workers.run(read)
             self._check_leadership()
         else:
             result = read()

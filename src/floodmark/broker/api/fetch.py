@@ -49,6 +49,8 @@ def fetch(broker: Broker, context: RequestContext, request: FetchRequest) -> Rep
         for index in gone.partitions:
             session.forget(gone.topic_id if by_id else gone.topic, index)
     params = _params(is_follower, request.isolation_level == _READ_COMMITTED, context.version)
+    if params.read_committed != session.read_committed:
+        session.set_isolation(read_committed=params.read_committed)
     return DelayedFetch(broker, context, request, session, params).reply()
 
 
