@@ -7,6 +7,8 @@ from collections import Counter
 import pytest
 
 from floodmark.admin.topics import create_topic
+from floodmark.broker import delayed_fetch
+from floodmark.broker.fetch_pacer import BYTES_PER_TURN
 from floodmark.protocol import generated as api
 from floodmark.replication.leader import Leader
 from floodmark.sim.world import disk
@@ -102,3 +104,36 @@ def test_a_closed_connection_lets_go_of_its_requests_without_the_garbage_collect
         assert pipeline() is None
     finally:
         gc.enable()
+
+
+def test_large_responses_are_spread_over_turns(world, monkeypatch):
+    produce(world, bytes(900_000), acks=1)
+    world.cluster.machine(2).pause()  # The fetches wait for the commit, and wake together.
+    request = by_id(world, fetch_request("t", 0, wait_ms=60_000))
+    fetches = [world.send(api.FETCH, request) for _ in range(40)]
+    world.wait(0.1)
+    built, scheduler, real = Counter(), world.cluster.scheduler, delayed_fetch.build_response
+
+    def build(broker, context, session, params):
+        built[scheduler.now, scheduler.steps_at_once] += not session.is_follower
+        return real(broker, context, session, params)
+
+    monkeypatch.setattr(delayed_fetch, "build_response", build)
+    world.cluster.machine(2).resume()
+    world.wait(1)
+    assert all(each.result().responses[0].partitions[0].records for each in fetches)
+    assert max(built.values()) == BYTES_PER_TURN // 900_000 + 1
+
+
+def test_a_large_batch_waits_while_replies_exceed_the_memory_limit(world):
+    with world.cluster.admin([1]) as admin:
+        config = {"max.message.bytes": "9000000"}
+        created = create_topic(admin, "large", assignments=[[1]], config=config)
+        world.topic = world.cluster.complete(created).topic_id
+    produce(world, bytes(3_000_000))
+    world.wait(1)
+    broker, request = world.machine.run.broker, by_id(world, fetch_request("t", 0, wait_ms=500))
+    broker.quotas.used_bytes += broker.config.max_queued_bytes + 1
+    assert not world.ask(api.FETCH, request).responses[0].partitions[0].records
+    broker.quotas.used_bytes -= broker.config.max_queued_bytes + 1
+    assert world.ask(api.FETCH, request).responses[0].partitions[0].records

@@ -3,6 +3,7 @@
 import asyncio
 
 from floodmark.broker.auto_topics import AutoTopicCreator
+from floodmark.broker.fetch_pacer import FetchPacer
 from floodmark.broker.lifecycle import BrokerLifecycle
 from floodmark.broker.metadata_access import MetadataAccess
 from floodmark.broker.producer_ids import ProducerIdGenerator
@@ -52,6 +53,7 @@ class Broker:
         self.auto_topics = AutoTopicCreator(config, host, metadata_log, self.metadata)
         self.producer_ids = ProducerIdGenerator(config.broker_id, metadata_log)
         self.txn_verifier = AddPartitionsToTxnManager(config, host, metadata_log)
+        self.fetch_pacer = FetchPacer()
         self.refused_batches = RefusedBatches()
         self.validation_queue = ValidationQueue(host.workers, config.max_queued_bytes)
         self.quotas = ConnectionQuotas(config, host.clock)

@@ -31,6 +31,8 @@ class DelayedFetch:
         self._request = request
         self._session = session
         self._params = params
+        self._paced_bytes = 0  # This counts what has been chosen for a consumer.
+        self._is_due = request.max_wait_ms <= 0  # Only the pacer may still hold the response back.
 
     def reply(self) -> Reply[FetchResponse]:
         session = self._session
@@ -40,8 +42,10 @@ class DelayedFetch:
         if session.is_follower:
             for partition in session.active:
                 self._record_follower_fetch(partition)
-        if self._choose_records() or self._request.max_wait_ms <= 0 or not session.partitions:
-            return self._response()
+        if self._choose_records() or self._is_due or not session.partitions:
+            if not self._paced_bytes or self._broker.fetch_pacer.try_spend(self._paced_bytes):
+                return self._response()
+            self._is_due = True
         return DelayedResponse(self._start_waiting, self._stop_waiting)
 
     # Looking up
@@ -150,6 +154,8 @@ class DelayedFetch:
                 total += size
             elif (found := self._locate(partition, leader, end, max_bytes, total == 0)) is None:
                 is_ready = True
+            elif not (params.is_follower or broker.quotas.has_room_for_reply(found.slice.size)):
+                partition.chosen = None
             # An empty batch ends no wait: a client that ignores it would ask again at once.
             elif not found.is_only_gap:
                 total += found.slice.size
@@ -160,6 +166,7 @@ class DelayedFetch:
                         partition.topic,
                         partition.request.partition,
                     )
+        self._paced_bytes = 0 if params.is_follower else total
         return is_ready or total >= min(request.min_bytes, limit)
 
     def _in_fair_order(self) -> list[CachedPartition]:
@@ -198,21 +205,31 @@ class DelayedFetch:
         if not session.id:
             for partition in session.active:
                 partition.watch(partition.leader)
+        if self._is_due:
+            self._broker.fetch_pacer.wait(self.try_complete)
 
-    def try_complete(self, *, is_expired: bool = False) -> None:
+    def try_complete(self) -> None:
         """The `ReplicaManager` calls this at the end of a turn in which a partition had news."""
-        if self._session.waiting_fetch is self:
-            self._check_active()
-            if self._choose_records() or is_expired:
-                self._timer.cancel()
-                self._session.waiting_fetch = None
-                self._complete(self._response())
+        if self._session.waiting_fetch is not self:
+            return
+        self._check_active()
+        if not (self._choose_records() or self._is_due):
+            return
+        if self._paced_bytes and not self._broker.fetch_pacer.try_spend(self._paced_bytes):
+            self._is_due = True
+            self._broker.fetch_pacer.wait(self.try_complete)
+            return
+        self._timer.cancel()
+        self._session.waiting_fetch = None
+        self._complete(self._response())
 
     def _expire(self) -> None:
-        self.try_complete(is_expired=True)
+        self._is_due = True
+        self.try_complete()
 
     def _stop_waiting(self) -> None:
         self._timer.cancel()
+        self._broker.fetch_pacer.cancel(self.try_complete)
         self._session.waiting_fetch = None
         if not self._session.id:
             self._session.close()

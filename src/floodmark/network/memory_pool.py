@@ -95,6 +95,10 @@ class MemoryPool:
     def is_memory_short(self) -> bool:
         return bool(self._waiting) or self.used_bytes > self._limit
 
+    def has_room_for_reply(self, size: int) -> bool:
+        """A batch cannot be split, so a large one waits while the limit is already exceeded."""
+        return size <= LARGE_REQUEST_BYTES or self.used_bytes <= self._limit
+
     @property
     def is_half_full(self) -> bool:
         return self.used_bytes > self._limit // 2
