@@ -27,6 +27,7 @@ SCENARIOS = [
     ("compaction-hides-an-epoch", G.COMPACTION, E.COMPACTED_BEFORE_COPY),
     ("follower-of-a-deposed-leader", G.SAFE_TRUNCATION, E.DEPOSED_LEADER),
     ("leader-forgets-its-first-epochs", G.SAFE_TRUNCATION, E.DELETED_RECORD),
+    ("leader-loses-its-oldest-segment-and-checkpoint", G.SAFE_TRUNCATION, E.DELETED_RECORD),
     ("saved-tail-is-wiped", G.LEDGER, E.LOST_SAVED_TAIL),
     ("moved-away-without-its-oldest-segment", G.LEDGER, E.REMOVED_BEFORE_CUT),
     ("oldest-segment-removed-once", G.SAFE_TRUNCATION, E.DAMAGED_REPLICA),

@@ -40,6 +40,7 @@ _COUNTED_TRUNCATIONS = {
     "torn or damaged": "damaged tail cut at start",
     "never committed": "uncommitted tail cut",
     "may hold committed records": "forked tail cut",
+    "was committed, and no election gave it up": "committed tail cut",
 }
 
 

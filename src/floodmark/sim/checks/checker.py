@@ -183,8 +183,8 @@ class Checker:
             # If records that are now lost displaced older ones, the replica must copy those again.
             elif copy.has_compacted_lost_batch(copy.log):
                 copy.truncation_excuse = Excuse.COMPACTED_FOR_LOST_RECORD
-            # A leader without `origin.json` cannot tell that the records before its start match.
-            elif model.has_lost_start_state and all(
+            # A leader without its first epochs cannot tell that the records before its start match.
+            elif (model.has_lost_start_state or model.has_lost_removed_epochs) and all(
                 batch.header.next_offset <= model.deleted_below
                 for batch in copy.truncation_must_keep[-1:]
             ):

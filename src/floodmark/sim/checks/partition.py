@@ -79,6 +79,12 @@ class PartitionModel:
         return any(copy.lacks_start_state for copy in self.copies.values())
 
     @property
+    def has_lost_removed_epochs(self) -> bool:
+        """True if a replica lost its oldest segment, and the checkpoint that had its epochs."""
+        copies = self.copies.values()
+        return any(copy.once_lacked_segment and copy.lacks_checkpoint for copy in copies)
+
+    @property
     def committed_end(self) -> int:
         return self.committed[-1].header.next_offset if self.committed else 0
 
