@@ -120,7 +120,6 @@ def spoil(cluster: SimCluster, machine: Machine, path: PurePath, how: str) -> No
         if copy := model.copies.get(machine.id):
             copy.lacks_topic_id |= path == copy.folder / TOPIC_ID_FILE
             copy.lacks_start_state |= path == copy.folder / ORIGIN_FILE
-            copy.lacks_checkpoint |= path.parent == copy.folder and path.suffix == ".checkpoint"
     if how != "missing":
         write_file(disk, path, cluster.rng.randbytes(40) if how == "garbage" else b"")
     machine.files.write_back()

@@ -258,6 +258,10 @@ class Checker:
         if copy.end_offset != base or (base and not copy.batches[-1].was_committed):
             detail = f"broker {machine.id} deleted uncommitted records"
             model.broke(Guarantee.COMMITTED_READS, detail)
+        copy.has_guessed_epochs |= copy.lacks_segment and any(
+            log.epochs.epoch_at(each.header.base_offset) > each.header.leader_epoch
+            for each in copy.batches
+        )
         model.extend(machine.id, data)
         model.note_dropped(machine.id, lost)
         copy.removed_below = 0

@@ -129,7 +129,7 @@ class ReplicaCopy:
     corrupt_offset: int = -1  # The corrupt batch begins here. Recovery may end the log there.
     lacks_topic_id: bool = False  # `partition.metadata` was spoiled by hand.
     lacks_start_state: bool = False  # `origin.json` was spoiled by hand.
-    lacks_checkpoint: bool = False  # A checkpoint was spoiled by hand.
+    has_guessed_epochs: bool = False  # No checkpoint knew the epochs of its removed segments.
     lacks_segment: bool = False  # The oldest segment was removed, so the log may be copied again.
     once_lacked_segment: bool = False
     removed_below: int = 0  # `stored` is out of date: the files below this were removed by hand.

@@ -80,9 +80,8 @@ class PartitionModel:
 
     @property
     def has_lost_removed_epochs(self) -> bool:
-        """True if a replica lost its oldest segment, and the checkpoint that had its epochs."""
-        copies = self.copies.values()
-        return any(copy.once_lacked_segment and copy.lacks_checkpoint for copy in copies)
+        """True if a replica lost its oldest segments, and has guessed their epochs wrongly."""
+        return any(copy.has_guessed_epochs for copy in self.copies.values())
 
     @property
     def committed_end(self) -> int:
