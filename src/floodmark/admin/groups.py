@@ -70,7 +70,7 @@ class Reset(Struct):
     new_offset: int
 
 
-async def _with_retries(admin: Admin, attempt: Callable[[], Awaitable[T]]) -> T:
+async def with_retries(admin: Admin, attempt: Callable[[], Awaitable[T]]) -> T:
     """Retry while a coordinator is moving, loading or unreachable, until the timeout."""
     await admin.connect()
     clock = admin.host.clock
@@ -85,7 +85,7 @@ async def _with_retries(admin: Admin, attempt: Callable[[], Awaitable[T]]) -> T:
         await clock.sleep(RETRY_MS)
 
 
-async def _at_coordinator(admin: Admin, group: str, ask: Callable[[int], Awaitable[T]]) -> T:
+async def at_coordinator(admin: Admin, group: str, ask: Callable[[int], Awaitable[T]]) -> T:
     async def attempt() -> T:
         request = wire.FindCoordinatorRequest(group, 0, [group])
         reply = await admin.ask(wire.FIND_COORDINATOR, request)
@@ -94,7 +94,7 @@ async def _at_coordinator(admin: Admin, group: str, ask: Callable[[int], Awaitab
         await admin.metadata([])
         return await ask(found.node_id)
 
-    return await _with_retries(admin, attempt)
+    return await with_retries(admin, attempt)
 
 
 def _check(code: int, group: str) -> None:
@@ -120,13 +120,13 @@ async def list_groups(admin: Admin) -> list[ListedGroup]:
                 groups.append(ListedGroup(g.group_id, g.group_state, g.protocol_type, id, kind))
         return sorted(groups, key=lambda each: each.group)
 
-    return await _with_retries(admin, attempt)
+    return await with_retries(admin, attempt)
 
 
 _Member = tuple[MemberView, list[TopicPartition]]  # The list has its assigned partitions.
 
 
-class _Membership(NamedTuple):
+class Membership(NamedTuple):
     coordinator: int
     type: str
     state: str
@@ -134,15 +134,15 @@ class _Membership(NamedTuple):
     members: list[_Member]
 
 
-async def _members(admin: Admin, group: str) -> _Membership:
-    async def ask(broker: int) -> _Membership:
+async def membership(admin: Admin, group: str) -> Membership:
+    async def ask(broker: int) -> Membership:
         found = await _consumer_members(admin, broker, group)
         return found or await _classic_members(admin, broker, group)
 
-    return await _at_coordinator(admin, group, ask)
+    return await at_coordinator(admin, group, ask)
 
 
-async def _consumer_members(admin: Admin, broker: int, group: str) -> _Membership | None:
+async def _consumer_members(admin: Admin, broker: int, group: str) -> Membership | None:
     if not (await admin.connect(broker)).supports(wire.CONSUMER_GROUP_DESCRIBE):
         return None
     request = wire.ConsumerGroupDescribeRequest([group])
@@ -154,10 +154,10 @@ async def _consumer_members(admin: Admin, broker: int, group: str) -> _Membershi
     for m in found.members:
         assigned = [(t.topic_name, i) for t in m.assignment.topic_partitions for i in t.partitions]
         members.append(_member(m.member_id, m.instance_id, m.client_id, m.client_host, assigned))
-    return _Membership(broker, "consumer", found.group_state, found.assignor_name, members)
+    return Membership(broker, "consumer", found.group_state, found.assignor_name, members)
 
 
-async def _classic_members(admin: Admin, broker: int, group: str) -> _Membership:
+async def _classic_members(admin: Admin, broker: int, group: str) -> Membership:
     request = wire.DescribeGroupsRequest([group])
     (found,) = (await admin.ask(wire.DESCRIBE_GROUPS, request, broker=broker)).groups
     if found.error_code != ErrorCode.GROUP_ID_NOT_FOUND:
@@ -166,7 +166,7 @@ async def _classic_members(admin: Admin, broker: int, group: str) -> _Membership
     for m in found.members:
         owned = list(assigned_partitions(m.member_assignment)) if has_consumers else []
         members.append(_member(m.member_id, m.group_instance_id, m.client_id, m.client_host, owned))
-    return _Membership(broker, "classic", found.group_state, found.protocol_data, members)
+    return Membership(broker, "classic", found.group_state, found.protocol_data, members)
 
 
 def _member(
@@ -190,11 +190,11 @@ async def committed_offsets(admin: Admin, group: str) -> dict[TopicPartition, in
             if each.committed_offset >= 0
         }
 
-    return await _at_coordinator(admin, group, ask)
+    return await at_coordinator(admin, group, ask)
 
 
 async def describe_group(admin: Admin, group: str) -> GroupView:
-    found = await _members(admin, group)
+    found = await membership(admin, group)
     if found.state in ("Dead", ""):
         _check(ErrorCode.GROUP_ID_NOT_FOUND, group)
     members = [view for view, _ in found.members]
@@ -223,7 +223,7 @@ async def plan_reset(
     means the topics that the group has offsets for. An offset beyond either end of a log means
     that end, and a time after the last record means the log's end.
     """
-    if (await _members(admin, group)).members:
+    if (await membership(admin, group)).members:
         _check(ErrorCode.NON_EMPTY_GROUP, group)
     committed = await committed_offsets(admin, group)
     chosen = chosen or {topic: [] for topic, _ in committed}
@@ -263,7 +263,7 @@ async def apply_reset(admin: Admin, group: str, resets: list[Reset]) -> None:
         reply = await admin.ask(wire.OFFSET_COMMIT, request, broker=broker, newest=_LAST_BY_NAME)
         _check(max(each.error_code for topic in reply.topics for each in topic.partitions), group)
 
-    await _at_coordinator(admin, group, ask)
+    await at_coordinator(admin, group, ask)
 
 
 async def delete_group(admin: Admin, group: str) -> None:
@@ -272,4 +272,4 @@ async def delete_group(admin: Admin, group: str) -> None:
         reply = await admin.ask(wire.DELETE_GROUPS, request, broker=broker)
         _check(reply.results[0].error_code, group)
 
-    await _at_coordinator(admin, group, ask)
+    await at_coordinator(admin, group, ask)

@@ -1,12 +1,13 @@
 """Reading committed records with plain Fetch requests, for tools that want only a few."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable
 
 from floodmark.admin.client import Admin, UnreachableError, check
 from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
 from floodmark.admin.topics import PartitionMetadata, settings_in_force
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import BatchHeader
+from floodmark.protocol.ids import TopicPartition
 from floodmark.protocol.markers import visible_batches
 from floodmark.protocol.records import BatchRecord, read_records, split_batches
 
@@ -54,18 +55,28 @@ async def read_partitions(
         # offset. It still serves the records that it knows to be committed.
         if key not in firsts or (key not in ends and await _can_commit(admin, topic, state)):
             raise UnreachableError(f"{topic}-{index} has no leader that tells where it ends.")
-        offset, found[index] = firsts[key], []
-        while offset < ends.get(key, _NO_END):
-            reply = await _fetch(
-                admin, state.leader_id, *key, offset, read_committed=read_committed
-            )
-            if not (batches := list(split_batches(bytes(reply.records or b"")))):
-                break
-            aborted = [(a.producer_id, a.first_offset) for a in reply.aborted_transactions or ()]
-            data = (batch for _, batch in visible_batches(batches, aborted))
-            found[index] += [r for batch in data for r in read_records(batch) if r.offset >= offset]
-            offset = batches[-1][0].next_offset
+        end = ends.get(key, _NO_END)
+        records = read_from(
+            admin, state.leader_id, key, firsts[key], end, read_committed=read_committed
+        )
+        found[index] = [each async for each in records]
     return found
+
+
+async def read_from(
+    admin: Admin, leader: int, key: TopicPartition, offset: int, end: int, *, read_committed: bool
+) -> AsyncGenerator[BatchRecord, None]:
+    """Yield the records from `offset` on, until a fetch reaches `end` or returns nothing."""
+    while offset < end:
+        reply = await _fetch(admin, leader, *key, offset, read_committed=read_committed)
+        if not (batches := list(split_batches(bytes(reply.records or b"")))):
+            return
+        aborted = [(a.producer_id, a.first_offset) for a in reply.aborted_transactions or ()]
+        for _, batch in visible_batches(batches, aborted):
+            for record in read_records(batch):
+                if record.offset >= offset:
+                    yield record
+        offset = batches[-1][0].next_offset
 
 
 async def _can_commit(admin: Admin, topic: str, state: PartitionMetadata) -> bool:

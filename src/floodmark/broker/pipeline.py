@@ -119,15 +119,15 @@ class RequestPipeline:
                 raise MalformedMessageError(f"{api.name} version {version} is not supported")
             self._respond(pending, unsupported_version())
             return
-        after_ms = 0
+        after = None
         if handler.before_serving or broker.takes_requests.is_set():
             try:
                 self._serve(handler, pending, frame)
                 return
             except StaleMetadata as stale:
-                after_ms = stale.after_ms
+                after = stale.after
         self._set_weight(pending, self._peer.keep(frame))
-        self._spawn(partial(self._serve_after_refresh, handler, pending, frame, after_ms))
+        self._spawn(partial(self._serve_after_refresh, handler, pending, frame, after))
 
     def _serve(self, handler: Handler, pending: _PendingRequest, frame: memoryview) -> None:
         api, context = handler.api, pending.context
@@ -161,10 +161,14 @@ class RequestPipeline:
         self._peer.resume()
 
     async def _serve_after_refresh(
-        self, handler: Handler, pending: _PendingRequest, frame: memoryview, after_ms: int
+        self,
+        handler: Handler,
+        pending: _PendingRequest,
+        frame: memoryview,
+        after: Callable[[], Awaitable[object]] | None,
     ) -> None:
-        if after_ms:
-            await self._broker.clock.sleep(after_ms)
+        if after:
+            await after()
         await self._broker.takes_requests.wait()
         await self._broker.metadata.refresh()
         if pending.context.awaits_new_logs:

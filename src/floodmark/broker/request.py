@@ -34,8 +34,9 @@ OPEN: Needs = {}
 class StaleMetadata(Exception):
     """The connection catches up with the store and runs the handler again from its start."""
 
-    def __init__(self, *, after_ms: int = 0) -> None:
-        self.after_ms = after_ms
+    def __init__(self, *, after: Callable[[], Awaitable[object]] | None = None) -> None:
+        """The connection first awaits `after`, by which an injected fault holds a request."""
+        self.after = after
 
 
 class Channel(Protocol):

@@ -38,6 +38,7 @@ class ChildConfig(msgspec.Struct):
     has_own_machine: bool
     faults: Faults
     holds_requests: bool  # If true, requests wait for `StartServing`.
+    tap: str | None  # The process behind this Unix socket decides the fate of clients' requests.
 
 
 class StartServing(msgspec.Struct, tag=True):

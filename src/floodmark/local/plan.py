@@ -55,6 +55,7 @@ class BrokerPlan:
     properties: Path
     log_file: Path
     has_own_machine: bool = False  # If true, the broker claims to be on a separate machine.
+    tap: str | None = None  # See `ChildConfig`.
 
     @property
     def unsynced_file(self) -> Path:
@@ -156,14 +157,19 @@ def plan_cluster(
     return Plan(data, metadata_file, host, plans, (*first.warnings, *warnings), credentials)
 
 
-def plan_temporary(brokers: int, overrides: Mapping[str, str], zookeeper: str | None) -> Plan:
+def plan_temporary(
+    brokers: int, overrides: Mapping[str, str], zookeeper: str | None, tap: Path | None = None
+) -> Plan:
     """Plan brokers that claim separate machines, unless `overrides` ask for one machine's fsync."""
     data = Path(tempfile.gettempdir(), f"floodmark-cluster-{os.urandom(8).hex()}")
     _check_data_directory(data, origin="TMPDIR")
     settings = {FLUSH_ON_ONE_MACHINE: "false"} | layer("--override", overrides)
     plan = plan_cluster(data, brokers=brokers, port=0, zookeeper=zookeeper, overrides=settings)
     are_apart = settings[FLUSH_ON_ONE_MACHINE] == "false"
-    return replace(plan, brokers=[replace(b, has_own_machine=are_apart) for b in plan.brokers])
+    plans = [
+        replace(b, has_own_machine=are_apart, tap=str(tap) if tap else None) for b in plan.brokers
+    ]
+    return replace(plan, brokers=plans)
 
 
 def _check_data_directory(data: Path, *, origin: str) -> None:

@@ -72,7 +72,9 @@ class BrokerProcess:
         with theirs, log.open("ab") as output:
             self.pid = fork_server.fork(theirs.fileno(), output.fileno())
         unsynced = str(plan.unsynced_file)
-        config = ChildConfig(plan.settings, unsynced, plan.has_own_machine, faults, holds_requests)
+        config = ChildConfig(
+            plan.settings, unsynced, plan.has_own_machine, faults, holds_requests, plan.tap
+        )
         self._send(config)
         threading.Thread(target=self._listen, name=f"floodmark-{plan.id}", daemon=True).start()
 

@@ -289,13 +289,13 @@ class Supervisor:
 
 @contextmanager
 def temporary_cluster(
-    brokers: int, settings: Mapping[str, str], zookeeper: str | None = None
+    brokers: int, settings: Mapping[str, str], zookeeper: str | None = None, tap: Path | None = None
 ) -> Iterator[Supervisor]:
-    """Run a cluster on free ports, with its data in a folder that is removed afterwards."""
-    plan = plan_temporary(brokers, settings, zookeeper)
+    """Run a cluster on free ports. Its data, and the socket `tap`, are removed afterwards."""
+    plan = plan_temporary(brokers, settings, zookeeper, tap)
     for warning in plan.warnings:
         warnings.warn(warning, stacklevel=1)
     plan.data.mkdir(mode=0o700)
-    with Supervisor(plan, is_temporary=True) as cluster:
+    with Supervisor(plan, is_temporary=True, leftovers=[tap] if tap else []) as cluster:
         cluster.start()
         yield cluster

@@ -56,7 +56,7 @@ def _intercept(
     if fault is None:
         return serve(broker, context, request)
     if fault.effect == "delay":
-        raise StaleMetadata(after_ms=fault.value)
+        raise StaleMetadata(after=partial(broker.clock.sleep, fault.value))
     if fault.effect == "drop":
         _TO_LOSE.add(context)
         return _lose_response(serve(broker, context, request))
