@@ -1,0 +1,51 @@
+// At least once: no order is lost, but one may be invoiced twice.
+//
+// The offsets are committed only when every invoice is known to be written. A crash between the
+// write and the commit makes the next run read those orders again. Any error ends the program, for
+// a supervisor to restart.
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Future;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.serialization.StringDeserializer;
+import org.apache.kafka.common.serialization.StringSerializer;
+
+public class AtLeastOnce {
+  public static void main(String[] arguments) throws Exception {
+    var servers = System.getenv("KAFKA_BOOTSTRAP_SERVERS");
+    var producer = new KafkaProducer<>(
+        Map.of("bootstrap.servers", servers, "acks", "all", "enable.idempotence", true),
+        new StringSerializer(), new StringSerializer());
+    var consumer = new KafkaConsumer<>(
+        Map.of(
+            "bootstrap.servers", servers,
+            "group.id", "billing",
+            "auto.offset.reset", "earliest",
+            "enable.auto.commit", false),
+        new StringDeserializer(), new StringDeserializer());
+    consumer.subscribe(List.of("orders"));
+
+    while (true) {
+      var orders = consumer.poll(Duration.ofMillis(100));
+      if (orders.isEmpty()) {
+        continue;
+      }
+
+      var deliveries = new ArrayList<Future<RecordMetadata>>();
+      for (var order : orders) {
+        var invoice = "invoice for " + order.value();
+        deliveries.add(producer.send(new ProducerRecord<>("invoices", invoice)));
+      }
+      for (var delivery : deliveries) {
+        delivery.get(); // This throws if the invoice was not written.
+      }
+      consumer.commitSync();
+    }
+  }
+}
