@@ -3,7 +3,7 @@
 from contextlib import closing
 
 import pytest
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import Consumer
 
 
 def work(servers, done, *, commit_first, crash_at=None):
@@ -26,15 +26,12 @@ def work(servers, done, *, commit_first, crash_at=None):
 )
 def test_a_crash_in_the_middle_of_a_job(floodmark_cluster, commit_first, expected):
     servers, done = floodmark_cluster.bootstrap_servers, []
-    floodmark_cluster.create_topic("jobs")
-    producer = Producer({"bootstrap.servers": servers})
-    for job in (b"a", b"b", b"c"):
-        producer.produce("jobs", job)
-    producer.flush(30)
+    for job in "abc":
+        floodmark_cluster.produce("jobs", job)
 
     with pytest.raises(RuntimeError):
         work(servers, done, commit_first=commit_first, crash_at=b"b")
     work(servers, done, commit_first=commit_first)
 
     assert done == expected
-    assert floodmark_cluster.committed_offsets("workers") == {("jobs", 0): 3}
+    assert floodmark_cluster.group("workers").lag == 0

@@ -21,21 +21,21 @@ def test_every_order_gets_an_invoice(floodmark_cluster):
     for topic in ("orders", "invoices"):
         cluster.create_topic(topic, assignments=[[1, 2, 3]])
 
+    def order_through_a_failover():
+        for number in range(10):
+            if number == 5:
+                cluster.wait_for_records("invoices", 5)
+                cluster.kill(1)
+            cluster.produce("orders", f"order {number}")
+        cluster.wait_until("an invoice for each order", invoiced, lambda seen: len(seen) == 10)
+
     def invoiced():
         return {record.value.decode() for record in cluster.records("invoices")}
 
-    async def order_through_a_failover():
+    async def serve():
         async with invoicing(cluster.bootstrap_servers) as app:
             await app.start()
-            for number in range(10):
-                if number == 5:
-                    # Waits block, so they go to a thread and the application runs on.
-                    await asyncio.to_thread(cluster.wait_for_records, "invoices", 5)
-                    cluster.kill(1)
-                await app.publish(f"order {number}", "orders")
-            await asyncio.to_thread(
-                cluster.wait_until, "invoices", invoiced, lambda s: len(s) == 10
-            )
+            await asyncio.to_thread(order_through_a_failover)  # Waits block, and the app must run.
 
-    asyncio.run(order_through_a_failover())
+    asyncio.run(serve())
     assert invoiced() == {f"invoice for order {number}" for number in range(10)}

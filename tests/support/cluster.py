@@ -7,8 +7,8 @@ from pathlib import Path
 
 from floodmark import testing
 from floodmark.config.broker_settings import BROKER_SETTINGS, normalise
-from floodmark.testing.cluster import QUICK_SETTINGS
-from floodmark.testing.observer import as_settings
+from floodmark.local.plan import QUICK_SETTINGS
+from floodmark.testing.values import as_settings
 from tests.support.inspection import Inspection
 
 DEFAULTS = {name: BROKER_SETTINGS[name].default for name in QUICK_SETTINGS} | {

@@ -1,7 +1,6 @@
 """Our tests ask these things of a Floodmark or Apache Kafka cluster, beyond the public API."""
 
 from floodmark.admin.client import Target, parse_servers
-from floodmark.admin.groups import describe_group
 from tests.support.wire import WireClient
 
 
@@ -17,9 +16,6 @@ class Inspection:
 
     def wire(self, broker=1, **options):
         return WireClient(self.port(broker), **options)
-
-    def group(self, name):
-        return self.target.run(lambda admin: describe_group(admin, name))
 
     def listed(self, topic, via=1):
         """Return the topic's partitions, from the Metadata response of the broker `via`."""

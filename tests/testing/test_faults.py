@@ -1,6 +1,8 @@
 """Each fault, and its effect as a real client sees it."""
 
+import re
 import time
+from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -9,6 +11,7 @@ from msgspec import Struct
 
 import floodmark.broker.api  # noqa: F401
 from floodmark.broker.request import HANDLERS
+from floodmark.local.request_filter import APIS_WITH_TOPICS, GROUP_FIELDS, groups_in, topics_in
 from floodmark.protocol.extensions import FIRST_KEY
 from floodmark.protocol.refusal import can_fail, refusal
 from floodmark.protocol.wire import encode_response
@@ -154,19 +157,90 @@ def test_other_apis_fail_too_but_never_for_followers(cluster):
     "api", [h.api for k, h in HANDLERS.items() if k < FIRST_KEY], ids=lambda api: api.name
 )
 def test_every_api_has_a_refusal_that_encodes(api):
-    def filled(shape):
-        nested = {n: c for n, c in vars(api.request).items() if isinstance(c, type)}
-        lists = {
-            name: [filled(kind) if issubclass(kind, Struct) else kind()]
-            for name, text in shape.__annotations__.items()
-            for word, kind in (nested | {"str": str, "Int32": int}).items()
-            if f"list[{word}]" in text or f".{word}]" in text
-        }
-        return shape(**lists)
-
-    response = refusal(api.response, filled(api.request), 57)
+    response = refusal(api.response, filled(api, api.request), 57)
     assert can_fail(api.response)
     assert b"\x00\x39" in b"".join(encode_response(api, api.max_version, 0, response))
+
+
+def filled(api, shape, text=""):
+    """Return a message with one item in each list, and with `text` in each string if given."""
+    nested = {n: c for n, c in vars(api.request).items() if isinstance(c, type)}
+    lists = {
+        name: [
+            filled(api, kind, text)
+            if issubclass(kind, Struct)
+            else kind(text * (kind is str) or kind())
+        ]
+        for name, hint in shape.__annotations__.items()
+        for word, kind in (nested | {"str": str, "Int32": int}).items()
+        if f"list[{word}]" in hint or f".{word}]" in hint
+    }
+    strings = {
+        name: text
+        for name, hint in shape.__annotations__.items()
+        if text and re.match(r"(Annotated\[)?str", hint)
+    }
+    return shape(**lists, **strings)
+
+
+def test_the_apis_that_filters_allow_have_topics_and_groups():
+    requests = {
+        h.api.name: filled(h.api, h.api.request, "x") for k, h in HANDLERS.items() if k < FIRST_KEY
+    }
+    with_groups = {
+        n for n, r in requests.items() if {"group_id", "groups"} & {*r.__struct_fields__}
+    }
+    with_topics = {n for n, r in requests.items() if re.search(r"topic\w*=", repr(r))}
+    assert (with_groups - GROUP_FIELDS.keys(), with_topics - APIS_WITH_TOPICS) == (set(), set())
+    assert [api for api in GROUP_FIELDS if set(groups_in(api, requests[api])) != {"x"}] == []
+    assert [api for api in APIS_WITH_TOPICS if "x" not in topics_in(requests[api])] == []
+
+
+def test_a_fault_picks_its_client_and_lets_some_requests_pass(floodmark_session_cluster, name):
+    cluster = floodmark_session_cluster
+    cluster.create_topic(name, assignments=[[2, 3]])
+    broken = cluster.fail_requests("Produce", 10, client_id="a\nb", after=2, topic=name)
+    clients = ["other", "a\nb", "a\nb", "other", "a\nb", "a\nb"]
+    outcomes = [(send(cluster, b"x", name, client_id=id), broken.hits) for id in clients]
+    assert outcomes == [(None, 0)] * 4 + [("MSG_SIZE_TOO_LARGE", 1), (None, 1)]
+    whom = f"Produce (topic '{name}', client_id 'a\\nb')"
+    assert [line[24:] for line in cluster.timeline().splitlines() if whom in line] == [
+        f"FAULT   break requests: 1 x {whom}, after 2 have passed: refused with MESSAGE_TOO_LARGE",
+        f"STRUCK  broker 2: {whom}: refused with MESSAGE_TOO_LARGE, 1 of 1",
+    ]
+
+
+def test_a_fault_picks_its_group(floodmark_session_cluster, name):
+    cluster = floodmark_session_cluster
+    cluster.create_topic(name)
+
+    def commit(group):
+        consumer = Consumer({"bootstrap.servers": cluster.bootstrap_servers, "group.id": group})
+        with closing(consumer):
+            consumer.commit(offsets=[TopicPartition(name, 0, 0)], asynchronous=False)
+
+    cluster.fail_requests("OffsetCommit", "OFFSET_METADATA_TOO_LARGE", group=name)
+    commit(f"not-{name}")
+    with pytest.raises(KafkaException, match="OFFSET_METADATA_TOO_LARGE"):
+        commit(name)
+    assert f"OffsetCommit (group '{name}', client_id 'rdkafka'): refused" in cluster.timeline()
+
+
+@pytest.mark.parametrize(
+    ("api", "filters", "words"),
+    [
+        ("Heartbeat", {"topic": "a"}, "name no topic.*by group or client id instead"),
+        ("Produce", {"group": "g"}, "name no group.*by topic or client id instead"),
+        ("Produce", {"topic": "a b"}, "not a legal topic name"),
+        ("Produce", {"topic": ["a"]}, "as a str"),
+        ("Produce", {"client_id": "floodmark-harness"}, "Give your client another"),
+        ("Produce", {"after": -1}, "pass first must be a number from 0"),
+        ("Heartbeat", {"group": ""}, "group is empty"),
+    ],
+)
+def test_a_fault_that_could_never_strike_is_refused(floodmark_session_cluster, api, filters, words):
+    with pytest.raises(FloodmarkError, match=words):
+        floodmark_session_cluster.drop_replies(api, **filters)
 
 
 def test_a_delayed_request_takes_effect_late(cluster):
@@ -178,6 +252,13 @@ def test_a_delayed_request_takes_effect_late(cluster):
     waiting = cluster.delay_requests("Produce", 600_000)
     assert send(cluster, b"y", message_timeout_ms=2000) == "_MSG_TIMED_OUT"
     assert (waiting.hits, values(cluster)) == (1, [b"x"])
+
+    waiting = cluster.delay_requests("Produce", 600_000)
+    producer = Producer({"bootstrap.servers": cluster.bootstrap_servers, "retries": 0})
+    producer.produce("t", b"z")
+    cluster.wait_until("the write to be held", lambda: waiting.hits)
+    cluster.heal()
+    cluster.wait_until("the held write", lambda: b"z" in values(cluster))
 
 
 @pytest.mark.parametrize(
@@ -193,8 +274,10 @@ def test_a_delayed_request_takes_effect_late(cluster):
     ],
 )
 def test_a_mistake_is_explained(floodmark_session_cluster, method, arguments, words):
+    before = floodmark_session_cluster.timeline().count("FAULT")
     with pytest.raises(FloodmarkError, match=words):
         getattr(floodmark_session_cluster, method)(*arguments)
+    assert floodmark_session_cluster.timeline().count("FAULT") == before
 
 
 def test_what_a_cut_held_back_dies_with_its_sender(cluster):

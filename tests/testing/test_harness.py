@@ -45,6 +45,38 @@ def test_plain():
         "floodmark", "floodmark.pytest_plugin"
     ]
 """
+SHARING_TESTS = """
+import pytest
+from confluent_kafka import Producer
+
+@pytest.fixture
+def cluster(floodmark_session_cluster):
+    yield floodmark_session_cluster
+    floodmark_session_cluster.produce("t", "needs a healed cluster", timeout=0)
+    floodmark_session_cluster.drop_replies("Produce", times=1000)
+
+def test_breaks(cluster):
+    cluster.create_topic("t", replication_factor=4)
+    cluster.fail_requests("Produce", "MESSAGE_TOO_LARGE")
+    cluster.kill(1)
+    cluster.pause(2)
+    cluster.isolate(3, clients=True)
+
+def test_finds_it_whole(cluster):
+    assert [len(each.isr) for each in cluster.partitions("t")] == [4, 4]
+    producer = Producer({"bootstrap.servers": cluster.bootstrap_servers, "retries": 0})
+    producer.produce("t", b"x")
+    assert (producer.flush(30), len(cluster.records("t"))) == (0, 2)
+
+def test_fails(cluster):
+    cluster.cut(3, 4)
+    assert False
+
+@pytest.mark.floodmark(1, config={"log.retention.ms": 5})
+def test_a_marker_overrides_some(floodmark_cluster):
+    assert floodmark_cluster.brokers == [1]
+    assert len(floodmark_cluster.partitions(floodmark_cluster.create_topic("t"))) == 2
+"""
 
 
 @pytest.fixture
@@ -96,6 +128,15 @@ def test_nothing_outlives_pytest(run_pytest, tmp_path, number):
         os.killpg(process.pid, number)
         assert "passed" not in process.communicate()[0]
     assert_nothing_is_left(tmp_path)
+
+
+def test_the_shared_cluster_is_shaped_by_the_ini_and_healed_after_each_test(run_pytest, tmp_path):
+    (tmp_path / "test_sharing.py").write_text(SHARING_TESTS)
+    ini = "[pytest]\nfloodmark_brokers = 4\nfloodmark_config =\n  num.partitions=2\n"
+    (tmp_path / "pytest.ini").write_text(ini)
+    output = run_pytest("test_sharing.py").communicate()[0]
+    assert re.search("1 failed, 3 passed in", output), output
+    assert re.findall("FAULT +(.*)", output.partition("Floodmark timeline")[2]) == ["cut 3,4"]
 
 
 def test_the_plugin_works_under_xdist(run_pytest, tmp_path):

@@ -1,81 +1,95 @@
 """floodmark fault, with one command for each kind of fault"""
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from floodmark.admin.client import parse_servers
-from floodmark.cli.options import (
-    DIRECTORY,
-    TEXT,
-    Decorator,
-    combined,
-    confirm,
-    json_option,
-    yes_option,
-)
+from floodmark.cli.options import NAME, TEXT, Decorator, combined, confirm, json_option, yes_option
 from floodmark.cli.output import print_json, print_table, say
-from floodmark.cli.remote import DEFAULT_SERVER
-from floodmark.errors import FloodmarkError
+from floodmark.cli.supervised import ask_supervisor, which_cluster
+from floodmark.events import name_brokers
 from floodmark.local import control
-from floodmark.local.plan import DEFAULT_DATA, LOOPBACK
 
-_BROKERS = click.argument("brokers", nargs=-1, type=int, required=True)
-_ONE_BROKER = click.argument("brokers", type=int, metavar="BROKER", callback=lambda _, __, id: [id])
-_TWO_BROKERS = click.argument("brokers", nargs=2, type=int, metavar="A B")
+
+def _partition(value: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"([A-Za-z0-9._-]{1,249}):([0-9]{1,9})", value)):
+        raise click.BadParameter("Write TOPIC:PARTITION, such as orders:0.")
+    return match[1], int(match[2])
+
+
+_NAMED_BROKERS = click.argument("brokers", nargs=-1, type=int)
+_BROKERS = combined(
+    _NAMED_BROKERS,
+    click.option(
+        "--leader-of",
+        type=_partition,
+        multiple=True,
+        metavar="TOPIC:N",
+        help="The broker that leads this partition now.",
+    ),
+    click.option(
+        "--coordinator-of",
+        type=NAME,
+        multiple=True,
+        metavar="GROUP",
+        help="The broker that coordinates this group now.",
+    ),
+)
+_BROKER_COUNTS = {"slow": 1, "cut": 2}
 _CONFIRMED = (_BROKERS, yes_option)
+_GROUP = click.argument("group", type=NAME)
+_MEMBER = click.option(
+    "--member",
+    type=NAME,
+    metavar="ID",
+    help="By member, instance or client id.  [default: the first]",
+)
 _CLIENTS = click.option("--clients", is_flag=True, help="From clients too.")
 _ERROR = click.argument("error", type=TEXT)
 _MS = click.argument("ms", type=int)
 _API = click.argument("api", type=TEXT)
 _WHICH = (
     click.option("--times", type=int, default=1, show_default=True, help="In the whole cluster."),
-    click.option("--topic", type=TEXT, help="Only requests that name this topic."),
-)
-_WHERE = (
-    click.option(
-        "-b", "--bootstrap-server", metavar="HOSTS", help="The cluster, by a broker's port."
-    ),
-    click.option("--data", type=DIRECTORY, metavar="DIR", help="Or by its --data."),
-    json_option,
+    click.option("--after", type=int, default=0, metavar="N", help="Let so many pass first."),
+    click.option("--topic", type=NAME, help="Only requests that name this topic."),
+    click.option("--group", type=NAME, help="Only requests that name this group."),
+    click.option("--client-id", type=NAME, help="Only requests of this client."),
 )
 
 
 @click.group()
 def fault() -> None:
-    """Break and repair a cluster that `floodmark up` runs on this machine."""
+    """Break and repair a cluster of `floodmark up` or `floodmark run`."""
 
 
-def _control_sockets(servers: str | None, data: Path | None) -> list[Path]:
-    if servers and data:
-        raise click.UsageError("Give --bootstrap-server or --data, not both.")
-    if data:
-        return [data / control.LINK_NAME]
-    addresses = parse_servers(servers or DEFAULT_SERVER)
-    if remote := [each for each in addresses if each.host not in (LOOPBACK, "localhost", "::1")]:
-        raise FloodmarkError(f"{remote[0]} is not a loopback address. Name the cluster by --data.")
-    by_port = [control.socket_folder() / str(each.port) for each in addresses]
-    return by_port if servers else [Path(DEFAULT_DATA, control.LINK_NAME), *by_port]
+def _check_broker_count(do: str, count: int) -> None:
+    wanted = _BROKER_COUNTS.get(do)
+    if count != wanted if wanted else not count:
+        raise click.UsageError(
+            f"Name {wanted or 'at least 1'} broker(s): by id, --leader-of or --coordinator-of."
+        )
 
 
 def _perform(
     do: Any, bootstrap_server: str | None, data: Path | None, as_json: bool, **given: Any
 ) -> None:
+    if "leader_of" in given:
+        ways = ("brokers", "leader_of", "coordinator_of")
+        _check_broker_count(do, sum(len(given[each]) for each in ways))
     if "yes" in given:
         confirm("This destroys data on those brokers. Go on?", yes=given.pop("yes"))
-    action = control.Action(do, list(given.pop("brokers", ())), **given)
-    outcomes = (control.ask(link, action) for link in _control_sockets(bootstrap_server, data))
-    outcome = next(filter(None, outcomes), None)
-    if outcome is None:
-        raise FloodmarkError(
-            "No `floodmark up` of this user runs there. Name its cluster with --data or "
-            "--bootstrap-server. Brokers started in any other way take no faults."
-        )
+    action = control.Action(do, **given)
+    outcome = ask_supervisor(bootstrap_server, data, action)
     if as_json:
         print_json(outcome)
         return
+    if action.leader_of or action.coordinator_of:
+        say(f"Aimed at {name_brokers(outcome.aimed_at)}.")
+    if outcome.expired_member:
+        say(f"Expired member {outcome.expired_member}.")
     print_table(
         ["BROKER", "STATE", "PID", "CUT-FROM", "DELAY-MS"],
         [[b.id, b.state, b.pid, b.cut_from, b.delay_ms or None] for b in outcome.brokers],
@@ -86,22 +100,25 @@ def _perform(
 
 def _add(name: str, help: str, *parameters: Decorator, do: str = "") -> None:
     """Add a command. `do` names its action, if that differs from the command's name."""
-    fault.command(name, help=help)(combined(*parameters, *_WHERE)(partial(_perform, do or name)))
+    with_parameters = combined(*parameters, which_cluster, json_option)
+    fault.command(name, help=help)(with_parameters(partial(_perform, do or name)))
 
 
 _add("status", "Show each broker's process and faults.")
 _add("kill", "End brokers at once, as kill -9 does.", _BROKERS)
 _add("stop", "Stop brokers cleanly.", _BROKERS)
-_add("start", "Start brokers, or all that are down.", click.argument("brokers", nargs=-1, type=int))
+_add("start", "Start brokers, or all that are down.", _NAMED_BROKERS)
 _add("restart", "Stop brokers cleanly, and start them again.", _BROKERS)
 _add("pause", "Freeze brokers.", _BROKERS)
 _add("resume", "Thaw brokers.", _BROKERS)
 _add("power-cut", "Kill brokers, and drop what they had not fsynced.", *_CONFIRMED, do="power_cut")
 _add("wipe", "Kill brokers, and erase their disks.", *_CONFIRMED)
 _add("isolate", "Cut brokers off from their peers and the metadata store.", _BROKERS, _CLIENTS)
-_add("cut", "Cut the network between two brokers.", _TWO_BROKERS)
-_add("slow", "Delay all that a broker sends to peers and clients.", _ONE_BROKER, _MS)
+_add("cut", "Cut the network between two brokers.", _BROKERS)
+_add("slow", "Delay all that a broker sends to peers and clients.", _BROKERS, _MS)
 _add("heal", "End every network and request fault.")
+_add("rebalance", "Make a group rebalance.", _GROUP)
+_add("expire-member", "End the session of a group's member.", _GROUP, _MEMBER, do="expire_member")
 _add("fail-requests", "Refuse the next requests of an API.", _API, _ERROR, *_WHICH, do="error")
 _add("delay-requests", "Make the next requests of an API wait.", _API, _MS, *_WHICH, do="delay")
 _add(

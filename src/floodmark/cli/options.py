@@ -72,6 +72,30 @@ def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -
         raise click.UsageError(str(error)) from None
 
 
+def _topics(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, int | None]:
+    if not values:
+        return {}
+    from floodmark.metadata.topics import MAX_PARTITIONS_PER_TOPIC, check_name
+    from floodmark.protocol.errors import ApiError
+
+    counts = click.IntRange(1, MAX_PARTITIONS_PER_TOPIC)
+    topics: dict[str, int | None] = {}
+    for value in values:
+        name, colon, count = value.partition(":")
+        try:
+            check_name(name)
+            wanted = counts(count) if colon else None
+            if topics.setdefault(name, wanted) != wanted:
+                raise click.BadParameter(
+                    f"{name} is given twice, with different partitions. Keep one."
+                )
+        except (ApiError, click.BadParameter) as error:
+            raise click.BadParameter(error.message) from None
+    return topics
+
+
 def combined(*decorators: Decorator) -> Decorator:
     """Return one decorator that acts like these, written from top to bottom."""
     return lambda command: reduce(lambda inner, each: each(inner), reversed(decorators), command)
@@ -91,6 +115,14 @@ ui_port_option = click.option(
     type=click.IntRange(0, 65535),
     metavar="PORT",
     help="Serve pages here, on loopback.  [default: 9080, or any free port]",
+)
+topics_option = click.option(
+    "--topic",
+    "topics",
+    multiple=True,
+    metavar="NAME[:PARTITIONS]",
+    callback=_topics,
+    help="Create this topic before any client is served. May be repeated.",
 )
 override_option = click.option(
     "--override",

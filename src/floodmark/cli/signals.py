@@ -19,9 +19,9 @@ class StopSignals:
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores SIGHUP.
             numbers.append(signal.SIGHUP)
         for number in numbers:
-            signal.signal(number, self._note)
+            signal.signal(number, self.note)
 
-    def _note(self, *_: object) -> None:
+    def note(self, *_: object) -> None:
         self._has_arrived = True
 
     def has_arrived(self) -> bool:

@@ -1,5 +1,6 @@
 """floodmark up"""
 
+import os
 import shlex
 import shutil
 import sys
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from floodmark.cli.options import DIRECTORY, TEXT, override_option, ui_port_option
-from floodmark.cli.output import note, print_table, say, warn
+from floodmark.cli.detach import fork_to_background
+from floodmark.cli.options import DIRECTORY, TEXT, override_option, topics_option, ui_port_option
+from floodmark.cli.output import note, print_json, print_table, say, warn
 from floodmark.cli.signals import StopSignals
 from floodmark.errors import FloodmarkError
 from floodmark.local import control
 from floodmark.local.plan import (
+    DEFAULT_BROKERS,
     DEFAULT_DATA,
     LOOPBACK,
     MAX_BROKERS,
@@ -30,29 +33,7 @@ from floodmark.web.server import WebServer
 if TYPE_CHECKING:
     from floodmark.admin.client import Target
 
-DEFAULT_BROKERS = 3
-
-
-def _parse_topics(values: tuple[str, ...]) -> dict[str, int | None]:
-    if not values:
-        return {}
-    from floodmark.metadata.topics import MAX_PARTITIONS_PER_TOPIC, check_name
-    from floodmark.protocol.errors import ApiError
-
-    counts = click.IntRange(1, MAX_PARTITIONS_PER_TOPIC)
-    topics: dict[str, int | None] = {}
-    for value in values:
-        name, colon, count = value.partition(":")
-        try:
-            check_name(name)
-            wanted = counts(count) if colon else None
-            if topics.setdefault(name, wanted) != wanted:
-                raise click.BadParameter(
-                    f"{name} is given twice, with different partitions. Keep one."
-                )
-        except (ApiError, click.BadParameter) as error:
-            raise click.BadParameter(error.message, param_hint="'--topic'") from None
-    return topics
+_OUTPUT_FILE = "up.log"
 
 
 @click.command()
@@ -81,16 +62,14 @@ def _parse_topics(values: tuple[str, ...]) -> dict[str, int | None]:
     help="Where everything is kept, across restarts too.",
 )
 @click.option("--zookeeper", metavar="HOSTS", help="Keep metadata there instead of in SQLite.")
-@click.option(
-    "--topic",
-    "topic_arguments",
-    multiple=True,
-    metavar="NAME[:PARTITIONS]",
-    help="Create this topic before any client is served. May be repeated.",
-)
+@topics_option
 @override_option
 @ui_port_option
 @click.option("--no-ui", is_flag=True, help="Serve no dashboard.")
+@click.option(
+    "-d", "--detach", is_flag=True, help="Once it is ready, print its address and leave it running."
+)
+@click.option("--json", "as_json", is_flag=True, help="Once it is ready, print its ports as JSON.")
 def up(
     brokers: int | None,
     port: int,
@@ -98,14 +77,15 @@ def up(
     advertise: str | None,
     data: Path,
     zookeeper: str | None,
-    topic_arguments: tuple[str, ...],
+    topics: dict[str, int | None],
     overrides: dict[str, str],
     ui_port: int | None,
     no_ui: bool,
+    detach: bool,
+    as_json: bool,
 ) -> None:
-    """Run a cluster on this machine, until SIGTERM or Ctrl-C."""
+    """Run a cluster on this machine, until Ctrl-C, SIGTERM or `floodmark down`."""
     stop = StopSignals()
-    topics = _parse_topics(topic_arguments)
     plan = plan_cluster(
         data,
         brokers=brokers or brokers_with_data(data) or DEFAULT_BROKERS,
@@ -117,19 +97,32 @@ def up(
     )
     for warning in plan.warnings:
         warn(warning)
+    let_go = fork_to_background(stop) if detach else None
     web = None if no_ui else WebServer(ui_port)
     socket_path = control.new_socket_path()
-    supervisor = Supervisor(plan, leftovers=[socket_path], on_end=partial(_report_end, plan))
+    supervisor = Supervisor(
+        plan,
+        leftovers=[socket_path],
+        on_end=partial(_report_end, plan),
+        output_file=plan.data / _OUTPUT_FILE if detach else None,
+    )
     if stop.has_arrived():
         return
     # The control socket opens first, so that `floodmark fault` works right after `cluster wait`.
-    with supervisor as cluster, control.listening(cluster, socket_path) as take_faults:
+    with supervisor as cluster, control.listening(cluster, socket_path, stop.note) as take_faults:
         if not _start(cluster, topics, stop):
             return
         take_faults()
         if web:
             web.start(partial(_target, plan), cluster)
-        _welcome(cluster, next(iter(topics), "demo"), web)
+        if as_json:
+            print_json(_describe(cluster, web))
+        elif detach:
+            _welcome_detached(plan, web)
+        else:
+            _welcome(cluster, next(iter(topics), "demo"), web)
+        if let_go:
+            let_go(plan.data / _OUTPUT_FILE)
         stop.wait()
 
 
@@ -161,6 +154,36 @@ def _command() -> str:
     script = Path(sys.executable).with_name("floodmark")
     needs_path = script.exists() and not shutil.which(script.name)
     return shlex.quote(str(script)) if needs_path else script.name
+
+
+def _describe(cluster: Supervisor, web: WebServer | None) -> dict[str, object]:
+    brokers = [
+        {
+            "id": each.id,
+            "address": each.address,
+            "port": each.port,
+            "metrics_port": each.metrics_port,
+            "pid": cluster.processes[each.id].pid,
+            "log": str(each.log_file),
+        }
+        for each in cluster.plan.brokers
+    ]
+    return {
+        "bootstrap_servers": cluster.plan.bootstrap_servers,
+        "brokers": brokers,
+        "dashboard": web and web.address,
+        "ui_port": web and web.port,
+        "data": str(cluster.plan.data),
+        "pid": os.getpid(),
+    }
+
+
+def _welcome_detached(plan: Plan, web: WebServer | None) -> None:
+    """Standard output gets only the address, for a script to capture."""
+    say(plan.bootstrap_servers)
+    if web:
+        note(f"Dashboard: {web.address}")
+    note(f"Floodmark is ready. Stop it with: {_command()} down{_data_flag(plan)}")
 
 
 def _welcome(cluster: Supervisor, topic: str, web: WebServer | None) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from floodmark.config.setting import closest, quoted
 from floodmark.errors import FloodmarkError
-from floodmark.local.messages import Effect, Faults, RequestFault
+from floodmark.local.messages import Effect, Faults, RequestFault, RequestFilter
+from floodmark.local.request_filter import check_filter
 from floodmark.protocol.errors import ErrorCode
 
 MAX_DELAY_MS = 3_600_000
@@ -17,14 +18,16 @@ MAX_REQUEST_FAULTS = 100
 
 
 class ActiveFaults:
-    def __init__(self, ids: list[int], counter_folder: Path) -> None:
+    def __init__(self, ids: list[int], counter_folder: Path, log_file: Path) -> None:
         self.isolated: dict[int, bool] = {}  # A value is true if clients are cut off too.
         self.cuts: dict[tuple[int, int], None] = {}
         self.delays_ms: dict[int, int] = {}
         self.requests: list[RequestFault] = []
         self._ids = ids
         self._counter_folder = counter_folder
+        self._log_file = log_file
         self._serials = count(1)
+        self._heals = 0
 
     def faults_of(self, id: int) -> Faults:
         return Faults(
@@ -34,6 +37,7 @@ class ActiveFaults:
             cut_from_clients=self.isolated.get(id, False),
             delay_ms=self.delays_ms.get(id, 0),
             requests=tuple(self.requests),
+            heals=self._heals,
         )
 
     def _are_cut(self, a: int, b: int) -> bool:
@@ -41,6 +45,7 @@ class ActiveFaults:
 
     def clear(self) -> None:
         self.isolated, self.cuts, self.delays_ms, self.requests = {}, {}, {}, []
+        self._heals += 1
 
     def cut(self, a: int, b: int) -> None:
         if a == b:
@@ -51,26 +56,37 @@ class ActiveFaults:
         self.delays_ms[id] = _in_range("A delay in ms", ms, 0, MAX_DELAY_MS)
 
     def break_requests(
-        self, api: str, effect: Effect, value: int | str, *, times: int, topic: str | None
+        self,
+        api: str,
+        effect: Effect,
+        value: int | str,
+        filter: RequestFilter,
+        *,
+        times: int,
+        after: int,
     ) -> RequestFault:
         self.requests = [each for each in self.requests if hits(each) < each.times]
         if len(self.requests) >= MAX_REQUEST_FAULTS:
             raise FloodmarkError(f"{MAX_REQUEST_FAULTS} request faults are waiting. Heal first.")
         self._counter_folder.mkdir(exist_ok=True)
-        api_key, counter = _api_key(api), self._counter_folder / os.urandom(8).hex()
+        (name, key), tally = _find_api(api), str(self._counter_folder / os.urandom(8).hex())
+        check_filter(filter, name)
         if effect == "error":
             value = _error_code(value)
         else:
             value = _in_range("A delay in ms", value, 0, MAX_DELAY_MS)
         times = _in_range("The number of requests", times, 1, MAX_TIMES)
-        fault = RequestFault(api_key, effect, value, topic, times, str(counter))
+        after = _in_range("The number of requests that pass first", after, 0, MAX_TIMES)
+        log = str(self._log_file)
+        fault = RequestFault(key, effect, value, filter, after, times, tally, log)
         self.requests.append(fault)
         return fault
 
 
 def hits(fault: RequestFault) -> int:
     tally = Path(fault.tally)
-    return min(tally.stat().st_size, fault.times) if tally.exists() else 0
+    matches = tally.stat().st_size if tally.exists() else 0
+    return min(max(matches - fault.after, 0), fault.times)
 
 
 def _in_range(what: str, value: object, lowest: int, highest: int) -> int:
@@ -79,12 +95,13 @@ def _in_range(what: str, value: object, lowest: int, highest: int) -> int:
     return round(value)
 
 
-def _api_key(name: str) -> int:
+def _find_api(name: str) -> tuple[str, int]:
     from floodmark.protocol import generated
     from floodmark.protocol.schema import Api
 
     keys = {each.name: each.key for each in vars(generated).values() if isinstance(each, Api)}
-    return keys[_match_name("API", name, keys)]
+    found = _match_name("API", name, keys)
+    return found, keys[found]
 
 
 def _error_code(error: int | str) -> int:

@@ -110,7 +110,7 @@ class _Child:
     def _apply(self, faults: Faults) -> None:
         self._network.apply(faults)
         self._store.cut(faults.cut_from_store)
-        self._interceptor.apply(faults.requests)
+        self._interceptor.apply(faults)
         self._report(ChildStatus(applied=faults.serial))
 
     def _emit(self, event: Event) -> None:

@@ -2,7 +2,8 @@
 
 The supervisor listens on a Unix socket in a folder that only this user may enter. Symbolic links in
 the data directory, and links named after each broker's port, point to the socket. A connection
-carries one `Action` and one `ActionResult`, each as a line of JSON.
+carries one `Action` and one `ActionResult`, each as a line of JSON. The supervisor of
+`floodmark run` keeps its socket in a temporary folder, and names it in a variable.
 """
 
 import os
@@ -14,31 +15,40 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 
 from floodmark.errors import FloodmarkError
 from floodmark.local.active_faults import hits
-from floodmark.local.messages import Effect, as_line
+from floodmark.local.messages import Effect, RequestFilter, as_line
 from floodmark.local.supervisor import Supervisor
 
 LINK_NAME = "control.sock"
-MAX_ACTION_BYTES = 1 << 16
+SOCKET_VARIABLE = "FLOODMARK_CONTROL_SOCKET"
+MAX_ACTION_BYTES = 1 << 20
 _REQUEST_TIMEOUT_S = 10
 
 ProcessAction = Literal["start", "stop", "kill", "restart", "pause", "resume", "power_cut", "wipe"]
+GroupAction = Literal["rebalance", "expire_member"]
+NetworkAction = Literal["isolate", "cut", "slow", "heal"]
 
 
 class Action(msgspec.Struct, forbid_unknown_fields=True):
-    do: ProcessAction | Effect | Literal["isolate", "cut", "slow", "heal", "status"]
+    do: ProcessAction | NetworkAction | Effect | GroupAction | Literal["status", "down"]
     brokers: list[int] = []
+    leader_of: list[tuple[str, int]] = []  # These partitions' leaders are added to `brokers`.
+    coordinator_of: list[str] = []  # So are these groups' coordinators.
     clients: bool = False
     ms: int = 0
     api: str = ""
     error: str = ""
     times: int = 1
+    after: int = 0
     topic: str | None = None
+    group: str | None = None
+    client_id: str | None = None
+    member: str | None = None
 
 
 class BrokerStatus(msgspec.Struct):
@@ -53,31 +63,46 @@ class ActionResult(msgspec.Struct):
     error: str | None = None
     brokers: list[BrokerStatus] = []
     requests_left_to_break: int = 0
+    aimed_at: list[int] = []
+    expired_member: str | None = None
 
 
 def perform(cluster: Supervisor, action: Action) -> ActionResult:
-    match action.do, action.brokers:
+    # Importing the admin client would slow the start of `floodmark up`.
+    from floodmark.local import group_faults, reach
+
+    leaders = [reach.leader_of(cluster, *each) for each in action.leader_of]
+    coordinators = [reach.coordinator_of(cluster, each) for each in action.coordinator_of]
+    brokers, expired = [*action.brokers, *leaders, *coordinators], None
+    match action.do, brokers:
         case "status", []:
             pass
         case "heal", []:
             cluster.heal()
         case "isolate", [_, *_]:
-            cluster.isolate(*action.brokers, clients=action.clients)
+            cluster.isolate(*brokers, clients=action.clients)
         case "cut", [a, b]:
             cluster.cut(a, b)
         case "slow", [id]:
             cluster.slow(id, action.ms)
         case (("error" | "delay" | "drop") as effect, []):
             value = action.error if effect == "error" else action.ms
+            filter = RequestFilter(action.topic, action.group, action.client_id)
             cluster.break_requests(
-                action.api, effect, value, times=action.times, topic=action.topic
+                action.api, effect, value, filter, times=action.times, after=action.after
             )
+        case "rebalance", []:
+            group_faults.rebalance(cluster, action.group or "")
+        case "expire_member", []:
+            member = group_faults.expire_member(cluster, action.group or "", action.member)
+            expired = member.member_id
         case (verb, ids) if verb in get_args(ProcessAction) and (ids or verb == "start"):
-            getattr(cluster, verb)(*ids)
+            getattr(cluster, verb)(*dict.fromkeys(ids))
         case _:
-            raise FloodmarkError(f"{action.do} cannot take {len(action.brokers)} broker(s).")
+            raise FloodmarkError(f"{action.do} cannot take {len(brokers)} broker(s).")
     left = sum(each.times - hits(each) for each in cluster.active_faults.requests)
-    return ActionResult(None, [_status(cluster, id) for id in cluster.ids], left)
+    statuses = [_status(cluster, id) for id in cluster.ids]
+    return ActionResult(None, statuses, left, list(dict.fromkeys(brokers)), expired)
 
 
 def _status(cluster: Supervisor, id: int) -> BrokerStatus:
@@ -107,8 +132,20 @@ def new_socket_path() -> Path:
 
 
 @contextmanager
-def listening(cluster: Supervisor, path: Path) -> Iterator[Callable[[], None]]:
-    """Bind the socket. Connections queue up until the caller runs the function that is yielded."""
+def listening(
+    cluster: Supervisor, path: Path, stop: Callable[[], None] | None = None
+) -> Iterator[Callable[[], None]]:
+    """Serve the socket. Faults wait until the caller runs the function that is yielded.
+
+    `floodmark down` calls `stop` at any time, and then waits for this process to exit.
+    """
+    takes_faults = threading.Event()
+
+    class Server(socketserver.ThreadingUnixStreamServer):
+        daemon_threads = True
+
+        def shutdown_request(self, request: Any) -> None:
+            request.close()  # A shutdown would end the copy that is kept for `down` too.
 
     class Handler(socketserver.StreamRequestHandler):
         timeout = _REQUEST_TIMEOUT_S
@@ -116,16 +153,29 @@ def listening(cluster: Supervisor, path: Path) -> Iterator[Callable[[], None]]:
         def handle(self) -> None:
             with suppress(OSError):
                 try:
-                    line = self.rfile.readline(MAX_ACTION_BYTES)
-                    result = perform(cluster, msgspec.json.decode(line, type=Action))
+                    action = msgspec.json.decode(self.rfile.readline(MAX_ACTION_BYTES), type=Action)
+                    if action.do == "down":
+                        self._go_down()
+                        return
+                    takes_faults.wait()
+                    result = perform(cluster, action)
                 except (FloodmarkError, msgspec.DecodeError) as error:
                     result = ActionResult(str(error))
                 self.wfile.write(as_line(result))
 
+        def _go_down(self) -> None:
+            if stop is None:
+                raise FloodmarkError(
+                    "This cluster belongs to `floodmark run`, and stops when its command ends."
+                )
+            os.dup(self.request.fileno())  # Only this process's exit closes the copy.
+            self.wfile.write(as_line(ActionResult()))
+            stop()
+
     links = [cluster.plan.data / LINK_NAME]
     links += [path.with_name(str(each.port)) for each in cluster.plan.brokers]
     try:
-        server = socketserver.UnixStreamServer(str(path), Handler)
+        server = Server(str(path), Handler)
     except OSError as error:
         cure = "Set TMPDIR to a shorter path."
         raise FloodmarkError(f"Cannot listen on {path}: {error}. {cure}") from None
@@ -136,8 +186,9 @@ def listening(cluster: Supervisor, path: Path) -> Iterator[Callable[[], None]]:
     except OSError as error:
         cure = "Use a file system that has symbolic links."
         raise FloodmarkError(f"Cannot make the link {link}: {error.strerror}. {cure}") from None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
-        yield threading.Thread(target=server.serve_forever, daemon=True).start
+        yield takes_faults.set
     finally:
         for link in links:
             if link.resolve() == path.resolve():
@@ -162,8 +213,10 @@ def ask(link: Path, action: Action) -> ActionResult | None:
             connection.connect(os.path.realpath(link))
         except OSError:
             return None
-        connection.sendall(as_line(action))
-        answer = connection.makefile("rb").readline()
+        answer = b""
+        with suppress(ConnectionError):
+            connection.sendall(as_line(action))
+            answer = connection.makefile("rb").read()
     if not answer:
         raise FloodmarkError("`floodmark up` ended before it answered.")
     result = msgspec.json.decode(answer, type=ActionResult)

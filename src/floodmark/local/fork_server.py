@@ -106,6 +106,7 @@ class _ForkLoop:
 
 
 def main(channel: str, mode: str, *leftovers: str) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # `floodmark run` blocks signals.
     gc.freeze()  # A garbage collection would copy the memory pages that the brokers share.
     fork_server = _ForkLoop(socket.socket(fileno=int(channel)))
     try:

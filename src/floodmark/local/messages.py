@@ -1,20 +1,46 @@
 """A supervisor and its brokers exchange these messages over a socket pair, as lines of JSON."""
 
+import re
 from typing import Literal
 
 import msgspec
 
+from floodmark.config.setting import quoted
+from floodmark.protocol.errors import ErrorCode
+
 Effect = Literal["error", "delay", "drop"]
-HARNESS_CLIENT_ID = "floodmark-harness"  # Request faults skip requests with this client id.
+HARNESS_CLIENT_ID = "floodmark-harness"
+# No request fault strikes the brokers' own requests, or those that watch and steer a test.
+EXEMPT_CLIENTS = re.compile(rf"broker-[0-9]+-\w+|{HARNESS_CLIENT_ID}")
+
+
+class RequestFilter(msgspec.Struct, frozen=True):
+    """A request must match every field that is not None."""
+
+    topic: str | None = None
+    group: str | None = None
+    client_id: str | None = None
+
+    def __str__(self) -> str:
+        given = msgspec.structs.asdict(self).items()
+        return ", ".join(f"{name} {quoted(value)}" for name, value in given if value is not None)
 
 
 class RequestFault(msgspec.Struct, frozen=True):
     api_key: int
     effect: Effect
     value: int  # This is the error code, or the delay in milliseconds.
-    topic: str | None
+    filter: RequestFilter
+    after: int  # So many matching requests pass first.
     times: int
     tally: str  # This file grows by a byte for each match, so that all brokers share one count.
+    log: str  # A broker notes in this file whom the fault has struck.
+
+    def describe_effect(self) -> str:
+        if self.effect == "error":
+            is_named = self.value in list(ErrorCode)
+            return f"refused with {ErrorCode(self.value).name if is_named else self.value}"
+        return f"delayed by {self.value} ms" if self.effect == "delay" else "reply dropped"
 
 
 class Faults(msgspec.Struct, frozen=True, tag=True):
@@ -26,6 +52,7 @@ class Faults(msgspec.Struct, frozen=True, tag=True):
     cut_from_clients: bool = False
     delay_ms: int = 0
     requests: tuple[RequestFault, ...] = ()
+    heals: int = 0  # When this count rises, the requests that a fault has delayed are served.
     # These brokers have just died, so a network cut drops the bytes that it held for them.
     ended: tuple[int, ...] = ()
 

@@ -26,11 +26,24 @@ LOOPBACK = "127.0.0.1"
 DEFAULT_DATA = "floodmark-data"
 LOCK_FILE = ".up.lock"
 _METADATA_FILE = "metadata.db"
+DEFAULT_BROKERS = 3
 MAX_BROKERS = 64
 MAX_DATA_PATH_BYTES = 480  # SQLite opens no path above 512 bytes, and adds file name suffixes.
 MAX_NAME_BYTES = 255
 _METRICS, _PROTOCOLS = "floodmark.metrics.listener", "listener.security.protocol.map"
 _OTHER_OWNERS = {"meta.properties": "an Apache Kafka broker", "floodmark.json": "a single broker"}
+
+# With these settings, a cluster for tests starts quickly and notices failures soon.
+QUICK_SETTINGS = {
+    "zookeeper.session.timeout.ms": "2000",
+    "replica.lag.time.max.ms": "2000",
+    "group.min.session.timeout.ms": "100",
+    "offsets.topic.num.partitions": "3",
+    "transaction.state.log.num.partitions": "3",
+    "group.consumer.session.timeout.ms": "3000",
+    "group.consumer.heartbeat.interval.ms": "200",
+    "auto.leader.rebalance.enable": "false",  # Leaders move only when the test makes them.
+}
 
 # The plan sets these keys, since they differ between brokers or must agree with each other.
 MANAGED = {
@@ -56,6 +69,10 @@ class BrokerPlan:
     log_file: Path
     has_own_machine: bool = False  # If true, the broker claims to be on a separate machine.
     tap: str | None = None  # See `ChildConfig`.
+
+    @property
+    def metrics_port(self) -> int | None:
+        return int(self.settings.get(_METRICS, "").rpartition(":")[2] or 0) or None
 
     @property
     def unsynced_file(self) -> Path:

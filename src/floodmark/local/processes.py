@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
@@ -21,7 +22,9 @@ MAX_OLD_LOG_BYTES = 10 * 2**20
 
 
 class ForkServer:
-    def __init__(self, leftovers: Iterable[Path], *, kills_at_end: bool) -> None:
+    def __init__(
+        self, leftovers: Iterable[Path], *, kills_at_end: bool, stderr: IO[str] | None
+    ) -> None:
         self._channel, theirs = socket.socketpair()
         module = [sys.executable, "-P", "-m", "floodmark.local.fork_server"]
         with theirs:
@@ -29,6 +32,7 @@ class ForkServer:
                 [*module, str(theirs.fileno()), "kill" if kills_at_end else "stop", *leftovers],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
+                stderr=stderr,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # A signal to our process group must spare the fork server.
             )

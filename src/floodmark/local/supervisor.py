@@ -21,7 +21,7 @@ from floodmark.errors import FloodmarkError
 from floodmark.events import name_brokers
 from floodmark.local.active_faults import ActiveFaults
 from floodmark.local.faults.disk import lose_unsynced
-from floodmark.local.messages import Effect, RequestFault
+from floodmark.local.messages import Effect, RequestFault, RequestFilter
 from floodmark.local.plan import LOCK_FILE, Plan, plan_temporary, reserve_port, unusable_directory
 from floodmark.local.processes import BrokerProcess, ForkServer
 
@@ -40,13 +40,19 @@ class Supervisor:
         is_temporary: bool = False,
         leftovers: Iterable[Path] = (),
         on_end: Callable[[BrokerProcess], None] = lambda process: None,
+        output_file: Path | None = None,
     ) -> None:
-        """On exit, `leftovers` are removed, and so is the data of a temporary cluster."""
+        """On exit, `leftovers` are removed, and so is the data of a temporary cluster.
+
+        With `output_file`, no process that is started here holds this one's standard error.
+        """
         self.plan = plan
         self.ids = [each.id for each in plan.brokers]
         self.processes: dict[int, BrokerProcess] = {}  # Each value is a broker's latest run.
-        self.active_faults = ActiveFaults(self.ids, plan.data / "tallies")
         self.log_file = plan.data / "faults.log"
+        self.active_faults = ActiveFaults(self.ids, plan.data / "tallies", self.log_file)
+        self.action_count = 0
+        self._output_file = output_file
         self._is_temporary = is_temporary
         self._leftovers = [*leftovers, plan.data if is_temporary else plan.data / "tallies"]
         self._on_end = on_end
@@ -56,7 +62,10 @@ class Supervisor:
     def __enter__(self) -> Self:
         with ExitStack() as held:
             self._lock_data_directory(held)
-            self._fork_server = ForkServer(self._leftovers, kills_at_end=self._is_temporary)
+            output = held.enter_context(self._output_file.open("a")) if self._output_file else None
+            self._fork_server = ForkServer(
+                self._leftovers, kills_at_end=self._is_temporary, stderr=output
+            )
             # Should the fork server have been killed, it cannot end the brokers itself.
             held.callback(lambda: self._end(list(self.processes), signal.SIGKILL))
             held.callback(self._fork_server.close)
@@ -92,27 +101,38 @@ class Supervisor:
     def is_running(self, id: int) -> bool:
         return id in self.processes and not self.processes[id].has_ended
 
+    def record(self, action: str, began: datetime | None = None) -> None:
+        """Write an action to faults.log. Call this only once it can no longer be refused."""
+        when = (began or datetime.now()).isoformat(sep=" ", timespec="milliseconds")
+        with self._lock, self.log_file.open("a", encoding="utf-8") as log:
+            self.action_count += 1
+            log.write(f"{when} FAULT   {action}\n")
+
     @contextmanager
-    def _action(self, what: str, *ids: int, detail: str = "") -> Iterator[None]:
-        """Check the ids, write the action to faults.log, and hold the lock while it runs."""
+    def _action(
+        self, what: str, *ids: int, check: Callable[[Sequence[int]], None] = lambda ids: None
+    ) -> Iterator[None]:
+        """Check the action, record it, and hold the lock while it runs."""
+        with self._lock:
+            self._check_ids(ids)
+            check(ids)
+            self.record(_describe(what, ids))
+            yield
+
+    def _check_ids(self, ids: Sequence[int]) -> None:
         for id in ids:
             self.plan.broker(id)
-        now = datetime.now().isoformat(sep=" ", timespec="milliseconds")
-        words = filter(None, [what, ",".join(map(str, ids)), detail])
-        with self._lock:
-            with self.log_file.open("a") as log:
-                print(now, "FAULT  ", *words, file=log)
-            yield
 
     # These methods start, stop and pause broker processes.
 
     def start(self, *ids: int) -> None:
         """Start the named brokers (by default all) that are down, and wait until they serve."""
-        with self._action("start", *ids):
-            down = [id for id in self.ids if id in (ids or self.ids) and not self.is_running(id)]
-            self._check_startable(down)
-            for process in self._launch(down, holds_requests=False):
+        with self._action("start", *ids, check=lambda ids: self._check_startable(self._down(ids))):
+            for process in self._launch(self._down(ids), holds_requests=False):
                 process.await_ready()
+
+    def _down(self, ids: Sequence[int]) -> list[int]:
+        return [id for id in self.ids if id in (ids or self.ids) and not self.is_running(id)]
 
     def start_together(
         self, topics: dict[str, int | None], is_cancelled: Callable[[], bool]
@@ -188,20 +208,26 @@ class Supervisor:
             self.start(*ids)
 
     def power_cut(self, *ids: int) -> None:
-        with self._action("power cut", *ids):
+        with self._action("power cut", *ids, check=self._check_supervised):
             self._end(ids, signal.SIGKILL)
             for id in ids:
                 with self._locked_log_dir(id):
                     lose_unsynced(self.plan.broker(id).unsynced_file)
 
     def wipe(self, *ids: int) -> None:
-        with self._action("wipe", *ids):
+        with self._action("wipe", *ids, check=self._check_supervised):
             self._end(ids, signal.SIGKILL)
             for id in ids:
                 with self._locked_log_dir(id) as directory:
                     shutil.rmtree(directory)
                     # The next `up` counts brokers by their directories.
                     directory.mkdir(mode=0o700)
+
+    def _check_supervised(self, ids: Sequence[int]) -> None:
+        for id in ids:
+            if not self.is_running(id):
+                with self._locked_log_dir(id):
+                    pass
 
     @contextmanager
     def _locked_log_dir(self, id: int) -> Iterator[Path]:
@@ -215,11 +241,13 @@ class Supervisor:
             yield directory
 
     def pause(self, *ids: int) -> None:
-        with self._action("pause", *ids), self._store_lock():
-            if down := [id for id in ids if not self.is_running(id)]:
-                raise FloodmarkError(f"Broker {down[0]} is not running. Start it first.")
+        with self._lock, self._store_lock(), self._action("pause", *ids, check=self._check_running):
             for id in ids:
                 self.processes[id].pause()
+
+    def _check_running(self, ids: Sequence[int]) -> None:
+        if down := [id for id in ids if not self.is_running(id)]:
+            raise FloodmarkError(f"Broker {down[0]} is not running. Start it first.")
 
     @contextmanager
     def _store_lock(self) -> Iterator[None]:
@@ -273,18 +301,40 @@ class Supervisor:
             self.active_faults.clear()
 
     def break_requests(
-        self, api: str, effect: Effect, value: int | str, *, times: int, topic: str | None
+        self,
+        api: str,
+        effect: Effect,
+        value: int | str,
+        filter: RequestFilter,
+        *,
+        times: int,
+        after: int,
     ) -> RequestFault:
-        detail = f"{times} x {api}{f' of {topic}' if topic else ''}: {effect} {value or ''}"
-        with self._fault_change("break requests:", detail=detail):
-            return self.active_faults.break_requests(api, effect, value, times=times, topic=topic)
+        with self._lock:
+            faults = self.active_faults
+            fault = faults.break_requests(api, effect, value, filter, times=times, after=after)
+            which = f"{fault.times} x {api}{f' ({filter})' if str(filter) else ''}"
+            when = f", after {fault.after} have passed" if fault.after else ""
+            self.record(f"break requests: {which}{when}: {fault.describe_effect()}")
+            self._apply_faults()
+            return fault
 
     @contextmanager
     def _fault_change(self, what: str, *ids: int, detail: str = "") -> Iterator[None]:
-        with self._action(what, *ids, detail=detail):
+        """The body changes the active faults, or raises to refuse the change."""
+        with self._lock:
+            self._check_ids(ids)
             yield
-            for id, process in self.processes.items():
-                process.apply_faults(self.active_faults.faults_of(id))
+            self.record(_describe(what, ids, detail))
+            self._apply_faults()
+
+    def _apply_faults(self) -> None:
+        for id, process in self.processes.items():
+            process.apply_faults(self.active_faults.faults_of(id))
+
+
+def _describe(what: str, ids: Sequence[int], detail: str = "") -> str:
+    return " ".join(filter(None, [what, ",".join(map(str, ids)), detail]))
 
 
 @contextmanager

@@ -1,8 +1,19 @@
 """A real, breakable cluster for tests. docs/testing.md teaches it."""
 
+from floodmark.admin.groups import GroupView as Group
+from floodmark.admin.groups import MemberView as Member
 from floodmark.admin.losses import LossView as Loss
 from floodmark.errors import FloodmarkError
 from floodmark.testing.cluster import BrokenRequests, Cluster
 from floodmark.testing.observer import Partition, Record
 
-__all__ = ["BrokenRequests", "Cluster", "FloodmarkError", "Loss", "Partition", "Record"]
+__all__ = [
+    "BrokenRequests",
+    "Cluster",
+    "FloodmarkError",
+    "Group",
+    "Loss",
+    "Member",
+    "Partition",
+    "Record",
+]

@@ -6,29 +6,25 @@ import re
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-from floodmark.admin.client import Admin, parse_servers
+from floodmark.admin.client import Admin
+from floodmark.admin.groups import MemberView
+from floodmark.admin.topics import partitions_in
 from floodmark.config.credentials import Credentials
 from floodmark.config.sources import layer
 from floodmark.errors import FloodmarkError
+from floodmark.local import group_faults, reach
 from floodmark.local.active_faults import hits
-from floodmark.local.messages import RequestFault
+from floodmark.local.messages import RequestFault, RequestFilter
+from floodmark.local.plan import DEFAULT_BROKERS, QUICK_SETTINGS
 from floodmark.local.supervisor import Supervisor, temporary_cluster
-from floodmark.protocol.extensions import PARTITION_STATUS, PartitionStatusRequest
-from floodmark.testing.observer import Observer, T, as_settings
+from floodmark.protocol.generated import METADATA, MetadataRequest
+from floodmark.testing.observer import DEFAULT_TIMEOUT_S, Observer, T
+from floodmark.testing.values import as_settings
 
-QUICK_SETTINGS = {
-    "zookeeper.session.timeout.ms": "2000",
-    "replica.lag.time.max.ms": "2000",
-    "group.min.session.timeout.ms": "100",
-    "offsets.topic.num.partitions": "3",
-    "transaction.state.log.num.partitions": "3",
-    "group.consumer.session.timeout.ms": "3000",
-    "group.consumer.heartbeat.interval.ms": "200",
-    "auto.leader.rebalance.enable": "false",  # Leaders move only when the test makes them.
-}
 _ZOOKEEPER_LIMIT_S = 2
 
 
@@ -51,7 +47,7 @@ class Cluster(Observer):
 
     def __init__(
         self,
-        brokers: int = 3,
+        brokers: int = DEFAULT_BROKERS,
         config: Mapping[str, object] | None = None,
         zookeeper: str | None = None,
     ) -> None:
@@ -60,6 +56,7 @@ class Cluster(Observer):
         self._zookeeper = zookeeper and f"{zookeeper.rstrip('/')}/floodmark-{os.urandom(6).hex()}"
         self._started: Supervisor | None = None
         self._held = ExitStack()
+        self._actions_when_whole = 0
 
     def __enter__(self) -> Self:
         if self._started:
@@ -71,6 +68,7 @@ class Cluster(Observer):
             )
             held.callback(setattr, self, "_started", None)
             self._held = held.pop_all()
+        self._actions_when_whole = self._supervisor.action_count
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -93,33 +91,10 @@ class Cluster(Observer):
         return self._supervisor.plan.credentials
 
     def _answering(self) -> dict[int, str]:
-        supervisor, active_faults = self._supervisor, self._supervisor.active_faults
-        running = [
-            id
-            for id, process in supervisor.processes.items()
-            if not (process.has_ended or process.is_paused or active_faults.isolated.get(id))
-        ]
-        running.sort(
-            key=lambda id: (id in active_faults.isolated, active_faults.delays_ms.get(id, 0))
-        )
-        return {id: self.address(id) for id in running}
+        return reach.answering(self._supervisor)
 
     def _run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
-        delays_ms = self._supervisor.active_faults.delays_ms
-        connected = filter(self._is_connected, self._answering())
-        undelayed = [id for id in connected if not delays_ms.get(id)]
-
-        async def at_newest_metadata(admin: Admin) -> T:
-            # A broker that was just healed or resumed may still have old metadata.
-            positions, request = {}, PartitionStatusRequest("", 0)
-            for address in (parse_servers(self.address(id))[0] for id in undelayed):
-                admin.prefer(address)
-                positions[address] = (await admin.ask(PARTITION_STATUS, request)).position
-            if positions:
-                admin.prefer(max(positions, key=positions.__getitem__))
-            return await work(admin)
-
-        return super()._run(at_newest_metadata)
+        return reach.ask_cluster(self._supervisor, work)
 
     def _is_connected(self, broker: int | None) -> bool:
         isolated = self._supervisor.active_faults.isolated
@@ -148,11 +123,46 @@ class Cluster(Observer):
         plans = map(self._supervisor.plan.broker, self.brokers if broker is None else [broker])
         return "".join(each.log_file.read_text(errors="replace") for each in plans)
 
-    def timeline(self) -> str:
-        """Return every fault and all that the brokers logged, in order of time."""
-        text = self._supervisor.log_file.read_text() + self.logs()
+    def timeline(self, since: datetime | None = None) -> str:
+        """Return every fault, whom it struck, and all that the brokers logged, in order of time."""
+        text = self._supervisor.log_file.read_text(encoding="utf-8") + self.logs()
         entries = re.split(r'(?m)^(?=[0-9]{4}-[0-9]{2}-[0-9]{2} |\{"time")', text)
-        return "".join(sorted(entries, key=lambda entry: re.findall("[0-9]+", entry[:40])[:7]))
+        first = _time_of(since.astimezone().isoformat(timespec="milliseconds")) if since else []
+        return "".join(sorted((each for each in entries if _time_of(each) >= first), key=_time_of))
+
+    def recover(self, *, timeout: float = DEFAULT_TIMEOUT_S) -> None:
+        """End every fault, resume and start every broker, and wait until every ISR is full."""
+        __tracebackhide__ = True
+        supervisor = self._supervisor
+        is_untouched = supervisor.action_count == self._actions_when_whole
+        if is_untouched and all(map(supervisor.is_running, self.brokers)):
+            return
+        self.heal()
+        self.resume()
+        self.start()
+        self.wait_until(
+            "every broker to be back in sync",
+            lambda: self._run(self._find_missing),
+            lambda missing: not missing,
+            timeout=timeout,
+        )
+        self._actions_when_whole = supervisor.action_count
+
+    async def _find_missing(self, admin: Admin) -> list[str]:
+        """Ask every broker, since the next client may get its metadata from any of them."""
+        await admin.metadata([])
+        for id in self.brokers:
+            metadata = await admin.ask(METADATA, MetadataRequest(None), broker=id)
+            listed = {each.node_id for each in metadata.brokers}
+            missing = [f"broker {each} is fenced" for each in self.brokers if each not in listed]
+            missing += [
+                f"{topic}-{index} has the ISR {each.isr_nodes} of {each.replica_nodes}"
+                for (topic, index), each in partitions_in(metadata).items()
+                if each.leader_id < 0 or len(each.isr_nodes) < len(each.replica_nodes)
+            ]
+            if missing:
+                return missing
+        return []
 
     def reset(self) -> None:
         """Make the cluster new, empty and healthy at the same addresses. Create new clients too."""
@@ -228,26 +238,74 @@ class Cluster(Observer):
         """End every network and request fault. Brokers that are down or paused stay so."""
         self._supervisor.heal()
 
+    # Breaking groups
+
+    def rebalance(self, name: str) -> None:
+        """Make the group rebalance. `wait_for_group` waits until it has done so."""
+        group_faults.rebalance(self._supervisor, name)
+
+    def expire_member(self, name: str, member: str | None = None) -> MemberView:
+        """End a member's session now, and return that member.
+
+        `member` is a member id, an instance id or a client id. The default is the first member.
+        """
+        return group_faults.expire_member(self._supervisor, name, member)
+
     # Breaking requests
 
     def fail_requests(
-        self, api: str, error: str | int, *, times: int = 1, topic: str | None = None
+        self,
+        api: str,
+        error: str | int,
+        *,
+        times: int = 1,
+        after: int = 0,
+        topic: str | None = None,
+        group: str | None = None,
+        client_id: str | None = None,
     ) -> BrokenRequests:
         """The next requests of an API, such as "Produce", get this error and have no effect."""
-        fault = self._supervisor.break_requests(api, "error", error, times=times, topic=topic)
+        filter = RequestFilter(topic, group, client_id)
+        fault = self._supervisor.break_requests(
+            api, "error", error, filter, times=times, after=after
+        )
         return BrokenRequests(fault)
 
     def delay_requests(
-        self, api: str, ms: int, *, times: int = 1, topic: str | None = None
+        self,
+        api: str,
+        ms: int,
+        *,
+        times: int = 1,
+        after: int = 0,
+        topic: str | None = None,
+        group: str | None = None,
+        client_id: str | None = None,
     ) -> BrokenRequests:
         """Delay the next requests of an API, and any requests behind them on their connection."""
-        fault = self._supervisor.break_requests(api, "delay", ms, times=times, topic=topic)
+        filter = RequestFilter(topic, group, client_id)
+        fault = self._supervisor.break_requests(api, "delay", ms, filter, times=times, after=after)
         return BrokenRequests(fault)
 
-    def drop_replies(self, api: str, *, times: int = 1, topic: str | None = None) -> BrokenRequests:
+    def drop_replies(
+        self,
+        api: str,
+        *,
+        times: int = 1,
+        after: int = 0,
+        topic: str | None = None,
+        group: str | None = None,
+        client_id: str | None = None,
+    ) -> BrokenRequests:
         """Let the next requests of an API take effect, then close their connection unanswered."""
-        fault = self._supervisor.break_requests(api, "drop", 0, times=times, topic=topic)
+        filter = RequestFilter(topic, group, client_id)
+        fault = self._supervisor.break_requests(api, "drop", 0, filter, times=times, after=after)
         return BrokenRequests(fault)
+
+
+def _time_of(entry: str) -> list[str]:
+    """Return the fields of a log entry's local time, down to milliseconds, in either log format."""
+    return re.findall("[0-9]+", entry[:40])[:7]
 
 
 def _named(brokers: tuple[int, ...]) -> tuple[int, ...]:

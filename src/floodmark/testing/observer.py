@@ -1,26 +1,29 @@
-"""Looking at a cluster and waiting for it, over the Kafka protocol."""
+"""Filling a cluster, looking at it and waiting for it, over the Kafka protocol."""
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TypeVar
 
 from floodmark.admin import groups, topics
-from floodmark.admin.client import Admin, Target, UnreachableError, parse_servers
+from floodmark.admin.client import Admin, UnreachableError
+from floodmark.admin.groups import GroupView
 from floodmark.admin.losses import LossView, list_losses
 from floodmark.admin.offsets import LATEST, list_offsets
+from floodmark.admin.progress import undrained
 from floodmark.admin.records import read_partitions
+from floodmark.admin.writing import RecordWrite
 from floodmark.config.credentials import NO_CREDENTIALS, Credentials
 from floodmark.errors import FloodmarkError
-from floodmark.local.messages import HARNESS_CLIENT_ID
+from floodmark.local.reach import REQUEST_TIMEOUT_MS, ask_brokers
 from floodmark.protocol.generated import MetadataResponse
 from floodmark.protocol.ids import TopicPartition
+from floodmark.testing.values import Data, Headers, as_record, as_settings
 from floodmark.tools.profiles import PROFILES
 
 DEFAULT_TIMEOUT_S = 30.0
-REQUEST_TIMEOUT_MS = 10_000
 _POLL_S = 0.01
 
 T = TypeVar("T")
@@ -47,13 +50,6 @@ class Record:
     headers: list[tuple[str, bytes | None]] = field(default_factory=list)
 
 
-def as_settings(config: Mapping[str, object] | None) -> dict[str, str]:
-    return {
-        key: str(value).lower() if isinstance(value, bool) else str(value)
-        for key, value in (config or {}).items()
-    }
-
-
 class Observer(ABC):
     """Every method blocks, and may be called from any thread, with or without an event loop."""
 
@@ -70,16 +66,7 @@ class Observer(ABC):
         return broker in self._answering()
 
     def _run(self, work: Callable[[Admin], Awaitable[T]]) -> T:
-        if not (addresses := self._answering().values()):
-            raise UnreachableError("No broker can answer: each is down, paused or cut off.")
-        target = Target(
-            parse_servers(",".join(addresses)),
-            HARNESS_CLIENT_ID,
-            REQUEST_TIMEOUT_MS,
-            credentials=self._credentials,
-        )
-        with ThreadPoolExecutor(1) as thread:  # The caller's thread may already run an event loop.
-            return thread.submit(target.run, work).result()
+        return ask_brokers(list(self._answering().values()), self._credentials, work)
 
     def create_topic(
         self,
@@ -114,6 +101,39 @@ class Observer(ABC):
 
     def alter_topic(self, name: str, config: Mapping[str, object]) -> None:
         self._run(lambda admin: topics.alter_topic(admin, name, as_settings(config)))
+
+    def delete_topic(self, name: str) -> None:
+        self._run(lambda admin: topics.delete_topic(admin, name))
+
+    def produce(
+        self,
+        topic: str,
+        value: Data,
+        key: Data = None,
+        headers: Headers | None = None,
+        partition: int | None = None,
+        timestamp: int | datetime | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> Record:
+        """Write one record, and return it once it is committed. Wait for any election to end.
+
+        Text is sent as UTF-8. A key goes to the partition that the Java client would choose, and
+        a record without a key to partition 0.
+        """
+        __tracebackhide__ = True
+        if not (partition is None or (isinstance(partition, int) and partition >= 0)):
+            raise FloodmarkError(f"A partition is a number from 0, not {partition!r}.")
+        record = as_record(value, key, headers, timestamp)
+        write = RecordWrite(topic, record, partition)
+        place = self._poll(
+            f"{topic} to take a record",
+            lambda: self._run(lambda admin: write.attempt(admin, self._is_connected)),
+            bool,
+            timeout,
+            retried=UnreachableError,
+        )
+        return Record(*place, record.key, record.value, record.headers)
 
     # Looking
 
@@ -172,6 +192,10 @@ class Observer(ABC):
             f"{topic} to be readable", lambda: self._run(read), lambda _: True, timeout=timeout
         )
 
+    def group(self, name: str) -> GroupView:
+        """Return the group's state, members and offsets, as `floodmark group describe` does."""
+        return self._run(lambda admin: groups.describe_group(admin, name))
+
     def committed_offsets(self, group: str) -> dict[TopicPartition, int]:
         """Return the group's committed offsets, by topic name and partition index."""
         return self._run(lambda admin: groups.committed_offsets(admin, group))
@@ -192,13 +216,25 @@ class Observer(ABC):
     ) -> T:
         """Call `look` until `holds` accepts its result, and return that result."""
         __tracebackhide__ = True
+        return self._poll(what, look, holds, timeout, retried=FloodmarkError)
+
+    def _poll(
+        self,
+        what: str,
+        look: Callable[[], T],
+        holds: Callable[[T], object],
+        timeout: float,
+        *,
+        retried: type[FloodmarkError],
+    ) -> T:
+        __tracebackhide__ = True
         deadline = time.monotonic() + timeout
         while True:
             try:
                 if holds(seen := look()):
                     return seen
                 last = repr(seen)
-            except (FloodmarkError, TimeoutError) as error:
+            except (retried, TimeoutError) as error:
                 last = str(error)
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Waited {timeout:g} s for {what}. Last seen: {last[:2000]}")
@@ -298,6 +334,39 @@ class Observer(ABC):
             f"group {group} to commit offset {offset} of {topic}-{partition}",
             lambda: self.committed_offsets(group),
             lambda seen: seen.get((topic, partition), -1) >= offset,
+            timeout=timeout,
+        )
+
+    def wait_for_group(
+        self, name: str, members: int | None = None, *, timeout: float = DEFAULT_TIMEOUT_S
+    ) -> GroupView:
+        """Wait until no rebalance is under way, with exactly so many members, or at least one."""
+        __tracebackhide__ = True
+
+        def holds(group: GroupView) -> bool:
+            is_count_right = len(group.members) == members if members is not None else group.members
+            return bool(is_count_right) and group.state in ("Stable", "Empty")
+
+        what = f"group {name} to be stable with {'any' if members is None else members} member(s)"
+        return self.wait_until(what, lambda: self.group(name), holds, timeout=timeout)
+
+    def wait_for_drained(
+        self,
+        name: str,
+        topics: str | Iterable[str] | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> None:
+        """Wait until the group has committed past every record that `read_committed` gives.
+
+        `topics` defaults to those that the group is assigned, or has offsets for.
+        """
+        __tracebackhide__ = True
+        names = [topics] if isinstance(topics, str) else None if topics is None else list(topics)
+        self.wait_until(
+            f"group {name} to drain",
+            lambda: self._run(lambda admin: undrained(admin, name, names)),
+            lambda left: not left,
             timeout=timeout,
         )
 

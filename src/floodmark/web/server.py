@@ -22,7 +22,8 @@ class WebServer:
     def __init__(self, port: int | None) -> None:
         """Listen on `port`. Without it, use the default port, or any free one if that is taken."""
         self._socket = _listen(port)
-        self.address = f"http://{LOOPBACK}:{self._socket.getsockname()[1]}"
+        self.port: int = self._socket.getsockname()[1]
+        self.address = f"http://{LOOPBACK}:{self.port}"
 
     def start(
         self, target: "Callable[[], Target] | None", supervisor: "Supervisor | None" = None

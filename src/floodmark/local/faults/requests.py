@@ -1,8 +1,10 @@
 """These faults make requests fail, wait or lose their reply, but only for the user's clients."""
 
+import asyncio
 import os
-import re
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from inspect import iscoroutine
 from typing import Any
@@ -13,13 +15,14 @@ from msgspec import Struct, structs
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import HANDLERS, RequestContext, Serve, StaleMetadata
 from floodmark.broker.response import CloseConnection, DelayedResponse, EncodedResponse
-from floodmark.local.messages import HARNESS_CLIENT_ID, RequestFault
+from floodmark.local.messages import EXEMPT_CLIENTS, Faults, RequestFault, RequestFilter
+from floodmark.local.request_filter import groups_in, topics_in
 from floodmark.protocol.errors import ErrorCode
 from floodmark.protocol.generated import FETCH, METADATA, FetchResponse, MetadataResponse
 from floodmark.protocol.refusal import refusal
 from floodmark.protocol.wire import decode_response
 
-_EXEMPT_CLIENTS = re.compile(rf"broker-[0-9]+-\w+|{HARNESS_CLIENT_ID}")
+MAX_LOGGED_STRIKES = 1000
 _LOST = CloseConnection("a fault dropped a reply")
 # These requests will lose their response, even if `StaleMetadata` makes their handler run again.
 _TO_LOSE: WeakSet[RequestContext] = WeakSet()
@@ -28,35 +31,40 @@ _TO_LOSE: WeakSet[RequestContext] = WeakSet()
 class Interceptor:
     def __init__(self) -> None:
         self._handlers = dict(HANDLERS)
+        self._heals, self._healed = 0, asyncio.Event()
 
-    def apply(self, faults: tuple[RequestFault, ...]) -> None:
+    def apply(self, faults: Faults) -> None:
+        if faults.heals != self._heals:
+            self._healed.set()
+            self._heals, self._healed = faults.heals, asyncio.Event()
         for key, handler in self._handlers.items():
-            own = [fault for fault in faults if fault.api_key == key]
-            serve = partial(_intercept, handler.serve, own)
+            own = [fault for fault in faults.requests if fault.api_key == key]
+            serve = partial(_intercept, handler.serve, own, self._healed)
             HANDLERS[key] = handler._replace(serve=serve) if own else handler
 
 
 def _intercept(
     serve: Serve[Any, Any],
     faults: list[RequestFault],
+    healed: asyncio.Event,
     broker: Broker,
     context: RequestContext,
     request: Any,
 ) -> Any:
     if context in _TO_LOSE:
         return _lose_response(serve(broker, context, request))
-    if context.refreshed or _EXEMPT_CLIENTS.fullmatch(context.client_id):
+    faults = [each for each in faults if each.filter.client_id in (None, context.client_id)]
+    if not faults or context.refreshed or EXEMPT_CLIENTS.fullmatch(context.client_id):
         return serve(broker, context, request)
     if context.api is FETCH:  # End any fetch session, since its requests leave out the topics.
         if request.session_epoch > 0:
             return FetchResponse(error_code=ErrorCode.FETCH_SESSION_ID_NOT_FOUND)
         request.session_epoch = -1
-    matching = (each for each in faults if _concerns(broker, request, each.topic))
-    fault = next(filter(_count_use, matching), None)
+    fault = next((each for each in faults if _strikes(each, broker, context, request)), None)
     if fault is None:
         return serve(broker, context, request)
     if fault.effect == "delay":
-        raise StaleMetadata(after=partial(broker.clock.sleep, fault.value))
+        raise StaleMetadata(after=partial(_delay, fault.value, healed))
     if fault.effect == "drop":
         _TO_LOSE.add(context)
         return _lose_response(serve(broker, context, request))
@@ -68,27 +76,45 @@ def _intercept(
     return structs.replace(response, error_code=0) if context.api is FETCH else response
 
 
-def _concerns(broker: Broker, request: Struct, name: str | None) -> bool:
-    topic = broker.image.topics_by_name.get(name or "")
-    return name is None or any(each in (name, topic and topic.id) for each in _topics_in(request))
+def _strikes(fault: RequestFault, broker: Broker, context: RequestContext, request: Struct) -> bool:
+    """True if the fault is to break this request. A match is counted, and a strike is logged."""
+    groups = groups_in(context.api.name, request)
+    if not (_matches(fault.filter, broker, request, groups) and (number := _count_match(fault))):
+        return False
+    if number <= MAX_LOGGED_STRIKES:
+        now = datetime.now().isoformat(sep=" ", timespec="milliseconds")
+        group = fault.filter.group or next(iter(groups), None)
+        whom = RequestFilter(fault.filter.topic, group, context.client_id)
+        what = f"{context.api.name} ({whom}): {fault.describe_effect()}, {number} of {fault.times}"
+        with suppress(OSError), open(fault.log, "a", encoding="utf-8") as log:
+            log.write(f"{now} STRUCK  broker {broker.config.broker_id}: {what}\n")
+    return True
 
 
-def _topics_in(message: Struct) -> Iterator[object]:
-    for name, value in structs.asdict(message).items():
-        for each in value if isinstance(value, list) else [value]:
-            if isinstance(each, Struct):
-                yield from _topics_in(each)
-            elif each and (name in ("name", "resource_name") or "topic" in name):
-                yield each
+def _matches(filter: RequestFilter, broker: Broker, request: Struct, groups: list[str]) -> bool:
+    if filter.group not in (None, *groups):
+        return False
+    topic = broker.image.topics_by_name.get(filter.topic or "")
+    names = (filter.topic, topic and topic.id)
+    return filter.topic is None or any(each in names for each in topics_in(request))
 
 
-def _count_use(fault: RequestFault) -> bool:
-    """True if the fault has a use left. All brokers count its uses as the bytes of one file."""
+def _count_match(fault: RequestFault) -> int | None:
+    """Return which of the fault's strikes this is, from 1, or None if the request passes.
+
+    All brokers count the matches as the bytes of one file.
+    """
     with open(fault.tally, "ab", buffering=0) as tally:
-        if os.fstat(tally.fileno()).st_size >= fault.times:
-            return False
+        if os.fstat(tally.fileno()).st_size >= fault.after + fault.times:
+            return None
         tally.write(b".")
-        return tally.tell() <= fault.times
+        number = tally.tell() - fault.after
+        return number if 1 <= number <= fault.times else None
+
+
+async def _delay(ms: int, healed: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(healed.wait(), ms / 1000)
 
 
 def _lose_response(reply: Any) -> Any:
@@ -107,6 +133,6 @@ async def _fail_topics(work: Any, version: int, fault: RequestFault) -> Metadata
     if isinstance(response, EncodedResponse):
         _, response = decode_response(METADATA, version, memoryview(b"".join(response.chunks))[4:])
     for topic in response.topics:
-        if fault.topic in (None, topic.name):
+        if fault.filter.topic in (None, topic.name):
             topic.error_code, topic.partitions = fault.value, []
     return response

@@ -1,0 +1,71 @@
+"""floodmark run"""
+
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from floodmark.cli.foreground import Foreground
+from floodmark.cli.options import override_option, topics_option
+from floodmark.cli.output import warn
+from floodmark.config.sources import layer
+from floodmark.local import control
+from floodmark.local.plan import DEFAULT_BROKERS, MAX_BROKERS, QUICK_SETTINGS, plan_temporary
+from floodmark.local.supervisor import Supervisor
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[^=\s]+", name):
+        raise click.BadParameter("Give only the name of a variable, such as KAFKA_BROKERS.")
+    return name
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--brokers",
+    type=click.IntRange(1, MAX_BROKERS),
+    default=DEFAULT_BROKERS,
+    show_default=True,
+    help="How many brokers.",
+)
+@topics_option
+@click.option(
+    "--env",
+    "variables",
+    type=_variable,
+    multiple=True,
+    default=["KAFKA_BOOTSTRAP_SERVERS"],
+    show_default=True,
+    metavar="NAME",
+    help="The variable that gives the command the address. May be repeated.",
+)
+@override_option
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND [ARGUMENT]...")
+def run(
+    brokers: int,
+    topics: dict[str, int | None],
+    variables: tuple[str, ...],
+    overrides: dict[str, str],
+    command: tuple[str, ...],
+) -> None:
+    """Run a command beside a temporary cluster, and exit as it does."""
+    if not command[0]:
+        raise click.UsageError("The command is empty. Name a program after --.")
+    foreground = Foreground()
+    plan = plan_temporary(brokers, QUICK_SETTINGS | layer("--override", overrides), None)
+    for warning in plan.warnings:
+        warn(warning)
+    # The socket has a folder of its own, since the data directory's path may be too long for it.
+    socket_path = Path(tempfile.mkdtemp(prefix="floodmark-"), "sock")
+    with (
+        Supervisor(plan, is_temporary=True, leftovers=[socket_path.parent]) as cluster,
+        control.listening(cluster, socket_path) as take_faults,
+    ):
+        cluster.start_together(topics, lambda: foreground.early_status() is not None)
+        take_faults()
+        environment = os.environ | dict.fromkeys(variables, plan.bootstrap_servers)
+        environment[control.SOCKET_VARIABLE] = str(socket_path)
+        sys.exit(foreground.early_status() or foreground.run(command, environment))
