@@ -17,7 +17,7 @@ public class Transactional {
   public static void main(String[] arguments) throws Exception {
     var servers = System.getenv("KAFKA_BOOTSTRAP_SERVERS");
     // A transactional id implies acks=all and idempotence. It stays the same across restarts, so
-    // that a new run aborts what the last one left open. Copies that run side by side need one each.
+    // that a new run aborts what the last one left open. Each copy that runs needs its own.
     var producer = new KafkaProducer<>(
         Map.of("bootstrap.servers", servers, "transactional.id", "billing-1"),
         new StringSerializer(), new StringSerializer());
