@@ -24,7 +24,8 @@ def dashboard_page() -> str:
 
 def story_page(name: str, *, with_links: bool) -> str:
     data = {"story": recording(name), "stories": _TITLES if with_links else {}}
-    return _page(f"Floodmark: {STORIES[name].title.en}", (*_SHARED, "player.js"), data)
+    scripts = (*_SHARED, "group-picture.js", "player.js")
+    return _page(f"Floodmark: {STORIES[name].title.en}", scripts, data)
 
 
 def _page(title: str, scripts: tuple[str, ...], data: object) -> str:

@@ -12,6 +12,11 @@ const CHINESE = {
   Consumers: "消费者", "Consumer {0}": "消费者 {0}", waiting: "等待中", "no answer": "没有回应",
   "read to {0}": "读到 {0}", "{0} is “{1}”": "{0} 是“{1}”", "{0} cut": "截掉 {0} 条", "can read to {0}": "可读到 {0}",
 
+  // These phrases appear in the picture of a consumer group.
+  "Orders, in a partition": "分区中的订单", "In the memory of consumer {0}": "消费者 {0} 的内存", "Invoices written": "已开出的发票",
+  "committed offset {0}": "已提交位移 {0}", crashed: "已崩溃", lost: "丢失", "{0} lost": "丢失 {0} 条", "{0} doubled": "重复 {0} 条",
+  "committed by the group": "位移已提交", fetched: "已拉取", processed: "已处理", "processed again": "重复处理",
+
   // These phrases appear in the story player.
   Play: "播放", Pause: "暂停", Replay: "重播", Position: "进度", "Previous step": "上一步", "Next step": "下一步",
   "Light or dark": "切换深浅色", Stories: "动画", Story: "名称", Shows: "内容",

@@ -204,10 +204,11 @@ function drawRecordsInFlight(before, after, earlier, progress, scale, width) {
   });
 }
 
+const swatch = (style, text, paint) =>
+  html("span", {}, svg("svg", { viewBox: "0 0 18 12", class: "swatch" },
+    svg("rect", { class: style, fill: paint, x: 1, y: 1, width: 16, height: 10 })), t(text));
+
 function legend() {
-  const swatch = (style, text, paint) =>
-    html("span", {}, svg("svg", { viewBox: "0 0 18 12", class: "swatch" },
-      svg("rect", { class: style, fill: paint, x: 1, y: 1, width: 16, height: 10 })), t(text));
   return html("p", { class: "legend" },
     swatch("epoch e0", "committed"),
     swatch("epoch e0 pending", "not yet committed"),

@@ -56,15 +56,18 @@ function withClients({ frame, producer, consumers }) {
   };
 }
 
+const isAboutGroup = story.lanes[0].scenes[0].shots[0].group != null;
+
+const drawBetween = (before, after, progress) =>
+  isAboutGroup ? drawGroup(before.group, after.group, progress)
+  : drawPicture(withClients(before), withClients(after), progress, range);
+
 function drawScene(scene, elapsed) {
   const index = scene.ends.findIndex((end) => elapsed < end);
-  if (index < 0) {
-    const last = withClients(scene.shots.at(-1));
-    return drawPicture(last, last, 1, range);
-  }
+  if (index < 0) return drawBetween(scene.shots.at(-1), scene.shots.at(-1), 1);
   const began = scene.ends[index - 1] ?? 0;
   const progress = reducesMotion ? 1 : (elapsed - began) / (scene.ends[index] - began);
-  return drawPicture(withClients(scene.shots[index]), withClients(scene.shots[index + 1]), progress, range);
+  return drawBetween(scene.shots[index], scene.shots[index + 1], progress);
 }
 
 let position = 0;
@@ -107,13 +110,14 @@ function layOut() {
         html("button", { onclick: () => stepBy(1), "aria-label": t("Next step") }, "›"),
         parts.scrub,
         parts.counter),
-      legend(),
+      isAboutGroup ? groupLegend() : legend(),
       html("p", { class: "soft note" },
         t("Played by the real broker code in a simulator, not to scale in time. Keys: space plays, ← and → step."))));
   draw();
 }
 
 const say = (element, text) => element.textContent === text || (element.textContent = text);
+const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 
 function draw() {
   const index = stepAt(position);
@@ -129,7 +133,7 @@ function draw() {
     say(lane.caption, isShared ? "" : captions[number]);
   });
   say(parts.shared, isShared && !hasEnded ? captions[0] : "");
-  say(parts.moral, hasEnded ? story.moral[language].replaceAll("`", "") : "");
+  if (hasEnded !== parts.moral.hasChildNodes()) fill(parts.moral, hasEnded && withCode(story.moral[language]));
   say(parts.play, t(hasEnded ? "Replay" : playing ? "Pause" : "Play"));
   say(parts.counter, `${index + 1} / ${steps.length}`);
   parts.scrub.value = position;

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from floodmark.web.stories import one_cluster, side_by_side
+from floodmark.web.stories import commit_order, one_cluster, side_by_side
 from floodmark.web.stories.story import Recording, record
 
 STORIES = {
@@ -13,6 +13,7 @@ STORIES = {
     "min-insync": one_cluster.MIN_INSYNC,
     "acks-1": side_by_side.ACKS_1,
     "unclean-election": side_by_side.UNCLEAN_ELECTION,
+    "commit-order": commit_order.COMMIT_ORDER,
 }
 
 

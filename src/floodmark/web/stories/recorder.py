@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain
 
 from msgspec import Struct, structs
@@ -20,6 +21,7 @@ from floodmark.sim.world.machine import Machine
 from floodmark.sim.world.scheduler import MS, SECOND
 from floodmark.sim.world.store import STORE
 from floodmark.web.frames import Frame, StatusReport, compose
+from floodmark.web.stories.group import GroupShot, StoryGroup
 
 SAMPLE_INTERVAL = 2 * MS
 IDLE_SAMPLE_INTERVAL = 20 * MS  # This interval applies once nothing has changed for 100 ms.
@@ -47,6 +49,7 @@ class Shot(Struct):
     frame: Frame
     producer: StoryProducer | None
     consumers: list[StoryConsumer]
+    group: GroupShot | None
 
 
 class StoryError(Exception):
@@ -60,6 +63,7 @@ class StoryRecorder:
         self.producer: StoryProducer | None = None
         self.consumers: list[StoryConsumer] = []
         self._context = ScenarioContext(cluster, {"auto.leader.rebalance.enable": "false"})
+        self._group_shot: GroupShot | None = None
         self._last_heard: dict[int, tuple[PartitionStatus, int]] = {}
         self._write = ""
         self._sent_ms = 0
@@ -73,11 +77,18 @@ class StoryRecorder:
     def frame(self) -> Frame:
         return self.shots[-1].frame
 
+    @cached_property
+    def _group(self) -> StoryGroup:
+        return StoryGroup(self._context)
+
     def run_script(self, script: str) -> None:
         for line in filter(None, (parse_line(0, text) for text in script.split(";"))):
             if line.verb == "consume":
                 self.consumers.append(consumer := StoryConsumer(line.words[0]))
                 self.cluster.spawn(self._consume(consumer, int(line.options.get("watch", -1))))
+                continue
+            if line.verb == "consumer":
+                self._act_in_group(*line.words)
                 continue
             STEPS[line.verb](self._context, *line.words, **line.options)
             if line.verb == "produce":
@@ -85,6 +96,12 @@ class StoryRecorder:
                 value = f"{first} … {rest[-1]}" if rest else first
                 self.producer = StoryProducer(value, line.options.get("acks", "all"), WAITING)
                 self._write, self._sent_ms = self._context.last, self.now_ms
+
+    def _act_in_group(self, *words: str) -> None:
+        self._group_shot = self.cluster.complete(self._group.act(*words))
+        if self._group_shot is None:
+            raise StoryError(f"the consumer could not {' '.join(words)}: {self.cluster.violation}")
+        self._sample()
 
     def run_until(self, until: Callable[["StoryRecorder"], object]) -> None:
         scheduler = self.cluster.scheduler
@@ -104,7 +121,8 @@ class StoryRecorder:
         if producer and producer.result != (result := self._context.results[self._write]):
             took_ms = self._context.answered_at[self._write] // MS - self._sent_ms
             self.producer = structs.replace(producer, result=result, took_ms=took_ms)
-        shot = Shot(self._frame(), self.producer, [structs.replace(c) for c in self.consumers])
+        consumers = [structs.replace(each) for each in self.consumers]
+        shot = Shot(self._frame(), self.producer, consumers, self._group_shot)
         if not self.shots or _without_timers(shot) != _without_timers(self.shots[-1]):
             self._changed_ms = self.now_ms
         elif self.now_ms - self.frame.time_ms < TICK_MS:
@@ -185,7 +203,7 @@ class StoryRecorder:
         found |= {f"last_read_{each.name}": each.position - 1 for each in self.consumers}
         for loss in (view_of(each, {}) for each in ledger if each.saved_ranges):
             found.update(lost=loss.records, lost_from=loss.first_offset, lost_to=loss.last_offset)
-        return found
+        return found | (self._group_shot.facts() if self._group_shot else {})
 
 
 def _is_silent(machine: Machine) -> bool:
@@ -194,4 +212,4 @@ def _is_silent(machine: Machine) -> bool:
 
 def _without_timers(shot: Shot) -> object:
     columns = [structs.replace(each, session=None, lag=None) for each in shot.frame.columns]
-    return structs.replace(shot.frame, columns=columns, time_ms=0), shot.producer, shot.consumers
+    return structs.replace(shot, frame=structs.replace(shot.frame, columns=columns, time_ms=0))
