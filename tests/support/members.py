@@ -14,8 +14,8 @@ _QUICK = {
 
 @contextmanager
 def member(servers, group, topic, protocol="classic", **settings):
-    """Yield an object with the `values` read, and a count of the `assignments` received."""
-    seen, is_over = SimpleNamespace(values=[], assignments=0), threading.Event()
+    """Yield an object with the `values` read, and counts of `assignments` and `revocations`."""
+    seen, is_over = SimpleNamespace(values=[], assignments=0, revocations=0), threading.Event()
     consumer = Consumer(
         {
             "bootstrap.servers": servers,
@@ -33,13 +33,16 @@ def member(servers, group, topic, protocol="classic", **settings):
     def count_assignment(*_):
         seen.assignments += 1
 
+    def count_revocation(*_):
+        seen.revocations += 1
+
     def poll():
         while not is_over.is_set():
             if (message := consumer.poll(0.05)) is not None and not message.error():
                 seen.values.append(message.value())
         consumer.close()
 
-    consumer.subscribe([topic], on_assign=count_assignment)
+    consumer.subscribe([topic], on_assign=count_assignment, on_revoke=count_revocation)
     thread = threading.Thread(target=poll)
     thread.start()
     try:

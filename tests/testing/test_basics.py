@@ -8,12 +8,10 @@ import pytest
 from confluent_kafka import Producer
 from kafka.partitioner.default import murmur2
 
-from floodmark.protocol.generated import CONSUMER_GROUP_DESCRIBE, ConsumerGroupDescribeRequest
 from floodmark.protocol.partitioner import partition_for_key
 from floodmark.testing import FloodmarkError, Record
 from tests.support.members import member
 from tests.support.programs import wait_until
-from tests.support.wire import WireClient
 
 
 @pytest.fixture
@@ -107,13 +105,10 @@ def test_a_group_rebalances_loses_a_member_and_drains(cluster, name, protocol, i
             before = settled_after(b, 0)
             assert [len(each.partitions) for each in before.members] == [2, 2]
 
-            epoch = group_epoch(cluster, name) if protocol == "consumer" else a.assignments
+            revocations = a.revocations + b.revocations
             cluster.rebalance(name)
-            if protocol == "consumer":  # Its members keep their partitions, unless they are late.
-                assert group_epoch(cluster, name) > epoch
-                after = cluster.wait_for_group(name, members=2)
-            else:
-                after = settled_after(a, epoch)
+            wait_until(lambda: a.revocations + b.revocations > revocations, "a revocation")
+            after = cluster.wait_for_group(name, members=2)
             assert {m.member_id for m in after.members} == {m.member_id for m in before.members}
 
             with pytest.raises(FloodmarkError, match="has no member 'c'"):
@@ -136,12 +131,6 @@ def test_a_group_rebalances_loses_a_member_and_drains(cluster, name, protocol, i
             fault(name)
     faults = re.findall(f"FAULT +(\\w+) .*group '{name}'", cluster.timeline())
     assert faults == ["rebalance"] + ["expire"] * (3 if is_static else 1)
-
-
-def group_epoch(cluster, group):
-    with WireClient(int(cluster.address(cluster.group(group).coordinator).split(":")[1])) as wire:
-        reply = wire.ask(CONSUMER_GROUP_DESCRIBE, ConsumerGroupDescribeRequest([group]))
-    return reply.groups[0].group_epoch
 
 
 def test_drained_counts_only_what_a_reader_of_transactions_gets(cluster, name):

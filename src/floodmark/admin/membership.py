@@ -10,6 +10,7 @@ from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
 from floodmark.protocol import generated as wire
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.ids import TopicPartition
 
 _JOIN_EPOCH, _LEAVE_EPOCH = 0, -1
 _GUEST_SESSION_MS = 6000  # This is the shortest session that Kafka allows by default.
@@ -44,20 +45,26 @@ async def _leave(admin: Admin, group: str, type: str, id: str, instance_id: str 
     await at_coordinator(admin, group, ask)
 
 
-async def rebalance(admin: Admin, group: str) -> None:
-    """Start a rebalance, by adding a member and removing it again. Do not wait for its end."""
+async def rebalance(admin: Admin, group: str, *, notice_ms: int = 0) -> None:
+    """Start a rebalance, by adding a member and removing it again. Do not wait for its end.
+
+    With KIP-848, members notice nothing unless they heartbeat while the added one is there. So it
+    stays until they have been told to revoke its partitions, for at most `notice_ms`.
+    """
     found = await membership(admin, group)
     if not found.members:
         raise FloodmarkError(
             f"Group {quoted(group)} has no members, so it cannot rebalance. Wait until one joins."
         )
     if found.type == "consumer":
-        await at_coordinator(admin, group, lambda id: _visit_consumer_group(admin, id, group))
+        await at_coordinator(
+            admin, group, lambda id: _visit_consumer_group(admin, id, group, notice_ms)
+        )
     else:
         await at_coordinator(admin, group, lambda id: _visit_classic_group(admin, id, group))
 
 
-async def _visit_consumer_group(admin: Admin, broker: int, group: str) -> None:
+async def _visit_consumer_group(admin: Admin, broker: int, group: str, notice_ms: int) -> None:
     describe = wire.ConsumerGroupDescribeRequest([group])
     (found,) = (await admin.ask(wire.CONSUMER_GROUP_DESCRIBE, describe, broker=broker)).groups
     topics = {t.topic_name for m in found.members for t in m.target_assignment.topic_partitions}
@@ -71,7 +78,20 @@ async def _visit_consumer_group(admin: Admin, broker: int, group: str) -> None:
     )
     reply = await admin.ask(wire.CONSUMER_GROUP_HEARTBEAT, request, broker=broker)
     check(reply.error_code, reply.error_message, f"Group {quoted(group)}")
+    clock = admin.host.clock
+    deadline_ms = clock.monotonic_ms() + notice_ms
+    while clock.monotonic_ms() < deadline_ms:
+        (found,) = (await admin.ask(wire.CONSUMER_GROUP_DESCRIBE, describe, broker=broker)).groups
+        if all(
+            _partitions(m.assignment) <= _partitions(m.target_assignment) for m in found.members
+        ):
+            break
+        await clock.sleep(_POLL_MS)
     await _leave(admin, group, "consumer", request.member_id, None)
+
+
+def _partitions(assignment: wire.ConsumerGroupDescribeResponse.Assignment) -> set[TopicPartition]:
+    return {(t.topic_name, index) for t in assignment.topic_partitions for index in t.partitions}
 
 
 async def _visit_classic_group(admin: Admin, broker: int, group: str) -> None:

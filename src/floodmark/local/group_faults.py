@@ -12,11 +12,12 @@ from floodmark.local.reach import ask_cluster
 from floodmark.local.supervisor import Supervisor
 
 _MAX_LISTED_MEMBERS = 10
+_NOTICE_MS = 6000  # By default a member heartbeats every 5 s.
 
 
 def rebalance(cluster: Supervisor, group: str) -> None:
     began = datetime.now()
-    ask_cluster(cluster, lambda admin: membership.rebalance(admin, group))
+    ask_cluster(cluster, lambda admin: membership.rebalance(admin, group, notice_ms=_NOTICE_MS))
     cluster.record(f"rebalance group {quoted(group)}", began)
 
 
