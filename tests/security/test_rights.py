@@ -25,7 +25,7 @@ OPEN_TO_ALL = {"ApiVersions", "SaslHandshake", "SaslAuthenticate", "DescribeClus
 OPEN_TO_ALL |= {"ListDrained", "DescribeStorage"}
 # These APIs leave out what the client may not see.
 LISTINGS = {"ListGroups", "ListTransactions", "ListLosses", "ListChanges", "DescribeReplicas"}
-LISTINGS |= {"SketchPartition"}
+LISTINGS |= {"SketchPartition", "DescribeClients", "DescribeDeliveries"}
 
 
 @pytest.fixture(scope="module")

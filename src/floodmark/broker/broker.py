@@ -3,6 +3,8 @@
 import asyncio
 
 from floodmark.broker.auto_topics import AutoTopicCreator
+from floodmark.broker.client_table import ClientTable
+from floodmark.broker.deliveries import Deliveries
 from floodmark.broker.fetch_pacer import FetchPacer
 from floodmark.broker.lifecycle import BrokerLifecycle
 from floodmark.broker.metadata_access import MetadataAccess
@@ -54,6 +56,8 @@ class Broker:
         self.producer_ids = ProducerIdGenerator(config.broker_id, metadata_log)
         self.txn_verifier = AddPartitionsToTxnManager(config, host, metadata_log)
         self.fetch_pacer = FetchPacer()
+        self.clients = ClientTable(host.clock)
+        self.deliveries = Deliveries()
         self.refused_batches = RefusedBatches()
         self.validation_queue = ValidationQueue(host.workers, config.max_queued_bytes)
         self.quotas = ConnectionQuotas(config, host.clock)

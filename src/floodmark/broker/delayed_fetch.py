@@ -124,7 +124,10 @@ class DelayedFetch:
         request, total, is_ready = self._request, 0, False
         limit = max(MAX_RESPONSE_BYTES, request.min_bytes)
         limit = min(limit, request.max_bytes, broker.config.fetch_max_bytes)
-        if not params.is_follower:
+        if params.is_follower:
+            delivered = {}  # Discarding a follower's offsets is cheaper than a test in the loop.
+        else:
+            delivered = broker.deliveries.ends
             limit = min(limit, broker.quotas.reply_allowance)
         for partition in list(session.active) if session.id else self._in_fair_order():
             leader, offset = partition.leader, partition.request.fetch_offset
@@ -136,10 +139,15 @@ class DelayedFetch:
             if offset < log.start_offset and offset < reads.readable_start(log, params):
                 if not params.is_follower:  # A follower is told where the log starts instead.
                     partition.error = ErrorCode.OFFSET_OUT_OF_RANGE
+                    context = self._context
+                    context.channel.recorder.record_read_of_deleted(
+                        context.client_id, partition.topic
+                    )
                 is_ready = True
                 continue
             end = reads.readable_end(log, leader.high_watermark, params)
             if offset >= end:
+                delivered[leader.key] = leader.high_watermark
                 if session.is_incremental:
                     session.mark_idle(partition, leader)
                 continue
@@ -151,6 +159,7 @@ class DelayedFetch:
             batches = leader.recent_batches(offset, end)
             if batches and (size := sum(map(len, batches))) <= max_bytes:
                 partition.chosen = batches
+                delivered[leader.key] = leader.high_watermark
                 total += size
             elif (found := self._locate(partition, leader, end, max_bytes, total == 0)) is None:
                 is_ready = True
@@ -190,6 +199,8 @@ class DelayedFetch:
         offset = partition.request.fetch_offset
         try:
             found = reads.locate(leader.log, offset, end, self._params, max_bytes, is_first)
+            if not self._params.is_follower:
+                self._broker.deliveries.record_read(leader, found)
         except OSError as error:
             partition.error = leader.handle_disk_error(error).code
             return None

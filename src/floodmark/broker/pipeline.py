@@ -12,6 +12,7 @@ from msgspec import Struct
 from floodmark.broker.api.api_versions import unsupported_version
 from floodmark.broker.auth_session import AuthSession
 from floodmark.broker.broker import Broker
+from floodmark.broker.client_recorder import ClientRecorder
 from floodmark.broker.fetch_session import FetchSession
 from floodmark.broker.partition_lookup import await_new_logs
 from floodmark.broker.request import HANDLERS, Handler, RequestContext, StaleMetadata
@@ -65,6 +66,7 @@ class RequestPipeline:
     def __init__(self, broker: Broker, listener: str, auth: AuthSession, peer: Peer) -> None:
         self.pending: deque[_PendingRequest] = deque()
         self.weight = 0  # This is the sum over the pending requests.
+        self.recorder = ClientRecorder(broker, auth)
         self.fetch_session: FetchSession | None = None
         self.left_out: tuple[str | bytes, int] | None = None
         self._broker = broker
@@ -77,6 +79,7 @@ class RequestPipeline:
 
     def close(self) -> None:
         self._closed, self.weight = True, 0
+        self.recorder.close()
         while self.pending:
             pending = self.pending.popleft()
             delayed, pending.delayed = pending.delayed, None  # The two refer to each other.

@@ -116,6 +116,20 @@ class ProduceWork:
             leader = refusal or find_leader(broker, context, key, data.index)
             results.append(result := Result(data.index))
             self._writes.append(_PartitionWrite(key, data, leader, result))
+        if context.channel.recorder.acks_by_topic.get(key) != self._request.acks:
+            self._record_client(self._writes[len(self._writes) - len(partitions) :])
+
+    def _record_client(self, writes: list[_PartitionWrite]) -> None:
+        """The first batch that has found its leader stands for all these writes to one topic."""
+        context, request = self._context, self._request
+        for write in writes:
+            records = write.data.records
+            if isinstance(write.leader, Leader) and records and len(records) >= HEADER_BYTES:
+                header, id = read_header(records), request.transactional_id
+                context.channel.recorder.record_write(
+                    context.client_id, write.topic, request.acks, header, id
+                )
+                return
 
     def _append_slice(self) -> bool:
         """Append as much as one turn of the event loop may. Return True if nothing is left."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from floodmark.broker.auth_session import AuthSession
 from floodmark.broker.broker import Broker
+from floodmark.broker.client_recorder import ClientRecorder
 from floodmark.broker.fetch_session import FetchSession
 from floodmark.broker.response import Reply
 from floodmark.protocol.acls import CLUSTER_NAME, OPERATIONS_ON, Operation, ResourceType
@@ -42,6 +43,7 @@ class StaleMetadata(Exception):
 class Channel(Protocol):
     """The state that a connection keeps for its handlers, from one request to the next."""
 
+    recorder: ClientRecorder
     fetch_session: FetchSession | None
     left_out: tuple[str | bytes, int] | None  # The last fetch had no room for this partition.
 

@@ -181,6 +181,8 @@ class BrokerServer:
         try:
             self.broker.lifecycle.check_registration()
             self.broker.replicas.update(touched)
+            topics = self.broker.image.topics
+            self.broker.deliveries.forget_topics([id for id in touched if id not in topics])
             for reporter in self._reporters:
                 reporter.notice()
             self._update_coordinators()

@@ -11,7 +11,7 @@ from floodmark.cli.output import printable
 from floodmark.errors import FloodmarkError
 
 COMMANDS = (
-    *("up", "down", "run", "broker", "topic", "produce", "consume", "group", "cluster"),
+    *("up", "down", "run", "broker", "topic", "produce", "consume", "group", "clients", "cluster"),
     *("user", "acl", "metadata"),
     *("explain", "audit", "losses", "tradeoffs", "verify", "simulate", "fault", "ui", "demo"),
 )

@@ -5,6 +5,8 @@ Their keys lie far above Kafka's, and ApiVersions lists them only to `SOFTWARE_N
 
 from __future__ import annotations
 
+from enum import IntEnum
+
 from msgspec import Struct
 
 from floodmark.protocol.schema import Api, Int16, Int32, Int64, Uuid
@@ -276,3 +278,66 @@ class DescribeStorageResponse(Struct):
 
 
 DESCRIBE_STORAGE = Api(FIRST_KEY + 20, DescribeStorageRequest, DescribeStorageResponse)
+
+RECENT_MINUTES = 15  # A broker describes what its clients have done in this time.
+JOINS_MINUTES = 10
+
+
+class UseKind(IntEnum):
+    WRITE = 0
+    READ = 1
+    READ_OF_DELETED = 2  # The client fetched from below the start of the log.
+    MEMBER = 3
+    COMMIT = 4
+    TRANSACTION = 5
+
+
+class ClientUse(Struct):
+    """One way in which a client has used a topic, a group or a transactional id."""
+
+    is_named: bool  # If False, the broker had no room for the next four fields.
+    client_id: str
+    host: str
+    software_name: str
+    software_version: str
+    kind: Int16  # This is a `UseKind`. Fields that do not apply to it are empty, 0 or False.
+    topic: str
+    group: str
+    transactional_id: str
+    acks: Int16
+    idempotent: bool
+    transactional: bool
+    read_committed: bool
+    idle_ms: Int64
+    joins: Int32  # This counts new members and new subscriptions in the last `JOINS_MINUTES`.
+    members: Int32  # The group had at most this many members at those joins.
+
+
+class DescribeClientsRequest(Struct):
+    pass
+
+
+class DescribeClientsResponse(Struct):
+    is_incomplete: bool  # The broker has dropped recent entries, to stay within its bound.
+    uses: list[ClientUse]
+
+
+DESCRIBE_CLIENTS = Api(FIRST_KEY + 40, DescribeClientsRequest, DescribeClientsResponse)
+
+
+class Delivery(Struct):
+    topic: str
+    partition: Int32
+    delivered_end: Int64  # No consumer has been sent a record at or above this offset.
+    has_uncommitted: bool  # The log holds an open or an aborted transaction.
+
+
+class DescribeDeliveriesRequest(Struct):
+    topics: list[str]
+
+
+class DescribeDeliveriesResponse(Struct):
+    partitions: list[Delivery]  # These are the partitions that the answering broker leads.
+
+
+DESCRIBE_DELIVERIES = Api(FIRST_KEY + 41, DescribeDeliveriesRequest, DescribeDeliveriesResponse)

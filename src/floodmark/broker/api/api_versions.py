@@ -21,6 +21,8 @@ def api_versions(
     names = (request.client_software_name, request.client_software_version)
     if context.version >= _NAMED_SINCE and not all(map(_NAME.fullmatch, names)):
         return ApiVersionsResponse(ErrorCode.INVALID_REQUEST)
+    if context.version >= _NAMED_SINCE:
+        context.channel.recorder.set_software(*names)
     is_ours = request.client_software_name == SOFTWARE_NAME
     keys = [key for key in sorted(HANDLERS) if is_ours or key < FIRST_KEY]
     levels = _FEATURES.items()

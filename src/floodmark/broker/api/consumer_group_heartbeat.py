@@ -144,12 +144,19 @@ def _heartbeat(
     member.rack = request.rack_id or member.rack
     if request.rebalance_timeout_ms >= 0:
         member.rebalance_timeout_ms = request.rebalance_timeout_ms
+    subscription = member.topics, member.pattern
     group.subscribe(
         member,
         member.topics if topics is None else topics,
         member.pattern if pattern is None else pattern,
         request.server_assignor or member.assignor,
     )
+    recorder = context.channel.recorder
+    # A new member has no subscription yet, unless it takes over from a static member.
+    if subscription != (member.topics, member.pattern):
+        recorder.record_join(context.client_id, group.id, members=len(group.members))
+    elif recorder.member_of != group.id:
+        recorder.record_member(context.client_id, group.id)
 
     def respond(result: HeartbeatResult) -> Response:
         response = Response(0, result.error)

@@ -3,6 +3,7 @@
 v7 adds sessions (KIP-227), v12 the diverging epoch (KIP-595), and v13 topic ids (KIP-516).
 """
 
+from collections.abc import Iterable
 from functools import cache
 
 from floodmark.broker.broker import Broker
@@ -42,16 +43,29 @@ def fetch(broker: Broker, context: RequestContext, request: FetchRequest) -> Rep
     if is_follower:
         session.follower_allowed_at = position
     # After `StaleMetadata` this runs a second time, which changes nothing more.
-    by_id = context.version >= _TOPIC_IDS_SINCE
+    by_id, recorder = context.version >= _TOPIC_IDS_SINCE, context.channel.recorder
     for topic in request.topics:
-        session.put(topic.topic_id if by_id else topic.topic, topic.partitions)
+        session.put(key := topic.topic_id if by_id else topic.topic, topic.partitions)
+        if not (is_follower or key in recorder.read_topics):
+            _record_reads(context, request, [key])
     for gone in request.forgotten_topics_data if session.id else ():
         for index in gone.partitions:
             session.forget(gone.topic_id if by_id else gone.topic, index)
     params = _params(is_follower, request.isolation_level == _READ_COMMITTED, context.version)
     if params.read_committed != session.read_committed:
         session.set_isolation(read_committed=params.read_committed)
+    if not is_follower and recorder.isolation_level != request.isolation_level:
+        # A session's requests leave out the topics that it goes on reading.
+        recorder.isolation_level = request.isolation_level
+        _record_reads(context, request, dict.fromkeys(key for key, _ in session.partitions))
     return DelayedFetch(broker, context, request, session, params).reply()
+
+
+def _record_reads(
+    context: RequestContext, request: FetchRequest, topics: Iterable[str | bytes]
+) -> None:
+    read_committed = request.isolation_level == _READ_COMMITTED
+    context.channel.recorder.record_reads(context.client_id, topics, read_committed=read_committed)
 
 
 def _find_session(

@@ -21,4 +21,6 @@ def heartbeat(
         # Session timers start only when the loading ends, so the member need do nothing.
         is_loading = error.code == ErrorCode.COORDINATOR_LOAD_IN_PROGRESS
         return HeartbeatResponse(0, ErrorCode.NONE if is_loading else error.code)
+    if context.channel.recorder.member_of != request.group_id:
+        context.channel.recorder.record_member(context.client_id, request.group_id)
     return HeartbeatResponse(0, ErrorCode.REBALANCE_IN_PROGRESS if must_join else ErrorCode.NONE)

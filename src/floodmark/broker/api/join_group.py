@@ -4,9 +4,11 @@ from floodmark.broker.broker import Broker
 from floodmark.broker.coordinator_lookup import group_shard
 from floodmark.broker.request import RequestContext, handles
 from floodmark.broker.response import Complete, DelayedResponse, Reply
-from floodmark.coordinator.group.classic_group import JoinDone
+from floodmark.coordinator.group.classic_group import ClassicGroup, JoinDone
 from floodmark.coordinator.group.classic_member import ClassicMember, JoinResult
+from floodmark.coordinator.group.consumer_group import ConsumerGroup
 from floodmark.protocol.acls import Operation, ResourceType
+from floodmark.protocol.consumer import read_subscription
 from floodmark.protocol.errors import ApiError, ErrorCode
 from floodmark.protocol.generated import JOIN_GROUP
 from floodmark.protocol.generated import JoinGroupRequest as Request
@@ -57,6 +59,10 @@ def _join(broker: Broker, context: RequestContext, request: Request, done: JoinD
         session_ms,
         {protocol.name: protocol.metadata for protocol in request.protocols},
     )
+    rebalances, members = True, 1
+    if entry := shard.entries.get(request.group_id):
+        rebalances = _is_new_or_resubscribes(entry.group, member)
+        members = len(entry.group.members) + (not request.member_id)
     try:
         shard.classic_handler(request.group_id, joining=not request.member_id).join(
             member, request.protocol_type, context.version, done
@@ -64,3 +70,18 @@ def _join(broker: Broker, context: RequestContext, request: Request, done: JoinD
     finally:
         if is_new:  # A refused join must not leave an empty group behind.
             shard.forget_if_unused(request.group_id)
+    if rebalances:
+        context.channel.recorder.record_join(context.client_id, request.group_id, members=members)
+
+
+def _is_new_or_resubscribes(group: ClassicGroup | ConsumerGroup, member: ClassicMember) -> bool:
+    if not member.id:  # A static member that restarts causes no rebalance.
+        members = group.members if isinstance(group, ClassicGroup) else group
+        return member.instance_id not in members.by_instance
+    known = group.members.by_id.get(member.id) if isinstance(group, ClassicGroup) else None
+    return known is not None and _topics(known) != _topics(member)
+
+
+def _topics(member: ClassicMember) -> list[str]:
+    subscription = read_subscription(next(iter(member.protocols.values()), b""))
+    return sorted(subscription.topics) if subscription else []
