@@ -140,7 +140,8 @@ def test_drained_counts_only_what_a_reader_of_transactions_gets(cluster, name):
         assert producer.flush(30) == 0
 
     cluster.create_topic(name)
-    producer = Producer({"bootstrap.servers": cluster.bootstrap_servers, "transactional.id": name})
+    settings = {"transactional.id": name, "log_level": 0}
+    producer = Producer({"bootstrap.servers": cluster.bootstrap_servers, **settings})
     producer.init_transactions(30)
     write(b"committed")
     producer.commit_transaction(30)
