@@ -3,13 +3,16 @@
 import confluent_kafka
 import pytest
 
-from floodmark.admin.clients import list_clients
+from floodmark.broker.client_table import MAX_BYTES
+from floodmark.protocol import generated as api
 from tests.support import clients, group_clients
-from tests.support.commands import fail, report, succeed
+from tests.support import requests as make
+from tests.support.commands import fail, report, run, succeed
+from tests.support.wire import batch_of
 
 
 def users_of(cluster, topic):
-    return [each for each in cluster.target.run(list_clients) if topic in each.topics]
+    return [each for each in cluster.clients() if topic in each.topics]
 
 
 def test_one_row_holds_what_a_client_did_on_every_broker(shared, name):
@@ -58,6 +61,27 @@ def test_python_libraries_are_recognised(shared, topic, library):
         ("all", True, None, None),
         (None, None, "read_uncommitted", topic),
     }
+
+
+def test_a_topic_that_is_created_again_has_no_clients(shared, topic, wire):
+    wire.produce(topic, batch_of(b"x"), acks=1)
+    assert len(users_of(shared, topic)) == 1
+    shared.delete_topic(topic)
+    shared.create_topic(topic)
+    shared.wait_until("no clients", lambda: users_of(shared, topic), lambda found: not found)
+
+
+def test_a_broker_that_runs_out_of_room_says_so_and_keeps_the_finding(start_cluster):
+    cluster = start_cluster(brokers=1)
+    topic = cluster.create_topic("t"), bytes(16)
+    with cluster.wire() as wire:
+        wire.produce("t", batch_of(b"x"))
+        for number in range(MAX_BYTES // 30_000):
+            wire.ask(api.OFFSET_COMMIT, make.commit(f"{number:30000}", topic, 0), 9)
+    done = run("audit", "-b", cluster.bootstrap_servers)
+    assert b"more clients than it keeps" in done.stderr
+    assert b"had no room for wrote without idempotence" in done.stdout
+    assert (cluster.clients()[-1].client_id, cluster.clients()[-1].acks) == (None, "all")
 
 
 @pytest.mark.long

@@ -3,6 +3,7 @@ import re
 from typing import NamedTuple
 
 import pytest
+from confluent_kafka import Producer
 from playwright.sync_api import expect
 
 from floodmark.web.pages import _read
@@ -80,6 +81,20 @@ def test_records_and_names_are_text_and_a_lost_cluster_comes_back(up, page):
     expect(page.get_by_text("Every partition has a leader")).to_be_visible()
 
 
+def test_the_clients_view_shows_real_settings_as_text(up, page):
+    page.goto(up.url)
+    page.get_by_role("link", name="Clients").click()
+    expect(page.locator("main")).to_contain_text("No client has written")
+    producer = Producer({"bootstrap.servers": up.where[1], "client.id": HOSTILE, "acks": 1})
+    producer.produce("t", b"x")
+    assert producer.flush(60) == 0
+    cells = [HOSTILE, "confluent-kafka-python", "! 1", "! no", "no", "t"]
+    expect(page.get_by_role("cell")).to_contain_text(cells)
+    page.get_by_role("link", name="Audit").click()
+    expect(page.get_by_role("row").nth(1)).to_contain_text("Set acks=all.")
+    assert (page.title(), page.locator("img").count()) == ("Floodmark", 0)
+
+
 def test_other_pages_cannot_press_its_buttons(up):
     def status(verb, path, body=None, **headers):
         connection = http.client.HTTPConnection(up.url.removeprefix("http://"))
@@ -124,5 +139,5 @@ def test_every_phrase_has_a_translation():
         p for each in scripts for p in re.findall(r'\b(?:t|empty)\("([^"]+)"', each.read_text())
     }
     assert len(phrases) > 50
-    chinese = _read("chinese.js")
+    chinese = _read("chinese.js") + _read("clients-view.js")
     assert [p for p in phrases if f'"{p}":' not in chinese and f" {p}:" not in chinese] == []

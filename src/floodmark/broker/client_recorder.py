@@ -53,6 +53,7 @@ class ClientRecorder:
             use = Use(
                 UseKind.WRITE,
                 topic.name,
+                topic.id,
                 acks=acks,
                 idempotent=header.producer_id >= 0,
                 transactional=header.is_transactional,
@@ -66,15 +67,18 @@ class ClientRecorder:
             topic = self._topic(key)
             if topic and self._auth.may(Operation.READ, ResourceType.TOPIC, topic.name):
                 self.read_topics[key] = None
-                self._record(id, Use(UseKind.READ, topic.name, read_committed=read_committed))
+                use = Use(UseKind.READ, topic.name, topic.id, read_committed=read_committed)
+                self._record(id, use)
 
     def record_read_of_deleted(self, id: str, key: TopicKey) -> None:
         if topic := self._topic(key):
-            self._record(id, Use(UseKind.READ_OF_DELETED, topic.name))
+            self._record(id, Use(UseKind.READ_OF_DELETED, topic.name, topic.id))
 
-    def record_commit(self, id: str, group: str, topic: str, *, transactional: bool) -> None:
-        self.group_by_committed_topic[topic] = group
-        self._record(id, Use(UseKind.COMMIT, topic, group, transactional=transactional))
+    def record_commit(self, id: str, group: str, topic: Topic, *, transactional: bool) -> None:
+        self.group_by_committed_topic[topic.name] = group
+        self._record(
+            id, Use(UseKind.COMMIT, topic.name, topic.id, group, transactional=transactional)
+        )
 
     def record_member(self, id: str, group: str) -> None:
         self.member_of = group

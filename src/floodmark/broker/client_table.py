@@ -28,6 +28,7 @@ class Client(NamedTuple):
 class Use(NamedTuple):
     kind: UseKind
     topic: str = ""
+    topic_id: bytes = b""  # A topic that is created again does not inherit the old one's clients.
     group: str = ""
     transactional_id: str = ""
     acks: int = 0

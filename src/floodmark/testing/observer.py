@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from floodmark.admin import groups, topics
 from floodmark.admin.client import Admin, UnreachableError
+from floodmark.admin.clients import ClientView, list_clients
 from floodmark.admin.groups import GroupView
 from floodmark.admin.losses import LossView, list_losses
 from floodmark.admin.offsets import LATEST, list_offsets
@@ -199,6 +200,10 @@ class Observer(ABC):
     def committed_offsets(self, group: str) -> dict[TopicPartition, int]:
         """Return the group's committed offsets, by topic name and partition index."""
         return self._run(lambda admin: groups.committed_offsets(admin, group))
+
+    def clients(self) -> list[ClientView]:
+        """Return the application's recent clients, as `floodmark clients` shows them."""
+        return self._run(list_clients)
 
     def losses(self, *, include_uncommitted: bool = False) -> list[LossView]:
         """Return the loss ledger, as `floodmark losses list` shows it."""

@@ -52,7 +52,8 @@ def _dashboard(target: Target, controls: Controls | None) -> list[Route]:
         return controls.status() if controls else None
 
     reads: list[Method] = [queries.ping, queries.overview, queries.topic, queries.settings]
-    reads += [queries.changes, queries.records, queries.groups, queries.audit, queries.losses]
+    reads += [queries.changes, queries.records, queries.groups, queries.clients]
+    reads += [queries.audit, queries.losses]
     routes = [Route("/", lambda _: HTMLResponse(dashboard_page(), headers=_HEADERS))]
     routes += [_route("GET", each, queries.choose_broker) for each in reads]
     routes += [_route("GET", queries.picture), _route("GET", local)]

@@ -18,7 +18,8 @@ _ICON = (
 
 
 def dashboard_page() -> str:
-    scripts = (*_SHARED, "widgets.js", "partition-view.js", "views.js", "dashboard.js")
+    views = ("partition-view.js", "views.js", "clients-view.js")
+    scripts = (*_SHARED, "widgets.js", *views, "dashboard.js")
     return _page("Floodmark", scripts, {"stories": _TITLES})
 
 

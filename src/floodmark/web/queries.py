@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from floodmark.admin import groups
 from floodmark.admin.client import Admin, RefusedError, Target, UnreachableError
+from floodmark.admin.clients import records_clients, survey_clients
 from floodmark.admin.cluster import describe_cluster
 from floodmark.admin.losses import list_losses
 from floodmark.admin.offsets import EARLIEST, LATEST, list_offsets
@@ -189,7 +190,10 @@ class DashboardQueries:
         return {"total": len(listed), "groups": described}
 
     async def audit(self) -> object:
-        return await audit(self.admin)
+        return (await audit(self.admin)).findings
+
+    async def clients(self) -> object:
+        return await survey_clients(self.admin) if await records_clients(self.admin) else None
 
     async def losses(self) -> object:
         return await list_losses(self.admin, everything=True)

@@ -20,7 +20,7 @@ async def describe_clients(
         response.uses += (
             _describe(broker, client, use, activity)
             for (client, use), activity in entries
-            if _may_see(context, use)
+            if (not use.topic or use.topic_id in broker.image.topics) and _may_see(context, use)
         )
     return response
 
@@ -38,6 +38,7 @@ def _describe(broker: Broker, client: Client | None, use: Use, activity: Activit
     idle_ms = broker.clock.monotonic_ms() - activity.seen_ms
     joins, members = broker.clients.joins(activity)
     fields = (client or _UNNAMED)._asdict() | use._asdict()
+    del fields["topic_id"]
     return own.ClientUse(
         client is not None, **fields, idle_ms=idle_ms, joins=joins, members=members
     )

@@ -47,8 +47,8 @@ def _join(broker: Broker, context: RequestContext, request: Request, done: JoinD
         raise ApiError(ErrorCode.INVALID_SESSION_TIMEOUT)
     shard = group_shard(broker, context, request.group_id)
     shard.check_capacity(request.group_id)
-    is_new = request.group_id not in shard.entries
-    if request.member_id and is_new:
+    before = shard.entries.get(request.group_id)
+    if request.member_id and before is None:
         raise ApiError(ErrorCode.UNKNOWN_MEMBER_ID)
     member = ClassicMember(
         request.member_id,
@@ -59,25 +59,22 @@ def _join(broker: Broker, context: RequestContext, request: Request, done: JoinD
         session_ms,
         {protocol.name: protocol.metadata for protocol in request.protocols},
     )
-    rebalances, members = True, 1
-    if entry := shard.entries.get(request.group_id):
-        rebalances = _is_new_or_resubscribes(entry.group, member)
-        members = len(entry.group.members) + (not request.member_id)
+    size = len(before.group.members) if before else 0
+    resubscribes = before is not None and _changes_subscription(before.group, member)
     try:
         shard.classic_handler(request.group_id, joining=not request.member_id).join(
             member, request.protocol_type, context.version, done
         )
     finally:
-        if is_new:  # A refused join must not leave an empty group behind.
+        if before is None:  # A refused join must not leave an empty group behind.
             shard.forget_if_unused(request.group_id)
-    if rebalances:
+    after = shard.entries.get(request.group_id)
+    if after and (resubscribes or len(after.group.members) > size):
+        members = len(after.group.members)
         context.channel.recorder.record_join(context.client_id, request.group_id, members=members)
 
 
-def _is_new_or_resubscribes(group: ClassicGroup | ConsumerGroup, member: ClassicMember) -> bool:
-    if not member.id:  # A static member that restarts causes no rebalance.
-        members = group.members if isinstance(group, ClassicGroup) else group
-        return member.instance_id not in members.by_instance
+def _changes_subscription(group: ClassicGroup | ConsumerGroup, member: ClassicMember) -> bool:
     known = group.members.by_id.get(member.id) if isinstance(group, ClassicGroup) else None
     return known is not None and _topics(known) != _topics(member)
 

@@ -57,7 +57,7 @@ class RequestedCommits:
                 topic, recorder = found, self._context.channel.recorder
                 if recorder.group_by_committed_topic.get(topic.name) != self._group:
                     id, in_txn = self._context.client_id, self._context.api is not OFFSET_COMMIT
-                    recorder.record_commit(id, self._group, topic.name, transactional=in_txn)
+                    recorder.record_commit(id, self._group, topic, transactional=in_txn)
             self._known.append(result)
             text = wanted.committed_metadata or ""
             if len(text) > max_metadata:

@@ -4,6 +4,7 @@ const VIEWS = {
   "": [overviewView, "Overview"],
   timeline: [timelineView, "Timeline"],
   groups: [groupsView, "Groups"],
+  clients: [clientsView, "Clients"],
   audit: [auditView, "Audit"],
   losses: [lossesView, "Loss ledger"],
   stories: [storiesView, "Stories"],

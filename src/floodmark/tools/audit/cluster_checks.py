@@ -1,56 +1,26 @@
-"""The read-only audit lists the weaknesses of a Floodmark or Kafka cluster, worst first."""
+"""Checks of the cluster itself: its brokers, disks and ledger, and its topics' settings."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Literal
-
-from msgspec import Struct
 
 from floodmark.admin.client import Admin
 from floodmark.admin.cluster import ClusterView, describe_cluster
-from floodmark.admin.describe import TopicView, describe_topics
+from floodmark.admin.describe import TopicView
 from floodmark.admin.losses import LossView, list_losses
 from floodmark.admin.reassignment import list_reassignments
 from floodmark.admin.storage import StorageByBroker, describe_storage, share_a_machine
 from floodmark.config.topic import FLUSH_ON_ONE_MACHINE
 from floodmark.protocol.extensions import LIST_LOSSES
+from floodmark.tools.audit.finding import Finding, Severity
 
 RECENT_LOSS = timedelta(days=7)
-
-Severity = Literal["serious", "warning"]
-
-CHECKS = (  # Findings of one severity are listed in this order.
-    "offline",
-    "disk-full",
-    "below-min-insync",
-    "weak-internal-topic",
-    "single-replica",
-    "unclean-election",
-    "min-insync-1",
-    "min-insync-equals-factor",
-    "one-machine",
-    "one-rack",
-    "lost-records",
-    "broker-down",
-    "shrunken-isr",
-    "skewed-leaders",
-)
 INTERNAL_TOPICS = ("__consumer_offsets", "__transaction_state", "__share_group_state")
 SAFE_FACTOR = 3
 
 
-class Finding(Struct):
-    check: str
-    severity: Severity
-    topic: str | None
-    partitions: list[int]  # The list is empty if the finding concerns a whole topic or cluster.
-    problem: str
-    cure: str
-
-
-async def audit(admin: Admin) -> list[Finding]:
-    cluster, topics = await describe_cluster(admin), await describe_topics(admin, None)
+async def check_cluster(admin: Admin, topics: list[TopicView]) -> list[Finding]:
+    cluster = await describe_cluster(admin)
     has_ledger = (await admin.connect()).supports(LIST_LOSSES)
     adding = {key: move.adding for key, move in (await list_reassignments(admin)).items()}
     losses = await list_losses(admin) if has_ledger else []
@@ -66,7 +36,7 @@ async def audit(admin: Admin) -> list[Finding]:
         findings += _check_settings(topic, min(map(len, replicas_of.values())))
         findings += _check_partitions(topic, replicas_of, racks)
         findings += _check_machines(topic, replicas_of, storage)
-    return sorted(findings, key=lambda each: (each.severity != "serious", CHECKS.index(each.check)))
+    return findings
 
 
 def _check_settings(topic: TopicView, factor: int) -> Iterator[Finding]:
