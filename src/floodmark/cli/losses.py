@@ -1,12 +1,11 @@
 """floodmark losses list|export|replay"""
 
-import base64
-
 import click
 import msgspec
 
 from floodmark.admin import losses as ledger
 from floodmark.admin.client import Admin, Target
+from floodmark.admin.json_records import JsonRecord, to_json
 from floodmark.admin.replay import replay_loss
 from floodmark.admin.topics import settings_in_force
 from floodmark.cli.options import TEXT, confirm, json_option, yes_option
@@ -84,26 +83,18 @@ async def export(admin: Admin, id: str) -> None:
 
 
 def _as_json(loss: Loss, epoch: int, record: BatchRecord, outcome: TxnOutcome | None) -> bytes:
-    return msgspec.json.encode(
-        {
-            "topic": loss.topic,
-            "partition": loss.partition,
-            "offset": record.offset,
-            "leader_epoch": epoch,
-            "timestamp": record.timestamp,
-            "key": _lossless(record.key),
-            "value": _lossless(record.value),
-            "headers": [[name, _lossless(value)] for name, value in record.headers],
-            "transaction": outcome,
-        }
+    line = JsonRecord(
+        topic=loss.topic,
+        partition=loss.partition,
+        offset=record.offset,
+        leader_epoch=epoch,
+        timestamp=record.timestamp,
+        key=to_json(record.key),
+        value=to_json(record.value),
+        headers=[(name, to_json(value)) for name, value in record.headers],
+        transaction=outcome,
     )
-
-
-def _lossless(data: bytes | None) -> str | dict[str, str] | None:
-    try:
-        return None if data is None else data.decode()
-    except UnicodeDecodeError:
-        return {"base64": base64.b64encode(data or b"").decode()}
+    return msgspec.json.encode(line)
 
 
 def _warn_if_partial(loss: Loss) -> None:

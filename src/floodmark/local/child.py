@@ -22,6 +22,7 @@ from floodmark.local.faults.disk import WriteTrackingDisk
 from floodmark.local.faults.network import FaultyNetwork
 from floodmark.local.faults.requests import Interceptor
 from floodmark.local.faults.store import FaultyStore
+from floodmark.local.faults.tap import Tap
 from floodmark.local.messages import ChildConfig, ChildStatus, Faults, StartServing, as_line
 from floodmark.metadata.model import Address
 from floodmark.protocol.errors import ApiError
@@ -48,6 +49,8 @@ async def _run(child_socket: socket.socket) -> None:
     lines, writer = await asyncio.open_connection(sock=child_socket.dup(), limit=MAX_LINE_BYTES)
     try:
         config = msgspec.json.decode(await lines.readline(), type=ChildConfig)
+        if config.tap:
+            await Tap().connect(config.tap)
         await _Child(config, report).run(lines)
     except FloodmarkError as error:
         report(ChildStatus(failure=str(error).encode(errors="replace").decode()))

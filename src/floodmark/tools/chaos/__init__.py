@@ -1,0 +1,1 @@
+"""`floodmark chaos`: does an application lose or double records? docs/testing.md teaches it."""

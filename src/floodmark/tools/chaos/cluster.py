@@ -1,0 +1,152 @@
+"""The cluster of one run: its topics, writing the input, and reading the output."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from itertools import cycle
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from floodmark.admin import groups, topics
+from floodmark.admin.client import Admin, Target, UnreachableError, check, parse_servers
+from floodmark.admin.describe import describe_topics
+from floodmark.admin.librdkafka import new_client
+from floodmark.admin.records import read_partitions
+from floodmark.errors import FloodmarkError
+from floodmark.host.system import system_host
+from floodmark.local.control import new_socket_path
+from floodmark.local.messages import HARNESS_CLIENT_ID
+from floodmark.local.supervisor import Supervisor, temporary_cluster
+from floodmark.local.tap import HeldRequest, open_tap
+from floodmark.protocol import generated as wire
+from floodmark.tools.chaos.comparison import Output
+from floodmark.tools.chaos.experiment import MAX_INPUT_BYTES, Experiment
+
+BROKERS = 3
+SETTINGS = {
+    "offsets.topic.num.partitions": "1",
+    "transaction.state.log.num.partitions": "1",
+    "group.consumer.heartbeat.interval.ms": "200",
+    "auto.leader.rebalance.enable": "false",
+}
+_TRANSACTION_COORDINATOR = 1
+_POLL_S = 0.005
+
+
+@asynccontextmanager
+async def chaos_cluster(
+    experiment: Experiment, on_request: Callable[[HeldRequest], None]
+) -> AsyncIterator["ChaosCluster"]:
+    path, settings = new_socket_path(), SETTINGS | dict(experiment.settings)
+    async with open_tap(path, on_request):
+        with temporary_cluster(BROKERS, settings, tap=path) as supervisor:
+            servers = parse_servers(supervisor.plan.bootstrap_servers)
+            target = Target(servers, HARNESS_CLIENT_ID, credentials=supervisor.plan.credentials)
+            with Admin(system_host(), target) as admin:
+                cluster = ChaosCluster(experiment, supervisor, admin)
+                try:
+                    await cluster.prepare()
+                    yield cluster
+                finally:
+                    cluster.close()
+
+
+class ChaosCluster:
+    def __init__(self, experiment: Experiment, supervisor: Supervisor, admin: Admin) -> None:
+        self.supervisor = supervisor
+        self.admin = admin
+        self._experiment = experiment
+        self._failure: str | None = None
+        settings: dict[str, Any] = {
+            "enable.idempotence": True,
+            "partitioner": "murmur2",  # A key goes where Kafka's own producer sends it.
+            "message.max.bytes": MAX_INPUT_BYTES,  # The topic's limit decides.
+            "queue.buffering.max.messages": 0,
+            "retry.backoff.ms": 10,
+            "delivery.timeout.ms": admin.target.timeout_ms,
+            "on_delivery": self._delivered,
+        }
+        self._producer = new_client(Producer, admin.target, defaults={}, fixed=settings)
+
+    def close(self) -> None:
+        # Its callback refers to this object, so only the collector would end its threads.
+        self._producer.purge()
+        self._producer.flush(0)
+        del self._producer
+
+    async def prepare(self) -> None:
+        """Create the topics, and start the group at offset 0, whatever its auto.offset.reset."""
+        experiment, admin, ids = self._experiment, self.admin, self.supervisor.ids
+        coordinators = [(await groups.membership(admin, experiment.group)).coordinator]
+        coordinators.append(await groups.with_retries(admin, self._transaction_coordinator))
+        # The outputs' leader must go on appending while no follower can fetch from it. In a
+        # transaction it can do so only if the coordinator is another broker.
+        for name, count in experiment.partition_counts.items():
+            order = sorted(ids, key=lambda id: (id in coordinators) == (name in experiment.outputs))
+            await topics.create_topic(admin, name, assignments=[order] * count)
+        counts = experiment.partition_counts
+        starts = [groups.Reset(t, i, None, 0) for t in experiment.inputs for i in range(counts[t])]
+        await groups.apply_reset(admin, experiment.group, starts)
+
+    async def _transaction_coordinator(self) -> int:
+        request = wire.FindCoordinatorRequest("", _TRANSACTION_COORDINATOR, [HARNESS_CLIENT_ID])
+        (found,) = (await self.admin.ask(wire.FIND_COORDINATOR, request)).coordinators
+        check(found.error_code, found.error_message, "The transaction coordinator")
+        return found.node_id
+
+    async def write_input(self, *, second_half: bool) -> None:
+        now_ms = time.time_ns() // 1_000_000
+        for topic, records in self._experiment.inputs.items():
+            middle = (len(records) + 1) // 2
+            turns = cycle(range(self._experiment.partition_counts[topic]))
+            for each in records[middle:] if second_half else records[:middle]:
+                record, partition = each.as_batch_record(now_ms), each.partition
+                if partition is None:  # Every run must spread the records alike.
+                    partition = next(turns) if record.key is None else -1
+                try:
+                    self._producer.produce(
+                        *(topic, record.value, record.key, partition),
+                        timestamp=max(record.timestamp, 0),
+                        headers=list(record.headers),
+                    )
+                except KafkaException as error:
+                    self._failure = f"{topic}: {error.args[0].str()}"
+        while self._producer.flush(0):
+            await asyncio.sleep(_POLL_S)
+        if self._failure:
+            raise FloodmarkError(
+                f"Cannot write the input to {self._failure}. If a record is too large, give "
+                "--override message.max.bytes=BYTES."
+            )
+
+    def _delivered(self, error: KafkaError | None, message: Message) -> None:
+        if error is not None:
+            self._failure = self._failure or f"{message.topic()}: {error.str()}"
+
+    async def read_output(self) -> list[Output]:
+        outputs = []
+        for name in dict.fromkeys(self._experiment.outputs):
+            metadata = await topics.topic_metadata(self.admin, name)
+            indexes = range(len(metadata.topics[0].partitions))
+            found = await read_partitions(self.admin, metadata, indexes, read_committed=True)
+            outputs += [Output(name, r.key, r.value) for each in found.values() for r in each]
+        return outputs
+
+    async def restart_after_failover(self, broker: int) -> None:
+        """A broker that came back at once would be the leader again, and nothing would move."""
+        while True:
+            with suppress(UnreachableError):
+                if all(each.node_id != broker for each in (await self.admin.metadata([])).brokers):
+                    break
+            await asyncio.sleep(_POLL_S)
+        self.supervisor.start(broker)
+
+    async def has_unreplicated_output(self, broker: int) -> bool:
+        for topic in await describe_topics(self.admin, list(self._experiment.outputs)):
+            for partition in topic.partitions:
+                ends = {each.broker: each.end_offset or 0 for each in partition.replica_states}
+                if partition.leader == broker and ends.pop(broker) > max(ends.values(), default=0):
+                    return True
+        return False
