@@ -20,7 +20,7 @@ MAX_REQUEST_FAULTS = 100
 class ActiveFaults:
     def __init__(self, ids: list[int], counter_folder: Path, log_file: Path) -> None:
         self.isolated: dict[int, bool] = {}  # A value is true if clients are cut off too.
-        self.cuts: dict[tuple[int, int], None] = {}
+        self.cuts: dict[tuple[int, int], None] = {}  # The first broker cannot reach the second.
         self.delays_ms: dict[int, int] = {}
         self.requests: list[RequestFault] = []
         self._ids = ids
@@ -41,16 +41,16 @@ class ActiveFaults:
         )
 
     def _are_cut(self, a: int, b: int) -> bool:
-        return a in self.isolated or b in self.isolated or (min(a, b), max(a, b)) in self.cuts
+        return a in self.isolated or b in self.isolated or (a, b) in self.cuts
 
     def clear(self) -> None:
         self.isolated, self.cuts, self.delays_ms, self.requests = {}, {}, {}, []
         self._heals += 1
 
-    def cut(self, a: int, b: int) -> None:
+    def cut(self, a: int, b: int, *, one_way: bool) -> None:
         if a == b:
             raise FloodmarkError(f"Broker {a} cannot be cut off from itself. Name two brokers.")
-        self.cuts[min(a, b), max(a, b)] = None
+        self.cuts |= dict.fromkeys([(a, b)] if one_way else [(a, b), (b, a)])
 
     def slow(self, id: int, ms: int) -> None:
         self.delays_ms[id] = _in_range("A delay in ms", ms, 0, MAX_DELAY_MS)

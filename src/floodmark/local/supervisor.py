@@ -288,9 +288,10 @@ class Supervisor:
         with self._fault_change("isolate", *ids, detail="from clients too" if clients else ""):
             self.active_faults.isolated |= dict.fromkeys(ids, clients)
 
-    def cut(self, a: int, b: int) -> None:
+    def cut(self, a: int, b: int, *, one_way: bool = False) -> None:
+        """With `one_way`, the connections that `b` opens to `a` still work."""
         with self._fault_change("cut", a, b):
-            self.active_faults.cut(a, b)
+            self.active_faults.cut(a, b, one_way=one_way)
 
     def slow(self, id: int, ms: int) -> None:
         with self._fault_change("slow", id, detail=f"by {ms} ms"):
