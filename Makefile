@@ -32,6 +32,7 @@ bench: .venv/tests
 	$(BIN)/python -m bench.growth
 	$(BIN)/python -m bench.turns
 	$(BIN)/python -m bench.dashboard
+	$(BIN)/python -m bench.chaos
 
 compat: .venv/tests
 	$(BIN)/pytest -q -n 2 compat $(ARGS)

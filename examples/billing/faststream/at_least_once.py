@@ -11,7 +11,9 @@ from faststream import AckPolicy, FastStream
 from faststream.kafka import KafkaBroker
 
 servers = os.environ["KAFKA_BOOTSTRAP_SERVERS"].split(",")
-broker = KafkaBroker(servers, acks="all", enable_idempotence=True)
+# The producer is not idempotent, because aiokafka's idempotent one never recovers from a refused
+# write, and FastStream would retry on it for ever.
+broker = KafkaBroker(servers, acks="all")
 app = FastStream(broker)
 
 

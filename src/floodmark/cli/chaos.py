@@ -11,13 +11,18 @@ from typing import Any
 import click
 
 from floodmark.admin.json_records import JsonRecord
-from floodmark.cli.options import NAME, SECONDS, json_option, override_option
+from floodmark.cli.options import (
+    NAME,
+    SECONDS,
+    json_option,
+    override_option,
+    topics_option,
+    variables_option,
+)
 from floodmark.cli.output import note, print_json, say
-from floodmark.cli.up import _parse_topics
 from floodmark.tools.chaos.experiment import (
     DEFAULT_SETTLE_S,
     DEFAULT_TIMEOUT_S,
-    DEFAULT_VARIABLE,
     Experiment,
     read_input,
 )
@@ -49,14 +54,7 @@ _FAULT_LIST = "\b\nFaults:\n" + "\n".join(f"  {n:<20}{each.title}" for n, each i
 @click.option("--group", required=True, type=NAME, help="Its consumer group.")
 @click.option("--result", metavar="CMD", help="A shell command that prints its work, a line each.")
 @click.option("--reset", metavar="CMD", help="A shell command to run before each trial.")
-@click.option(
-    "--env",
-    "variable",
-    default=DEFAULT_VARIABLE,
-    show_default=True,
-    metavar="NAME",
-    help="The variable that gives it the brokers.",
-)
+@variables_option
 @click.option(
     "--expect",
     type=click.Choice(VERDICTS),
@@ -74,13 +72,7 @@ _FAULT_LIST = "\b\nFaults:\n" + "\n".join(f"  {n:<20}{each.title}" for n, each i
 @click.option("--fault", "only", multiple=True, metavar="NAME", help="Try only such faults.")
 @click.option("--skip", "skipped", multiple=True, metavar="NAME", help="Leave such faults out.")
 @click.option("--partitions", type=int, default=1, show_default=True, help="Of each topic.")
-@click.option(
-    "--topic",
-    "topics",
-    multiple=True,
-    metavar="NAME[:PARTITIONS]",
-    help="Another topic to create, or one topic's partitions. May be repeated.",
-)
+@topics_option
 @override_option
 @click.option(
     "--settle",
@@ -104,7 +96,6 @@ _FAULT_LIST = "\b\nFaults:\n" + "\n".join(f"  {n:<20}{each.title}" for n, each i
 @click.argument("command", nargs=-1, required=True)
 def chaos(
     inputs: tuple[str, ...],
-    topics: tuple[str, ...],
     overrides: dict[str, str],
     only: tuple[str, ...],
     skipped: tuple[str, ...],
@@ -121,16 +112,16 @@ def chaos(
       floodmark chaos --input orders=orders.txt --output invoices --group billing -- python app.py
     """
     faults = choose_faults(only, skipped)
-    experiment = Experiment(
-        inputs=_read_inputs(inputs), topics=_parse_topics(topics), settings=overrides, **given
-    )
+    experiment = Experiment(inputs=_read_inputs(inputs), settings=overrides, **given)
     words = _without_fault_flags(sys.argv[sys.argv.index("chaos") + 1 :], given["command"])
 
     def repeat(fault: str) -> str:
         return shlex.join(["floodmark", "chaos", *words, "--fault", fault, "--", *given["command"]])
 
     try:
-        report = asyncio.run(_until_signal(run_trials(experiment, faults, repeat=repeat, progress=note)))
+        report = asyncio.run(
+            _until_signal(run_trials(experiment, faults, repeat=repeat, progress=note))
+        )
     except ApplicationError as error:
         for line in ["The application printed:", *error.printed] if error.printed else ():
             note(f"| {line}")

@@ -13,7 +13,18 @@ from floodmark.errors import FloodmarkError
 COMMANDS = (
     *("up", "down", "run", "broker", "topic", "produce", "consume", "group", "clients", "cluster"),
     *("user", "acl", "metadata"),
-    *("explain", "audit", "losses", "tradeoffs", "verify", "chaos", "simulate", "fault", "ui", "demo"),
+    *(
+        "explain",
+        "audit",
+        "losses",
+        "tradeoffs",
+        "verify",
+        "chaos",
+        "simulate",
+        "fault",
+        "ui",
+        "demo",
+    ),
 )
 
 

@@ -52,6 +52,12 @@ def name(value: str) -> str:
     return text(value)
 
 
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[^=\s]+", name):
+        raise click.BadParameter("Give only the name of a variable, such as KAFKA_BROKERS.")
+    return name
+
+
 def user_name(value: str) -> str:
     return name(re.sub("(?i)^User:", "", value))
 
@@ -123,6 +129,16 @@ topics_option = click.option(
     metavar="NAME[:PARTITIONS]",
     callback=_topics,
     help="Create this topic before any client is served. May be repeated.",
+)
+variables_option = click.option(
+    "--env",
+    "variables",
+    type=_variable,
+    multiple=True,
+    default=["KAFKA_BOOTSTRAP_SERVERS"],
+    show_default=True,
+    metavar="NAME",
+    help="The variable that gives the command the address. May be repeated.",
 )
 override_option = click.option(
     "--override",

@@ -1,7 +1,6 @@
 """floodmark run"""
 
 import os
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -9,18 +8,12 @@ from pathlib import Path
 import click
 
 from floodmark.cli.foreground import Foreground
-from floodmark.cli.options import override_option, topics_option
+from floodmark.cli.options import override_option, topics_option, variables_option
 from floodmark.cli.output import warn
 from floodmark.config.sources import layer
 from floodmark.local import control
 from floodmark.local.plan import DEFAULT_BROKERS, MAX_BROKERS, QUICK_SETTINGS, plan_temporary
 from floodmark.local.supervisor import Supervisor
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[^=\s]+", name):
-        raise click.BadParameter("Give only the name of a variable, such as KAFKA_BROKERS.")
-    return name
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -32,16 +25,7 @@ def _variable(name: str) -> str:
     help="How many brokers.",
 )
 @topics_option
-@click.option(
-    "--env",
-    "variables",
-    type=_variable,
-    multiple=True,
-    default=["KAFKA_BOOTSTRAP_SERVERS"],
-    show_default=True,
-    metavar="NAME",
-    help="The variable that gives the command the address. May be repeated.",
-)
+@variables_option
 @override_option
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND [ARGUMENT]...")
 def run(

@@ -6,9 +6,12 @@ from floodmark.admin.losses import LossView as Loss
 from floodmark.errors import FloodmarkError
 from floodmark.testing.cluster import BrokenRequests, Cluster
 from floodmark.testing.observer import Partition, Record
+from floodmark.testing.trials import chaos
+from floodmark.tools.chaos.report import ChaosReport, Trial
 
 __all__ = [
     "BrokenRequests",
+    "ChaosReport",
     "Cluster",
     "FloodmarkError",
     "Group",
@@ -16,4 +19,6 @@ __all__ = [
     "Member",
     "Partition",
     "Record",
+    "Trial",
+    "chaos",
 ]

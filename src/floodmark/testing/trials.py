@@ -7,17 +7,15 @@ from pathlib import Path
 
 from floodmark.admin.json_records import JsonRecord, to_json
 from floodmark.errors import FloodmarkError
-from floodmark.testing.observer import as_settings
+from floodmark.testing.values import Data, as_record, as_settings
 from floodmark.tools.chaos.experiment import (
     DEFAULT_SETTLE_S,
     DEFAULT_TIMEOUT_S,
-    DEFAULT_VARIABLE,
     Experiment,
     read_input,
 )
 from floodmark.tools.chaos.report import ChaosReport
 
-Data = str | bytes | None
 Input = str | os.PathLike[str] | Iterable[Data | tuple[Data, Data]]
 
 
@@ -29,7 +27,7 @@ def chaos(
     output: str | Sequence[str] = (),
     result: str | Callable[[], Iterable[object]] | None = None,
     reset: str | Callable[[], object] | None = None,
-    env: str = DEFAULT_VARIABLE,
+    env: str | Sequence[str] = "KAFKA_BOOTSTRAP_SERVERS",
     compare: str | Sequence[str] = (),
     faults: str | Sequence[str] = (),
     skip: str | Sequence[str] = (),
@@ -55,7 +53,7 @@ def chaos(
         outputs=_as_list(output),
         result=result,
         reset=reset,
-        variable=env,
+        variables=_as_list(env),
         partitions=partitions,
         topics=topics or {},
         settings=as_settings(config),
@@ -76,9 +74,7 @@ def _records(given: Input) -> list[JsonRecord]:
         return read_input(Path(given))[0]
     records = []
     for each in given:
-        pair = each if isinstance(each, tuple) else (None, each)
-        if len(pair) != 2 or not all(isinstance(part, Data) for part in pair):
-            raise FloodmarkError(f"A record is str, bytes, or a pair of those, not {each!r}.")
-        key, value = (to_json(part) if isinstance(part, bytes) else part for part in pair)
-        records.append(JsonRecord(key=key, value=value))
+        key, value = each if isinstance(each, tuple) else (None, each)
+        record = as_record(value, key, None, None)
+        records.append(JsonRecord(key=to_json(record.key), value=to_json(record.value)))
     return records

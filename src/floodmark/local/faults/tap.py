@@ -15,8 +15,7 @@ from msgspec import Struct, structs
 from floodmark.broker.broker import Broker
 from floodmark.broker.request import HANDLERS, RequestContext, Serve, StaleMetadata
 from floodmark.broker.response import CloseConnection, Complete, DelayedResponse
-from floodmark.local.faults.requests import _EXEMPT_CLIENTS
-from floodmark.local.messages import as_line
+from floodmark.local.messages import EXEMPT_CLIENTS, as_line
 from floodmark.local.tap import Arrived, Decision, Served
 from floodmark.protocol import generated as wire
 from floodmark.protocol.batch import HEADER_BYTES, read_header
@@ -61,7 +60,7 @@ class Tap:
     ) -> Any:
         decision = self._decisions.get(context)
         if decision is None:
-            if context.refreshed or _EXEMPT_CLIENTS.fullmatch(context.client_id):
+            if context.refreshed or EXEMPT_CLIENTS.fullmatch(context.client_id):
                 return serve(broker, context, request)
             arrived = _describe(broker, request)
             arrived.id, arrived.broker = next(self._ids), broker.config.broker_id

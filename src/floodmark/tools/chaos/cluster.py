@@ -21,6 +21,7 @@ from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.local.supervisor import Supervisor, temporary_cluster
 from floodmark.local.tap import HeldRequest, open_tap
 from floodmark.protocol import generated as wire
+from floodmark.protocol.partitioner import partition_for_key
 from floodmark.tools.chaos.comparison import Output
 from floodmark.tools.chaos.experiment import MAX_INPUT_BYTES, Experiment
 
@@ -61,7 +62,6 @@ class ChaosCluster:
         self._failure: str | None = None
         settings: dict[str, Any] = {
             "enable.idempotence": True,
-            "partitioner": "murmur2",  # A key goes where Kafka's own producer sends it.
             "message.max.bytes": MAX_INPUT_BYTES,  # The topic's limit decides.
             "queue.buffering.max.messages": 0,
             "retry.backoff.ms": 10,
@@ -100,11 +100,14 @@ class ChaosCluster:
         now_ms = time.time_ns() // 1_000_000
         for topic, records in self._experiment.inputs.items():
             middle = (len(records) + 1) // 2
-            turns = cycle(range(self._experiment.partition_counts[topic]))
+            count = self._experiment.partition_counts[topic]
+            turns = cycle(range(count))
             for each in records[middle:] if second_half else records[:middle]:
                 record, partition = each.as_batch_record(now_ms), each.partition
                 if partition is None:  # Every run must spread the records alike.
-                    partition = next(turns) if record.key is None else -1
+                    partition = (
+                        next(turns) if record.key is None else partition_for_key(record.key, count)
+                    )
                 try:
                     self._producer.produce(
                         *(topic, record.value, record.key, partition),

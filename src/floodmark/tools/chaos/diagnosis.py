@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from floodmark.admin.client import error_name
 from floodmark.admin.clients import ClientView
 from floodmark.tools.chaos.comparison import Difference
 from floodmark.tools.chaos.experiment import Experiment
@@ -57,8 +58,10 @@ def _why_stuck(experiment: Experiment, outcome: Outcome) -> Diagnosis:
             + waited,
             "Make it able to start from what the fault left, such as work that is half done.",
         )
+    error = outcome.habits.write_error
+    state = f"its producer keeps getting {error_name(error)}" if error else "does not go on"
     return Diagnosis(
-        f"It is still running, but does not go on. {waited}",
+        f"It is still running, but {state}. {waited}",
         "On an error that the client cannot recover from, exit, so that a supervisor restarts it. "
         "If it is only slow, raise --timeout.",
     )

@@ -1,6 +1,5 @@
 """What a user asks of `chaos`. All of it is checked before a cluster is started."""
 
-import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +14,6 @@ from floodmark.tools.chaos.comparison import check_part
 
 MAX_INPUT_BYTES = 64 * 2**20
 MAX_PARTITIONS = 100
-DEFAULT_VARIABLE = "KAFKA_BOOTSTRAP_SERVERS"
 DEFAULT_SETTLE_S = 2.0
 DEFAULT_TIMEOUT_S = 30.0
 
@@ -29,7 +27,7 @@ class Experiment:
     # A string is a shell command. `result` prints, or returns, a line for each thing that was done.
     result: str | Callable[[], Iterable[object]] | None = None
     reset: str | Callable[[], object] | None = None
-    variable: str = DEFAULT_VARIABLE
+    variables: Sequence[str]  # Each gives the application the address.
     partitions: int = 1
     topics: Mapping[str, int | None] = field(default_factory=dict)  # A value counts partitions.
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -45,8 +43,6 @@ class Experiment:
             raise FloodmarkError("There is nothing to compare. Give --output, --result or both.")
         if not self.inputs:
             raise FloodmarkError("The application has nothing to read. Give --input TOPIC=FILE.")
-        if not re.fullmatch(r"[^=\0]+", self.variable):
-            raise FloodmarkError(f"{quoted(self.variable)} cannot name a variable. Correct --env.")
         for topic, count in self.partition_counts.items():
             if not 1 <= count <= MAX_PARTITIONS:
                 raise FloodmarkError(f"Give {topic} 1 to {MAX_PARTITIONS} partitions, not {count}.")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from floodmark.admin.membership import rebalance
 from floodmark.local.tap import HeldRequest
 from floodmark.protocol.errors import ErrorCode
-from floodmark.tools.chaos.run import Run, Script
+from floodmark.tools.chaos.run import Obstacle, Run, Script
 from floodmark.tools.chaos.traffic import Habits, Matcher
 
 _COMMIT_MARGIN_S = 0.3
@@ -24,7 +24,12 @@ class Fault(NamedTuple):
 
 async def no_fault(run: Run) -> None:
     run.ends_on_failure = True
-    await run.traffic.next_answer(lambda request, error: run.traffic.is_commit(request))
+    traffic = run.traffic
+    await traffic.next_answer(
+        lambda request, error: traffic.is_commit(request) or traffic.is_of_wrong_group(request)
+    )
+    if run.experiment.group not in traffic.habits.groups:
+        raise Obstacle("its commits go to another group")
     run.has_struck = True
 
 
@@ -169,7 +174,9 @@ def _unless_writer(habits: Habits) -> str | None:
 
 
 def _unless_member(habits: Habits) -> str | None:
-    return None if habits.protocol else "The application picks its own partitions, and joins no group."
+    return (
+        None if habits.protocol else "The application picks its own partitions, and joins no group."
+    )
 
 
 FAULTS = {

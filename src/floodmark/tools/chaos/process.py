@@ -7,6 +7,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+import click
+
 from floodmark.errors import FloodmarkError
 
 MAX_KEPT_BYTES = 1 << 16
@@ -60,7 +62,7 @@ class Process:
 
     @property
     def last_lines(self) -> list[str]:
-        lines = self._output.decode(errors="replace").expandtabs(4).splitlines()
+        lines = click.unstyle(self._output.decode(errors="replace")).expandtabs(4).splitlines()
         return [line[:300] for line in lines if line.strip()][-_LINES_SHOWN:]
 
     def send_signal(self, number: signal.Signals) -> None:

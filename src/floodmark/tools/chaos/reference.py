@@ -74,7 +74,7 @@ def _check_finished(experiment: Experiment, outcome: Outcome) -> None:
     if not habits.has_connected:
         cure = (
             f"It never fetched or joined a group. It must take its brokers from "
-            f"{experiment.variable}, or from the variable that --env names."
+            f"{' or '.join(experiment.variables)}, or from the variable that --env names."
         )
     elif group not in habits.groups and habits.groups:
         others = ", ".join(map(quoted, habits.groups))

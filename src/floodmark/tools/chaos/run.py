@@ -90,7 +90,9 @@ class Run:
         self._fruitless_starts = 0  # So many copies in a row have ended before their first fetch.
         self.ends_on_failure = False
         self._reference = reference
-        self._variables = {experiment.variable: cluster.supervisor.plan.bootstrap_servers}
+        self._variables = dict.fromkeys(
+            experiment.variables, cluster.supervisor.plan.bootstrap_servers
+        )
         self._copies: list[Process] = []  # Only the last one is restarted.
         self._fetches_at_start = 0
         self._settling_rounds = 0

@@ -29,6 +29,7 @@ class Habits:
     commits_in_transactions: bool = False
     writer: Arrived | None = None  # This is its write to an output with the weakest acks.
     consumer_id: str = ""
+    write_error: int = 0  # Its latest write got this error code.
     first_fetched_at: float | None = None
     first_written_at: float | None = None
     first_committed_at: float | None = None
@@ -86,6 +87,11 @@ class Traffic:
         if request.commits_transaction:
             return self.habits.commits_in_transactions
         return request.api == "OffsetCommit" and self.carries_offsets(request)
+
+    def is_of_wrong_group(self, request: Arrived) -> bool:
+        """True for a commit of the input by an application that has not used `--group` at all."""
+        is_commit = request.api in _OFFSET_COMMITS and self._is_past_start(request)
+        return is_commit and self._experiment.group not in self.habits.groups
 
     def has_effect(self, request: Arrived) -> bool:
         return self.is_write(request) or self.carries_offsets(request) or self.is_commit(request)
@@ -148,6 +154,8 @@ class Traffic:
     async def serve(self, request: HeldRequest) -> int:
         """Let the request take effect and note that, but hold its reply. Return its error code."""
         error, arrived = await request.serve(), request.arrived
+        if self.is_write(arrived):
+            self.habits.write_error = error
         if self.carries_offsets(arrived) and not error:
             for topic, index, offset in arrived.partitions:
                 if offset > self._committed.get((topic, index), 0):
@@ -177,11 +185,11 @@ class Traffic:
 
     def _observe(self, request: Arrived) -> None:
         habits, now = self.habits, time.monotonic()
-        habits.has_connected = True
+        habits.has_connected, is_ours = True, request.group == self._experiment.group
         self.fetches += request.api == "Fetch"
-        if request.group and len(habits.groups) < MAX_NAMES:
+        if request.group and (len(habits.groups) < MAX_NAMES or is_ours):
             habits.groups[request.group] = None
-        if request.group == self._experiment.group:
+        if is_ours:
             habits.consumer_id = habits.consumer_id or request.client_id
             habits.commits_in_transactions |= request.api == "TxnOffsetCommit"
             if request.api in _JOINS:
