@@ -47,7 +47,7 @@ def chaos(
         raise FloodmarkError('Give the command as a list, such as ["python", "app.py"].')
     chosen = choose_faults(_as_list(faults), _as_list(skip))
     experiment = Experiment(
-        command=list(map(os.fspath, command)),
+        command=[os.fspath(word) for word in command],
         group=group,
         inputs={topic: _records(each) for topic, each in input.items()},
         outputs=_as_list(output),

@@ -53,9 +53,9 @@ def diagnose(
 def _why_stuck(experiment: Experiment, outcome: Outcome) -> Diagnosis:
     waited = f"It made no progress for {experiment.timeout_s:g} s, awaiting {outcome.unfinished}."
     if len(outcome.exit_statuses) > 2:
+        ending = exit_phrase(outcome.exit_statuses[-1])
         return Diagnosis(
-            f"It fails again after each restart, and last {exit_phrase(outcome.exit_statuses[-1])}. "
-            + waited,
+            f"It fails again after each restart, and last {ending}. {waited}",
             "Make it able to start from what the fault left, such as work that is half done.",
         )
     error = outcome.habits.write_error
@@ -73,7 +73,7 @@ def _why_lost(fault: str, outcome: Outcome, reference: Outcome) -> Diagnosis:
     acks = habits.writer.acks if habits.writer else -1
     if acks == 0 or (acks == 1 and fault == "leader-dies"):
         return Diagnosis(
-            f"It writes with acks={acks}, so it takes a write for done before the replicas have it.",
+            f"It writes with acks={acks}, so it trusts a write before the replicas have it.",
             cure(producer, "acks_all"),
         )
     if habits.commits_first or (fault in _KILLS and not habits.commits_in_transactions):

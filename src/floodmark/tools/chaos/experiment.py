@@ -78,7 +78,8 @@ def read_input(path: Path) -> tuple[list[JsonRecord], bool]:
         raise FloodmarkError(f"Cannot read {path}: {error.strerror}. Correct --input.") from None
     except UnicodeDecodeError:
         raise FloodmarkError(
-            f'{path} is not UTF-8. Save it so, or write each record as {{"value": {{"base64": ...}}}}.'
+            f"{path} is not UTF-8. Save it as that. For a binary record, write a line such as "
+            '{"value": {"base64": "/w=="}}.'
         ) from None
     if len(text) > MAX_INPUT_BYTES:
         raise FloodmarkError(f"{path} is above {MAX_INPUT_BYTES} bytes. Use a sample of it.")

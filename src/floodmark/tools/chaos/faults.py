@@ -12,6 +12,7 @@ from floodmark.tools.chaos.run import Obstacle, Run, Script
 from floodmark.tools.chaos.traffic import Habits, Matcher
 
 _COMMIT_MARGIN_S = 0.3
+_NOTICE_MS = 2000
 _POLL_S = 0.01
 
 
@@ -132,18 +133,27 @@ async def _rebalance(run: Run) -> None:
     traffic = run.traffic
     effects = traffic.hold(traffic.has_effect)
     held = (await effects.first).arrived
-    is_classic = run.habits.protocol == "classic"
+    # A held commit holds the heartbeats behind it, so only during a write can it hear the news.
+    can_hear = traffic.is_write(held)
     informed = traffic.next_answer(
-        lambda request, error: bool(error) or request.api not in ("Heartbeat", "Fetch")
+        lambda request, error: request.api == "JoinGroup" or bool(error and request.group)
     )
     rejoined = traffic.next_answer(lambda request, error: request.api == "JoinGroup")
-    await rebalance(run.cluster.admin, run.experiment.group)
-    run.strike(f"the group rebalances while a {traffic.describe(held)} is on its way")
-    if traffic.is_write(held):  # A held commit would hold the heartbeats behind it.
+    text = f"the group rebalances while a {traffic.describe(held)} is on its way"
+    admin, group = run.cluster.admin, run.experiment.group
+    if run.habits.protocol == "consumer":
+        run.strike(text)
+        if not can_hear:
+            traffic.release(effects)
+        await rebalance(admin, group, notice_ms=_NOTICE_MS)
+        traffic.release(effects)
+        return
+    await rebalance(admin, group)
+    run.strike(text)
+    if can_hear:
         await informed
     traffic.release(effects)
-    if is_classic:
-        await rejoined
+    await rejoined
 
 
 async def _freeze(run: Run) -> None:
