@@ -22,6 +22,7 @@ from floodmark.tools.chaos.timeline import Timeline
 from floodmark.tools.chaos.traffic import Habits, Hold, Traffic
 
 _POLL_S = 0.03
+_MAX_PAUSE_S = 1
 _COMPLETE_SETTLE_S = 0.4  # A client's retry, which would double a record, comes within this time.
 _STOP_LIMIT_S = 2
 _MAX_RESTART_DELAY_S = 1
@@ -135,7 +136,7 @@ class Run:
 
     async def until_drained(self) -> None:
         while not (self._has_whole_input and await self._is_drained()):
-            await asyncio.sleep(_POLL_S)
+            await self._pause()
 
     # The run itself
 
@@ -186,7 +187,7 @@ class Run:
             if self.has_struck or self._needed_whole_input or await self._is_drained():
                 await self._write_second_half()
             else:
-                await asyncio.sleep(_POLL_S)
+                await self._pause()
         while True:
             await self.until_drained()
             if self.has_struck:
@@ -197,6 +198,13 @@ class Run:
             is_final = await self._is_settled() and await self._is_drained()
             if is_final and has_struck == self.has_struck:
                 return
+
+    async def _pause(self) -> None:
+        """Ask the brokers often just after a commit or a fault, and seldom otherwise."""
+        began = time.monotonic()
+        await asyncio.sleep(_POLL_S)
+        while time.monotonic() - began < min(began - self.traffic.progressed_at, _MAX_PAUSE_S):
+            await asyncio.sleep(_POLL_S)
 
     async def _write_second_half(self) -> None:
         await self.cluster.write_input(second_half=True)
