@@ -10,6 +10,7 @@ from tests.sim.mutants import without
 
 RULE_OF = {
     "restart-keeps-the-tail": "truncate by epoch, never to the high watermark",
+    "eligible-follower-never-starts-again-at-zero": "a follower skips deleted offsets in one step",
     "back-to-back-elections": "a log that ends in an epoch the leader lacks has diverged",
     "forked-fetch-does-not-count": "a diverged fetch does not count",
     "reply-from-the-old-leader": "a reply from the old leader is ignored",

@@ -81,9 +81,11 @@ def _partition_data(
         ]
     if params.is_follower and log.lacks_oldest_segments:
         data.log_start_offset = 0  # A follower must not delete what the leader has merely lost.
+    next_offset = wanted.fetch_offset
     if partition.diverging:
         data.diverging_epoch = FetchResponse.EpochEndOffset(*partition.diverging)
-    elif params.is_follower and (start := reads.start_for_follower(log, wanted.fetch_offset)):
+        next_offset = partition.diverging.end_offset
+    if params.is_follower and (start := reads.start_for_follower(log, next_offset)):
         # Kafka uses this field only between controllers, also to say that records are gone.
         data.snapshot_id = FetchResponse.SnapshotId(start.purged_through, start.previous_epoch)
         data.log_start_offset = start.base_offset

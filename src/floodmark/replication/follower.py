@@ -15,6 +15,7 @@ from floodmark.replication.rules import high_watermark
 from floodmark.replication.rules.truncation import (
     EpochEnd,
     LogStart,
+    truncate_fully_after,
     truncate_fully_to_follow,
     truncate_to_leader,
 )
@@ -67,7 +68,9 @@ class Follower:
         if response.error_code:
             raise ApiError(ErrorCode(response.error_code), ErrorCode(response.error_code).name)
         if diverging := response.diverging_epoch:
-            self._truncate(EpochEnd(diverging.epoch, diverging.end_offset))
+            self._truncate(
+                EpochEnd(diverging.epoch, diverging.end_offset), _leaders_start(response)
+            )
             return True
         replica_log, log, records = self.replica_log, self.log, response.records
         # Without a notice from the leader, only a copy that was broken off leaves anything to do.
@@ -89,13 +92,16 @@ class Follower:
 
     # Truncating
 
-    def _truncate(self, diverging: EpochEnd) -> None:
+    def _truncate(self, diverging: EpochEnd, leader: LogStart) -> None:
         log, committed = self.log, self.replica_log.high_watermark
         marks = self.state.loss_marks
         truncation = truncate_to_leader(
             log.epochs, log.end_offset, diverging, high_watermark=committed, loss_marks=marks
         )
-        self.replica_log.truncate(log, truncation)
+        if full := truncate_fully_after(truncation, leader):
+            self.replica_log.truncate_fully_and_start_at(log, full, first=truncation)
+        else:
+            self.replica_log.truncate(log, truncation)
 
     def _maybe_truncate_fully(self, leader: LogStart) -> bool:
         """True if the log is now being changed, so that the rest of the response does not apply."""

@@ -276,10 +276,17 @@ class ReplicaLog:
         work = partial(self._files.truncate, self.directory, log, truncation)
         self._replace_log(work, kept=truncation.offset)
 
-    def truncate_fully_and_start_at(self, log: Log, truncation: FullTruncation) -> None:
+    def truncate_fully_and_start_at(
+        self, log: Log, truncation: FullTruncation, *, first: Truncation | None = None
+    ) -> None:
+        """The tail that `first` names is saved before the log goes."""
         start, reason = truncation
         self._host.emit(events.StartedAfresh(self.name, start.base_offset, reason))
-        work = partial(self._files.truncate_fully, self.directory, log, start)
+
+        async def work() -> Log:
+            rest = await self._files.truncate(self.directory, log, first) if first else log
+            return await self._files.truncate_fully(self.directory, rest, start)
+
         self._replace_log(work, kept=0, purge_offset_at_copy=start.purged_through)
 
     def maybe_lower_purge_offset(self, log: Log, leaders_offset: int) -> bool:

@@ -99,3 +99,16 @@ def test_when_a_follower_at_50_drops_its_whole_log(leader, purge_offset_at_copy,
 def test_a_leader_skips_the_deleted_offsets(log_end, start):
     found = truncation.truncate_fully_to_lead(log_end, Deletion(65, 3, 60, 2))
     assert (found and found.start) == start
+
+
+@pytest.mark.parametrize(
+    ("offset", "status", "skips"),
+    [
+        (0, TailStatus.COMMITTED, True),
+        (50, TailStatus.COMMITTED, False),
+        (0, TailStatus.NEVER_COMMITTED, False),
+    ],
+)
+def test_dropping_committed_records_below_the_leaders_start_skips_there(offset, status, skips):
+    full = truncation.truncate_fully_after(Truncation(offset, status), LogStart(50, 3))
+    assert (full and full.start) == (LogStart(50, 3) if skips else None)

@@ -102,10 +102,10 @@ def names_only_the_last_abort(real, log, offset, records):
     return real(log, last, records)
 
 
-def marks_only_the_current_epoch(real, follower, diverging):
+def marks_only_the_current_epoch(real, follower, *response):
     marks = tuple(m for m in follower.state.loss_marks if m.leader_epoch == follower.epoch)
     with patch.object(follower, "state", replace(follower.state, loss_marks=marks)):
-        real(follower, diverging)
+        real(follower, *response)
 
 
 MUTANTS = {
@@ -165,6 +165,7 @@ MUTANTS = {
     "any later lossy election marks a tail": [
         Instead(Follower._truncate, marks_only_the_current_epoch)
     ],
+    "a follower skips deleted offsets in one step": [always(truncation.truncate_fully_after)],
     "a replica that missed tombstones truncates fully": [
         always(truncation.has_missed_tombstones, False)
     ],

@@ -133,6 +133,17 @@ def truncate_fully_to_follow(
     return None
 
 
+def truncate_fully_after(truncation: Truncation, leader: LogStart) -> FullTruncation | None:
+    """Skip to the leader's start in the same step as a truncation of committed records below it.
+
+    A leader that has lost the epochs of its deleted records asks even a replica in the ISR or the
+    ELR for that. Elected between two steps, that replica would give those offsets out again.
+    """
+    if truncation.status is not TailStatus.COMMITTED:
+        return None
+    return truncate_fully_to_follow(truncation.offset, leader, purge_offset_at_copy=0)
+
+
 def has_missed_tombstones(complete_through: int, leader: LogStart) -> bool:
     """Such a follower would keep for ever the values that those tombstones deleted."""
     return complete_through < leader.purged_through

@@ -142,12 +142,13 @@ class Checker:
                 copy = model.copies[machine.id] = ReplicaCopy(replica.replica_log.directory.path)
             if copy.replica is not replica:
                 copy.replica, copy.log, copy.truncation_must_keep = replica, None, []
-                copy.folder = replica.replica_log.directory.path
             # The log of a broker that is stopping still shows what it has just committed.
             held = replica.replica_log
             if (log := held.log or held.stopped_log) is None:
                 self._note_truncation(model, copy, replica)
                 continue
+            # A replica whose log directory has failed does not know where its files are.
+            copy.folder = log.directory
             self._read(machine, run, model, log)
             visible = copy.below(held.high_watermark)
             if not log.start_offset <= held.high_watermark <= copy.end_offset:
@@ -158,6 +159,9 @@ class Checker:
                 if leader is not copy.leader:
                     copy.leader = leader
                     self._watch(machine, run, replica.key, leader)
+                elif visible and not visible[-1].was_committed:
+                    # It is crashing in its reaction to a commit, before its listeners hear of that.
+                    self._saw_commit(machine, run, replica.key, leader)
             elif self._has_led_unseen(machine.id, model, replica):
                 model.commit(machine.id, replica.state.leader_epoch, held.high_watermark)
             elif visible and not visible[-1].was_committed:
