@@ -1,6 +1,7 @@
 """An application for `chaos`. Each argument names a habit, good or bad, that it then has."""
 
 import fcntl
+import itertools
 import json
 import os
 import sys
@@ -9,7 +10,10 @@ import time
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 habits = dict(argument.partition("=")[::2] for argument in sys.argv[1:])
+counter = itertools.count()
 servers = os.environ[habits.get("variable", "KAFKA_BOOTSTRAP_SERVERS")]
+if "own-group" in habits:
+    os.setpgrp()  # A wrapper such as `timeout` does this.
 if "pid-file" in habits:
     with open(habits["pid-file"], "a") as pids:
         print(os.getpid(), file=pids)
@@ -31,7 +35,7 @@ consumer = Consumer(
         "group.id": "billing",
         "group.protocol": habits.get("protocol", "classic"),
         "enable.auto.commit": "auto-commit" in habits,
-        "auto.commit.interval.ms": 300,
+        "auto.commit.interval.ms": habits.get("auto-commit") or 300,
     }
     | ({"group.instance.id": f"host-{os.getpid()}"} if "static" in habits else {})
 )
@@ -47,12 +51,13 @@ def check(error, _):
 
 
 def process(orders):
+    time.sleep(float(habits.get("takes", 0)))
     if "ledger" in habits:
         with open(habits["ledger"], "ab") as ledger:
             ledger.write(b"".join(order.value() + b"\n" for order in orders))
         return
     for order in orders:
-        value = order.value()
+        value = str(next(counter)) if "counts" in habits else order.value()
         if "stamps" in habits:
             value = json.dumps({"order": value.decode(), "at": time.time()})
         producer.produce("invoices", value, order.key(), on_delivery=check)

@@ -177,11 +177,17 @@ def test_records_that_were_deleted_before_a_group_read_them(cluster, topic):
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_a_group_that_keeps_rebalancing(cluster, topic, protocol):
     write(cluster, topic)
-    for joins in range(1, 6):
-        with consumer_for(cluster, topic, {"group.protocol": protocol}) as consumer:
-            read(consumer, topic, 1)
-        if joins == 4:
+    for _ in range(6):
+        with consumer_for(cluster, topic, {"group.protocol": protocol}) as job:
+            read(job, topic, 1)
+    with consumer_for(cluster, topic, {"group.protocol": protocol}) as consumer:
+        for _ in range(6):
             assert findings(cluster, topic) == {}
+            read(consumer, topic, 1)
+            consumer.unsubscribe()
+            cluster.wait_until(
+                "it to leave", lambda: consumer.poll(0) or not cluster.group(topic).members
+            )
     (found,) = findings(cluster, topic).values()
     assert found.check == "rebalancing"
     assert "5 times" in found.problem

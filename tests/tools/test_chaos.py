@@ -102,6 +102,42 @@ def test_a_result_outside_kafka_and_faults_that_cannot_apply(tmp_path):
     report.require()
 
 
+def test_work_that_is_left_over_cannot_hide_a_loss(tmp_path):
+    ledger = tmp_path / "ledger"
+    ledger.touch()
+    for _ in ("found before the second run", "found after the first"):
+        with pytest.raises(FloodmarkError, match=r"prints `order-.*give a --reset"):
+            try_app(f"ledger={ledger}", output=(), result=lambda: set(ledger.read_text().split()))
+
+
+@pytest.mark.long
+def test_a_timer_commits_work_outside_kafka_that_is_not_done(tmp_path, monkeypatch):
+    # The work lasts 1.8 s, so with this lead it spans the commit on a busy machine too.
+    monkeypatch.setattr("floodmark.tools.chaos.faults._LEAD_S", 0.9)
+    ledger, failures = tmp_path / "ledger", iter([False, True, True])
+
+    def result():
+        assert not next(failures, False), "The database is locked."
+        return ledger.read_text().split()
+
+    report = try_app(
+        *(f"ledger={ledger}", "auto-commit=2500", "takes=1.8"),
+        output=(),
+        result=result,
+        reset=lambda: ledger.write_text(""),
+        faults="kill-after-commit",
+        settle=3,
+    )
+    assert report.verdict == "loses"
+    assert "loses under the chosen faults" in str(report)
+
+
+def test_state_in_memory_is_named():
+    (trial,) = try_app("counts", faults="kill-after-commit").trials
+    assert (trial.lost, trial.doubled) == (10, 10)
+    assert "a count in memory" in trial.cause
+
+
 def test_a_fault_that_never_struck_is_no_pass(tmp_path):
     report = try_app(f"lock={tmp_path / 'lock'}", faults=["kill-after-fetch", "freeze"])
     assert outcomes(report) == {"kill-after-fetch": "exactly-once", "freeze": "never-struck"}
@@ -134,7 +170,7 @@ def test_an_application_that_fails_without_faults_shows_what_it_printed():
     assert done.returncode == 1
     assert b"| no brokers" in done.stderr
     assert b"exited with status 3" in done.stderr
-    assert b"must take its brokers from KAFKA_BOOTSTRAP_SERVERS" in done.stderr
+    assert b"Its brokers are in KAFKA_BOOTSTRAP_SERVERS" in done.stderr
 
 
 def test_a_wrong_group_is_named():
@@ -155,14 +191,14 @@ def test_a_wrong_group_is_named():
     ],
 )
 def test_bad_input_is_refused(arguments, message):
-    assert message in fail("chaos", *FLAGS, *arguments, *APP)
+    assert message in fail("chaos", *FLAGS, *arguments, *APP, status=2)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_after_a_signal(number, tmp_path_factory):
     # A socket's path must be short.
     temporary, pids = tmp_path_factory.mktemp("t"), tmp_path_factory.mktemp("p") / "pids"
-    command = ["sh", "-c", shlex.join([*APP, f"pid-file={pids}"]) + "; exit"]
+    command = ["sh", "-c", shlex.join([*APP, f"pid-file={pids}", "own-group"]) + "; exit"]
     with subprocess.Popen(
         [*FLOODMARK, "chaos", *FLAGS, "--", *command],
         env=os.environ | {"TMPDIR": str(temporary)},

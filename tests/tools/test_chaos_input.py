@@ -26,6 +26,11 @@ def test_json_lines_describe_records(tmp_path):
     assert (first.timestamp, second.timestamp, second.value) == (7, 5, None)
 
 
+def test_json_beside_a_key_stands_for_its_text(tmp_path):
+    (record,) = records_in(tmp_path, b'{"key": 7, "value": {"id": 1}}')
+    assert (record.key, record.value) == (b"7", b'{"id":1}')
+
+
 @pytest.mark.parametrize("line", [b'{"id": 1, "value": "x"}', b'{"value": 20}', b'{"key": "k"}'])
 def test_other_json_is_a_value(tmp_path, line):
     assert [(each.key, each.value) for each in records_in(tmp_path, line)] == [(None, line)]
@@ -33,7 +38,10 @@ def test_other_json_is_a_value(tmp_path, line):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b'{"value": "a"}\n\n{"value": 1}', "Line 3 of"), ("a".encode("utf-16"), "is not UTF-8")],
+    [
+        (b'{"value": "a"}\n\n{"value": {"base64": "!"}}', "Line 3 of"),
+        ("a".encode("utf-16"), "is not UTF-8"),
+    ],
 )
 def test_a_bad_file_is_refused(tmp_path, content, message):
     with pytest.raises(FloodmarkError, match=message):

@@ -12,12 +12,11 @@ from msgspec import Struct
 from floodmark.admin.client import Admin, Target, UnreachableError
 from floodmark.errors import FloodmarkError
 from floodmark.protocol import extensions as own
-from floodmark.protocol.extensions import ClientUse, UseKind
+from floodmark.protocol.extensions import HARNESS_CLIENT_ID, ClientUse, UseKind
 from floodmark.protocol.ids import TopicPartition
 from floodmark.protocol.schema import Api, Req, Resp
 
 TIMEOUT_MS = 3000  # A frozen broker must not hold up the report on the other brokers.
-HARNESS_CLIENT_ID = "floodmark-harness"
 
 Acks = Literal["0", "1", "all"]
 Isolation = Literal["read_uncommitted", "read_committed"]

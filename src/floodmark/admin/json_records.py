@@ -1,17 +1,16 @@
-"""A record as a line of JSON. Bytes are a string if they are UTF-8, and else {"base64": "..."}."""
+"""A record as a line of JSON. Bytes are a string if they are UTF-8, and else {"base64": "..."}.
 
+On reading, any other JSON in the place of bytes stands for its own text.
+"""
+
+import base64
 from typing import Annotated
 
 import msgspec
 
 from floodmark.protocol.records import BatchRecord
 
-
-class Binary(msgspec.Struct, forbid_unknown_fields=True):
-    base64: bytes
-
-
-JsonBytes = str | Binary | None
+JsonBytes = object
 
 
 class JsonRecord(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -35,10 +34,18 @@ def to_json(data: bytes | None) -> JsonBytes:
     try:
         return None if data is None else data.decode()
     except UnicodeDecodeError:
-        return Binary(data or b"")
+        return {"base64": base64.b64encode(data or b"").decode()}
+
+
+def is_plain(data: JsonBytes) -> bool:
+    """True for the forms that `to_json` gives."""
+    return isinstance(data, str | None) or (isinstance(data, dict) and [*data] == ["base64"])
 
 
 def from_json(data: JsonBytes) -> bytes | None:
-    if isinstance(data, Binary):
-        return data.base64
-    return None if data is None else data.encode()
+    """Raise `msgspec.ValidationError` for bad base64."""
+    if not is_plain(data):
+        return msgspec.json.encode(data)
+    if isinstance(data, dict):
+        return msgspec.convert(data["base64"], bytes)
+    return data.encode() if isinstance(data, str) else None

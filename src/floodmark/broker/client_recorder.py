@@ -27,6 +27,7 @@ class ClientRecorder:
         self._auth = auth
         self._software = "", ""
         self._timer: Timer | None = None
+        self._has_joined = False
         self._reset()
 
     def _reset(self) -> None:
@@ -86,7 +87,12 @@ class ClientRecorder:
 
     def record_join(self, id: str, group: str, *, members: int) -> None:
         """Call this for a new member or a new subscription, either of which rebalances a group."""
-        self._broker.clients.record_join(self._client(id), group, members=members)
+        # A job that starts in an empty group disturbs nobody, however often it is run.
+        if self._has_joined or members > 1:
+            self._broker.clients.record_join(self._client(id), group, members=members)
+        else:
+            self.record_member(id, group)
+        self._has_joined = True
 
     def _topic(self, key: TopicKey) -> Topic | None:
         image = self._broker.image

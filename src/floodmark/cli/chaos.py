@@ -19,7 +19,8 @@ from floodmark.cli.options import (
     topics_option,
     variables_option,
 )
-from floodmark.cli.output import note, print_json, say
+from floodmark.cli.output import note, print_json, printable, say
+from floodmark.errors import FloodmarkError
 from floodmark.tools.chaos.experiment import (
     DEFAULT_SETTLE_S,
     DEFAULT_TIMEOUT_S,
@@ -41,7 +42,8 @@ _FAULT_LIST = "\b\nFaults:\n" + "\n".join(f"  {n:<20}{each.title}" for n, each i
     multiple=True,
     required=True,
     metavar="TOPIC=FILE",
-    help="What the application reads: a record a line. May be repeated.",
+    help='What the application reads: a value a line, or {"key": ..., "value": ...} a line. '
+    "May be repeated.",
 )
 @click.option(
     "--output",
@@ -111,8 +113,11 @@ def chaos(
     \b
       floodmark chaos --input orders=orders.txt --output invoices --group billing -- python app.py
     """
-    faults = choose_faults(only, skipped)
-    experiment = Experiment(inputs=_read_inputs(inputs), settings=overrides, **given)
+    try:
+        faults = choose_faults(only, skipped)
+        experiment = Experiment(inputs=_read_inputs(inputs), settings=overrides, **given)
+    except FloodmarkError as error:
+        raise click.UsageError(printable(str(error))) from None
     words = _without_fault_flags(sys.argv[sys.argv.index("chaos") + 1 :], given["command"])
 
     def repeat(fault: str) -> str:
@@ -155,7 +160,7 @@ def _read_inputs(arguments: Sequence[str]) -> dict[str, list[JsonRecord]]:
             raise click.UsageError(f"Write --input TOPIC=FILE, not {argument!r}.")
         records, are_described = read_input(Path(file).expanduser())
         form = "as its JSON describes them" if are_described else "each line a value"
-        note(f"{topic} gets {len(records)} record(s) from {file}, {form}.")
+        note(f"Topic {topic} gets {len(records)} record(s) from {file}, {form}.")
         inputs.setdefault(topic, []).extend(records)
     return inputs
 

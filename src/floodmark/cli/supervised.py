@@ -26,9 +26,11 @@ def ask_supervisor(
     for link in _control_sockets(servers, data):
         if result := control.ask(link, action):
             return result
+    is_named = data or servers
+    cure = "" if is_named else "Name its cluster with --data or --bootstrap-server. "
     raise FloodmarkError(
-        "No `floodmark up` of this user runs there. Name its cluster with --data or "
-        "--bootstrap-server. Brokers started in any other way take no faults, and no `down`."
+        f"No `floodmark up` of this user runs there. {cure}"
+        "Brokers started in any other way take no faults, and no `down`."
     )
 
 

@@ -7,9 +7,9 @@ import msgspec
 
 from floodmark.config.setting import quoted
 from floodmark.protocol.errors import ErrorCode
+from floodmark.protocol.extensions import HARNESS_CLIENT_ID
 
 Effect = Literal["error", "delay", "drop"]
-HARNESS_CLIENT_ID = "floodmark-harness"
 # No request fault strikes the brokers' own requests, or those that watch and steer a test.
 EXEMPT_CLIENTS = re.compile(rf"broker-[0-9]+-\w+|{HARNESS_CLIENT_ID}")
 

@@ -11,9 +11,12 @@ from floodmark.admin.topics import check_partition, partitions_in, topic_metadat
 from floodmark.config.credentials import Credentials
 from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
-from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.local.supervisor import Supervisor
-from floodmark.protocol.extensions import PARTITION_STATUS, PartitionStatusRequest
+from floodmark.protocol.extensions import (
+    HARNESS_CLIENT_ID,
+    PARTITION_STATUS,
+    PartitionStatusRequest,
+)
 
 REQUEST_TIMEOUT_MS = 10_000
 _ELECTION_LIMIT_S = 10

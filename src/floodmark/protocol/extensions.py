@@ -279,6 +279,7 @@ class DescribeStorageResponse(Struct):
 
 DESCRIBE_STORAGE = Api(FIRST_KEY + 20, DescribeStorageRequest, DescribeStorageResponse)
 
+HARNESS_CLIENT_ID = "floodmark-harness"  # Faults spare it, and lists of clients leave it out.
 RECENT_MINUTES = 15  # A broker describes what its clients have done in this time.
 JOINS_MINUTES = 10
 

@@ -348,12 +348,20 @@ class Observer(ABC):
         """Wait until no rebalance is under way, with exactly so many members, or at least one."""
         __tracebackhide__ = True
 
-        def holds(group: GroupView) -> bool:
+        group: GroupView
+
+        def look() -> dict[str, object]:
+            nonlocal group
+            group = self.group(name)
+            return {"state": group.state, "members": len(group.members)}
+
+        def holds(_: object) -> bool:
             is_count_right = len(group.members) == members if members is not None else group.members
             return bool(is_count_right) and group.state in ("Stable", "Empty")
 
         what = f"group {name} to be stable with {'any' if members is None else members} member(s)"
-        return self.wait_until(what, lambda: self.group(name), holds, timeout=timeout)
+        self.wait_until(what, look, holds, timeout=timeout)
+        return group
 
     def wait_for_drained(
         self,

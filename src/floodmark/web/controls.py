@@ -10,8 +10,8 @@ from floodmark.admin.client import Admin, Target, parse_servers
 from floodmark.admin.layout import plan_factor
 from floodmark.host.system import system_host
 from floodmark.local import control
-from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.local.supervisor import Supervisor
+from floodmark.protocol.extensions import HARNESS_CLIENT_ID
 from floodmark.tools.profiles import Acks
 from floodmark.web.traffic import Traffic
 

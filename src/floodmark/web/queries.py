@@ -15,9 +15,13 @@ from floodmark.admin.records import fetch_batches
 from floodmark.admin.topics import check_listed, settings_in_force
 from floodmark.errors import FloodmarkError
 from floodmark.host.system import system_host
-from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.metadata.model import Address
-from floodmark.protocol.extensions import LIST_CHANGES, ListChangesRequest, ListChangesResponse
+from floodmark.protocol.extensions import (
+    HARNESS_CLIENT_ID,
+    LIST_CHANGES,
+    ListChangesRequest,
+    ListChangesResponse,
+)
 from floodmark.protocol.generated import MetadataResponse
 from floodmark.protocol.records import BatchRecord, read_records
 from floodmark.tools.audit import audit

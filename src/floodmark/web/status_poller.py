@@ -5,11 +5,15 @@ from contextlib import suppress
 
 from floodmark.config.credentials import Credentials
 from floodmark.host.interface import Host
-from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.metadata.model import Address
 from floodmark.network.connection import Connection
 from floodmark.network.pool import ConnectionPool
-from floodmark.protocol.extensions import PARTITION_STATUS, PartitionStatus, PartitionStatusRequest
+from floodmark.protocol.extensions import (
+    HARNESS_CLIENT_ID,
+    PARTITION_STATUS,
+    PartitionStatus,
+    PartitionStatusRequest,
+)
 from floodmark.protocol.ids import TopicPartition
 from floodmark.web.frames import StatusReport
 

@@ -18,12 +18,15 @@ GroupAndTopic = tuple[str, str]
 Offsets = Mapping[TopicPartition, int]
 
 
+def _last_commits(clients: list[ClientView]) -> dict[GroupAndTopic, tuple[ClientView, CommitView]]:
+    commits = [(client, commit) for client in clients for commit in client.commits]
+    commits.sort(key=lambda each: -each[1].idle_ms)
+    return {(commit.group, commit.topic): (client, commit) for client, commit in commits}
+
+
 def _last_committing_consumers(clients: list[ClientView]) -> dict[GroupAndTopic, ClientView]:
     """Leave out offsets that a tool set last, since a reset skips records on purpose."""
-    commits = [(commit, client) for client in clients for commit in client.commits]
-    commits.sort(key=lambda each: -each[0].idle_ms)
-    last = {(commit.group, commit.topic): (commit, client) for commit, client in commits}
-    return {key: client for key, (commit, client) in last.items() if _consumes(client, commit)}
+    return {key: each[0] for key, each in _last_commits(clients).items() if _consumes(*each)}
 
 
 def _consumes(client: ClientView, commit: CommitView) -> bool:
@@ -55,8 +58,9 @@ def check_commits_ahead(
                     f"It has committed offset {offset} of partition {index}, but no consumer was "
                     f"sent anything from {delivery.delivered_end} on. It will skip those records."
                 )
+    last_commits = _last_commits(clients)
     for (group, topic, severity), problems in ahead.items():
-        client = consumers.get((group, topic))
+        client, _ = last_commits.get((group, topic), (None, None))
         words = (
             "Commit the offset of the last processed record plus one, and never a log's end. "
             f"{cure(client, 'manual_commits')} `floodmark group reset` moves the group back."

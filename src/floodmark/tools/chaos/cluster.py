@@ -17,10 +17,10 @@ from floodmark.admin.records import read_partitions
 from floodmark.errors import FloodmarkError
 from floodmark.host.system import system_host
 from floodmark.local.control import new_socket_path
-from floodmark.local.messages import HARNESS_CLIENT_ID
 from floodmark.local.supervisor import Supervisor, temporary_cluster
 from floodmark.local.tap import HeldRequest, open_tap
 from floodmark.protocol import generated as wire
+from floodmark.protocol.extensions import HARNESS_CLIENT_ID
 from floodmark.protocol.partitioner import partition_for_key
 from floodmark.tools.chaos.comparison import Output
 from floodmark.tools.chaos.experiment import MAX_INPUT_BYTES, Experiment
@@ -64,6 +64,7 @@ class ChaosCluster:
             "enable.idempotence": True,
             "message.max.bytes": MAX_INPUT_BYTES,  # The topic's limit decides.
             "queue.buffering.max.messages": 0,
+            "linger.ms": 1,
             "retry.backoff.ms": 10,
             "delivery.timeout.ms": admin.target.timeout_ms,
             "on_delivery": self._delivered,

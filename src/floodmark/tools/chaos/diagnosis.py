@@ -38,10 +38,11 @@ def diagnose(
         return Diagnosis(cause, f"Run it again, or leave this fault out with --skip {fault}.")
     if outcome.unfinished:
         return _why_stuck(experiment, outcome)
-    if difference.unexpected:
+    is_reshuffled = difference.lost and difference.doubled and fault == "kill-after-commit"
+    if difference.unexpected or is_reshuffled:
         return Diagnosis(
-            "The result has records that no run without faults has. So it depends on more than "
-            "each input: on state such as a total, which a restart loses or a repeat adds to.",
+            "The same input gave other results than without faults. So they depend on state, such "
+            "as a count in memory, which a restart loses or a repeat adds to.",
             "Save the state together with the offsets, in one transaction. If these differences "
             "are harmless, name what counts with --compare.",
         )
@@ -81,10 +82,12 @@ def _why_lost(fault: str, outcome: Outcome, reference: Outcome) -> Diagnosis:
             "It commits offsets before their results are safe, so after a restart it skips those "
             "records.",
             "Commit only once every write has been acknowledged, and any other work is done. "
-            + cure(consumer, "manual_commits"),
+            f"If the commits are automatic: {cure(consumer, 'manual_commits')}",
         )
     if fault == "write-refused":
-        what = "exits, but commits first" if outcome.exit_statuses else "ignores delivery errors"
+        what = (
+            "exits, but commits first" if any(outcome.exit_statuses) else "ignores delivery errors"
+        )
         return Diagnosis(
             f"It {what}: a write was refused, and it committed past those records all the same.",
             "Check the result of every write before the commit; a flush alone does not. After a "

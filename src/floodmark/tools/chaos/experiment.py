@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from floodmark.admin.json_records import JsonRecord
+from floodmark.admin.json_records import JsonRecord, is_plain
 from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
 from floodmark.tools.chaos.comparison import check_part
@@ -84,15 +84,25 @@ def read_input(path: Path) -> tuple[list[JsonRecord], bool]:
     if len(text) > MAX_INPUT_BYTES:
         raise FloodmarkError(f"{path} is above {MAX_INPUT_BYTES} bytes. Use a sample of it.")
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
-    records: list[JsonRecord] = []
+    if not _describes_record(next(iter(lines.values()), "")):
+        return [JsonRecord(value=each) for each in lines.values()], False
+    records = []
     for number, line in lines.items():
         try:
-            records.append(msgspec.json.decode(line, type=JsonRecord))
+            records.append(record := msgspec.json.decode(line, type=JsonRecord))
+            record.as_batch_record(0)
         except msgspec.DecodeError as error:
-            if not records:  # The first line decides.
-                return [JsonRecord(value=each) for each in lines.values()], False
             raise FloodmarkError(
                 f"Line {number} of {path} does not describe a record, as the first line does: "
                 f'{error}. Write it as {{"key": "...", "value": "..."}}.'
             ) from None
     return records, True
+
+
+def _describes_record(line: str) -> bool:
+    """A line such as {"value": 20} is more likely an event of the user's than a description."""
+    try:
+        record = msgspec.json.decode(line, type=JsonRecord)
+    except msgspec.DecodeError:
+        return False
+    return record.key is not None or is_plain(record.value)

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from floodmark.tools.chaos.run import Obstacle, Run, Script
 from floodmark.tools.chaos.traffic import Habits, Matcher
 
 _COMMIT_MARGIN_S = 0.3
+_MIN_TIMER_S = 0.25
+_LEAD_S = 0.05
 _NOTICE_MS = 2000
 _POLL_S = 0.01
 
@@ -68,10 +71,34 @@ async def _kill_before_commit(run: Run) -> None:
     await run.crash(hold)
 
 
+async def _keep_busy_at_next_commit(run: Run) -> None:
+    """Work outside Kafka cannot be held. So records arrive just before a timer's commit is due."""
+    run.input_is_due.clear()
+    await run.traffic.next_answer(lambda request, error: run.traffic.is_commit(request))
+    due_at = (run.traffic.habits.first_committed_at or 0) + run.habits.commit_period_s
+    await asyncio.sleep(due_at - _LEAD_S - time.monotonic())
+    run.input_is_due.set()
+
+
+async def _freeze_at_commit(run: Run) -> HeldRequest:
+    """Return the next commit that takes effect. The application stands still since it came."""
+    while True:
+        commit, application = await _take(run, run.traffic.is_commit), run.application
+        if application:
+            application.freeze()
+        if not await run.traffic.serve(commit):
+            return commit
+        commit.let_pass()
+        if application:
+            application.send_signal(signal.SIGCONT)
+
+
 async def _kill_after_commit(run: Run) -> None:
     """Writes are slow meanwhile, so that a commit which does not wait for them overtakes them."""
+    if not run.habits.writer and run.habits.commit_period_s > _MIN_TIMER_S:
+        await _keep_busy_at_next_commit(run)
     writes = run.traffic.hold(run.traffic.is_output)
-    committing = asyncio.ensure_future(_take_effective(run, run.traffic.is_commit))
+    committing = asyncio.ensure_future(_freeze_at_commit(run))
     try:
         await asyncio.wait([committing, writes.first], return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([committing], timeout=_commit_patience_s(run))

@@ -2,11 +2,20 @@
 
 import asyncio
 import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from floodmark.errors import FloodmarkError
+from floodmark.tools.chaos.comparison import Output
 from floodmark.tools.chaos.experiment import Experiment
 from floodmark.tools.chaos.process import Process
+
+_RETRY_S = 0.05
+
+
+class HookError(FloodmarkError):
+    """The command has failed."""
 
 
 async def reset(experiment: Experiment, variables: Mapping[str, str]) -> None:
@@ -16,14 +25,36 @@ async def reset(experiment: Experiment, variables: Mapping[str, str]) -> None:
         await asyncio.to_thread(experiment.reset)
 
 
-async def result_lines(experiment: Experiment, variables: Mapping[str, str]) -> list[bytes]:
+async def result_before(experiment: Experiment, variables: Mapping[str, str]) -> list[Output]:
+    """A query may fail before the application has made its table, and then there is no result."""
+    with suppress(HookError):
+        return [Output(None, None, line) for line in await _lines(experiment, variables)]
+    return []
+
+
+async def result(experiment: Experiment, variables: Mapping[str, str]) -> list[Output]:
+    """A failure is retried for a while, since the application may hold a lock."""
+    deadline = time.monotonic() + 2 * experiment.settle_s
+    while True:
+        try:
+            return [Output(None, None, line) for line in await _lines(experiment, variables)]
+        except HookError:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(_RETRY_S)
+
+
+async def _lines(experiment: Experiment, variables: Mapping[str, str]) -> list[bytes]:
     result = experiment.result
     if isinstance(result, str):
         printed = await _run("--result", result, variables, experiment.timeout_s)
         return [line for line in printed.splitlines() if line.strip()]
     if result is None:
         return []
-    items = await asyncio.to_thread(lambda: list(result()))
+    try:
+        items = await asyncio.to_thread(lambda: list(result()))
+    except Exception as error:
+        raise HookError(f"The result function raised {error!r}. Correct it.") from error
     return [each if isinstance(each, bytes) else str(each).encode() for each in items]
 
 
@@ -37,7 +68,7 @@ async def _run(flag: str, command: str, variables: Mapping[str, str], limit_s: f
         if status is None:
             raise FloodmarkError(f"{flag} took over {limit_s:g} s. Raise --timeout.")
         if status:
-            said = " ".join(process.last_lines[-2:])
-            raise FloodmarkError(f"{flag} exited with status {status}. Correct it. {said}".strip())
+            said = " ".join(map(str.strip, process.last_lines))
+            raise HookError(f"{flag} exited with status {status}. Correct it. {said}".strip())
         printed.seek(0)
         return printed.read()

@@ -4,10 +4,12 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import click
+import psutil
 
 from floodmark.errors import FloodmarkError
 
@@ -15,7 +17,7 @@ MAX_KEPT_BYTES = 1 << 16
 _POLL_S = 0.005
 _LINES_SHOWN = 8
 # Its input closes when this process ends, even by `kill -9`. It then kills the user's processes.
-_WATCHDOG = 'read line; kill -s KILL -- "-$0"'
+_WATCHDOG = 'read line; exec "$0" -P -m floodmark.tools.chaos.process "$1"'
 
 
 class Process:
@@ -40,7 +42,7 @@ class Process:
         finally:
             os.close(written)
         self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, str(self._process.pid)],
+            ["/bin/sh", "-c", _WATCHDOG, sys.executable, str(self._process.pid)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -65,11 +67,15 @@ class Process:
         lines = click.unstyle(self._output.decode(errors="replace")).expandtabs(4).splitlines()
         return [line[:300] for line in lines if line.strip()][-_LINES_SHOWN:]
 
-    def send_signal(self, number: signal.Signals) -> None:
-        # macOS refuses a signal to a group that has only zombies.
+    def freeze(self) -> None:
+        """The group is stopped first, since the search for other processes takes some time."""
         with suppress(ProcessLookupError, PermissionError):
-            if not self._is_closed:
-                os.killpg(self._process.pid, number)
+            os.killpg(self._process.pid, signal.SIGSTOP)
+        self.send_signal(signal.SIGSTOP)
+
+    def send_signal(self, number: signal.Signals) -> None:
+        if not self._is_closed:
+            _signal_all(self._process.pid, number)
 
     async def wait(self, limit_s: float) -> int | None:
         """Return the exit status, or None if the time runs out."""
@@ -91,3 +97,25 @@ class Process:
         self._read()
         asyncio.get_running_loop().remove_reader(self._pipe)
         os.close(self._pipe)
+
+
+def _signal_all(leader: int, number: signal.Signals) -> None:
+    """Signal a session and its descendants. A wrapper such as `timeout` makes a new group."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(OSError):
+            if os.getsid(process.pid) == leader:
+                found.append(process)
+    with suppress(psutil.Error):
+        found += [each for each in psutil.Process(leader).children(True) if each not in found]
+    # The group's signal also reaches a child that is being forked just now.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+    for process in found:
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(process.pid) != leader:
+                process.send_signal(number)
+
+
+if __name__ == "__main__":
+    _signal_all(int(sys.argv[1]), signal.SIGKILL)

@@ -1,13 +1,14 @@
 """The two runs without faults, which say what the right result is."""
 
 import shlex
+from collections import Counter
 
 from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
 from floodmark.tools.chaos.comparison import compare, has_part, steady_parts, tally
 from floodmark.tools.chaos.experiment import Experiment
 from floodmark.tools.chaos.faults import no_fault
-from floodmark.tools.chaos.run import Outcome, Reference, run_once
+from floodmark.tools.chaos.run import LeftoverError, Outcome, Reference, run_once
 
 
 class ApplicationError(FloodmarkError):
@@ -34,9 +35,14 @@ async def first_run(experiment: Experiment) -> tuple[Reference, Outcome]:
     for part in experiment.compared:
         if not any(has_part(each, part) for each in outcome.outputs):
             example = next(iter(tally(outcome.outputs[:1], ())))
-            raise FloodmarkError(f"No record has {part}. Correct --compare. One is: {example}")
+            raise FloodmarkError(
+                f"The result has no `{part}`. Correct --compare. It begins: {example}"
+            )
     result = tally(outcome.outputs, experiment.compared)
-    return Reference(result, outcome.habits, outcome.needed_whole_input), outcome
+    lines = Counter({each: count for each, count in result.items() if each.topic is None})
+    if lines and not lines - outcome.before:
+        raise LeftoverError(lines)
+    return Reference(result, outcome.habits, outcome.before, outcome.needed_whole_input), outcome
 
 
 async def check_repeatable(experiment: Experiment, reference: Reference, first: Outcome) -> None:
@@ -51,9 +57,7 @@ async def check_repeatable(experiment: Experiment, reference: Reference, first: 
         for name, only in (("first", only_first), ("second", only_second))
         if only
     )
-    if not only_first and experiment.result:
-        cure = "If the first run's work is still there, give a --reset that removes it."
-    elif steady := steady_parts(first.outputs, second.outputs):
+    if steady := steady_parts(first.outputs, second.outputs):
         flags = shlex.join(word for part in steady for word in ("--compare", part))
         cure = f"Compare only what stays the same and tells records apart, from: {flags}"
     else:
@@ -71,10 +75,13 @@ def _check_finished(experiment: Experiment, outcome: Outcome) -> None:
     if not (outcome.obstacle or outcome.unfinished):
         return
     problem = outcome.obstacle or f"it made no progress for {experiment.timeout_s:g} s"
-    if not habits.has_connected:
+    inputs = ", ".join(experiment.inputs)
+    if not habits.has_connected and outcome.obstacle:
+        cure = f"Correct that first. Its brokers are in {' and '.join(experiment.variables)}."
+    elif not habits.has_connected:
         cure = (
-            f"It never fetched or joined a group. It must take its brokers from "
-            f"{' or '.join(experiment.variables)}, or from the variable that --env names."
+            f"It never fetched or joined a group. Check that it reads {inputs}, and that it takes "
+            f"its brokers from {' or '.join(experiment.variables)}. --env names another variable."
         )
     elif group not in habits.groups and habits.groups:
         others = ", ".join(map(quoted, habits.groups))
@@ -82,7 +89,6 @@ def _check_finished(experiment: Experiment, outcome: Outcome) -> None:
     elif outcome.obstacle:
         cure = "Correct that first."
     elif habits.first_fetched_at is None:
-        inputs = ", ".join(experiment.inputs)
         cure = f"It read nothing from {inputs}. Correct --input, or raise --timeout."
     else:
         cure = (

@@ -44,7 +44,9 @@ class Trial(Struct, kw_only=True):
     @property
     def summary(self) -> str:
         if not self.struck:
-            return f"{self.outcome.replace('-', ' ')}, so no pass"
+            return (
+                "never struck, so no pass" if self.outcome == "never-struck" else "does not apply"
+            )
         counts = {"lost": self.lost, "doubled": self.doubled, "unexpected": self.unexpected}
         if self.outcome == "stuck":
             return f"stuck, with {self.lost} missing"
@@ -71,6 +73,7 @@ class ChaosReport(Struct, kw_only=True):
     verdict: Verdict
     records: int  # A run without faults gives so many.
     trials: list[Trial]
+    left_out: list[str]  # The user did not ask for these faults.
     seconds: float
 
     def meets(self, expected: Verdict = DEFAULT_EXPECTED) -> bool:
@@ -92,8 +95,11 @@ class ChaosReport(Struct, kw_only=True):
             if trial.outcome == "not-applicable":
                 yield f"{trial.fault} was not tried. {trial.cause}"
         struck = sum(each.struck for each in self.trials)
-        yield f"Verdict: {self.verdict}. {_MEANINGS[self.verdict]}"
-        yield f"{struck} of {len(self.trials)} faults struck, on {self.records} record(s)."
+        scope = " under the chosen faults" if self.left_out else ""
+        yield f"Verdict: {self.verdict}{scope}. {_MEANINGS[self.verdict]}"
+        left_out = f" {len(self.left_out)} more were left out." if self.left_out else ""
+        tried = len(self.trials)
+        yield f"{struck} of {tried} faults struck, on {self.records} record(s).{left_out}"
 
     def __str__(self) -> str:
         return "\n".join(self.lines())

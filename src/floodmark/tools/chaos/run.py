@@ -12,6 +12,7 @@ from floodmark.admin.clients import ClientView, list_clients
 from floodmark.admin.membership import expire_members
 from floodmark.admin.progress import undrained
 from floodmark.admin.transactions import abort_open_transactions
+from floodmark.errors import FloodmarkError
 from floodmark.local.tap import HeldRequest
 from floodmark.tools.chaos import hooks
 from floodmark.tools.chaos.cluster import ChaosCluster, chaos_cluster
@@ -36,12 +37,14 @@ T = TypeVar("T")
 class Reference:
     result: Result
     habits: Habits
+    before: Result  # `--result` printed this before the first run, as it may print a heading.
     needs_whole_input: bool  # It commits nothing until it has more than the first half.
 
 
 @dataclass
 class Outcome:
     outputs: list[Output]
+    before: Result
     habits: Habits
     timeline: list[str]
     has_struck: bool
@@ -55,6 +58,14 @@ class Outcome:
 
 class Obstacle(Exception):
     """The run cannot show anything, for the reason given."""
+
+
+class LeftoverError(FloodmarkError):
+    def __init__(self, left: Result) -> None:
+        super().__init__(
+            f"--result prints `{next(iter(left))}` before the application has started. An earlier "
+            "run's work would hide a loss, so give a --reset that removes all of it."
+        )
 
 
 Script = Callable[["Run"], Awaitable[None]]
@@ -90,6 +101,8 @@ class Run:
         self.has_struck = False
         self._fruitless_starts = 0  # So many copies in a row have ended before their first fetch.
         self.ends_on_failure = False
+        self.input_is_due = asyncio.Event()  # A script clears this to delay the second half.
+        self.input_is_due.set()
         self._reference = reference
         self._variables = dict.fromkeys(
             experiment.variables, cluster.supervisor.plan.bootstrap_servers
@@ -129,10 +142,14 @@ class Run:
         """Freeze the application, end its session and start a second copy. Return the first."""
         async with self._restarting:
             first = self._copies[-1]
-            first.send_signal(signal.SIGSTOP)
+            first.freeze()
             await expire_members(self.cluster.admin, self.experiment.group)
             self._start_copy()
         return first
+
+    @property
+    def application(self) -> Process | None:
+        return self._copies[-1] if self._copies else None
 
     async def until_drained(self) -> None:
         while not (self._has_whole_input and await self._is_drained()):
@@ -142,8 +159,12 @@ class Run:
 
     async def perform(self, script: Script) -> Outcome:
         await hooks.reset(self.experiment, self._variables)
+        lines = await hooks.result_before(self.experiment, self._variables)
+        before, reference = tally(lines, self.experiment.compared), self._reference
+        if reference and (left := (before - reference.before) & reference.result):
+            raise LeftoverError(left)
         await self.cluster.write_input(second_half=False)
-        if self._reference and self._reference.needs_whole_input:
+        if reference and reference.needs_whole_input:
             await self._write_second_half()
         playing = asyncio.ensure_future(script(self))
         await asyncio.sleep(0)  # The script's holds must be in place before the first request.
@@ -157,7 +178,7 @@ class Run:
             obstacle = str(error)
         outputs = await self._stop_and_read()
         return Outcome(
-            *(outputs, self.traffic.habits, self.timeline.lines(), self.has_struck),
+            *(outputs, before, self.traffic.habits, self.timeline.lines(), self.has_struck),
             *(self._needed_whole_input, unfinished, obstacle, self._exit_statuses),
             *(self._last_lines, await list_clients(self.cluster.admin)),
         )
@@ -185,6 +206,7 @@ class Run:
             fetched_at = self.traffic.habits.first_fetched_at or time.monotonic()
             self._needed_whole_input = time.monotonic() - fetched_at > self.experiment.timeout_s / 3
             if self.has_struck or self._needed_whole_input or await self._is_drained():
+                await self.input_is_due.wait()
                 await self._write_second_half()
             else:
                 await self._pause()
@@ -237,8 +259,7 @@ class Run:
 
     async def _read(self) -> list[Output]:
         records = await self._retrying(self.cluster.read_output)
-        lines = await hooks.result_lines(self.experiment, self._variables)
-        return [*records, *(Output(None, None, line) for line in lines)]
+        return [*records, *await hooks.result(self.experiment, self._variables)]
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         deadline = time.monotonic() + self.cluster.admin.target.timeout_ms / 1000

@@ -33,11 +33,19 @@ class Habits:
     first_fetched_at: float | None = None
     first_written_at: float | None = None
     first_committed_at: float | None = None
+    second_committed_at: float | None = None
 
     @property
     def commits_first(self) -> bool:
         written, committed = self.first_written_at, self.first_committed_at
         return written is not None and committed is not None and committed < written
+
+    @property
+    def commit_period_s(self) -> float:
+        """More input comes at its first commit, so a timer's period is the time until the next."""
+        if self.first_committed_at is None or self.second_committed_at is None:
+            return 0
+        return self.second_committed_at - self.first_committed_at
 
     @property
     def commit_delay_s(self) -> float:
@@ -200,6 +208,8 @@ class Traffic:
             habits.first_fetched_at = now
             self._timeline.add(f"fetch of records from {', '.join(self._experiment.inputs)}")
         if self.is_commit(request):
+            if habits.first_committed_at:
+                habits.second_committed_at = habits.second_committed_at or now
             habits.first_committed_at = habits.first_committed_at or now
         if self.is_output(request):
             self.output_writes += 1

@@ -47,6 +47,7 @@ async def run_trials(
         verdict=verdict_of(trials),
         records=reference.result.total(),
         trials=trials,
+        left_out=[name for name in FAULTS if name not in faults],
         seconds=round(time.monotonic() - began, 1),
     )
 

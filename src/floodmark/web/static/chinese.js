@@ -17,6 +17,13 @@ const CHINESE = {
   "committed offset {0}": "已提交位移 {0}", crashed: "已崩溃", lost: "丢失", "{0} lost": "丢失 {0} 条", "{0} doubled": "重复 {0} 条",
   "committed by the group": "位移已提交", fetched: "已拉取", processed: "已处理", "processed again": "重复处理",
 
+  // These phrases appear in the list of clients.
+  Clients: "客户端", Client: "客户端", Group: "消费组", Library: "客户端库", Idempotent: "幂等", Transactions: "事务", Isolation: "隔离级别",
+  yes: "是", no: "否", "(others)": "（其他）",
+  "No client has written, read or joined a group lately.": "最近没有客户端写入、读取或加入消费组。",
+  "Apache Kafka cannot tell what its clients do.": "Apache Kafka 无法提供客户端的行为。",
+  "Each row has the weakest settings that the client was seen to use.": "每行显示该客户端用过的最弱设置。",
+
   // These phrases appear in the story player.
   Play: "播放", Pause: "暂停", Replay: "重播", Position: "进度", "Previous step": "上一步", "Next step": "下一步",
   "Light or dark": "切换深浅色", Stories: "动画", Story: "名称", Shows: "内容",

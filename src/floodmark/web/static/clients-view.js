@@ -1,19 +1,12 @@
 // This view shows each recent client, and the settings that it really uses.
 
-Object.assign(CHINESE, {
-  Clients: "客户端", Client: "客户端", Group: "消费组", Library: "客户端库", Idempotent: "幂等", Transactions: "事务", Isolation: "隔离级别",
-  yes: "是", no: "否", "(others)": "（其他）",
-  "No client has written, read or joined a group lately.": "最近没有客户端写入、读取或加入消费组。",
-  "Apache Kafka cannot tell what its clients do.": "Apache Kafka 无法提供客户端的行为。",
-  "Each row has the weakest settings that the client was seen to use.": "每行显示该客户端用过的最弱设置。",
-});
-
 function clientCells(client) {
   const yesOrNo = (value) => (value ? t("yes") : t("no"));
   const firstFew = (names, show) =>
     names.length ? html("span", { class: "row" }, names.slice(0, MOST_NAMED).map(show), names.length > MOST_NAMED && "…") : null;
   return [
-    html("span", {}, client.client_id ?? t("(others)"), " ", html("span", { class: "soft" }, client.host)),
+    client.client_id ?? t("(others)"),
+    client.host,
     client.library && [client.library, client.version].filter(Boolean).join(" "),
     client.acks && badge(client.acks === "all" ? "good" : "warn", client.acks),
     client.idempotent == null ? null : badge(client.idempotent ? "good" : "warn", yesOrNo(client.idempotent)),
@@ -26,7 +19,7 @@ function clientCells(client) {
 
 function clientsView() {
   const paging = {};
-  const headings = ["Client", "Library", "acks", "Idempotent", "Transactions", "Isolation", "Group", "Topics"];
+  const headings = ["Client", "Address", "Library", "acks", "Idempotent", "Transactions", "Isolation", "Group", "Topics"];
   const render = (survey) => {
     if (!survey) return empty("Apache Kafka cannot tell what its clients do.");
     return [
