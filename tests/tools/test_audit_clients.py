@@ -223,6 +223,7 @@ def test_own_commands_and_the_harness_raise_nothing(cluster, topic):
 def test_apache_kafka_gets_the_checks_of_offsets_and_transactions(kafka, name):
     kafka.create_topic(name, partitions=1, replication_factor=1)
     write(kafka, name, 10)
+    kafka.committed_offsets(name)  # This waits until the coordinator has loaded.
     with consumer_for(kafka, name) as consumer:
         commit(consumer, name, 1)
     with consumer_for(kafka, f"{name}-ahead") as consumer:

@@ -223,6 +223,13 @@ class Supervisor:
                     # The next `up` counts brokers by their directories.
                     directory.mkdir(mode=0o700)
 
+    def erase(self) -> None:
+        """Kill every broker, end every fault, and remove all data and logs on this machine."""
+        self.wipe(*self.processes)
+        self.heal()
+        for path in (*self.plan.data.glob("metadata.db*"), *self.plan.data.glob("*.log")):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
     def _check_supervised(self, ids: Sequence[int]) -> None:
         for id in ids:
             if not self.is_running(id):
@@ -340,13 +347,16 @@ def _describe(what: str, ids: Sequence[int], detail: str = "") -> str:
 
 @contextmanager
 def temporary_cluster(
-    brokers: int, settings: Mapping[str, str], zookeeper: str | None = None, tap: Path | None = None
+    brokers: int, settings: Mapping[str, str], zookeeper: str | None = None
 ) -> Iterator[Supervisor]:
-    """Run a cluster on free ports. Its data, and the socket `tap`, are removed afterwards."""
-    plan = plan_temporary(brokers, settings, zookeeper, tap)
+    """Run a cluster on free ports, with its data in a folder that is removed afterwards."""
+    with temporary_supervisor(plan_temporary(brokers, settings, zookeeper)) as cluster:
+        cluster.start()
+        yield cluster
+
+
+def temporary_supervisor(plan: Plan, leftovers: Iterable[Path] = ()) -> Supervisor:
     for warning in plan.warnings:
         warnings.warn(warning, stacklevel=1)
     plan.data.mkdir(mode=0o700)
-    with Supervisor(plan, is_temporary=True, leftovers=[tap] if tap else []) as cluster:
-        cluster.start()
-        yield cluster
+    return Supervisor(plan, is_temporary=True, leftovers=leftovers)

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, suppress
 from datetime import datetime
@@ -166,15 +165,9 @@ class Cluster(Observer):
 
     def reset(self) -> None:
         """Make the cluster new, empty and healthy at the same addresses. Create new clients too."""
-        supervisor = self._supervisor
-        supervisor.wipe(*self.brokers)
-        supervisor.heal()
+        self._supervisor.erase()
         self._clear_zookeeper()
-        for path in supervisor.plan.data.glob("metadata.db*"):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        for path in supervisor.plan.data.glob("*.log"):
-            path.unlink()
-        supervisor.start()
+        self._supervisor.start()
 
     def _clear_zookeeper(self) -> None:
         if self._zookeeper:

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from itertools import cycle
-from typing import Any
+from typing import Any, Self
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -17,7 +17,8 @@ from floodmark.admin.records import read_partitions
 from floodmark.errors import FloodmarkError
 from floodmark.host.system import system_host
 from floodmark.local.control import new_socket_path
-from floodmark.local.supervisor import Supervisor, temporary_cluster
+from floodmark.local.plan import plan_temporary
+from floodmark.local.supervisor import Supervisor, temporary_supervisor
 from floodmark.local.tap import HeldRequest, open_tap
 from floodmark.protocol import generated as wire
 from floodmark.protocol.extensions import HARNESS_CLIENT_ID
@@ -36,22 +37,39 @@ _TRANSACTION_COORDINATOR = 1
 _POLL_S = 0.005
 
 
-@asynccontextmanager
-async def chaos_cluster(
-    experiment: Experiment, on_request: Callable[[HeldRequest], None]
-) -> AsyncIterator["ChaosCluster"]:
-    path, settings = new_socket_path(), SETTINGS | dict(experiment.settings)
-    async with open_tap(path, on_request):
-        with temporary_cluster(BROKERS, settings, tap=path) as supervisor:
-            servers = parse_servers(supervisor.plan.bootstrap_servers)
-            target = Target(servers, HARNESS_CLIENT_ID, credentials=supervisor.plan.credentials)
-            with Admin(system_host(), target) as admin:
-                cluster = ChaosCluster(experiment, supervisor, admin)
-                try:
-                    await cluster.prepare()
-                    yield cluster
-                finally:
-                    cluster.close()
+class ClusterFactory:
+    """Makes one fresh cluster after another. They share a supervisor, which is slow to start."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self._tap = new_socket_path()
+        plan = plan_temporary(BROKERS, SETTINGS | dict(experiment.settings), None, self._tap)
+        self._supervisor = temporary_supervisor(plan, leftovers=[self._tap])
+
+    def __enter__(self) -> Self:
+        self._supervisor.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._supervisor.__exit__()
+
+    @asynccontextmanager
+    async def fresh(
+        self, on_request: Callable[[HeldRequest], None]
+    ) -> AsyncIterator["ChaosCluster"]:
+        supervisor, plan = self._supervisor, self._supervisor.plan
+        servers = parse_servers(plan.bootstrap_servers)
+        target = Target(servers, HARNESS_CLIENT_ID, credentials=plan.credentials)
+        async with open_tap(self._tap, on_request):
+            with ExitStack() as held:
+                held.callback(supervisor.erase)
+                supervisor.start()
+                admin = held.enter_context(Admin(system_host(), target))
+                cluster = held.enter_context(
+                    closing(ChaosCluster(self.experiment, supervisor, admin))
+                )
+                await cluster.prepare()
+                yield cluster
 
 
 class ChaosCluster:

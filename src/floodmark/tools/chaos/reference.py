@@ -5,6 +5,7 @@ from collections import Counter
 
 from floodmark.config.setting import quoted
 from floodmark.errors import FloodmarkError
+from floodmark.tools.chaos.cluster import ClusterFactory
 from floodmark.tools.chaos.comparison import compare, has_part, steady_parts, tally
 from floodmark.tools.chaos.experiment import Experiment
 from floodmark.tools.chaos.faults import no_fault
@@ -21,8 +22,8 @@ class ApplicationError(FloodmarkError):
             self.add_note(line)
 
 
-async def first_run(experiment: Experiment) -> tuple[Reference, Outcome]:
-    outcome = await run_once(experiment, no_fault, None)
+async def first_run(clusters: ClusterFactory) -> tuple[Reference, Outcome]:
+    experiment, outcome = clusters.experiment, await run_once(clusters, no_fault, None)
     _check_finished(experiment, outcome)
     if not outcome.outputs:
         written = ", ".join(outcome.habits.written_topics) or "no topic"
@@ -45,8 +46,8 @@ async def first_run(experiment: Experiment) -> tuple[Reference, Outcome]:
     return Reference(result, outcome.habits, outcome.before, outcome.needed_whole_input), outcome
 
 
-async def check_repeatable(experiment: Experiment, reference: Reference, first: Outcome) -> None:
-    second = await run_once(experiment, no_fault, reference)
+async def check_repeatable(clusters: ClusterFactory, reference: Reference, first: Outcome) -> None:
+    experiment, second = clusters.experiment, await run_once(clusters, no_fault, reference)
     _check_finished(experiment, second)
     difference = compare(reference.result, tally(second.outputs, experiment.compared))
     if not any(difference):

@@ -15,7 +15,7 @@ from floodmark.admin.transactions import abort_open_transactions
 from floodmark.errors import FloodmarkError
 from floodmark.local.tap import HeldRequest
 from floodmark.tools.chaos import hooks
-from floodmark.tools.chaos.cluster import ChaosCluster, chaos_cluster
+from floodmark.tools.chaos.cluster import ChaosCluster, ClusterFactory
 from floodmark.tools.chaos.comparison import Output, Result, tally
 from floodmark.tools.chaos.experiment import Experiment
 from floodmark.tools.chaos.process import Process
@@ -71,10 +71,12 @@ class LeftoverError(FloodmarkError):
 Script = Callable[["Run"], Awaitable[None]]
 
 
-async def run_once(experiment: Experiment, script: Script, reference: Reference | None) -> Outcome:
-    timeline = Timeline()
+async def run_once(
+    clusters: ClusterFactory, script: Script, reference: Reference | None
+) -> Outcome:
+    experiment, timeline = clusters.experiment, Timeline()
     traffic = Traffic(experiment, timeline)
-    async with chaos_cluster(experiment, traffic.on_request) as cluster:
+    async with clusters.fresh(traffic.on_request) as cluster:
         run = Run(experiment, reference, cluster, traffic, timeline)
         try:
             return await run.perform(script)

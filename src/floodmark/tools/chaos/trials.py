@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from floodmark.config.setting import closest, quoted
 from floodmark.errors import FloodmarkError
+from floodmark.tools.chaos.cluster import ClusterFactory
 from floodmark.tools.chaos.comparison import Difference, compare, tally
 from floodmark.tools.chaos.diagnosis import diagnose
 from floodmark.tools.chaos.experiment import Experiment
@@ -35,14 +36,15 @@ async def run_trials(
     """`repeat` words the way to run one fault again."""
     began = time.monotonic()
     progress("Running twice without faults, for a reference...")
-    reference, first = await first_run(experiment)
-    await check_repeatable(experiment, reference, first)
-    progress(f"The reference has {reference.result.total()} record(s).")
-    trials, width = [], max(len(FAULTS[name].title) for name in faults)
-    for number, name in enumerate(faults, 1):
-        trial = await _try(experiment, name, reference, first, repeat(name))
-        progress(f"{number:>2}/{len(faults)}  {trial.title:<{width}}  {trial.summary}")
-        trials.append(trial)
+    with ClusterFactory(experiment) as clusters:
+        reference, first = await first_run(clusters)
+        await check_repeatable(clusters, reference, first)
+        progress(f"The reference has {reference.result.total()} record(s).")
+        trials, width = [], max(len(FAULTS[name].title) for name in faults)
+        for number, name in enumerate(faults, 1):
+            trial = await _try(clusters, name, reference, first, repeat(name))
+            progress(f"{number:>2}/{len(faults)}  {trial.title:<{width}}  {trial.summary}")
+            trials.append(trial)
     return ChaosReport(
         verdict=verdict_of(trials),
         records=reference.result.total(),
@@ -53,14 +55,14 @@ async def run_trials(
 
 
 async def _try(
-    experiment: Experiment, name: str, reference: Reference, first: Outcome, repeat: str
+    clusters: ClusterFactory, name: str, reference: Reference, first: Outcome, repeat: str
 ) -> Trial:
-    fault, began = FAULTS[name], time.monotonic()
+    experiment, fault, began = clusters.experiment, FAULTS[name], time.monotonic()
     trial = Trial(fault=name, title=fault.title, outcome="not-applicable", repeat=repeat)
     if reason := fault.why_irrelevant(reference.habits):
         trial.cause = reason
         return trial
-    outcome = await run_once(experiment, fault.script, reference)
+    outcome = await run_once(clusters, fault.script, reference)
     difference = compare(reference.result, tally(outcome.outputs, experiment.compared))
     trial.struck = outcome.has_struck and not outcome.obstacle
     trial.outcome = _verdict(outcome, difference) if trial.struck else "never-struck"
