@@ -14,6 +14,7 @@ class Timeline:
         self._after: list[tuple[float, str]] = []
         self._room_after = LINES_AFTER
         self._latest_kind = ""
+        self._repeats = 0
         self._has_ended = False
 
     def restart_clock(self) -> None:
@@ -23,17 +24,18 @@ class Timeline:
         self._has_ended = True
 
     def add(self, text: str, *, kind: str = "") -> None:
-        """Of successive lines of one `kind`, such as many writes, only the first is kept."""
-        if self._has_ended or self._room_after == 0:
+        """Of successive lines of one `kind`, such as many writes, the first and last are kept."""
+        if self._has_ended:
             return
-        lines = self._after or self._before
-        if kind and kind == self._latest_kind:
-            at, first = lines[-1]
-            lines[-1] = at, f"{first.removesuffix(', and more')}, and more"
-        else:
+        self._repeats = self._repeats + 1 if kind and kind == self._latest_kind else 0
+        self._latest_kind, lines = kind, self._after or self._before
+        if self._repeats > 1 and self._room_after >= 0:
+            lines.pop()
+            text += f", after {self._repeats - 1} more"
+        elif self._after:
+            self._room_after -= 1
+        if self._room_after >= 0:
             lines.append((time.monotonic() - self._began, text))
-            self._room_after -= bool(self._after)
-        self._latest_kind = kind
 
     def add_fault(self, text: str) -> None:
         self._latest_kind, self._room_after = "", LINES_AFTER

@@ -1,10 +1,11 @@
-"""These tests cover how `chaos` reads its input, and how it compares results."""
+"""These tests cover the parts of `chaos` that need no cluster."""
 
 import pytest
 
 from floodmark.errors import FloodmarkError
 from floodmark.tools.chaos.comparison import Output, compare, tally
 from floodmark.tools.chaos.experiment import read_input
+from floodmark.tools.chaos.timeline import Timeline
 
 
 def records_in(tmp_path, content):
@@ -61,3 +62,18 @@ def test_equal_records_are_counted_and_order_is_not():
 def test_a_record_without_the_compared_field_still_counts():
     reference = [b'{"id": {"n": 1}, "at": 1}', b"not JSON", b'{"other": 1}']
     assert counts(reference, [b'{"at": 2, "id": {"n": 1}}'], ["value.id.n"]) == (2, 0, 0)
+
+
+def test_a_timeline_keeps_what_is_near_the_fault():
+    timeline = Timeline()
+    for text in ("a", "b", "c"):
+        timeline.add(text)
+    for number in range(5):
+        timeline.add(f"write {number}", kind="write")
+    timeline.add_fault("kill")
+    for number in range(20):
+        timeline.add(f"later {number}", kind="write" if number > 4 else "")
+    assert [line.split(" s  ")[1] for line in timeline.lines()] == [
+        *("b", "c", "write 0", "write 4, after 3 more", "FAULT: kill"),
+        *(f"later {number}" for number in range(6)),
+    ]
