@@ -14,8 +14,9 @@ from floodmark.host.tasks import Tasks
 from floodmark.log import search
 from floodmark.protocol import generated as api
 from floodmark.protocol.batch import read_header
-from floodmark.protocol.compression import Compression
+from floodmark.protocol.compression import Allowance, Compression, TooCostlyError, decompress
 from floodmark.protocol.errors import ApiError, ErrorCode
+from floodmark.protocol.java_compatibility import check_framing
 from floodmark.protocol.records import BatchRecord, build_batch
 from floodmark.protocol.scan import NATIVE
 from floodmark.replication.leader import Leader
@@ -115,6 +116,36 @@ def test_a_costly_batch_goes_to_a_worker(worker, settings, batch, code):
         assert (result.error_code, worker.batches) == (code, 1)
         assert len(result.record_errors) == (2000 if code else 0)
         assert (result.log_append_time_ms > 0) == ("LogAppendTime" in settings)
+
+
+@pytest.mark.parametrize("codec", [Compression.LZ4, Compression.SNAPPY])
+def test_a_large_batch_of_a_cheap_codec_needs_no_worker(worker, codec):
+    require("The C extension", NATIVE, "install a C compiler, then the package again")
+    batch = batch_of(Random(0).randbytes(MIB // 2), compression=codec)
+    with simulated() as run:
+        (result,) = run.do(send(run, produce_request("t", batch)))
+        assert (result.error_code, worker.batches) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("codec", "start", "block", "end"),
+    [
+        (Compression.LZ4, b"\x04\x22\x4d\x18\x60\x40\x82", b"\1\0\0\x80x", bytes(4)),
+        (Compression.SNAPPY, b"\x82SNAPPY\0" + bytes(8), b"\0\0\0\3\1\0x", b""),
+    ],
+    ids=["lz4", "snappy"],
+)
+def test_very_many_blocks_are_too_costly_for_the_loop(codec, start, block, end):
+    def check(count):
+        data = memoryview(start + block * count + end)
+        allowance = Allowance(max_step_cost=2 * MIB)
+        plain = decompress(codec, data, allowance)
+        check_framing(codec, data, allowance)
+        return bytes(plain)
+
+    assert check(100) == b"x" * 100
+    with pytest.raises(TooCostlyError):
+        check(10_000)
 
 
 def test_later_batches_and_requests_wait_for_the_worker(worker):

@@ -241,8 +241,9 @@ def validate_produced(
     header = header or _checked_header(batch, max_bytes, allow_zstd=allow_zstd)
     records = batch[HEADER_BYTES:]
     if codec := header.compression:
+        allowance = allowance or Allowance()
         records = decompress(codec, records, allowance)
-        check_framing(codec, batch[HEADER_BYTES:])
+        check_framing(codec, batch[HEADER_BYTES:], allowance)
     count, base_timestamp = header.record_count, header.base_timestamp
     error, index, max_timestamp, early = scan(
         records, count, base_timestamp, require_keys, earliest

@@ -20,8 +20,12 @@ PIECE_BYTES = 1024 * 1024
 # decompress only to this size plus this multiple of its own.
 _LOOP_DECOMPRESSED_BYTES = 64 * 1024
 _LOOP_DECOMPRESSED_RATIO = 32
+_MAX_LOOP_DECOMPRESSED_BYTES = 8 * 1024 * 1024
 # A compressed byte can cost as much as this many plain ones, since every few may start a block.
 _COMPRESSED_BYTE_COST = 32
+# A block of lz4 or snappy needs no tables, so only our own loop over the blocks makes it costly.
+_TABLELESS_BYTE_COST = 2
+_BLOCK_COST = 1024
 
 # This starts a frame of independent blocks of 64 KiB, without checksums. Java writes the same.
 _LZ4_FRAME_HEADER = b"\x04\x22\x4d\x18\x60\x40\x82"
@@ -67,6 +71,12 @@ class Allowance:
         if cost > self.max_step_cost:
             raise TooCostlyError
         self.cost += cost
+
+    def spend_on_block(self, count: int) -> None:
+        """Call this before each block of a batch. All its blocks together are one step."""
+        if count * _BLOCK_COST > self.max_step_cost:
+            raise TooCostlyError
+        self.cost += _BLOCK_COST
 
     def refusal(self) -> ApiError:
         if self.is_reduced:  # The broker is short of memory, so give an error that clients retry.
@@ -125,12 +135,14 @@ def decompress(codec: int, data: memoryview, allowance: Allowance | None = None)
     if not codec:
         return data
     allowance = allowance or Allowance()
-    allowance.spend(len(data) * _COMPRESSED_BYTE_COST)
+    is_tableless = codec in (Compression.LZ4, Compression.SNAPPY)
+    allowance.spend(len(data) * (_TABLELESS_BYTE_COST if is_tableless else _COMPRESSED_BYTE_COST))
     limit = remaining = allowance.remaining
     if allowance.max_step_cost < inf:
-        limit = min(limit, _LOOP_DECOMPRESSED_BYTES + _LOOP_DECOMPRESSED_RATIO * len(data))
+        in_proportion = _LOOP_DECOMPRESSED_BYTES + _LOOP_DECOMPRESSED_RATIO * len(data)
+        limit = min(limit, in_proportion, _MAX_LOOP_DECOMPRESSED_BYTES)
     allowance.remaining = 0  # A failure may have cost the whole limit.
-    plain = _decompress(codec, data, limit)
+    plain = _decompress(codec, data, limit, allowance)
     if plain is None:
         raise TooCostlyError if limit < remaining else allowance.refusal()
     allowance.remaining = remaining - len(plain)
@@ -138,7 +150,9 @@ def decompress(codec: int, data: memoryview, allowance: Allowance | None = None)
     return plain
 
 
-def _decompress(codec: int, data: memoryview, limit: int) -> memoryview | None:
+def _decompress(
+    codec: int, data: memoryview, limit: int, allowance: Allowance
+) -> memoryview | None:
     """Return None if there are more than `limit` bytes."""
     import cramjam  # Only brokers that meet a compressed batch pay for loading it.
 
@@ -150,7 +164,8 @@ def _decompress(codec: int, data: memoryview, limit: int) -> memoryview | None:
                 return memoryview(cramjam.snappy.decompress_raw(data, max_output_size=limit))
             case Compression.SNAPPY:
                 plain = bytearray()
-                for block in _xerial_blocks(data):
+                for count, block in enumerate(_xerial_blocks(data), 1):
+                    allowance.spend_on_block(count)
                     part = cramjam.snappy.decompress_raw(block, max_output_size=limit - len(plain))
                     append_in_pieces(plain, memoryview(part))
                 return memoryview(plain)

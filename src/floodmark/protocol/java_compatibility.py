@@ -6,7 +6,12 @@ checked, so that a batch which an earlier release stored can still be compacted 
 
 import zlib
 
-from floodmark.protocol.compression import LZ4_UNCOMPRESSED_BLOCK, PIECE_BYTES, Compression
+from floodmark.protocol.compression import (
+    LZ4_UNCOMPRESSED_BLOCK,
+    PIECE_BYTES,
+    Allowance,
+    Compression,
+)
 from floodmark.protocol.errors import ApiError, ErrorCode
 
 # Java recurses once for each empty member, and thousands of them overflow its stack.
@@ -27,10 +32,10 @@ _LZ4_DICTIONARY = 0x01
 _LZ4_EMPTY_BLOCKS = (1, LZ4_UNCOMPRESSED_BLOCK)
 
 
-def check_framing(codec: int, data: memoryview) -> None:
+def check_framing(codec: int, data: memoryview, allowance: Allowance) -> None:
     """Check data that has decompressed without an error. Java reads all snappy and zstd."""
     if codec == Compression.LZ4:
-        problem = _lz4_problem(data)
+        problem = _lz4_problem(data, allowance)
     elif codec == Compression.GZIP:
         problem = _gzip_problem(data)
     else:
@@ -63,7 +68,7 @@ def _gzip_problem(data: memoryview) -> str | None:
     return f"very many members. Write one, or at most {MAX_GZIP_MEMBERS}"
 
 
-def _lz4_problem(data: memoryview) -> str | None:
+def _lz4_problem(data: memoryview, allowance: Allowance) -> str | None:
     if data[: len(_LZ4_MAGIC)] != _LZ4_MAGIC:
         return "a skippable frame. Write one ordinary frame"
     flags = data[len(_LZ4_MAGIC)]
@@ -73,7 +78,9 @@ def _lz4_problem(data: memoryview) -> str | None:
         return "a dictionary id. Compress without a dictionary"
     position = _LZ4_SHORTEST_HEADER + (8 if flags & _LZ4_CONTENT_SIZE else 0)
     block_overhead = 8 if flags & _LZ4_BLOCK_CHECKSUMS else 4
+    count = 0
     while size := int.from_bytes(data[position : position + 4], "little"):
+        allowance.spend_on_block(count := count + 1)
         if size in _LZ4_EMPTY_BLOCKS:
             return "an empty block, which it takes for the end. Leave that block out"
         position += block_overhead + (size & ~LZ4_UNCOMPRESSED_BLOCK)
